@@ -1,0 +1,1 @@
+"""`Run`, the tool loop and the patterns that compose it."""

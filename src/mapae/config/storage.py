@@ -1,0 +1,12 @@
+"""`storage:` says where the journal lives."""
+
+from pydantic import Field
+
+from mapae.config.base import Section
+
+
+class StorageConfig(Section):
+    url: str = Field("sqlite:///.mapae/mapae.db", repr=False)
+    """A SQLite or PostgreSQL URL."""
+    key: str = ""
+    """The master key's file. By default `master.key` in the data folder."""

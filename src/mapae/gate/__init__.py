@@ -1,0 +1,1 @@
+"""The one gate that every call passes. `gate.py` shows the order of its checks."""

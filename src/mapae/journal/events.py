@@ -1,0 +1,434 @@
+"""The typed events of a run.
+
+A class lists its `FACTS`, which are stored in the clear. Every other field is content: it is
+encrypted, and has a default, which is what remains of it once its key is destroyed.
+"""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+
+from mapae.messages import Frozen, Image, Json, JsonObject, Message, ToolSpec, Usage
+
+Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
+WaitReason = Literal["approval", "unknown", "question", "paused"]
+StopReason = Literal[
+    "max_steps",
+    "token_limit",
+    "cost_limit",
+    "timeout",
+    "error_threshold",
+    "loop",
+    "cancelled",
+    "model_error",
+    "blocked",
+    "pattern_error",
+]
+Path = tuple[str, ...]
+
+TYPES: dict[str, type["Event"]] = {}
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Event(Frozen):
+    model_config = ConfigDict(defer_build=True)
+
+    FACTS: ClassVar[set[str]] = set()
+    PUBLIC: ClassVar[bool] = False
+    """Streamed to clients. The other events show in `mapae show` and the audit trail."""
+    PRIVATE: ClassVar[set[str]] = set()
+    """Fields of a public event that only the runtime needs."""
+
+    type: str
+    run: str = ""
+    seq: int = 0
+    at: datetime = Field(default_factory=now)
+    path: Path = ()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if isinstance(name := cls.model_fields["type"].default, str):
+            TYPES[name] = cls
+
+    def fact_names(self) -> set[str]:
+        return {"type", "run", "seq", "at"} | self.FACTS
+
+    def to_json(self) -> JsonObject:
+        """The event as the CLI and the server give it out."""
+        return self.model_dump(
+            mode="json", exclude=self.PRIVATE | (set() if self.path else {"path"})
+        )
+
+
+class Delta(Frozen):
+    """A piece of the answer as it arrives. It is not stored."""
+
+    type: Literal["delta"] = "delta"
+    run: str
+    at: datetime = Field(default_factory=now)
+    text: str
+
+    def to_json(self) -> JsonObject:
+        return self.model_dump(mode="json")
+
+
+class Note(Frozen):
+    """Text that reaches the model before the request: the date, memories, a client's history."""
+
+    source: str
+    text: str
+    trusted: bool = False
+
+
+class Origin(Frozen):
+    """One value on a card, and where it came from."""
+
+    field: str
+    value: Json
+    source: Literal["user", "tool", "note", "bound", "default", "model"]
+    name: str = ""
+    """The tool or the note."""
+    call: str = ""
+
+
+class Earlier(Frozen):
+    """An earlier change that whoever decides on this one should know of."""
+
+    call: str = ""
+    user: str = ""
+    at: datetime | None = None
+    status: str = ""
+    same_run: bool = False
+
+
+class Card(Frozen):
+    """What a person decides on. It is built from the final arguments, never from model prose."""
+
+    requester: str = ""
+    request: str = ""
+    summary: str = ""
+    risk: str = ""
+    values: list[Origin] = []
+    current: Json = None
+    why: Literal["risk", "untrusted", "repeat"] = "risk"
+    untrusted: list[str] = []
+    """The tools and notes whose text the model had read."""
+    earlier: list[Earlier] = []
+    image: Image | None = None
+
+
+class Receipt(Frozen):
+    call: str
+    tool: str
+    status: Status
+
+
+class Citation(Frozen):
+    source: str = ""
+    section: str = ""
+    page: int | None = None
+    quote: str = ""
+    seen: bool = True
+    """False for an article that the answer names but the run never retrieved."""
+
+
+class Prompt(Frozen):
+    """What a model was sent, as a difference from an earlier prompt, so that storage is linear."""
+
+    base: int = 0
+    """The seq of an earlier reply, whose prompt's first `keep` messages come first."""
+    keep: int = 0
+    added: list[int | Message] = []
+    """An event's seq, -N for the Nth opening message, or a message that no event holds."""
+    tools: int | list[ToolSpec] = []
+    """The seq of a briefing, or the tools themselves."""
+    force: str = ""
+    answer_schema: JsonObject | None = None
+
+
+# What the owner of a run records.
+
+
+class RunStarted(Event):
+    FACTS = {"conversation", "turn", "agent", "user", "tenant", "account"}
+    PUBLIC = True
+    PRIVATE = {"notes", "unfinished", "untrusted", "forgotten", "tools", "pattern", "only_call"}
+
+    type: Literal["run_started"] = "run_started"
+    conversation: str
+    turn: int = 1
+    agent: str
+    user: str
+    tenant: str = ""
+    account: str = ""
+    message: str = ""
+    notes: list[Note] = []
+    unfinished: dict[str, str] = {}
+    """A status line for each earlier run that had not ended when this one began."""
+    untrusted: list[str] = []
+    """What had already put outside text into the conversation."""
+    forgotten: list[str] = []
+    """Text to take out of the earlier turns."""
+    tools: list[str] | None = None
+    pattern: str = ""
+    only_call: JsonObject | None = None
+
+
+class Step(Event):
+    """Found again on resume by its path and name."""
+
+    name: str = ""
+
+
+class Briefed(Step):
+    type: Literal["briefed"] = "briefed"
+    system: str = ""
+    tools: list[ToolSpec] = []
+
+
+class ModelReplied(Step):
+    FACTS = {"step", "model", "usage", "seconds", "worked", "repairs", "cut_off", "style"}
+
+    type: Literal["model_reply"] = "model_reply"
+    step: int
+    model: str
+    usage: Usage
+    seconds: float = 0
+    worked: float = 0
+    """The run's working time so far."""
+    repairs: tuple[str, ...] = ()
+    cut_off: bool = False
+    style: Literal["native", "prompted"] = "native"
+    prompt: Prompt = Prompt()
+    message: Message = Message(role="assistant")
+
+
+class Recorded(Step):
+    FACTS = {"kind"}
+
+    type: Literal["recorded"] = "recorded"
+    kind: str = ""
+    """Tells front ends what the value is, such as `plan`."""
+    value: Json = None
+
+
+class AgentStarted(Event):
+    FACTS = {"agent"}
+
+    type: Literal["agent_started"] = "agent_started"
+    agent: str
+    task: str = ""
+
+
+class AgentFinished(Event):
+    FACTS = {"agent", "stop_reason"}
+
+    type: Literal["agent_finished"] = "agent_finished"
+    agent: str
+    stop_reason: StopReason | None = None
+    content: str = ""
+
+
+class AboutCall(Event):
+    call: str
+
+
+class AboutTool(AboutCall):
+    tool: str = ""
+    source: str = ""
+    """Empty when there is no such tool."""
+
+    def fact_names(self) -> set[str]:
+        # A name that the model made up is free text.
+        return super().fact_names() | {"call", "source"} | ({"tool"} if self.source else set())
+
+
+class ToolCalled(AboutTool):
+    FACTS = {"step", "risk", "audited"}
+    PUBLIC = True
+    PRIVATE = {"name", "model_id", "audited"}
+
+    type: Literal["tool_call"] = "tool_call"
+    step: int
+    risk: str = ""
+    audited: JsonObject = {}
+    arguments: Json = {}
+    name: str = ""
+    model_id: str = ""
+
+
+class ChangeFacts(AboutTool):
+    user: str
+    tenant: str
+    digest: str
+    """Of the tool's definition, the final arguments and the requester."""
+    same: str = ""
+    """Equal for two calls that are one change."""
+
+
+class ApprovalNeeded(ChangeFacts):
+    FACTS = {"user", "tenant", "digest", "same", "needs", "roles", "expires"}
+    PUBLIC = True
+    PRIVATE = {"same"}
+
+    type: Literal["approval_needed"] = "approval_needed"
+    needs: int
+    roles: list[str] = []
+    """Who may approve. Empty when the requester confirms."""
+    expires: datetime
+    arguments: Json = {}
+    card: Card = Card()
+
+
+class Intent(ChangeFacts):
+    FACTS = {"user", "tenant", "digest", "same", "key", "needs", "roles", "approvers"}
+    FACTS |= {"cap", "amount", "audited"}
+
+    type: Literal["intent"] = "intent"
+    key: str
+    needs: int = 1
+    roles: list[str] = []
+    """With `needs`, who may settle an unknown outcome. Empty for the requester."""
+    approvers: list[str] = []
+    cap: str = ""
+    amount: str = ""
+    audited: JsonObject = {}
+
+
+class ToolResult(AboutTool):
+    FACTS = {"step", "status", "stage", "trusted", "seconds", "worked", "late"}
+    FACTS |= {"repeat_of", "answered_by"}
+    PUBLIC = True
+    PRIVATE = {"shown", "worked", "images"}
+
+    type: Literal["tool_result"] = "tool_result"
+    step: int
+    status: Status
+    stage: str = ""
+    """What decided the status: a check of the gate, `execute`, `reconcile` or `person`."""
+    trusted: bool = True
+    seconds: float = 0
+    worked: float = 0
+    late: bool = False
+    repeat_of: str = ""
+    answered_by: str = ""
+    """The fallback tool that gave the result."""
+    result: Json = None
+    shown: str = ""
+    """What the model read, where the result was too long to read whole."""
+    images: tuple[Image, ...] = ()
+
+
+class Asked(AboutCall):
+    FACTS = {"call"}
+
+    type: Literal["question"] = "question"
+    name: str = ""
+    text: str = ""
+    state: Json = None
+
+
+class Waiting(AboutCall):
+    FACTS = {"call", "reason", "until", "worked"}
+    PUBLIC = True
+    PRIVATE = {"worked"}
+
+    type: Literal["waiting"] = "waiting"
+    reason: WaitReason
+    until: datetime | None = None
+    worked: float = 0
+    text: str = ""
+
+
+class Ending(Event):
+    PUBLIC = True
+
+    steps: int = 0
+    receipts: list[Receipt] = []
+    usage: Usage = Usage()
+    no_changes: bool = False
+    """The agent could have changed something and did not, whatever its words say."""
+    content: str = ""
+
+
+class Answer(Ending):
+    FACTS = {"steps", "receipts", "usage", "no_changes"}
+
+    type: Literal["answer"] = "answer"
+    citations: list[Citation] = []
+
+
+class Error(Ending):
+    FACTS = {"steps", "receipts", "usage", "no_changes", "stop_reason"}
+
+    type: Literal["error"] = "error"
+    stop_reason: StopReason
+    message: str = ""
+
+
+# What people record. None of it needs the run's epoch, and each wakes the run.
+
+
+class Act(Event):
+    FACTS = {"user", "account"}
+
+    user: str
+    account: str = ""
+
+
+class Voted(Act):
+    FACTS = Act.FACTS | {"call", "approve", "asked"}
+
+    type: Literal["vote"] = "vote"
+    call: str
+    approve: bool
+    asked: int
+    """The seq of the request that the vote answers."""
+    reason: str = ""
+
+
+class Resolved(Act):
+    FACTS = Act.FACTS | {"call", "done"}
+
+    type: Literal["resolution"] = "resolution"
+    call: str
+    done: bool
+    reason: str = ""
+
+
+class Replied(Act):
+    FACTS = Act.FACTS | {"call"}
+
+    type: Literal["reply"] = "reply"
+    call: str
+    text: str = ""
+
+
+class Cancelled(Act):
+    type: Literal["cancel"] = "cancel"
+
+
+class Resumed(Act):
+    type: Literal["resume"] = "resume"
+
+
+# What is only put on record.
+
+
+class Notice(Event):
+    """Such as a refused vote, a guardrail's finding, a revealed value or a late success."""
+
+    FACTS = {"kind", "call", "user", "account", "details"}
+
+    type: Literal["notice"] = "notice"
+    kind: str
+    call: str = ""
+    user: str = ""
+    account: str = ""
+    details: JsonObject = {}
+    """Stored in the clear: never free text."""
+    text: str = ""

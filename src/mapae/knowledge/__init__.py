@@ -1,0 +1,1 @@
+"""Company documents and users' memory."""

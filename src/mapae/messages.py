@@ -1,0 +1,83 @@
+"""What goes to a model and what comes back, in no provider's form."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Json = Any
+JsonObject = dict[str, Any]
+
+
+def to_text(value: Json) -> str:
+    """A value as a model or a person reads it: text as it is, Hangul unescaped."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ToolSpec(Frozen):
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+
+
+class ToolCall(Frozen):
+    id: str = ""
+    name: str
+    arguments: JsonObject = {}
+    problem: str = ""
+    """Why the call could not be read. Its arguments are then empty, and it never runs."""
+
+
+class Image(Frozen):
+    media_type: str
+    data: str
+    """Base64."""
+
+
+class Message(Frozen):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    images: tuple[Image, ...] = ()
+    # An assistant's:
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    signed_blocks: tuple[JsonObject, ...] = ()
+    """Thinking that a provider wants back untouched."""
+    # A tool result's:
+    call_id: str = ""
+    tool: str = ""
+    is_error: bool = False
+
+
+def system(content: str) -> Message:
+    return Message(role="system", content=content)
+
+
+def user(content: str) -> Message:
+    return Message(role="user", content=content)
+
+
+def assistant(content: str) -> Message:
+    return Message(role="assistant", content=content)
+
+
+class Usage(Frozen):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float = 0
+    model_calls: int = 0
+    tool_runs: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens

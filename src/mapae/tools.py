@@ -1,0 +1,151 @@
+"""What every source yields: a `Tool`, and the ways in which running one can end."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from mapae.config.contract import Contract, Risk
+from mapae.messages import Image, Json, JsonObject, ToolSpec
+from mapae.users import User
+
+
+class ToolError(Exception):
+    """A definite failure: nothing was changed. The model reads the message."""
+
+
+class Unreachable(ToolError):
+    """A definite failure that may pass: no connection was made, or the service said 429."""
+
+
+class NoReply(Exception):
+    """The request may have had its effect: a lost reply, a timeout, a 408 or a 5xx."""
+
+
+class RemoteError(Exception):
+    """An error reply that may have come after the effect, unless `errors: definite` is set."""
+
+
+class InputNeeded(Exception):
+    """The tool changed nothing yet. It is run again once the requester has answered."""
+
+    def __init__(self, question: str, state: Json = None) -> None:
+        super().__init__(question)
+        self.state = state
+
+
+@dataclass(frozen=True)
+class Answered:
+    """The requester's reply to an `InputNeeded`, with the state that it carried."""
+
+    text: str
+    state: Json
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a tool knows beside its arguments. None of it comes from the model."""
+
+    user: User
+    key: str = ""
+    """The same on every attempt at one change, and never the same for another."""
+    run: str = ""
+    call: str = ""
+    conversation: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """For a tool that speaks HTTP: the key, under the contract's `idempotency.header`."""
+    answers: tuple[Answered, ...] = ()
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result with pictures. Any other result is just returned."""
+
+    value: Json
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What one call would do, from a tool whose risk depends on what it is aimed at."""
+
+    risk: Risk
+    state: Json = None
+    """Shown on the card and part of the digest: when it changes, the approval is void."""
+    image: Image | None = None
+
+
+Executor = Callable[[JsonObject, Context], Awaitable[Json]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    description: str
+    parameters: JsonObject
+    """The full JSON Schema, which the gate checks. Any `$ref` is local."""
+    execute: Executor
+    source: str = "python"
+    contract: Contract = field(default_factory=Contract)
+    brief_parameters: JsonObject | None = None
+    """A shorter schema to offer the model, where the full one is too long."""
+    assess: Callable[[JsonObject, Context], Awaitable[Assessment]] | None = None
+    internal: bool = False
+    """Belongs to `agents/`: passes stages 1 to 4, keeps placeholders and needs no intent."""
+
+    @property
+    def risk(self) -> Risk:
+        return self.contract.risk or "sensitive"
+
+    @property
+    def changes(self) -> bool:
+        return self.risk != "read"
+
+    @cached_property
+    def hidden(self) -> frozenset[str]:
+        """The arguments that the gate fills in and the model may not."""
+        key_argument = self.contract.key_argument
+        return frozenset([*self.contract.bind, *([key_argument] if key_argument else [])])
+
+    @cached_property
+    def choices(self) -> frozenset[str]:
+        """Enums whose default would choose an action, so that the model must state them."""
+        fields = self.parameters.get("properties", {}) if self.changes else {}
+        return frozenset(
+            name
+            for name, schema in fields.items()
+            if name not in self.hidden and default_chooses(schema, self.parameters)
+        )
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        schema = self.brief_parameters or self.parameters
+        properties = {
+            name: {k: v for k, v in field.items() if k != "default"}
+            if name in self.choices
+            else field
+            for name, field in schema.get("properties", {}).items()
+            if name not in self.hidden
+        }
+        required = [n for n in properties if n in schema.get("required", ()) or n in self.choices]
+        parameters = {**schema, "type": "object", "properties": properties, "required": required}
+        return ToolSpec(name=self.name, description=self.description, parameters=parameters)
+
+
+def branches(schema: Json, root: JsonObject, depth: int = 8) -> list[JsonObject]:
+    """A schema and all that it stands for through `$ref`, `allOf`, `anyOf` and `oneOf`."""
+    if not isinstance(schema, dict) or depth == 0:
+        return []
+    inner = [part for key in ("allOf", "anyOf", "oneOf") for part in schema.get(key, ())]
+    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
+        target: Json = root
+        for part in reference.split("/")[1:]:
+            key = part.replace("~1", "/").replace("~0", "~")
+            target = target.get(key) if isinstance(target, dict) else None
+        inner.append(target)
+    return [schema, *(found for part in inner for found in branches(part, root, depth - 1))]
+
+
+def default_chooses(schema: Json, root: JsonObject) -> bool:
+    parts = branches(schema, root)
+    options = sum(len(part.get("enum", ())) + ("const" in part) for part in parts)
+    return options > 1 and any(part.get("default") is not None for part in parts)
