@@ -154,21 +154,20 @@ class Prompt(Frozen):
 
 
 class RunStarted(Event):
-    FACTS = {"conversation", "turn", "agent", "user", "tenant", "account"}
+    FACTS = {"conversation", "agent", "user", "tenant", "account"}
     PUBLIC = True
-    PRIVATE = {"notes", "unfinished", "untrusted", "forgotten", "tools", "pattern", "only_call"}
+    PRIVATE = {"notes", "earlier", "untrusted", "forgotten", "tools", "pattern", "only_call"}
 
     type: Literal["run_started"] = "run_started"
     conversation: str
-    turn: int = 1
     agent: str
     user: str
     tenant: str = ""
     account: str = ""
     message: str = ""
     notes: list[Note] = []
-    unfinished: dict[str, str] = {}
-    """A status line for each earlier run that had not ended when this one began."""
+    earlier: dict[str, str] = {}
+    """The runs of its history, each with a status line if it had not ended by then."""
     untrusted: list[str] = []
     """What had already put outside text into the conversation."""
     forgotten: list[str] = []
@@ -297,6 +296,14 @@ class Intent(ChangeFacts):
     cap: str = ""
     amount: str = ""
     audited: JsonObject = {}
+
+
+class Resent(AboutCall):
+    """Another attempt at a change whose outcome is unknown, under the same key."""
+
+    FACTS = {"call"}
+
+    type: Literal["resent"] = "resent"
 
 
 class ToolResult(AboutTool):

@@ -45,6 +45,7 @@ class Reply:
 @dataclass(frozen=True)
 class ModelInfo:
     context: int | None = None
+    name: str = ""
 
 
 class Model(Protocol):
