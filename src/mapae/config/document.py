@@ -1,0 +1,192 @@
+"""YAML into plain values, led by the types that the config's models declare.
+
+YAML's own guesses turn `no` into false, `0012` into 10 and `3.10` into 3.1. Here a scalar stays
+the text that was written, unless its field takes the boolean or number that it plainly is.
+"""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel
+
+from mapae.config.schema import Config, Place
+
+MAX_DEPTH = 50
+MAX_VALUES = 200_000
+MAX_BYTES = 2_000_000
+
+_BOOLEAN_OR_NUMBER = re.compile(r"true|false|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\}|file:([^}]+)\})?")
+_NULL = ("null", "Null", "NULL", "~")
+
+
+class Composer(yaml.BaseLoader):
+    """Refuses tags, which swallow the `!` of an unquoted rule, and endless nesting."""
+
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if getattr(event, "tag", None):
+            raise _bad("a value that starts with ! needs quotes", event.start_mark)
+        if self.depth > MAX_DEPTH:
+            raise _bad(f"it is nested more than {MAX_DEPTH} deep", event.start_mark)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+class Document:
+    """Reads one file. `config` is still empty; it holds the file's name and collects its lines."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.keys: dict[Place, list[str]] = {}
+        """The keys that each section takes."""
+        self.inserted: set[str] = set()
+        """What came from the environment or from files, and so may be secret."""
+        self._count = 0
+
+    def value(self, node: yaml.Node, annotation: Any, place: Place = ()) -> Any:
+        self._spend(node, len(place))
+        kinds = _alternatives(annotation)
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, kinds, place)
+        if isinstance(node, yaml.SequenceNode):
+            item = next((get_args(kind)[0] for kind in kinds if _is_list(kind)), Any)
+            for index, child in enumerate(node.value):
+                self.config._lines[*place, index] = child.start_mark.line + 1
+            return [self.value(child, item, (*place, i)) for i, child in enumerate(node.value)]
+        if _is_blank(node):
+            return _empty(kinds)
+        if isinstance(node, yaml.ScalarNode) and not node.style:
+            if node.value in _NULL:
+                return None if Any in kinds or type(None) in kinds else _empty(kinds)
+            if _BOOLEAN_OR_NUMBER.fullmatch(node.value.lower()):
+                plain = json.loads(node.value.lower())
+                if any(_takes(kind, plain) for kind in kinds):
+                    return plain
+        return _REFERENCE.sub(lambda match: self._insert(match, place), node.value)
+
+    def _mapping(self, node: yaml.MappingNode, kinds: list[Any], place: Place) -> dict[str, Any]:
+        fields = {
+            field.alias or name: field.annotation
+            for kind in filter(_is_model, kinds)
+            for name, field in kind.model_fields.items()
+        }
+        self.keys[place] = list(fields)
+        other = next((get_args(kind)[1] for kind in kinds if _is_dict(kind)), Any)
+        values = {}
+        for key, (line, child) in self._entries(node, len(place)).items():
+            self.config._lines[*place, key] = line
+            values[key] = self.value(child, fields.get(key, other), (*place, key))
+            if key in fields and values[key] is None and _is_blank(child):
+                del values[key]
+        return values
+
+    def _entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[int, yaml.Node]]:
+        self._spend(node, depth)
+        if not isinstance(node, yaml.MappingNode):
+            raise _bad("<< takes a mapping or a list of mappings", node.start_mark)
+        own: dict[str, tuple[int, yaml.Node]] = {}
+        merged: dict[str, tuple[int, yaml.Node]] = {}
+        for key, child in node.value:
+            self._spend(node, depth)
+            if not isinstance(key, yaml.ScalarNode):
+                raise _bad("a key must be a plain name", key.start_mark)
+            mark = child.start_mark
+            if node.flow_style and _is_blank(child) and mark.buffer[mark.pointer - 1] != ":":
+                raise _bad(
+                    "inside { }, put a space after each colon, write numbers without commas, "
+                    "and quote text that holds a comma",
+                    key.start_mark,
+                )
+            if key.value == "<<":
+                for part in child.value if isinstance(child, yaml.SequenceNode) else [child]:
+                    merged = self._entries(part, depth + 1) | merged
+            elif key.value in own:
+                raise _bad(f"`{key.value}` is already on line {own[key.value][0]}", key.start_mark)
+            else:
+                own[key.value] = key.start_mark.line + 1, child
+        return merged | own
+
+    def _spend(self, node: yaml.Node, depth: int) -> None:
+        self._count += 1
+        if depth > MAX_DEPTH or self._count > MAX_VALUES:
+            limits = f"{MAX_VALUES:,} keys and values or {MAX_DEPTH} levels"
+            raise _bad(f"with its aliases written out, it has over {limits}", node.start_mark)
+
+    def _insert(self, match: re.Match[str], place: Place) -> str:
+        variable, file = match.groups()
+        if match[0] == "$${":
+            return "${"
+        if variable:
+            if variable not in os.environ:
+                raise self.config.error(place, f"the environment variable {variable} is not set.")
+            text = os.environ[variable]
+        elif file:
+            text = self._file_text(file.strip(), place)
+        else:
+            raise self.config.error(place, "write ${NAME}, ${file:PATH}, or $${ for a plain ${.")
+        self.inserted.add(text)
+        return text
+
+    def _file_text(self, name: str, place: Place) -> str:
+        try:
+            with self.config.path(name).open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise self.config.error(place, f"cannot read {name}: {error.strerror}.") from None
+        except ValueError:
+            raise self.config.error(place, f"{name} is not UTF-8 text.") from None
+        if len(text) > MAX_BYTES:
+            raise self.config.error(place, f"{name} has over {MAX_BYTES:,} characters.")
+        return text.rstrip("\n")
+
+
+def _bad(problem: str, mark: yaml.Mark) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _alternatives(arguments[0])
+    if origin in (Union, UnionType):
+        return [kind for argument in arguments for kind in _alternatives(argument)]
+    return [annotation]
+
+
+def _takes(kind: Any, plain: object) -> bool:
+    if get_origin(kind) is Literal:
+        return type(plain) in map(type, get_args(kind))
+    return kind is Any or kind is type(plain)
+
+
+def _empty(kinds: list[Any]) -> Any:
+    """`roles:` with nothing after it means no role, never any role."""
+    if any(_is_model(kind) or _is_dict(kind) for kind in kinds):
+        return {}
+    return [] if any(map(_is_list, kinds)) else None
+
+
+def _is_blank(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.value and not node.style
+
+
+def _is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+def _is_dict(kind: Any) -> bool:
+    return get_origin(kind) in (dict, Mapping)
+
+
+def _is_list(kind: Any) -> bool:
+    return get_origin(kind) in (list, tuple, set, frozenset)
