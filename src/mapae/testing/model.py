@@ -1,0 +1,41 @@
+"""A scripted model in the test's own process."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from inspect import isawaitable
+
+from mapae.models.base import ModelInfo, Reply, Request
+from mapae.testing.script import Replies, Script, pieces
+
+
+class ScriptedModel:
+    """Gives `replies` in order, or asks `replies(request)` for each.
+
+    A reply is an answer, a `call(...)`, a list of calls, a `Message`, a `Reply`, or an exception
+    to raise. Each takes `delay` seconds.
+    """
+
+    def __init__(self, replies: Replies, *, delay: float = 0, context: int | None = None) -> None:
+        self.requests: list[Request] = []
+        self._script = Script(replies)
+        self._delay = delay
+        self._info = ModelInfo(context=context, name="scripted")
+
+    async def prepare(self) -> ModelInfo:
+        return self._info
+
+    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        copy = replace(request, messages=list(request.messages), tools=list(request.tools))
+        self.requests.append(copy)
+        scripted = self._script.next(lambda: copy)
+        if isawaitable(scripted):
+            scripted = await scripted
+        await asyncio.sleep(self._delay)
+        reply = self._script.reply(scripted, sum(len(m.content) + 16 for m in copy.messages))
+        for piece in pieces(reply.message.content):
+            on_text(piece)
+        return reply
+
+    async def aclose(self) -> None:
+        pass
