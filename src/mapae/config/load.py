@@ -62,7 +62,7 @@ def _read(file: Path) -> bytes:
 
 def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
     mark, problem = error.problem_mark, error.problem or ""
-    assert mark and mark.buffer
+    assert mark and mark.buffer and mark.pointer is not None
     if mark.buffer[mark.pointer - 1 : mark.pointer + 1] == "${":
         problem = 'inside { } or [ ], a variable needs quotes: "${NAME}"'
     elif mark.buffer[mark.pointer] == "\t":

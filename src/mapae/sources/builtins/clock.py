@@ -1,0 +1,37 @@
+"""`get_current_time`."""
+
+from datetime import datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from mapae.sources.functions import tool
+from mapae.tools import ToolError
+
+
+@tool(risk="read", trusted=True)
+def get_current_time(timezone: str = "") -> dict[str, str]:
+    """Get the current date and time.
+
+    Args:
+        timezone: Such as Asia/Seoul. Leave out for local time.
+    """
+    name = timezone.strip().lower().replace(" ", "_")
+    zone = None
+    if name not in ("", "local"):
+        if name not in _zones():
+            raise ToolError("Unknown time zone. Use a name such as Asia/Seoul or UTC.")
+        zone = ZoneInfo(_zones()[name])
+    now = datetime.now().astimezone(zone)
+    return {
+        "datetime": now.isoformat(timespec="seconds"),
+        "weekday": now.strftime("%A"),
+        "timezone": zone.key if zone else now.tzname() or "local",
+    }
+
+
+@cache
+def _zones() -> dict[str, str]:
+    """By lower-case name or city. Not `Etc/GMT+9` as `GMT+9`: it is nine hours behind."""
+    names = sorted(name for name in available_timezones() if not any(map(str.isdigit, name)))
+    cities = {name.rpartition("/")[2].lower(): name for name in names if name.count("/") == 1}
+    return {"kst": "Asia/Seoul"} | cities | {name.lower(): name for name in names}

@@ -1,0 +1,72 @@
+"""`file_read`: the text files of one folder."""
+
+import math
+import os
+from pathlib import Path
+
+from mapae.config import Config
+from mapae.config.builtins import FileReadConfig
+from mapae.errors import nearest
+from mapae.messages import JsonObject
+from mapae.sources.functions import tool
+from mapae.tools import ToolError
+
+MAX_BYTES = 50_000_000
+
+
+class Folder:
+    def __init__(self, config: Config, settings: FileReadConfig) -> None:
+        self._settings = settings
+        self._root = config.path(settings.folder).resolve()
+        if not self._root.is_dir():
+            raise config.error(("builtins", "file_read", "folder"), f"{self._root} is no folder.")
+        own = filter(None, [config._file, config.storage.key])
+        self._secret = {config.path(file).resolve() for file in own}
+
+    @tool(risk="read")
+    def file_read(self, path: str, page: int = 1) -> JsonObject:
+        """Read a text file.
+
+        Args:
+            path: The file's name, or . to list the files.
+            page: For a long file.
+        """
+        try:
+            target = self._root / path.replace("\\", "/")
+            if not self._allowed(target):
+                raise ToolError("That path is outside the files that may be read.")
+            text = "\n".join(self._names(target)) if target.is_dir() else self._text(target)
+        except UnicodeDecodeError:
+            raise ToolError(f"The file is not {self._settings.encoding} text.") from None
+        except OSError as error:
+            raise ToolError(f"The file cannot be read: {error.strerror}.") from None
+        except ValueError:
+            raise ToolError("That is not a file name.") from None
+        size = self._settings.page
+        pages = max(1, math.ceil(len(text) / size))
+        if not 1 <= page <= pages:
+            raise ToolError(f"The pages are 1 to {pages}.")
+        return {"text": text[(page - 1) * size : page * size], "page": page, "pages": pages}
+
+    def _allowed(self, path: Path) -> bool:
+        """Hidden files are left out: `.env`, `.git` and `.mapae` hold keys."""
+        real = Path(os.path.realpath(path))
+        return (
+            real.is_relative_to(self._root)
+            and real == Path(os.path.realpath(real))  # a loop of links is only half resolved
+            and not any(part.startswith(".") for part in real.relative_to(self._root).parts)
+            and not any(real.exists() and s.exists() and real.samefile(s) for s in self._secret)
+        )
+
+    def _names(self, folder: Path) -> list[str]:
+        entries = filter(self._allowed, folder.iterdir())
+        return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+
+    def _text(self, file: Path) -> str:
+        if not file.is_file():
+            listable = self._allowed(file.parent) and file.parent.is_dir()
+            hint = nearest(file.name, self._names(file.parent)) if listable else ""
+            raise ToolError(f"There is no such file.{hint}")
+        if file.stat().st_size > MAX_BYTES:
+            raise ToolError(f"The file is larger than {MAX_BYTES:,} bytes.")
+        return file.read_text(self._settings.encoding)

@@ -1,0 +1,64 @@
+"""The `python:` source: the `@tool` functions of one file."""
+
+import itertools
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from mapae.config import Config
+from mapae.errors import ConfigError, MapaeError
+from mapae.sources.functions import as_tool, is_tool
+from mapae.tools import Tool
+
+_numbers = itertools.count()
+
+
+class PythonSource:
+    def __init__(self, name: str, config: Config) -> None:
+        file = config.path(config.sources[name].python)
+        try:
+            found = {id(v): v for v in vars(import_file(file)).values() if is_tool(v)}
+            self._tools = [as_tool(function) for function in found.values()]
+        except ConfigError as error:
+            raise config.error(("sources", name, "python"), str(error)) from error
+        if not found:
+            problem = f"{file.name} has no function marked with @tool."
+            raise config.error(("sources", name, "python"), problem)
+
+    async def tools(self) -> Sequence[Tool]:
+        return self._tools
+
+    async def aclose(self) -> None:
+        pass
+
+
+def import_file(file: Path) -> ModuleType:
+    """Run a user's file as a new module, which may import its neighbours."""
+    try:
+        code = file.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}.") from None
+    module = ModuleType(f"_mapae_{next(_numbers)}_{file.stem}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module  # where Pydantic and dataclasses look up type names
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    try:
+        exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[module.__name__]
+        raise ConfigError(_import_failure(file, error)) from error
+    return module
+
+
+def _import_failure(file: Path, error: BaseException) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
+    problem = str(error).strip().partition("\n")[0]
+    if isinstance(error, SyntaxError) and error.filename == str(file):
+        lines, problem = [error.lineno], error.msg
+    if not isinstance(error, MapaeError):
+        problem = f"{type(error).__name__}: {problem}".rstrip(": .") + "."
+    where = f" at its line {lines[-1]}" if lines and lines[-1] else ""
+    return f"{file.name} fails to import{where}: {problem}"

@@ -1,0 +1,30 @@
+import pytest
+
+from mapae import Context, User
+from mapae.config.load import load
+from mapae.sources.catalog import Catalog
+
+
+@pytest.fixture
+async def open_catalog(tmp_path):
+    """Opens the catalog of a config whose own text starts on line 2."""
+    opened = []
+
+    async def open_catalog(text="", **options):
+        models = 'models: {default: {url: "http://127.0.0.1:9/v1", name: unused}}\n'
+        (tmp_path / "mapae.yaml").write_text(models + text, encoding="utf-8")
+        opened.append(Catalog(load(tmp_path / "mapae.yaml"), **options))
+        await opened[-1].open()
+        return opened[-1]
+
+    yield open_catalog
+    for catalog in opened:
+        await catalog.aclose()
+
+
+@pytest.fixture
+def call():
+    def call(tool, **arguments):
+        return tool.execute(arguments, Context(User(id="kim")))
+
+    return call
