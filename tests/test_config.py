@@ -94,7 +94,7 @@ def test_variables_and_files_are_inserted_as_text(read, tmp_path, monkeypatch):
 
 
 def test_aliases_and_merges(read):
-    config = read("tools:\n  a: &a {risk: read, roles: [x]}\n  b:\n    risk: write\n    <<: *a\n")
+    config = read("tools:\n  a: &a {risk: read, roles: [x]}\n  b:\n    risk: Write\n    <<: *a\n")
     assert (config.tools["b"].risk, config.tools["b"].roles) == ("write", ["x"])
 
 
@@ -123,6 +123,7 @@ def test_aliases_and_merges(read):
         ("limits: {steps: 0}\n", "limits.steps: must be greater than or equal to 1."),
         ("tools:\n  a: {risk: critical}\n  a: {risk: read}\n", "line 5: `a` is already on line 4."),
         ("users:\n\tkim:\n", "line 4: YAML takes spaces, not tabs."),
+        ("limits:\n  steps:\u00a05\n  errors: 1\n", "line 5: a colon on or near this line has a"),
         ("default_user: a: b\n", "line 3: check the indentation"),
         ("users: {kim: {}\nlimits:\n", "from line 3"),
         ("users: {kim: {tenant: ${T}}}\n", "line 3: inside { } or [ ], a variable needs quotes"),
@@ -168,7 +169,8 @@ def test_no_error_shows_a_secret(refusal, monkeypatch, entry):
 
 
 def test_a_file_that_is_no_config(tmp_path, refusal):
-    assert refusal("", models="") == "models: this key is required."
+    assert "must hold sections" in refusal("", models="")
+    assert refusal("limits:", models="") == "models: this key is required."
     assert "must hold sections" in refusal("", models="- a\n")
     with pytest.raises(ConfigError, match="There is no config at"):
         load(tmp_path / "none.yaml")

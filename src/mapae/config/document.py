@@ -72,7 +72,9 @@ class Document:
                 plain = json.loads(node.value.lower())
                 if any(_takes(kind, plain) for kind in kinds):
                     return plain
-        return _REFERENCE.sub(lambda match: self._insert(match, place), node.value)
+        text = _REFERENCE.sub(lambda match: self._insert(match, place), node.value)
+        is_choice = any(text.lower() in get_args(k) for k in kinds if get_origin(k) is Literal)
+        return text.lower() if is_choice else text
 
     def _mapping(self, node: yaml.MappingNode, kinds: list[Any], place: Place) -> dict[str, Any]:
         fields = {

@@ -36,7 +36,7 @@ def load(path: str | Path) -> Config:
         raise _bad_yaml(file, error) from None
     except yaml.YAMLError:
         raise ConfigError(f"{file.name} is not UTF-8 text; save it as UTF-8.") from None
-    if not isinstance(values, dict):
+    if not values or not isinstance(values, dict):
         raise ConfigError(f"{file.name} must hold sections such as `models:`.")
     try:
         config = Config.model_validate(values, context={"file": file, "lines": blank._lines})
@@ -67,6 +67,8 @@ def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
         problem = 'inside { } or [ ], a variable needs quotes: "${NAME}"'
     elif mark.buffer[mark.pointer] == "\t":
         problem = "YAML takes spaces, not tabs"
+    elif re.search(r":[\u00a0\u3000].*\n?.*$", mark.buffer[: mark.pointer][-500:]):
+        problem = "a colon on or near this line has a special space after it; type a plain one"
     elif "undefined alias" in problem or "duplicate anchor" in (error.context or ""):
         problem = "a value that starts with * or & needs quotes"  # theirs would quote the value
     elif error.context and error.context_mark:
