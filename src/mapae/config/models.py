@@ -1,8 +1,9 @@
 """`models:` says where each model runs."""
 
-from typing import Literal
+from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from mapae.config.base import Section
 
@@ -12,17 +13,77 @@ class Price(Section):
     """For a million input tokens."""
     output: float = Field(0, ge=0)
     """For a million output tokens."""
+    cached: float | None = Field(None, ge=0)
+    """For a million input tokens read from the server's cache; by default, as `input`."""
 
 
 class ModelConfig(Section):
     provider: Literal["openai", "anthropic"] = "openai"
+    """The API: `openai` covers vLLM, llama.cpp, Ollama, SGLang and mlx-lm."""
     url: str = ""
+    """The server's address, such as `http://127.0.0.1:8000/v1`."""
     name: str = ""
+    """The model's name on that server."""
     local: str = ""
+    """Run in this process: a Hugging Face name, a GGUF file or a folder."""
     api_key: SecretStr | None = None
+    """The server's key. Write `${NAME}` to read it from the environment."""
     thinking: bool | None = None
+    """Whether the model reasons before it replies; by default the server decides."""
     temperature: float | None = Field(None, ge=0)
+    """The sampling temperature; by default the server decides."""
     context: int | None = Field(None, gt=0)
+    """The context size in tokens; by default the server is asked."""
     max_tokens: int | None = Field(None, gt=0)
+    """The longest single reply, in tokens."""
+    tool_style: Literal["auto", "native", "prompted"] = "auto"
+    """Whether tools go in the API's own field or are described in the prompt."""
+    vision: bool = False
+    """Whether the model reads images."""
+    concurrency: int = Field(64, gt=0)
+    """The most requests in flight to this model from one process; the rest wait their turn."""
+    retries: int = Field(3, ge=0, le=10)
+    """How often a request is sent again after 408, 429, 5xx or a broken connection."""
+    timeout: float = Field(300, gt=0)
+    """Seconds of silence from the server after which a request counts as broken."""
     price: Price | None = None
+    """What tokens cost, in the unit of `limits.cost`."""
     fallback: str = ""
+    """Another entry of `models`, asked when this one gives no reply."""
+
+    @field_validator("url")
+    @classmethod
+    def _base_url(cls, url: str) -> str:
+        if not url:
+            return url
+        url = url.strip().rstrip("/").removesuffix("/chat/completions")
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write the whole address, such as http://127.0.0.1:8000/v1")
+        if parts.username or parts.query or parts.fragment:
+            raise ValueError("write the address alone, and put a key under `api_key`")
+        return url if parts.path else f"{url}/v1"
+
+    @field_validator("api_key")
+    @classmethod
+    def _header_safe(cls, key: SecretStr | None) -> SecretStr | None:
+        text = key.get_secret_value().strip() if key else ""
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("a key is one line of ASCII")
+        return SecretStr(text) if text else None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.local:
+            if self.url or self.provider != "openai":
+                raise ValueError("`local` runs in this process, so it takes no `url` or `provider`")
+        elif self.provider == "openai" and not self.url:
+            raise ValueError("give `url` and `name`, or `local`, or `provider: anthropic`")
+        elif not self.name:
+            raise ValueError("give `name`, the model's name on the server")
+        return self
+
+    @property
+    def base_url(self) -> str:
+        """Where requests go. Empty for a model in this process."""
+        return self.url or ("https://api.anthropic.com/v1" if self.provider == "anthropic" else "")

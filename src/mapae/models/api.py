@@ -1,0 +1,92 @@
+"""What the model APIs have in common. A subclass knows one wire format."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from mapae.config.models import ModelConfig
+from mapae.messages import Json, JsonObject
+from mapae.models.base import Request, ToolStyle
+from mapae.models.draft import Draft
+from mapae.models.schemas import portable
+
+
+@dataclass
+class Server:
+    """What is known of the server behind a model."""
+
+    kind: str = "openai"
+    """`vllm`, `sglang`, `llama.cpp`, `ollama`, `anthropic`, or `openai` for any other."""
+    context: int | None = None
+    style: ToolStyle = "native"
+    models: list[str] = field(default_factory=list)
+    thinks: bool = False
+
+
+class Fault(Exception):
+    """One request failed. A status of 0 means that the connection did."""
+
+    def __init__(self, status: int, body: Json, retry_after: str = "") -> None:
+        error = body.get("error") or body if isinstance(body, dict) else body
+        if isinstance(error, dict):
+            error = error.get("message") or error.get("detail") or error
+        self.status = status
+        self.text = " ".join(str(error)[:1000].split())
+        self.retry_after = retry_after
+
+    @classmethod
+    def in_stream(cls, event: JsonObject) -> "Fault":
+        code = event["error"].get("code") if isinstance(event["error"], dict) else None
+        return cls(code if isinstance(code, int) else 500, event)
+
+    @property
+    def passing(self) -> bool:
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class Api(ABC):
+    def __init__(self, config: ModelConfig, server: Server) -> None:
+        self.config = config
+        self.server = server
+
+    @property
+    @abstractmethod
+    def url(self) -> str: ...
+
+    @abstractmethod
+    def body(self, request: Request, max_tokens: int | None) -> bytes: ...
+
+    @abstractmethod
+    def take(self, event: JsonObject, draft: Draft) -> None:
+        """Add one event of the stream, or a whole unstreamed reply, to the draft."""
+
+    def without(self, fault: Fault, request: Request) -> Request | None:
+        """The request less whatever this server has just refused, if it can do without."""
+        return None
+
+
+def encode(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+
+
+def assemble(fields: JsonObject, **lists: list[bytes]) -> bytes:
+    """A JSON object of the fields that are set, and of lists whose items are encoded already."""
+    parts = [encode({key: value for key, value in fields.items() if value is not None})[:-1]]
+    for key, items in lists.items():
+        if items:
+            parts += [f', "{key}": ['.encode(), b", ".join(items), b"]"]
+    return b"".join([*parts, b"}"])
+
+
+def reply_schema(request: Request) -> JsonObject | None:
+    """What the reply's text must fit. It forces a call where `tool_choice` cannot."""
+    for tool in request.tools:
+        if tool.name == request.force:
+            arguments = {"additionalProperties": False} | portable(tool.parameters)
+            return {
+                "type": "object",
+                "properties": {"name": {"enum": [tool.name]}, "arguments": arguments},
+                "required": ["name", "arguments"],
+                "additionalProperties": False,
+            }
+    return portable(request.schema) if request.schema else None

@@ -1,0 +1,79 @@
+"""Pass an answer on as it arrives, but never markup or reasoning.
+
+From the first thing that may be markup, text waits for the whole reply to be read.
+"""
+
+import re
+from collections.abc import Callable
+
+from mapae.models.base import Request
+from mapae.models.dialects import MARKERS
+from mapae.models.draft import Draft
+from mapae.models.reading import whole_characters
+from mapae.models.thinking import THOUGHTS
+
+_HELD = (*MARKERS, *THOUGHTS, "</think>", "</TOOLCALL", "<end_function_call>")
+_MARKUP = re.compile("|".join(map(re.escape, _HELD)) + r"|\n[ \t]*+(?:\{|\[\s*+(?:\{|[\w.:-]++\())")
+_BEGINNINGS = {marker[:size] for marker in _HELD for size in range(1, len(marker))}
+_MAYBE = re.compile(rf"(?:{'|'.join(map(re.escape, _BEGINNINGS))}|\n[ \t]*+\[?\s*+[\w.:-]*+)\Z")
+_LINE_CALL = re.compile(r"\n[ \t]*+([\w.:-]++)\(")
+_END_OF_THOUGHT = "\n</think>"
+_LONGEST_WAIT = 400
+
+
+class LiveText:
+    def __init__(
+        self, on_text: Callable[[str], None], request: Request, *, in_thought: bool
+    ) -> None:
+        """`in_thought`: the template may have opened a thought, so text starts as reasoning."""
+        self._on_text = on_text
+        self._request = request
+        self._starts_in_thought = in_thought
+        self._shown: list[str] = []
+
+    def start(self, draft: Draft) -> Callable[[str], None]:
+        """Begin an attempt. After one that showed text, the next is shown only when whole."""
+        self._draft = draft
+        self._holding = bool(self._shown or self._request.schema or self._request.force)
+        self._in_thought = self._starts_in_thought
+        self._pending = "\n"
+        return self._feed
+
+    def finish(self, content: str) -> None:
+        shown = "".join(self._shown)
+        rest = content[len(shown) :] if content.startswith(shown) else f"\n{content}"
+        if rest and content:
+            self._on_text(rest)
+
+    def _feed(self, piece: str) -> None:
+        if self._holding:
+            return
+        text = self._pending + piece
+        if not self._shown:
+            text = self._past_thought(text)
+            if self._in_thought:
+                return
+            self._holding = text.lstrip().startswith(("`", "~"))  # perhaps one fenced call
+        line_call = _LINE_CALL.search(text) if self._request.tools else None
+        found = [stop.start() for stop in (_MARKUP.search(text), line_call) if stop]
+        if self._holding or found:
+            self._holding, end = True, 0 if self._holding else min(found)
+        else:
+            maybe = _MAYBE.search(text, max(0, len(text) - _LONGEST_WAIT))
+            end = maybe.start() if maybe else len(text) - ("\ud800" <= text[-1:] <= "\udbff")
+        ready = text[:end].rstrip()
+        self._pending = text[len(ready) :]
+        self._holding |= len(self._pending) >= _LONGEST_WAIT
+        if ready := whole_characters(ready if self._shown else ready.lstrip()):
+            self._shown.append(ready)
+            self._on_text(ready)
+
+    def _past_thought(self, text: str) -> str:
+        opened = text.lstrip().startswith("<think>")
+        self._in_thought = opened or (self._in_thought and not self._draft.reasoning)
+        if not self._in_thought:
+            return text
+        _, closer, rest = text.partition(_END_OF_THOUGHT)
+        self._in_thought = not closer
+        self._pending = text[-len(_END_OF_THOUGHT) :]
+        return f"\n{rest}"

@@ -1,0 +1,113 @@
+"""A model in this process: llama.cpp's server on loopback, behind the usual client."""
+
+import asyncio
+import os
+import secrets
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+
+from mapae.config import Config
+from mapae.config.models import ModelConfig
+from mapae.errors import ConfigError
+from mapae.models.base import ModelError, ModelInfo, Reply, Request
+from mapae.models.client import ServedModel
+from mapae.models.weights import DEFAULT_LOCAL, SUBSTITUTE, find_weights
+
+__all__ = ["DEFAULT_LOCAL", "SUBSTITUTE", "LocalModel"]
+
+_CONTEXT = 8192
+_MAX_TOKENS = 1024  # a small model that rambles would otherwise fill its context, for minutes
+_SILENT = -1
+
+
+class LocalModel:
+    def __init__(self, config: Config, model: ModelConfig, report: Callable[[str], None]) -> None:
+        self._config, self._model, self._report = config, model, report
+        self._loading: Future[ServedModel] | None = None
+        self._server: Any = None
+
+    async def prepare(self) -> ModelInfo:
+        return await (await self._client()).prepare()
+
+    async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        return await (await self._client()).complete(request, on_text)
+
+    async def aclose(self) -> None:
+        loading, self._loading = self._loading, None
+        if loading and loading.done() and not loading.exception():
+            await loading.result().aclose()
+        self._server = None  # which stops it
+
+    async def _client(self) -> ServedModel:
+        if not self._loading or (self._loading.done() and self._loading.exception()):
+            self._loading = Future()
+            self._loading.set_running_or_notify_cancel()  # one caller's cancel stops no other's
+            # A daemon, so that Ctrl-C does not wait for a download.
+            threading.Thread(target=self._load, args=(self._loading,), daemon=True).start()
+        if self._loading.done():
+            return self._loading.result()
+        return await asyncio.wrap_future(self._loading)
+
+    def _load(self, loading: Future[ServedModel]) -> None:
+        try:
+            loading.set_result(self._start())
+        except Exception as error:
+            loading.set_exception(error)
+
+    def _start(self) -> ServedModel:
+        if not find_spec("xllamacpp"):
+            raise ConfigError(
+                "A `local` model needs the extra `local`: pip install 'mapae[local]'."
+            )
+        model, key = self._model, secrets.token_urlsafe(24)
+        name, file = find_weights(model.local, self._config.path(model.local), self._report)
+        self._server = _serve(file, model, key)
+        temperature = 0.0 if name == SUBSTITUTE else 0.6 if model.thinking else 0.7
+        served = {
+            "local": "",
+            "url": f"{self._server.listening_address}/v1",
+            "name": name,
+            "api_key": SecretStr(key),
+            "thinking": bool(model.thinking),
+            "temperature": temperature if model.temperature is None else model.temperature,
+            "max_tokens": model.max_tokens or (None if model.thinking else _MAX_TOKENS),
+            "concurrency": 1,
+        }
+        return ServedModel(self._config, model.model_copy(update=served), self._report)
+
+
+def _serve(file: Path, model: ModelConfig, key: str) -> Any:
+    import xllamacpp
+
+    params = xllamacpp.CommonParams()
+    params.model.path = str(file)
+    params.n_ctx = model.context or _CONTEXT
+    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
+    params.ui = params.endpoint_slots = params.warmup = False
+    params.offline = True
+    params.verbosity = _SILENT
+    params.cache_ram_mib = 1024
+    params.n_batch = 128  # a hang-up is noticed only between batches
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
+    # What Qwen advises.
+    params.sampling.top_k, params.sampling.min_p = 20, 0
+    params.sampling.top_p = 0.95 if model.thinking else 0.8
+    try:
+        return xllamacpp.Server(params)
+    except RuntimeError:
+        raise ModelError(f"{file} did not load: it is damaged, or too large for memory.") from None
+
+
+def _threads() -> int:
+    if asked := os.environ.get("MAPAE_THREADS", "").strip():
+        if not asked.isdecimal() or not 0 < int(asked) <= 512:
+            raise ConfigError(f"MAPAE_THREADS must be a number from 1 to 512, not {asked!r}.")
+        return int(asked)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return usable or 1

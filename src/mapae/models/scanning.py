@@ -1,0 +1,173 @@
+"""Find the calls in a model's text, and tell those it makes from those it only quotes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mapae.models.dialects import CLOSER, DIALECTS, MARKERS, NAME, SECTION, Dialect, Written
+from mapae.models.loose import Cursor, TooMuch, Unreadable
+from mapae.models.repair import Tools
+
+_CODE = r"(?P<fence>`{3,}+|^~{3,}+)|(?P<code>``[^\n]{1,2000}?``|`[^`\n]{1,2000}+`)"
+_MARKER = "|".join(map(re.escape, MARKERS))
+_STOP = re.compile(
+    rf"{_CODE}|(?P<thought></think>)|(?P<marker>{_MARKER})|^[ \t]*+(?=[\[{{]|{NAME}\()", re.M
+)
+_FENCED = re.compile(r"(`{3,}+)\w*+\s(.*)\1", re.S)
+_NAME_FIELD = re.compile(rf"""["']?name["']?\s*:\s*["']({NAME})""")
+_BARE_CALL = re.compile(
+    rf"""[\[\s]*(?:({NAME})\((?!\s*[^\w\s)])|\{{[^\[]{{0,80}}?["']?name["']?\s*:\s*["']({NAME}))"""
+)
+_CALL_OPENER = re.compile(
+    r"<\|?tool_call|<[|｜]tool▁|<｜DSML｜|<function[=_]|\[TOOL_CALLS\]|<\|python_(?:tag|start)"
+    r"|-> tool/|<start_function_call>|<\|(?:channel|start)\|>"
+)
+_PROSE_AFTER = re.compile(r"\S{1,60}+[ \t]++[^\W\d_]++[ \t,]")
+_STRAY_TAG = re.compile(r"</(?:parameter|arg_value|｜DSML｜parameter)>")
+_BETWEEN = re.compile(rf"(?:\s++|{CLOSER.pattern}|[\]}};,]++(?=\s*+(?:<|\Z)))*+")
+_SENTENCE_ENDS = ".:!?…。："
+
+AMBIGUOUS = "it stands amid other text. Send a call alone, or put an example in a code fence"
+
+
+@dataclass
+class Block:
+    """Calls in a row, or a call that could not be read."""
+
+    start: int
+    end: int = 0
+    dialect: str = ""
+    calls: Written = field(default_factory=list)
+    marked: bool = True
+    problem: str = ""
+    name: str = ""
+    """The best guess at the tool of an unreadable call."""
+
+
+def calls_in(text: str, tools: Tools) -> Block | None:
+    """The calls that this text makes. What precedes them is the model's word to the user."""
+    inner = last_calls(fenced[2].strip(), tools) if (fenced := _FENCED.fullmatch(text)) else None
+    if inner and inner.start == 0 and all(tools.find(name) for name, _ in inner.calls):
+        return inner
+    for block in scan(text, tools):
+        if block.dialect == "thought":
+            continue
+        before = text[max(0, block.start - 200) : block.start].rpartition("\n")[2].strip()
+        after = text[block.end : block.end + 200]
+        goes_on = bool(after.partition("\n")[0].strip())
+        mid_sentence = bool(before) and before[-1] not in _SENTENCE_ENDS
+        if block.problem:
+            if mid_sentence and block.end < len(text):
+                continue
+        elif (mid_sentence and after) or (goes_on and (before or not block.marked)):
+            continue
+        elif (
+            mid_sentence
+            or goes_on
+            or (after and block.start)
+            or (not block.marked and (after or block.start))
+            or (after and _more_markup(text, block.end))
+        ):
+            block.problem, block.name = AMBIGUOUS, block.calls[0][0]
+        return block
+    return None
+
+
+def last_calls(text: str, tools: Tools) -> Block | None:
+    """Complete calls that end the text, with nothing after them."""
+    for block in scan(text, tools):
+        if block.end == len(text) and block.calls and not block.problem:
+            before = text[: block.start].rpartition("\n")[2].strip()
+            if not block.start or (block.marked and (not before or before[-1] in _SENTENCE_ENDS)):
+                return block
+    return None
+
+
+def scan(text: str, tools: Tools) -> Iterator[Block]:
+    """Each run of calls, and each `</think>`, that is outside code and outside a call."""
+    cursor = Cursor(text)
+    try:
+        while stop := _STOP.search(text, cursor.position):
+            cursor.step(5)
+            cursor.position = start = stop.start() if stop["marker"] else stop.end()
+            if fence := stop["fence"]:
+                closer = re.compile(
+                    rf"^[ \t]*+{fence[0]}{{{min(len(fence), 99)},}}+|{fence[:99]}$", re.M
+                )
+                cursor.position = end.end() if (end := closer.search(text, start)) else len(text)
+            elif stop["thought"]:
+                yield Block(stop.start(), stop.end(), "thought")
+            elif not stop["code"]:
+                if block := _block(cursor, tools):
+                    yield block
+                cursor.position = max(cursor.position, start + 1)
+    except TooMuch as error:
+        if opener := _CALL_OPENER.search(text):
+            yield Block(opener.start(), len(text), problem=str(error))
+
+
+def _block(cursor: Cursor, tools: Tools) -> Block | None:
+    text, block = cursor.text, Block(cursor.position)
+    try:
+        while True:
+            block.end = cursor.position
+            section = cursor.take(SECTION)
+            if not (opened := _open(cursor, tools)):
+                unfinished = _CALL_OPENER.match(text, cursor.position) and not _PROSE_AFTER.match(
+                    text, cursor.position
+                )
+                if section or unfinished:
+                    raise cursor.expected("a tool's name and its arguments")
+                break
+            dialect, block.name = opened
+            block.dialect = block.dialect or dialect.name
+            block.marked = dialect.marked if not block.calls else block.marked
+            block.calls += dialect.read(cursor, block.name)
+            end = cursor.position
+            cursor.skip(_BETWEEN)
+    except TooMuch as error:
+        block.problem, cursor.position = str(error), len(text)
+    except Unreadable as error:
+        block.problem = str(error)
+    if block.problem:
+        guess = _NAME_FIELD.search(text, block.end, block.end + 400)
+        block.name, block.end = block.name or (guess[1] if guess else ""), cursor.position
+        return block
+    if not block.calls or not (block.marked or all(tools.find(name) for name, _ in block.calls)):
+        return None
+    if block.end < len(text):  # the line break after the calls tells whether a sentence goes on
+        block.end = end + len(text[end : block.end].rstrip())
+    return block
+
+
+def _open(cursor: Cursor, tools: Tools) -> tuple[Dialect, str] | None:
+    text, start = cursor.text, cursor.position
+    cursor.step(20)
+    for dialect in DIALECTS:
+        if opener := dialect.opener.match(text, start):
+            name = opener[1] if dialect.opener.groups else ""
+            if not dialect.marked and not (name := _offered(text[start : start + 400], tools)):
+                return None
+            cursor.position = opener.end()
+            return dialect, name
+    return None
+
+
+def _offered(head: str, tools: Tools) -> str:
+    """The tool that unmarked text begins to call. Data and tool definitions have names too."""
+    if head.startswith(("{", "[")) and not _BARE_CALL.match(head):
+        guess = _NAME_FIELD.search(head) if re.match(r"[\[\s]*\{\s*.(arg|param)", head) else None
+        return tools.find(guess[1]) if guess else ""
+    if not (call := _BARE_CALL.match(head)):
+        return ""
+    rest = head[call.end() :]
+    if call[2] and not re.match(
+        r"""["']?[\s,]*+(?:["']?(?:arg|param|input|id\b|type\b)|.{0,6}\Z)""", rest
+    ):
+        return ""
+    return tools.find(call[1] or call[2]) if rest[:2] not in ('"}', "'}") else ""
+
+
+def _more_markup(text: str, start: int) -> bool:
+    """Then the call may have ended at a tag inside one of its values, or others follow it."""
+    return bool(_STRAY_TAG.search(text, start) or _CALL_OPENER.search(text, start))

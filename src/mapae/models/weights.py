@@ -1,0 +1,103 @@
+"""Find a local model's GGUF file: on disk, on the Hugging Face hub, or by converting one."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from mapae.errors import ConfigError
+from mapae.models.base import ModelError
+
+DEFAULT_LOCAL = "Qwen/Qwen3-4B-GGUF"
+SUBSTITUTE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+Report = Callable[[str], None]
+
+_QUANTIZATIONS = ("q4_k_m", "q8_0", "")
+_CONVERTIBLE = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+
+
+def find_weights(local: str, path: Path, report: Report) -> tuple[str, Path]:
+    """The name and the file of the model that will really run."""
+    if path.is_file():
+        return path.stem, path
+    if path.is_dir():
+        return path.name, _in_folder(path, path.name, report)
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", local) or local.lower().endswith(".gguf"):
+        raise ConfigError(f"The model {path} does not exist.")
+    try:
+        return local, _from_hub(local, report)
+    except ModelError:
+        if local != DEFAULT_LOCAL:
+            raise
+    report(f"The hub did not give {DEFAULT_LOCAL}, so {SUBSTITUTE} runs in its place.")
+    return SUBSTITUTE, _from_hub(SUBSTITUTE, report)
+
+
+def _from_hub(name: str, report: Report) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import httpx2
+    import huggingface_hub as hub
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    # What is on disk needs no network.
+    cache = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
+    for folder in sorted(cache.glob("*")):
+        if _wanted(file.name for file in folder.iterdir()):
+            return _in_folder(folder, name, report)
+    try:
+        files = _wanted(
+            entry.rfilename for entry in hub.model_info(name, timeout=10).siblings or ()
+        )
+        if not files:
+            raise ConfigError(f"{name} has no GGUF in one file. Name a repository that has.")
+        report(f"Downloading {name}, once.")
+        folder = [Path(hub.hf_hub_download(name, file)) for file in files][-1].parent
+    except (OSError, httpx2.HTTPError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ModelError(f"{name} could not be downloaded: {cause}.") from None
+    return _in_folder(folder, name, report)
+
+
+def _wanted(names: Iterable[str]) -> list[str]:
+    """Of these files, the best GGUF, or else those that one can be made from."""
+    files = sorted(names)
+    for quantization in _QUANTIZATIONS:
+        for file in files:
+            name = file.lower()
+            whole = not re.search(r"mmproj|-of-\d+\.gguf|/", name)
+            if name.endswith(".gguf") and quantization in name and whole:
+                return [file]
+    return list(_CONVERTIBLE) if set(_CONVERTIBLE) <= set(files) else []
+
+
+def _in_folder(folder: Path, name: str, report: Report) -> Path:
+    files = _wanted(file.name for file in folder.iterdir())
+    if not files:
+        raise ConfigError(f"{folder} holds no GGUF in one file. Name the file itself.")
+    if len(files) == 1:
+        return folder / files[0]
+    from filelock import FileLock
+
+    weights = (folder / "model.safetensors").resolve()
+    version = sha256(f"{weights} {weights.stat().st_mtime_ns}".encode()).hexdigest()[:12]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mapae")
+    target = cache / f"{name.rpartition('/')[2]}-{version}.gguf"
+    if not target.exists():
+        from mapae.models.convert import convert
+
+        partial = target.with_suffix(".part")
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(target.with_suffix(".lock")):
+                if not target.exists():
+                    report(f"Converting {name} for llama.cpp, once.")
+                    convert(folder, partial)
+                    partial.replace(target)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            raise ModelError(f"{target} could not be written: {error}.") from None
+    return target

@@ -1,0 +1,30 @@
+import pytest
+
+from mapae.config import Config
+from mapae.models import client
+from mapae.models.pool import Models
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
+
+
+@pytest.fixture
+def notices():
+    return []
+
+
+@pytest.fixture
+async def connect(notices):
+    """connect(url, **keys) is the model that such a config gives."""
+    pools = []
+
+    def connect(url, others={}, **keys):  # noqa: B006
+        models = {"default": {"url": url, "name": "m", **keys}, **others}
+        pools.append(Models(Config(models=models), report=notices.append))
+        return pools[-1].get("default")
+
+    yield connect
+    for pool in pools:
+        await pool.aclose()
