@@ -1,6 +1,9 @@
 """What goes to a model and what comes back, in no provider's form."""
 
 import json
+import re
+import unicodedata
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +15,36 @@ JsonObject = dict[str, Any]
 def to_text(value: Json) -> str:
     """A value as a model or a person reads it: text as it is, Hangul unescaped."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def map_text(value: Json, change: Callable[[str], str]) -> Json:
+    """The same JSON value with every string changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(item, change) for item in value]
+    return value
+
+
+# Letters and marks that draw nothing: Hangul fillers, joiners, variation selectors, blank braille.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Spell out each character that hides or reorders text, so that a reader sees all of it."""
+    if text.isprintable() and not _BLANK.search(text):
+        return text
+    return "".join(
+        f"<U+{ord(char):04X}>"
+        if char not in " \n\t" and (unicodedata.category(char)[0] in "CZ" or _BLANK.match(char))
+        else char
+        for char in text
+    )
 
 
 class Frozen(BaseModel):

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
 from mapae.config.agents import AgentConfig, Limits
 from mapae.config.base import Section
+from mapae.config.builtins import BuiltinsConfig
 from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
+from mapae.config.privacy import PrivacyConfig
 from mapae.config.sources import SourceConfig
 from mapae.config.storage import StorageConfig
 from mapae.errors import ConfigError, nearest
@@ -31,14 +33,39 @@ class Config(Section):
     users: dict[str, UserConfig] = {}
     default_user: str = ""
     sources: dict[str, SourceConfig] = {}
+    builtins: BuiltinsConfig = BuiltinsConfig()
     tools: dict[str, Contract] = {}
     agents: dict[str, AgentConfig] = {}
     limits: Limits = Limits()
+    privacy: PrivacyConfig = PrivacyConfig()
     storage: StorageConfig = StorageConfig()
     engine: Literal["local"] = "local"
 
     _file: Path | None = PrivateAttr(None)
     _lines: dict[Place, int] = PrivateAttr(default_factory=dict)
+
+    def model_post_init(self, context: Any) -> None:
+        if context:
+            self._file, self._lines = context["file"], context["lines"]
+        self._check_names()
+
+    def agent_configs(self) -> dict[str, AgentConfig]:
+        return self.agents or {"default": AgentConfig()}
+
+    def _check_names(self) -> None:
+        """That each model and user which the config names exists. Tools are the catalog's."""
+        if "default" not in self.models:
+            raise self.error(("models",), "one model must be named `default`.")
+        for name, model in self.models.items():
+            if model.fallback and model.fallback not in self.models:
+                raise self.missing(
+                    ("models", name, "fallback"), "model", model.fallback, self.models
+                )
+        for name, agent in self.agents.items():
+            if agent.model not in self.models:
+                raise self.missing(("agents", name, "model"), "model", agent.model, self.models)
+        if self.users and self.default_user and self.default_user not in self.users:
+            raise self.missing(("default_user",), "user", self.default_user, self.users)
 
     def path(self, relative: str | Path) -> Path:
         """A path from the config: relative to its file, or to the working folder without one."""

@@ -103,6 +103,7 @@ class Earlier(Frozen):
     at: datetime | None = None
     status: str = ""
     same_run: bool = False
+    arguments: Json = None
 
 
 class Card(Frozen):

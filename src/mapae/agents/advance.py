@@ -1,0 +1,163 @@
+"""Advance a run until it ends or waits. This is all that an engine calls."""
+
+import asyncio
+
+from mapae.agents import ending
+from mapae.agents.budget import Budget
+from mapae.agents.calling import most_pressing
+from mapae.agents.history import opening
+from mapae.agents.loop import react
+from mapae.agents.patterns import BUILT_IN
+from mapae.agents.run import Run
+from mapae.agents.services import Services
+from mapae.agents.transcript import Transcript
+from mapae.agents.tree import Tree
+from mapae.config.agents import AgentConfig
+from mapae.errors import StorageError
+from mapae.gate.entry import storable
+from mapae.gate.flow import Parked, Stopped
+from mapae.gate.scope import Scope
+from mapae.journal import events as ev
+from mapae.journal.log import RunLog, Superseded
+from mapae.messages import ToolCall, to_text
+from mapae.models.base import ModelError
+from mapae.privacy.vault import Vault
+
+WATCH_SECONDS = 0.3
+"""How soon a cancel from elsewhere is noticed in the middle of a step."""
+GRACE_SECONDS = 1
+"""How long a run that stops waits for a change in flight, before it calls it unknown."""
+
+
+async def advance(services: Services, run: str) -> None:
+    log = await services.journal.claim(run)
+    try:
+        while not log.state.at_rest or _is_overdue(log):
+            if await _pass(await _new_tree(services, log)):
+                break
+    except Superseded:
+        pass
+    except asyncio.CancelledError:
+        await services.sending.finish(run)  # shutting down: let changes in flight finish
+        raise
+    finally:
+        log.epoch = None
+
+
+def _is_overdue(log: RunLog) -> bool:
+    waits = [] if log.state.ending else log.state.waiting
+    return any(wait.reason == "paused" or (wait.until and wait.until <= ev.now()) for wait in waits)
+
+
+async def read_transcript(services: Services, log: RunLog) -> Transcript:
+    started = log.state.started
+    earlier = await services.journal.states(log.conversation, list(started.earlier))
+    return Transcript(log.state, opening(started, earlier))
+
+
+async def _new_tree(services: Services, log: RunLog) -> Tree:
+    config, started = services.config, log.state.started
+    agent = config.agent_configs().get(started.agent, AgentConfig())
+    budget = Budget(config.limits.overridden_by(agent.limits), log.state)
+    await services.catalog.refresh()
+    scope = Scope(
+        journal=services.journal,
+        people=services.people,
+        log=log,
+        vault=Vault(services.policy, log.hidden),
+        user=await services.people.get(started.user),
+        tools=services.catalog.tools,
+        limits=budget.limits,
+        sending=services.sending,
+        worked=budget.worked,
+        shorten=lambda call, value: "",
+    )
+    transcript = await read_transcript(services, log)
+    patterns = {"": react, **services.patterns}
+    return Tree(config, services.models, services.catalog, patterns, scope, budget, transcript)
+
+
+async def _pass(tree: Tree) -> bool:
+    """Call the pattern once. False if something arrived meanwhile, so that it must go again."""
+    scope, log = tree.scope, tree.scope.log
+    arrivals = log.state.arrivals
+    result = await _watched(tree)
+    if isinstance(result, Parked):
+        waits = (tree.waits | {wait.call: wait for wait in result.waits}).values()
+        until = min((wait.until for wait in waits if wait.until), default=None)
+        # The index keeps the last wait's reason, and an unpause looks for its own there.
+        ordered = sorted(waits, key=lambda wait: wait.reason == "paused")
+        update = {"until": until, "worked": scope.worked(), "at": ev.now()}
+        parking = [wait.model_copy(update=update) for wait in ordered]
+        return bool(await log.decide(lambda: parking if log.state.arrivals == arrivals else []))
+    await scope.sending.finish(
+        log.id, GRACE_SECONDS if any(c.in_flight for c in log.state.calls.values()) else 0
+    )
+    await log.decide(lambda: ending.closing_results(log.state))
+    text, could_change = scope.vault.mask(storable(str(result))), _could_change(tree)
+    if isinstance(result, Stopped):
+        await log.decide(lambda: [ending.error(log.state, result, text, could_change)])
+    else:
+        await log.decide(lambda: [ending.answer(log.state, text, could_change)])
+    return True
+
+
+async def _watched(tree: Tree) -> str | Parked | Stopped:
+    """Run the pattern, and stop it in the middle of a step when time is up or it is cancelled."""
+    scope = tree.scope
+    task = asyncio.create_task(_outcome(tree))
+    try:
+        while True:
+            await asyncio.wait(
+                [task], timeout=max(0.01, min(WATCH_SECONDS, tree.budget.seconds_left))
+            )
+            if task.done():
+                return task.result()
+            await scope.log.refresh()
+            if scope.log.epoch is None:
+                raise Superseded
+            scope.stop_if_cancelled()
+            tree.budget.check_time()
+    except Stopped as stop:
+        return stop
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+
+
+async def _outcome(tree: Tree) -> str | Parked | Stopped:
+    try:
+        tree.scope.stop_if_cancelled()
+        return to_text(await _top_agent(tree))
+    except (Exception, BaseExceptionGroup, Parked, Stopped) as raised:
+        error: BaseException = raised
+    while isinstance(error, BaseExceptionGroup):
+        error = most_pressing(error.exceptions)
+    if isinstance(error, StorageError | Superseded):
+        raise error
+    if isinstance(error, Parked):
+        await tree.settle()
+    if isinstance(error, Parked | Stopped):
+        return error
+    if isinstance(error, ModelError):
+        return Stopped("model_error", str(error))
+    return Stopped("pattern_error", f"{type(error).__name__}: {error}")
+
+
+async def _top_agent(tree: Tree) -> str:
+    started, agents = tree.scope.state.started, tree.config.agent_configs()
+    if started.agent not in agents:
+        raise Stopped("pattern_error", f"The config no longer has the agent {started.agent}.")
+    tools = tree.tools_of(started.agent)
+    run = Run(tree, started.agent, agents[started.agent], tools, tree.transcript.opening)
+    if started.only_call:
+        [result] = await run.call("call", [ToolCall(**started.only_call)])
+        return result.message.content
+    return await BUILT_IN.get(started.pattern, tree.patterns[started.agent])(run)
+
+
+def _could_change(tree: Tree) -> bool:
+    state, agents = tree.scope.state, tree.config.agent_configs()
+    used = {state.started.agent, *(done.agent for done in state.finished.values())}
+    tools = [tool for name in used if name in agents for tool in tree.tools_of(name).values()]
+    return any(tool.changes for tool in tools)

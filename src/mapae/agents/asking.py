@@ -1,0 +1,95 @@
+"""One model call: within the budget, streamed to followers, masked and recorded."""
+
+import time
+from dataclasses import replace
+
+from mapae.agents.tree import Tree
+from mapae.gate.entry import readable, storable
+from mapae.gate.flow import Stopped
+from mapae.journal import events as ev
+from mapae.messages import Message, ToolCall
+from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
+from mapae.privacy.vault import Vault
+
+
+async def prepared(tree: Tree, model: str) -> ModelInfo:
+    try:
+        with tree.budget.clock_stopped():
+            return await tree.models.get(model).prepare()
+    except ModelError as error:
+        raise Stopped("model_error", str(error)) from error
+
+
+async def ask_model(
+    tree: Tree, path: ev.Path, name: str, model: str, request: Request, stream: bool
+) -> ev.ModelReplied:
+    scope, budget = tree.scope, tree.budget
+    scope.stop_if_cancelled()
+    await prepared(tree, model)
+    prompt, messages = tree.transcript.prompt(
+        path, request.messages, request.tools, scope.vault.mask
+    )
+    request = replace(request, messages=messages)
+    signals, shown = scope.journal.signals, scope.vault.stream()
+
+    def send(text: str) -> None:
+        if text:
+            signals.send(scope.log.id, ev.Delta(run=scope.log.id, text=text))
+
+    def on_text(text: str) -> None:
+        if stream and signals.has_followers(scope.log.id):
+            send(shown.feed(storable(text)))
+
+    with budget.step():
+        left = budget.tokens_left(tree.config.models[model].price)
+        began = time.monotonic()
+        try:
+            reply = await tree.models.get(model).complete(
+                replace(request, token_budget=left), on_text
+            )
+        except ContextOverflow:
+            raise
+        except ModelError as error:
+            raise Stopped("model_error", str(error)) from error
+        send(shown.flush())
+        prompt = prompt.model_copy(update={"force": request.force, "answer_schema": request.schema})
+        message = _masked(scope.vault, reply.message)
+
+        def replied() -> list[ev.ModelReplied]:
+            event = ev.ModelReplied(
+                path=path,
+                name=name,
+                step=scope.state.model_usage.model_calls + 1,
+                model=reply.model,
+                usage=reply.usage.model_copy(update={"model_calls": 1}),
+                seconds=round(time.monotonic() - began, 4),
+                worked=budget.worked(),
+                repairs=reply.repairs,
+                cut_off=reply.cut_off,
+                style=reply.style,
+                prompt=prompt,
+                message=message,
+            )
+            return [event]
+
+        [event] = await scope.log.decide(replied)
+    assert isinstance(event, ev.ModelReplied)
+    tree.transcript.sent(event, request.messages)
+    return event
+
+
+def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
+    call = readable(call)
+    texts = {name: vault.mask(storable(getattr(call, name))) for name in ("name", "problem")}
+    return call.model_copy(
+        update=texts | {"id": storable(call.id), "arguments": vault.mask(call.arguments)}
+    )
+
+
+def _masked(vault: Vault, message: Message) -> Message:
+    """A model can write personal data of its own, and its words come back to it as history."""
+    texts = {
+        name: vault.mask(storable(getattr(message, name))) for name in ("content", "reasoning")
+    }
+    calls = tuple(masked_call(vault, call) for call in message.calls)
+    return message.model_copy(update=texts | {"calls": calls})

@@ -1,0 +1,98 @@
+"""One batch of calls: recorded, then passed through the gate."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import TypeVar
+
+from mapae.agents.asking import masked_call
+from mapae.gate.audited import audited
+from mapae.gate.flow import Parked, Stopped
+from mapae.gate.gate import pass_call
+from mapae.gate.results import verdict
+from mapae.gate.scope import Scope
+from mapae.journal import events as ev
+from mapae.journal.ids import call_id
+from mapae.journal.state import Call
+from mapae.messages import ToolCall
+from mapae.tools import Tool
+
+T = TypeVar("T")
+
+MAX_CALLS = 64
+"""In one reply. Those after it are sent back."""
+
+
+async def propose(
+    scope: Scope,
+    path: ev.Path,
+    name: str,
+    step: int,
+    calls: Sequence[ToolCall],
+    listed: Mapping[str, Tool],
+    refuse: Mapping[str, str],
+) -> list[ev.Event]:
+    """Record the calls, and with them the results of those that never reach the gate."""
+    masked = [masked_call(scope.vault, call) for call in calls]
+
+    def events() -> list[ev.Event]:
+        proposed: list[ev.Event] = []
+        refused: list[ev.Event] = []
+        for position, call in enumerate(masked):
+            tool = listed.get(call.name) or scope.tools.get(call.name)
+            event = ev.ToolCalled(
+                call=call_id(scope.log.id, len(scope.state.calls) + position + 1),
+                path=path,
+                name=name,
+                step=step,
+                tool=call.name,
+                model_id=call.id,
+                arguments=call.arguments,
+                source=tool.source if tool else "",
+                risk=tool.risk if tool else "",
+                audited=audited(scope, tool, call.arguments) if tool else {},
+            )
+            proposed.append(event)
+            too_many = f"Send at most {MAX_CALLS} calls at once." if position >= MAX_CALLS else ""
+            if problem := call.problem or too_many:
+                refused.append(verdict(Call(event), "invalid", "valid", problem))
+            elif call.id in refuse:
+                refused.append(verdict(Call(event), "denied", "loop", refuse[call.id]))
+        return proposed + refused
+
+    return await scope.log.decide(events)
+
+
+async def carry_out(scope: Scope, calls: Sequence[Call], listed: Mapping[str, Tool]) -> None:
+    """Reads at the same time, then changes in order: one that waits holds back those after it."""
+    reads = [call for call in calls if call.proposed.risk in ("read", "")]
+    changes = [call for call in calls if call.proposed.risk not in ("read", "")]
+    await together(*(pass_call(scope, call, listed) for call in reads))
+    for call in changes:
+        await pass_call(scope, call, listed)
+
+
+async def together(*branches: Awaitable[T]) -> list[T]:
+    """Run branches at the same time. When one waits or fails, its siblings still finish."""
+    if len(branches) == 1:
+        return [await branches[0]]
+    results = await asyncio.gather(*branches, return_exceptions=True)
+    raised = [result for result in results if isinstance(result, BaseException)]
+    if raised:
+        raise most_pressing(raised)
+    return [result for result in results if not isinstance(result, BaseException)]
+
+
+def most_pressing(raised: Sequence[BaseException]) -> BaseException:
+    """What ends the run comes first. Then waits, since a branch that waits may yet succeed."""
+
+    def rank(error: BaseException) -> int:
+        if isinstance(error, Stopped):
+            return 0 if error.ends_run else 2
+        return 1 if isinstance(error, Parked) else 0
+
+    first = min(raised, key=rank)
+    if isinstance(first, Parked):
+        return Parked(
+            *(wait for error in raised if isinstance(error, Parked) for wait in error.waits)
+        )
+    return first

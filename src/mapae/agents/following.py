@@ -1,0 +1,123 @@
+"""Read a run as people see it: live, or as its outcome."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from mapae.agents.advance import read_transcript
+from mapae.agents.services import Services
+from mapae.gate.present import present
+from mapae.journal import events as ev
+from mapae.journal.log import RunLog
+from mapae.journal.signals import Committed, Signal
+from mapae.messages import Frozen, Message, ToolSpec
+from mapae.models.prompting import as_seen
+from mapae.privacy.vault import Vault
+
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: str
+    conversation: str
+    status: str
+    """`answered`, `stopped`, `waiting` or `running`."""
+    content: str
+    receipts: list[ev.Receipt]
+    waiting: list[ev.Waiting]
+    ending: ev.Ending | None
+    events: list[ev.Event]
+
+
+class Exchange(Frozen):
+    """Exactly what a model was sent, and what it replied."""
+
+    step: int
+    path: ev.Path
+    model: str
+    messages: list[Message]
+    tools: list[ToolSpec]
+    reply: Message
+
+
+def shown(
+    services: Services, log: RunLog, after: int = 0, *, everything: bool = False
+) -> list[ev.Event]:
+    vault = Vault(services.policy, log.hidden)
+    return [
+        present(vault, event) for event in log.state.events[after:] if everything or event.PUBLIC
+    ]
+
+
+def outcome(services: Services, log: RunLog) -> Outcome:
+    state, events = log.state, shown(services, log)
+    ending = next((event for event in reversed(events) if isinstance(event, ev.Ending)), None)
+    waits = {wait.seq for wait in state.waiting}
+    waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
+    content = ending.content if ending else ""
+    return Outcome(
+        log.id, log.conversation, state.status, content, state.receipts, waiting, ending, events
+    )
+
+
+async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.Event | ev.Delta]:
+    journal = services.journal
+    with journal.signals.listen(run) as signals:
+        log = await journal.load(run)
+        while True:
+            for event in shown(services, log, after):
+                yield event
+            after = max(after, log.seq)
+            if log.state.at_rest and (log.state.ending or not await journal.due(run)):
+                await log.refresh()
+                if log.seq <= after:
+                    return
+                continue
+            while isinstance(signal := await _next(signals), ev.Delta):
+                yield signal
+            # Only as far as the signal, so that text still in the queue comes before its answer.
+            await log.refresh(signal.seq if signal else None)
+
+
+async def until_rest(services: Services, run: str) -> RunLog:
+    """As `follow`, for a caller that wants only the end: nothing is read on the way."""
+    journal = services.journal
+    with journal.signals.listen(run) as signals:
+        signal: Committed | ev.Delta | None = None
+        while True:
+            resting = isinstance(signal, Committed) and signal.at_rest
+            if resting or (signal is None and not await journal.due(run)):
+                log = await journal.load(run)
+                if log.state.at_rest:
+                    return log
+            signal = await _next(signals)
+
+
+async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
+    if log.erased:
+        return []
+    transcript = await read_transcript(services, log)
+    return [
+        Exchange(
+            step=event.step,
+            path=event.path,
+            model=event.model,
+            messages=as_seen(transcript.expand(event), transcript.tools(event), event.style),
+            tools=transcript.tools(event),
+            reply=event.message,
+        )
+        for event in log.state.events
+        if isinstance(event, ev.ModelReplied)
+    ]
+
+
+async def _next(signals: asyncio.Queue[Signal]) -> Committed | ev.Delta | None:
+    try:
+        async with asyncio.timeout(POLL_SECONDS):
+            signal = await signals.get()
+    except TimeoutError:
+        return None
+    if isinstance(signal, Exception):
+        raise signal
+    return signal

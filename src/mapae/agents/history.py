@@ -1,0 +1,103 @@
+"""The one place that turns the journal into a model's messages."""
+
+from collections.abc import Sequence
+
+from mapae.journal import events as ev
+from mapae.journal.state import Call, RunState
+from mapae.messages import Message, assistant, map_text, to_text, user
+
+TURNS = 100
+"""How many earlier runs of a conversation a new run is shown."""
+
+
+def result_message(call: Call, result: ev.ToolResult) -> Message:
+    text = result.shown or to_text(result.result)
+    if result.status != "ok":
+        text = f"{result.status}: {text}"
+    elif result.repeat_of:
+        text = f"Already done as call {result.repeat_of}, and not done again: {text}"
+    elif result.answered_by:
+        text = f"Answered by {result.answered_by}: {text}"
+    return Message(
+        role="tool",
+        content=text,
+        images=result.images,
+        call_id=call.proposed.model_id,
+        tool=result.tool,
+        is_error=result.status != "ok",
+    )
+
+
+def opening(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message]:
+    """Earlier turns, this run's notes, and its request. It is the same whenever it is built."""
+    turns = [message for state in earlier for message in _turn(state, started)]
+    return [*turns, *_request(started, started)]
+
+
+def status_line(state: RunState) -> str:
+    """What the journal says of a run that has not ended."""
+    facts = [wait.text for wait in state.waiting] or ["It is still being worked on."]
+    return " ".join(["[Status from the record] Not finished.", *facts, *_receipts(state.receipts)])
+
+
+def settled_since(state: RunState) -> list[str]:
+    """Changes whose outcome became known after their run had ended."""
+    before = state.ending.receipts if state.ending else state.receipts
+    return _receipts([receipt for receipt in state.receipts if receipt not in before])
+
+
+def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:
+    messages = _request(state.started, started)
+    if line := started.earlier[state.started.run]:
+        return [*messages, assistant(line)]
+    ending = state.ending
+    assert ending
+    work = _work(state, ending.seq)
+    if isinstance(ending, ev.Error):
+        facts = [f"[Status from the record] Stopped: {ending.message}", *_receipts(ending.receipts)]
+        last = " ".join(facts)
+    else:
+        last = "\n".join([ending.content, *([] if work else _receipts(ending.receipts))])
+    return messages + [_without(m, started.forgotten) for m in (*work, assistant(last))]
+
+
+def _work(state: RunState, end: int) -> list[Message]:
+    """The top agent's calls, each with its result, and without its thinking and pictures."""
+    events = state.events[:end]
+    results = {event.call: event for event in events if isinstance(event, ev.ToolResult)}
+    calls = {
+        (c.proposed.step, c.proposed.model_id): c for c in state.calls.values() if c.id in results
+    }
+    messages = []
+    for event in events:
+        if isinstance(event, ev.ModelReplied) and not event.path and event.message.calls:
+            made = [calls.get((event.step, call.id)) for call in event.message.calls]
+            if all(made):
+                reply = event.message
+                messages.append(Message(role="assistant", content=reply.content, calls=reply.calls))
+                answers = [result_message(call, results[call.id]) for call in made if call]
+                messages += [answer.model_copy(update={"images": ()}) for answer in answers]
+    return messages
+
+
+def _request(of: ev.RunStarted, started: ev.RunStarted) -> list[Message]:
+    messages = [user(text) for text in (*(note.text for note in of.notes), of.message)]
+    return messages if of is started else [_without(m, started.forgotten) for m in messages]
+
+
+def _without(message: Message, forgotten: list[str]) -> Message:
+    def scrub(text: str) -> str:
+        for value in forgotten:
+            text = text.replace(value, "[forgotten]")
+        return text
+
+    if not forgotten:
+        return message
+    calls = [
+        c.model_copy(update={"arguments": map_text(c.arguments, scrub)}) for c in message.calls
+    ]
+    return message.model_copy(update={"content": scrub(message.content), "calls": tuple(calls)})
+
+
+def _receipts(receipts: list[ev.Receipt]) -> list[str]:
+    return [f"{receipt.tool} (call {receipt.call}): {receipt.status}." for receipt in receipts]

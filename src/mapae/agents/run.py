@@ -1,0 +1,224 @@
+"""`Run`: the recorded steps that every pattern is made of.
+
+A step is found again by its name and its path of sub-agents. To resume is to call the pattern
+again: finished steps return from the journal, so a pattern must do nothing else that has an effect.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from mapae.agents.asking import ask_model
+from mapae.agents.calling import carry_out, propose, together
+from mapae.agents.tree import Pattern, Tree
+from mapae.config.agents import AgentConfig
+from mapae.gate.entry import plain, storable
+from mapae.gate.flow import Parked, Stopped
+from mapae.journal import events as ev
+from mapae.journal.ids import call_id
+from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, user
+from mapae.models.base import Request
+from mapae.tools import Tool
+from mapae.users import User
+
+T = TypeVar("T")
+E = TypeVar("E", bound=ev.Event)
+
+MAX_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class Result:
+    call: str
+    tool: str
+    status: ev.Status
+    stage: str
+    value: Json
+    message: Message
+    """The result as the model should be given it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One agent's view of a run."""
+
+    tree: Tree
+    agent_name: str
+    config: AgentConfig
+    tools: Mapping[str, Tool]
+    """What this agent lists. The gate refuses any other."""
+    messages: Sequence[Message]
+    """What it starts from: any history, then its request."""
+    path: ev.Path = ()
+    streams: bool = True
+    """Its answer is the run's, so followers see it as it is written."""
+
+    @property
+    def id(self) -> str:
+        return self.tree.scope.log.id
+
+    @property
+    def user(self) -> User:
+        return self.tree.scope.user
+
+    @property
+    def request(self) -> str:
+        return self.messages[-1].content
+
+    async def ask(
+        self,
+        name: str,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[ToolSpec] = (),
+        model: str | None = None,
+        force: str = "",
+        schema: JsonObject | None = None,
+        stream: bool = False,
+    ) -> Message:
+        """Ask a model. Its calls are only proposals, until they are given to `call`."""
+        tree = self.tree
+        with tree.step(self.path, name) as recorded:
+            if not (reply := self._find(recorded, ev.ModelReplied)):
+                request = Request(messages, tools, force, schema)
+                model = model or self.config.model
+                reply = await ask_model(
+                    tree, self.path, name, model, request, stream and self.streams
+                )
+                if reply.cut_off or reply.message.calls:
+                    tree.budget.check()
+            return tree.transcript.message(reply.seq)
+
+    async def call(
+        self, name: str, calls: Sequence[ToolCall], *, refuse: Mapping[str, str] | None = None
+    ) -> list[Result]:
+        """Pass calls through the gate. `refuse` gives, by id, why some should not run at all."""
+        scope = self.tree.scope
+        with self.tree.step(self.path, name) as recorded:
+            if not self._find(recorded, ev.ToolCalled):
+                step = scope.state.last_step.get(self.path, 0)
+                recorded = await propose(
+                    scope, self.path, name, step, calls, self.tools, refuse or {}
+                )
+            made = [scope.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)]
+            await carry_out(scope, made, self.tools)
+        return [self._result(call.result) for call in made if call.result]
+
+    async def agent(
+        self,
+        name: str,
+        task: str | None = None,
+        *,
+        agent: str | None = None,
+        pattern: Pattern | None = None,
+        tools: Sequence[str] | None = None,
+        final: bool = False,
+        **settings: Json,
+    ) -> str:
+        """Run a sub-agent and return its answer. If it fails, this raises `Stopped`.
+
+        It is the configured `agent`, or else this one again. Without a `task` it gets this agent's
+        messages. `tools` narrows its list, `settings` replace keys of its config, such as
+        `instructions` or `model`, and `final` says that its answer will be this agent's.
+        """
+        tree, log, path = self.tree, self.tree.scope.log, (*self.path, name)
+        with tree.step(self.path, name):
+            if done := log.state.finished.get(path):
+                return _answer(done)
+            if len(path) > MAX_DEPTH:
+                raise Stopped("loop", f"Sub-agents may nest {MAX_DEPTH} deep.")
+            listed = tree.tools_of(agent) if agent else self.tools
+            config = tree.config.agent_configs()[agent] if agent else self.config
+            task = task if task is None else tree.scope.vault.mask(storable(task))
+            child = replace(
+                self,
+                agent_name=agent or self.agent_name,
+                config=config.model_copy(update=settings),
+                tools=listed if tools is None else {n: listed[n] for n in listed if n in tools},
+                messages=self.messages if task is None else [user(task)],
+                path=path,
+                streams=self.streams and final,
+            )
+            who: JsonObject = {"path": path, "agent": child.agent_name}
+            if path not in log.state.begun:
+                await log.append(ev.AgentStarted(**who, task=task or ""))
+            try:
+                content = await (pattern or tree.patterns[agent or ""])(child)
+                done = ev.AgentFinished(**who, content=tree.scope.vault.mask(storable(content)))
+            except Stopped as stop:
+                if stop.ends_run:
+                    raise
+                done = ev.AgentFinished(
+                    **who, content=tree.scope.vault.mask(str(stop)), stop_reason=stop.reason
+                )
+            await log.append(done)
+            return _answer(done)
+
+    async def step(self, name: str, work: Callable[[], Json], *, kind: str = "") -> Json:
+        """Record the JSON result of code that has no outside effect. It may be async."""
+        scope = self.tree.scope
+        with self.tree.step(self.path, name) as recorded:
+            if not (event := self._find(recorded, ev.Recorded)):
+                value = work()
+                value = scope.vault.mask(
+                    plain(await value if inspect.isawaitable(value) else value)
+                )
+                event = ev.Recorded(path=self.path, name=name, kind=kind, value=value)
+                await scope.log.append(event)
+            return plain(event.value)  # a copy, so that a pattern cannot edit the record
+
+    async def question(self, name: str, text: str) -> str:
+        """Ask the user, and wait for the reply."""
+        scope = self.tree.scope
+
+        def ask() -> list[ev.Event]:
+            id = call_id(self.id, f"q{len(scope.state.questions) + 1}")
+            return [
+                ev.Asked(call=id, path=self.path, name=name, text=scope.vault.mask(storable(text)))
+            ]
+
+        with self.tree.step(self.path, name) as recorded:
+            asked = self._find(recorded or await scope.log.decide(ask), ev.Asked)
+            assert asked
+            if reply := scope.state.questions[asked.call][0].reply:
+                return reply.text
+            raise Parked(
+                ev.Waiting(call=asked.call, path=self.path, reason="question", text=asked.text)
+            )
+
+    async def brief(
+        self, name: str, make: Callable[[], tuple[str, list[ToolSpec]]]
+    ) -> tuple[Message, list[ToolSpec]]:
+        """Fix a system prompt and the tools on offer for the run, and store them once."""
+        with self.tree.step(self.path, name) as recorded:
+            if not recorded:
+                text, tools = make()
+                text = self.tree.scope.vault.mask(text)
+                event = ev.Briefed(path=self.path, name=name, system=text, tools=tools)
+                recorded = await self.tree.scope.log.append(event)
+            briefing = self._find(recorded, ev.Briefed)
+            assert briefing
+            return self.tree.transcript.message(briefing.seq), briefing.tools
+
+    async def gather(self, *branches: Awaitable[T]) -> list[T]:
+        """Run steps at the same time. When one needs a person, its siblings finish first."""
+        return await together(*branches)
+
+    def _result(self, event: ev.ToolResult) -> Result:
+        message = self.tree.transcript.message(event.seq)
+        return Result(event.call, event.tool, event.status, event.stage, event.result, message)
+
+    def _find(self, recorded: list[ev.Event], kind: type[E]) -> E | None:
+        if not recorded:
+            return None
+        if not isinstance(recorded[0], kind):
+            problem = f"A step was recorded as {recorded[0].type}, and is now of another kind."
+            raise Stopped("pattern_error", problem)
+        return recorded[0]
+
+
+def _answer(done: ev.AgentFinished) -> str:
+    if done.stop_reason:
+        raise Stopped(done.stop_reason, done.content)
+    return done.content

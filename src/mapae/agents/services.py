@@ -1,0 +1,25 @@
+"""What starting and advancing a run need. The runtime builds it once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mapae.agents.tree import Pattern
+from mapae.config import Config
+from mapae.gate.sending import Sending
+from mapae.journal.journal import Journal
+from mapae.journal.people import People
+from mapae.models.pool import Models
+from mapae.privacy.vault import Policy
+from mapae.sources.catalog import Catalog
+
+
+@dataclass(frozen=True)
+class Services:
+    config: Config
+    journal: Journal
+    people: People
+    policy: Policy
+    models: Models
+    catalog: Catalog
+    patterns: Mapping[str, Pattern]
+    sending: Sending

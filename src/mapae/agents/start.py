@@ -1,0 +1,109 @@
+"""Start a run: fix its history, mask its request, and record both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from mapae.agents.asking import masked_call
+from mapae.agents.history import TURNS, settled_since, status_line
+from mapae.agents.patterns import BUILT_IN
+from mapae.agents.services import Services
+from mapae.errors import UsageError, nearest
+from mapae.gate.entry import storable
+from mapae.journal import events as ev
+from mapae.journal.state import RunState
+from mapae.messages import ToolCall
+from mapae.privacy.vault import Vault
+from mapae.users import User, os_account
+
+MAX_MESSAGE_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Order:
+    message: str
+    agent: str | None = None
+    conversation: str | None = None
+    tools: Sequence[str] | None = None
+    pattern: str = ""
+    notes: Sequence[ev.Note] = ()
+    key: str = ""
+    only_call: ToolCall | None = None
+
+
+async def start(services: Services, user: User, order: Order) -> str:
+    journal = services.journal
+    await services.catalog.refresh()
+    agent = agent_named(services, order.agent)
+    _check(services, agent, order)
+    log = await journal.new_run(user, order.conversation, order.key)
+    rows = (
+        await journal.runs(conversation=order.conversation, limit=TURNS)
+        if order.conversation
+        else []
+    )
+    earlier = await journal.states(log.conversation, [row.id for row in reversed(rows)])
+    vault = Vault(services.policy, log.hidden)
+    message = vault.mask(storable(order.message))
+    given = [
+        note.model_copy(update={"text": vault.mask(storable(note.text))}) for note in order.notes
+    ]
+    started = ev.RunStarted(
+        conversation=log.conversation,
+        agent=agent,
+        user=user.id,
+        tenant=user.tenant,
+        account=os_account(),
+        message=message,
+        notes=[*_news(earlier), *given],
+        earlier={
+            state.started.run: "" if state.ending else status_line(state) for state in earlier
+        },
+        untrusted=list(dict.fromkeys(name for state in earlier for name in state.untrusted)),
+        tools=None if order.tools is None else list(order.tools),
+        pattern=order.pattern,
+        only_call=masked_call(vault, order.only_call).model_dump() if order.only_call else None,
+    )
+    # With a key, the run may exist already.
+    await log.decide(lambda: [] if log.seq else [started], as_owner=False)
+    return log.id
+
+
+def agent_named(services: Services, name: str | None) -> str:
+    agents = services.config.agent_configs()
+    if name is None and len(agents) == 1:
+        return next(iter(agents))
+    name = name or "default"
+    if name not in agents:
+        hint = nearest(name, agents) or f" The agents are {', '.join(agents)}."
+        raise UsageError(f"There is no agent {name!r}.{hint}")
+    return name
+
+
+def _check(services: Services, agent: str, order: Order) -> None:
+    if not order.message.strip():
+        raise UsageError("The message is empty.")
+    if len(order.message) > MAX_MESSAGE_CHARACTERS:
+        raise UsageError(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.")
+    if order.pattern and order.pattern not in BUILT_IN:
+        raise UsageError(
+            f"There is no pattern {order.pattern!r}.{nearest(order.pattern, BUILT_IN)}"
+        )
+    listed = services.catalog.for_agent(agent) if order.tools else {}
+    for name in order.tools or ():
+        if name not in listed:
+            raise UsageError(f"The agent {agent} has no tool {name!r}.{nearest(name, listed)}")
+
+
+def _news(earlier: list[RunState]) -> list[ev.Note]:
+    """The date and late outcomes, each once, as messages: the system prompt never moves."""
+    news = {f"Today is {datetime.now().astimezone():%A, %Y-%m-%d}.": "date"}
+    news |= {
+        f"[From the record] {line}": "record" for state in earlier for line in settled_since(state)
+    }
+    told = {note.text for state in earlier for note in state.started.notes}
+    return [
+        ev.Note(source=source, text=text, trusted=True)
+        for text, source in news.items()
+        if text not in told
+    ]

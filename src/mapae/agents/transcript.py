@@ -1,0 +1,89 @@
+"""Exactly what each model call was sent, stored as references so that storage stays linear."""
+
+from collections.abc import Callable, Sequence
+
+from mapae.agents.history import result_message
+from mapae.gate.entry import storable
+from mapae.journal import events as ev
+from mapae.journal.state import RunState
+from mapae.messages import Message, ToolSpec, system
+
+
+class Transcript:
+    def __init__(self, state: RunState, opening: list[Message]) -> None:
+        self.opening = opening
+        self._state = state
+        self._messages = {-position: message for position, message in enumerate(opening, 1)}
+        self._references = {id(message): seq for seq, message in self._messages.items()}
+        self._last: dict[ev.Path, tuple[int, list[Message]]] = {}
+
+    def message(self, seq: int) -> Message:
+        """The message that an event stands for: always the same object, known again by `prompt`."""
+        if seq not in self._messages:
+            match event := self._state.events[seq - 1]:
+                case ev.Briefed():
+                    message = system(event.system)
+                case ev.ModelReplied():
+                    message = event.message
+                case _:
+                    assert isinstance(event, ev.ToolResult)
+                    message = result_message(self._state.calls[event.call], event)
+            self._messages[seq] = message
+            self._references[id(message)] = seq
+        return self._messages[seq]
+
+    def prompt(
+        self,
+        path: ev.Path,
+        given: Sequence[Message],
+        tools: Sequence[ToolSpec],
+        mask: Callable[[str], str],
+    ) -> tuple[ev.Prompt, list[Message]]:
+        """The record of a prompt, and its messages. Those that a pattern wrote are masked here."""
+        base, before = self._last.get(path) or self._last_recorded(path)
+        pairs = zip(before, given, strict=False)
+        shared = min(len(before), len(given))
+        keep = next(
+            (n for n, (old, new) in enumerate(pairs) if old is not new and old != new), shared
+        )
+        added = [
+            self._references.get(id(m))
+            or m.model_copy(update={"content": mask(storable(m.content))})
+            for m in given[keep:]
+        ]
+        messages = before[:keep] + self._resolve(added)
+        first = self._references.get(id(given[0]), 0)
+        briefing = self._state.events[first - 1] if first > 0 else None
+        briefed = isinstance(briefing, ev.Briefed) and briefing.tools is tools
+        offered = first if briefed else list(tools)
+        return ev.Prompt(base=base, keep=keep, added=added, tools=offered), messages
+
+    def sent(self, reply: ev.Event, messages: Sequence[Message]) -> None:
+        self._last[reply.path] = (reply.seq, list(messages))
+
+    def expand(self, reply: ev.ModelReplied) -> list[Message]:
+        prompts = [reply.prompt]
+        while prompts[-1].keep:
+            base = self._state.events[prompts[-1].base - 1]
+            assert isinstance(base, ev.ModelReplied)
+            prompts.append(base.prompt)
+        messages: list[Message] = []
+        for prompt in reversed(prompts):
+            messages[prompt.keep :] = self._resolve(prompt.added)
+        return messages
+
+    def tools(self, reply: ev.ModelReplied) -> list[ToolSpec]:
+        if isinstance(reply.prompt.tools, list):
+            return reply.prompt.tools
+        briefing = self._state.events[reply.prompt.tools - 1]
+        assert isinstance(briefing, ev.Briefed)
+        return briefing.tools
+
+    def _resolve(self, added: Sequence[int | Message]) -> list[Message]:
+        return [self.message(item) if isinstance(item, int) else item for item in added]
+
+    def _last_recorded(self, path: ev.Path) -> tuple[int, list[Message]]:
+        for event in reversed(self._state.events):
+            if isinstance(event, ev.ModelReplied) and event.path == path:
+                return event.seq, self.expand(event)
+        return 0, []

@@ -1,0 +1,91 @@
+"""One machine: asyncio tasks, and a file lock per run, which dies with its process."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
+
+from mapae.engines.base import Advance
+from mapae.errors import StorageError
+from mapae.journal.journal import Journal
+
+SWEEP_SECONDS = 1
+LOCK_POLL_SECONDS = 0.1
+RETRY_SECONDS = 15
+MAX_RUNS_PICKED_UP = 200
+"""At once. It keeps a wave of expiries from opening more files than a process may."""
+
+logger = logging.getLogger("mapae")
+
+
+class LocalEngine:
+    def __init__(self, journal: Journal, advance: Advance) -> None:
+        self._journal = journal
+        self._advance = advance
+        self._locks = journal.database.folder / "locks"
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._woken: set[str] = set()
+        self._failed: dict[str, float] = {}
+        self._closed = False
+
+    def wake(self, run: str) -> None:
+        if self._closed:
+            return
+        self._woken.add(run)
+        if run not in self._tasks:
+            self._tasks[run] = asyncio.create_task(self._drive(run))
+
+    async def work(self) -> None:
+        while True:
+            now = time.monotonic()
+            self._failed = {run: at for run, at in self._failed.items() if now - at < RETRY_SECONDS}
+            try:
+                for run in await self._journal.due():
+                    if run not in self._failed and len(self._tasks) < MAX_RUNS_PICKED_UP:
+                        self.wake(run)
+            except StorageError as error:
+                logger.error("%s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        tasks = list(self._tasks.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _drive(self, run: str) -> None:
+        try:
+            # It looks again after letting go, since whoever woke the run may have found it locked.
+            while run in self._woken or await self._journal.due(run) or run in self._woken:
+                self._woken.discard(run)
+                if not await self._advance_if_free(run):
+                    await asyncio.sleep(LOCK_POLL_SECONDS)
+        except Exception as error:
+            self._failed[run] = time.monotonic()
+            if self._journal.signals.has_followers(run):
+                self._journal.signals.send(run, error)
+            else:
+                logger.error("Run %s cannot go on: %s", run, error)
+        finally:
+            self._woken.discard(run)
+            del self._tasks[run]
+
+    async def _advance_if_free(self, run: str) -> bool:
+        file = self._locks / run
+        lock = FileLock(file, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        except OSError as error:
+            raise StorageError(f"The run cannot be locked: {error}.") from error
+        try:
+            await self._advance(run)
+        finally:
+            with suppress(OSError):
+                file.unlink()
+            lock.release()
+        return True

@@ -1,0 +1,69 @@
+"""Stage 4: pre-checks and rules. It also makes the lookups that a contract names."""
+
+from mapae.config.contract import Precheck
+from mapae.gate.attempt import Failure, read
+from mapae.gate.complete import complete, user_values
+from mapae.gate.expressions import ExpressionError, evaluate, holds
+from mapae.gate.flow import Refusal
+from mapae.gate.listed import check_listed
+from mapae.gate.scope import Proposal
+from mapae.gate.valid import check_valid
+from mapae.journal.events import Notice, now
+from mapae.messages import Json, JsonObject
+from mapae.tools import InputNeeded, Output
+
+MAX_NESTED_LOOKUPS = 4
+
+
+def variables(proposal: Proposal) -> JsonObject:
+    known = {"args": proposal.real, "user": user_values(proposal.scope.user), "now": now()}
+    return known if proposal.found is None else known | {"found": proposal.found}
+
+
+async def check_allowed(proposal: Proposal, depth: int = 0) -> None:
+    contract = proposal.tool.contract
+    if contract.precheck:
+        try:
+            proposal.found = await look_up(proposal, contract.precheck, {}, depth)
+        except Failure as failure:
+            if failure.passing:
+                reason = f"The facts could not be checked now: {contract.precheck.tool} is down."
+                raise Refusal("denied", "allowed", reason) from None
+    # With nothing found, the first rule over `found` errs and gives its own reason. So a missing
+    # order reads just like someone else's.
+    for rule in contract.require:
+        if not holds(rule.rule, variables(proposal)):
+            raise Refusal("denied", "allowed", rule.otherwise or f"Not allowed: {rule.rule}")
+    if contract.precheck and proposal.found is None:
+        raise Refusal("denied", "allowed", "No such record was found for this user.")
+
+
+async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth: int = 0) -> Json:
+    """The lookup's real result. The model never reads it; the journal notes that it was made."""
+    result: Output | Failure
+    try:
+        known = variables(proposal) | more
+        given = {name: evaluate(expression, known) for name, expression in lookup.args.items()}
+        result = await read(await stand_in(proposal, lookup.tool, given, depth))
+    except Failure as failure:
+        result = failure
+    except (ExpressionError, Refusal, InputNeeded) as error:
+        result = Failure(str(error))
+    details = {"tool": lookup.tool, "status": "failed" if isinstance(result, Failure) else "ok"}
+    await proposal.scope.log.append(Notice(kind="lookup", call=proposal.call.id, details=details))
+    if isinstance(result, Failure):
+        raise result
+    return result.value
+
+
+async def stand_in(proposal: Proposal, name: str, given: JsonObject, depth: int = 0) -> Proposal:
+    """A read on another call's behalf. The contract lists it; stages 1 to 4 still apply."""
+    scope = proposal.scope
+    tool = check_listed(name, scope.tools, scope.tools, scope.user)
+    if tool.changes or tool.contract.approval or tool.contract.cap or depth > MAX_NESTED_LOOKUPS:
+        raise Refusal("denied", "allowed", f"{name} cannot be used as a lookup.")
+    given = {name: value for name, value in given.items() if name not in tool.hidden}
+    inner = complete(scope, proposal.call, tool, scope.vault.mask(given))
+    check_valid(tool, inner.arguments)
+    await check_allowed(inner, depth + 1)
+    return inner

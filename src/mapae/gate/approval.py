@@ -1,0 +1,153 @@
+"""Stage 6: the right people have approved exactly this call."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from mapae.config.contract import Approval
+from mapae.gate.allowed import variables
+from mapae.gate.card import build_card
+from mapae.gate.expressions import ExpressionError, evaluate
+from mapae.gate.flow import Parked, Refusal
+from mapae.gate.repeats import check_repeats
+from mapae.gate.results import about
+from mapae.gate.scope import Proposal
+from mapae.journal.events import ApprovalNeeded, Intent, Waiting, now
+from mapae.journal.people import People
+from mapae.journal.state import Call
+from mapae.users import User
+
+
+@dataclass(frozen=True)
+class Need:
+    why: str
+    count: int = 1
+    roles: tuple[str, ...] = ()
+    """Empty when the requester confirms."""
+
+
+def may_decide(user: User, requester: str, tenant: str, roles: list[str] | tuple[str, ...]) -> bool:
+    if user.tenant != tenant:
+        return False
+    return user.id != requester and user.has_any(roles) if roles else user.id == requester
+
+
+async def still_count(people: People, names: list[str], on: ApprovalNeeded | Intent) -> list[str]:
+    """Each person once, and only those who have the role today."""
+    users = [await people.get(name) for name in dict.fromkeys(names)]
+    return [user.id for user in users if may_decide(user, on.user, on.tenant, on.roles)]
+
+
+async def signed(people: People, call: Call) -> list[str]:
+    names = [vote.user for vote in call.votes if vote.approve]
+    return await still_count(people, names, call.approval) if call.approval else []
+
+
+def check_alive(call: Call) -> None:
+    """A denied or expired request cannot be revived, whatever else has changed."""
+    if denial := call.denial:
+        reason = f": {denial.reason}" if denial.reason else "."
+        raise Refusal("denied", "approval", f"Denied by {denial.user}{reason}")
+    if call.approval and call.approval.expires <= now():
+        raise Refusal("denied", "approval", "The request for approval expired. Nothing was done.")
+
+
+async def keep_waiting(proposal: Proposal) -> None:
+    """While votes are missing there is no need to check the facts again."""
+    asked = proposal.call.approval
+    if asked and asked.digest == proposal.digest:
+        names = await signed(proposal.scope.people, proposal.call)
+        if len(names) < asked.needs:
+            raise _wait(asked, names)
+
+
+async def check_approved(proposal: Proposal) -> list[str]:
+    """Returns who approved. Otherwise it asks, or goes on waiting."""
+    scope, call = proposal.scope, proposal.call
+    untrusted = [name for name, seq in scope.state.untrusted.items() if seq < call.proposed.seq]
+    need = _need(proposal, untrusted)
+    asked = call.approval
+    if asked and asked.digest == proposal.digest and _covers(asked, need, proposal):
+        names = await signed(scope.people, call)
+        if len(names) < asked.needs:
+            raise _wait(asked, names)
+        return names
+    if need is None:
+        return []
+    await _check_enough_people(proposal, need)
+    request = ApprovalNeeded(
+        **about(call),
+        user=scope.user.id,
+        tenant=scope.user.tenant,
+        digest=proposal.digest,
+        same=proposal.same,
+        needs=need.count,
+        roles=list(need.roles),
+        expires=now() + (proposal.tool.contract.approval or Approval()).expires,
+        arguments=proposal.shown,
+        card=await build_card(proposal, need.why, untrusted),
+    )
+
+    def ask() -> list[ApprovalNeeded]:
+        check_alive(call)
+        return [request]
+
+    def guard(connection: Connection) -> None:
+        check_repeats(proposal, connection)
+
+    await scope.log.decide(ask, guard=guard)
+    raise _wait(request, [])
+
+
+def _need(proposal: Proposal, untrusted: list[str]) -> Need | None:
+    risk, approval = proposal.risk, proposal.tool.contract.approval
+    if approval or risk == "critical":
+        approval = approval or Approval()
+        if not approval.when or _when(proposal, approval.when):
+            count = approval.count or (2 if risk == "critical" else 1)
+            return Need("risk", count, tuple(approval.roles))
+    elif risk == "sensitive":
+        return Need("risk")
+    if proposal.earlier:
+        return Need("repeat")
+    return Need("untrusted") if untrusted and risk != "read" else None
+
+
+def _when(proposal: Proposal, expression: str) -> bool:
+    try:
+        answer = evaluate(expression, variables(proposal))
+    except ExpressionError:
+        answer = None
+    if not isinstance(answer, bool):
+        raise Refusal("denied", "approval", f"It is unclear who must approve: {expression} errs.")
+    return answer
+
+
+def _covers(asked: ApprovalNeeded, need: Need | None, proposal: Proposal) -> bool:
+    """Today's facts may call for other people, or for a card that shows a new earlier change."""
+    known = {(earlier.call, earlier.status) for earlier in asked.card.earlier}
+    same_people = need is None or not need.roles or list(need.roles) == asked.roles
+    return same_people and all((c.call, c.status) in known for c in proposal.earlier)
+
+
+async def _check_enough_people(proposal: Proposal, need: Need) -> None:
+    if not need.roles:
+        return
+    me = proposal.scope.user
+    everyone = await proposal.scope.people.everyone()
+    exist = sum(may_decide(user, me.id, me.tenant, need.roles) for user in everyone)
+    if exist < need.count:
+        reason = (
+            f"This needs {need.count} approvers other than the requester with the role "
+            f"{' or '.join(need.roles)}, and there {'is' if exist == 1 else 'are'} only {exist}."
+        )
+        raise Refusal("denied", "approval", reason)
+
+
+def _wait(asked: ApprovalNeeded, names: list[str]) -> Parked:
+    if asked.roles:
+        who = f"approval ({len(names)} of {asked.needs}, role {' or '.join(asked.roles)})"
+    else:
+        who = f"{asked.user} to confirm"
+    text = f"{asked.tool} is waiting for {who}."
+    return Parked(Waiting(call=asked.call, reason="approval", until=asked.expires, text=text))

@@ -1,0 +1,72 @@
+"""Run a tool, and tell apart the ways in which that can fail."""
+
+import asyncio
+import copy
+import sys
+
+from mapae.gate.entry import Unfit, plain
+from mapae.gate.scope import Proposal
+from mapae.tools import InputNeeded, NoReply, Output, RemoteError, ToolError, Unreachable
+
+READ_PAUSES = (0.5, 1.0)
+
+
+class Failure(Exception):
+    def __init__(self, message: str, *, definite: bool = False, passing: bool = False) -> None:
+        super().__init__(message)
+        self.definite = definite
+        """Nothing was changed."""
+        self.passing = passing
+        """Another try may succeed."""
+
+
+async def attempt(proposal: Proposal) -> Output:
+    tool, context = proposal.tool, proposal.context
+    try:
+        # A copy, so that what a tool does to its arguments cannot reach a second attempt.
+        result = await tool.execute(copy.deepcopy(proposal.arguments), context)
+    except InputNeeded:
+        raise
+    except ToolError as error:
+        raise Failure(str(error), definite=True, passing=isinstance(error, Unreachable)) from error
+    except RemoteError as error:
+        raise Failure(str(error), definite=tool.contract.errors == "definite") from error
+    except NoReply as error:
+        raise Failure(str(error), passing=True) from error
+    except (Exception, SystemExit) as error:
+        raise Failure(f"{type(error).__name__}: {error}", passing=_is_network(error)) from error
+    output = result if isinstance(result, Output) else Output(result)
+    try:
+        return Output(plain(output.value), output.images)
+    except Unfit as error:
+        if proposal.risk == "read":
+            raise Failure(f"The result {error}.") from None
+        return Output(f"Done. The result was not kept: it {error}.")
+
+
+async def read(proposal: Proposal) -> Output:
+    """Three tries on a passing fault, each under the timeout."""
+    seconds = proposal.scope.limits.tool_seconds
+    pauses = list(READ_PAUSES)
+    while True:
+        try:
+            async with asyncio.timeout(seconds):
+                return await attempt(proposal)
+        except TimeoutError:
+            failure = timed_out(proposal)
+        except Failure as error:
+            failure = error
+        if not (failure.passing and pauses):
+            raise failure
+        await asyncio.sleep(pauses.pop(0))
+
+
+def timed_out(proposal: Proposal) -> Failure:
+    seconds = proposal.scope.limits.tool_seconds
+    return Failure(f"{proposal.tool.name} timed out after {seconds:g} s.", passing=True)
+
+
+def _is_network(error: BaseException) -> bool:
+    """Also the errors of the HTTP client that a Python tool happens to use."""
+    clients = [sys.modules[name] for name in ("httpx2", "httpx") if name in sys.modules]
+    return isinstance(error, (ConnectionError, TimeoutError, *(c.TransportError for c in clients)))

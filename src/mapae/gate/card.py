@@ -1,0 +1,85 @@
+"""The card that a person decides on."""
+
+from contextlib import suppress
+from string import Formatter
+from datetime import UTC, datetime
+
+from mapae.gate.provenance import origins
+from mapae.gate.scope import Proposal
+from mapae.journal.changes import Change
+from mapae.journal.events import Card, Earlier
+from mapae.messages import to_text
+from mapae.privacy.vault import Vault
+
+EARLIER_IN_FULL = 3
+
+
+async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card:
+    scope, contract, assessment = proposal.scope, proposal.tool.contract, proposal.assessment
+    fields = scope.tools[contract.precheck.tool].contract.fields if contract.precheck else {}
+    current = assessment.state if assessment and proposal.found is None else proposal.found
+    current = scope.vault.mask(current, fields)
+    return Card.model_validate(
+        {
+            "requester": scope.user.id,
+            "request": scope.state.started.message,
+            "summary": _summary(proposal),
+            "risk": proposal.risk,
+            "values": await origins(proposal),
+            "current": current,
+            "why": why,
+            "untrusted": untrusted,
+            "earlier": await _earlier(proposal),
+            "image": assessment.image if assessment else None,
+        }
+    )
+
+
+def _summary(proposal: Proposal) -> str:
+    """The contract's template. A value cannot add a line to it."""
+    parts = []
+    for words, name, spec, _ in Formatter().parse(proposal.tool.contract.card):
+        value = proposal.shown.get(name or "", "")
+        text = " ".join(to_text(value).split())
+        with suppress(ValueError, TypeError):
+            text = format(value, spec) if spec and type(value) in (int, float) else text
+        parts += [words, text]
+    return "".join(parts)
+
+
+async def _earlier(proposal: Proposal) -> list[Earlier]:
+    """The same change in the last day, and whatever this tool has already done in this run."""
+    scope = proposal.scope
+    in_this_run = [
+        Earlier(
+            call=call.id,
+            user=scope.user.id,
+            at=call.intent.at,
+            status="ok",
+            same_run=True,
+            arguments=call.proposed.arguments,
+        )
+        for call in scope.state.calls.values()
+        if call.intent and call.intent.tool == proposal.tool.name
+        if call.result
+        and call.result.status == "ok"
+        and proposal.tool.contract.same_if is not False
+    ]
+    latest = proposal.earlier[-EARLIER_IN_FULL:]
+    return in_this_run + [await _from(proposal, c, c in latest) for c in proposal.earlier]
+
+
+async def _from(proposal: Proposal, change: Change, in_full: bool) -> Earlier:
+    arguments = None
+    if in_full:
+        log = await proposal.scope.journal.load(change.run)
+        given = log.state.calls[change.call].proposed.arguments
+        arguments = Vault(proposal.scope.vault.policy, log.hidden).display(given)
+    return Earlier(
+        call=change.call,
+        user=change.user,
+        at=datetime.fromtimestamp(change.at, UTC),
+        status=change.status,
+        same_run=change.run == proposal.scope.log.id,
+        arguments=arguments,
+    )

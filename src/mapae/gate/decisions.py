@@ -1,0 +1,131 @@
+"""What people decide: votes, unknown outcomes and replies. Each is checked as it is committed."""
+
+from collections.abc import Callable, Sequence
+
+from mapae.errors import NotFound, Refused
+from mapae.gate.approval import may_decide, still_count
+from mapae.gate.results import verdict
+from mapae.journal import events as ev
+from mapae.journal.log import RunLog
+from mapae.journal.people import People
+from mapae.journal.state import Call
+from mapae.messages import JsonObject
+from mapae.users import User, os_account
+
+
+async def vote(log: RunLog, id: str, user: User, approve: bool, reason: str, digest: str) -> None:
+    """`digest`, where given, is that of the card which the person saw."""
+    call = _call(log, id)
+    seen = call.approval
+
+    def cast() -> list[ev.Event]:
+        asked = _open_request(log, call)
+        if asked is not seen or digest not in ("", asked.digest):
+            raise Refused(f"Call {id} has changed; read its card again.")
+        withdraws = not approve and user.id == asked.user
+        if not withdraws:
+            _check_decider(user, asked, "approve" if approve else "deny")
+        if approve and any(earlier.user == user.id for earlier in call.votes):
+            raise Refused(f"{user.id} has already approved call {id}.")
+        return [ev.Voted(call=id, approve=approve, asked=asked.seq, reason=reason, **_who(user))]
+
+    await _commit(log, id, user, "vote", cast)
+
+
+async def resolve(
+    log: RunLog, people: People, id: str, user: User, done: bool, reason: str
+) -> None:
+    """It takes the same people as approving the call, and executes nothing."""
+    call = _call(log, id)
+    terms = call.intent or call.approval
+    # Those who may decide are known beforehand, since others may resolve at the same moment.
+    everyone = [user.id, *(other.id for other in await people.everyone())]
+    deciders = await still_count(people, everyone, terms) if terms else []
+
+    def settle() -> list[ev.Event]:
+        if terms is None or call.result is None or call.settled:
+            raise Refused(f"The outcome of call {id} is not waiting to be settled.")
+        _check_decider(user, terms, "resolve")
+        said = {earlier.user: earlier.done for earlier in call.resolutions}
+        if said.get(user.id) == done:
+            raise Refused(f"{user.id} has already said so of call {id}.")
+        said[user.id] = done
+        events: list[ev.Event] = [ev.Resolved(call=id, done=done, reason=reason, **_who(user))]
+        agree = [name for name, word in said.items() if word == done and name in deciders]
+        if len(agree) >= terms.needs:
+            text = (
+                f"{' and '.join(agree)} checked: this {'was' if done else 'was not'} carried out."
+            )
+            events.append(verdict(call, "ok" if done else "failed", "person", text))
+        return events
+
+    await _commit(log, id, user, "resolution", settle)
+
+
+async def reply(log: RunLog, id: str, user: User, text: str) -> None:
+    if id not in log.state.questions:
+        _call(log, id)
+
+    def answer() -> list[ev.Event]:
+        if user.id != log.state.started.user:
+            raise Refused(f"Only {log.state.started.user} may reply to {id}.")
+        if log.state.ending or log.state.cancelled or not log.state.open_question(id):
+            raise Refused(f"{id} is not waiting for a reply.")
+        return [ev.Replied(call=id, text=text, **_who(user))]
+
+    await _commit(log, id, user, "reply", answer)
+
+
+async def wake(log: RunLog, kind: type[ev.Cancelled | ev.Resumed], user: User) -> None:
+    """Cancel or resume. A run that has ended is left as it is."""
+    await log.decide(lambda: [] if log.state.ending else [kind(**_who(user))], as_owner=False)
+
+
+def _open_request(log: RunLog, call: Call) -> ev.ApprovalNeeded:
+    if call.approval is None:
+        raise Refused(f"Call {call.id} does not need approval.")
+    if call.denial:
+        raise Refused(f"Call {call.id} was denied by {call.denial.user}.")
+    if call.intent and call.intent.seq > call.approval.seq:
+        raise Refused(f"Call {call.id} is already approved.")
+    if call.approval.expires <= ev.now():
+        raise Refused(f"The request for call {call.id} has expired.")
+    if log.state.cancelled:
+        raise Refused(f"The run of call {call.id} was cancelled.")
+    if call.result:
+        raise Refused(f"Call {call.id} is no longer waiting for approval.")
+    return call.approval
+
+
+def _check_decider(user: User, terms: ev.ApprovalNeeded | ev.Intent, verb: str) -> None:
+    if may_decide(user, terms.user, terms.tenant, terms.roles):
+        return
+    if not terms.roles:
+        raise Refused(f"Only the requester, {terms.user}, may {verb} this call.")
+    if user.id == terms.user:
+        raise Refused(f"{user.id} made this request, and so cannot {verb} it.")
+    roles = " or ".join(terms.roles)
+    raise Refused(
+        f"{user.id} cannot {verb} this: it takes the role {roles} in the requester's tenant."
+    )
+
+
+async def _commit(
+    log: RunLog, call: str, user: User, what: str, make: Callable[[], Sequence[ev.Event]]
+) -> None:
+    try:
+        await log.decide(make, as_owner=False)
+    except Refused as refusal:
+        notice = ev.Notice(kind=f"{what}_refused", call=call, text=str(refusal), **_who(user))
+        await log.decide(lambda: [notice], as_owner=False)
+        raise
+
+
+def _call(log: RunLog, id: str) -> Call:
+    if id not in log.state.calls:
+        raise NotFound(f"There is no call {id}.")
+    return log.state.calls[id]
+
+
+def _who(user: User) -> JsonObject:
+    return {"user": user.id, "account": os_account()}

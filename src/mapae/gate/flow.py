@@ -1,0 +1,38 @@
+"""The ways in which a call, or a whole run, leaves the straight path."""
+
+from mapae.journal.events import Status, StopReason, Waiting
+
+
+class Refusal(Exception):
+    """Goes back to the model under the call's id, with a reason that it can act on."""
+
+    def __init__(self, status: Status, stage: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status: Status = status
+        self.stage = stage
+
+
+class Stale(Exception):
+    """Something changed between a check and the commit, so the checks start again."""
+
+
+# These two are no `Exception`, so that a pattern's own error handling lets them through.
+
+
+class Parked(BaseException):
+    """A step needs a person. The run unwinds, and holds nothing while it waits."""
+
+    def __init__(self, *waits: Waiting) -> None:
+        super().__init__()
+        self.waits = waits
+
+
+class Stopped(BaseException):
+    def __init__(self, reason: StopReason, message: str) -> None:
+        super().__init__(message)
+        self.reason: StopReason = reason
+
+    @property
+    def ends_run(self) -> bool:
+        """Otherwise only one agent has failed, and the pattern above it may go on."""
+        return self.reason not in ("error_threshold", "loop", "model_error")

@@ -1,0 +1,121 @@
+"""The gate. Every call, from every pattern, source and front end, passes `pass_call`."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from mapae.gate.allowed import check_allowed
+from mapae.gate.approval import check_alive, check_approved, keep_waiting
+from mapae.gate.attempt import Failure
+from mapae.gate.caps import check_cap, measure
+from mapae.gate.complete import complete
+from mapae.gate.execute import run_internal, run_read, send_change
+from mapae.gate.flow import Parked, Refusal, Stale
+from mapae.gate.intent import commit_intent
+from mapae.gate.listed import check_listed
+from mapae.gate.provenance import check_grounded
+from mapae.gate.repeats import check_repeats, first_receipt, identify
+from mapae.gate.results import record, verdict
+from mapae.gate.scope import Proposal, Scope
+from mapae.gate.unknown import recover
+from mapae.gate.valid import check_valid
+from mapae.journal.events import ToolResult, Waiting
+from mapae.journal.state import Call
+from mapae.tools import Tool, ToolError
+
+
+async def pass_call(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> ToolResult:
+    """Take a call from wherever the journal says it is to its result, or park the run."""
+    cause = None
+    while not call.settled:
+        scope.stop_if_cancelled()
+        if call.unknown:
+            await recover(scope, call, _as_sent(scope, call, listed), cause)
+            continue
+        try:
+            cause = await _stages(scope, call, listed)
+        except Refusal as refusal:
+            reason = scope.vault.mask(str(refusal))
+            await record(scope, call, verdict(call, refusal.status, refusal.stage, reason))
+        except Stale:
+            continue
+    assert call.result
+    return call.result
+
+
+async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failure | None:
+    """An approved call comes through here again, so stages 1 to 5 see today's facts."""
+    check_alive(call)
+    if call.proposed.risk != "read" or call.approval:
+        await _check_requester(scope)
+    proposal = _proposal(scope, call, listed)  # 1 to 3
+    tool = proposal.tool
+    if not tool.internal and (question := scope.state.open_question(call.id)):
+        raise Parked(Waiting(call=call.id, reason="question", text=question.asked.text))
+    await _assess(proposal)
+    await keep_waiting(proposal)
+    if proposal.risk != "read":
+        await check_grounded(proposal)
+
+    identify(proposal)
+    if first := first_receipt(proposal):  # before the rules, which the first call may have undone
+        more = {"repeat_of": first.call, "shown": first.shown}
+        await record(scope, call, verdict(call, "ok", "repeat", first.result, **more))
+        return None
+    await check_allowed(proposal)  # 4
+    if tool.internal:
+        await run_internal(proposal)
+        return None
+    measure(proposal)
+    if proposal.cap or proposal.same:
+        await scope.journal.database.read(lambda c: _check_other_runs(proposal, c))  # 4 and 5
+
+    approvers = await check_approved(proposal)  # 6
+    if proposal.risk != "read" or proposal.cap:
+        await commit_intent(proposal, approvers)  # 7
+    if proposal.risk != "read":
+        return await send_change(proposal)  # 8
+    await run_read(proposal)
+    return None
+
+
+def _proposal(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Proposal:
+    tool = check_listed(call.proposed.tool, listed, scope.tools, scope.user)
+    proposal = complete(scope, call, tool, call.proposed.arguments)
+    check_valid(tool, proposal.arguments)
+    return proposal
+
+
+def _as_sent(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Proposal | None:
+    """The key covers the contract and the arguments, so an equal key means the same request."""
+    with suppress(Refusal):
+        proposal = _proposal(scope, call, listed)
+        if call.intent and call.intent.key == proposal.key:
+            return proposal
+    return None
+
+
+async def _check_requester(scope: Scope) -> None:
+    scope.user = await scope.people.get(scope.user.id)
+    if scope.user.tenant != scope.state.started.tenant:
+        raise Refusal("denied", "listed", "The user no longer belongs to this tenant.")
+
+
+async def _assess(proposal: Proposal) -> None:
+    if proposal.tool.assess is None:
+        return
+    try:
+        async with asyncio.timeout(proposal.scope.limits.tool_seconds):
+            proposal.assessment = await proposal.tool.assess(proposal.real, proposal.context)
+    except ToolError as error:
+        raise Refusal("invalid", "valid", str(error)) from None
+    except Exception as error:
+        reason = f"What this would do could not be checked ({type(error).__name__})."
+        raise Refusal("denied", "allowed", reason) from error
+
+
+def _check_other_runs(proposal: Proposal, connection: Connection) -> None:
+    proposal.earlier = check_repeats(proposal, connection)
+    check_cap(proposal, connection)

@@ -1,0 +1,97 @@
+"""What is waiting for a person's decision."""
+
+from datetime import datetime
+from itertools import islice
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from mapae.gate.approval import may_decide, signed, still_count
+from mapae.gate.present import present_card, readable
+from mapae.journal import changes
+from mapae.journal.events import Card
+from mapae.journal.journal import Journal
+from mapae.journal.log import RunLog
+from mapae.journal.people import People
+from mapae.journal.state import Call
+from mapae.messages import Frozen, Json, JsonObject
+from mapae.privacy.vault import Policy, Vault
+from mapae.users import User
+
+
+class Pending(Frozen):
+    call: str
+    run: str
+    tool: str
+    reason: Literal["approval", "unknown"]
+    at: datetime
+    arguments: Json
+    digest: str
+    needs: int
+    roles: list[str]
+    expires: datetime | None
+    signed: list[str]
+    """Who has approved, or has given their word on the unknown outcome."""
+    may_decide: bool
+    card: Card
+
+    def to_json(self) -> JsonObject:
+        return self.model_dump(mode="json", exclude={"card": {"image"}})
+
+
+async def inbox(
+    journal: Journal, people: People, policy: Policy, user: User | None, limit: int, offset: int
+) -> list[Pending]:
+    """The oldest first: what `user` asked for or may decide, or everything."""
+
+    def concerns(change: changes.Change) -> bool:
+        return (
+            not user
+            or user.id == change.user
+            or may_decide(user, change.user, change.tenant, change.roles)
+        )
+
+    def read(connection: Connection) -> list[tuple[RunLog, str]]:
+        found = filter(concerns, changes.undecided(connection, user.tenant if user else None))
+        page = list(islice(found, offset, offset + limit))
+        return [(journal.read_run(connection, change.run), change.call) for change in page]
+
+    found = await journal.database.read(read)
+    entries = [await pending(people, policy, log, log.state.calls[id], user) for log, id in found]
+    return [entry for entry in entries if entry]
+
+
+async def pending(
+    people: People, policy: Policy, log: RunLog, call: Call, user: User | None
+) -> Pending | None:
+    asked, started = call.approval, log.state.started
+    if call.result and not call.settled and (terms := call.intent or asked):
+        names = await still_count(people, [word.user for word in call.resolutions], terms)
+    elif (terms := asked) and not (
+        call.result or call.in_flight or call.denial or log.state.cancelled
+    ):
+        names = await signed(people, call)
+    else:
+        return None
+    arguments = asked.arguments if asked else call.proposed.arguments
+    card = (
+        asked.card
+        if asked
+        else Card(requester=started.user, request=started.message, risk=call.proposed.risk)
+    )
+    vault = Vault(policy, log.hidden)
+    return Pending(
+        call=call.id,
+        run=log.id,
+        tool=call.proposed.tool,
+        reason="unknown" if call.result else "approval",
+        at=terms.at,
+        arguments=readable(vault, arguments),
+        digest=terms.digest,
+        needs=terms.needs,
+        roles=terms.roles,
+        expires=asked.expires if asked and not call.result else None,
+        signed=names,
+        may_decide=user is not None and may_decide(user, terms.user, terms.tenant, terms.roles),
+        card=present_card(vault, card, to_requester=user is not None and user.id == started.user),
+    )

@@ -1,0 +1,73 @@
+"""Mask a call's outcome and record it."""
+
+from mapae.gate.entry import storable
+from mapae.gate.scope import Scope
+from mapae.journal.events import Asked, Event, Notice, Status, ToolResult
+from mapae.journal.state import Call
+from mapae.messages import Json, JsonObject
+from mapae.tools import InputNeeded, Output, Tool
+
+
+def about(call: Call) -> JsonObject:
+    """The fields that every event about this call has."""
+    proposed = call.proposed
+    return {
+        "call": call.id,
+        "tool": proposed.tool,
+        "source": proposed.source,
+        "path": proposed.path,
+    }
+
+
+def verdict(call: Call, status: Status, stage: str, text: Json, **more: Json) -> ToolResult:
+    """A result in Mapae's own words."""
+    step = call.proposed.step
+    return ToolResult(**about(call), step=step, status=status, stage=stage, result=text, **more)
+
+
+def outcome(
+    scope: Scope,
+    call: Call,
+    tool: Tool,
+    status: Status,
+    stage: str,
+    said: Output | Exception,
+    **more: Json,
+) -> ToolResult:
+    """A result in a tool's words, which an outsider may have written."""
+    output = said if isinstance(said, Output) else Output(storable(str(said)))
+    value = scope.vault.mask(output.value, tool.contract.fields)
+    more |= {"shown": scope.shorten(call.id, value), "images": output.images}
+    return verdict(
+        call, status, stage, value, trusted=tool.contract.trusted, worked=scope.worked(), **more
+    )
+
+
+async def record(scope: Scope, call: Call, result: ToolResult) -> None:
+    """For the run's owner. A late result or a person may have settled the call first."""
+    await scope.log.decide(lambda: [] if call.settled else [result])
+
+
+async def record_question(scope: Scope, call: Call, needed: InputNeeded) -> None:
+    text = scope.vault.mask(storable(str(needed)))
+    question = Asked(call=call.id, path=call.proposed.path, text=text, state=needed.state)
+    await scope.log.decide(lambda: [] if call.result else [question])
+
+
+async def record_success(scope: Scope, call: Call, result: ToolResult) -> None:
+    """A change that succeeded is recorded however late, and whoever owns the run by then."""
+    log = scope.log
+
+    def success() -> list[Event]:
+        if call.result and call.result.status == "ok":
+            return []
+        late = call.result is not None or log.epoch is None
+        events: list[Event] = [result.model_copy(update={"late": late})]
+        if call.settled:
+            text = f"{result.tool} was settled as not done, but it did succeed."
+            events.append(Notice(kind="late_success", call=call.id, text=text))
+        return events
+
+    recorded = await log.decide(success, as_owner=False)
+    if recorded and getattr(recorded[0], "late", False):
+        scope.sending.wake(log.id)

@@ -1,0 +1,133 @@
+"""What the gate's checks work on."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from uuid import UUID
+
+from mapae.config.agents import Limits
+from mapae.config.contract import Risk
+from mapae.gate.flow import Refusal, Stopped
+from mapae.gate.sending import Sending
+from mapae.journal.changes import Change
+from mapae.journal.journal import Journal
+from mapae.journal.log import RunLog
+from mapae.journal.people import People
+from mapae.journal.state import Call, RunState
+from mapae.messages import Json, JsonObject
+from mapae.privacy.vault import BadPlaceholder, Vault, Withheld
+from mapae.tools import Answered, Assessment, Context, Tool
+from mapae.users import User
+
+
+@dataclass
+class Scope:
+    """One run, while its owner advances it."""
+
+    journal: Journal
+    people: People
+    log: RunLog
+    vault: Vault
+    user: User
+    tools: Mapping[str, Tool]
+    """Every tool, for the lookups and fallbacks that contracts name."""
+    limits: Limits
+    sending: Sending
+    worked: Callable[[], float]
+    shorten: Callable[[str, Json], str]
+    """Given a call and its result: what the model reads, if not the whole."""
+
+    @property
+    def state(self) -> RunState:
+        return self.log.state
+
+    def stop_if_cancelled(self) -> None:
+        if self.state.cancelled:
+            raise Stopped("cancelled", f"Cancelled by {self.state.cancelled.user}.")
+
+
+@dataclass
+class Proposal:
+    """One call on its way through the gate. Each stage adds what it learns."""
+
+    scope: Scope
+    call: Call
+    tool: Tool
+    shown: JsonObject
+    """The final arguments, with placeholders."""
+    real: JsonObject
+    """The final arguments, with real values and without the idempotency key."""
+    assessment: Assessment | None = None
+    found: Json = None
+    cap: str = ""
+    amount: Decimal = Decimal(0)
+    same: str = ""
+    earlier: list[Change] = field(default_factory=list)
+
+    @property
+    def risk(self) -> Risk:
+        # A tool that judges its own calls never overrules a `critical` in its contract.
+        risk = self.assessment.risk if self.assessment else self.tool.risk
+        return "critical" if self.tool.risk == "critical" else risk
+
+    @cached_property
+    def _terms(self) -> str:
+        tool, user = self.tool, self.scope.user
+        contract = tool.contract.model_dump(mode="json", exclude_defaults=True)
+        definition = [tool.source, tool.name, tool.description, tool.parameters, contract]
+        return self.scope.journal.digest(definition, self.real, user.id, user.tenant)
+
+    @property
+    def digest(self) -> str:
+        """What an approval is for."""
+        if self.assessment is None:
+            return self._terms
+        return self.scope.journal.digest(self._terms, self.assessment.state)
+
+    @cached_property
+    def key(self) -> str:
+        """Derived, so that it is the same after a crash and differs for other arguments."""
+        if not self.tool.changes:
+            return ""
+        return str(UUID(self.scope.journal.digest(self.call.id, self._terms), version=4))
+
+    @property
+    def arguments(self) -> JsonObject:
+        """What the tool receives."""
+        name = self.tool.contract.key_argument
+        return self.real | {name: self.key} if name else self.real
+
+    @property
+    def context(self) -> Context:
+        log, header = self.scope.log, self.tool.contract.key_header
+        mine = self.tool.name == self.call.proposed.tool
+        questions = log.state.questions.get(self.call.id, []) if mine else []
+        return Context(
+            user=self.scope.user,
+            key=self.key,
+            run=log.id,
+            call=self.call.id,
+            conversation=log.conversation,
+            headers={header: self.key} if header else {},
+            answers=tuple(
+                Answered(self._real(question.reply.text), question.asked.state)
+                for question in questions
+                if question.reply
+            ),
+        )
+
+    def _real(self, reply: str) -> str:
+        return str(restored(self.scope, self.tool, {"reply": reply}, {})["reply"])
+
+
+def restored(scope: Scope, tool: Tool, values: JsonObject, schema: JsonObject) -> JsonObject:
+    """Real values in place of placeholders, as far as this tool may have them."""
+    external = tool.contract.external
+    kinds = [kind.lower() for kind in external] if isinstance(external, list) else []
+    try:
+        return scope.vault.restore(values, schema, None if external is False else kinds)
+    except BadPlaceholder as error:
+        raise Refusal("invalid", "complete", str(error)) from None
+    except Withheld as error:
+        raise Refusal("denied", "complete", str(error)) from None

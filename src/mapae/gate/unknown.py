@@ -1,0 +1,71 @@
+"""A change with an intent and no result. Only a success, a lookup or a person settles it."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+
+from mapae.gate.allowed import look_up, variables
+from mapae.gate.attempt import Failure
+from mapae.gate.execute import send_change
+from mapae.gate.expressions import holds
+from mapae.gate.flow import Parked
+from mapae.gate.intent import check_not_paused
+from mapae.gate.results import outcome, record, verdict
+from mapae.gate.scope import Proposal, Scope
+from mapae.journal.events import Resent, Waiting, now
+from mapae.journal.state import Call
+from mapae.tools import Output
+
+RESEND_PAUSES = (0.2, 0.5, 1.0)
+RESEND_WITHIN = timedelta(hours=1)
+UNKNOWN = "It is not known whether this took effect. Do not repeat it."
+
+
+async def recover(
+    scope: Scope, call: Call, proposal: Proposal | None, cause: Failure | None
+) -> None:
+    """`proposal` is None where today's config no longer gives the call that was sent."""
+    if proposal:
+        await _resend(proposal)
+        await _reconcile(proposal)
+    if call.result is None:
+        if proposal and cause:
+            said = Failure(f"{UNKNOWN} ({cause})")
+            result = outcome(scope, call, proposal.tool, "unknown", "execute", said)
+        else:
+            result = verdict(call, "unknown", "execute", UNKNOWN)
+        await record(scope, call, result)
+    if not call.settled:
+        text = f"It is not known whether {call.proposed.tool} took effect. A person must check."
+        raise Parked(Waiting(call=call.id, reason="unknown", text=text))
+
+
+async def _resend(proposal: Proposal) -> None:
+    scope, call = proposal.scope, proposal.call
+
+    def resend() -> list[Resent]:
+        scope.stop_if_cancelled()
+        in_time = call.intent and now() - call.intent.at < RESEND_WITHIN
+        # Once a person has begun to settle it, their word is not overtaken by a new attempt.
+        wanted = in_time and not call.settled and not call.resolutions
+        return [Resent(call=call.id, path=call.proposed.path)] if wanted else []
+
+    while proposal.tool.contract.idempotency and call.resends < len(RESEND_PAUSES) and resend():
+        await asyncio.sleep(RESEND_PAUSES[call.resends])
+        if await scope.log.decide(resend, guard=partial(check_not_paused, call)):
+            await send_change(proposal)
+
+
+async def _reconcile(proposal: Proposal) -> None:
+    """Not found proves nothing, since the request may still be on its way."""
+    scope, call, reconcile = proposal.scope, proposal.call, proposal.tool.contract.reconcile
+    if reconcile is None or call.settled:
+        return
+    more = {"call": {"id": call.id, "key": proposal.key}}
+    with suppress(Failure):
+        found = await look_up(proposal, reconcile, more)
+        if found and holds(reconcile.done, variables(proposal) | more | {"found": found}):
+            lookup = scope.tools[reconcile.tool]
+            done = outcome(scope, call, lookup, "ok", "reconcile", Output(found))
+            await record(scope, call, done)

@@ -1,0 +1,130 @@
+"""Transactions: synchronous SQLAlchemy, one thread hop each."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+
+from mapae.config import Config
+from mapae.errors import StorageError
+from mapae.journal.tables import REVISION
+
+T = TypeVar("T")
+
+THREADS = 4
+BUSY_SECONDS = 30
+SERIAL_LOCK = 0x6D61706165
+
+
+class Database:
+    def __init__(self, config: Config) -> None:
+        url = _url(config)
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.folder = Path(url.database or "").parent if self.is_sqlite else config.path(".mapae")
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
+        except OSError as error:
+            raise StorageError(f"The journal cannot be opened: {error}.") from error
+        self._threads = ThreadPoolExecutor(THREADS, "journal")
+        # SQLite makes a second writer sleep and try again; a lock hands over at once.
+        self._writer = threading.Lock()
+
+    async def read(self, work: Callable[[sa.Connection], T]) -> T:
+        return await self._in_thread(self._read, work)
+
+    async def write(self, work: Callable[[sa.Connection], T], *, serial: bool = False) -> T:
+        """One transaction. A `serial` one overlaps no other serial one, on any machine."""
+        return await self._in_thread(self._write, work, serial)
+
+    async def migrate(self) -> None:
+        if await self.read(_revision) != REVISION:
+            from mapae.journal.migrations import upgrade
+
+            await self.write(upgrade, serial=True)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown)
+        self.engine.dispose()
+
+    async def _in_thread(self, function: Callable[..., T], *arguments: object) -> T:
+        try:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, function, *arguments)
+        except (SQLAlchemyError, sqlite3.Error) as error:
+            cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+            raise StorageError(f"The journal cannot be used: {cause}.") from error
+
+    def _read(self, work: Callable[[sa.Connection], T]) -> T:
+        with self.engine.connect() as connection:
+            return work(connection)
+
+    def _write(self, work: Callable[[sa.Connection], T], serial: bool) -> T:
+        if self.is_sqlite:
+            with self._writer, self.engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return work(connection)
+        with self.engine.begin() as connection:
+            if serial:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(SERIAL_LOCK)))
+            return work(connection)
+
+
+def _url(config: Config) -> sa.URL:
+    try:
+        url = sa.make_url(config.storage.url)
+    except (ArgumentError, ValueError):
+        url = sa.URL.create("unreadable")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url.set(database=str(config.path(url.database or "")))
+    raise config.error(("storage", "url"), "write sqlite:///FILE or postgresql://HOST/DATABASE.")
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            url.database or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        _use_wal(connection)
+        connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+        return connection
+
+    return sa.create_engine(url, creator=connect, pool_use_lifo=True, hide_parameters=True)
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """The switch ignores the busy timeout, so two processes on a new file must take turns."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def _postgresql(url: sa.URL) -> sa.Engine:
+    # A frozen process must not keep its locks: the server ends its open transaction.
+    options = {"connect_timeout": 10, "options": "-c idle_in_transaction_session_timeout=5s"}
+    try:
+        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
+    except ImportError as error:
+        raise StorageError("PostgreSQL needs the extra: install mapae[postgres].") from error
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return revision

@@ -1,0 +1,53 @@
+"""How each event changes the indexes. It reads facts only, so an audit can work them out again."""
+
+import json
+
+from mapae.journal import events as ev
+from mapae.messages import JsonObject
+
+MAY_HAVE_RUN = ("running", "unknown", "ok")
+
+
+def run_columns(event: ev.Event, ended: bool) -> JsonObject:
+    """`ended` is whether the run had ended before this event."""
+    at = event.at.timestamp()
+    columns: JsonObject = {"updated": at}
+    match event:
+        case ev.Notice():
+            return columns
+        case _ if ended:
+            return columns
+        case ev.RunStarted():
+            names = ("conversation", "user", "tenant", "agent")
+            columns |= {name: getattr(event, name) for name in names} | {"started": at}
+        case ev.Waiting():
+            until = event.until.timestamp() if event.until else None
+            return columns | {"status": "waiting", "reason": event.reason, "wake_at": until}
+        case ev.Answer():
+            return columns | {"status": "answered", "reason": "", "wake_at": None}
+        case ev.Error():
+            return columns | {"status": "stopped", "reason": event.stop_reason, "wake_at": None}
+    # A run stays due while it works, so one that loses its owner is picked up.
+    return columns | {"status": "running", "reason": "", "wake_at": at}
+
+
+def change_columns(event: ev.Event) -> JsonObject:
+    """A request for approval or an intent gives the whole row; a result updates one that exists."""
+    if isinstance(event, ev.ToolResult):
+        not_done = event.status == "failed" and event.stage == "person"
+        return {"status": "not_done" if not_done else event.status}
+    if not isinstance(event, ev.ApprovalNeeded | ev.Intent):
+        return {}
+    row = {
+        name: getattr(event, name) for name in ("run", "tool", "user", "tenant", "same", "needs")
+    }
+    row |= {"at": event.at.timestamp(), "roles": json.dumps(event.roles)}
+    if isinstance(event, ev.Intent):
+        return row | {
+            "status": "running",
+            "expires": None,
+            "cap": event.cap,
+            "amount": event.amount,
+        }
+    expires = event.expires.timestamp()
+    return row | {"status": "pending", "expires": expires, "cap": "", "amount": ""}

@@ -1,0 +1,212 @@
+"""The journal: opens runs and conversations, and says which runs are due."""
+
+import hmac
+import json
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+import sqlalchemy as sa
+
+from mapae.config import Config
+from mapae.errors import NotFound, Refused, UsageError
+from mapae.journal import events as ev
+from mapae.journal.database import Database
+from mapae.journal.ids import new_id
+from mapae.journal.keys import DIGESTS, Keys, conversation_key
+from mapae.journal.log import Guard, News, RunLog
+from mapae.journal.signals import Signals
+from mapae.journal.state import RunState
+from mapae.journal.tables import conversations, hidden, runs, settings
+from mapae.messages import Json, JsonObject
+from mapae.users import User, os_account
+
+ADMINISTRATION = "administration"
+"""The conversation and the agent of the runs that record what administrators did."""
+
+_ID = sa.bindparam("this", type_=sa.Text)
+_CONVERSATION_OF = sa.select(runs.c.conversation).where(runs.c.id == _ID)
+_OWNER = sa.select(conversations).where(conversations.c.id == _ID)
+_HIDDEN = sa.select(hidden).where(hidden.c.conversation == _ID)
+_CLAIM = runs.update().where(runs.c.id == _ID).values(epoch=runs.c.epoch + 1)
+_PAUSED = sa.exists().where(settings.c.name == "paused")
+_DUE = sa.select(runs.c.id).where(
+    (runs.c.wake_at <= sa.bindparam("now"))
+    | ((runs.c.status == "waiting") & (runs.c.reason == "paused") & ~_PAUSED)
+)
+_IS_DUE = _DUE.where(runs.c.id == _ID)
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    conversation: str
+    user: str
+    tenant: str
+    agent: str
+    status: str
+    reason: str
+    started: datetime
+    updated: datetime
+
+    def to_json(self) -> JsonObject:
+        times = {"started": self.started.isoformat(), "updated": self.updated.isoformat()}
+        return {"run": self.id, **vars(self), **times}
+
+
+class Journal:
+    def __init__(self, database: Database, keys: Keys, digest_key: bytes) -> None:
+        self.database = database
+        self.keys = keys
+        self.signals = Signals()
+        self._digest_key = digest_key
+
+    @classmethod
+    async def open(cls, config: Config) -> Self:
+        database = Database(config)
+        key_file = config.storage.key
+        keys = Keys(config.path(key_file) if key_file else database.folder / "master.key")
+        try:
+            await database.migrate()
+            digest_key = await database.read(lambda connection: keys.get(connection, DIGESTS))
+            digest_key = digest_key or await database.write(keys.first_use, serial=True)
+        except BaseException:
+            await database.aclose()
+            raise
+        return cls(database, keys, digest_key)
+
+    async def aclose(self) -> None:
+        await self.database.aclose()
+
+    def digest(self, *parts: Json) -> str:
+        """Keyed, so that a short value cannot be found by trying them all."""
+        canonical = json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
+        return hmac.digest(self._digest_key, canonical, "sha256")[:16].hex()
+
+    async def new_run(self, user: User, conversation: str | None, key: str = "") -> RunLog:
+        """An empty log in one of the user's conversations. The same `key` gives the same id."""
+        seed = bytes.fromhex(self.digest("run", user.id, user.tenant, key)) if key else None
+        name = new_id("c", seed) if conversation is None else conversation
+        if not re.fullmatch(r"[\w.:-]{1,128}", name) or name == ADMINISTRATION:
+            raise UsageError("A conversation id is up to 128 letters, digits or any of _ . : -")
+
+        def join(connection: sa.Connection) -> RunLog:
+            owner = connection.execute(_OWNER, {"this": name}).first()
+            if owner is None:
+                row = {"id": name, "user": user.id, "tenant": user.tenant}
+                connection.execute(conversations.insert(), row)
+                key = self.keys.get_or_make(connection, conversation_key(name))
+                return RunLog(self.database, self.signals, new_id("r", seed), name, key)
+            if (owner.user, owner.tenant) != (user.id, user.tenant):
+                raise NotFound(f"{user.id} has no conversation {name}.")
+            log = self._log(connection, new_id("r", seed), name)
+            if log.erased:
+                raise Refused(f"Conversation {name} was erased; start a new one.")
+            return log
+
+        return await self.database.write(join, serial=True)
+
+    async def load(self, run: str) -> RunLog:
+        return await self.database.read(lambda connection: self.read_run(connection, run))
+
+    async def claim(self, run: str) -> RunLog:
+        """Become the run's owner. Whoever owned it before can record no further step."""
+
+        def raise_epoch(connection: sa.Connection) -> tuple[RunLog, News]:
+            connection.execute(_CLAIM, {"this": run})
+            log = self._log(connection, run)
+            return log, log.news(connection)
+
+        log, news = await self.database.write(raise_epoch)
+        log.take(news)
+        log.epoch = news.epoch
+        return log
+
+    def read_run(self, connection: sa.Connection, run: str) -> RunLog:
+        log = self._log(connection, run)
+        log.take(log.news(connection))
+        return log
+
+    async def states(self, conversation: str, wanted: Sequence[str]) -> list[RunState]:
+        """Several runs of one conversation, but for any that retention has removed."""
+
+        def read(connection: sa.Connection) -> list[RunState]:
+            key = self.keys.get(connection, conversation_key(conversation))
+            kept = set(connection.scalars(sa.select(runs.c.id).where(runs.c.id.in_(wanted))))
+            ids = [run for run in wanted if run in kept]
+            logs = [RunLog(self.database, self.signals, run, conversation, key) for run in ids]
+            for log in logs:
+                log.take(log.news(connection))
+            return [log.state for log in logs]
+
+        return await self.database.read(read) if wanted else []
+
+    async def runs(
+        self, *, limit: int = 50, before: datetime | None = None, **equal: str | None
+    ) -> list[RunRow]:
+        """The newest first, narrowed by any of `RunRow`'s text fields."""
+        query = sa.select(*(runs.c[name] for name in RunRow.__annotations__))
+        query = query.filter_by(**{name: v for name, v in equal.items() if v is not None})
+        query = query.where(runs.c.conversation != ADMINISTRATION)
+        if before:
+            query = query.where(runs.c.started < before.timestamp())
+        query = query.order_by(runs.c.started.desc()).limit(limit)
+        rows = await self.database.read(lambda connection: connection.execute(query).all())
+        return [
+            RunRow(**{**row._mapping, "started": _time(row.started), "updated": _time(row.updated)})
+            for row in rows
+        ]
+
+    async def due(self, run: str | None = None) -> list[str]:
+        """The runs that are working, have lost their owner, or have reached their wake time."""
+        query, values = _IS_DUE if run else _DUE, {"now": time.time(), "this": run}
+        return await self.database.read(lambda connection: list(connection.scalars(query, values)))
+
+    async def paused(self) -> bool:
+        return await self.database.read(is_paused)
+
+    async def set_paused(self, paused: bool, user: User) -> None:
+        def switch(connection: sa.Connection) -> None:
+            connection.execute(settings.delete().where(settings.c.name == "paused"))
+            if paused:
+                connection.execute(settings.insert(), {"name": "paused", "value": user.id})
+
+        await self.administer(user, "pause" if paused else "unpause", work=switch)
+
+    async def administer(
+        self, user: User, kind: str, details: JsonObject | None = None, work: Guard | None = None
+    ) -> None:
+        """Record what an administrator did, as a run of its own, in one transaction with `work`."""
+        name = conversation_key(ADMINISTRATION)
+        key = await self.database.write(lambda c: self.keys.get_or_make(c, name), serial=True)
+        log = RunLog(self.database, self.signals, new_id("r"), ADMINISTRATION, key)
+        who: JsonObject = {"user": user.id, "account": os_account()}
+        record = [
+            ev.RunStarted(
+                conversation=ADMINISTRATION, agent=ADMINISTRATION, tenant=user.tenant, **who
+            ),
+            ev.Notice(kind=kind, details=details or {}, **who),
+            ev.Answer(),
+        ]
+        await log.decide(lambda: record, as_owner=False, guard=work)
+
+    def _log(self, connection: sa.Connection, run: str, conversation: str | None = None) -> RunLog:
+        if conversation is None and re.fullmatch(r"\w{1,64}", run):
+            conversation = connection.scalar(_CONVERSATION_OF, {"this": run})
+        if conversation is None:
+            raise NotFound(f"There is no run {run}.")
+        key = self.keys.get(connection, conversation_key(conversation))
+        log = RunLog(self.database, self.signals, run, conversation, key)
+        log.take_hidden(connection.execute(_HIDDEN, {"this": conversation}).all())
+        return log
+
+
+def is_paused(connection: sa.Connection) -> bool:
+    return bool(connection.scalar(sa.select(_PAUSED)))
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

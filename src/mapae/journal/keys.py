@@ -1,0 +1,133 @@
+"""The master key, and the keys that it wraps. Destroying a key erases what it encrypted."""
+
+import base64
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from mapae.errors import StorageError, Tampered
+from mapae.journal.tables import keys, runs
+
+DIGESTS = "digests"
+"""The first key made. Its row also names the master key that is current."""
+
+_BY_NAME = sa.select(keys.c.master, keys.c.wrapped).where(keys.c.name == sa.bindparam("name"))
+_ADD = keys.insert()
+
+
+class Cipher:
+    def __init__(self, key: bytes) -> None:
+        self._aes = AESGCM(key)
+
+    def encrypt(self, plain: bytes, associated: bytes) -> bytes:
+        nonce = os.urandom(12)
+        return nonce + self._aes.encrypt(nonce, plain, associated)
+
+    def decrypt(self, stored: bytes, associated: bytes, what: str) -> bytes:
+        try:
+            return self._aes.decrypt(stored[:12], stored[12:], associated)
+        except (InvalidTag, ValueError):
+            raise Tampered(f"{what} was changed after it was written.") from None
+
+
+class Keys:
+    """Its methods run inside a transaction, which is serial where they make or rewrap a key."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._masters: dict[str, Cipher] = {}
+
+    def first_use(self, connection: sa.Connection) -> bytes:
+        """The digest key. Only a database that holds nothing yet gets a new master key."""
+        if (existing := self.get(connection, DIGESTS)) is not None:
+            return existing
+        if connection.scalar(sa.select(runs.c.id).limit(1)):
+            raise Tampered("The database holds runs but its keys were removed.")
+        if not self.file.exists():
+            self.write_file([os.urandom(32)])
+        return self._add(connection, DIGESTS, fingerprint(self.read_file()[0]))
+
+    def get(self, connection: sa.Connection, name: str) -> bytes | None:
+        row = connection.execute(_BY_NAME, {"name": name}).first()
+        if row is None:
+            return None
+        return self._master(row.master).decrypt(row.wrapped, name.encode(), f"The key {name}")
+
+    def get_or_make(self, connection: sa.Connection, name: str) -> bytes:
+        if (existing := self.get(connection, name)) is not None:
+            return existing
+        current = connection.execute(_BY_NAME, {"name": DIGESTS}).one().master
+        return self._add(connection, name, current)
+
+    def destroy(self, connection: sa.Connection, name: str) -> None:
+        connection.execute(keys.delete().where(keys.c.name == name))
+
+    def rewrap(self, connection: sa.Connection, master: bytes) -> None:
+        """Put every key under `master`, which the file must already hold beside the old one."""
+        new = fingerprint(master)
+        for row in connection.execute(sa.select(keys)).all():
+            name = row.name.encode()
+            key = self._master(row.master).decrypt(row.wrapped, name, f"The key {row.name}")
+            values = {"master": new, "wrapped": self._master(new).encrypt(key, name)}
+            connection.execute(keys.update().where(keys.c.name == row.name), values)
+
+    def read_file(self) -> list[bytes]:
+        """One key a line. There are two only in the middle of a rotation."""
+        try:
+            masters = [base64.b64decode(line) for line in self.file.read_bytes().split()]
+        except FileNotFoundError:
+            raise StorageError(
+                f"The database's key {self.file} is missing; put it back, "
+                "since nothing stored can be read without it."
+            ) from None
+        except (OSError, ValueError) as error:
+            raise StorageError(f"The key {self.file} cannot be read: {error}.") from error
+        if not masters or any(len(master) != 32 for master in masters):
+            raise StorageError(f"{self.file} does not hold a key (32 bytes in base64).")
+        return masters
+
+    def write_file(self, masters: list[bytes]) -> None:
+        try:
+            write_durably(self.file, b"".join(base64.b64encode(m) + b"\n" for m in masters))
+        except OSError as error:
+            raise StorageError(f"The key {self.file} cannot be written: {error}.") from error
+
+    def _add(self, connection: sa.Connection, name: str, master: str) -> bytes:
+        key = os.urandom(32)
+        wrapped = self._master(master).encrypt(key, name.encode())
+        connection.execute(_ADD, {"name": name, "master": master, "wrapped": wrapped})
+        return key
+
+    def _master(self, wanted: str) -> Cipher:
+        if wanted not in self._masters:  # first use, or another process rotated the key
+            self._masters = {fingerprint(master): Cipher(master) for master in self.read_file()}
+        if wanted not in self._masters:
+            raise StorageError(f"The key {self.file} does not match this database.")
+        return self._masters[wanted]
+
+
+def conversation_key(conversation: str) -> str:
+    return f"conversation:{conversation}"
+
+
+def fingerprint(master: bytes) -> str:
+    return hashlib.sha256(b"mapae master key" + master).hexdigest()[:16]
+
+
+def write_durably(file: Path, data: bytes) -> None:
+    """Replace a file whole or not at all, with mode 0600, and survive a power cut."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".", delete=False) as draft:
+        draft.write(data)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(file)
+    if os.name == "posix":
+        folder = os.open(file.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)

@@ -1,0 +1,101 @@
+"""The schema. `events` is the record; `runs` and `changes` are indexes of it."""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+
+metadata = sa.MetaData()
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("master", sa.Text, nullable=False),
+    sa.Column("wrapped", sa.LargeBinary, nullable=False),
+)
+
+conversations = sa.Table(
+    "conversations",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("user", sa.Text, nullable=False, index=True),
+    sa.Column("tenant", sa.Text, nullable=False),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("conversation", sa.Text, nullable=False, index=True),
+    sa.Column("user", sa.Text, nullable=False),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("agent", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("started", sa.Double, nullable=False, index=True),
+    sa.Column("updated", sa.Double, nullable=False),
+    sa.Column("wake_at", sa.Double, index=True),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("seq", sa.Integer, nullable=False),
+    sa.Column("hash", sa.LargeBinary, nullable=False),
+    sa.Column("unsealed", sa.Boolean, nullable=False, index=True),
+    sa.Index("ix_runs_user", "user", "started"),
+    sa.Index("ix_runs_status", "status", "reason"),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("seq", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("facts", sa.Text, nullable=False),
+    sa.Column("content_hash", sa.LargeBinary, nullable=False),
+    sa.Column("hash", sa.LargeBinary, nullable=False),
+    sa.Column("content", sa.LargeBinary),
+)
+
+hidden = sa.Table(
+    "hidden",
+    metadata,
+    sa.Column("conversation", sa.Text, primary_key=True),
+    sa.Column("placeholder", sa.Text, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False),
+    sa.Column("seq", sa.Integer, nullable=False),
+    sa.Column("value", sa.LargeBinary, nullable=False),
+    sa.Index("ix_hidden_run", "run", "seq"),
+)
+
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("call", sa.Text, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False, index=True),
+    sa.Column("tool", sa.Text, nullable=False),
+    sa.Column("user", sa.Text, nullable=False),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("same", sa.Text, nullable=False, index=True),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("expires", sa.Double),
+    sa.Column("needs", sa.Integer, nullable=False),
+    sa.Column("roles", sa.Text, nullable=False),
+    sa.Column("cap", sa.Text, nullable=False),
+    sa.Column("amount", sa.Text, nullable=False),
+    sa.Index("ix_changes_status", "status", "at"),
+    sa.Index("ix_changes_cap", "cap", "at"),
+)
+
+records = sa.Table(
+    "records",
+    metadata,
+    sa.Column("space", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("value", sa.LargeBinary, nullable=False),
+)
+
+settings = sa.Table(
+    "settings",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+)
