@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from mapae.config.document import MAX_BYTES, Composer, Document
+from mapae.config.models import ModelConfig
 from mapae.config.schema import Config, Place
 from mapae.errors import ConfigError, nearest
 
@@ -25,7 +26,8 @@ _EXPECTED = {
 
 def load(path: str | Path) -> Config:
     file = Path(path).expanduser().absolute()
-    blank = Config.model_construct(models={})
+    # Stands in until the real one exists, to word errors and resolve paths.
+    blank = Config.model_construct(models={"default": ModelConfig.model_construct()})
     blank._file = file
     document = Document(blank)
     content = _read(file)
