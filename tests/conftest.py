@@ -1,7 +1,13 @@
 import os
+from contextlib import AsyncExitStack
 
 import pytest
 from hypothesis import settings
+from shop import Shop
+from support import config_for
+
+from mapae import Runtime
+from mapae.testing import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -11,3 +17,29 @@ def pytest_runtest_setup(item):
     wanted = os.environ.get("CI") or os.environ.get("MAPAE_REAL_MODEL")
     if item.get_closest_marker("real_model") and not wanted:
         pytest.skip("downloads and runs a real model; set MAPAE_REAL_MODEL=1")
+
+
+@pytest.fixture
+def storage(tmp_path):
+    return {"url": f"sqlite:///{tmp_path}/data/mapae.db", "key": f"{tmp_path}/data/master.key"}
+
+
+@pytest.fixture
+async def open_runtime(storage):
+    """`await open_runtime(script, *tools, **config)`. A test's runtimes share one journal."""
+    async with AsyncExitStack() as stack:
+
+        async def open_runtime(script, *tools, **sections):
+            model = script if hasattr(script, "complete") else ScriptedModel(script)
+            config = config_for(storage, **sections)
+            opening = Runtime.open(config, tools=tools, models=dict.fromkeys(config.models, model))
+            runtime = await stack.enter_async_context(opening)
+            runtime.model = model
+            return runtime
+
+        yield open_runtime
+
+
+@pytest.fixture
+def shop():
+    return Shop()

@@ -1,8 +1,8 @@
 """The card that a person decides on."""
 
 from contextlib import suppress
-from string import Formatter
 from datetime import UTC, datetime
+from string import Formatter
 
 from mapae.gate.provenance import origins
 from mapae.gate.scope import Proposal

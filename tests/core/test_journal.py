@@ -1,0 +1,112 @@
+import sqlite3
+import stat
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from support import approve, in_turn
+
+from mapae.errors import StorageError, Tampered
+from mapae.journal import chain, tables
+from mapae.journal.events import Recorded, Voted
+from mapae.journal.log import Superseded
+from mapae.journal.records import Records
+from mapae.testing import call
+
+REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "비밀스러운 답변")
+
+
+async def sql(runtime, statement, **values):
+    await runtime.journal.database.write(lambda c: c.execute(sa.text(statement), values))
+
+
+async def test_no_text_reaches_the_disk_in_the_clear(open_runtime, shop, tmp_path):
+    made_up = call("수상한도구", 수상한필드="수상한값")
+    script = in_turn(made_up, call("send_mail", text="은밀한 편지"), "비밀스러운 답변")
+    runtime = await open_runtime(script, *shop.tools)
+    await approve(runtime, await runtime.run("남모를 질문"), "kim")
+    await Records(runtime.journal, "test").put({"숨긴 이름": "숨긴 값"})
+    stored = b"".join(f.read_bytes() for f in (tmp_path / "data").rglob("*") if f.is_file())
+    assert b"send_mail" in stored
+    for word in ("수상한", "은밀한", "비밀스러운", "남모를", "숨긴", "mail done"):
+        assert word.encode() not in stored
+
+
+async def test_the_key_is_private_and_never_made_twice(open_runtime, tmp_path):
+    await open_runtime([])
+    key = tmp_path / "data/master.key"
+    assert stat.S_IMODE(key.stat().st_mode) == 0o600
+    key.unlink()
+    with pytest.raises(StorageError, match="is missing"):
+        await open_runtime([])
+    assert not key.exists()
+    key.write_text("A" * 43 + "=")
+    with pytest.raises(StorageError, match="does not match"):
+        await open_runtime([])
+
+
+async def test_the_migrations_give_the_schema_that_the_code_uses(open_runtime):
+    database = (await open_runtime([])).journal.database
+    differences = await database.read(
+        lambda connection: compare_metadata(MigrationContext.configure(connection), tables.metadata)
+    )
+    assert differences == []
+
+
+async def test_a_database_from_a_newer_release_is_refused(open_runtime):
+    await sql(await open_runtime([]), "UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(StorageError, match="newer Mapae"):
+        await open_runtime([])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "UPDATE events SET facts = replace(facts, 'approver', 'support')",
+        "DELETE FROM events WHERE seq = 3",
+        "UPDATE events SET content = NULL WHERE seq = 1",
+    ],
+)
+async def test_an_edited_run_does_not_open(open_runtime, shop, edit):
+    runtime = await open_runtime(REFUND, *shop.tools)
+    waiting = await runtime.run("Refund O-17")
+    await sql(runtime, edit)
+    with pytest.raises(Tampered):
+        await approve(runtime, waiting, "lee")
+
+
+async def test_a_vote_cannot_be_forged_without_the_key(open_runtime, shop):
+    runtime = await open_runtime(REFUND, *shop.tools)
+    waiting = await approve(runtime, await runtime.run("Refund O-17"), "lee")
+    log = await runtime.journal.load(waiting.run)
+    [pending] = log.state.calls.values()
+    place = {"run": log.id, "seq": log.seq + 1, "call": pending.id, "asked": pending.approval.seq}
+    forged = chain.store(Voted(user="park", approve=True, **place), log.hash, None)
+    await runtime.journal.database.write(
+        lambda c: c.execute(tables.events.insert(), forged._asdict())
+    )
+    await sql(runtime, "UPDATE runs SET seq = :seq, hash = :hash", seq=forged.seq, hash=forged.hash)
+    with pytest.raises(Tampered):
+        await runtime.resume(waiting.run)
+    assert shop.ledger == []
+
+
+async def test_an_owner_that_was_replaced_can_record_no_step(open_runtime, shop):
+    runtime = await open_runtime(REFUND, *shop.tools)
+    run = (await runtime.run("Refund O-17")).run
+    frozen, successor = await runtime.journal.claim(run), await runtime.journal.claim(run)
+    with pytest.raises(Superseded):
+        await frozen.append(Recorded(name="stale"))
+    assert len(await successor.append(Recorded(name="fresh"))) == 1
+
+
+async def test_storage_is_linear_in_steps(open_runtime, tmp_path):
+    sizes = []
+    for steps in (20, 80):
+        script = [*(call("calculate", expression=f"{n}*7") for n in range(steps)), "Done."]
+        run = (await (await open_runtime(script, limits={"steps": 99})).run("Go")).run
+        with sqlite3.connect(tmp_path / "data/mapae.db") as database:
+            query = "SELECT sum(length(facts) + length(content)) FROM events WHERE run = ?"
+            sizes += database.execute(query, [run]).fetchone()
+    assert sizes[1] < 4.1 * sizes[0]
