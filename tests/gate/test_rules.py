@@ -1,0 +1,169 @@
+import asyncio
+from decimal import Decimal
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+from support import approve, asked, in_turn, results, statuses
+
+from mapae import tool
+from mapae.errors import ConfigError
+from mapae.testing import call
+from mapae.tools import NoReply, Tool
+
+PRECHECK = {"tool": "get_order", "args": {"order_id": "args.order_id"}}
+OWN_ORDER = {
+    "precheck": PRECHECK,
+    "require": [
+        {"rule": "found.owner == user.id", "else": "You have no such order."},
+        {"rule": "args.amount <= found.paid", "else": "That is more than was paid."},
+    ],
+}
+
+
+def refund(amount=39000, order_id="O-17"):
+    return call("refund", order_id=order_id, amount=amount)
+
+
+def refund_what_is_asked(request):
+    last = request.messages[-1]
+    return refund(float(last.content)) if last.role == "user" else "Done."
+
+
+async def test_a_tool_needs_its_role_and_its_place_on_the_list(open_runtime, shop):
+    runtime = await open_runtime(
+        in_turn([call("get_order", order_id="O-17"), call("add_note", text="x")], "No."),
+        *shop.tools,
+        tools={"get_order": {"roles": ["support"]}},
+        agents={"default": {"tools": ["get_order"]}},
+    )
+    assert statuses(await runtime.run("Go", user="lee")) == ["denied", "denied"]
+    assert (shop.lookups, shop.ledger, runtime.model.requests[0].tools) == (0, [], [])
+
+
+async def test_bound_arguments_are_the_users_own(open_runtime):
+    @tool(risk="read", bind={"employee": "user.id", "branch": "user.tenant"})
+    async def whoami(employee: str, branch: str) -> str:
+        return f"{employee}@{branch}"
+
+    runtime = await open_runtime([call("whoami", employee="lee"), call("whoami"), "ok"], whoami)
+    forged, honest = results(await runtime.run("Who?"))
+    assert (forged.status, honest.result) == ("invalid", "kim@seoul")
+    assert runtime.model.requests[0].tools[0].parameters["properties"] == {}
+
+
+async def test_undeclared_fields_are_refused_at_any_depth(open_runtime):
+    async def execute(arguments, context):
+        return "ran"
+
+    inner = {"type": "object", "properties": {"name": {"type": "string"}}}
+    schema = {"properties": {"rows": {"items": {"$ref": "#/$defs/row"}}}, "$defs": {"row": inner}}
+    script = [call("save", rows=[{"name": "a", "admin": True}]), "no"]
+    runtime = await open_runtime(script, Tool("save", "", schema, execute))
+    [result] = results(await runtime.run("Go"))
+    assert result.result == "rows.0.admin: no such field (allowed: name)."
+
+
+@pytest.mark.parametrize(
+    ("rule", "status"),
+    [
+        ("args.amount <= 39000", "ok"),
+        ("args.amount < 39000.5 && [1, 2].all(n, n > 0 ? true : false)", "ok"),
+        ("args.order_id != 'a < b' // x > y", "ok"),
+        ("now > timestamp('2020-01-01T00:00:00Z') && 'support' in user.roles", "ok"),
+        ("args.amount < 39000", "denied"),
+        ("args.amount", "denied"),
+        ("'true'", "denied"),
+        ("!(user.level > 3)", "denied"),
+        ("'1000000' <= '39000'", "denied"),
+        ("!(args.order_id >= 'P')", "denied"),
+        ("['a'].all(s, (s) < (args.order_id + 'x') || s > 'A')", "denied"),
+    ],
+)
+async def test_only_true_passes_a_rule(open_runtime, shop, rule, status):
+    contract = {"refund": {"risk": "write", "require": [{"rule": rule}]}}
+    runtime = await open_runtime([refund(), "ok"], *shop.tools, tools=contract)
+    assert statuses(await runtime.run("Go")) == [status]
+    assert len(shop.ledger) == (status == "ok")
+
+
+@pytest.mark.parametrize(
+    ("rule", "says"), [("args.amount <=", "not valid CEL"), ("args.amuont < 5", "'amount'")]
+)
+async def test_a_broken_rule_stops_start_up(open_runtime, shop, rule, says):
+    with pytest.raises(ConfigError, match=says):
+        await open_runtime([], *shop.tools, tools={"refund": {"require": [{"rule": rule}]}})
+
+
+async def test_decimals_reach_rules_as_numbers(open_runtime):
+    class Balance(BaseModel):
+        left: Decimal
+
+    @tool(risk="read")
+    async def balance() -> Balance:
+        return Balance(left=Decimal("39000.50"))
+
+    @tool(risk="write", precheck={"tool": "balance"}, require=[{"rule": "args.sum <= found.left"}])
+    async def pay(sum: Decimal) -> None: ...
+
+    script = [[call("pay", sum=1000000), call("pay", sum=39000.25)], "ok"]
+    assert statuses(await (await open_runtime(script, balance, pay)).run("Go")) == ["denied", "ok"]
+
+
+async def test_anothers_order_and_a_missing_one_look_the_same(open_runtime, shop):
+    script = [[refund(1, "O-18"), refund(1, "O-99")], "No."]
+    runtime = await open_runtime(script, *shop.tools, tools={"refund": OWN_ORDER})
+    seen = {(r.status, r.stage, r.result) for r in results(await runtime.run("Go"))}
+    assert seen == {("denied", "allowed", "You have no such order.")}
+    assert await runtime.approvals() == []
+
+
+async def test_rules_run_again_just_before_execution(open_runtime, shop):
+    runtime = await open_runtime([refund(), "No."], *shop.tools, tools={"refund": OWN_ORDER})
+    waiting = await runtime.run("Go")
+    shop.orders["O-17"]["paid"] = 100
+    [result] = results(await approve(runtime, waiting, "lee", "park"))
+    assert (result.result, shop.ledger) == ("That is more than was paid.", [])
+
+
+async def test_a_cap_holds_across_simultaneous_runs(open_runtime, shop):
+    contract = {"refund": {"risk": "write", "cap": {"sum": "args.amount", "max": 100000}}}
+    runtimes = [
+        await open_runtime(refund_what_is_asked, *shop.tools, tools=contract) for _ in "12345"
+    ]
+    outcomes = await asyncio.gather(*(r.run(str(30000 + n)) for n, r in enumerate(runtimes)))
+    assert sorted(statuses(o)[0] for o in outcomes) == ["denied", "denied", "ok", "ok", "ok"]
+    assert len(shop.ledger) == 3
+    assert statuses(await runtimes[0].run("90000", user="han")) == ["ok"]
+
+
+async def test_an_unknown_outcome_counts_and_a_negative_term_denies(open_runtime, shop):
+    contract = {
+        "refund": {"risk": "write", "cap": {"sum": "args.amount", "max": 100, "per": "all"}}
+    }
+    runtime = await open_runtime(refund_what_is_asked, *shop.tools, tools=contract)
+    shop.faults = [NoReply("lost")]
+    outcomes = [await runtime.run(amount) for amount in ("80", "-50", "21", "20")]
+    assert [statuses(o)[0] for o in outcomes] == ["unknown", "denied", "denied", "ok"]
+
+
+async def test_a_default_cannot_choose_an_action(open_runtime):
+    @tool
+    async def change(mode: Literal["cancel", "move"] = "cancel", fee: int = 500) -> None: ...
+
+    runtime = await open_runtime([call("change"), call("change", mode="move")], change)
+    outcome = await runtime.run("Move it")
+    assert statuses(outcome) == ["invalid"]
+    assert asked(outcome).arguments == {"mode": "move", "fee": 500}
+    assert runtime.model.requests[0].tools[0].parameters["required"] == ["mode"]
+
+
+async def test_a_pause_holds_changes_on_every_process_and_lets_reads_go_on(open_runtime, shop):
+    script = in_turn([call("get_order", order_id="O-17"), call("add_note", text="late")], "Done.")
+    operator, worker = [await open_runtime(script, *shop.tools) for _ in "ab"]
+    await operator.pause()
+    outcome = await worker.run("Note: late")
+    assert (statuses(outcome), outcome.waiting[0].reason, shop.ledger) == (["ok"], "paused", [])
+    [cursor] = await operator.unpause()
+    assert (await operator.wait(cursor.run)).status == "answered"
+    assert shop.ledger == [("note", "late")]
