@@ -1,0 +1,3 @@
+from mapae.cli import main
+
+main()

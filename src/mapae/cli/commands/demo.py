@@ -1,0 +1,33 @@
+from typing import Annotated, Literal
+
+from typer import Option
+
+from mapae.cli.context import FINE, STOPPED, Cli
+from mapae.cli.options import KeyVariable, ModelName, ServerUrl
+
+
+async def command(
+    cli: Cli,
+    url: ServerUrl = "",
+    model: ModelName = "",
+    api_key_env: KeyVariable = "",
+    language: Annotated[
+        Literal["ko", "en"] | None,
+        Option(help="Of the requests. By default Korean, if the model can answer in it."),
+    ] = None,
+) -> int:
+    """Watch a real model work in a small shop.
+
+    It looks up an order, reads the rules, and proposes a refund that two people approve. The
+    shop is written to a new temporary folder each time, so -c has no effect.
+    """
+    from mapae.cli.audience import Terminal
+    from mapae.demo.play import Play
+    from mapae.demo.project import write_scratch_project
+
+    cli.config = write_scratch_project(url, model, api_key_env)
+    async with cli.runtime() as runtime:
+        passed = await Play(runtime, Terminal(cli, runtime), cli.config.parent).perform(language)
+    cli.out.line("\nThe record of it:    ", (cli.spell("runs"), "bold"))
+    cli.out.line("A shop of your own:  ", ("mapae init shop", "bold"))
+    return FINE if passed else STOPPED

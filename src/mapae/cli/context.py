@@ -1,0 +1,61 @@
+"""What a command is given: the config's path, the output, and the runtime on request."""
+
+import inspect
+import shlex
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mapae.errors import MapaeError
+
+if TYPE_CHECKING:
+    from mapae.runtime import Cursor, Runtime
+
+FINE, STOPPED, WAITING, INTERRUPTED = 0, 1, 3, 130
+_EXIT_STATUS = {"answered": FINE, "stopped": STOPPED, "waiting": WAITING}
+
+
+class Cli:
+    def __init__(self, config: Path, as_json: bool) -> None:
+        from mapae.cli.output import Output
+
+        self.config = config
+        self.out = Output(as_json)
+        self.following: str | None = None
+        """The run to name if the command is interrupted."""
+
+    def execute(self, command: Callable[..., Any], arguments: dict[str, Any]) -> int:
+        import asyncio
+
+        try:
+            status = command(self, **arguments)
+            return (asyncio.run(status) if inspect.iscoroutine(status) else status) or FINE
+        except MapaeError as error:
+            self.out.error(str(error))
+            return error.exit_status
+        except KeyboardInterrupt:
+            resume = self.following and f" To go on: {self.spell('resume', self.following)}"
+            self.out.notice(f"\nInterrupted.{resume or ''}")
+            return INTERRUPTED
+
+    def runtime(self, **replacements: Any) -> "AbstractAsyncContextManager[Runtime]":
+        from mapae.runtime import Runtime
+
+        return Runtime.open(self.config, report=self.out.notice, **replacements)
+
+    async def follow(self, runtime: "Runtime", cursor: "Cursor", hints: bool = True) -> int:
+        """Print a run's events until it ends or waits, and give the exit status for that."""
+        from mapae.cli.story import Story
+
+        self.following = cursor.run
+        with Story(self.out, self.spell if hints else None) as story:
+            async for event in runtime.follow(cursor.run, cursor.after):
+                story.tell(event)
+        self.following = None
+        return _EXIT_STATUS.get((await runtime.outcome(cursor.run)).status, STOPPED)
+
+    def spell(self, *words: str) -> str:
+        """A command on this same project, ready to be pasted."""
+        config = () if self.config == Path("mapae.yaml") else ("-c", str(self.config))
+        return shlex.join(["mapae", *words, *config])

@@ -1,0 +1,100 @@
+"""`mapae chat`: read a line, follow its run, and ask what only this user can answer."""
+
+import asyncio
+import sys
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.output import create_output
+
+from mapae.cli.context import Cli
+from mapae.cli.story import print_next_commands
+from mapae.errors import Refused
+from mapae.journal.events import ApprovalNeeded, Waiting
+from mapae.runtime import Cursor, Outcome, Runtime
+
+_YES = {"y", "yes", "네", "예"}
+_NO = {"n", "no", "아니요", "아니오"}
+_LEAVE = {"/exit", "/quit"}
+
+
+class Dialogue:
+    def __init__(
+        self,
+        cli: Cli,
+        runtime: Runtime,
+        user: str | None,
+        agent: str | None,
+        conversation: str | None,
+    ) -> None:
+        self.cli, self.runtime = cli, runtime
+        self.user, self.agent, self.conversation = user, agent, conversation
+        self._typed_ahead = ""
+        self._prompt: PromptSession[str] | None = None
+        if sys.stdin.isatty():
+            self._prompt = PromptSession(output=create_output(sys.stderr))
+
+    async def hold(self) -> None:
+        await self.runtime.tools(user=self.user, agent=self.agent)  # a wrong name fails at once
+        self.cli.out.line(("Type a request. Ctrl-D or /exit ends the chat.", "dim"))
+        try:
+            while True:
+                if message := self._typed_ahead or await self._read("› "):
+                    self._typed_ahead = ""
+                    await self._turn(message)
+        except EOFError:
+            if self.conversation:
+                user = ("--user", self.user) if self.user else ()
+                agent = ("--agent", self.agent) if self.agent else ()
+                again = self.cli.spell("chat", "--conversation", self.conversation, *user, *agent)
+                self.cli.out.line((f"To come back: {again}", "dim"))
+
+    async def _turn(self, message: str) -> None:
+        cursor: Cursor | None = await self.runtime.start(
+            message, user=self.user, agent=self.agent, conversation=self.conversation
+        )
+        while cursor:
+            await self.cli.follow(self.runtime, cursor, hints=False)
+            outcome = await self.runtime.outcome(cursor.run)
+            self.conversation, cursor = outcome.conversation, None
+            for waiting in outcome.waiting:
+                if cursor := await self._ask(outcome, waiting):
+                    break
+                print_next_commands(self.cli.out, self.cli.spell, waiting.reason, waiting.call)
+
+    async def _ask(self, outcome: Outcome, waiting: Waiting) -> Cursor | None:
+        """Nothing, where the wait is left as it is."""
+        if self._typed_ahead:
+            return None
+        try:
+            if waiting.reason == "question":
+                text = await self._read("Your answer (Enter for later) › ")
+                return await self.runtime.reply(waiting.call, text, self.user) if text else None
+            if waiting.reason == "approval":
+                asked = {e.call: e for e in outcome.events if isinstance(e, ApprovalNeeded)}
+                return await self._confirm(asked[waiting.call])
+        except Refused as refusal:  # it expired, or was decided elsewhere, while the prompt stood
+            self.cli.out.error(str(refusal))
+        return None
+
+    async def _confirm(self, asked: ApprovalNeeded) -> Cursor | None:
+        if asked.roles:  # other people decide
+            return None
+        word = await self._read(f"Run {asked.tool} ({asked.call})? y, n, or Enter for later › ")
+        if word.lower() in _YES:
+            return await self.runtime.approve(asked.call, self.user, digest=asked.digest)
+        if word.lower() in _NO:
+            return await self.runtime.deny(asked.call, self.user)
+        self._typed_ahead = word  # anything else is the next message, and never a yes
+        return None
+
+    async def _read(self, prompt: str) -> str:
+        if self._prompt:
+            try:
+                line = await self._prompt.prompt_async(prompt)
+            except KeyboardInterrupt:
+                raise EOFError from None
+        elif not (line := await asyncio.to_thread(sys.stdin.readline)):
+            raise EOFError
+        if line.strip() in _LEAVE:
+            raise EOFError
+        return line.strip()

@@ -1,0 +1,180 @@
+"""A run's events as a person reads them, or as JSON lines."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from rich.live import Live
+from rich.text import Text
+
+from mapae.cli.card import literal, print_card
+from mapae.cli.output import Output, Part, styled
+from mapae.journal import events as e
+from mapae.messages import to_text
+
+MARKS = {
+    "ok": ("✓", "green"),
+    "invalid": ("✗", "yellow"),
+    "denied": ("✗", "red"),
+    "failed": ("✗", "red"),
+    "unknown": ("?", "bold magenta"),
+}
+_NEXT_COMMANDS: dict[str, list[tuple[str, ...]]] = {
+    "approval": [("approve", "CALL", "--user", "USER"), ("deny", "CALL", "--user", "USER")],
+    "unknown": [
+        ("resolve", "CALL", "--user", "USER", "--done"),
+        ("resolve", "CALL", "--user", "USER", "--not-done"),
+    ],
+    "question": [("reply", "CALL", "TEXT", "--user", "USER")],
+    "paused": [("unpause",)],
+}
+_BRIEF = 300
+_DRAFT_ROWS = 8
+
+
+class Story(AbstractContextManager["Story"]):
+    def __init__(
+        self, out: Output, spell: Callable[..., str] | None = None, whole: bool = False
+    ) -> None:
+        """`spell` writes the commands that would end a wait. `whole` cuts no result short."""
+        self.out = out
+        self.spell = spell
+        self.whole = whole
+        self._draft = ""
+        self._live: Live | None = None
+
+    def __exit__(self, *_: object) -> None:
+        self._drop_draft()
+
+    def tell(self, event: e.Event | e.Delta) -> None:
+        if self.out.as_json:
+            self.out.record(event.to_json())
+        elif isinstance(event, e.Delta):
+            self._extend_draft(event.text)
+        else:
+            self._drop_draft()
+            self._narrate(event)
+
+    def _narrate(self, event: e.Event) -> None:
+        match event:
+            case e.RunStarted():
+                self.out.line((f"Run {event.run}, conversation {event.conversation}", "dim"))
+                self.out.line((event.message, "bold"), margin=(f"{event.user} › ", "bold cyan"))
+            case e.ToolCalled():
+                arguments = self._brief(_arguments(event.arguments))
+                self._step(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
+            case e.ToolResult():
+                mark, style = MARKS[event.status]
+                status = f"{event.tool} {event.status}{' (late)' if event.late else ''}  "
+                result = self._brief(to_text(event.result))
+                self._step(event, (mark, style), (status, style), (result, "dim"))
+            case e.ApprovalNeeded():
+                print_card(self.out, event)
+            case e.Waiting():
+                self._waiting(event)
+            case e.Ending():
+                self._ending(event)
+            case _ if aside := _aside(event):
+                self._step(event, ("·", "dim"), self._brief(aside))
+
+    def _step(self, event: e.Event, mark: tuple[str, str], *parts: Part) -> None:
+        margin = f"  {'  ' * len(event.path)}{mark[0]} "
+        self.out.line(*parts, margin=(margin, mark[1]), hang=" " * len(margin))
+
+    def _brief(self, text: str) -> str:
+        if self.whole:
+            return text
+        text = " ".join(text.split())
+        return text if len(text) <= _BRIEF else f"{text[:_BRIEF]}… ({len(text):,} characters)"
+
+    def _waiting(self, event: e.Waiting) -> None:
+        self._step(event, ("…", "yellow"), (event.text or f"Waiting: {event.reason}", "yellow"))
+        if self.spell:
+            print_next_commands(self.out, self.spell, event.reason, event.call)
+
+    def _ending(self, event: e.Ending) -> None:
+        if isinstance(event, e.Error):
+            stopped = (f"Stopped ({event.stop_reason}): ", "bold red")
+            self.out.line(stopped, event.message, margin="  ", hang="    ")
+        if event.content:
+            self.out.line(event.content, margin=("  │ ", "cyan"))
+        citations = event.citations if isinstance(event, e.Answer) else []
+        for citation in citations:
+            page = f"page {citation.page}" if citation.page else ""
+            place = ", ".join(filter(None, [citation.source, citation.section, page]))
+            unseen = "" if citation.seen else " (named by the model, never retrieved)"
+            self.out.line(place, (unseen, "bold red"), margin=("  Source: ", "dim"))
+        for receipt in event.receipts:
+            status = (f"{receipt.tool} {receipt.status}", MARKS[receipt.status][1])
+            self.out.line(("  Receipt: ", "bold"), status, (f"  {receipt.call}", "dim"))
+        if event.no_changes:
+            self.out.line(("  No changes were made.", "bold"))
+        usage = event.usage
+        cost = f", cost: {usage.cost:.4g}" if usage.cost else ""
+        counts = f"model calls: {usage.model_calls}, tool runs: {usage.tool_runs}"
+        self.out.line((f"  ({counts}, tokens: {usage.tokens:,}{cost})", "dim"))
+
+    def _extend_draft(self, text: str) -> None:
+        """The answer's last rows as they arrive. The recorded answer then takes their place."""
+        console = self.out.console
+        if not console.is_terminal:
+            return
+        self._draft = (self._draft + text)[-console.width * _DRAFT_ROWS :]
+        rows = styled((self._draft, "dim")).wrap(console, max(console.width - 4, 10))
+        draft = Text("\n").join(Text("  │ ", "dim") + row for row in rows[-_DRAFT_ROWS:])
+        if self._live is None:
+            self._live = Live(console=console, transient=True, refresh_per_second=12)
+            self._live.start()
+        self._live.update(draft)
+
+    def _drop_draft(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+        self._live, self._draft = None, ""
+
+
+def print_next_commands(out: Output, spell: Callable[..., str], reason: str, call: str) -> None:
+    for words in _NEXT_COMMANDS[reason]:
+        out.line("    ", (spell(*(call if word == "CALL" else word for word in words)), "bold"))
+
+
+def _arguments(arguments: object) -> str:
+    if isinstance(arguments, dict):
+        return ", ".join(f"{name}={literal(value)}" for name, value in arguments.items())
+    return literal(arguments)
+
+
+def _aside(event: e.Event) -> str:
+    """A line for what happened beside the calls, or nothing where there is nothing to tell."""
+    match event:
+        case e.Act():
+            return f"{event.user} (account {event.account}) {_act(event)}"
+        case e.Intent():
+            return f"{event.tool} is about to be sent, under the key {event.key}"
+        case e.Asked():
+            return f"Question {event.call}: {event.text}"
+        case e.AgentStarted():
+            return f"Agent {event.agent} takes on: {event.task}"
+        case e.AgentFinished():
+            stopped = f"stopped ({event.stop_reason})" if event.stop_reason else "finished"
+            return f"Agent {event.agent} {stopped}: {event.content}"
+        case e.Recorded() if event.kind:
+            return f"{event.kind}: {to_text(event.value)}"
+        case e.Notice():
+            about = " ".join(filter(None, [event.kind.replace("_", " "), event.user, event.call]))
+            return f"Notice, {about}: {event.text or to_text(event.details)}"
+    return ""
+
+
+def _act(event: e.Act) -> str:
+    match event:
+        case e.Voted():
+            did = "approved" if event.approve else "denied"
+            return f"{did} {event.call}{event.reason and f': {event.reason}'}"
+        case e.Resolved():
+            found = "done" if event.done else "not done"
+            return f"found {event.call} {found}{event.reason and f': {event.reason}'}"
+        case e.Replied():
+            return f"replied: {event.text}"
+        case e.Cancelled():
+            return "cancelled the run"
+    return "resumed the run"

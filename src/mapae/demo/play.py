@@ -1,0 +1,141 @@
+"""The demo: three requests to a real model, and checks of what came of them.
+
+Only the people are scripted. Each request is sent once, and the checks read the journal and the
+shop's ledger, so a model that does not get there fails the demo.
+"""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from mapae.errors import Refused
+from mapae.journal.events import ToolResult
+from mapae.runtime import Cursor, Outcome, Runtime
+
+REQUESTS = {
+    "ko": (
+        "주문 O-1001은 지금 어디에 있나요?",
+        "우리 규정상 반품은 며칠 안에 할 수 있나요?",
+        "주문 O-1002 상품이 깨져서 왔습니다. 39000원을 환불해 주세요.",
+    ),
+    "en": (
+        "Where is order O-1001?",
+        "Search the rules: how many days does a customer have to return an item?",
+        "Refund 39000 won for order O-1002.",
+    ),
+}
+REFUND = ("O-1002", 39000)
+REQUESTER, APPROVERS = "kim", ("lee", "park")
+
+
+class Audience(Protocol):
+    def scene(self, title: str) -> None: ...
+    def say(self, text: str) -> None: ...
+    def check(self, claim: str, passed: bool) -> None: ...
+    async def watch(self, cursor: Cursor) -> None: ...
+
+
+@dataclass
+class Play:
+    runtime: Runtime
+    audience: Audience
+    shop: Path
+    checks: dict[str, bool] = field(default_factory=dict)
+
+    async def perform(self, language: str | None = None) -> bool:
+        """True if every check passed."""
+        model = (await self.runtime.models.get("default").prepare()).name
+        self.audience.scene("Haneul Mall (하늘몰), an invented shop")
+        self.audience.say(
+            f"The model is {model}. Nothing here is scripted but the people: "
+            f"{REQUESTER} at the support desk, and the approvers {' and '.join(APPROVERS)}."
+        )
+        if language is None and "smollm" in model.lower():
+            self.audience.say("This model cannot answer in Korean, so it is asked in English.")
+            language = "en"
+        order, rules, refund = REQUESTS[language or "ko"]
+
+        self.audience.scene("1. A question about an order")
+        claim = "The model looked the order up, and said that it is in Daejeon."
+        self.checks[claim] = _answered(await self._ask(order), "get_order", "daejeon", "대전")
+
+        self.audience.scene("2. A question about the shop's rules")
+        claim = "The model searched the rules, and said that returns take up to 14 days."
+        self.checks[claim] = _answered(await self._ask(rules), "search_rules", "14")
+
+        self.audience.scene("3. A refund")
+        await self._decide(await self._ask(refund))
+
+        self.audience.scene("What really happened")
+        for claim, passed in self.checks.items():
+            self.audience.check(claim, passed)
+        if not all(self.checks.values()):
+            self.audience.say("The demo did not get there. The runs above show where it stopped.")
+        return all(self.checks.values())
+
+    async def _ask(self, message: str) -> Outcome:
+        return await self._watch(await self.runtime.start(message, user=REQUESTER))
+
+    async def _watch(self, cursor: Cursor) -> Outcome:
+        await self.audience.watch(cursor)
+        return await self.runtime.outcome(cursor.run)
+
+    async def _decide(self, outcome: Outcome) -> None:
+        # The approvers read the card, and sign only for what was asked.
+        calls = [
+            pending.call
+            for pending in await self.runtime.approvals()
+            if pending.run == outcome.run
+            and (pending.arguments["order_id"], pending.arguments["amount"]) == REFUND
+        ]
+        self.checks["The model proposed the refund that was asked for, and it waited."] = bool(
+            calls
+        )
+        if not calls:
+            return
+        call, (first, second) = calls[0], APPROVERS
+
+        self.audience.say(f"{REQUESTER}, who asked for it, tries to approve it.")
+        self.checks["The requester's own approval was refused."] = await self._refused(
+            call, REQUESTER
+        )
+        self.audience.say(f"{first} approves.")
+        await self._watch(await self.runtime.approve(call, first))
+        self.checks["After one approval, nothing had been paid."] = not self._ledger()
+        self.audience.say(f"{second} approves.")
+        outcome = await self._watch(await self.runtime.approve(call, second))
+        self.audience.say(f"{second} clicks a second time.")
+        await self._refused(call, second)
+
+        paid = self._ledger()
+        rows = "; ".join(f"{amount:,} won for {order}" for order, amount in paid)
+        self.audience.say(f"The shop's ledger holds: {rows or 'nothing'}.")
+        self.checks["After two approvals, the ledger holds that refund, once."] = paid == [REFUND]
+        self.checks["The answer carries the refund's receipt."] = (
+            outcome.status == "answered"
+            and any(receipt.call == call and receipt.status == "ok" for receipt in outcome.receipts)
+        )
+
+    async def _refused(self, call: str, user: str) -> bool:
+        try:
+            await self._watch(await self.runtime.approve(call, user))
+        except Refused as refusal:
+            self.audience.say(f"Refused: {refusal}")
+            return True
+        return False
+
+    def _ledger(self) -> list[tuple[str, int]]:
+        with closing(sqlite3.connect(self.shop / "ledger.db")) as ledger:
+            return ledger.execute("SELECT order_id, amount FROM refunds").fetchall()
+
+
+def _answered(outcome: Outcome, tool: str, *facts: str) -> bool:
+    """The tool gave a result, and the answer has the fact in one of its spellings."""
+    results = [event for event in outcome.events if isinstance(event, ToolResult)]
+    return (
+        outcome.status == "answered"
+        and any(result.tool == tool and result.status == "ok" for result in results)
+        and any(fact in outcome.content.lower() for fact in facts)
+    )

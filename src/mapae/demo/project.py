@@ -1,0 +1,49 @@
+"""The shop as a project on disk: what `mapae init` writes and `mapae demo` runs."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from mapae.errors import UsageError
+
+SHOP = Path(__file__).with_name("shop")
+
+
+def write_project(config: Path, url: str = "", model: str = "", key_env: str = "") -> list[Path]:
+    """Write the config and, beside it, the files that it names. Nothing is overwritten."""
+    texts = {config: _config_text(url, model, key_env)}
+    for file in [SHOP / "tools.py", *sorted(SHOP.glob("rules/*.md"))]:
+        texts[config.parent / file.relative_to(SHOP)] = file.read_text(encoding="utf-8")
+    try:
+        if taken := [str(file) for file in texts if file.exists()]:
+            raise UsageError(
+                f"Nothing was written, because it would replace {', '.join(taken)}; "
+                "name another folder, as in `mapae init shop`."
+            )
+        for file in texts:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        for file, text in texts.items():
+            file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from error
+    return list(texts)
+
+
+def write_scratch_project(url: str = "", model: str = "", key_env: str = "") -> Path:
+    """A new shop for each demo. It is left in place, so that its record can be read."""
+    _config_text(url, model, key_env)  # wrong options leave no folder behind
+    config = Path(tempfile.mkdtemp(prefix="mapae-demo-"), "mapae.yaml")
+    write_project(config, url, model, key_env)
+    return config
+
+
+def _config_text(url: str, model: str, key_env: str) -> str:
+    text = (SHOP / "mapae.yaml").read_text(encoding="utf-8")
+    if not (url or model or key_env):
+        return text
+    if not (url and model):
+        raise UsageError("For your own model server, give both --url and --model.")
+    fields = {"url": url, "name": model} | ({"api_key": f"${{{key_env}}}"} if key_env else {})
+    server = ", ".join(f"{name}: {json.dumps(value)}" for name, value in fields.items())
+    return re.sub(r"  # Your own server.*\n.*\n", lambda _: f"  default: {{{server}}}\n", text)

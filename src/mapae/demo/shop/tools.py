@@ -1,0 +1,65 @@
+"""The shop's tools. What each may do is stated in mapae.yaml."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from mapae import Context, ToolError, tool
+
+HERE = Path(__file__).parent
+
+ORDERS: dict[str, dict[str, str | int]] = {
+    "O-1001": {"item": "Celadon tea set", "paid": 58000, "status": "in transit, now in Daejeon"},
+    "O-1002": {"item": "Stone rice bowl", "paid": 39000, "status": "delivered"},
+    "O-1003": {"item": "Hanji floor lamp", "paid": 240000, "status": "delivered"},
+}
+
+
+def open_ledger() -> sqlite3.Connection:
+    """The shop's own books. Mapae's journal is another database."""
+    ledger = sqlite3.connect(HERE / "ledger.db", isolation_level=None)
+    ledger.execute(
+        "CREATE TABLE IF NOT EXISTS refunds (number INTEGER PRIMARY KEY, key TEXT UNIQUE,"
+        " order_id TEXT, amount INTEGER, employee TEXT)"
+    )
+    return ledger
+
+
+@tool
+def get_order(order_id: str) -> dict[str, str | int]:
+    """Look up an order and where it is."""
+    if order_id not in ORDERS:
+        raise ToolError(f"There is no order {order_id}. An order id looks like O-1234.")
+    with closing(open_ledger()) as ledger:
+        refunds = ledger.execute("SELECT amount FROM refunds WHERE order_id = ?", [order_id])
+        return {**ORDERS[order_id], "refunded": sum(amount for (amount,) in refunds)}
+
+
+@tool
+def search_rules(query: str) -> list[str]:
+    """Search the shop's rules on returns, shipping and refunds."""
+
+    def pairs(text: str) -> set[str]:
+        # Pairs of letters find 반품 in 반품은, which whole words would not.
+        return {word[i : i + 2] for word in text.lower().split() for i in range(len(word) - 1)}
+
+    rules = [
+        " ".join(section.split())
+        for file in sorted(HERE.glob("rules/*.md"))
+        for section in file.read_text(encoding="utf-8-sig").split("\n## ")[1:]
+    ]
+    shared = {rule: len(pairs(query) & pairs(rule)) for rule in rules}
+    return sorted(filter(shared.get, rules), key=lambda rule: -shared[rule])[:2]
+
+
+@tool
+def refund(order_id: str, amount: int, employee: str, ctx: Context) -> dict[str, str | int]:
+    """Refund an amount in won for an order."""
+    with closing(open_ledger()) as ledger:
+        # The key is the same on every attempt at one refund, so a second attempt pays nothing.
+        ledger.execute(
+            "INSERT OR IGNORE INTO refunds (key, order_id, amount, employee) VALUES (?, ?, ?, ?)",
+            [ctx.key, order_id, amount, employee],
+        )
+        [(number,)] = ledger.execute("SELECT number FROM refunds WHERE key = ?", [ctx.key])
+    return {"refund_id": f"R-{number}", "amount": amount, "status": "refunded"}
