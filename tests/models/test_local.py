@@ -1,0 +1,60 @@
+import asyncio
+
+import httpx2
+import pytest
+
+from mapae.config import Config
+from mapae.errors import MapaeError
+from mapae.messages import ToolSpec, user
+from mapae.models import local, weights
+from mapae.models.base import Request
+from mapae.models.pool import Models
+
+
+def models(name, notices):
+    return Models(Config(models={"default": {"local": str(name)}}), report=notices.append)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("no.gguf", "does not exist"), ("empty", "holds no GGUF"), ("bad.gguf", "did not load")],
+)
+async def test_bad_weights_give_one_sentence_and_no_log(name, said, tmp_path, notices, capfd):
+    pytest.importorskip("xllamacpp")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "bad.gguf").write_text("not a model")
+    with pytest.raises(MapaeError, match=said):
+        await models(tmp_path / name, notices).get("default").prepare()
+    assert capfd.readouterr() == ("", "")
+
+
+async def test_the_missing_extra_is_named(monkeypatch, notices):
+    monkeypatch.setattr(local, "find_spec", lambda name: None)
+    with pytest.raises(MapaeError, match=r"mapae\[local\]"):
+        await models("a/b", notices).get("default").prepare()
+
+
+def test_a_folder_gives_its_best_gguf(tmp_path):
+    for name in ("mmproj-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"):
+        (tmp_path / name).touch()
+    assert weights.find_weights("x", tmp_path, print)[1].name == "m-Q4_K_M.gguf"
+
+
+@pytest.mark.real_model
+@pytest.mark.timeout(900)
+async def test_the_real_model_calls_a_tool_and_serves_nobody_else(notices):
+    schema = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+    tool = ToolSpec(name="get_order", description="Look up one order.", parameters=schema)
+    pool = models(local.DEFAULT_LOCAL, notices)
+    model = pool.get("default")
+    info, again = await asyncio.gather(model.prepare(), model.prepare())
+    assert info == again and info.context == 8192
+    assert info.name == local.DEFAULT_LOCAL or info.name in notices[0]
+    reply = await model.complete(Request([user("Where is order O-17?")], [tool]), print)
+    assert [(c.name, c.arguments) for c in reply.message.calls] == [("get_order", {"id": "O-17"})]
+    url = f"{model._server.listening_address}/v1/chat/completions"
+    async with httpx2.AsyncClient(trust_env=False) as stranger:
+        assert (await stranger.post(url, json={})).status_code == 401
+        await pool.aclose()
+        with pytest.raises(httpx2.TransportError):
+            await stranger.post(url, json={})
