@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -26,6 +26,15 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
     if isinstance(value, list | tuple):
         return [map_text(item, change) for item in value]
     return value
+
+
+def leaves(value: Json, field: str = "") -> Iterator[tuple[str, Json]]:
+    """Each value that holds no other, with its dotted path."""
+    if value and isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, f"{field}.{key}" if field else str(key))
+    else:
+        yield field, value
 
 
 # Letters and marks that draw nothing: Hangul fillers, joiners, variation selectors, blank braille.

@@ -11,7 +11,7 @@ from mapae.gate.flow import Refusal
 from mapae.gate.scope import Proposal
 from mapae.journal.events import Origin
 from mapae.journal.state import RunState
-from mapae.messages import Json, to_text
+from mapae.messages import Json, leaves, to_text
 
 MAX_VALUES = 200
 """Past this many, a call's values are traced argument by argument."""
@@ -50,7 +50,7 @@ async def origins(proposal: Proposal) -> list[Origin]:
     texts += [text for state in reversed(earlier) for text in _texts(state, len(state.events) + 1)]
     texts.sort(key=lambda text: text.source != "user")
     values = [
-        (name, *leaf) for name, value in proposal.shown.items() for leaf in _leaves(name, value)
+        (name, *leaf) for name, value in proposal.shown.items() for leaf in leaves(value, name)
     ]
     if len(values) > MAX_VALUES:
         values = [(name, name, value) for name, value in proposal.shown.items()]
@@ -92,18 +92,10 @@ def _texts(state: RunState, before: int) -> Iterator[Text]:
         # What a sub-agent says is a model's writing too.
         result = call.result
         if result and result.status == "ok" and result.seq < before and result.stage != "internal":
-            words = "\n".join(to_text(value) for _, value in _leaves("", result.result))
+            words = "\n".join(to_text(value) for _, value in leaves(result.result))
             yield Text("tool", words, result.answered_by or result.tool, call.id)
     for note in state.started.notes:
         yield Text("note", note.text, note.source)
-
-
-def _leaves(field: str, value: Json) -> Iterator[tuple[str, Json]]:
-    if value and isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(f"{field}.{key}", item)
-    else:
-        yield field, value
 
 
 def _amount(text: str) -> Decimal:

@@ -1,0 +1,108 @@
+"""Notices a model that goes in circles: the same call again, or new words for the same search."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from mapae.agents.run import Result
+from mapae.gate.flow import Stopped
+from mapae.messages import Json, ToolCall, leaves
+from mapae.tools import Tool
+
+IDENTICAL_RUNS = 2
+FRUITLESS_RUNS = 2
+LONG_RESULT = 100
+"""Two questions may share a short answer, such as a stock of 0. A long one is the same find."""
+
+IDENTICAL = "You have made this exact call twice. Do not call it again: answer from its result."
+FRUITLESS = "Rewording this brings nothing new. Answer from what you have, or say what is missing."
+
+
+@dataclass(frozen=True)
+class _Search:
+    words: frozenset[str]
+    rest: tuple[str, ...]
+    """Numbers and ids. Where they differ it is another page or another record, not a rewording."""
+    pieces: frozenset[str] = frozenset()
+    fruitless: bool = False
+
+    def rewords(self, other: "_Search") -> bool:
+        if self.rest != other.rest or not self.words or not other.words:
+            return False
+        shared = [any(a in b or b in a for b in other.words) for a in self.words]
+        narrows = all(shared) or sum(shared) >= len(other.words)
+        return narrows or (any(shared) and sum(map(len, other.pieces)) >= LONG_RESULT)
+
+
+class Circles:
+    def __init__(self, tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
+        self._runs: Counter[tuple[str, str]] = Counter()
+        self._searches: dict[str, list[_Search]] = {}
+        self._warned = False
+
+    def refusals(self, calls: Sequence[ToolCall]) -> dict[str, str]:
+        """Guidance, by id, for the calls that should not run."""
+        refuse: dict[str, str] = {}
+        batch: Counter[tuple[str, str]] = Counter()
+        for call in filter(self._is_watched, calls):
+            identity = _identity(call)
+            if self._runs[identity] + batch[identity] >= IDENTICAL_RUNS:
+                refuse[call.id] = IDENTICAL
+            elif sum(search.fruitless for search in self._family(call)) >= FRUITLESS_RUNS:
+                refuse[call.id] = FRUITLESS
+            batch[identity] += 1
+        return refuse
+
+    def note(self, calls: Sequence[ToolCall], results: Sequence[Result]) -> None:
+        guided = [result for result in results if result.stage == "loop"]
+        if self._warned and len(guided) == len(results):
+            raise Stopped("loop", f"The model kept repeating {guided[0].tool}.")
+        self._warned |= bool(guided)
+        for call, result in zip(calls, results, strict=False):
+            if result.status == "ok" and result.stage == "execute":
+                self._forget_reads()
+            if self._is_watched(call) and result.status != "invalid":
+                self._runs[_identity(call)] += 1
+                if result.status == "ok" and result.stage == "read":
+                    self._note_search(call, result.value)
+
+    def _is_watched(self, call: ToolCall) -> bool:
+        tool = self._tools.get(call.name)
+        return tool is not None and tool.contract.same_if is not False
+
+    def _forget_reads(self) -> None:
+        """After a change, the same question may have a new answer."""
+        self._runs = Counter({k: n for k, n in self._runs.items() if self._tools[k[0]].changes})
+        self._searches = {}
+
+    def _family(self, call: ToolCall) -> list[_Search]:
+        search = _search(call)
+        return [other for other in self._searches.get(call.name, ()) if search.rewords(other)]
+
+    def _note_search(self, call: ToolCall, result: Json) -> None:
+        search, family = _search(call), self._family(call)
+        if not search.words:
+            return
+        echoes = [value for _, value in leaves(call.arguments) if isinstance(value, str) and value]
+        pieces = {str(value) for _, value in leaves(result) if not isinstance(value, float)}
+        for echo in echoes:
+            pieces = {
+                piece.replace(echo, "") if len(piece) < LONG_RESULT else piece for piece in pieces
+            }
+        fruitless = bool(family) and not pieces.difference(*(other.pieces for other in family))
+        found = _Search(search.words, search.rest, frozenset(pieces), fruitless)
+        self._searches.setdefault(call.name, []).append(found)
+
+
+def _identity(call: ToolCall) -> tuple[str, str]:
+    return call.name, json.dumps(call.arguments, sort_keys=True)
+
+
+def _search(call: ToolCall) -> _Search:
+    text = " ".join(str(value) for _, value in leaves(call.arguments))[:1000]
+    tokens = re.findall(r"[\w\[\]-]+", text.lower())
+    ids = [token for token in tokens if re.search(r"[\d\[]", token)]
+    return _Search(frozenset(tokens).difference(ids), tuple(ids))
