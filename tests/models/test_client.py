@@ -111,9 +111,12 @@ async def test_backs_off_and_obeys_retry_after(connect, monkeypatch):
     waits, sleep = [], asyncio.sleep
     monkeypatch.setattr(client.asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
     faults = [HttpError(500), HttpError(500), HttpError(429, headers={"Retry-After": "7"})]
-    with ScriptedServer([*faults, HttpError(503, "overloaded")]) as server:
-        with pytest.raises(ModelError, match="503 for 'm': overloaded"):
-            await connect(server.url).complete(HELLO, ignore)
+    faults.append(HttpError(503, "overloaded"))
+    with (
+        ScriptedServer(faults) as server,
+        pytest.raises(ModelError, match="503 for 'm': overloaded"),
+    ):
+        await connect(server.url).complete(HELLO, ignore)
     first, second, third = filter(None, waits)
     assert first < second < third == 7
 

@@ -60,6 +60,9 @@ class Api(ABC):
     def take(self, event: JsonObject, draft: Draft) -> None:
         """Add one event of the stream, or a whole unstreamed reply, to the draft."""
 
+    def style(self, request: Request) -> ToolStyle:
+        return self.server.style
+
     def without(self, fault: Fault, request: Request) -> Request | None:
         """The request less whatever this server has just refused, if it can do without."""
         return None

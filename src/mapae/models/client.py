@@ -1,12 +1,11 @@
 """A model behind a URL: one request, its retries, and what it cost."""
 
 import asyncio
-import json
 import random
 import re
 import time
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 import httpx2
@@ -15,18 +14,18 @@ from mapae import http
 from mapae.config import Config
 from mapae.config.models import ModelConfig, Price
 from mapae.errors import nearest
-from mapae.messages import Json, Usage
-from mapae.models.api import Api, Fault
+from mapae.messages import Usage
+from mapae.models.api import Api, Fault, Server
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Reply, Request
 from mapae.models.draft import Draft, estimate_tokens
 from mapae.models.live import LiveText
 from mapae.models.probe import probe
 from mapae.models.reading import read_reply
+from mapae.models.stream import cause, stream
 
 FIRST_WAIT = 0.25
 _LONGEST_WAIT = 60
 _LONGEST_REPLY = 500_000  # tokens
-_LONGEST_EVENT = 8_000_000  # bytes
 
 _OVERFLOW = re.compile(
     r"maximum context length|context (size|length|window)|prompt is too long|maximum model length"
@@ -46,11 +45,16 @@ class ServedModel:
         self._probing = asyncio.Lock()
         self._http: httpx2.AsyncClient | None = None
         self._api: Api | None = None
-        self._opens_thinking = bool(model.thinking)
+        self._opens_thinking = bool(model.thinking) and model.provider == "openai"
 
     async def prepare(self) -> ModelInfo:
         api, _ = await self._connect()
         return ModelInfo(context=api.server.context, name=self._model.name)
+
+    async def server(self) -> Server:
+        """What has been learned of the server so far."""
+        api, _ = await self._connect()
+        return api.server
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         api, client = await self._connect()
@@ -63,7 +67,7 @@ class ServedModel:
         self._opens_thinking |= "unopened_thinking" in repairs
         live.finish(message.content)
         usage = _usage(draft, self._model.price or Price())
-        return Reply(message, usage, self._model.name, draft.cut_off, api.server.style, repairs)
+        return Reply(message, usage, self._model.name, draft.cut_off, api.style(request), repairs)
 
     async def aclose(self) -> None:
         if client := self._http:
@@ -80,16 +84,28 @@ class ServedModel:
         )
         async with self._probing:
             if not self._api:
-                try:
-                    api = await probe(model, self._http)
-                except httpx2.TransportError as error:
-                    raise self._error(Fault(0, _cause(error)), []) from None
+                api = await self._probe(self._http)
                 sizes = filter(None, (model.context, api.server.context))
                 api.server.context = min(sizes, default=None)
                 if model.tool_style != "auto":
                     api.server.style = model.tool_style
                 self._api = api
         return self._api, self._http
+
+    async def _probe(self, client: httpx2.AsyncClient, failures: int = 0) -> Api:
+        try:
+            return await probe(self._model, client)
+        except httpx2.TransportError as error:
+            raise self._error(Fault(0, cause(error)), []) from None
+        except Fault as fault:
+            await self._back_off(fault, failures, [])
+        return await self._probe(client, failures + 1)
+
+    async def _back_off(self, fault: Fault, failures: int, served: list[str]) -> None:
+        """Wait before the next attempt, or raise if there should be none."""
+        if not fault.passing or failures >= self._model.retries or _wait(fault, 0) > _LONGEST_WAIT:
+            raise self._error(fault, served) from None
+        await asyncio.sleep(_wait(fault, failures))
 
     async def _draft(
         self, api: Api, client: httpx2.AsyncClient, request: Request, live: LiveText
@@ -107,7 +123,7 @@ class ServedModel:
             draft = Draft(input_tokens=prompt)
             draft.on_text = live.start(draft)
             try:
-                await _stream(api, client, body, draft, most if most != max_tokens else 2 * most)
+                await stream(api, client, body, draft, most if most != max_tokens else 2 * most)
             except Fault as fault:
                 refused = not fault.passing or fault.status == 500
                 if refused and _UNREADABLE.search(fault.text):
@@ -127,13 +143,9 @@ class ServedModel:
                     self._report(f"Tools go in the prompt, as the server says: {fault.text}")
                 elif simpler := api.without(fault, request):
                     request = simpler
-                elif (
-                    fault.passing and failures < model.retries and _wait(fault, 0) <= _LONGEST_WAIT
-                ):
-                    await asyncio.sleep(_wait(fault, failures))
-                    failures += 1
                 else:
-                    raise self._error(fault, server.models) from None
+                    await self._back_off(fault, failures, server.models)
+                    failures += 1
             else:
                 draft.input_tokens = draft.input_tokens or prompt
                 return draft
@@ -154,74 +166,12 @@ class ServedModel:
         return ModelError(f"{place} answered {fault.status} for {name!r}: {said}.")
 
 
-async def _stream(
-    api: Api, client: httpx2.AsyncClient, body: bytes, draft: Draft, most: int
-) -> None:
-    try:
-        async with client.stream("POST", api.url, content=body) as response:
-            if not response.is_success:
-                said: Json = (await response.aread()).decode(errors="replace")
-                with suppress(ValueError):
-                    said = json.loads(said)
-                retry_after = response.headers.get("retry-after", "")
-                raise Fault(response.status_code, said or response.reason_phrase, retry_after)
-            async with aclosing(_events(response)) as events:
-                async for data in events:
-                    _take(api, data, draft)
-                    if draft.written > most and not draft.finished:
-                        draft.cut_off = True
-                        return
-    except httpx2.RequestError as error:
-        if not draft.finished:
-            raise Fault(0, _cause(error)) from None
-    if not draft.finished:
-        raise Fault(0, "its reply broke off")
-
-
-async def _events(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
-    """The JSON texts of server-sent events, of JSON lines, or of one unstreamed reply."""
-    whole = response.headers.get("content-type", "").startswith(("application/json", "text/html"))
-    pending = bytearray()
-    async for received in response.aiter_bytes():
-        pending += received
-        if len(pending) > _LONGEST_EVENT:
-            raise Fault(413, "a reply of more than 8 MB in one piece")
-        if b"\n" in received and not whole:
-            *lines, pending = pending.split(b"\n")
-            for line in lines:
-                if line.startswith((b"data:", b"{")):
-                    yield bytes(line.removeprefix(b"data:").strip())
-    if whole or pending.rstrip().endswith((b"}", b"[DONE]")):
-        yield bytes(pending.removeprefix(b"data:").strip())
-
-
-def _take(api: Api, data: bytes, draft: Draft) -> None:
-    if data == b"[DONE]":
-        draft.finished = True
-    elif data:
-        try:
-            event = json.loads(data.decode(errors="replace"))
-            if event.get("error"):
-                raise Fault.in_stream(event)
-            api.take(event, draft)
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
-            raise Fault(502, "what it sent is not a model's reply; check `url`") from None
-
-
 def _headers(model: ModelConfig) -> dict[str, str]:
     key = model.api_key.get_secret_value() if model.api_key else ""
     headers = {"content-type": "application/json"}
     if model.provider == "anthropic":
         return headers | {"anthropic-version": "2023-06-01", "x-api-key": key}
     return headers | ({"authorization": f"Bearer {key}"} if key else {})
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, httpx2.TimeoutException):
-        return "it did not answer in time"
-    if str(error) == "All connection attempts failed":
-        return "nothing is listening there"
-    return str(error) or "the connection broke"
 
 
 def _wait(fault: Fault, failures: int) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from mapae.config import Config
 from mapae.models.base import Model
+from mapae.models.fallback import Fallback
 
 
 class Models:
@@ -19,16 +20,24 @@ class Models:
         self._replaced = replaced
         self._report = report or (lambda notice: print(notice, file=sys.stderr))
         self._made: dict[str, Model] = {}
+        self._chains: dict[str, Model] = {}
 
     def get(self, name: str) -> Model:
-        return self._alone(name)
+        if name not in self._chains:
+            chain, link = dict[str, Model](), name
+            while not chain or (link and link not in chain):
+                chain[link] = self.alone(link)
+                link = self._config.models[link].fallback if link in self._config.models else ""
+            self._chains[name] = Fallback(chain, self._report) if len(chain) > 1 else chain[name]
+        return self._chains[name]
 
     async def aclose(self) -> None:
         """Close the models made here. Replacements belong to whoever gave them."""
         for model in self._made.values():
             await model.aclose()
 
-    def _alone(self, name: str) -> Model:
+    def alone(self, name: str) -> Model:
+        """The model without its fallback."""
         if name in self._replaced:
             return self._replaced[name]
         if name not in self._made:

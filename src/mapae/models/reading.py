@@ -60,7 +60,7 @@ def read_reply(draft: Draft, request: Request) -> tuple[Message, tuple[str, ...]
         role="assistant",
         content=without_closers(text),
         reasoning=reasoning,
-        calls=_with_distinct_ids(calls),
+        calls=_with_distinct_ids(calls, request),
         signed_blocks=tuple(draft.signed_blocks),
     )
     return message, tuple(dict.fromkeys(filter(None, repairs)))
@@ -102,10 +102,15 @@ def _structured(text: str, schema: JsonObject) -> str:
     return text
 
 
-def _with_distinct_ids(calls: list[ToolCall]) -> tuple[ToolCall, ...]:
+def _with_distinct_ids(calls: list[ToolCall], request: Request) -> tuple[ToolCall, ...]:
+    used = {call.id for message in request.messages for call in message.calls}
     distinct: dict[str, ToolCall] = {}
     for call in calls:
-        if not re.fullmatch(r"[\w.:-]{1,64}", call.id, re.A) or call.id in distinct:
+        if (
+            not re.fullmatch(r"[\w.:-]{1,64}", call.id, re.A)
+            or call.id in distinct
+            or call.id in used
+        ):
             call = call.model_copy(update={"id": f"call_{secrets.token_hex(6)}"})
         distinct[call.id] = call
     return tuple(distinct.values())

@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mapae.models.dialects import CLOSER, DIALECTS, MARKERS, NAME, SECTION, Dialect, Written
+from mapae.models.dialects import (
+    ARGUMENT_KEYS,
+    CLOSER,
+    DIALECTS,
+    MARKERS,
+    NAME,
+    SECTION,
+    Dialect,
+    Written,
+)
 from mapae.models.loose import Cursor, TooMuch, Unreadable
 from mapae.models.repair import Tools
 
@@ -13,11 +22,11 @@ _MARKER = "|".join(map(re.escape, MARKERS))
 _STOP = re.compile(
     rf"{_CODE}|(?P<thought></think>)|(?P<marker>{_MARKER})|^[ \t]*+(?=[\[{{]|{NAME}\()", re.M
 )
-_FENCED = re.compile(r"(`{3,}+)\w*+\s(.*)\1", re.S)
+_FENCE = re.compile(r"(`{3,}+)\w*+")
 _NAME_FIELD = re.compile(rf"""["']?name["']?\s*:\s*["']({NAME})""")
-_BARE_CALL = re.compile(
-    rf"""[\[\s]*(?:({NAME})\((?!\s*[^\w\s)])|\{{[^\[]{{0,80}}?["']?name["']?\s*:\s*["']({NAME}))"""
-)
+_BARE_PYTHON = re.compile(rf"\[\s*+({NAME})\(|({NAME})\((?=\s*+(?:\w++\s*+=|\)))")
+_BARE_JSON = re.compile(r"""[\[\s]*+\{\s*+["']?(?:name|arguments|parameters|type|id|function)\b""")
+_TELLING_KEY = re.compile(rf"""\b(description|{"|".join(ARGUMENT_KEYS)})["']?\s*+:""")
 _CALL_OPENER = re.compile(
     r"<\|?tool_call|<[|｜]tool▁|<｜DSML｜|<function[=_]|\[TOOL_CALLS\]|<\|python_(?:tag|start)"
     r"|-> tool/|<start_function_call>|<\|(?:channel|start)\|>"
@@ -46,9 +55,8 @@ class Block:
 
 def calls_in(text: str, tools: Tools) -> Block | None:
     """The calls that this text makes. What precedes them is the model's word to the user."""
-    inner = last_calls(fenced[2].strip(), tools) if (fenced := _FENCED.fullmatch(text)) else None
-    if inner and inner.start == 0 and all(tools.find(name) for name, _ in inner.calls):
-        return inner
+    if fenced := _fenced(text, tools):
+        return fenced
     for block in scan(text, tools):
         if block.dialect == "thought":
             continue
@@ -146,7 +154,7 @@ def _open(cursor: Cursor, tools: Tools) -> tuple[Dialect, str] | None:
     for dialect in DIALECTS:
         if opener := dialect.opener.match(text, start):
             name = opener[1] if dialect.opener.groups else ""
-            if not dialect.marked and not (name := _offered(text[start : start + 400], tools)):
+            if not dialect.marked and not (name := _offered(text[start : start + 2000], tools)):
                 return None
             cursor.position = opener.end()
             return dialect, name
@@ -155,17 +163,26 @@ def _open(cursor: Cursor, tools: Tools) -> tuple[Dialect, str] | None:
 
 def _offered(head: str, tools: Tools) -> str:
     """The tool that unmarked text begins to call. Data and tool definitions have names too."""
-    if head.startswith(("{", "[")) and not _BARE_CALL.match(head):
-        guess = _NAME_FIELD.search(head) if re.match(r"[\[\s]*\{\s*.(arg|param)", head) else None
-        return tools.find(guess[1]) if guess else ""
-    if not (call := _BARE_CALL.match(head)):
-        return ""
-    rest = head[call.end() :]
-    if call[2] and not re.match(
-        r"""["']?[\s,]*+(?:["']?(?:arg|param|input|id\b|type\b)|.{0,6}\Z)""", rest
-    ):
-        return ""
-    return tools.find(call[1] or call[2]) if rest[:2] not in ('"}', "'}") else ""
+    if call := _BARE_PYTHON.match(head):
+        return tools.find(call[1] or call[2])
+    key = _TELLING_KEY.search(head)
+    is_call = key[1] != "description" if key else len(head) < 200 and "}" not in head
+    names = _NAME_FIELD.findall(head) if is_call and _BARE_JSON.match(head) else ()
+    return next(filter(None, map(tools.find, names)), "")
+
+
+def _fenced(text: str, tools: Tools) -> Block | None:
+    """A reply that is nothing but one fence, with a call to an offered tool inside."""
+    if not (fence := _FENCE.match(text)):
+        return None
+    inner = text[fence.end() :].removesuffix(fence[1]).strip()
+    block = next(scan(inner, tools), None)
+    if not block or block.start:
+        return None
+    if block.problem:
+        return block if tools.find(block.name) and f"\n{fence[1]}" not in inner else None
+    offered = block.calls and all(tools.find(name) for name, _ in block.calls)
+    return block if offered and block.end == len(inner) else None
 
 
 def _more_markup(text: str, start: int) -> bool:

@@ -1,0 +1,75 @@
+"""Send one request, and fill a draft from the reply as it arrives."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+import httpx2
+
+from mapae.messages import Json
+from mapae.models.api import Api, Fault
+from mapae.models.draft import Draft
+
+_LONGEST_EVENT = 8_000_000  # bytes
+
+
+async def stream(
+    api: Api, client: httpx2.AsyncClient, body: bytes, draft: Draft, most: int
+) -> None:
+    try:
+        async with client.stream("POST", api.url, content=body) as response:
+            if not response.is_success:
+                said: Json = (await response.aread()).decode(errors="replace")
+                with suppress(ValueError):
+                    said = json.loads(said)
+                retry_after = response.headers.get("retry-after", "")
+                raise Fault(response.status_code, said or response.reason_phrase, retry_after)
+            async with aclosing(_events(response)) as events:
+                async for data in events:
+                    _take(api, data, draft)
+                    if draft.written > most and not draft.finished:
+                        draft.cut_off = True
+                        return
+    except httpx2.RequestError as error:
+        if not draft.finished:
+            raise Fault(0, cause(error)) from None
+    if not draft.finished:
+        raise Fault(0, "its reply broke off")
+
+
+async def _events(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+    """The JSON texts of server-sent events, of JSON lines, or of one unstreamed reply."""
+    whole = response.headers.get("content-type", "").startswith(("application/json", "text/html"))
+    pending = bytearray()
+    async for received in response.aiter_bytes():
+        pending += received
+        if len(pending) > _LONGEST_EVENT:
+            raise Fault(413, "a reply of more than 8 MB in one piece")
+        if b"\n" in received and not whole:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                if line.startswith((b"data:", b"{")):
+                    yield bytes(line.removeprefix(b"data:").strip())
+    if whole or pending.rstrip().endswith((b"}", b"[DONE]")):
+        yield bytes(pending.removeprefix(b"data:").strip())
+
+
+def _take(api: Api, data: bytes, draft: Draft) -> None:
+    if data == b"[DONE]":
+        draft.finished = True
+    elif data:
+        try:
+            event = json.loads(data.decode(errors="replace"))
+            if event.get("error"):
+                raise Fault.in_stream(event)
+            api.take(event, draft)
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+            raise Fault(502, "what it sent is not a model's reply; check `url`") from None
+
+
+def cause(error: Exception) -> str:
+    if isinstance(error, httpx2.TimeoutException):
+        return "it did not answer in time"
+    if str(error) == "All connection attempts failed":
+        return "nothing is listening there"
+    return str(error) or "the connection broke"

@@ -1,0 +1,230 @@
+"""Anthropic and Ollama against loopback stand-ins, and falling back from one model to another."""
+
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from mapae.messages import Image, Message, ToolSpec, assistant, system, user
+from mapae.models import fallback
+from mapae.models.base import ContextOverflow, ModelError, Request
+from mapae.testing import HttpError, ScriptedServer
+
+CODE = {"type": "object", "properties": {"code": {"type": "string", "pattern": "^[0-9]+$"}}}
+TOOLS = [ToolSpec(name="stock.price", description="주가", parameters=CODE)]
+ASK = [system("Be brief."), user("Today is Monday."), user("삼성전자?")]
+
+
+@contextmanager
+def serving(answer):
+    """answer(path, headers, body) gives a status and the lines of the reply."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            sent = self.rfile.read(int(self.headers.get("content-length", 0)))
+            status, lines = answer(self.path, self.headers, json.loads(sent or "{}"))
+            self.send_response_only(status)
+            self.end_headers()
+            self.wfile.write("\n".join(lines).encode())
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+class Claude:
+    """Refuses what the Messages API is documented to refuse."""
+
+    def __init__(self, *replies):
+        self.replies, self.bodies, self.refusals, self.signed = list(replies), [], [], {}
+
+    def __call__(self, path, headers, body):
+        if path != "/v1/messages":
+            return 200, ['{"max_input_tokens": 200000}']
+        try:
+            assert (headers["x-api-key"], headers["anthropic-version"]) == ("key", "2023-06-01")
+            self.check(body)
+        except AssertionError as error:
+            self.refusals.append(str(error).splitlines()[0])
+            return 400, [json.dumps({"type": "error", "error": {"message": self.refusals[-1]}})]
+        self.bodies.append(body)
+        return 200, [f"event: {e['type']}\ndata: {json.dumps(e)}\n" for e in self.events(body)]
+
+    def check(self, body):
+        assert body["max_tokens"] and "temperature" not in body
+        assert "tool_choice" not in body, "tool_choice: this model cannot be forced"
+        names = [tool["name"] for tool in body.get("tools", ())]
+        asked, ids = [], []
+        for at, message in enumerate(body["messages"]):
+            blocks = message["content"]
+            assert blocks and message["role"] == ("user", "assistant")[at % 2]
+            assert [block.get("tool_use_id") for block in blocks[: len(asked)]] == asked
+            assert not any(block["type"] == "tool_result" for block in blocks[len(asked) :])
+            assert all(block["text"].strip() for block in blocks if block["type"] == "text")
+            ids += (asked := [block["id"] for block in blocks if block["type"] == "tool_use"])
+            assert names or not asked
+            for block in blocks:
+                if block["type"] == "thinking":
+                    signed = [block["thinking"], body["system"], body["messages"][:at]]
+                    assert self.signed[block["signature"]] == signed, "invalid thinking block"
+        assert message["role"] == "user" and len(set(ids)) == len(ids)
+        assert all(re.fullmatch(r"[\w-]+", name, re.A) for name in names + ids)
+
+    def events(self, body):
+        *blocks, stop = self.replies.pop(0)
+        usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 1}
+        yield {"type": "message_start", "message": {"usage": usage}}
+        for index, (kind, text) in enumerate(blocks):
+            key = "partial_json" if kind == "tool_use" else kind
+            block = {"id": f"toolu_{index}", "name": "stock_price", "input": {}}
+            block = {"type": kind, **(block if kind == "tool_use" else {kind: ""})}
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            deltas = [{key: letter} for letter in text]
+            if kind == "thinking":
+                self.signed[text] = [text, body["system"], body["messages"]]
+                deltas.append({"signature": text})
+            yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+            yield {"type": "ping"}
+        if stop == "overloaded":
+            yield {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+        yield {
+            "type": "message_delta",
+            "delta": {"stop_reason": stop},
+            "usage": {"output_tokens": 7},
+        }
+
+
+USE = ("tool_use", '{"code": "005930"}')
+CLAUDE = {"provider": "anthropic", "api_key": "key", "temperature": 0}
+
+
+def results(message):
+    return [
+        Message(role="tool", call_id=made.id, tool=made.name, content="", is_error=bool(at))
+        for at, made in enumerate(message.calls)
+    ]
+
+
+async def test_a_tool_loop_with_claude(connect):
+    claude = Claude(
+        ["overloaded"],
+        [("thinking", "Look."), ("text", "찾아볼게요."), USE, ("tool_use", ""), "tool_use"],
+        [("text", ""), USE, USE, "tool_use"],
+        [("text", "7만 원"), "end_turn"],
+    )
+    with serving(claude) as url:
+        model = connect(url, **CLAUDE, thinking=True, vision=True, price={"input": 10, "cached": 1})
+        assert (await model.prepare()).context == 200_000
+        messages, shown = list(ASK), []
+        for _ in range(3):
+            reply = await model.complete(Request(messages, TOOLS), shown.append)
+            look = Message(role="user", images=(Image(media_type="image/png", data="AAAA"),))
+            messages += [reply.message, *results(reply.message), look]
+    first = messages[len(ASK)]
+    assert [(c.name, c.arguments) for c in first.calls] == [
+        ("stock.price", {"code": "005930"}),
+        ("stock.price", {}),
+    ]
+    assert (first.reasoning, "".join(shown), claude.refusals) == ("Look.", "찾아볼게요.7만 원", [])
+    usage = reply.usage
+    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == (100, 90, 7)
+    assert usage.cost == pytest.approx(190 / 1e6)
+    *_, before, last = claude.bodies
+    assert last["messages"][:3] == before["messages"] and last["cache_control"]
+    assert last["messages"][1]["content"][0] == {
+        "type": "thinking",
+        "thinking": "Look.",
+        "signature": "Look.",
+    }
+    assert [block.get("is_error") for block in last["messages"][2]["content"]] == [
+        False,
+        True,
+        None,
+    ]
+
+
+async def test_claude_goes_on_without_what_it_refuses(connect):
+    done = [("text", '{"code": "1"}'), "end_turn"]
+    claude = Claude([("thinking", "Look."), USE, "tool_use"], done, done)
+    with serving(claude) as url:
+        model = connect(url, **CLAUDE)
+        said = (await model.complete(Request(ASK, TOOLS, force="stock.price"), print)).message
+        compacted = [ASK[0], user("Summary"), assistant(""), user("Go on"), said, *results(said)]
+        await model.complete(Request(compacted, TOOLS), print)
+        await model.complete(Request(compacted, schema=CODE), print)
+    assert claude.refusals == ["tool_choice: this model cannot be forced", "invalid thinking block"]
+    assert claude.bodies[-1]["output_config"]["format"]["schema"]["additionalProperties"] is False
+
+
+async def test_claudes_stop_reasons(connect):
+    with serving(Claude([("tool_use", '{"code": "00'), "max_tokens"], [USE, "refusal"])) as url:
+        model = connect(url, **CLAUDE)
+        reply = await model.complete(Request(ASK, TOOLS), print)
+        assert reply.cut_off and reply.message.calls[0].problem
+        with pytest.raises(ModelError, match="declined"):
+            await model.complete(Request(ASK, TOOLS), print)
+
+
+async def test_ollama_is_told_the_context_and_never_to_drop_messages(connect):
+    bodies = []
+    facts = {"general.architecture": "q", "q.context_length": 40960}
+    pages = {
+        "/api/version": {"version": "0.24.0"},
+        "/api/show": {"capabilities": ["tools", "thinking"], "model_info": facts},
+        "/api/ps": {"models": [{"name": "m:latest", "context_length": 32768}]},
+    }
+
+    def ollama(path, headers, body):
+        if path != "/api/chat":
+            return (200, [json.dumps(pages[path])]) if path in pages else (404, ["not found"])
+        bodies.append(body)
+        if len(body["messages"]) > 2:
+            return 400, ['{"error": "the input length exceeds the context length"}']
+        made = {"function": {"name": "stock.price", "arguments": {"code": "005930"}}}
+        said = {"message": {"thinking": "Hm", "tool_calls": [made, made]}}
+        return 200, map(json.dumps, [said, {"done": True, "prompt_eval_count": 50}])
+
+    with serving(ollama) as url:
+        model = connect(url, thinking=False, temperature=0)
+        reply = await model.complete(Request(ASK, TOOLS), print)
+        with pytest.raises(ContextOverflow):
+            await model.complete(Request([*ASK, reply.message], TOOLS), print)
+    assert [made.arguments for made in reply.message.calls] == [{"code": "005930"}] * 2
+    assert (reply.message.reasoning, reply.usage.input_tokens) == ("Hm", 50)
+    assert [bodies[0][key] for key in ("truncate", "shift", "think")] == [False] * 3
+    assert bodies[0]["options"] == {"num_ctx": 32768, "temperature": 0}
+    assert (
+        "^[0-9]+$"
+        in bodies[0]["tools"][0]["function"]["parameters"]["properties"]["code"]["description"]
+    )
+
+
+async def test_a_server_that_is_still_loading_is_asked_again(connect):
+    props = '{"chat_template_caps": {"supports_tools": false},'
+    props += '"default_generation_settings": {"n_ctx": 512}}'
+    answers = iter([(503, []), (200, ["{}"]), (200, [props])])
+    with serving(lambda *_: next(answers)) as url:
+        assert (await connect(url).prepare()).context == 512
+
+
+async def test_fallback_spares_a_failed_model_for_a_while(connect, notices, monkeypatch):
+    with ScriptedServer([HttpError(500), "Back"]) as main, ScriptedServer(["One", "Two"]) as spare:
+        others = {"spare": {"url": spare.url, "name": "s", "fallback": "default"}}
+        model = connect(main.url, others, fallback="spare", retries=0)
+        replies = [await model.complete(Request(ASK), print) for _ in range(2)]
+        monkeypatch.setattr(fallback, "monotonic", lambda: float("inf"))
+        replies.append(await model.complete(Request(ASK), print))
+        assert [(r.model, r.message.content) for r in replies] == [
+            ("s", "One"),
+            ("s", "Two"),
+            ("m", "Back"),
+        ]
+        assert len(notices) == 1 and "Falling back to 'spare'" in notices[0]
+        with pytest.raises(ModelError, match=r"for 'm'.*for 's'"):
+            await model.complete(Request(ASK), print)
