@@ -15,11 +15,12 @@ from pydantic import SecretStr
 from mapae.config import Config
 from mapae.config.models import ModelConfig
 from mapae.errors import ConfigError
+from mapae.models.api import Server
 from mapae.models.base import ModelError, ModelInfo, Reply, Request
 from mapae.models.client import ServedModel
 from mapae.models.weights import DEFAULT_LOCAL, SUBSTITUTE, find_weights
 
-__all__ = ["DEFAULT_LOCAL", "SUBSTITUTE", "LocalModel"]
+__all__ = ["DEFAULT_LOCAL", "SUBSTITUTE", "LocalModel", "start_server"]
 
 _CONTEXT = 8192
 _MAX_TOKENS = 1024  # a small model that rambles would otherwise fill its context, for minutes
@@ -37,6 +38,9 @@ class LocalModel:
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         return await (await self._client()).complete(request, on_text)
+
+    async def server(self) -> Server:
+        return await (await self._client()).server()
 
     async def aclose(self) -> None:
         loading, self._loading = self._loading, None
@@ -56,30 +60,34 @@ class LocalModel:
 
     def _load(self, loading: Future[ServedModel]) -> None:
         try:
-            loading.set_result(self._start())
+            path = self._config.path(self._model.local)
+            self._server, served = start_server(self._model, path, self._report)
+            loading.set_result(ServedModel(self._config, served, self._report))
         except Exception as error:
             loading.set_exception(error)
 
-    def _start(self) -> ServedModel:
-        if not find_spec("xllamacpp"):
-            raise ConfigError(
-                "A `local` model needs the extra `local`: pip install 'mapae[local]'."
-            )
-        model, key = self._model, secrets.token_urlsafe(24)
-        name, file = find_weights(model.local, self._config.path(model.local), self._report)
-        self._server = _serve(file, model, key)
-        temperature = 0.0 if name == SUBSTITUTE else 0.6 if model.thinking else 0.7
-        served = {
-            "local": "",
-            "url": f"{self._server.listening_address}/v1",
-            "name": name,
-            "api_key": SecretStr(key),
-            "thinking": bool(model.thinking),
-            "temperature": temperature if model.temperature is None else model.temperature,
-            "max_tokens": model.max_tokens or (None if model.thinking else _MAX_TOKENS),
-            "concurrency": 1,
-        }
-        return ServedModel(self._config, model.model_copy(update=served), self._report)
+
+def start_server(
+    model: ModelConfig, path: Path, report: Callable[[str], None]
+) -> tuple[Any, ModelConfig]:
+    """The server, which runs for as long as it is referred to, and the config that reaches it."""
+    if not find_spec("xllamacpp"):
+        raise ConfigError("A `local` model needs the extra `local`: pip install 'mapae[local]'.")
+    key = secrets.token_urlsafe(24)
+    name, file = find_weights(model.local, path, report)
+    server = _serve(file, model, key)
+    temperature = 0.0 if name == SUBSTITUTE else 0.6 if model.thinking else 0.7
+    served = {
+        "local": "",
+        "url": f"{server.listening_address}/v1",
+        "name": name,
+        "api_key": SecretStr(key),
+        "thinking": bool(model.thinking),
+        "temperature": temperature if model.temperature is None else model.temperature,
+        "max_tokens": model.max_tokens or (None if model.thinking else _MAX_TOKENS),
+        "concurrency": 1,
+    }
+    return server, model.model_copy(update=served)
 
 
 def _serve(file: Path, model: ModelConfig, key: str) -> Any:
