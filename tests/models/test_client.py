@@ -231,11 +231,15 @@ async def test_requests_in_flight_are_limited(connect):
 
 async def test_images_go_only_to_a_model_that_sees(connect):
     look = Message(role="user", content="?", images=(Image(media_type="image/png", data="AAAA"),))
-    with ScriptedServer(lambda request: request.messages[0].images[0].data) as server:
+
+    def echo(request):
+        [sent] = request.messages
+        return sent.images[0].data if sent.images else sent.content
+
+    with ScriptedServer(echo) as server:
         reply = await connect(server.url, vision=True).complete(Request([look]), ignore)
-        with pytest.raises(ModelError, match="vision: true"):
-            await connect(server.url).complete(Request([look]), ignore)
-    assert reply.message.content == "AAAA"
+        blind = await connect(server.url).complete(Request([look]), ignore)
+    assert reply.message.content == "AAAA" and "image is left out" in blind.message.content
 
 
 def piece(arguments="", name=None, **keys):

@@ -18,6 +18,7 @@ FIELDS = {
     "count": {"type": "integer"},
     "rate": {"type": "number"},
     "urgent": {"type": "boolean"},
+    "limit": {"type": ["integer", "null"], "default": 10},
     "tags": {"type": "array", "items": {"type": "string"}},
     "where": {"$ref": "#/$defs/Where"},
 }
@@ -278,12 +279,14 @@ def test_an_answer_that_only_looks_like_markup_is_whole(text):
         ),
         ("<think>\nThe `</think>` tag?\n</think>\n\nHi", "Hi"),
         ("<think></think><think>Hm</think>Hi<|im_end|>", "Hi"),
+        ("<think>Hm</think>\n</think>\n\nHi", "Hi"),
+        ("Hi\n<think>\nHm\n</think>\nthere", "Hi\nthere"),
         ("[THINK]Hm[/THINK]Hi", "Hi"),
         ("<think>Cut off in mid", ""),
         ("Hi\n</tool_call>", "Hi"),
         ("Hi \ud83d\ude00 \ud83d!", "Hi 😀 �!"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_markers_stay_out_of_the_answer(text, content):
     message, shown = read(*text)
@@ -348,6 +351,7 @@ def test_repair_that_loses_nothing(written, meant):
         {"rate": "0.12345678901234567891"},
         {"tags": "a, b"},
         {"admin": None},
+        {"limit": None},
     ],
     ids=js,
 )

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 
 import httpx2
@@ -14,7 +15,7 @@ from mapae import http
 from mapae.config import Config
 from mapae.config.models import ModelConfig, Price
 from mapae.errors import nearest
-from mapae.messages import Usage
+from mapae.messages import Message, Usage
 from mapae.models.api import Api, Fault, Server
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Reply, Request
 from mapae.models.draft import Draft, estimate_tokens
@@ -59,7 +60,9 @@ class ServedModel:
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         api, client = await self._connect()
         if not self._model.vision and any(message.images for message in request.messages):
-            raise ModelError(f"{self._model.name} was sent an image, but lacks `vision: true`.")
+            request = replace(
+                request, messages=[_unseen(m) if m.images else m for m in request.messages]
+            )
         live = LiveText(on_text, request, in_thought=self._opens_thinking)
         async with self._in_flight:
             draft = await self._draft(api, client, request, live)
@@ -125,11 +128,10 @@ class ServedModel:
             try:
                 await stream(api, client, body, draft, most if most != max_tokens else 2 * most)
             except Fault as fault:
-                refused = not fault.passing or fault.status == 500
-                if refused and _UNREADABLE.search(fault.text):
+                if fault.status == 500 and _UNREADABLE.search(fault.text):
                     draft.problem = "the server found its syntax broken"
                     return draft
-                if refused and _OVERFLOW.search(fault.text):
+                if fault.status in (400, 413, 422, 500) and _OVERFLOW.search(fault.text):
                     if not max_tokens:
                         raise ContextOverflow(
                             f"The prompt does not fit the context of {model.name}: {fault.text}"
@@ -164,6 +166,11 @@ class ServedModel:
             hint = nearest(name, served) or f" It serves {', '.join(served[:8])}."
             return ModelError(f"{place} has no model {name!r}.{hint}")
         return ModelError(f"{place} answered {fault.status} for {name!r}: {said}.")
+
+
+def _unseen(message: Message) -> Message:
+    content = f"{message.content}\n[An image is left out: this model cannot read images.]"
+    return message.model_copy(update={"content": content, "images": ()})
 
 
 def _headers(model: ModelConfig) -> dict[str, str]:

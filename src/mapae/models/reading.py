@@ -11,7 +11,7 @@ from mapae.models.draft import Draft
 from mapae.models.loose import CUT_OFF, Unreadable
 from mapae.models.repair import Tools, read_arguments, read_json, typed, unwrapped
 from mapae.models.scanning import calls_in, last_calls
-from mapae.models.schemas import CLOSED, portable
+from mapae.models.schemas import portable
 from mapae.models.thinking import split_thinking, without_closers
 
 MOST_CALLS = 128
@@ -98,7 +98,7 @@ def _is_json(text: str) -> bool:
 def _structured(text: str, schema: JsonObject) -> str:
     """Strict JSON if the text can be mended. If not, whoever validates it says what is wrong."""
     with suppress(Unreadable):
-        return json.dumps(typed(read_json(text), portable(schema, CLOSED)), ensure_ascii=False)
+        return json.dumps(typed(read_json(text), portable(schema)), ensure_ascii=False)
     return text
 
 

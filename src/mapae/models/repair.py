@@ -8,7 +8,7 @@ from decimal import Decimal
 from mapae.messages import Json, JsonObject, ToolSpec
 from mapae.models.loose import Cursor, Unreadable, read_value
 from mapae.models.memo import remembered
-from mapae.models.schemas import CLOSED, portable
+from mapae.models.schemas import portable
 
 _WRAPPING = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S)
 _FENCE = re.compile(r"```\w*")
@@ -55,7 +55,7 @@ def _spelling(name: str) -> str:
 
 @remembered
 def _inlined(tool: ToolSpec) -> JsonObject:
-    return portable(tool.parameters, CLOSED)
+    return portable(tool.parameters)
 
 
 def read_json(text: str) -> Json:
@@ -103,8 +103,15 @@ def typed(value: Json, schema: JsonObject) -> Json:
     return {
         key: item
         for key, item in mended.items()
-        if item is not None or key not in fields or key in shape.get("required", ())
+        if item is not None or key not in fields or _needs_null(key, shape)
     }
+
+
+def _needs_null(key: str, shape: JsonObject) -> bool:
+    """Leaving the field out would be an error, or would choose a default that is not null."""
+    field = shape["properties"][key]
+    nullable = any("null" in _kinds(option) for option in _options(field))
+    return key in shape.get("required", ()) or (nullable and "default" in field)
 
 
 def _options(schema: JsonObject) -> list[JsonObject]:

@@ -9,8 +9,14 @@ Keywords = frozenset[str]
 STRUCTURE: Keywords = frozenset(
     {"type", "description", "enum", "items", "anyOf", "properties", "required"}
 )
-CLOSED: Keywords = STRUCTURE | {"additionalProperties"}
-BOUNDED: Keywords = CLOSED | {"default", "minimum", "maximum", "minItems", "maxItems"}
+BOUNDED: Keywords = STRUCTURE | {
+    "additionalProperties",
+    "default",
+    "minimum",
+    "maximum",
+    "minItems",
+    "maxItems",
+}
 
 _SILENT = {"title", "definitions", "discriminator", "xml", "externalDocs", "readOnly", "nullable"}
 _MOST_DEPTH = 24

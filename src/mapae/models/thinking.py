@@ -32,11 +32,14 @@ def split_thinking(text: str, tools: Tools, *, parsed: bool) -> tuple[str, str, 
         thoughts.append(text[:end] if end >= 0 else text)
         text = text[end + len(closer) :] if end >= 0 else ""
     repair = "thinking" if thoughts else ""
-    # Some templates write the opening tag themselves.
-    end = -1 if thoughts else _end_of_thought(text, tools)
-    if end >= 0 and "<think>" not in text[:end] and not (parsed and text[:end].strip()):
-        thoughts, text = [text[:end]], text[end + len("</think>") :]
-        repair = "thinking" if parsed else "unopened_thinking"
+    if (end := _end_of_thought(text, tools)) >= 0:
+        before, after = text[:end], text[end + len("</think>") :]
+        said, opened, thought = before.rpartition("\n<think>")
+        if opened or not before.strip():
+            thoughts.append(thought)
+            text, repair = f"{said.rstrip()}\n{after.lstrip()}", "thinking"
+        elif not (thoughts or parsed or "<think>" in before):  # the template opened it
+            thoughts, text, repair = [before], after, "unopened_thinking"
     return "\n".join(thoughts).strip(), _ANSWER_HEAD.sub("", text.strip()).strip(), repair
 
 
