@@ -12,6 +12,10 @@ from mapae.models.memo import remembered
 from mapae.models.schemas import STRUCTURE, Keywords, portable
 
 _TOOLS_PROMPT = Template(Path(__file__).with_name("tools_prompt.txt").read_text("utf-8").strip())
+_AFTER_RESULTS = (
+    "{tool} has already run. "
+    "Tell me the outcome in one plain sentence, or call a different tool if a step is left."
+)
 _LONGEST_REPEATED_REQUEST = 600
 _NO_SYSTEM = system("")
 
@@ -88,8 +92,10 @@ def _user_turn(last: Message, request: Message | None, *earlier: Message) -> Mes
     parts = [f"{m.tool} returned: {m.content}" if m.role == "tool" else m.content for m in turn]
     if request:
         # A small model takes the result for a new request unless it is reminded of the real one.
+        # The reminder must not come last, or the model does it all over again.
         short = len(request.content) <= _LONGEST_REPEATED_REQUEST
-        parts.append(f"Now go on with my request{f': {request.content}' if short else '.'}")
+        reminder = f'My request was: "{request.content}" ' if short else ""
+        parts.append(reminder + _AFTER_RESULTS.format(tool=last.tool))
     images = tuple(image for message in turn for image in message.images)
     return Message(role="user", content=harmless("\n\n".join(parts)), images=images)
 
