@@ -1,5 +1,7 @@
 import os
+import shutil
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -43,3 +45,15 @@ async def open_runtime(storage):
 @pytest.fixture
 def shop():
     return Shop()
+
+
+@pytest.fixture
+def example(tmp_path):
+    """`example(name)` copies that example, and gives the copy's config file."""
+
+    def copy(name):
+        source = Path(__file__).parent.parent / "examples" / name
+        skipped = shutil.ignore_patterns(".mapae", "__pycache__")
+        return shutil.copytree(source, tmp_path / name, ignore=skipped) / "mapae.yaml"
+
+    return copy

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, Self
 from mapae.agents import following
 from mapae.agents.advance import advance
 from mapae.agents.following import Exchange, Outcome
-from mapae.agents.patterns import load_patterns
+from mapae.agents.graph import Graph
+from mapae.agents.patterns import load_pattern, load_patterns
 from mapae.agents.services import Services
 from mapae.agents.start import Order, agent_named, start
 from mapae.config import Config
 from mapae.config.load import load
 from mapae.engines.base import Engine
 from mapae.engines.local import LocalEngine
-from mapae.errors import Refused
+from mapae.errors import NotFound, Refused, UsageError
 from mapae.gate import decisions
 from mapae.gate.entry import storable
 from mapae.gate.expressions import check_expressions
@@ -174,26 +175,32 @@ class Runtime:
         listed = self.catalog.for_agent(agent_named(self.services, agent))
         return [tool for tool in listed.values() if may_call(person, tool)]
 
+    def mermaid(self, agent: str | None = None) -> str:
+        name = agent_named(self.services, agent)
+        if not isinstance(graph := load_pattern(self.config, name), Graph):
+            raise UsageError(f"The agent {name} has no `graph`.")
+        return graph.mermaid()
+
     # Decide
 
     async def approve(self, call: str, user: Who = None, *, digest: str = "") -> Cursor:
         """`digest`, from the card that the person saw, refuses the vote if the call has changed."""
-        async with self._acting(run_of(call), user) as (log, person, cursor):
+        async with self._acting(run_of(call), user, call) as (log, person, cursor):
             await decisions.vote(log, call, person, True, "", digest)
         return cursor
 
     async def deny(self, call: str, user: Who = None, reason: str = "") -> Cursor:
-        async with self._acting(run_of(call), user) as (log, person, cursor):
+        async with self._acting(run_of(call), user, call) as (log, person, cursor):
             await decisions.vote(log, call, person, False, self._masked(log, reason), "")
         return cursor
 
     async def resolve(self, call: str, user: Who = None, *, done: bool, reason: str = "") -> Cursor:
-        async with self._acting(run_of(call), user) as (log, person, cursor):
+        async with self._acting(run_of(call), user, call) as (log, person, cursor):
             await decisions.resolve(log, self.people, call, person, done, self._masked(log, reason))
         return cursor
 
     async def reply(self, call: str, text: str, user: Who = None) -> Cursor:
-        async with self._acting(run_of(call), user) as (log, person, cursor):
+        async with self._acting(run_of(call), user, call) as (log, person, cursor):
             await decisions.reply(log, call, person, self._masked(log, text))
         return cursor
 
@@ -225,8 +232,15 @@ class Runtime:
         return Cursor(run, 0)
 
     @asynccontextmanager
-    async def _acting(self, run: str, user: Who) -> AsyncIterator[tuple[RunLog, User, Cursor]]:
-        log = await self.journal.load(run)
+    async def _acting(
+        self, run: str, user: Who, call: str = ""
+    ) -> AsyncIterator[tuple[RunLog, User, Cursor]]:
+        try:
+            log = await self.journal.load(run)
+        except NotFound:
+            raise NotFound(
+                f"There is no call {call}." if call else f"There is no run {run}."
+            ) from None
         yield log, await self.people.identify(user), Cursor(run, log.seq)
         if not log.state.ending:
             self.engine.wake(run)

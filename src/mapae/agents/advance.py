@@ -1,13 +1,14 @@
 """Advance a run until it ends or waits. This is all that an engine calls."""
 
 import asyncio
+from functools import partial
 
 from mapae.agents import ending
 from mapae.agents.budget import Budget
 from mapae.agents.calling import most_pressing
-from mapae.agents.history import opening
 from mapae.agents.loop import react
-from mapae.agents.patterns import BUILT_IN
+from mapae.agents.pages import first_page
+from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.run import Run
 from mapae.agents.services import Services
 from mapae.agents.transcript import Transcript
@@ -15,7 +16,7 @@ from mapae.agents.tree import Tree
 from mapae.config.agents import AgentConfig
 from mapae.errors import StorageError
 from mapae.gate.entry import storable
-from mapae.gate.flow import Parked, Stopped
+from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.gate.scope import Scope
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog, Superseded
@@ -50,9 +51,8 @@ def _is_overdue(log: RunLog) -> bool:
 
 
 async def read_transcript(services: Services, log: RunLog) -> Transcript:
-    started = log.state.started
-    earlier = await services.journal.states(log.conversation, list(started.earlier))
-    return Transcript(log.state, opening(started, earlier))
+    earlier = await services.journal.states(log.conversation, list(log.state.started.earlier))
+    return Transcript(log.state, earlier)
 
 
 async def _new_tree(services: Services, log: RunLog) -> Tree:
@@ -70,7 +70,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
         limits=budget.limits,
         sending=services.sending,
         worked=budget.worked,
-        shorten=lambda call, value: "",
+        shorten=partial(first_page, log.state),
     )
     transcript = await read_transcript(services, log)
     patterns = {"": react, **services.patterns}
@@ -140,7 +140,7 @@ async def _outcome(tree: Tree) -> str | Parked | Stopped:
     if isinstance(error, Parked | Stopped):
         return error
     if isinstance(error, ModelError):
-        return Stopped("model_error", str(error))
+        return Failed("model_error", str(error))
     return Stopped("pattern_error", f"{type(error).__name__}: {error}")
 
 
@@ -149,11 +149,11 @@ async def _top_agent(tree: Tree) -> str:
     if started.agent not in agents:
         raise Stopped("pattern_error", f"The config no longer has the agent {started.agent}.")
     tools = tree.tools_of(started.agent)
-    run = Run(tree, started.agent, agents[started.agent], tools, tree.transcript.opening)
+    run = Run(tree, (started.agent,), agents[started.agent], tools, tree.transcript.opening)
     if started.only_call:
         [result] = await run.call("call", [ToolCall(**started.only_call)])
         return result.message.content
-    return await BUILT_IN.get(started.pattern, tree.patterns[started.agent])(run)
+    return await FOR_ANY_AGENT.get(started.pattern, tree.patterns[started.agent])(run)
 
 
 def _could_change(tree: Tree) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mapae.agents.tree import Tree
 from mapae.gate.entry import readable, storable
-from mapae.gate.flow import Stopped
+from mapae.gate.flow import Failed
 from mapae.journal import events as ev
 from mapae.messages import Message, ToolCall
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
@@ -17,7 +17,7 @@ async def prepared(tree: Tree, model: str) -> ModelInfo:
         with tree.budget.clock_stopped():
             return await tree.models.get(model).prepare()
     except ModelError as error:
-        raise Stopped("model_error", str(error)) from error
+        raise Failed("model_error", str(error)) from error
 
 
 async def ask_model(
@@ -25,7 +25,7 @@ async def ask_model(
 ) -> ev.ModelReplied:
     scope, budget = tree.scope, tree.budget
     scope.stop_if_cancelled()
-    await prepared(tree, model)
+    info = await prepared(tree, model)
     prompt, messages = tree.transcript.prompt(
         path, request.messages, request.tools, scope.vault.mask
     )
@@ -50,7 +50,7 @@ async def ask_model(
         except ContextOverflow:
             raise
         except ModelError as error:
-            raise Stopped("model_error", str(error)) from error
+            raise Failed("model_error", str(error)) from error
         send(shown.flush())
         prompt = prompt.model_copy(update={"force": request.force, "answer_schema": request.schema})
         message = _masked(scope.vault, reply.message)
@@ -67,6 +67,7 @@ async def ask_model(
                 repairs=reply.repairs,
                 cut_off=reply.cut_off,
                 style=reply.style,
+                context=info.context,
                 prompt=prompt,
                 message=message,
             )

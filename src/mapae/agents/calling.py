@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from mapae.agents.asking import masked_call
 from mapae.gate.audited import audited
-from mapae.gate.flow import Parked, Stopped
+from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.gate.gate import pass_call
 from mapae.gate.results import verdict
 from mapae.gate.scope import Scope
@@ -87,7 +87,7 @@ def most_pressing(raised: Sequence[BaseException]) -> BaseException:
 
     def rank(error: BaseException) -> int:
         if isinstance(error, Stopped):
-            return 0 if error.ends_run else 2
+            return 2 if isinstance(error, Failed) else 0
         return 1 if isinstance(error, Parked) else 0
 
     first = min(raised, key=rank)

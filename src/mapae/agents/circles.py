@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mapae.agents.run import Result
-from mapae.gate.flow import Stopped
+from mapae.gate.flow import Failed
 from mapae.messages import Json, ToolCall, leaves
 from mapae.tools import Tool
 
@@ -59,7 +59,7 @@ class Circles:
     def note(self, calls: Sequence[ToolCall], results: Sequence[Result]) -> None:
         guided = [result for result in results if result.stage == "loop"]
         if self._warned and len(guided) == len(results):
-            raise Stopped("loop", f"The model kept repeating {guided[0].tool}.")
+            raise Failed("loop", f"The model kept repeating {guided[0].tool}.")
         self._warned |= bool(guided)
         for call, result in zip(calls, results, strict=False):
             if result.status == "ok" and result.stage == "execute":

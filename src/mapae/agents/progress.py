@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
+from mapae.agents.offer import Offer
 from mapae.agents.run import Result
 from mapae.config.agents import Limits
-from mapae.gate.flow import Stopped
+from mapae.gate.flow import Failed
 from mapae.messages import Message, user
 
 
 class Progress:
-    def __init__(self, limits: Limits, offered: Sequence[str]) -> None:
+    def __init__(self, limits: Limits, offer: Offer) -> None:
         self.force = ""
         """The tool whose schema constrains the last retry."""
         self._limits = limits
-        self._offered = offered
+        self._offer = offer
         self._repairs = 0
         self._errors = 0
 
@@ -25,17 +26,17 @@ class Progress:
         self.force = ""
         if all(result.status == "invalid" for result in results):
             self._repair(f"Last, {results[0].tool}: {results[0].value}")
-            if self._repairs == self._limits.repairs and results[0].tool in self._offered:
+            if self._repairs == self._limits.repairs and results[0].tool in self._offer.names:
                 self.force = results[0].tool
             return
         self._repairs = 0
         self._errors = 0 if any(result.status == "ok" for result in results) else self._errors + 1
         if self._errors >= self._limits.errors:
             message = f"No call succeeded in {self._errors} steps in a row. Last, {results[0].tool}"
-            raise Stopped("error_threshold", f"{message}: {results[0].message.content[:300]}")
+            raise Failed("error_threshold", f"{message}: {results[0].message.content[:300]}")
 
     def _repair(self, problem: str) -> None:
         self._repairs += 1
         if self._repairs > self._limits.repairs:
             message = f"The model gave no valid call or answer in {self._repairs} tries."
-            raise Stopped("model_error", f"{message} {problem}")
+            raise Failed("model_error", f"{message} {problem}")

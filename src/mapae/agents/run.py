@@ -14,7 +14,7 @@ from mapae.agents.calling import carry_out, propose, together
 from mapae.agents.tree import Pattern, Tree
 from mapae.config.agents import AgentConfig
 from mapae.gate.entry import plain, storable
-from mapae.gate.flow import Parked, Stopped
+from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
 from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, user
@@ -37,6 +37,7 @@ class Result:
     value: Json
     message: Message
     """The result as the model should be given it."""
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Run:
     """One agent's view of a run."""
 
     tree: Tree
-    agent_name: str
+    chain: tuple[str, ...]
+    """The configured agents from the top down to this one."""
     config: AgentConfig
     tools: Mapping[str, Tool]
     """What this agent lists. The gate refuses any other."""
@@ -57,6 +59,10 @@ class Run:
     @property
     def id(self) -> str:
         return self.tree.scope.log.id
+
+    @property
+    def agent_name(self) -> str:
+        return self.chain[-1]
 
     @property
     def user(self) -> User:
@@ -97,7 +103,7 @@ class Run:
         scope = self.tree.scope
         with self.tree.step(self.path, name) as recorded:
             if not self._find(recorded, ev.ToolCalled):
-                step = scope.state.last_step.get(self.path, 0)
+                step = scope.state.last_step.get(self.path, scope.state.model_usage.model_calls)
                 recorded = await propose(
                     scope, self.path, name, step, calls, self.tools, refuse or {}
                 )
@@ -113,30 +119,32 @@ class Run:
         agent: str | None = None,
         pattern: Pattern | None = None,
         tools: Sequence[str] | None = None,
+        notes: Sequence[str] = (),
         final: bool = False,
         **settings: Json,
     ) -> str:
-        """Run a sub-agent and return its answer. If it fails, this raises `Stopped`.
+        """Run a sub-agent and return its answer. If it fails, this raises `Failed`.
 
         It is the configured `agent`, or else this one again. Without a `task` it gets this agent's
-        messages. `tools` narrows its list, `settings` replace keys of its config, such as
-        `instructions` or `model`, and `final` says that its answer will be this agent's.
+        messages, and `notes` come before its request. `tools` narrows its list, `settings` replace
+        keys of its config, such as `model`, and `final` says that its answer will be this agent's.
         """
         tree, log, path = self.tree, self.tree.scope.log, (*self.path, name)
         with tree.step(self.path, name):
             if done := log.state.finished.get(path):
                 return _answer(done)
             if len(path) > MAX_DEPTH:
-                raise Stopped("loop", f"Sub-agents may nest {MAX_DEPTH} deep.")
+                raise Failed("loop", f"Sub-agents may nest {MAX_DEPTH} deep.")
             listed = tree.tools_of(agent) if agent else self.tools
             config = tree.config.agent_configs()[agent] if agent else self.config
             task = task if task is None else tree.scope.vault.mask(storable(task))
+            *history, request = self.messages if task is None else [user(task)]
             child = replace(
                 self,
-                agent_name=agent or self.agent_name,
+                chain=(*self.chain, agent) if agent else self.chain,
                 config=config.model_copy(update=settings),
                 tools=listed if tools is None else {n: listed[n] for n in listed if n in tools},
-                messages=self.messages if task is None else [user(task)],
+                messages=[*history, *map(user, notes), request],
                 path=path,
                 streams=self.streams and final,
             )
@@ -146,9 +154,7 @@ class Run:
             try:
                 content = await (pattern or tree.patterns[agent or ""])(child)
                 done = ev.AgentFinished(**who, content=tree.scope.vault.mask(storable(content)))
-            except Stopped as stop:
-                if stop.ends_run:
-                    raise
+            except Failed as stop:
                 done = ev.AgentFinished(
                     **who, content=tree.scope.vault.mask(str(stop)), stop_reason=stop.reason
                 )
@@ -188,12 +194,12 @@ class Run:
             )
 
     async def brief(
-        self, name: str, make: Callable[[], tuple[str, list[ToolSpec]]]
+        self, name: str, make: Callable[[], Awaitable[tuple[str, list[ToolSpec]]]]
     ) -> tuple[Message, list[ToolSpec]]:
         """Fix a system prompt and the tools on offer for the run, and store them once."""
         with self.tree.step(self.path, name) as recorded:
             if not recorded:
-                text, tools = make()
+                text, tools = await make()
                 text = self.tree.scope.vault.mask(text)
                 event = ev.Briefed(path=self.path, name=name, system=text, tools=tools)
                 recorded = await self.tree.scope.log.append(event)
@@ -207,7 +213,15 @@ class Run:
 
     def _result(self, event: ev.ToolResult) -> Result:
         message = self.tree.transcript.message(event.seq)
-        return Result(event.call, event.tool, event.status, event.stage, event.result, message)
+        return Result(
+            event.call,
+            event.tool,
+            event.status,
+            event.stage,
+            event.result,
+            message,
+            bool(event.shown),
+        )
 
     def _find(self, recorded: list[ev.Event], kind: type[E]) -> E | None:
         if not recorded:
@@ -220,5 +234,5 @@ class Run:
 
 def _answer(done: ev.AgentFinished) -> str:
     if done.stop_reason:
-        raise Stopped(done.stop_reason, done.content)
+        raise Failed(done.stop_reason, done.content)
     return done.content

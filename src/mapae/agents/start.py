@@ -6,7 +6,7 @@ from datetime import datetime
 
 from mapae.agents.asking import masked_call
 from mapae.agents.history import TURNS, settled_since, status_line
-from mapae.agents.patterns import BUILT_IN
+from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
 from mapae.errors import UsageError, nearest
 from mapae.gate.entry import storable
@@ -85,9 +85,9 @@ def _check(services: Services, agent: str, order: Order) -> None:
         raise UsageError("The message is empty.")
     if len(order.message) > MAX_MESSAGE_CHARACTERS:
         raise UsageError(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.")
-    if order.pattern and order.pattern not in BUILT_IN:
+    if order.pattern and order.pattern not in FOR_ANY_AGENT:
         raise UsageError(
-            f"There is no pattern {order.pattern!r}.{nearest(order.pattern, BUILT_IN)}"
+            f"There is no pattern {order.pattern!r}.{nearest(order.pattern, FOR_ANY_AGENT)}"
         )
     listed = services.catalog.for_agent(agent) if order.tools else {}
     for name in order.tools or ():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from mapae.agents.history import result_message
+from mapae.agents.history import opening, result_message
 from mapae.gate.entry import storable
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
@@ -10,10 +10,11 @@ from mapae.messages import Message, ToolSpec, system
 
 
 class Transcript:
-    def __init__(self, state: RunState, opening: list[Message]) -> None:
-        self.opening = opening
+    def __init__(self, state: RunState, earlier: list[RunState]) -> None:
+        self.earlier = earlier
+        self.opening = opening(state.started, earlier)
         self._state = state
-        self._messages = {-position: message for position, message in enumerate(opening, 1)}
+        self._messages = {-position: message for position, message in enumerate(self.opening, 1)}
         self._references = {id(message): seq for seq, message in self._messages.items()}
         self._last: dict[ev.Path, tuple[int, list[Message]]] = {}
 
@@ -52,11 +53,19 @@ class Transcript:
             for m in given[keep:]
         ]
         messages = before[:keep] + self._resolve(added)
-        first = self._references.get(id(given[0]), 0)
-        briefing = self._state.events[first - 1] if first > 0 else None
-        briefed = isinstance(briefing, ev.Briefed) and briefing.tools is tools
-        offered = first if briefed else list(tools)
+        offered: int | list[ToolSpec] = list(tools)
+        for holder in (self.event_of(given[0]), self._state.events[base - 1] if base else None):
+            if isinstance(holder, ev.Briefed) and holder.tools == offered:
+                offered = holder.seq
+            elif isinstance(holder, ev.ModelReplied) and tools and self.tools(holder) == offered:
+                offered = (
+                    holder.prompt.tools if isinstance(holder.prompt.tools, int) else holder.seq
+                )
         return ev.Prompt(base=base, keep=keep, added=added, tools=offered), messages
+
+    def event_of(self, message: Message) -> ev.Event | None:
+        seq = self._references.get(id(message), 0)
+        return self._state.events[seq - 1] if seq > 0 else None
 
     def sent(self, reply: ev.Event, messages: Sequence[Message]) -> None:
         self._last[reply.path] = (reply.seq, list(messages))
@@ -75,9 +84,9 @@ class Transcript:
     def tools(self, reply: ev.ModelReplied) -> list[ToolSpec]:
         if isinstance(reply.prompt.tools, list):
             return reply.prompt.tools
-        briefing = self._state.events[reply.prompt.tools - 1]
-        assert isinstance(briefing, ev.Briefed)
-        return briefing.tools
+        holder = self._state.events[reply.prompt.tools - 1]
+        assert isinstance(holder, ev.Briefed | ev.ModelReplied)
+        return holder.tools if isinstance(holder, ev.Briefed) else self.tools(holder)
 
     def _resolve(self, added: Sequence[int | Message]) -> list[Message]:
         return [self.message(item) if isinstance(item, int) else item for item in added]

@@ -12,6 +12,7 @@ from mapae.config import Config
 from mapae.gate.flow import Parked, Stopped
 from mapae.gate.scope import Scope
 from mapae.journal.events import Event, Path, Waiting
+from mapae.journal.state import RunState
 from mapae.models.pool import Models
 from mapae.sources.catalog import Catalog
 from mapae.tools import Tool
@@ -38,6 +39,10 @@ class Tree:
     _names: set[tuple[Path, str]] = field(default_factory=set)
     _active: int = 0
 
+    @property
+    def earlier(self) -> list[RunState]:
+        return self.transcript.earlier
+
     def tools_of(self, agent: str) -> dict[str, Tool]:
         """A request that narrows the tools narrows them for every sub-agent too."""
         only = self.scope.state.started.tools
@@ -58,6 +63,9 @@ class Tree:
             yield list(self.scope.state.steps.get((path, name), ()))
         except Parked as parked:
             self.waits |= {wait.call: wait for wait in parked.waits}
+            raise
+        except Exception:
+            self._names.discard((path, name))  # it did not happen, so it may be tried again
             raise
         finally:
             self._active -= 1

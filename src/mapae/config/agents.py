@@ -1,8 +1,16 @@
 """`agents:` and `limits:`."""
 
-from pydantic import Field
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
 
 from mapae.config.base import Section
+from mapae.config.contract import Approval
+
+Role = Literal["planner", "worker", "writer", "router", "reviewer"]
+
+_NEEDS = {"router": "agents", "sequence": "agents", "parallel": "agents", "reflect": "criteria"}
 
 
 class Limits(Section):
@@ -25,16 +33,84 @@ class Limits(Section):
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
 
 
+class CodeCriterion(Section):
+    json_schema: Any = Field(None, alias="schema")
+    """The answer is JSON that fits this JSON Schema, or this Pydantic model (`FILE:NAME`)."""
+    rule: str = ""
+    """CEL over `answer` and `evidence`."""
+    function: str = ""
+    """`FILE:NAME` of a function of the answer and the evidence, which returns a fault or None."""
+    otherwise: str = Field("", alias="else")
+    """What the writer is told when it fails."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(map(bool, (self.json_schema, self.rule, self.function))) != 1:
+            raise ValueError("give one of `schema`, `rule` and `function`")
+        return self
+
+
 class AgentConfig(Section):
+    description: str = ""
+    """What the agent is for. Routers and other agents choose by it."""
     instructions: str = ""
     """Added to the default system prompt."""
     tools: list[str] = []
     """The tools that the agent may call."""
     sources: list[str] = []
     """Sources whose tools it may all call."""
-    pattern: str = "react"
-    """How it works."""
     model: str = "default"
     """A name under `models`."""
+    models: dict[Role, str] = {}
+    """Another model for a role: `planner`, `worker`, `writer`, `router` or `reviewer`."""
     limits: Limits = Limits()
-    """Overrides the top-level `limits`."""
+    """Overrides the top-level `limits` for runs that start with this agent."""
+    output: Any = None
+    """The answer is JSON that fits this JSON Schema, or this Pydantic model (`FILE:NAME`)."""
+    pattern: str | Callable[..., Any] = "react"
+    """A built-in pattern, or `FILE:NAME` of your own."""
+    graph: Any = None
+    """`FILE:NAME` of a `Graph`, in place of a pattern."""
+    handoffs: list[str] = []
+    """Agents to which it may hand the whole request."""
+    delegates: list[str] = []
+    """Agents that it may use as tools."""
+    ask_user: bool = False
+    """Give it a tool to ask the user a question."""
+    agents: list[str] = []
+    """`router`: the specialists. `sequence` and `parallel`: the steps."""
+    general: str = ""
+    """`router`: who answers when no specialist fits. By default the router's own tool loop."""
+    confidence: float = Field(0.6, ge=0, le=1)
+    """`router`: the least confidence at which a specialist is chosen."""
+    approve_plan: bool | Approval = False
+    """`plan_execute`: the requester confirms each plan, or these approvers do."""
+    replans: int = Field(1, ge=0, le=10)
+    """`plan_execute`: how often it may plan again after a step has failed twice."""
+    criteria: list[str | CodeCriterion] = []
+    """`reflect`: what the answer must meet. A sentence is for the reviewing model."""
+    revisions: int = Field(2, ge=0, le=10)
+    """`reflect`: how often the draft may be written again."""
+    depth: int = Field(2, ge=1, le=5)
+    """`decompose`: how often a task may be split."""
+    width: int = Field(4, ge=2, le=12)
+    """`decompose`: into how many parts at most."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _graph_as_pattern(cls, given: Any) -> Any:
+        """`pattern: {graph: FILE:NAME}` says the same as `graph: FILE:NAME`."""
+        pattern = given.get("pattern") if isinstance(given, dict) else None
+        if isinstance(pattern, dict) and list(pattern) == ["graph"]:
+            return {key: value for key, value in given.items() if key != "pattern"} | pattern
+        return given
+
+    @model_validator(mode="after")
+    def _has_what_its_pattern_needs(self) -> Self:
+        key = _NEEDS.get(self.pattern) if isinstance(self.pattern, str) else None
+        if key and not getattr(self, key):
+            raise ValueError(f"the pattern {self.pattern} needs `{key}`")
+        return self
+
+    def model_for(self, role: Role) -> str:
+        return self.models.get(role, self.model)

@@ -1,6 +1,7 @@
 """The whole of `mapae.yaml`."""
 
 from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -62,10 +63,28 @@ class Config(Section):
                     ("models", name, "fallback"), "model", model.fallback, self.models
                 )
         for name, agent in self.agents.items():
-            if agent.model not in self.models:
-                raise self.missing(("agents", name, "model"), "model", agent.model, self.models)
+            self._check_agent(("agents", name), agent)
+        try:
+            under = {name: [*a.agents, a.general] for name, a in self.agents.items()}
+            TopologicalSorter(under).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            raise self.error(
+                ("agents", cycle[0]), f"it contains itself: {', '.join(cycle)}."
+            ) from None
         if self.users and self.default_user and self.default_user not in self.users:
             raise self.missing(("default_user",), "user", self.default_user, self.users)
+
+    def _check_agent(self, place: Place, agent: AgentConfig) -> None:
+        models: dict[Place, str] = {("models", role): name for role, name in agent.models.items()}
+        for key, model in (models | {("model",): agent.model}).items():
+            if model not in self.models:
+                raise self.missing((*place, *key), "model", model, self.models)
+        for kind in ("agents", "handoffs", "delegates", "general"):
+            named = getattr(agent, kind)
+            for position, other in enumerate([named] if isinstance(named, str) else named):
+                if named and other not in self.agents:
+                    raise self.missing((*place, kind, position), "agent", other, self.agents)
 
     def path(self, relative: str | Path) -> Path:
         """A path from the config: relative to its file, or to the working folder without one."""

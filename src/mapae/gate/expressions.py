@@ -45,11 +45,7 @@ def check_expressions(config: Config, tools: Mapping[str, Tool]) -> None:
         fields = tool.parameters.get("properties", {})
         for place, expression in _expressions(tool):
             place = ("tools", tool.name, *place)
-            try:
-                _compiled(expression)
-            except ValueError as error:
-                cause = re.sub(r"(?s)^.*?ERROR: <input>:\S+ | expecting.*|\n.*", "", str(error))
-                raise config.error(place, f"{expression!r} is not valid CEL ({cause}).") from None
+            check_syntax(config, place, expression)
             tokens = [token for token in _TOKEN.findall(expression) if token.strip()]
             for before, *path, name in zip(
                 ["", *tokens], tokens, tokens[1:], tokens[2:], strict=False
@@ -57,6 +53,14 @@ def check_expressions(config: Config, tools: Mapping[str, Tool]) -> None:
                 if path == ["args", "."] and before != "." and fields and name not in fields:
                     problem = f"{tool.name} has no argument {name!r}.{nearest(name, fields)}"
                     raise config.error(place, problem)
+
+
+def check_syntax(config: Config, place: Place, expression: str) -> None:
+    try:
+        _compiled(expression)
+    except ValueError as error:
+        cause = re.sub(r"(?s)^.*?ERROR: <input>:\S+ | expecting.*|\n.*", "", str(error))
+        raise config.error(place, f"{expression!r} is not valid CEL ({cause}).") from None
 
 
 def _expressions(tool: Tool) -> Iterator[tuple[Place, str]]:

@@ -16,7 +16,7 @@ class Stale(Exception):
     """Something changed between a check and the commit, so the checks start again."""
 
 
-# These two are no `Exception`, so that a pattern's own error handling lets them through.
+# These are no `Exception`, so that a pattern's own error handling lets them through.
 
 
 class Parked(BaseException):
@@ -32,7 +32,6 @@ class Stopped(BaseException):
         super().__init__(message)
         self.reason: StopReason = reason
 
-    @property
-    def ends_run(self) -> bool:
-        """Otherwise only one agent has failed, and the pattern above it may go on."""
-        return self.reason not in ("error_threshold", "loop", "model_error")
+
+class Failed(Stopped):
+    """One agent got nowhere. The pattern above it may catch this and go on."""

@@ -65,14 +65,14 @@ async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failu
         await record(scope, call, verdict(call, "ok", "repeat", first.result, **more))
         return None
     await check_allowed(proposal)  # 4
-    if tool.internal:
-        await run_internal(proposal)
-        return None
     measure(proposal)
     if proposal.cap or proposal.same:
         await scope.journal.database.read(lambda c: _check_other_runs(proposal, c))  # 4 and 5
 
     approvers = await check_approved(proposal)  # 6
+    if tool.internal:
+        await run_internal(proposal)
+        return None
     if proposal.risk != "read" or proposal.cap:
         await commit_intent(proposal, approvers)  # 7
     if proposal.risk != "read":

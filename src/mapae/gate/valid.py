@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from mapae.errors import nearest
 from mapae.gate.flow import Refusal
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 PROBLEMS_SHOWN = 5
 
+_VALIDATORS: "WeakKeyDictionary[Tool, Validator]" = WeakKeyDictionary()
 _BOUNDS = {
     "minimum": "must be at least {}",
     "maximum": "must be at most {}",
@@ -78,9 +79,10 @@ def undeclared(where: str, name: str, declared: Iterable[str]) -> str:
     return f"{where}{name[:100]}: no such field (allowed: {allowed}).{nearest(name, declared)}"
 
 
-@lru_cache(maxsize=1024)
 def _validator_of(tool: Tool) -> "Validator":
-    return validator(tool.parameters)
+    if tool not in _VALIDATORS:
+        _VALIDATORS[tool] = validator(tool.parameters)
+    return _VALIDATORS[tool]
 
 
 def _undeclared(

@@ -27,6 +27,9 @@ StopReason = Literal[
 ]
 Path = tuple[str, ...]
 
+OWN_SOURCE = "agents"
+"""The source of the tools that belong to the run itself, such as a handoff."""
+
 TYPES: dict[str, type["Event"]] = {}
 
 
@@ -146,7 +149,7 @@ class Prompt(Frozen):
     added: list[int | Message] = []
     """An event's seq, -N for the Nth opening message, or a message that no event holds."""
     tools: int | list[ToolSpec] = []
-    """The seq of a briefing, or the tools themselves."""
+    """The tools, or the seq of the briefing or reply that holds them."""
     force: str = ""
     answer_schema: JsonObject | None = None
 
@@ -191,7 +194,17 @@ class Briefed(Step):
 
 
 class ModelReplied(Step):
-    FACTS = {"step", "model", "usage", "seconds", "worked", "repairs", "cut_off", "style"}
+    FACTS = {
+        "step",
+        "model",
+        "usage",
+        "seconds",
+        "worked",
+        "repairs",
+        "cut_off",
+        "style",
+        "context",
+    }
 
     type: Literal["model_reply"] = "model_reply"
     step: int
@@ -203,6 +216,7 @@ class ModelReplied(Step):
     repairs: tuple[str, ...] = ()
     cut_off: bool = False
     style: Literal["native", "prompted"] = "native"
+    context: int | None = None
     prompt: Prompt = Prompt()
     message: Message = Message(role="assistant")
 

@@ -70,6 +70,8 @@ class RunState:
         self.calls: dict[str, Call] = {}
         self.begun: set[ev.Path] = set()
         self.finished: dict[ev.Path, ev.AgentFinished] = {}
+        self.contexts: dict[int, int | None] = {}
+        """By step: the size of the model's context."""
         self.last_step: dict[ev.Path, int] = {}
         self.questions: dict[str, list[Question]] = {}
         self.untrusted: dict[str, int] = {}
@@ -104,6 +106,7 @@ class RunState:
             ev.Receipt(call=call.id, tool=call.proposed.tool, status=result.status)
             for call in self.calls.values()
             if (result := call.result) and call.proposed.risk not in ("", "read")
+            if result.source != ev.OWN_SOURCE
             if not result.repeat_of and result.status != "invalid" and result.stage != "read"
         ]
 
@@ -133,6 +136,7 @@ class RunState:
             case ev.ModelReplied():
                 self.model_usage += event.usage
                 self.last_step[event.path] = event.step
+                self.contexts[event.step] = event.context
             case ev.AgentStarted():
                 self.begun.add(event.path)
             case ev.AgentFinished():

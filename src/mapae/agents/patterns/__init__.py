@@ -1,17 +1,67 @@
-"""The patterns that `pattern:` can name."""
+"""The patterns that `pattern:` can name. Each composes the one tool loop through `Run`."""
 
+import inspect
+from functools import partial
+
+from mapae.agents.graph import Graph
 from mapae.agents.loop import react
+from mapae.agents.patterns.criteria import load_check
+from mapae.agents.patterns.decompose import decompose
+from mapae.agents.patterns.imports import imported, model_at, schema_at
+from mapae.agents.patterns.output import with_output
+from mapae.agents.patterns.plan_execute import plan_execute
+from mapae.agents.patterns.reflect import reflect
+from mapae.agents.patterns.router import router
+from mapae.agents.patterns.workflows import parallel, sequence
 from mapae.agents.tree import Pattern
 from mapae.config import Config
 
-BUILT_IN: dict[str, Pattern] = {"react": react}
+FOR_ANY_AGENT: dict[str, Pattern] = {"react": react, "plan_execute": plan_execute}
+"""A request may choose one of these in place of the agent's own."""
+BUILT_IN: dict[str, Pattern] = FOR_ANY_AGENT | {
+    "router": router,
+    "reflect": reflect,
+    "decompose": decompose,
+    "sequence": sequence,
+    "parallel": parallel,
+}
 
 
 def load_patterns(config: Config) -> dict[str, Pattern]:
     """Each agent's pattern, checked at start-up."""
     patterns = {}
     for name, agent in config.agent_configs().items():
-        if agent.pattern not in BUILT_IN:
-            raise config.missing(("agents", name, "pattern"), "pattern", agent.pattern, BUILT_IN)
-        patterns[name] = BUILT_IN[agent.pattern]
+        patterns[name] = load_pattern(config, name)
+        if agent.output is not None:
+            place = ("agents", name, "output")
+            schema, model = (
+                schema_at(config, place, agent.output),
+                model_at(config, place, agent.output),
+            )
+            patterns[name] = partial(with_output, patterns[name], schema, model)
     return patterns
+
+
+def load_pattern(config: Config, name: str) -> Pattern:
+    agent, place = config.agent_configs()[name], ("agents", name)
+    if agent.graph:
+        graph = agent.graph
+        graph = imported(config, (*place, "graph"), graph) if isinstance(graph, str) else graph
+        if not isinstance(graph, Graph):
+            raise config.error((*place, "graph"), "this is not a `Graph`.")
+        return graph
+    if not isinstance(agent.pattern, str):
+        return agent.pattern
+    if ":" in agent.pattern:
+        function: Pattern = imported(config, (*place, "pattern"), agent.pattern)
+        if not inspect.iscoroutinefunction(function) and not isinstance(function, Graph):
+            raise config.error((*place, "pattern"), "a pattern is an async function of a `Run`.")
+        return function
+    if agent.pattern not in BUILT_IN:
+        raise config.missing((*place, "pattern"), "pattern", agent.pattern, BUILT_IN)
+    if agent.pattern == "reflect":
+        code = [(n, given) for n, given in enumerate(agent.criteria) if not isinstance(given, str)]
+        return partial(
+            reflect, checks=[load_check(config, (*place, "criteria", n), c) for n, c in code]
+        )
+    return BUILT_IN[agent.pattern]

@@ -1,0 +1,95 @@
+"""A long result, in pages that are each valid and end at a sensible place."""
+
+from collections.abc import Iterator
+
+from mapae.agents.own import own_tool
+from mapae.journal.state import RunState
+from mapae.messages import Json, JsonObject, to_text
+from mapae.tools import Context, Tool, ToolError
+
+READ_MORE = "read_more"
+SMALLEST_PAGE, USUAL_PAGE, LARGEST_PAGE = 1500, 12_000, 24_000
+_BREAKS = ("\n\n", "\n", ". ", " ")
+
+
+def first_page(state: RunState, call: str, value: Json) -> str:
+    """What the model reads of a result. Nothing, where it can read the whole."""
+    size = _page_size(state, call)
+    proposed = state.calls[call].proposed
+    if state.started.only_call or proposed.tool == READ_MORE or len(to_text(value)) <= size:
+        return ""
+    return _page(call, list(_split(value, size)), 1)
+
+
+def pointer(call: str, page: int) -> str:
+    return f"{READ_MORE}(result={call.rpartition('-')[2]}, page={page})"
+
+
+def read_more(state: RunState) -> Tool:
+    async def execute(arguments: JsonObject, context: Context) -> str:
+        call = state.calls.get(f"{context.run}-{arguments['result']}")
+        # Its own path only, so that a sub-agent cannot read what its siblings were given.
+        if (
+            not call
+            or not call.result
+            or call.proposed.path != state.calls[context.call].proposed.path
+        ):
+            raise ToolError("There is no such result.")
+        pages = list(_split(call.result.result, _page_size(state, call.id)))
+        if arguments["page"] > len(pages):
+            raise ToolError(f"That result has {len(pages)} pages.")
+        return _page(call.id, pages, arguments["page"])
+
+    number = {"type": "integer", "minimum": 1}
+    parameters = {"properties": {"result": number, "page": number}, "required": ["result", "page"]}
+    return own_tool(READ_MORE, "Read one page of a result that was cut.", parameters, execute)
+
+
+def _page_size(state: RunState, call: str) -> int:
+    """A third of the context, since a Korean character can be a whole token."""
+    context = state.contexts.get(state.calls[call].proposed.step)
+    return min(max(context // 3, SMALLEST_PAGE), LARGEST_PAGE) if context else USUAL_PAGE
+
+
+def _page(call: str, pages: list[Json], number: int) -> str:
+    more = f" For more, call {pointer(call, number + 1)}." if number < len(pages) else ""
+    return f"{to_text(pages[number - 1])}\n[Page {number} of {len(pages)}.{more}]"
+
+
+def _split(value: Json, size: int) -> Iterator[Json]:
+    if isinstance(value, str):
+        yield from _split_text(value, size)
+    elif isinstance(value, list):
+        yield from _packed(((None, item) for item in value), size)
+    elif isinstance(value, dict):
+        # Short fields first, so that a total or a status is on the first page.
+        entries = sorted(value.items(), key=lambda entry: len(to_text(entry[1])) > size // 4)
+        yield from map(dict, _packed(iter(entries), size))
+    else:
+        yield value
+
+
+def _packed(entries: Iterator[tuple[str | None, Json]], size: int) -> Iterator[list[Json]]:
+    page: list[Json] = []
+    used = 0
+    for key, item in entries:
+        whole = len(to_text(item)) <= size * 3 // 4
+        parts = [item] if whole else _split(item, max(size * 3 // 4, 200))
+        for number, part in enumerate(parts):
+            length = len(to_text(part)) + len(key or "") + 6
+            if page and (number or used + length > size):
+                yield page
+                page, used = [], 0
+            page.append(part if key is None else (key, part))
+            used += length
+    yield page
+
+
+def _split_text(text: str, size: int) -> Iterator[str]:
+    start = 0
+    while len(text) - start > size:
+        ends = (text.rfind(mark, start + size // 2, start + size) + len(mark) for mark in _BREAKS)
+        end = next((end for end in ends if end > start + size // 2), start + size)
+        yield text[start:end]
+        start = end
+    yield text[start:]

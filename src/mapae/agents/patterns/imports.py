@@ -1,0 +1,45 @@
+"""What an agent's config names in the user's own Python: `FILE:NAME`."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from mapae.config import Config
+from mapae.config.schema import Place
+from mapae.errors import ConfigError
+from mapae.gate.valid import validator
+from mapae.messages import JsonObject
+from mapae.sources.python import import_file
+
+
+def imported(config: Config, place: Place, reference: str) -> Any:
+    file, _, name = reference.rpartition(":")
+    if not file:
+        raise config.error(place, "write FILE:NAME, such as flows.py:review.")
+    try:
+        module = import_file(config.path(file))
+    except ConfigError as error:
+        raise config.error(place, str(error)) from None
+    if not hasattr(module, name):
+        raise config.missing(place, f"name in {file} such as", name, vars(module))
+    return getattr(module, name)
+
+
+def model_at(config: Config, place: Place, given: object) -> type[BaseModel] | None:
+    found = imported(config, place, given) if isinstance(given, str) else given
+    return found if isinstance(found, type) and issubclass(found, BaseModel) else None
+
+
+def schema_at(config: Config, place: Place, given: object) -> JsonObject:
+    """A JSON Schema as written, or that of a Pydantic model."""
+    from jsonschema import SchemaError
+
+    if model := model_at(config, place, given):
+        return model.model_json_schema()
+    if not isinstance(given, dict):
+        raise config.error(place, "give a JSON Schema, or FILE:NAME of a Pydantic model.")
+    try:
+        validator(given).check_schema(given)
+    except SchemaError as error:
+        raise config.error(place, f"this is no JSON Schema: {error.message}.") from None
+    return given

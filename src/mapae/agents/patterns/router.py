@@ -1,0 +1,52 @@
+"""A small model picks a specialist. When it is unsure or unreadable, the general agent answers."""
+
+from mapae.agents.prompts import prompt
+from mapae.agents.run import Run
+from mapae.agents.structured import record, structured
+from mapae.gate.flow import Failed
+from mapae.journal.events import Recorded
+from mapae.messages import JsonObject, system, user
+
+GENERAL = "general"
+
+
+async def router(run: Run) -> str:
+    route = await run.step("route", lambda: _route(run), kind="route")
+    agent = route["agent"] or run.config.general or None
+    return await run.agent(agent or GENERAL, agent=agent, final=True)
+
+
+async def _route(run: Run) -> JsonObject:
+    agents = {name: run.tree.config.agents[name].description for name in run.config.agents}
+    previous, request_before = _previous(run)
+    choices = {GENERAL: "Anything else."} | agents
+    fields: dict[str, JsonObject] = {
+        "reason": {"type": "string"},
+        "agent": {"enum": list(choices)},
+        "confidence": {"type": "number", "minimum": 0, "maximum": 1},
+    }
+    schema = record(**fields)
+    if previous:
+        schema["properties"] = {"same_subject": {"type": "boolean"}} | fields
+    messages = [system(prompt("router", agents=choices, previous=previous))]
+    messages += [user(f"The request before: {request_before}")] if previous else []
+    try:
+        model = run.config.model_for("router")
+        pick = await structured(
+            run, "choice", [*messages, user(run.request)], schema, model=model, repairs=0
+        )
+    except Failed as stop:
+        return {"agent": "", "confidence": 0, "reason": str(stop)}
+    if pick.pop("same_subject", False):
+        return {**pick, "agent": previous}
+    is_sure = pick["agent"] in agents and pick["confidence"] >= run.config.confidence
+    return {**pick, "agent": pick["agent"] if is_sure else ""}
+
+
+def _previous(run: Run) -> tuple[str, str]:
+    """The specialist that had the last turn of this conversation, and that turn's request."""
+    for state in run.tree.earlier[-1:]:
+        for event in state.steps.get((run.path, "route"), ()):
+            if isinstance(event, Recorded) and event.value["agent"] in run.config.agents:
+                return event.value["agent"], state.started.message
+    return "", ""

@@ -1,0 +1,45 @@
+"""What the patterns share: one piece of work by a sub-agent, and the answer made from several."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mapae.agents.evidence import evidence
+from mapae.agents.prompts import prompt
+from mapae.agents.run import Run
+from mapae.gate.flow import Failed
+from mapae.messages import Json, JsonObject
+
+
+@dataclass(frozen=True)
+class Work:
+    description: str
+    status: Literal["done", "failed", "denied", "skipped"]
+    result: str
+    evidence: list[JsonObject] = field(default_factory=list)
+
+
+async def work(run: Run, name: str, description: str, task: str | None, **options: Json) -> Work:
+    """Whether it is done is read from the journal: its last call, if any, has to have succeeded."""
+    try:
+        result, stopped = await run.agent(name, task, **options), False
+    except Failed as stop:
+        result, stopped = str(stop), True
+    calls = evidence(run, name)
+    last = calls[-1]["status"] if calls else "ok"
+    if last == "denied":
+        return Work(description, "denied", result, calls)
+    return Work(description, "failed" if stopped or last != "ok" else "done", result, calls)
+
+
+async def conclude(run: Run, steps: list[Work]) -> str:
+    """The last pass. What was not done is added from the record, whatever the writer says."""
+    note = prompt("conclude", steps=steps)
+    alone: JsonObject = {"tools": [], "handoffs": [], "delegates": [], "ask_user": False}
+    writer = run.config.model_for("writer")
+    answer = await run.agent("answer", notes=[note], final=True, model=writer, **alone)
+    return with_shortfall(answer, steps)
+
+
+def with_shortfall(answer: str, steps: list[Work]) -> str:
+    missing = [f"{step.description} ({step.status})" for step in steps if step.status != "done"]
+    return f"{answer}\n\nNot done: {'; '.join(missing)}." if missing else answer

@@ -1,0 +1,52 @@
+"""An answer that fits a JSON Schema, retried like a tool call, in a pass without tools."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from mapae.agents.prompts import prompt
+from mapae.agents.run import Run
+from mapae.gate.entry import plain
+from mapae.gate.flow import Failed
+from mapae.gate.valid import problems, validator
+from mapae.messages import Json, JsonObject, Message, user
+
+
+async def structured(
+    run: Run,
+    name: str,
+    messages: Sequence[Message],
+    schema: JsonObject,
+    *,
+    model: str | None = None,
+    check: Callable[[Json], list[str]] = lambda value: [],
+    repairs: int | None = None,
+) -> Json:
+    """`check` gives further faults of a value that fits the schema. Raises `Failed` in the end."""
+    asking, checker = [*messages, user(prompt("schema", schema=schema))], validator(schema)
+    tries = 1 + (run.tree.budget.limits.repairs if repairs is None else repairs)
+    for attempt in range(1, tries + 1):
+        reply = await run.ask(f"{name} {attempt}", asking, schema=schema, model=model)
+        try:
+            value = plain(json.loads(reply.content))
+            faults = problems(value, schema, checker) or check(value)
+        except (ValueError, RecursionError):
+            faults = ["It is not valid JSON."]
+        if not faults:
+            return value
+        asking += [reply] if reply.content.strip() and not reply.calls else []
+        asking.append(
+            user(f"That is wrong. {' '.join(faults)} Reply with the corrected JSON only.")
+        )
+    raise Failed(
+        "model_error", f"The model gave no valid {name} in {tries} tries. {' '.join(faults)}"
+    )
+
+
+def record(**fields: JsonObject) -> JsonObject:
+    """The schema of an object with exactly these fields."""
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
