@@ -1,0 +1,103 @@
+"""`server:`, `auth:` and `telemetry:` say how Mapae is reached, by whom, and what it reports."""
+
+from datetime import timedelta
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from mapae.config.base import Duration, Section
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value)
+    if value and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+        raise ValueError("write a whole address, such as https://host.corp.example")
+    return value
+
+
+def _origin(value: str) -> str:
+    parts = urlsplit(_url(value).lower())
+    if parts.path.strip("/") or parts.query or parts.username:
+        raise ValueError("write only the scheme, host and port, such as https://host.corp.example")
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return value and f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
+
+
+Url = Annotated[str, AfterValidator(_url)]
+Origin = Annotated[str, AfterValidator(_origin)]
+
+
+class WebhookConfig(Section):
+    url: Url = Field(min_length=1)
+    """Gets a POST for each call that waits for approval or whose outcome is unknown."""
+    secret: str = Field(min_length=16, repr=False)
+    """Signs each delivery, with HMAC-SHA256."""
+
+
+class ServerConfig(Section):
+    url: Origin = ""
+    """The address that people type, if it is not the one that the server listens on."""
+    hosts: list[str] = []
+    """Further names by which the server is reached, beside loopback and the host of `url`."""
+    origins: list[Origin] = []
+    """Web pages elsewhere that may call the API with a token (CORS)."""
+    body_bytes: int = Field(1_048_576, gt=0)
+    """The largest request body."""
+    requests_per_minute: int = Field(1200, gt=0)
+    """For each user, over all servers."""
+    runs_at_once: int = Field(32, gt=0)
+    """For each user, over all servers. A run that waits for a person does not count."""
+    webhook: WebhookConfig | None = None
+    """Tells the company's own approval system what waits."""
+
+
+class Claims(Section):
+    user: str = "sub"
+    """The claim with the user's id. Choose one that users cannot edit."""
+    roles: str = "roles"
+    """The claim with their roles. Dots reach into objects, as in `realm_access.roles`."""
+    tenant: str = "tenant"
+    """The claim with their tenant."""
+    attributes: dict[str, str] = {}
+    """Further values for `bind` and rules, each a name and its claim."""
+
+
+class AuthConfig(Section):
+    issuer: str = ""
+    """The single sign-on service, exactly as its tokens spell `iss`."""
+    keys: str = ""
+    """Its public keys: a JWKS URL, or a JWKS or PEM file. By default the issuer is asked."""
+    audience: str = ""
+    """Accept the issuer's JWTs for this audience as bearer tokens."""
+    decide_scope: str = ""
+    """Only a JWT with this scope may approve, deny, resolve or reply."""
+    client_id: str = ""
+    """Sign people in to the console through the issuer (OpenID Connect), as this client."""
+    client_secret: str = Field("", repr=False)
+    """The client's secret, unless it is a public client."""
+    scopes: list[str] = ["openid", "profile"]
+    """What the console asks the issuer for."""
+    claims: Claims = Claims()
+    """Where a token says who its bearer is."""
+    accounts: dict[str, str] = {}
+    """Single sign-on ids that stand for configured users. No other id may take such a name."""
+    session: Duration = timedelta(hours=8)
+    """How long a sign-in to the console lasts."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.issuer) != bool(self.audience or self.client_id) or (
+            self.keys and not self.issuer
+        ):
+            raise ValueError("single sign-on takes `issuer`, and `audience` or `client_id` or both")
+        if self.issuer and (self.client_id or not self.keys):
+            _url(self.issuer)
+        return self
+
+
+class TelemetryConfig(Section):
+    otlp: Url = ""
+    """Send OpenTelemetry spans to this collector, such as http://HOST:4318/v1/traces."""
+    headers: dict[str, str] = Field({}, repr=False)
+    """Sent to the collector with each batch."""
