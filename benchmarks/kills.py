@@ -29,9 +29,8 @@ APPROVERS = ("lee", "park")
 
 # Forked from a process that has the imports done, so that a life takes milliseconds.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(
-    ["mapae.runtime", "mapae.testing", "mapae.journal.migrations", "cel", "jsonschema"]
-)
+PRELOADED = "mapae.runtime mapae.testing mapae.journal.migrations cel jsonschema pytest"
+processes.set_forkserver_preload([*PRELOADED.split(), "sqlalchemy.dialects.sqlite"])
 
 
 def lines(file):

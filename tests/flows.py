@@ -98,19 +98,21 @@ def model(request):
     return call(name, task="Just pay") if name.startswith("ask_") else call(name)
 
 
+STEPS = {"model_reply", "tool_result", "vote", "intent", "answer", "error"}
+
+
 def note(file, line):
     with Path(file).open("a") as out:
         out.write(line + "\n")
 
 
 def life(folder, pattern):
-    """Take the run one commit further, and then `kill -9` this process."""
+    """Take the run one step further, and then `kill -9` this process."""
     folder, commit = Path(folder), RunLog._commit
 
     async def last_commit(*arguments):
         done = await commit(*arguments)
-        # A resend is no progress by itself: it is recorded before it is sent.
-        if done and arguments[1][0].type != "resent":
+        if done and arguments[1][0].type in STEPS:
             os.kill(os.getpid(), signal.SIGKILL)
         return done
 

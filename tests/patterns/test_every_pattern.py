@@ -51,7 +51,7 @@ async def test_a_deep_approval_resumes_in_other_processes_killed_at_each_step(
     folder = tmp_path / "killed"
     config = config_for({"url": f"sqlite:///{folder}/mapae.db"})
     async with Runtime.open(config) as watcher:
-        # Every process dies as soon as it has committed one thing.
+        # Every process dies as soon as it has recorded one step.
         for lives in itertools.count(1):
             assert await asyncio.to_thread(live, folder, pattern) == -9
             [row] = await watcher.runs()
