@@ -73,3 +73,7 @@ def test_init_replaces_nothing(mapae):
     (mapae.folder / "tools.py").write_text("mine")
     assert "tools.py" in complaint(mapae("init"), 2)
     assert [file.read_text() for file in mapae.folder.iterdir()] == ["mine"]
+
+
+def test_a_message_in_another_encoding_is_not_sent_garbled(mapae):
+    assert "UTF-8" in complaint(mapae("run", "환불".encode("cp949")), 2)

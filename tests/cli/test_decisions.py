@@ -82,7 +82,7 @@ def test_chat_takes_only_a_yes_for_a_yes(mapae, shop):
     other = call("refund", order_id="O-1001", amount=1000)
     shop([REFUND, "Not refunded.", other, "It waits for you."])
     confirmed_by_the_requester(mapae)
-    done = mapae("chat", "--json", typed=f"{ASK}\n아니요\n\nAnd O-1001\n승인 언제 돼요?\n")
+    done = mapae("chat", "--json", typed=f"\ufeff{ASK}\r\n아니요\n\nAnd O-1001\n승인 언제 돼요?\n")
     started = done.of("run_started")
     assert [run["message"] for run in started] == [ASK, "And O-1001", "승인 언제 돼요?"]
     assert len({run["conversation"] for run in started}) == 1

@@ -1,13 +1,14 @@
 """What a command is given: the config's path, the output, and the runtime on request."""
 
 import inspect
+import re
 import shlex
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mapae.errors import MapaeError
+from mapae.errors import MapaeError, UsageError
 
 if TYPE_CHECKING:
     from mapae.runtime import Cursor, Runtime
@@ -29,6 +30,9 @@ class Cli:
         import asyncio
 
         try:
+            # How Python keeps bytes that it could not decode, as from a terminal set to CP949.
+            if any(re.search("[\udc80-\udcff]", str(value)) for value in arguments.values()):
+                raise UsageError("An argument is not UTF-8 text; set the terminal to UTF-8.")
             status = command(self, **arguments)
             return (asyncio.run(status) if inspect.iscoroutine(status) else status) or FINE
         except MapaeError as error:

@@ -8,7 +8,7 @@ from prompt_toolkit.output import create_output
 
 from mapae.cli.context import Cli
 from mapae.cli.story import print_next_commands
-from mapae.errors import Refused
+from mapae.errors import Refused, UsageError
 from mapae.journal.events import ApprovalNeeded, Waiting
 from mapae.runtime import Cursor, Outcome, Runtime
 
@@ -93,8 +93,15 @@ class Dialogue:
                 line = await self._prompt.prompt_async(prompt)
             except KeyboardInterrupt:
                 raise EOFError from None
-        elif not (line := await asyncio.to_thread(sys.stdin.readline)):
+        elif not (line := await asyncio.to_thread(_piped_line)):
             raise EOFError
-        if line.strip() in _LEAVE:
+        if line.strip().lower() in _LEAVE:
             raise EOFError
         return line.strip()
+
+
+def _piped_line() -> str:
+    try:
+        return sys.stdin.buffer.readline().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("Standard input is not UTF-8 text.") from None

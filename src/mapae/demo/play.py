@@ -62,7 +62,7 @@ class Play:
         self.checks[claim] = _answered(await self._ask(order), "get_order", "daejeon", "대전")
 
         self.audience.scene("2. A question about the shop's rules")
-        claim = "The model searched the rules, and said that returns take up to 14 days."
+        claim = "The model searched the rules, and said that a return is allowed for 14 days."
         self.checks[claim] = _answered(await self._ask(rules), "search_rules", "14")
 
         self.audience.scene("3. A refund")

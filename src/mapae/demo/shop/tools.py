@@ -9,7 +9,7 @@ from mapae import Context, ToolError, tool
 HERE = Path(__file__).parent
 
 ORDERS: dict[str, dict[str, str | int]] = {
-    "O-1001": {"item": "Celadon tea set", "paid": 58000, "status": "in transit, now in Daejeon"},
+    "O-1001": {"item": "Celadon tea set", "paid": 58000, "status": "in transit", "at": "Daejeon"},
     "O-1002": {"item": "Stone rice bowl", "paid": 39000, "status": "delivered"},
     "O-1003": {"item": "Hanji floor lamp", "paid": 240000, "status": "delivered"},
 }
