@@ -98,7 +98,7 @@ def model(request):
     return call(name, task="Just pay") if name.startswith("ask_") else call(name)
 
 
-STEPS = {"model_reply", "tool_result", "vote", "intent", "answer", "error"}
+STEPS = {"model_reply", "tool_result", "waiting", "vote", "intent", "answer", "error"}
 
 
 def note(file, line):
