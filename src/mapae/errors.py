@@ -26,6 +26,14 @@ class Refused(MapaeError):
     """The request is well formed, but this person may not do it, or not now."""
 
 
+class Conflict(Refused):
+    """This person may, but not now: it was done already, or is no longer open."""
+
+
+class Busy(Refused):
+    """This user is over a limit, and may try again later."""
+
+
 class StorageError(MapaeError):
     """The journal cannot be read or written."""
 

@@ -18,7 +18,7 @@ from mapae.config import Config
 from mapae.config.load import load
 from mapae.engines.base import Engine
 from mapae.engines.local import LocalEngine
-from mapae.errors import NotFound, Refused, UsageError
+from mapae.errors import Conflict, NotFound, UsageError
 from mapae.gate import decisions
 from mapae.gate.entry import storable
 from mapae.gate.expressions import check_expressions
@@ -116,10 +116,14 @@ class Runtime:
         pattern: str = "",
         notes: Sequence[ev.Note] = (),
         key: str = "",
+        at_once: int = 0,
     ) -> Cursor:
-        """`tools` narrows the agent's list. The same `key` from the same user is the same run."""
+        """`tools` narrows the agent's list. The same `key` from the same user is the same run.
+
+        With `at_once`, it raises `Busy` if the user has that many runs at work, on any machine.
+        """
         return await self._start(
-            user, Order(message, agent, conversation, tools, pattern, notes, key)
+            user, Order(message, agent, conversation, tools, pattern, notes, key, at_once=at_once)
         )
 
     async def call(
@@ -131,11 +135,13 @@ class Runtime:
         agent: str | None = None,
         conversation: str | None = None,
         key: str = "",
+        at_once: int = 0,
     ) -> Cursor:
         """Start a run of one call and no model, for an agent that lives elsewhere."""
         call = ToolCall(id="call", name=tool, arguments=arguments)
         message = f"An outside agent calls {tool}."
-        return await self._start(user, Order(message, agent, conversation, key=key, only_call=call))
+        order = Order(message, agent, conversation, key=key, only_call=call, at_once=at_once)
+        return await self._start(user, order)
 
     # Follow
 
@@ -207,7 +213,7 @@ class Runtime:
     async def cancel(self, run: str, user: Who = None) -> Cursor:
         async with self._acting(run, user) as (log, person, cursor):
             if log.state.ending:
-                raise Refused(f"Run {run} has already ended.")
+                raise Conflict(f"Run {run} has already ended.")
             await decisions.wake(log, ev.Cancelled, person)
         return cursor
 

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+
+from sqlalchemy import Connection
 
 from mapae.agents.asking import masked_call
 from mapae.agents.history import TURNS, settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
-from mapae.errors import UsageError, nearest
+from mapae.errors import Busy, Conflict, UsageError, nearest
 from mapae.gate.entry import storable
 from mapae.journal import events as ev
+from mapae.journal.journal import running
+from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
 from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
@@ -29,6 +34,7 @@ class Order:
     notes: Sequence[ev.Note] = ()
     key: str = ""
     only_call: ToolCall | None = None
+    at_once: int = 0
 
 
 async def start(services: Services, user: User, order: Order) -> str:
@@ -36,6 +42,14 @@ async def start(services: Services, user: User, order: Order) -> str:
     await services.catalog.refresh()
     agent = agent_named(services, order.agent)
     _check(services, agent, order)
+    call = order.only_call and order.only_call.model_dump()
+    asked = [order.message, agent, order.conversation, order.tools, order.pattern, call]
+    request = journal.digest("request", asked) if order.key else ""
+    if order.key and (first := await journal.keyed_run(user, order.key)):
+        return _same_run(first, request)
+    guard = partial(_check_room, user, order.at_once) if order.at_once else None
+    if guard:
+        await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
     log = await journal.new_run(user, order.conversation, order.key)
     rows = (
         await journal.runs(conversation=order.conversation, limit=TURNS)
@@ -62,11 +76,23 @@ async def start(services: Services, user: User, order: Order) -> str:
         untrusted=list(dict.fromkeys(name for state in earlier for name in state.untrusted)),
         tools=None if order.tools is None else list(order.tools),
         pattern=order.pattern,
+        request=request,
         only_call=masked_call(vault, order.only_call).model_dump() if order.only_call else None,
     )
     # With a key, the run may exist already.
-    await log.decide(lambda: [] if log.seq else [started], as_owner=False)
+    await log.decide(lambda: [] if log.seq else [started], as_owner=False, guard=guard)
+    return _same_run(log, request)
+
+
+def _same_run(log: RunLog, request: str) -> str:
+    if log.state.started.request != request and not log.erased:
+        raise Conflict(f"That key was used for another request, which is run {log.id}.")
     return log.id
+
+
+def _check_room(user: User, most: int, connection: Connection, joining: int = 0) -> None:
+    if running(connection, user.id) + joining > most:
+        raise Busy(f"{user.id} may have {most} runs at once. Try again when one has ended.")
 
 
 def agent_named(services: Services, name: str | None) -> str:

@@ -13,6 +13,7 @@ from mapae.config.builtins import BuiltinsConfig
 from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
 from mapae.config.privacy import PrivacyConfig
+from mapae.config.server import AuthConfig, ServerConfig, TelemetryConfig
 from mapae.config.sources import SourceConfig
 from mapae.config.storage import StorageConfig
 from mapae.errors import ConfigError, nearest
@@ -39,6 +40,9 @@ class Config(Section):
     agents: dict[str, AgentConfig] = {}
     limits: Limits = Limits()
     privacy: PrivacyConfig = PrivacyConfig()
+    server: ServerConfig = ServerConfig()
+    auth: AuthConfig = AuthConfig()
+    telemetry: TelemetryConfig = TelemetryConfig()
     storage: StorageConfig = StorageConfig()
     engine: Literal["local"] = "local"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from mapae.errors import NotFound, Refused
+from mapae.errors import Conflict, NotFound, Refused
 from mapae.gate.approval import may_decide, still_count
 from mapae.gate.results import verdict
 from mapae.journal import events as ev
@@ -21,12 +21,12 @@ async def vote(log: RunLog, id: str, user: User, approve: bool, reason: str, dig
     def cast() -> list[ev.Event]:
         asked = _open_request(log, call)
         if asked is not seen or digest not in ("", asked.digest):
-            raise Refused(f"Call {id} has changed; read its card again.")
+            raise Conflict(f"Call {id} has changed; read its card again.")
         withdraws = not approve and user.id == asked.user
         if not withdraws:
             _check_decider(user, asked, "approve" if approve else "deny")
         if approve and any(earlier.user == user.id for earlier in call.votes):
-            raise Refused(f"{user.id} has already approved call {id}.")
+            raise Conflict(f"{user.id} has already approved call {id}.")
         return [ev.Voted(call=id, approve=approve, asked=asked.seq, reason=reason, **_who(user))]
 
     await _commit(log, id, user, "vote", cast)
@@ -44,11 +44,11 @@ async def resolve(
 
     def settle() -> list[ev.Event]:
         if terms is None or call.result is None or call.settled:
-            raise Refused(f"The outcome of call {id} is not waiting to be settled.")
+            raise Conflict(f"The outcome of call {id} is not waiting to be settled.")
         _check_decider(user, terms, "resolve")
         said = {earlier.user: earlier.done for earlier in call.resolutions}
         if said.get(user.id) == done:
-            raise Refused(f"{user.id} has already said so of call {id}.")
+            raise Conflict(f"{user.id} has already said so of call {id}.")
         said[user.id] = done
         events: list[ev.Event] = [ev.Resolved(call=id, done=done, reason=reason, **_who(user))]
         agree = [name for name, word in said.items() if word == done and name in deciders]
@@ -70,7 +70,7 @@ async def reply(log: RunLog, id: str, user: User, text: str) -> None:
         if user.id != log.state.started.user:
             raise Refused(f"Only {log.state.started.user} may reply to {id}.")
         if log.state.ending or log.state.cancelled or not log.state.open_question(id):
-            raise Refused(f"{id} is not waiting for a reply.")
+            raise Conflict(f"{id} is not waiting for a reply.")
         return [ev.Replied(call=id, text=text, **_who(user))]
 
     await _commit(log, id, user, "reply", answer)
@@ -83,17 +83,17 @@ async def wake(log: RunLog, kind: type[ev.Cancelled | ev.Resumed], user: User) -
 
 def _open_request(log: RunLog, call: Call) -> ev.ApprovalNeeded:
     if call.approval is None:
-        raise Refused(f"Call {call.id} does not need approval.")
+        raise Conflict(f"Call {call.id} does not need approval.")
     if call.denial:
-        raise Refused(f"Call {call.id} was denied by {call.denial.user}.")
+        raise Conflict(f"Call {call.id} was denied by {call.denial.user}.")
     if call.intent and call.intent.seq > call.approval.seq:
-        raise Refused(f"Call {call.id} is already approved.")
+        raise Conflict(f"Call {call.id} is already approved.")
     if call.approval.expires <= ev.now():
-        raise Refused(f"The request for call {call.id} has expired.")
+        raise Conflict(f"The request for call {call.id} has expired.")
     if log.state.cancelled:
-        raise Refused(f"The run of call {call.id} was cancelled.")
+        raise Conflict(f"The run of call {call.id} was cancelled.")
     if call.result:
-        raise Refused(f"Call {call.id} is no longer waiting for approval.")
+        raise Conflict(f"Call {call.id} is no longer waiting for approval.")
     return call.approval
 
 

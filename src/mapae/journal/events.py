@@ -161,6 +161,7 @@ class RunStarted(Event):
     FACTS = {"conversation", "agent", "user", "tenant", "account"}
     PUBLIC = True
     PRIVATE = {"notes", "earlier", "untrusted", "forgotten", "tools", "pattern", "only_call"}
+    PRIVATE |= {"request"}
 
     type: Literal["run_started"] = "run_started"
     conversation: str
@@ -179,6 +180,8 @@ class RunStarted(Event):
     tools: list[str] | None = None
     pattern: str = ""
     only_call: JsonObject | None = None
+    request: str = ""
+    """With an idempotency key: a digest of what was asked."""
 
 
 class Step(Event):

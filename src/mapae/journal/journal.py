@@ -37,6 +37,7 @@ _DUE = sa.select(runs.c.id).where(
     (runs.c.wake_at <= sa.bindparam("now"))
     | ((runs.c.status == "waiting") & (runs.c.reason == "paused") & ~_PAUSED)
 )
+_RUNNING = sa.select(sa.func.count()).where(runs.c.status == "running", runs.c.user == _ID)
 _IS_DUE = _DUE.where(runs.c.id == _ID)
 
 
@@ -88,7 +89,7 @@ class Journal:
 
     async def new_run(self, user: User, conversation: str | None, key: str = "") -> RunLog:
         """An empty log in one of the user's conversations. The same `key` gives the same id."""
-        seed = bytes.fromhex(self.digest("run", user.id, user.tenant, key)) if key else None
+        seed = self._seed(user, key) if key else None
         name = new_id("c", seed) if conversation is None else conversation
         if not re.fullmatch(r"[\w.:-]{1,128}", name) or name == ADMINISTRATION:
             raise UsageError("A conversation id is up to 128 letters, digits or any of _ . : -")
@@ -108,6 +109,12 @@ class Journal:
             return log
 
         return await self.database.write(join, serial=True)
+
+    async def keyed_run(self, user: User, key: str) -> RunLog | None:
+        try:
+            return await self.load(new_id("r", self._seed(user, key)))
+        except NotFound:
+            return None
 
     async def load(self, run: str) -> RunLog:
         return await self.database.read(lambda connection: self.read_run(connection, run))
@@ -193,6 +200,9 @@ class Journal:
         ]
         await log.decide(lambda: record, as_owner=False, guard=work)
 
+    def _seed(self, user: User, key: str) -> bytes:
+        return bytes.fromhex(self.digest("run", user.id, user.tenant, key))
+
     def _log(self, connection: sa.Connection, run: str, conversation: str | None = None) -> RunLog:
         if conversation is None and re.fullmatch(r"\w{1,64}", run):
             conversation = connection.scalar(_CONVERSATION_OF, {"this": run})
@@ -202,6 +212,10 @@ class Journal:
         log = RunLog(self.database, self.signals, run, conversation, key)
         log.take_hidden(connection.execute(_HIDDEN, {"this": conversation}).all())
         return log
+
+
+def running(connection: sa.Connection, user: str) -> int:
+    return int(connection.scalar(_RUNNING, {"this": user}) or 0)
 
 
 def is_paused(connection: sa.Connection) -> bool:

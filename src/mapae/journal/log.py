@@ -12,7 +12,7 @@ from mapae.journal import chain, index
 from mapae.journal import events as ev
 from mapae.journal.database import Database
 from mapae.journal.keys import Cipher
-from mapae.journal.signals import Committed, Signals
+from mapae.journal.signals import Signals
 from mapae.journal.state import RunState
 from mapae.journal.tables import changes, events, hidden, runs
 from mapae.messages import JsonObject
@@ -179,7 +179,7 @@ class RunLog:
         self.hash = columns["hash"]
         for event in new:
             self.state.fold(event)
-        self._signals.send(self.id, Committed(self.seq, self.state.at_rest))
+        self._signals.committed(self.state, new)
         return True
 
     def _is_indexed(self, event: ev.Event) -> bool:
