@@ -13,6 +13,7 @@ from mapae.config.builtins import BuiltinsConfig
 from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
 from mapae.config.privacy import PrivacyConfig
+from mapae.config.prompts import PromptConfig
 from mapae.config.server import AuthConfig, ServerConfig, TelemetryConfig
 from mapae.config.sources import SourceConfig
 from mapae.config.storage import StorageConfig
@@ -43,6 +44,7 @@ class Config(Section):
     server: ServerConfig = ServerConfig()
     auth: AuthConfig = AuthConfig()
     telemetry: TelemetryConfig = TelemetryConfig()
+    prompts: dict[str, PromptConfig] = {}
     storage: StorageConfig = StorageConfig()
     engine: Literal["local"] = "local"
 
