@@ -206,3 +206,8 @@ async def test_a_wrong_request_starts_nothing(open_runtime, wrong):
     with pytest.raises(UsageError):
         await runtime.run("Hi", **wrong)
     assert await runtime.runs() == []
+
+
+async def test_an_answer_that_was_cut_off_says_so(open_runtime):
+    cut = Reply(Message(role="assistant", content="The limit is 1,0"), Usage(), "x", cut_off=True)
+    assert "Incomplete" in (await (await open_runtime([cut])).run("Limit?")).content

@@ -9,6 +9,8 @@ from mapae.agents.progress import Progress
 from mapae.agents.run import Run
 from mapae.agents.window import Window
 
+CUT_OFF = "\n\n[Incomplete: the reply reached the model's length limit.]"
+
 
 async def react(run: Run) -> str:
     offer = Offer(run)
@@ -29,4 +31,4 @@ async def react(run: Run) -> str:
             break
         else:
             window.add(progress.after_blank())
-    return reply.content
+    return reply.content + (CUT_OFF if run.was_cut_off(reply) else "")

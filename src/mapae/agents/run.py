@@ -211,6 +211,9 @@ class Run:
         """Run steps at the same time. When one needs a person, its siblings finish first."""
         return await together(*branches)
 
+    def was_cut_off(self, reply: Message) -> bool:
+        return bool(getattr(self.tree.transcript.event_of(reply), "cut_off", False))
+
     def _result(self, event: ev.ToolResult) -> Result:
         message = self.tree.transcript.message(event.seq)
         return Result(

@@ -25,6 +25,11 @@ class Call:
         return self.proposed.call
 
     @property
+    def is_change(self) -> bool:
+        """Also where the contract was made stricter after the call was proposed."""
+        return self.proposed.risk not in ("", "read") or bool(self.intent and self.intent.key)
+
+    @property
     def settled(self) -> bool:
         return self.result is not None and self.result.status != "unknown"
 
@@ -105,7 +110,7 @@ class RunState:
         return [
             ev.Receipt(call=call.id, tool=call.proposed.tool, status=result.status)
             for call in self.calls.values()
-            if (result := call.result) and call.proposed.risk not in ("", "read")
+            if (result := call.result) and call.is_change
             if result.source != ev.OWN_SOURCE
             if not result.repeat_of and result.status != "invalid" and result.stage != "read"
         ]
