@@ -1,0 +1,96 @@
+"""Puts the server together over a `Runtime`."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from mapae.errors import MapaeError
+from mapae.runtime import Runtime
+from mapae.server import failures
+from mapae.server.guard import Guard
+from mapae.server.metrics import Metrics
+from mapae.server.routes import agent, calls, operations, runs, sessions
+from mapae.server.site import Site
+from mapae.server.wire import JsonReply
+
+PARTS = ("mcp", "a2a", "chat", "console")
+"""Modules of this package that add themselves, each with `mount(app, site)`."""
+
+SWEEP_SECONDS = 3600
+RESTART_SECONDS = 5
+
+
+def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
+    """`url` is where it listens. The config's `server.url` comes before it."""
+    site, metrics = Site(runtime, url), Metrics(runtime.journal)
+    settings = runtime.config.server
+    app = FastAPI(
+        title="Mapae",
+        summary="Tool-using agents with stated, limited and recorded authority.",
+        version=version("mapae"),
+        openapi_url=None,
+        default_response_class=JsonReply,
+        lifespan=lambda _: _running(site),
+        max_body_size=settings.body_bytes,
+        # FastAPI's own would export addresses and the text of errors.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.site, app.state.metrics = site, metrics
+    for kind in (MapaeError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, failures.answer)
+    if settings.origins:
+        anything = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": ["*"]}
+        app.add_middleware(partial(CORSMiddleware, **anything), allow_origins=settings.origins)  # type: ignore[arg-type]
+    app.add_middleware(Guard, site=site, count=metrics.request)
+
+    for routes in (agent, runs, calls, operations, sessions):
+        app.include_router(routes.router)
+    app.include_router(operations.probes)
+    for name in PARTS:
+        if find_spec(f"{__package__}.{name}"):
+            import_module(f"{__package__}.{name}").mount(app, site)
+
+    runtime.journal.signals.observers.append(metrics.observe)
+    site.jobs += [runtime.work, partial(_sweep, site)]
+    return app
+
+
+@asynccontextmanager
+async def _running(site: Site) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        for lifespan in site.lifespans:
+            await stack.enter_async_context(lifespan)
+        tasks = [asyncio.create_task(_keep_up(job)) for job in site.jobs]
+        try:
+            yield
+        finally:
+            site.close()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+
+async def _keep_up(job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    while True:
+        try:
+            return await job()
+        except Exception:
+            logging.getLogger("mapae").exception("A background job failed, and starts again.")
+            await asyncio.sleep(RESTART_SECONDS)
+
+
+async def _sweep(site: Site) -> None:
+    while True:
+        await site.sign_in.tokens.sweep()
+        await asyncio.sleep(SWEEP_SECONDS)

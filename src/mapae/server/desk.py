@@ -1,0 +1,182 @@
+"""The runtime as one caller may use it. `Runtime` trusts whoever calls it; this does not."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from mapae.errors import NotFound, Refused
+from mapae.journal import events as ev
+from mapae.journal.ids import run_of
+from mapae.journal.state import RunState
+from mapae.messages import JsonObject
+from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
+from mapae.server import access
+from mapae.server.access import Standing
+from mapae.server.caller import Caller
+from mapae.server.site import Site
+from mapae.tools import Tool
+from mapae.users import User
+
+MOST_TURNS = 1000
+
+
+@dataclass(frozen=True)
+class Desk:
+    site: Site
+    caller: Caller
+
+    @property
+    def user(self) -> User:
+        return self.caller.user
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self.site.runtime
+
+    def require(self, *roles: str) -> str | None:
+        """Refuse a caller with none of these roles. Gives the tenant they cover, None for all."""
+        if not self.user.has_any(roles):
+            raise Refused(f"This takes the role {' or '.join(roles)}.")
+        return access.reach(self.site.config, self.user)
+
+    def require_person(self) -> None:
+        if not self.caller.can_decide:
+            raise Refused(
+                "This credential is a program's, and cannot decide for a person. Use the console, "
+                "a token made with --can-decide, or a JWT with the scope `auth.decide_scope`."
+            )
+
+    # Start
+
+    async def tools(self, agent: str | None = None) -> list[Tool]:
+        return await self._runtime.tools(self.user.id, agent)
+
+    async def start(self, message: str, **options: Any) -> Cursor:
+        """It takes what `Runtime.start` takes."""
+        return await self._runtime.start(message, **self._as_user(), **options)
+
+    async def call(self, tool: str, arguments: JsonObject, **options: Any) -> Cursor:
+        return await self._runtime.call(tool, arguments, **self._as_user(), **options)
+
+    # Read
+
+    async def standing(self, run: str) -> Standing:
+        """Raises `NotFound` unless the caller may see the run."""
+        return (await self._open(run))[0]
+
+    async def follow(self, run: str, after: int = 0) -> AsyncIterator[ev.Event | ev.Delta]:
+        """`async for event in await desk.follow(run)`: the check comes before the first event."""
+        return self._stream(await self.standing(run), run, after)
+
+    async def wait(self, run: str) -> Outcome:
+        standing = await self.standing(run)
+        async with self.site.while_open(run):
+            return _narrowed(standing, await self._runtime.wait(run))
+
+    async def outcome(self, run: str) -> Outcome:
+        return _narrowed(await self.standing(run), await self._runtime.outcome(run))
+
+    async def events(self, run: str, *, everything: bool = False) -> list[ev.Event]:
+        standing = await self.standing(run)
+        return _seen(standing, await self._runtime.events(run, everything=everything))
+
+    async def model_view(self, run: str) -> list[Exchange]:
+        if await self.standing(run) == "approver":
+            raise Refused("Only the requester and auditors may read what the model saw.")
+        return await self._runtime.model_view(run)
+
+    async def runs(
+        self, *, limit: int = 50, before: datetime | None = None, **equal: str | None
+    ) -> list[RunRow]:
+        """The caller's own, or for an auditor all that they cover. `user=` narrows those."""
+        if "auditor" in self.user.roles:
+            mine = {"tenant": self.require("auditor")}
+        else:
+            mine = {"user": self.user.id, "tenant": self.user.tenant}
+        bounds = {name: value for name, value in mine.items() if value is not None}
+        if any(equal.get(name) not in (None, value) for name, value in bounds.items()):
+            return []
+        return await self._runtime.runs(limit=limit, before=before, **(equal | bounds))
+
+    async def conversation(self, id: str) -> list[RunRow]:
+        """Its runs, the oldest first. An approver gets only those that were theirs to decide."""
+        rows = await self.runs(conversation=id, limit=MOST_TURNS)
+        if not rows and self.user.roles:
+            for row in await self._runtime.runs(
+                conversation=id, tenant=self.user.tenant, limit=MOST_TURNS
+            ):
+                state = (await self._runtime.journal.load(row.id)).state
+                if access.standing(self.site.config, self.user, state):
+                    rows.append(row)
+        if not rows:
+            raise NotFound(f"There is no conversation {id}.")
+        return rows[::-1]
+
+    async def approvals(self, *, limit: int = 50, offset: int = 0) -> list[Pending]:
+        return await self._runtime.approvals(self.user.id, limit=limit, offset=offset)
+
+    # Decide
+
+    async def approve(self, call: str, digest: str = "") -> Cursor:
+        return await self._runtime.approve(call, await self._decider(call), digest=digest)
+
+    async def deny(self, call: str, reason: str = "") -> Cursor:
+        return await self._runtime.deny(call, await self._decider(call), reason)
+
+    async def resolve(self, call: str, *, done: bool, reason: str = "") -> Cursor:
+        return await self._runtime.resolve(
+            call, await self._decider(call), done=done, reason=reason
+        )
+
+    async def reply(self, call: str, text: str) -> Cursor:
+        return await self._runtime.reply(call, text, await self._decider(call))
+
+    async def cancel(self, run: str) -> Cursor:
+        if await self.standing(run) != "owner":
+            raise Refused("Only the requester may cancel a run.")
+        return await self._runtime.cancel(run, self.user.id)
+
+    async def set_paused(self, paused: bool) -> None:
+        """The switch is one for all tenants."""
+        self.require("admin")
+        self.require_person()
+        await (self._runtime.pause if paused else self._runtime.unpause)(self.user.id)
+
+    def _as_user(self) -> JsonObject:
+        # By id: a `User` would be taken for a new sign-in, and its claims stored.
+        return {"user": self.user.id, "at_once": self.site.config.server.runs_at_once}
+
+    async def _open(self, run: str) -> tuple[Standing, RunState]:
+        state = (await self._runtime.journal.load(run)).state
+        if not (standing := access.standing(self.site.config, self.user, state)):
+            raise NotFound(f"There is no run {run}.")
+        return standing, state
+
+    async def _decider(self, call: str) -> str:
+        try:
+            await self._open(run_of(call))
+        except NotFound:
+            raise NotFound(f"There is no call {call}.") from None
+        self.require_person()
+        return self.user.id
+
+    async def _stream(
+        self, standing: Standing, run: str, after: int
+    ) -> AsyncIterator[ev.Event | ev.Delta]:
+        events = self._runtime.follow(run, after)
+        while True:
+            async with self.site.while_open(run):
+                event = await anext(events, None)
+            if event is None:
+                return
+            if seen := event if isinstance(event, ev.Delta) else access.as_seen_by(standing, event):
+                yield seen
+
+
+def _seen(standing: Standing, events: list[ev.Event]) -> list[ev.Event]:
+    return [seen for event in events if (seen := access.as_seen_by(standing, event))]
+
+
+def _narrowed(standing: Standing, outcome: Outcome) -> Outcome:
+    return replace(outcome, events=_seen(standing, outcome.events))

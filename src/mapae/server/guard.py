@@ -1,0 +1,87 @@
+"""What every request passes first: Host, Origin and size. Then it is answered, timed and logged."""
+
+import logging
+import time
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from mapae.server.failures import Failure, failure_of
+from mapae.server.site import Site
+
+PROBES = ("/healthz", "/readyz")
+"""An orchestrator asks for these by the server's bare address."""
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+logger = logging.getLogger("mapae.requests")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, site: Site, count: Callable[[str, int, float], None]) -> None:
+        self._app = app
+        self._site = site
+        self._count = count
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        state = scope.setdefault("state", {})
+        state["site"] = self._site
+        began, status = time.monotonic(), 0
+
+        async def reply(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, headers = message["status"], MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            refusal = self._refusal(scope)
+            await (refusal.response() if refusal else self._app)(scope, receive, reply)
+        except Exception as error:
+            response = failure_of(error).response()
+            if not status:
+                await response(scope, receive, reply)
+        finally:
+            self._report(scope, status, time.monotonic() - began)
+
+    def _refusal(self, scope: Scope) -> Failure | None:
+        site, headers = self._site, Headers(scope=scope)
+        settings, host = site.config.server, headers.get("host", "").lower()
+        if scope["path"] not in PROBES and _name(host) not in site.hosts:
+            return Failure(421, "This host name is not under `server.url` or `server.hosts`.")
+        own = (site.url, f"http://{host}", f"https://{host}", *settings.origins)
+        if headers.get("origin", site.url).lower() not in own:
+            return Failure(403, "Pages of this origin may not call. See `server.origins`.")
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > settings.body_bytes:
+            return Failure(413, f"A request body may have {settings.body_bytes:,} bytes.")
+        if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+            return Failure(400, "The address holds a NUL character.")
+        return None
+
+    def _report(self, scope: Scope, status: int, seconds: float) -> None:
+        """The route's pattern stands for the address, which may hold a secret or a user's text."""
+        route = getattr(scope.get("route"), "path", "")
+        self._count(route, status, seconds)
+        facts = {"method": scope["method"], "route": route, "status": status}
+        facts |= {"seconds": round(seconds, 4), "user": scope["state"].get("user", "")}
+        quiet = route in PROBES and status == 200
+        logger.log(logging.DEBUG if quiet else logging.INFO, "request", extra={"facts": facts})
+
+
+def _name(host: str) -> str | None:
+    try:
+        return None if set(host) & set("@/?#\\") else urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None

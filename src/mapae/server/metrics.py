@@ -1,0 +1,99 @@
+"""Prometheus metrics. Labels are names from the config and fixed words, never anyone's text."""
+
+import sqlalchemy as sa
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from mapae.journal import events as ev
+from mapae.journal.journal import ADMINISTRATION, Journal
+from mapae.journal.state import RunState
+from mapae.journal.tables import changes, runs
+
+WORK = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+WAITS = (10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+
+_OPEN_RUNS = (
+    sa.select(runs.c.reason, sa.func.count())
+    .where(runs.c.status.in_(("running", "waiting")))
+    .group_by(runs.c.reason)
+)
+_UNKNOWN = sa.select(sa.func.count()).where(changes.c.status == "unknown")
+
+
+class Metrics:
+    """Counters are this process's own. Gauges are read from the journal, and so are everyone's."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"mapae_{name}", about, labels, registry=registry)
+
+        def gauge(name: str, about: str, *labels: str) -> Gauge:
+            return Gauge(f"mapae_{name}", about, labels, registry=registry)
+
+        def seconds(
+            name: str, about: str, label: str, among: tuple[float, ...] = WORK
+        ) -> Histogram:
+            name = f"mapae_{name}_seconds"
+            return Histogram(name, about, [label], buckets=among, registry=registry)
+
+        self._requests = counter("http_requests", "Requests answered.", "route", "status")
+        self._request_time = seconds("http_request", "Until the reply's end.", "route")
+        self._runs = counter("runs", "Runs ended, by `answered` or stop reason.", "agent", "ending")
+        self._run_time = seconds("run", "A run's work, without its waits for people.", "agent")
+        self._calls = counter("tool_calls", "Results of tool calls.", "tool", "status")
+        self._call_time = seconds("tool", "Tool calls that ran.", "tool")
+        self._tokens = counter("tokens", "Tokens used.", "model", "kind")
+        self._model_time = seconds("model", "Replies of a model.", "model")
+        self._repairs = counter("repairs", "What was mended in replies.", "model", "repair")
+        self._votes = counter("votes", "Votes on calls.", "vote")
+        self._vote_time = seconds("approval_wait", "From the request to a vote.", "tool", WAITS)
+        self.deliveries = counter("webhook_deliveries", "Attempts of the webhook.", "outcome")
+        self._open = gauge("open_runs", "Runs at work, or what they wait for.", "state")
+        self._unknown = gauge("unknown_outcomes", "Changes whose outcome nobody knows yet.")
+        self._paused = gauge("paused", "1 while changes are paused.")
+
+    def request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._request_time.labels(route).observe(seconds)
+
+    def observe(self, state: RunState, event: ev.Event) -> None:
+        match event:
+            case ev.ModelReplied():
+                self._model_time.labels(event.model).observe(event.seconds)
+                for kind in ("input", "output", "cached"):
+                    used = getattr(event.usage, f"{kind}_tokens")
+                    self._tokens.labels(event.model, kind).inc(used)
+                for repair in event.repairs:
+                    self._repairs.labels(event.model, repair).inc()
+            case ev.ToolResult():
+                tool = event.tool if event.source else ""  # a made-up name is the model's text
+                self._calls.labels(tool, event.status).inc()
+                if event.seconds:
+                    self._call_time.labels(tool).observe(event.seconds)
+            case ev.Voted() if asked := state.calls[event.call].approval:
+                self._votes.labels("approve" if event.approve else "deny").inc()
+                self._vote_time.labels(asked.tool).observe((event.at - asked.at).total_seconds())
+            case ev.Ending() if state.started.conversation != ADMINISTRATION:
+                agent = state.started.agent
+                self._runs.labels(agent, getattr(event, "stop_reason", "answered")).inc()
+                self._run_time.labels(agent).observe(state.worked)
+
+    async def text(self) -> bytes:
+        database = self._journal.database
+        rows = await database.read(lambda connection: connection.execute(_OPEN_RUNS).all())
+        counts = {reason or "running": count for reason, count in rows}
+        for state in ("running", "approval", "unknown", "question", "paused"):
+            self._open.labels(state).set(counts.get(state, 0))
+        self._unknown.set(await database.read(lambda c: c.execute(_UNKNOWN).scalar_one()))
+        self._paused.set(await self._journal.paused())
+        return generate_latest(self._registry)

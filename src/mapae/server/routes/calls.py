@@ -1,0 +1,66 @@
+"""What people decide. Each decision answers with `run` and `after`, to follow what it led to."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+
+from mapae.messages import JsonObject
+from mapae.server.entry import SignedIn, api_router
+
+router = api_router("Decisions")
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Approval(Body):
+    digest: str = Field("", description="From the card that was read. Refused if it has changed.")
+
+
+class Denial(Body):
+    reason: str = Field("", max_length=10_000, description="The model reads it.")
+
+
+class Resolution(Denial):
+    done: StrictBool = Field(description="Whether the change was carried out.")
+
+
+class Reply(Body):
+    text: str = Field(min_length=1)
+
+
+@router.get("/v1/approvals")
+async def approvals(
+    desk: SignedIn,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> JsonObject:
+    """Waiting approvals and unknown outcomes that you asked for or may decide, oldest first."""
+    waiting = await desk.approvals(limit=limit, offset=offset)
+    return {"approvals": [pending.to_json() for pending in waiting]}
+
+
+@router.post("/v1/calls/{call}/approve")
+async def approve(desk: SignedIn, call: str, body: Approval | None = None) -> JsonObject:
+    """Approve a call, or confirm one of your own."""
+    return (await desk.approve(call, body.digest if body else ""))._asdict()
+
+
+@router.post("/v1/calls/{call}/deny")
+async def deny(desk: SignedIn, call: str, body: Denial | None = None) -> JsonObject:
+    """Deny a call, or withdraw one of your own."""
+    return (await desk.deny(call, body.reason if body else ""))._asdict()
+
+
+@router.post("/v1/calls/{call}/resolve")
+async def resolve(desk: SignedIn, call: str, body: Resolution) -> JsonObject:
+    """Settle an unknown outcome. Nothing is executed."""
+    return (await desk.resolve(call, done=body.done, reason=body.reason))._asdict()
+
+
+@router.post("/v1/calls/{call}/reply")
+async def reply(desk: SignedIn, call: str, body: Reply) -> JsonObject:
+    """Answer a question that your run asked."""
+    return (await desk.reply(call, body.text))._asdict()

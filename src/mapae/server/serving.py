@@ -1,0 +1,99 @@
+"""The server as a process: its socket, its signals, and its orderly stop."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import FastAPI
+
+from mapae.errors import MapaeError, UsageError
+from mapae.runtime import Runtime
+from mapae.server.app import create_app
+from mapae.server.site import Site
+
+GRACE_SECONDS = 5
+"""For requests that are still being answered. Changes in flight get their own timeout."""
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Its own handling ends the process before changes in flight have finished."""
+        yield
+
+
+@dataclass(frozen=True)
+class Server:
+    app: FastAPI
+    site: Site
+    address: str
+    """Where it listens, which behind a proxy is not `site.url`."""
+    _uvicorn: _Uvicorn
+    _task: asyncio.Task[None]
+
+    def stop(self) -> None:
+        self.site.close()
+        self._uvicorn.should_exit = True
+
+    async def until_signalled(self) -> None:
+        """After the first Ctrl-C, a second one does not wait for changes in flight."""
+        loop = asyncio.get_running_loop()
+
+        def interrupt() -> None:
+            loop.remove_signal_handler(signal.SIGINT)
+            self.stop()
+
+        loop.add_signal_handler(signal.SIGTERM, self.stop)
+        loop.add_signal_handler(signal.SIGINT, interrupt)
+        await asyncio.shield(self._task)
+
+
+@asynccontextmanager
+async def serving(
+    runtime: Runtime, host: str = "127.0.0.1", port: int = 8080
+) -> AsyncIterator[Server]:
+    """A server that answers for as long as the block lasts. Port 0 takes a free one."""
+    with _listen(host, port) as listener:
+        name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        address = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
+        app = create_app(runtime, address)
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            lifespan="on",
+            ws="none",
+            # Longer than a proxy keeps an idle connection, or it sends into one that is closing.
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        engine = _Uvicorn(config)
+        task = asyncio.create_task(engine.serve([listener]))
+        server = Server(app, app.state.site, address, engine, task)
+        try:
+            while not engine.started:
+                if (await asyncio.wait([task], timeout=0.005))[0]:
+                    raise MapaeError("The server did not start. Its log has the cause.")
+            yield server
+        finally:
+            server.stop()
+            await task
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {cause}. See --host and --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

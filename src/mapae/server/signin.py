@@ -1,0 +1,87 @@
+"""Turns a credential into a caller."""
+
+import time
+from contextlib import suppress
+
+from mapae.errors import Refused, UsageError
+from mapae.journal.records import Records
+from mapae.messages import Json, JsonObject
+from mapae.runtime import Runtime
+from mapae.server.caller import Caller, NotSignedIn
+from mapae.server.claims import scopes_of, user_of
+from mapae.server.issuer import Issuer
+from mapae.server.tokens import Grant, Tokens
+from mapae.users import User
+
+MOST_WAITS = 1000
+
+
+class SignIn:
+    def __init__(self, runtime: Runtime) -> None:
+        self.tokens = Tokens(runtime)
+        self.issuer = Issuer(runtime.config)
+        self._runtime = runtime
+        self._auth = runtime.config.auth
+        self._credentials = Records(runtime.journal, "credentials")
+        self._issued = Records(runtime.journal, "sign-ins")
+
+    async def bearer(self, token: str) -> Caller:
+        if self._auth.audience and token.count(".") == 2:
+            return await self._jwt(token)
+        if not (grant := await self.tokens.find("token", token)):
+            raise NotSignedIn("The token is unknown, has expired or was revoked.")
+        return Caller(await self._holder(grant), grant.can_decide, grant.id)
+
+    async def session(self, cookie: str) -> Caller:
+        if not (grant := await self.tokens.find("session", cookie)):
+            raise NotSignedIn("The session has ended. Sign in again.")
+        csrf = self._runtime.journal.digest("csrf", cookie)
+        return Caller(await self._holder(grant), True, grant.id, csrf)
+
+    async def vouched(self, claims: JsonObject, token: str, expires: float) -> User:
+        """Take in what the issuer says of a user, and the token that acts for them.
+
+        An older JWT that is still good does not bring back the roles that a newer one took away.
+        """
+        people, user = self._runtime.people, user_of(self._runtime.config, claims)
+        issued, last = float(claims.get("iat", 0)), await self._issued.get(user.id)
+        if last is None or issued > last:
+            last = await self._issued.update(user.id, lambda other: max(other or 0, issued))
+        if issued >= last:
+            await people.identify(user)
+        if token:
+            await self._keep(user.id, token, expires)
+        return await people.get(user.id)
+
+    async def _jwt(self, token: str) -> Caller:
+        claims = await self.issuer.verify(token, self._auth.audience)
+        user = await self.vouched(claims, token, float(claims["exp"]))
+        client = claims.get("azp") or claims.get("client_id") or ""
+        credential = self._runtime.journal.digest("client", user.id, client)[:12]
+        return Caller(user, self._auth.decide_scope in scopes_of(claims), credential)
+
+    async def _holder(self, grant: Grant) -> User:
+        try:
+            return await self._runtime.people.identify(grant.user, must_exist=True)
+        except UsageError:
+            raise NotSignedIn(f"{grant.user} is no longer a user.") from None
+
+    async def _keep(self, user: str, token: str, expires: float) -> None:
+        """The token that lasts longest is kept, for tools that act with the user's own rights."""
+
+        def is_better(kept: Json) -> bool:
+            return expires > max(kept["expires"] if kept else 0, time.time())
+
+        if is_better(await self._credentials.get(user)):
+            fresh = {"token": token, "expires": expires}
+            await self._credentials.update(user, lambda kept: fresh if is_better(kept) else kept)
+            await self._end_waits(user)
+
+    async def _end_waits(self, user: str) -> None:
+        runtime = self._runtime
+        for row in await runtime.runs(user=user, status="waiting", limit=MOST_WAITS):
+            state = (await runtime.journal.load(row.id)).state
+            for call in state.questions:
+                if (question := state.open_question(call)) and question.asked.state == "sign-in":
+                    with suppress(Refused):  # another server was first
+                        await runtime.reply(call, "Signed in.", user)
