@@ -1,8 +1,11 @@
 """`builtins:` sets up the built-in tools that need it."""
 
-from pydantic import Field, field_validator
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
 
 from mapae.config.base import Section
+from mapae.config.openapi import Address
 
 
 class FileReadConfig(Section):
@@ -23,6 +26,28 @@ class FileReadConfig(Section):
         return encoding
 
 
+class WebSearchConfig(Section):
+    provider: Literal["serper", "searxng"]
+    """`serper` or `searxng`."""
+    url: Address | None = None
+    """Where it is. Serper's own address by default."""
+    api_key: str = Field("", repr=False, pattern=r"^[!-~]*$")
+    """Serper's key."""
+    language: str = ""
+    """Such as `ko`."""
+    results: int = Field(5, ge=1, le=20)
+    """How many the model reads."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needed = "api_key" if self.provider == "serper" else "url"
+        if not getattr(self, needed):
+            raise ValueError(f"{self.provider} needs `{needed}`")
+        return self
+
+
 class BuiltinsConfig(Section):
     file_read: FileReadConfig | None = None
     """Without it there is no `file_read`."""
+    web_search: WebSearchConfig | None = None
+    """Without it there is no `web_search`."""

@@ -1,0 +1,18 @@
+"""`network:` says how other hosts are reached."""
+
+from pydantic import Field
+
+from mapae.config.base import Section
+
+
+class NetworkConfig(Section):
+    proxy: str = Field("", repr=False, pattern=r"^(https?://\S+)?$")
+    """An HTTP proxy's URL. The environment's is used only as `${HTTPS_PROXY}`."""
+    no_proxy: list[str] = []
+    """Hosts, with their subdomains, and networks to reach directly. Loopback always is."""
+    ca: str = ""
+    """A PEM file of certificate authorities to trust beside the system's."""
+    certificate: str = ""
+    """A PEM file with the client certificate, for servers that ask for one."""
+    key: str = ""
+    """Its private key, without a password, unless it is in the same file."""
