@@ -113,7 +113,7 @@ async def by_mapae(case: Case, model: ModelConfig, client) -> dict:
         config = Config(
             models={"default": model},
             agents={"default": agent},
-            limits={"seconds": 3600},
+            limits={"seconds": 86_400, "tool_seconds": 3600},
             storage={"url": f"sqlite:///{folder}/mapae.db"},
         )
         tools = [tool(spec) for spec in case.tools]
@@ -123,6 +123,7 @@ async def by_mapae(case: Case, model: ModelConfig, client) -> dict:
     return {
         "calls": calls,
         "answer": events[-1].content if events[-1].type == "answer" else "",
+        "said": [reply.message.content for reply in asked.replies],
         "model_calls": len(asked.replies),
         "repairs": [name for reply in asked.replies for name in reply.repairs],
         "refusals": [e.result for e in events if e.type == "tool_result" and e.status != "ok"],

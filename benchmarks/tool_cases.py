@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import groupby, permutations, zip_longest
 from pathlib import Path
 
 BFCL_KINDS = ("simple_python", "multiple", "parallel", "irrelevance")
@@ -32,7 +32,9 @@ def load(data: Path, tuning: bool) -> list[Case]:
     for category in ("CALL", "REJECT", "SLOT-all"):
         rows = [r for r in decisions if r["category"] == category and len(r["input_messages"]) == 2]
         cases += map(_decision, rows[tuning :: len(rows) // 5][:5])
-    return cases
+    # Mixed, so that a run which is not finished has some of each kind.
+    kinds = [list(group) for _, group in groupby(cases, lambda case: case.kind)]
+    return [case for row in zip_longest(*kinds) for case in row if case]
 
 
 def is_right(case: Case, calls: list[tuple[str, dict]]) -> bool:

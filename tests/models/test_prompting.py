@@ -44,6 +44,13 @@ def test_prompted_results_remind_the_model_of_the_request():
     assert "New?" in seen[5].content and "Monday" not in seen[5].content
 
 
+def test_a_refused_call_is_not_said_to_have_run():
+    called = Message(role="assistant", calls=(call("a"), call("b")))
+    results = [Message(role="tool", tool=name, is_error=name == "a") for name in "ab"]
+    told = as_seen([user("Go"), called, *results], [], "prompted")[-1].content
+    assert "call a again" in told and "already run" not in told
+
+
 def test_work_is_reused_but_keeps_no_text_alive():
     messages = [user("secret")]
     [seen] = as_seen(messages, [], "native")

@@ -16,6 +16,10 @@ _AFTER_RESULTS = (
     "{tool} has already run. "
     "Tell me the outcome in one plain sentence, or call a different tool if a step is left."
 )
+_AFTER_ERROR = (
+    "If the arguments were wrong, call {tool} again with them corrected. "
+    "Otherwise tell me the outcome in one plain sentence."
+)
 _LONGEST_REPEATED_REQUEST = 600
 _NO_SYSTEM = system("")
 
@@ -95,7 +99,9 @@ def _user_turn(last: Message, request: Message | None, *earlier: Message) -> Mes
         # The reminder must not come last, or the model does it all over again.
         short = len(request.content) <= _LONGEST_REPEATED_REQUEST
         reminder = f'My request was: "{request.content}" ' if short else ""
-        parts.append(reminder + _AFTER_RESULTS.format(tool=last.tool))
+        refused = next((message for message in turn if message.is_error), None)
+        advice = _AFTER_ERROR if refused else _AFTER_RESULTS
+        parts.append(reminder + advice.format(tool=(refused or last).tool or "the tool"))
     images = tuple(image for message in turn for image in message.images)
     return Message(role="user", content=harmless("\n\n".join(parts)), images=images)
 
