@@ -29,7 +29,7 @@ APPROVERS = ("lee", "park")
 
 # Forked from a process that has the imports done, so that a life takes milliseconds.
 processes = multiprocessing.get_context("forkserver")
-PRELOADED = "mapae.runtime mapae.testing mapae.journal.migrations cel jsonschema pytest"
+PRELOADED = "mapae.runtime mapae.testing cel jsonschema pytest"
 processes.set_forkserver_preload([*PRELOADED.split(), "sqlalchemy.dialects.sqlite"])
 
 

@@ -53,7 +53,7 @@ async def main(data, tuning):
     offered = [request.tools for request in model.requests]
     smaller = size(tool.spec for tool in tools) / (sum(map(size, offered)) / len(offered))
     print(
-        f"{len(pool)} tools, at most {max(map(len, offered))} offered, {smaller:.0f} times less text"
+        f"{len(pool)} tools, at most {max(map(len, offered))} offered, {smaller:.0f}x less text"
     )
     print(
         f"the right tool was offered for {found} of {len(cases)} requests: {found / len(cases):.1%}"

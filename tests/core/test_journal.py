@@ -5,10 +5,11 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from support import approve, in_turn
+from support import approve, config_for, in_turn
 
 from mapae.errors import StorageError, Tampered
-from mapae.journal import chain, tables
+from mapae.journal import chain, migrations, tables
+from mapae.journal.database import Database
 from mapae.journal.events import Recorded, Voted
 from mapae.journal.log import Superseded
 from mapae.journal.records import Records
@@ -46,12 +47,13 @@ async def test_the_key_is_private_and_never_made_twice(open_runtime, tmp_path):
         await open_runtime([])
 
 
-async def test_the_migrations_give_the_schema_that_the_code_uses(open_runtime):
-    database = (await open_runtime([])).journal.database
-    differences = await database.read(
-        lambda connection: compare_metadata(MigrationContext.configure(connection), tables.metadata)
-    )
-    assert differences == []
+async def test_the_migrations_give_the_schema_that_the_code_uses(storage):
+    database = Database(config_for(storage))
+    await database.write(migrations.upgrade)
+    context = MigrationContext.configure
+    assert await database.read(lambda c: compare_metadata(context(c), tables.metadata)) == []
+    assert await database.read(lambda c: context(c).get_current_revision()) == tables.REVISION
+    await database.aclose()
 
 
 async def test_a_database_from_a_newer_release_is_refused(open_runtime):

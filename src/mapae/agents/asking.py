@@ -1,6 +1,7 @@
 """One model call: within the budget, streamed to followers, masked and recorded."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from mapae.agents.tree import Tree
@@ -21,7 +22,13 @@ async def prepared(tree: Tree, model: str) -> ModelInfo:
 
 
 async def ask_model(
-    tree: Tree, path: ev.Path, name: str, model: str, request: Request, stream: bool
+    tree: Tree,
+    path: ev.Path,
+    name: str,
+    model: str,
+    request: Request,
+    stream: bool,
+    with_calls: Callable[[int, Sequence[ToolCall]], list[ev.Event]],
 ) -> ev.ModelReplied:
     scope, budget = tree.scope, tree.budget
     scope.stop_if_cancelled()
@@ -37,7 +44,7 @@ async def ask_model(
             signals.send(scope.log.id, ev.Delta(run=scope.log.id, text=text))
 
     def on_text(text: str) -> None:
-        if stream and signals.has_followers(scope.log.id):
+        if stream and signals.wants_text(scope.log.id):
             send(shown.feed(storable(text)))
 
     with budget.step():
@@ -55,7 +62,7 @@ async def ask_model(
         prompt = prompt.model_copy(update={"force": request.force, "answer_schema": request.schema})
         message = _masked(scope.vault, reply.message)
 
-        def replied() -> list[ev.ModelReplied]:
+        def replied() -> list[ev.Event]:
             event = ev.ModelReplied(
                 path=path,
                 name=name,
@@ -71,9 +78,9 @@ async def ask_model(
                 prompt=prompt,
                 message=message,
             )
-            return [event]
+            return [event, *with_calls(event.step, message.calls)]
 
-        [event] = await scope.log.decide(replied)
+        event, *_ = await scope.log.decide(replied)
     assert isinstance(event, ev.ModelReplied)
     tree.transcript.sent(event, request.messages)
     return event

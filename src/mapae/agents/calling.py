@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import TypeVar
 
-from mapae.agents.asking import masked_call
 from mapae.gate.audited import audited
 from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.gate.gate import pass_call
@@ -22,44 +21,48 @@ MAX_CALLS = 64
 """In one reply. Those after it are sent back."""
 
 
-async def propose(
+def proposed(
     scope: Scope,
     path: ev.Path,
     name: str,
     step: int,
     calls: Sequence[ToolCall],
     listed: Mapping[str, Tool],
-    refuse: Mapping[str, str],
 ) -> list[ev.Event]:
-    """Record the calls, and with them the results of those that never reach the gate."""
-    masked = [masked_call(scope.vault, call) for call in calls]
+    """The events for these calls, which are masked already."""
+    tools = [listed.get(call.name) or scope.tools.get(call.name) for call in calls]
+    return [
+        ev.ToolCalled(
+            call=call_id(scope.log.id, number),
+            path=path,
+            name=name,
+            step=step,
+            tool=call.name,
+            model_id=call.id,
+            arguments=call.arguments,
+            problem=call.problem,
+            source=tool.source if tool else "",
+            risk=tool.risk if tool else "",
+            audited=audited(scope, tool, call.arguments) if tool else {},
+        )
+        for number, (call, tool) in enumerate(
+            zip(calls, tools, strict=True), len(scope.state.calls) + 1
+        )
+    ]
 
-    def events() -> list[ev.Event]:
-        proposed: list[ev.Event] = []
-        refused: list[ev.Event] = []
-        for position, call in enumerate(masked):
-            tool = listed.get(call.name) or scope.tools.get(call.name)
-            event = ev.ToolCalled(
-                call=call_id(scope.log.id, len(scope.state.calls) + position + 1),
-                path=path,
-                name=name,
-                step=step,
-                tool=call.name,
-                model_id=call.id,
-                arguments=call.arguments,
-                source=tool.source if tool else "",
-                risk=tool.risk if tool else "",
-                audited=audited(scope, tool, call.arguments) if tool else {},
-            )
-            proposed.append(event)
-            too_many = f"Send at most {MAX_CALLS} calls at once." if position >= MAX_CALLS else ""
-            if problem := call.problem or too_many:
-                refused.append(verdict(Call(event), "invalid", "valid", problem))
-            elif call.id in refuse:
-                refused.append(verdict(Call(event), "denied", "loop", refuse[call.id]))
-        return proposed + refused
 
-    return await scope.log.decide(events)
+async def send_back(scope: Scope, calls: Sequence[Call], refuse: Mapping[str, str]) -> None:
+    """Record the results of the calls that never reach the gate."""
+    refused = []
+    for position, call in enumerate(calls):
+        too_many = f"Send at most {MAX_CALLS} calls at once." if position >= MAX_CALLS else ""
+        if call.result or call.approval or call.intent:
+            continue
+        if problem := call.proposed.problem or too_many:
+            refused.append(verdict(call, "invalid", "valid", problem))
+        elif reason := refuse.get(call.proposed.model_id):
+            refused.append(verdict(call, "denied", "loop", reason))
+    await scope.log.append(*refused)
 
 
 async def carry_out(scope: Scope, calls: Sequence[Call], listed: Mapping[str, Tool]) -> None:

@@ -33,15 +33,10 @@ def delegation_tools(run: Run) -> list[Tool]:
     return tools
 
 
-def one_handoff_at_a_time(run: Run, calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
+def crowded_handoffs(run: Run, calls: Sequence[ToolCall]) -> dict[str, str]:
     """A handoff beside other calls would leave without their results."""
-    if len(calls) == 1 or not run.config.handoffs:
-        return calls
-    handoffs, alone = (
-        set(map(_handoff, run.config.handoffs)),
-        {"problem": "Hand over with no other call beside it."},
-    )
-    return [call.model_copy(update=alone) if call.name in handoffs else call for call in calls]
+    handoffs = set(map(_handoff, run.config.handoffs)) if len(calls) > 1 else set()
+    return {c.id: "Hand over with no other call beside it." for c in calls if c.name in handoffs}
 
 
 def handed_over(run: Run, results: Sequence[Result]) -> str | None:

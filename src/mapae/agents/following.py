@@ -83,14 +83,14 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
 async def until_rest(services: Services, run: str) -> RunLog:
     """As `follow`, for a caller that wants only the end: nothing is read on the way."""
     journal = services.journal
-    with journal.signals.listen(run) as signals:
+    with journal.signals.listen(run, every_step=False) as signals:
         signal: Committed | ev.Delta | None = None
         while True:
-            resting = isinstance(signal, Committed) and signal.at_rest
-            if resting or (signal is None and not await journal.due(run)):
+            log = signal.resting if isinstance(signal, Committed) else None
+            if log is None and not await journal.due(run):
                 log = await journal.load(run)
-                if log.state.at_rest:
-                    return log
+            if log and log.state.at_rest:
+                return log
             signal = await _next(signals)
 
 

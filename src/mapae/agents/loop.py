@@ -3,7 +3,7 @@
 from itertools import count
 
 from mapae.agents.circles import Circles
-from mapae.agents.delegation import handed_over, one_handoff_at_a_time
+from mapae.agents.delegation import crowded_handoffs, handed_over
 from mapae.agents.offer import Offer
 from mapae.agents.progress import Progress
 from mapae.agents.run import Run
@@ -18,14 +18,14 @@ async def react(run: Run) -> str:
     run, window = offer.run, Window(offer)
     progress, circles = Progress(run.tree.budget.limits, offer), Circles(run.tools)
     for turn in count(1):
-        reply = await window.ask(f"ask {turn}", progress.force)
+        reply = await window.ask(f"ask {turn}", f"calls {turn}", progress.force)
         if reply.calls:
-            calls = one_handoff_at_a_time(run, reply.calls)
-            results = await run.call(f"calls {turn}", calls, refuse=circles.refusals(calls))
+            refuse = circles.refusals(reply.calls) | crowded_handoffs(run, reply.calls)
+            results = await run.call(f"calls {turn}", reply.calls, refuse=refuse)
             if (answer := handed_over(run, results)) is not None:
                 return answer
             window.add_results(reply, results)
-            circles.note(calls, results)
+            circles.note(reply.calls, results)
             progress.after_calls(results)
         elif reply.content.strip():
             break

@@ -7,10 +7,11 @@ again: finished steps return from the journal, so a pattern must do nothing else
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
-from mapae.agents.asking import ask_model
-from mapae.agents.calling import carry_out, propose, together
+from mapae.agents.asking import ask_model, masked_call
+from mapae.agents.calling import carry_out, proposed, send_back, together
 from mapae.agents.tree import Pattern, Tree
 from mapae.config.agents import AgentConfig
 from mapae.gate.entry import plain, storable
@@ -82,15 +83,25 @@ class Run:
         force: str = "",
         schema: JsonObject | None = None,
         stream: bool = False,
+        calls_as: str = "",
     ) -> Message:
-        """Ask a model. Its calls are only proposals, until they are given to `call`."""
+        """Ask a model. Its calls are only proposals, until they are given to `call`.
+
+        `calls_as` names that step in advance, so that one transaction records both.
+        """
         tree = self.tree
         with tree.step(self.path, name) as recorded:
             if not (reply := self._find(recorded, ev.ModelReplied)):
                 request = Request(messages, tools, force, schema)
                 model = model or self.config.model
                 reply = await ask_model(
-                    tree, self.path, name, model, request, stream and self.streams
+                    tree,
+                    self.path,
+                    name,
+                    model,
+                    request,
+                    stream and self.streams,
+                    partial(self._proposed, calls_as),
                 )
                 if reply.cut_off or reply.message.calls:
                     tree.budget.check()
@@ -104,10 +115,10 @@ class Run:
         with self.tree.step(self.path, name) as recorded:
             if not self._find(recorded, ev.ToolCalled):
                 step = scope.state.last_step.get(self.path, scope.state.model_usage.model_calls)
-                recorded = await propose(
-                    scope, self.path, name, step, calls, self.tools, refuse or {}
-                )
+                masked = [masked_call(scope.vault, call) for call in calls]
+                recorded = await scope.log.decide(partial(self._proposed, name, step, masked))
             made = [scope.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)]
+            await send_back(scope, made, refuse or {})
             await carry_out(scope, made, self.tools)
         return [self._result(call.result) for call in made if call.result]
 
@@ -213,6 +224,9 @@ class Run:
 
     def was_cut_off(self, reply: Message) -> bool:
         return bool(getattr(self.tree.transcript.event_of(reply), "cut_off", False))
+
+    def _proposed(self, name: str, step: int, calls: Sequence[ToolCall]) -> list[ev.Event]:
+        return proposed(self.tree.scope, self.path, name, step, calls, self.tools) if name else []
 
     def _result(self, event: ev.ToolResult) -> Result:
         message = self.tree.transcript.message(event.seq)

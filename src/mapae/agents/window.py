@@ -35,7 +35,7 @@ class Window:
         if self._offer.note(results, is_cut=False):
             self._rewrite(self._messages)
 
-    async def ask(self, name: str, force: str) -> Message:
+    async def ask(self, name: str, calls_as: str, force: str) -> Message:
         run = self._run
         done = self._recorded(name)
         context = done.context if done else (await prepared(run.tree, run.config.model)).context
@@ -44,7 +44,9 @@ class Window:
         while True:
             try:
                 tools = self._offer.specs
-                reply = await run.ask(name, self._messages, tools=tools, force=force, stream=True)
+                reply = await run.ask(
+                    name, self._messages, tools=tools, force=force, stream=True, calls_as=calls_as
+                )
                 break
             except ContextOverflow as error:
                 if not self._compact(self._tokens() / 2):

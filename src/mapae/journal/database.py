@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from mapae.config import Config
 from mapae.errors import StorageError
-from mapae.journal.tables import REVISION
+from mapae.journal.tables import REVISION, metadata
 
 T = TypeVar("T")
 
@@ -36,6 +36,7 @@ class Database:
         self._threads = ThreadPoolExecutor(THREADS, "journal")
         # SQLite makes a second writer sleep and try again; a lock hands over at once.
         self._writer = threading.Lock()
+        self._writing: sa.Connection | None = None
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         return await self._in_thread(self._read, work)
@@ -46,12 +47,12 @@ class Database:
 
     async def migrate(self) -> None:
         if await self.read(_revision) != REVISION:
-            from mapae.journal.migrations import upgrade
-
-            await self.write(upgrade, serial=True)
+            await self.write(_bring_up_to_date, serial=True)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._threads.shutdown)
+        if self._writing:
+            self._writing.close()
         self.engine.dispose()
 
     async def _in_thread(self, function: Callable[..., T], *arguments: object) -> T:
@@ -68,9 +69,11 @@ class Database:
 
     def _write(self, work: Callable[[sa.Connection], T], serial: bool) -> T:
         if self.is_sqlite:
-            with self._writer, self.engine.begin() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                return work(connection)
+            with self._writer:
+                connection = self._writing = self._writing or self.engine.connect()
+                with connection.begin():
+                    connection.connection.cursor().execute("BEGIN IMMEDIATE")
+                    return work(connection)
         with self.engine.begin() as connection:
             if serial:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(SERIAL_LOCK)))
@@ -121,6 +124,19 @@ def _postgresql(url: sa.URL) -> sa.Engine:
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
     except ImportError as error:
         raise StorageError("PostgreSQL needs the extra: install mapae[postgres].") from error
+
+
+def _bring_up_to_date(connection: sa.Connection) -> None:
+    """A new database gets today's schema directly, which spares it the import of Alembic."""
+    revision = _revision(connection)
+    if revision is None:
+        metadata.create_all(connection, checkfirst=False)
+        connection.execute(sa.text("CREATE TABLE alembic_version (version_num TEXT PRIMARY KEY)"))
+        connection.execute(sa.text("INSERT INTO alembic_version VALUES (:now)"), {"now": REVISION})
+    elif revision != REVISION:
+        from mapae.journal.migrations import upgrade
+
+        upgrade(connection)
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -267,7 +267,7 @@ class AboutTool(AboutCall):
 class ToolCalled(AboutTool):
     FACTS = {"step", "risk", "audited"}
     PUBLIC = True
-    PRIVATE = {"name", "model_id", "audited"}
+    PRIVATE = {"name", "model_id", "audited", "problem"}
 
     type: Literal["tool_call"] = "tool_call"
     step: int
@@ -276,6 +276,7 @@ class ToolCalled(AboutTool):
     arguments: Json = {}
     name: str = ""
     model_id: str = ""
+    problem: str = ""
 
 
 class ChangeFacts(AboutTool):

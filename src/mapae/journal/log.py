@@ -179,7 +179,7 @@ class RunLog:
         self.hash = columns["hash"]
         for event in new:
             self.state.fold(event)
-        self._signals.committed(self.state, new)
+        self._signals.committed(self, new)
         return True
 
     def _is_indexed(self, event: ev.Event) -> bool:

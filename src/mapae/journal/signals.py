@@ -5,15 +5,20 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mapae.journal.events import Delta, Event
 from mapae.journal.state import RunState
+
+if TYPE_CHECKING:
+    from mapae.journal.log import RunLog
 
 
 @dataclass(frozen=True)
 class Committed:
     seq: int
-    at_rest: bool
+    resting: "RunLog | None" = None
+    """The log, if the run has just ended or parked. It saves reading the run again."""
 
 
 Signal = Committed | Delta | Exception
@@ -21,33 +26,41 @@ Signal = Committed | Delta | Exception
 
 class Signals:
     def __init__(self) -> None:
-        self._queues: dict[str, list[asyncio.Queue[Signal]]] = {}
+        self._queues: dict[str, dict[asyncio.Queue[Signal], bool]] = {}
+        """By run: each listener, and whether it wants every step."""
         self.observers: list[Callable[[RunState, Event], None]] = []
         """Each is told of every event that this process commits, and must not block."""
 
-    def committed(self, state: RunState, new: Sequence[Event]) -> None:
-        self.send(new[-1].run, Committed(new[-1].seq, state.at_rest))
+    def committed(self, log: "RunLog", new: Sequence[Event]) -> None:
+        self.send(log.id, Committed(log.seq, log if log.state.at_rest else None))
         for observer in self.observers:
             try:
                 for event in new:
-                    observer(state, event)
+                    observer(log.state, event)
             except Exception:
                 logging.getLogger("mapae").exception("An observer of the journal failed.")
 
     def has_followers(self, run: str) -> bool:
         return run in self._queues
 
+    def wants_text(self, run: str) -> bool:
+        return any(self._queues.get(run, {}).values())
+
     def send(self, run: str, signal: Signal) -> None:
-        for queue in self._queues.get(run, ()):
-            queue.put_nowait(signal)
+        is_step = isinstance(signal, Delta) or (
+            isinstance(signal, Committed) and not signal.resting
+        )
+        for queue, every_step in self._queues.get(run, {}).items():
+            if every_step or not is_step:
+                queue.put_nowait(signal)
 
     @contextmanager
-    def listen(self, run: str) -> Iterator[asyncio.Queue[Signal]]:
+    def listen(self, run: str, *, every_step: bool = True) -> Iterator[asyncio.Queue[Signal]]:
         queue: asyncio.Queue[Signal] = asyncio.Queue()
-        self._queues.setdefault(run, []).append(queue)
+        self._queues.setdefault(run, {})[queue] = every_step
         try:
             yield queue
         finally:
-            self._queues[run].remove(queue)
+            del self._queues[run][queue]
             if not self._queues[run]:
                 del self._queues[run]
