@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from mapae.config.base import Section
 from mapae.config.contract import Approval
+from mapae.config.mcp import McpContext
 
 Role = Literal["planner", "worker", "writer", "router", "reviewer"]
 
@@ -63,6 +64,8 @@ class AgentConfig(Section):
     """A name under `models`."""
     models: dict[Role, str] = {}
     """Another model for a role: `planner`, `worker`, `writer`, `router` or `reviewer`."""
+    context: list[McpContext] = []
+    """MCP resources and prompts that the model reads before the request."""
     limits: Limits = Limits()
     """Overrides the top-level `limits` for runs that start with this agent."""
     output: Any = None

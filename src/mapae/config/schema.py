@@ -12,6 +12,7 @@ from mapae.config.base import Section
 from mapae.config.builtins import BuiltinsConfig
 from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
+from mapae.config.network import NetworkConfig
 from mapae.config.privacy import PrivacyConfig
 from mapae.config.prompts import PromptConfig
 from mapae.config.server import AuthConfig, ServerConfig, TelemetryConfig
@@ -39,6 +40,7 @@ class Config(Section):
     builtins: BuiltinsConfig = BuiltinsConfig()
     tools: dict[str, Contract] = {}
     agents: dict[str, AgentConfig] = {}
+    network: NetworkConfig = NetworkConfig()
     limits: Limits = Limits()
     privacy: PrivacyConfig = PrivacyConfig()
     server: ServerConfig = ServerConfig()
