@@ -8,9 +8,11 @@ from typing import Any, Literal
 from pydantic import PrivateAttr
 
 from mapae.config.agents import AgentConfig, Limits
+from mapae.config.audit import AuditConfig
 from mapae.config.base import Section
 from mapae.config.builtins import BuiltinsConfig
 from mapae.config.contract import Contract
+from mapae.config.engine import TemporalConfig
 from mapae.config.models import ModelConfig
 from mapae.config.network import NetworkConfig
 from mapae.config.privacy import PrivacyConfig
@@ -47,6 +49,7 @@ class Config(Section):
     auth: AuthConfig = AuthConfig()
     telemetry: TelemetryConfig = TelemetryConfig()
     prompts: dict[str, PromptConfig] = {}
+    audit: AuditConfig = AuditConfig()
     storage: StorageConfig = StorageConfig()
     engine: Literal["local"] = "local"
 
