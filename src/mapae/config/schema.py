@@ -51,7 +51,7 @@ class Config(Section):
     prompts: dict[str, PromptConfig] = {}
     audit: AuditConfig = AuditConfig()
     storage: StorageConfig = StorageConfig()
-    engine: Literal["local"] = "local"
+    engine: Literal["local"] | TemporalConfig = "local"
 
     _file: Path | None = PrivateAttr(None)
     _lines: dict[Place, int] = PrivateAttr(default_factory=dict)
