@@ -1,0 +1,101 @@
+"""One file of Swagger 2.0 or OpenAPI 3, and the references inside it."""
+
+import json
+import re
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+import yaml
+
+from mapae.messages import Json, JsonObject
+
+MAX_BYTES = 50_000_000
+METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
+
+
+class BadDocument(Exception):
+    pass
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Only JSON's scalars, as OpenAPI asks: `NO`, `004` and `2026-01-01` are text."""
+
+    yaml_implicit_resolvers: JsonObject = {}
+
+
+for _tag, _pattern in {
+    "null": "null|Null|NULL|~|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+class Document:
+    def __init__(self, root: JsonObject) -> None:
+        self.root = root
+        try:
+            self.paths: dict[str, JsonObject] = {
+                path: self.resolved(item or {})
+                for path, item in root["paths"].items()
+                if not path.startswith("x-")
+            }
+            self.base_path = self._base_path()
+            schemes = root.get("components", {}).get("securitySchemes")
+            self.api_keys: dict[str, tuple[str, str]] = {
+                name: (scheme["in"], scheme["name"])
+                for name, given in (schemes or root.get("securityDefinitions") or {}).items()
+                if (scheme := self.resolved(given))["type"] == "apiKey"
+            }
+            """By security scheme: where the key goes, and under which name."""
+        except (TypeError, AttributeError, KeyError, ValueError):
+            raise BadDocument("its paths, servers or security schemes are not valid") from None
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        try:
+            if file.stat().st_size > MAX_BYTES:
+                raise BadDocument(f"it is larger than {MAX_BYTES // 1_000_000} MB")
+            data = file.read_bytes()
+            root = json.loads(data) if file.suffix.lower() == ".json" else yaml.load(data, _Loader)
+        except OSError as error:
+            raise BadDocument(f"cannot read it: {error.strerror}") from None
+        except (ValueError, RecursionError, yaml.YAMLError) as error:
+            raise BadDocument(f"cannot read it: {' '.join(str(error).split())}") from None
+        version = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
+        if not str(version).startswith(("2", "3")):
+            raise BadDocument("it has neither `openapi: 3.x` nor `swagger: '2.0'`")
+        if not root.get("paths"):
+            raise BadDocument("it has no `paths`")
+        return cls(root)
+
+    def target(self, reference: str) -> Json:
+        if not reference.startswith("#/"):
+            raise BadDocument(f"$ref {reference} is outside the file; bundle the document into one")
+        node: Json = self.root
+        try:
+            for part in unquote(reference).split("/")[1:]:
+                key = part.replace("~1", "/").replace("~0", "~")
+                node = node[key if key in node else int(key)]
+        except (LookupError, TypeError, ValueError):
+            raise BadDocument(f"$ref {reference} points at nothing") from None
+        return node
+
+    def resolved(self, node: JsonObject) -> JsonObject:
+        seen = set()
+        while reference := node.get("$ref"):
+            if reference in seen:
+                raise BadDocument(f"$ref {reference} points at itself")
+            seen.add(reference)
+            node = self.target(reference) | {k: v for k, v in node.items() if k != "$ref"}
+        return node
+
+    def _base_path(self) -> str:
+        server = (self.root.get("servers") or [{}])[0]
+        url = server.get("url") or self.root.get("basePath", "")
+        for name, variable in server.get("variables", {}).items():
+            url = url.replace(f"{{{name}}}", str(variable["default"]))
+        return "/" + str(urlsplit(url).path).strip("/")

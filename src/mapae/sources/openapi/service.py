@@ -1,0 +1,119 @@
+"""The service behind a document: its address, its credentials, and one exchange with it."""
+
+from contextlib import aclosing
+from urllib.parse import urlsplit
+
+import httpx2
+
+from mapae import http
+from mapae.config import Config
+from mapae.journal.journal import Journal
+from mapae.messages import Json, JsonObject
+from mapae.sources.openapi.document import BadDocument, Document
+from mapae.sources.openapi.oauth import Tokens
+from mapae.sources.openapi.operations import Operation
+from mapae.sources.openapi.replies import MAX_BYTES, Reply
+from mapae.sources.openapi.requests import Draft, draft
+from mapae.tools import Context, NoReply, RemoteError, ToolError, Unreachable
+
+MAX_REDIRECTS = 3
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+
+class Service:
+    def __init__(
+        self, name: str, config: Config, document: Document, journal: Journal | None
+    ) -> None:
+        self._name, self._settings = name, config.sources[name]
+        self._routes, self._key_places = list(document.paths), document.api_keys
+        url = self._settings.url or ""
+        self._base = (url if urlsplit(url).path else url + document.base_path).rstrip("/")
+        if self._settings.api_key and not self._key_places:
+            raise BadDocument("it names no place for an API key; put the key in `headers`")
+        self._tokens = self._settings.oauth and Tokens(name, self._settings.oauth, journal)
+        # The gate times the call. Connecting gives up sooner, as that failure is definite.
+        connect = min(10, config.limits.tool_seconds / 3)
+        self._client = http.client(
+            config,
+            timeout=httpx2.Timeout(None, connect=connect, pool=connect),
+            # Under servers' own idle times: a change sent as one hangs up would be unknown.
+            limits=httpx2.Limits(max_connections=100, keepalive_expiry=1.5),
+        )
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def call(self, operation: Operation, arguments: JsonObject, context: Context) -> Json:
+        request = self._draft(operation, arguments, context)
+        token = self._settings.token
+        if self._tokens:
+            token = await self._tokens.get(self._client, context.user)
+        reply = await self._exchange(operation, request, token, context)
+        if self._tokens and reply.response.status_code == 401:
+            token = await self._tokens.get(self._client, context.user, refused=token)
+            reply = await self._exchange(operation, request, token, context)
+        if len(reply.content) > MAX_BYTES and reply.response.is_success:
+            too_long = f"The reply is over {MAX_BYTES // 1_000_000} MB and was not kept."
+            if not context.key:
+                raise ToolError(f"{too_long} Ask for less.")
+            return f"Done. {too_long}"
+        return reply.result()
+
+    def _draft(self, operation: Operation, arguments: JsonObject, context: Context) -> Draft:
+        request = draft(operation, arguments, self._routes)
+        usual = httpx2.Headers({"Accept": "application/json, */*;q=0.5", "User-Agent": "mapae"})
+        for more in (self._settings.headers, request.headers, context.headers):
+            usual.update(more)
+        request.headers = usual
+        if self._settings.api_key:
+            schemes = (name for name in operation.security if name in self._key_places)
+            scheme = next(schemes, next(iter(self._key_places)))
+            request.put(*self._key_places[scheme], self._settings.api_key)
+        for name in operation.needs_headers:
+            if name not in request.headers:
+                raise ToolError(
+                    f"The service needs the header {name}. An operator must set it in the "
+                    "source's `headers`, or in the tool's `bind` or `idempotency`."
+                )
+        return request
+
+    async def _exchange(
+        self, operation: Operation, drafted: Draft, token: str, context: Context
+    ) -> Reply:
+        if token:
+            drafted.headers["Authorization"] = f"Bearer {token}"
+        request = drafted.request(self._base)
+        secrets = [secret for secret in (token, self._settings.api_key) if len(secret) >= 8]
+        for hop in range(MAX_REDIRECTS + 1):
+            response, content = await self._send(request)
+            # Only a read has no key. A change goes to the one address that the document gives.
+            onward = response.next_request
+            if context.key or hop == MAX_REDIRECTS or not onward or not _same_host(request, onward):
+                break
+            if onward.method != request.method:
+                break
+            request = httpx2.Request(
+                request.method, onward.url, headers=drafted.headers, **drafted.body
+            )
+        return Reply(self._name, operation, response, content, secrets)
+
+    async def _send(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
+        content = bytearray()
+        try:
+            async with aclosing(await self._client.send(request, stream=True)) as response:
+                async for chunk in response.aiter_bytes():
+                    content += chunk
+                    if len(content) > MAX_BYTES:
+                        break
+        except _NOT_SENT as error:
+            cause = str(error) or type(error).__name__
+            raise Unreachable(f"No connection to {self._name} was made: {cause}") from None
+        except httpx2.TransportError as error:
+            raise NoReply(f"The reply of {self._name} was lost ({type(error).__name__}).") from None
+        except httpx2.HTTPError as error:
+            raise RemoteError(f"The reply cannot be read ({type(error).__name__}).") from None
+        return response, bytes(content)
+
+
+def _same_host(one: httpx2.Request, other: httpx2.Request) -> bool:
+    return (one.url.scheme, one.url.netloc) == (other.url.scheme, other.url.netloc)
