@@ -1,0 +1,37 @@
+"""Our agents over A2A, where the `a2a` extra is installed."""
+
+from importlib.util import find_spec
+
+from fastapi import FastAPI, Request, Response
+
+from mapae.agents.start import agent_named
+from mapae.server.entry import program_desk_of
+from mapae.server.failures import Failure
+from mapae.server.site import Site
+from mapae.server.wire import JsonReply
+
+CARD = "/.well-known/agent-card.json"
+MISSING = Failure(501, "A2A needs its extra: pip install 'mapae[a2a]'.")
+
+
+def mount(app: FastAPI, site: Site) -> None:
+    async def card(request: Request, agent: str | None = None) -> Response:
+        await program_desk_of(request)
+        if not find_spec("a2a"):
+            return MISSING.response()
+        from mapae.server.a2a.card import card_of
+
+        return JsonReply(card_of(site, agent_named(site.runtime.services, agent)))
+
+    async def rpc(request: Request, agent: str | None = None) -> Response:
+        desk = await program_desk_of(request)
+        if not find_spec("a2a"):
+            return MISSING.response()
+        from mapae.server.a2a.handler import answer
+
+        return await answer(request, desk, agent_named(site.runtime.services, agent))
+
+    for path in (CARD, f"/a2a{CARD}", f"/a2a/{{agent}}{CARD}"):
+        app.add_api_route(path, card, include_in_schema=False)
+    for path in ("/a2a", "/a2a/{agent}"):
+        app.add_api_route(path, rpc, methods=["POST"], include_in_schema=False)

@@ -1,0 +1,41 @@
+"""What an agent says of itself to other agents."""
+
+from importlib.metadata import version
+from urllib.parse import quote
+
+from a2a import types
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+
+from mapae.messages import JsonObject
+from mapae.server.site import Site
+
+
+def card_of(site: Site, name: str) -> JsonObject:
+    """From descriptions alone. Instructions and tools are the company's own business."""
+    agents = site.config.agent_configs()
+    url = f"{site.url}/a2a/{quote(name, safe='')}"
+    specialists = agents[name].agents if agents[name].pattern == "router" else []
+
+    def about(agent: str) -> str:
+        return agents[agent].description or f"The agent {agent}."
+
+    bearer = types.HTTPAuthSecurityScheme(scheme="bearer")
+    card = types.AgentCard(
+        name=name,
+        description=about(name),
+        version=version("mapae"),
+        supported_interfaces=[
+            types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=revision)
+            for revision in ("1.0", "0.3")
+        ],
+        capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
+        security_schemes={"bearer": types.SecurityScheme(http_auth_security_scheme=bearer)},
+        security_requirements=[types.SecurityRequirement(schemes={"bearer": types.StringList()})],
+        default_input_modes=["text/plain", "application/json"],
+        default_output_modes=["text/plain", "application/json"],
+        skills=[
+            types.AgentSkill(id=agent, name=agent, description=about(agent), tags=[agent])
+            for agent in specialists or [name]
+        ],
+    )
+    return agent_card_to_dict(card)
