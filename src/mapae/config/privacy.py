@@ -1,8 +1,60 @@
-"""`privacy:` says what counts as personal data."""
+"""`privacy:` says what counts as personal data, and what may not be asked or answered."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
 
 from mapae.config.base import Section
 
+Place = Literal["message", "answer"]
+
+
+def _regex(pattern: str) -> str:
+    try:
+        if re.compile(pattern).fullmatch(""):
+            raise ValueError("this pattern matches the empty text")
+    except re.error as error:
+        raise ValueError(f"this is no regular expression: {error}") from None
+    return pattern
+
+
+def _kind(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,29}", name):
+        raise ValueError("name a kind in ASCII letters, digits and _, such as employee_no")
+    return name
+
+
+Regex = Annotated[str, AfterValidator(_regex)]
+
+
+class Guardrail(Section):
+    checks: list[Place] = Field(["message", "answer"], min_length=1)
+    """What it reads: the user's `message`, the agent's `answer`, or both."""
+    pattern: Regex | None = None
+    """A regular expression. A text that holds a match is blocked, or rewritten with `replace`."""
+    replace: str | None = None
+    """What stands in place of each match."""
+    python: str = ""
+    """`FILE:NAME` of a function of the text. It returns a new text or None, or raises `Blocked`."""
+    say: str = ""
+    """What the user is told when the pattern blocks."""
+
+    @model_validator(mode="after")
+    def _one_check(self) -> Self:
+        if bool(self.pattern) == bool(self.python):
+            raise ValueError("give either `pattern` or `python`")
+        if self.python and (self.replace is not None or self.say):
+            raise ValueError("`replace` and `say` go with `pattern`")
+        return self
+
 
 class PrivacyConfig(Section):
-    patterns: dict[str, str] = {}
+    patterns: dict[Annotated[str, AfterValidator(_kind)], Regex] = {}
     """Further kinds of personal data, each a name and a regular expression."""
+    allow: list[str] = []
+    """Values that are never masked, such as the company's own phone number."""
+    reveal_roles: list[str] = ["admin"]
+    """A person needs one of these, and a reason, to see a full value."""
+    guardrails: dict[str, Guardrail] = {}
+    """Checks that block or rewrite a message or an answer, in this order."""

@@ -3,13 +3,25 @@
 import re
 import secrets
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import cached_property
+from itertools import islice
 
-from mapae.config import Config
 from mapae.config.contract import FieldRule
-from mapae.messages import Json, JsonObject, ToolSpec, map_text
+from mapae.messages import Json, JsonObject, map_text
+from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
+from mapae.privacy.known import Known
+from mapae.privacy.masking import Masking
+from mapae.privacy.policy import Policy
+from mapae.privacy.schemas import admit_placeholders, in_form, parts_under
+from mapae.privacy.stream import Stream
+from mapae.tools import branches
 
-PLACEHOLDER = re.compile(r"\[([A-Z]+)_[a-z0-9]{3,}\]")
+__all__ = ["BadPlaceholder", "Policy", "Stream", "Vault", "Withheld", "admit_placeholders"]
+
+# Without 0, 1, i, l and o, which get mixed up.
+_LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
+_MISCOPIED = re.compile(r"(?:\\?\[|(?<![A-Za-z_]))([A-Za-z]{3,12})\\?_([A-Za-z2-9]{3,8})(?:\\?\])?")
+_BARE = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
 
 
 class BadPlaceholder(Exception):
@@ -20,12 +32,24 @@ class Withheld(Exception):
     """This tool may not have that kind of personal data. The model reads the message."""
 
 
-class Policy:
-    """What counts as personal data, compiled once."""
+class _Index:
+    """The table, the other way round. It follows the table, which only grows."""
 
-    def __init__(self, config: Config) -> None:
-        patterns = config.privacy.patterns
-        self.patterns = {kind.upper(): re.compile(pattern) for kind, pattern in patterns.items()}
+    def __init__(self, table: dict[str, str]) -> None:
+        self._table, self._read = table, 0
+        self.known = Known()
+        self.placeholders: dict[str, str] = {}
+        self.suffixes: set[str] = set()
+
+    def catch_up(self) -> "_Index":
+        new = list(islice(reversed(self._table.items()), len(self._table) - self._read))
+        for placeholder, value in reversed(new):
+            kind, suffix = _parts(placeholder)
+            self.known.add(value, kind)
+            self.placeholders.setdefault(value, placeholder)
+            self.suffixes.add(suffix)
+        self._read += len(new)
+        return self
 
 
 class Vault:
@@ -33,10 +57,17 @@ class Vault:
         """`table` holds real values by placeholder. The journal stores it, and may add to it."""
         self.policy = policy
         self._table = table
+        self._looks: dict[str, set[str]] = {}
+        self._looked_at = 0
+
+    @cached_property
+    def _index(self) -> _Index:
+        return _Index(self._table)
 
     def mask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
         """The value as the model may see it. Masking it again changes nothing."""
-        return map_text(value, self._mask_text)
+        masking = Masking(self.policy, self._index.catch_up().known, self._placeholder)
+        return masking.apply(value, fields or {})
 
     def restore(
         self, arguments: JsonObject, schema: JsonObject, kinds: Collection[str] | None = None
@@ -45,43 +76,103 @@ class Vault:
 
         def real(match: re.Match[str]) -> str:
             if match[0] not in self._table:
-                raise BadPlaceholder(f"{match[0]} stands for nothing in this conversation.")
+                raise BadPlaceholder(
+                    f"{match[0]} stands for nothing in this conversation. Copy a placeholder "
+                    "exactly as you were given it, or ask the user for the value."
+                )
             if kinds is not None and match[1].lower() not in kinds:
-                raise Withheld(f"{match[0]} may not be sent outside.")
+                raise Withheld(
+                    f"{match[0]} is personal data, and this tool sends data outside. "
+                    "Call it without that, or tell the user that it cannot be done."
+                )
             return self._table[match[0]]
 
-        restored: JsonObject = map_text(arguments, partial(PLACEHOLDER.sub, real))
+        def walk(value: Json, parts: list[JsonObject]) -> Json:
+            if isinstance(value, dict):
+                return {
+                    walk(key, []) if "[" in key else key: walk(
+                        item, parts_under(parts, key, schema)
+                    )
+                    for key, item in value.items()
+                }
+            if isinstance(value, list):
+                return [walk(item, parts_under(parts, n, schema)) for n, item in enumerate(value)]
+            if not isinstance(value, str):
+                return value
+            value = self._mended(value)
+            bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
+            if whole := bare or self.policy.placeholder.fullmatch(value):
+                return in_form(real(whole), whole[2][0] not in _DIGITS, parts)
+            return self.policy.placeholder.sub(real, value)
+
+        restored: JsonObject = walk(arguments, branches(schema, schema))
         return restored
 
     def display(self, value: Json) -> Json:
         """The value as a person may see it."""
-        return value
+        return map_text(value, self._display_text) if self._table else value
 
-    def stream(self) -> "Stream":
-        return Stream()
+    def stream(self) -> Stream:
+        """It leaves the table alone: the whole reply is masked when it has arrived."""
+        return Stream(
+            self.policy, lambda: _Index(self._table).catch_up().known, self._show, self.display
+        )
 
-    def _mask_text(self, text: str) -> str:
-        for kind, pattern in self.policy.patterns.items():
-            text = pattern.sub(partial(self._placeholder, kind), text)
-        return text
+    def placeholders_in(self, text: str) -> dict[str, str]:
+        """The real values behind a text's placeholders."""
+        found = (match[0] for match in self.policy.placeholder.finditer(self._mended(text)))
+        return {name: self._table[name] for name in found if name in self._table}
 
-    def _placeholder(self, kind: str, match: re.Match[str]) -> str:
-        known = next((name for name, value in self._table.items() if value == match[0]), None)
-        name = known or f"[{kind}_{secrets.token_hex(3)}]"
-        self._table[name] = match[0]
-        return name
+    def _placeholder(self, value: str, kind: str, is_text: bool) -> str:
+        index = self._index.catch_up()
+        if value not in index.placeholders:
+            # So few of the possible suffixes are in use that a wrong one hardly ever hits.
+            length = 3 + sum(len(self._table) >= most for most in (20, 600, 20_000, 600_000))
+            while (suffix := _suffix(length, is_text)) in index.suffixes:
+                pass
+            self._table[f"[{kind}_{suffix}]"] = value
+            index.catch_up()
+        return index.placeholders[value]
+
+    def _mended(self, text: str) -> str:
+        """Small models drop a placeholder's brackets, change its case or escape it for Markdown."""
+
+        def mend(match: re.Match[str]) -> str:
+            meant = f"[{match[1].upper()}_{match[2].lower()}]"
+            return meant if meant in self._table else match[0]
+
+        return _MISCOPIED.sub(mend, text) if self._table and "_" in text else text
+
+    def _display_text(self, text: str) -> str:
+        def show(match: re.Match[str]) -> str:
+            value = self._table.get(match[0])
+            return match[0] if value is None else self._show(match[1], value)
+
+        return self.policy.placeholder.sub(show, self._mended(text)) if "_" in text else text
+
+    def _show(self, kind: str, value: str) -> str:
+        """With a tag, where another value could look the same."""
+        look, same = partly_hidden(kind, value), identity(value)
+        if kind in ALWAYS_TAGGED or not self._alike(look) <= {same}:
+            return f"{look}#{self.policy.digest('tag', same)[:5]}"
+        return look
+
+    def _alike(self, look: str) -> set[str]:
+        for name in islice(reversed(self._table), len(self._table) - self._looked_at):
+            value = self._table[name]
+            self._looks.setdefault(partly_hidden(_parts(name)[0], value), set()).add(
+                identity(value)
+            )
+        self._looked_at = len(self._table)
+        return self._looks.get(look, set())
 
 
-class Stream:
-    """A model's text, piece by piece, as a person may see it."""
-
-    def feed(self, text: str) -> str:
-        return text
-
-    def flush(self) -> str:
-        return ""
+def _suffix(length: int, is_text: bool) -> str:
+    """It begins with a digit if the value was a JSON number, to restore that without a schema."""
+    rest = (secrets.choice(_LETTERS + _DIGITS) for _ in range(length - 1))
+    return secrets.choice(_LETTERS if is_text else _DIGITS) + "".join(rest)
 
 
-def admit_placeholders(spec: ToolSpec) -> ToolSpec:
-    """The tool with a schema that takes a placeholder wherever personal data may go."""
-    return spec
+def _parts(placeholder: str) -> tuple[str, str]:
+    kind, _, suffix = placeholder[1:-1].rpartition("_")
+    return kind, suffix

@@ -1,0 +1,85 @@
+"""Postal and e-mail addresses. ko-pii reads only the few characters around a likely one."""
+
+import re
+from collections.abc import Iterator
+
+from mapae.privacy.spans import Span
+
+_LOCAL_PART = re.compile(r"[A-Za-z0-9._%+'-]{1,64}$")
+_DOMAIN = re.compile(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
+_NOT_MAIL = re.compile(r"@\dx\.(?:png|jpe?g|svg|webp)")
+
+_HOUSE = re.compile(
+    r"[로길동리가] ?(?:산 ?|지하 ?)?\d{1,5}(?:-\d{1,4})?(?!가 \d|,\d{3}(?![동호\d])|[-.:]?\d)"
+    r"(?![%개건명원만억천년월일회배분초주세살차위점조항대권장시인종등곳]|퍼센트|"
+    r" [만억]? ?원(?![가-힣]))"
+)
+_PLACE = r"[가-힣]{1,7}[시군구]"
+_PROVINCE = (
+    r"(?:서울|부산|대구|인천|광주|대전|울산|세종|경기|강원|충청?[북남]|전라?[북남]|경상?[북남]|"
+    r"제주)"
+    r"(?:특별자치[시도]|특별시|광역시|시|도)?"
+)
+BEGINNING = re.compile(rf"(?<![가-힣])(?:{_PROVINCE}|{_PLACE}) ")
+_STREET = re.compile(
+    rf"(?:(?P<province>{_PROVINCE}) ?)?(?P<places>(?:(?<![가-힣]){_PLACE} ){{0,2}})"
+    r"(?:[가-힣]{1,6}\d?[읍면동] )?(?P<street>[가-힣A-Za-z\d·.]{1,16}[로길동리가])$"
+)
+_NO_STREET = re.compile(r"으로$|\D가$|^(?:그대|별도|추가|새|바|따|주|서|최대|실제|무료)로$")
+_SIDE_STREET = re.compile(r"(?:번?[가-힣]?길 ?\d{1,5}(?:-\d{1,4})?)?(?: ?번지)?")
+_UNIT = r"(?:(?:지하 ?|[A-Z])?\d{1,4}(?:-\d{1,4})?(?:동|호|층|단지)|[A-Za-z가나다라]동(?= ?\d))"
+_BUILDING = r"[가-힣A-Za-z\d]{0,14}(?:아파트|빌라|빌딩|타워|오피스텔|맨션|하우스|주택)"
+_DETAIL = re.compile(
+    rf"(?:,? ?(?:[가-힣A-Za-z][가-힣A-Za-z\d]{{1,15}} ){{0,2}}"
+    rf"(?:{_UNIT}|\d{{3}}-\d{{3,4}}(?![\d-]))|,? {_BUILDING}){{0,5}}"
+    r"(?: ?\([가-힣\d]{1,8}[동가리](?:, ?[가-힣A-Za-z\d ]{1,20})?\))?"
+)
+_FLAT = re.compile(r"\d{1,4}동 ?\d{3,4}호")
+_BUILDING_BEFORE = re.compile(rf"(?<![가-힣]){_BUILDING} ?$")
+
+
+def find_emails(text: str) -> Iterator[Span]:
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        local = _LOCAL_PART.search(text, max(0, at - 64), at)
+        if local and (name := local[0].lstrip("'.")) and not _NOT_MAIL.match(text, at):
+            yield Span(at - len(name), domain.end(), "EMAIL")
+
+
+def find_addresses(text: str) -> Iterator[Span]:
+    """Down to the house or flat. A town or a district alone is nobody's address."""
+    end = 0
+    for house in _HOUSE.finditer(text):
+        at = house.start() + 1
+        if at < end or not (street := _STREET.search(text, max(end, at - 48), at)):
+            continue
+        side = _SIDE_STREET.match(text, house.end())
+        detail = side and _DETAIL.match(text, side.end())
+        if side and detail and _is_address(text, street, side, detail):
+            end = detail.end()
+            yield Span(street.start(), end, "ADDRESS")
+    for flat in _FLAT.finditer(text) if "호" in text else ():
+        building = _BUILDING_BEFORE.search(text, max(0, flat.start() - 20), flat.start())
+        yield Span((building or flat).start(), flat.end(), "ADDRESS")
+
+
+def _is_address(
+    text: str, street: re.Match[str], side: re.Match[str], detail: re.Match[str]
+) -> bool:
+    name = street["street"]
+    if _NO_STREET.search(name):
+        return False
+    lead = text[max(0, street.start() - 12) : street.start()]
+    if not (street["province"] or street["places"] or "주소" in lead):
+        return len(name) > 2 and bool(side[0] or re.search(r"\d{3}호", detail[0]))
+    from ko_pii.dictionaries.districts import is_district
+    from ko_pii.patterns.address import detect
+
+    if any(map(is_district, street["places"].split())):
+        return True
+    if street["places"] and not street["province"]:  # 즉시, 반드시 and 요구 are no places
+        return False
+    found = detect(text[street.start() - len(lead) : side.end()])
+    return bool(street["province"] and (side[0] or detail[0])) or any(
+        "building_number" in one.extra or "lot_number" in one.extra for one in found
+    )

@@ -1,0 +1,160 @@
+"""Walk a JSON value: a contract's field rules first, then detection with fields as context."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from mapae.config.contract import FieldRule
+from mapae.messages import Json, JsonObject, to_text
+from mapae.privacy.known import Known
+from mapae.privacy.labels import ANY_NAME, PLAIN, ROLE, meaning
+from mapae.privacy.spans import KINDS, replaced
+
+if TYPE_CHECKING:
+    from mapae.privacy.policy import Policy
+
+MOST_PASSES = 5
+
+_ESCAPED_HANGUL = re.compile(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
+_AMOUNT = re.compile(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
+_RANGE = re.compile(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
+_OF_GOODS = re.compile(r"(?i)product|item|goods|menu|sku|price|stock|brand|상품|제품|품목|가격")
+_OF_PEOPLE = re.compile(
+    r"(?i)birth|dob|gender|^age$|rrn|resident|passport|mobile|phone|e_?-?mail|account_?n|"
+    r"(?:customer|cust|member|employee)_?(?:id|no)|생년|성별|주민|연락처|전화|휴대|메일|계좌"
+)
+
+Path = tuple[str, ...]
+
+
+class Masking:
+    def __init__(self, policy: "Policy", known: Known, hide: Callable[[str, str, bool], str]):
+        """`hide` takes a value, its kind and whether it was text, and gives its stand-in."""
+        self._policy, self._known, self._hide = policy, known, hide
+        self._rules: dict[Path, FieldRule] = {}
+        self._changed = False
+        self._clean: set[tuple[str, str]] = set()
+
+    def apply(self, value: Json, fields: Mapping[str, FieldRule]) -> Json:
+        """Until nothing changes: a name learnt from one field may stand in an earlier one."""
+        self._rules = {_path(name): rule for name, rule in fields.items()}
+        for _ in range(MOST_PASSES):
+            self._changed, self._clean = False, set()
+            value = self._walk(value, (), "", None)
+            if not self._changed:
+                break
+        return value
+
+    def _walk(self, value: Json, path: Path, field: str, rule: FieldRule | None) -> Json:
+        if isinstance(value, dict):
+            return self._object(value, path, rule)
+        if isinstance(value, list | tuple):
+            return [self._walk(item, path, field, rule) for item in value]
+        if value is None or value == "" or rule == "show":
+            return value
+        if rule:
+            return (rule == "range" and as_range(value)) or self._whole(value, field)
+        if isinstance(value, str):
+            return self._ruled_json(value, path) or self._text(value, field)
+        return self._number(value, field) if type(value) in (int, float) else value
+
+    def _object(self, value: JsonObject, path: Path, inherited: FieldRule | None) -> JsonObject:
+        masked, parent = {}, path[-1] if path else ""
+        for key, item in value.items():
+            below = (*path, key)
+            rule = self._rule(below) or inherited if self._rules else None
+            if rule == "drop":
+                continue
+            field = meaning(key, parent)
+            if field == ANY_NAME:
+                field = _whose_name(value, parent)
+            shown = key if inherited == "show" else self._text(key, "")
+            masked[shown] = self._walk(item, below, field, rule)
+        return masked
+
+    def _rule(self, path: Path) -> FieldRule | None:
+        """A rule names a field at any depth, or the end of its path. The longest one counts."""
+        lower = tuple(step.lower() for step in path)
+        return next(filter(None, (self._rules.get(lower[n:]) for n in range(len(path)))), None)
+
+    def _ruled_json(self, text: str, path: Path) -> str:
+        """Field rules also hold for a tool that returns its JSON as text."""
+        if self._rules and text.lstrip().startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):
+                return to_text(self._walk(json.loads(text), path, "", None))
+        return ""
+
+    def _text(self, text: str, field: str) -> str:
+        if (text, field) in self._clean:
+            return text
+        read = _ESCAPED_HANGUL.sub(_unescaped, text) if "\\u" in text else text
+        if not (found := self._policy.values(read, field, self._known)):
+            self._clean.add((text, field))
+            return text
+        self._changed = True
+        return replaced(read, ((span, self._hide(value, span.kind, True)) for span, value in found))
+
+    def _number(self, number: float, field: str) -> Json:
+        if abs(number) < (1000 if self._policy.patterns else 10**5) or number % 1:
+            return number
+        digits = str(int(number))
+        if not (found := self._policy.values(digits, field, self._known)):
+            return number
+        self._changed = True
+        return self._hide(digits, found[0][0].kind, False)
+
+    def _whole(self, value: Json, field: str) -> str:
+        text = to_text(value)
+        if self._policy.placeholder.fullmatch(text):
+            return text
+        self._changed = True
+        found = self._policy.values(text, field, self._known)
+        if len(found) == 1 and found[0][1] == text:
+            kind = found[0][0].kind
+        else:
+            kind = field if field in KINDS else "HIDDEN"
+        return self._hide(text, kind, isinstance(value, str))
+
+
+def as_range(value: Json) -> str:
+    """1,500,000 is 100만~500만. Nothing for what is no amount."""
+    text = to_text(value).strip()
+    if _RANGE.fullmatch(text):
+        return text
+    if type(value) not in (int, float):
+        if not (match := _AMOUNT.fullmatch(text)):
+            return ""
+        text = match[1].replace(",", "")
+    amount = Decimal(text)
+    power = 10 ** max(amount.adjusted(), 0)
+    low, high = (power, 5 * power) if abs(amount) < 5 * power else (5 * power, 10 * power)
+    if abs(amount) < 10_000:
+        low, high = 0, 10_000
+    if amount < 0:
+        low, high = -high, -low
+    return f"{_in_korean(low)}~{_in_korean(high)}"
+
+
+def _in_korean(amount: int) -> str:
+    for unit, size in (("조", 10**12), ("억", 10**8), ("만", 10**4)):
+        if abs(amount) >= size:
+            return f"{amount // size}{unit}"
+    return str(amount)
+
+
+def _whose_name(record: JsonObject, parent: str) -> str:
+    """A bare `name` is a person's beside a phone or a birthday, and a product's beside a price."""
+    if any(map(_OF_GOODS.search, [parent, *record])):
+        return PLAIN
+    return ROLE if any(map(_OF_PEOPLE.search, record)) else ANY_NAME
+
+
+def _path(name: str) -> Path:
+    return tuple(step for step in re.split(r"[.\[\]*$]", name.lower()) if step)
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    return chr(int(match[0][2:], 16))

@@ -1,0 +1,136 @@
+"""People's names: by their shape, and by what stands before and after them."""
+
+import re
+from collections.abc import Iterator
+
+from mapae.privacy import name_words as words
+from mapae.privacy.labels import ANY_NAME, ROLE, ROLE_WORDS, label_before
+from mapae.privacy.spans import Span
+
+_HONORIFIC = rf"(?:고객님|회원님|님|씨|귀하)(?:{words.PARTICLES})?(?![가-힣])"
+_TITLE = rf"(?:{words.TITLES}|고객|회원|환자)님?(?:{words.PARTICLES})?(?![가-힣])"
+_END = rf"(?:{words.PARTICLES})?(?![가-힣])|{_HONORIFIC}|{_TITLE}"
+_LATIN = r"[A-Z][A-Za-z'-]{1,19}(?: [A-Z][A-Za-z'-]{1,19}(?![A-Za-z:=])){1,3}"
+_SURNAME = rf"(?:{words.DOUBLE_SURNAMES}|[{words.SURNAMES}])"
+_SHAPE = rf"{_SURNAME}[{words.FIRST_SYLLABLES}][{words.LAST_SYLLABLES}]"
+
+WORD_END = re.compile(_END)
+_SHAPED = re.compile(rf"(?<![가-힣\d]){_SHAPE}(?={_END})(?!\d{{1,2}}[가-힣])")
+_IS_SHAPED = re.compile(_SHAPE).fullmatch
+_IS_POSSIBLE = re.compile(rf"{_SURNAME} ?[가-힣]{{1,3}}").fullmatch
+_IS_LATIN = re.compile(_LATIN).fullmatch
+_IS_ROMANISED = re.compile(
+    rf"(?i:{words.ROMANISED}),? [A-Z][A-Za-z-]+(?: [A-Z][A-Za-z]+){{0,2}}"
+    rf"|[A-Z][A-Za-z-]+ (?i:{words.ROMANISED})"
+).fullmatch
+_IS_ADDRESS_FORM = re.compile(rf".?(?:{words.TITLES}|{ROLE_WORDS}|{words.RELATIVES})|.모").fullmatch
+_COMPANY = re.compile(
+    r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀)$|"
+    r"(?i:\b(?:inc|corp|co|ltd|llc|bank|team|group|company|support|services?|desk|unknown|none)\b)"
+)
+_BEFORE = re.compile(
+    rf"(?:{ROLE_WORDS}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES})|[가-힣\d]팀|전결|멘토|"
+    r"성명|성함|이름|예금주|\x00)(?P<particle>[은는이인])?\)?[ :(/,]{1,4}(?:\d\. )?$"
+)
+_AFTER = re.compile(
+    rf" ?(?:{_TITLE}|{_HONORIFIC})|이?(?:에게|한테|께)| (?:명의|앞으로|드림|올림|계좌)|"
+    r" ?\((?:\d\d[세,)]|[남여][,)/]|인\))|[ ,(/|<\t]{1,5}(?:\x00|\d{6}-\d|01\d-)"
+)
+_HONORED = re.compile(_HONORIFIC)
+_BEFORE_HONORIFIC = re.compile(rf"(?:(?<![가-힣])([가-힣]{{2,4}})|(?<![A-Za-z])({_LATIN})) ?$")
+_LABELLED = re.compile(
+    r"""(?:[:=]|성명|성함|이름|예금주|고객명|name is)(?:(?<![:=])[은는이]? |[\\"'* ]{0,5})"""
+    rf"(?=([가-힣]{{2,5}}?(?={_END})|{_LATIN}))"
+)
+_TITLED = re.compile(r"\b(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)")
+
+
+def find_names(text: str) -> Iterator[Span]:
+    for match in _LABELLED.finditer(text):
+        said = label_before(text, match.start(1))
+        # 김다은 is a name, and not 김다 with a particle.
+        name = whole[0] if (whole := _SHAPED.match(text, match.start(1))) else match[1]
+        is_form = not match[0][0].isalpha() and said == "NAME"
+        if said and is_name(name, said if is_form or said == ANY_NAME else _softer(said)):
+            yield Span(match.start(1), match.start(1) + len(name), "NAME")
+    if "M" in text or "Dr" in text:
+        yield from (Span(*match.span(1), "NAME") for match in _TITLED.finditer(text))
+    if text.isascii():
+        return
+    for match in _SHAPED.finditer(text):
+        start, end = match.span()
+        if _is_telling(match[0]) or (_has_company(text, start, end) and _is_likely(match[0])):
+            yield Span(start, end, "NAME")
+    for honorific in _HONORED.finditer(text):
+        at = honorific.start()
+        before = _BEFORE_HONORIFIC.search(text, max(0, at - 48), at)
+        if before and (before[2] or _is_honored(before[1], honorific[0])):
+            yield Span(*before.span(2 if before[2] else 1), "NAME")
+
+
+def is_name(value: str, said: str) -> bool:
+    """Whether this whole value is a person's name, given what its field or label says."""
+    if len(value) > 60 or _COMPANY.search(value):
+        return False
+    if said == "NAME":
+        is_word = value in words.NOT_NAMES or value in ("없음", "미상", "본인", "N/A")
+        return not is_word and re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ .,'·-])*", value) is not None
+    if said == ROLE:
+        return bool(_IS_LATIN(value)) or _is_likely(value) or _is_possible(value)
+    return said == ANY_NAME and (_is_likely(value) or _IS_ROMANISED(value) is not None)
+
+
+def _has_company(text: str, start: int, end: int) -> bool:
+    """A title, a role or an identifier stands beside it."""
+    if _AFTER.match(text, end):
+        return True
+    before = _BEFORE.search(text[max(0, start - 12) : start])
+    # After 채무자는, any noun may follow.
+    return before is not None and (
+        not before["particle"] or text[end - 2 : end] in words.GIVEN_NAMES
+    )
+
+
+def _softer(said: str) -> str:
+    return ROLE if said == "NAME" else said
+
+
+def _is_telling(name: str) -> bool:
+    """Enough of a name to need no context."""
+    if name in words.NOT_NAMES or (name[:2] in words.NOT_NAMES and name[2] in "은인성자기선율"):
+        return False
+    if name[-2:] in words.GIVEN_NAMES:
+        return (name[0] in words.COMMON_SURNAMES or len(name) > 3) and not _is_word(name)
+    return name[0] in "김박" and name[-1] not in "이의도" and _is_likely(name)
+
+
+def _is_likely(name: str) -> bool:
+    if not _IS_SHAPED(name) or _IS_ADDRESS_FORM(name) or name in words.NOT_NAMES:
+        return False
+    if name[-2:] in words.GIVEN_NAMES:
+        return not _is_word(name)
+    is_inflected = name[-1] in "이의도은만로한인일상자성" and name[0] not in words.TELLING_SURNAMES
+    is_compound = name[:2] in words.NOT_NAMES or (name[0] not in "김박" and _is_word(name[:2]))
+    return not (is_inflected or is_compound or _is_word(name) or _is_word(name[1:]))
+
+
+def _is_possible(name: str) -> bool:
+    """A rare or a two-syllable name, which only a strong context can tell from a word."""
+    if not _IS_POSSIBLE(name) or _IS_ADDRESS_FORM(name) or name[:2] in words.NOT_NAMES:
+        return False
+    is_shaped = name[0] in words.COMMON_SURNAMES and name[-1] in words.LAST_SYLLABLES
+    return (name[0] in "김박" or (is_shaped and len(name) < 4)) and not _is_word(name)
+
+
+def _is_honored(name: str, honorific: str) -> bool:
+    if name in words.GIVEN_NAMES and honorific[0] in "님씨":
+        return name not in words.NOT_NAMES
+    is_inflected = len(name) > 2 and name[-1] in "한인은의이도로서해" and honorific[0] in "고회귀"
+    return _is_likely(name) or (_is_possible(name) and not is_inflected)
+
+
+def _is_word(word: str) -> bool:
+    from ko_pii.dictionaries.common_words import is_common_word
+    from ko_pii.dictionaries.districts import is_admin_unit
+
+    return is_common_word(word) or is_admin_unit(word)

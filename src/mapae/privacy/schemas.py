@@ -1,0 +1,139 @@
+"""Placeholders and JSON Schema: let them in, and give their values the field's own form."""
+
+import json
+import re
+from contextlib import suppress
+
+from mapae.messages import Json, JsonObject, ToolSpec
+from mapae.privacy.labels import ROLE, meaning
+from mapae.privacy.spans import KINDS, digits_of
+from mapae.tools import branches
+
+PLACEHOLDER_SCHEMA = {"type": "string", "pattern": r"^\[[A-Z][A-Z0-9_]*_[a-z0-9]+\]$"}
+
+_SAMPLES = (
+    "010-1234-5678",
+    "01012345678",
+    "900101-1234567",
+    "9001011234567",
+    "110-123-456789",
+    "110123456789",
+    "4111-1111-1111-1111",
+    "4111111111111111",
+    "M12345678",
+    "kim@example.com",
+    "김철수",
+)
+_PERSONAL = re.compile(
+    r"(?i)account n|phone|card n|resident|passport|계좌|전화|휴대폰|카드 ?번호|주민|여권|면허"
+)
+_ENDS = ("to", "from", "src", "dst", "dest", "destination")
+_GROUPS: dict[int, list[tuple[int, ...]]] = {
+    9: [(2, 3)],
+    10: [(3, 3), (2, 4)],
+    11: [(3, 4)],
+    13: [(6,)],
+    16: [(4, 4, 4)],
+}
+_ON_TOP = ("description", "title", "default")
+
+
+def admit_placeholders(spec: ToolSpec) -> ToolSpec:
+    """The tool with a schema that takes a placeholder wherever personal data may go."""
+    root = spec.parameters
+
+    def admit(schema: Json, name: str, is_branch: bool = False) -> Json:
+        if not isinstance(schema, dict):
+            return schema
+        if not is_branch and _shuts_out(branches(schema, root), name):
+            top = {key: schema[key] for key in _ON_TOP if key in schema}
+            own = {key: value for key, value in schema.items() if key not in top}
+            return top | {"anyOf": [own, PLACEHOLDER_SCHEMA]}
+        changed = dict(schema)
+        for key, part in schema.items():
+            if key in ("properties", "$defs", "definitions") and isinstance(part, dict):
+                changed[key] = {n: admit(one, n, key != "properties") for n, one in part.items()}
+            elif key in ("anyOf", "oneOf", "allOf", "prefixItems") and isinstance(part, list):
+                changed[key] = [admit(one, name, key != "prefixItems") for one in part]
+            elif key in ("items", "additionalProperties"):
+                changed[key] = admit(part, name)
+        return changed
+
+    admitted = admit(root, "", is_branch=True)
+    return spec if admitted == root else spec.model_copy(update={"parameters": admitted})
+
+
+def _shuts_out(parts: list[JsonObject], name: str) -> bool:
+    """Personal data may go here, and its placeholder would not pass."""
+    types = _types(parts)
+    if types & {"object", "array"} or any("enum" in part or "const" in part for part in parts):
+        return False
+    if PLACEHOLDER_SCHEMA in parts:
+        return False
+    is_named = (
+        meaning(name) in (*KINDS, ROLE)
+        or name.lower() in _ENDS
+        or any(_PERSONAL.search(str(part.get("description", ""))) for part in parts)
+    )
+    if "string" not in types:
+        is_small = any(_below(part.get("maximum"), 10**8) for part in parts)
+        return is_named and bool(types & {"integer", "number"}) and not is_small
+    return any(
+        part.get("format") in ("email", "idn-email")
+        or ("pattern" in part and (is_named or any(_matches(part, text) for text in _SAMPLES)))
+        or (is_named and "format" in part)
+        or ((is_named or "name" in name.lower()) and _below(part.get("maxLength"), 20))
+        or (is_named and "minLength" in part and not _below(part["minLength"], 9))
+        for part in parts
+    )
+
+
+def in_form(value: str, was_text: bool, parts: list[JsonObject]) -> Json:
+    """A real value as its field takes it. If it cannot be, as it is: the gate then says why."""
+    types = _types(parts)
+    if not was_text and (not types or types - {"string", "null"}):
+        return json.loads(value)
+    is_number = re.fullmatch(r"[0-9(][0-9 ()-]*", value) is not None
+    digits = digits_of(value)
+    if types and "string" not in types:
+        # As a number, 0123 would be another account.
+        if is_number and not digits.startswith("0") and len(digits) < 100:
+            return int(digits)
+        return float(value) if re.fullmatch(r"-?(?:0|[1-9]\d{0,14})\.\d+", value) else value
+    texts = [part for part in parts if {"pattern", "maxLength"} & part.keys()]
+    spellings = [value, digits, *_hyphenated(digits)] if is_number else []
+    return next((one for one in spellings if any(_matches(part, one) for part in texts)), value)
+
+
+def parts_under(parts: list[JsonObject], step: str | int, root: JsonObject) -> list[JsonObject]:
+    """The schemas of one field or item of a value that has these."""
+    below = []
+    for part in parts:
+        if isinstance(step, str):
+            below.append(part.get("properties", {}).get(step, part.get("additionalProperties")))
+        else:
+            first = part.get("prefixItems", ())
+            below.append(first[step] if step < len(first) else part.get("items"))
+    return [found for schema in below for found in branches(schema, root)]
+
+
+def _types(parts: list[JsonObject]) -> set[str]:
+    named = [part.get("type", []) for part in parts]
+    return {kind for one in named for kind in ([one] if isinstance(one, str) else one)}
+
+
+def _matches(part: JsonObject, text: str) -> bool:
+    with suppress(re.error, TypeError):
+        fits = re.search(part.get("pattern", ""), text) is not None
+        return fits and not _below(part.get("maxLength"), len(text))
+    return False
+
+
+def _below(bound: Json, limit: int) -> bool:
+    return isinstance(bound, int | float) and bound < limit
+
+
+def _hyphenated(digits: str) -> list[str]:
+    """As phones, resident numbers and cards are written."""
+    shapes = ["".join(f"(.{{{n}}})" for n in sizes) for sizes in _GROUPS.get(len(digits), ())]
+    return ["-".join(m.groups()) for shape in shapes if (m := re.fullmatch(f"{shape}(.+)", digits))]

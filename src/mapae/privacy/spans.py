@@ -1,0 +1,82 @@
+"""Where personal data stands in a text."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
+
+KINDS = (
+    "NAME",
+    "RRN",
+    "FRN",
+    "PHONE",
+    "EMAIL",
+    "CARD",
+    "ACCOUNT",
+    "PASSPORT",
+    "LICENSE",
+    "ADDRESS",
+    "HIDDEN",
+)
+"""`HIDDEN` is whatever else a contract's `fields` says to mask."""
+
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63"
+_UNSEEN = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
+_ODD = re.compile(
+    f"[{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e]"
+    "|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?"
+)
+_HAS_ODD = re.compile(f"[{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e\u1100-\u1112]")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+class Plain:
+    """A text without full-width forms, odd dashes, unseen characters or decomposed Hangul."""
+
+    def __init__(self, text: str) -> None:
+        self._places, self._lost = [0], [0]
+        self.text = _ODD.sub(self._plain, text) if _HAS_ODD.search(text) else text
+
+    def _plain(self, match: re.Match[str]) -> str:
+        odd = match[0]
+        new = (
+            "-" if odd in _DASHES else "" if odd in _UNSEEN else unicodedata.normalize("NFKC", odd)
+        )
+        if len(new) < len(odd):
+            self._lost.append(self._lost[-1] + len(odd) - len(new))
+            self._places.append(match.end() - self._lost[-1])
+        return new
+
+    def original(self, span: Span) -> Span:
+        """The same span in the text as it was given."""
+        start, end = (at + self._lost[bisect_right(self._places, at) - 1] for at in span[:2])
+        return Span(start, end, span.kind)
+
+
+def apart(spans: Iterable[Span]) -> list[Span]:
+    """In order. Spans that overlap become one, so that no part of either is left in the clear."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if not merged or span.start >= merged[-1].end:
+            merged.append(span)
+        elif span.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=span.end)
+    return merged
+
+
+def replaced(text: str, changes: Iterable[tuple[Span, str]]) -> str:
+    parts, at = [], 0
+    for span, new in changes:
+        parts += [text[at : span.start], new]
+        at = span.end
+    return "".join(parts) + text[at:]
+
+
+def digits_of(text: str) -> str:
+    return re.sub(r"[^0-9]", "", text)
