@@ -49,6 +49,10 @@ class Output:
         self.console = Console(soft_wrap=True)
         self._errors = Console(stderr=True, soft_wrap=True)
 
+    def fileno(self) -> int:
+        """Standard output itself, for a command whose result is a file."""
+        return self._records.fileno() if self.as_json else 1
+
     def record(self, value: dict[str, Any]) -> None:
         if self.as_json:
             text = json.dumps(value, ensure_ascii=False, default=_json_value)
