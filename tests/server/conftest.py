@@ -39,7 +39,7 @@ class Served:
         return self.anyone(await self.token(user, can_decide))
 
     async def link(self, user):
-        return await self.tokens.link(self.url, user)
+        return await self.tokens.link(user, self.url)
 
     async def browser(self, user):
         """A client with a session's cookie, and its CSRF token as `csrf`."""

@@ -101,3 +101,5 @@ class TelemetryConfig(Section):
     """Send OpenTelemetry spans to this collector, such as http://HOST:4318/v1/traces."""
     headers: dict[str, str] = Field({}, repr=False)
     """Sent to the collector with each batch."""
+    service: str = "mapae"
+    """The spans' `service.name`."""

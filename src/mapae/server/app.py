@@ -19,9 +19,11 @@ from mapae.errors import MapaeError
 from mapae.runtime import Runtime
 from mapae.server import failures
 from mapae.server.guard import Guard
+from mapae.server.logs import log_event
 from mapae.server.metrics import Metrics
-from mapae.server.routes import agent, calls, operations, runs, sessions
+from mapae.server.routes import agent, calls, docs, openai, operations, runs, sessions
 from mapae.server.site import Site
+from mapae.server.webhook import Webhook
 from mapae.server.wire import JsonReply
 
 PARTS = ("mcp", "a2a", "chat", "console")
@@ -50,19 +52,26 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
     for kind in (MapaeError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, failures.answer)
     if settings.origins:
-        anything = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": ["*"]}
-        app.add_middleware(partial(CORSMiddleware, **anything), allow_origins=settings.origins)  # type: ignore[arg-type]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
     app.add_middleware(Guard, site=site, count=metrics.request)
 
-    for routes in (agent, runs, calls, operations, sessions):
+    for routes in (agent, runs, calls, openai, operations, sessions, docs):
         app.include_router(routes.router)
     app.include_router(operations.probes)
     for name in PARTS:
         if find_spec(f"{__package__}.{name}"):
             import_module(f"{__package__}.{name}").mount(app, site)
 
-    runtime.journal.signals.observers.append(metrics.observe)
+    runtime.journal.signals.observers += [metrics.observe, log_event]
     site.jobs += [runtime.work, partial(_sweep, site)]
+    if settings.webhook:
+        site.jobs.append(Webhook(site, settings.webhook, metrics.deliveries).work)
     return app
 
 

@@ -56,6 +56,12 @@ class Desk:
         """It takes what `Runtime.start` takes."""
         return await self._runtime.start(message, **self._as_user(), **options)
 
+    async def ask(self, message: str, **options: Any) -> AsyncIterator[ev.Event | ev.Delta]:
+        """`start` and `follow` with no gap between them, so that no piece of text is missed."""
+        cursor = await self.start(message, **options)
+        async for event in self._stream("owner", *cursor):
+            yield event
+
     async def call(self, tool: str, arguments: JsonObject, **options: Any) -> Cursor:
         return await self._runtime.call(tool, arguments, **self._as_user(), **options)
 

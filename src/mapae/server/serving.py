@@ -1,11 +1,14 @@
 """The server as a process: its socket, its signals, and its orderly stop."""
 
 import asyncio
+import logging
+import resource
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -13,8 +16,10 @@ from fastapi import FastAPI
 from mapae.errors import MapaeError, UsageError
 from mapae.runtime import Runtime
 from mapae.server.app import create_app
+from mapae.server.logs import log_as_json
 from mapae.server.site import Site
 
+OPEN_FILES = 10_240
 GRACE_SECONDS = 5
 """For requests that are still being answered. Changes in flight get their own timeout."""
 
@@ -39,17 +44,36 @@ class Server:
         self.site.close()
         self._uvicorn.should_exit = True
 
-    async def until_signalled(self) -> None:
-        """After the first Ctrl-C, a second one does not wait for changes in flight."""
-        loop = asyncio.get_running_loop()
+    async def until_stopped(self) -> None:
+        await asyncio.shield(self._task)
+
+
+@asynccontextmanager
+async def as_process(
+    config: Path,
+    host: str,
+    port: int,
+    *,
+    log: Path | None = None,
+    report: Callable[[str], None] | None = None,
+) -> AsyncIterator[Server]:
+    """`serving`, with the process's log, open files and signals set up for it."""
+    log_as_json(log)
+    _allow_open_files()
+    loop = asyncio.get_running_loop()
+    async with (
+        Runtime.open(config, report=report or logging.getLogger("mapae").info) as runtime,
+        serving(runtime, host, port) as server,
+    ):
 
         def interrupt() -> None:
+            # A second Ctrl-C does not wait for changes in flight.
             loop.remove_signal_handler(signal.SIGINT)
-            self.stop()
+            server.stop()
 
-        loop.add_signal_handler(signal.SIGTERM, self.stop)
+        loop.add_signal_handler(signal.SIGTERM, server.stop)
         loop.add_signal_handler(signal.SIGINT, interrupt)
-        await asyncio.shield(self._task)
+        yield server
 
 
 @asynccontextmanager
@@ -97,3 +121,11 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _allow_open_files() -> None:
+    """A run at work holds three: its client, its lock and its model. Shells allow 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -18,7 +18,7 @@ MOST_WAITS = 1000
 
 class SignIn:
     def __init__(self, runtime: Runtime) -> None:
-        self.tokens = Tokens(runtime)
+        self.tokens = Tokens(runtime.config, runtime.journal)
         self.issuer = Issuer(runtime.config)
         self._runtime = runtime
         self._auth = runtime.config.auth

@@ -2,19 +2,31 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime, timedelta
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
 
+from mapae.config import Config
+from mapae.config.load import load
 from mapae.errors import NotFound
 from mapae.journal.events import now
+from mapae.journal.journal import Journal
+from mapae.journal.people import People
 from mapae.journal.records import Records
 from mapae.messages import Frozen, Json
-from mapae.runtime import Runtime
+from mapae.users import os_account
 
 Kind = Literal["token", "link", "session"]
 
 LINK_LIFE = timedelta(hours=1)
+USUAL_URL = "http://127.0.0.1:8080"
+
+
+class Link(NamedTuple):
+    user: str
+    url: str
 
 
 class Grant(Frozen):
@@ -30,21 +42,32 @@ class Grant(Frozen):
 
 
 class Tokens:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._records = Records(runtime.journal, "tokens")
+    def __init__(self, config: Config, journal: Journal) -> None:
+        self._config = config
+        self._journal = journal
+        self._people = People(config, journal)
+        self._records = Records(journal, "tokens")
+        self._server = Records(journal, "server")
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, file: Path) -> AsyncIterator[Self]:
+        """With the journal alone: a source of tools that is down must not prevent a revocation."""
+        config = load(file)
+        async with aclosing(await Journal.open(config)) as journal:
+            yield cls(config, journal)
 
     async def issue(
         self,
         kind: Kind,
-        user: str | None,
+        user: str,
         life: timedelta,
         *,
         can_decide: bool = False,
         name: str = "",
         reusable: bool = False,
     ) -> str:
-        person = await self._runtime.people.identify(user, must_exist=True)
+        person = await self._people.identify(user, must_exist=True)
         secret = f"mapae_{secrets.token_urlsafe(32)}"
         grant = Grant(
             id=_hash(secret)[:12],
@@ -61,8 +84,23 @@ class Tokens:
         await self._records.put({_hash(secret): grant.model_dump(mode="json")})
         return secret
 
-    async def link(self, url: str, user: str | None, life: timedelta = LINK_LIFE) -> str:
-        return f"{url}/sign-in/link?code={await self.issue('link', user, life)}"
+    async def link(
+        self, user: str, url: str = "", life: timedelta = LINK_LIFE, *, reusable: bool = False
+    ) -> str:
+        """Without `url`, it leads to where the last server was started."""
+        url = url or self._config.server.url or await self._server.get("url") or USUAL_URL
+        code = await self.issue("link", user, life, reusable=reusable)
+        return f"{url}/sign-in/link?code={code}"
+
+    async def first_link(self, url: str) -> Link | None:
+        """Note where a server has started. The very first start gets a link to sign in by."""
+        config, before = self._config, await self._server.get("url")
+        await self._server.put({"url": url})
+        if before or config.auth.client_id:
+            return None
+        admins = [name for name, user in config.users.items() if "admin" in user.roles]
+        user = next(filter(None, [*admins, config.default_user, *config.users, os_account()]))
+        return Link(user, await self.link(user, url))
 
     async def find(self, kind: Kind, secret: str) -> Grant | None:
         stored = await self._records.get(_hash(secret))
@@ -83,22 +121,31 @@ class Tokens:
         wanted = [g for g in grants if g.expires > now() and user in (None, g.user)]
         return sorted(wanted, key=lambda grant: grant.made)
 
-    async def revoke(self, which: str = "", user: str = "") -> list[Grant]:
-        """One, by its id or its secret; or all of a user's."""
-        found = {
-            name: grant
-            for name, grant in (await self._all()).items()
-            if grant.id == which or name == _hash(which) or grant.user == user
-        }
-        if which and not found:
-            raise NotFound("There is no such token. `mapae tokens` lists them.")
-        await self._delete(found)
-        for grant in found.values():
-            await self._put_on_record(f"{grant.kind}_revoked", grant)
-        return list(found.values())
+    async def revoke(self, which: str) -> list[Grant]:
+        """By its id, or by its secret."""
+        grants = (await self._all()).items()
+        if found := {name: g for name, g in grants if which == g.id or _hash(which) == name}:
+            return await self._withdraw(found)
+        raise NotFound("There is no such token. `mapae tokens` lists them.")
+
+    async def revoke_user(self, user: str) -> list[Grant]:
+        """Also what single sign-on last gave them, which never says that someone has left."""
+        found = {name: g for name, g in (await self._all()).items() if g.user == user}
+        if not found:  # a misspelt name must not look like a job done
+            await self._people.identify(user, must_exist=True)
+        await Records(self._journal, "credentials").put({user: None})
+        if seen := await self._people.seen.get(user):
+            await self._people.seen.put({user: seen | {"roles": []}})
+        return await self._withdraw(found)
 
     async def sweep(self) -> None:
         await self._delete(name for name, g in (await self._all()).items() if g.expires <= now())
+
+    async def _withdraw(self, grants: dict[str, Grant]) -> list[Grant]:
+        await self._delete(grants)
+        for grant in grants.values():
+            await self._put_on_record(f"{grant.kind}_revoked", grant)
+        return list(grants.values())
 
     async def _all(self) -> dict[str, Grant]:
         return {name: Grant(**fields) for name, fields in (await self._records.items()).items()}
@@ -109,9 +156,7 @@ class Tokens:
 
     async def _put_on_record(self, kind: str, grant: Grant) -> None:
         facts = grant.model_dump(mode="json", include={"id", "can_decide", "expires"})
-        await self._runtime.journal.administer(
-            await self._runtime.people.get(grant.user), kind, facts
-        )
+        await self._journal.administer(await self._people.get(grant.user), kind, facts)
 
 
 def _hash(secret: str) -> str:

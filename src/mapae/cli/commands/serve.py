@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from typer import Option
+
+from mapae.cli.context import Cli
+
+
+async def command(
+    cli: Cli,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8080,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Beyond loopback, also set `server.url`.")
+    ] = "127.0.0.1",
+) -> None:
+    """Serve the API and the console.
+
+    The log goes to standard error, as JSON lines. SIGTERM or Ctrl-C lets changes in flight finish.
+    """
+    from mapae.server.serving import as_process
+
+    async with as_process(cli.config, host, port) as server:
+        site = server.site
+        link = await site.sign_in.tokens.first_link(site.url)
+        cli.out.record({"type": "serving", "url": site.url, "address": server.address})
+        cli.out.line("Mapae is at ", (site.url, "bold"), ", with its API described at /docs.")
+        if link:
+            cli.out.record({"type": "sign_in", **link._asdict()})
+            cli.out.line(f"Sign in as {link.user}, once, within an hour: ", (link.url, "bold"))
+        elif not site.config.auth.client_id:
+            cli.out.line("For a sign-in link:  ", (cli.spell("token", "USER", "--link"), "bold"))
+        cli.out.line("For an API token:    ", (cli.spell("token", "USER"), "bold"))
+        await server.until_stopped()

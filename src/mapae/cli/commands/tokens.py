@@ -1,0 +1,27 @@
+from typing import Annotated
+
+from typer import Option
+
+from mapae.cli.context import Cli
+
+
+async def command(
+    cli: Cli,
+    user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
+) -> None:
+    """List the tokens, sign-in links and sessions that are good now."""
+    from mapae.cli.output import local_time
+    from mapae.server.tokens import Tokens
+
+    async with Tokens.open(cli.config) as tokens:
+        grants = await tokens.live(user)
+    for grant in grants:
+        cli.out.record(grant.model_dump(mode="json"))
+    rows = [
+        [g.id, g.kind, g.user, "yes" if g.can_decide else "no", local_time(g.expires), g.name]
+        for g in grants
+    ]
+    if rows:
+        cli.out.table(["ID", "KIND", "USER", "DECIDES", "EXPIRES", "NAME"], rows)
+    else:
+        cli.out.line("No tokens.")
