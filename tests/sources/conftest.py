@@ -28,3 +28,11 @@ def call():
         return tool.execute(arguments, Context(User(id="kim")))
 
     return call
+
+
+@pytest.fixture
+def effects(tmp_path, monkeypatch):
+    """What the test's servers have done. They run in its folder."""
+    monkeypatch.chdir(tmp_path)
+    file = tmp_path / "effects.txt"
+    return lambda: file.read_text().splitlines() if file.exists() else []

@@ -7,7 +7,7 @@ from mapae.tools import Tool
 
 
 class Source(Protocol):
-    """Made as `Class(name, config)`, where `config.sources[name]` holds its settings."""
+    """Made as `Class(name, config, journal)`, where `config.sources[name]` holds its settings."""
 
     async def tools(self) -> Sequence[Tool]:
         """Its tools under its own names. Asked before each run, so it must be cheap.

@@ -4,21 +4,32 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
-from typing import Any
 
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, UsageError, nearest
+from mapae.journal.events import Note
+from mapae.journal.journal import Journal
 from mapae.sources import references
 from mapae.sources.base import Source
 from mapae.sources.builtins import standard_tools
+from mapae.sources.mcp.source import McpSource
+from mapae.sources.remote import RemoteSource, log
 from mapae.tools import Executor, Tool
 
-SOURCES = {"python": "mapae.sources.python:PythonSource"}
+SOURCES = {
+    "python": "mapae.sources.python:PythonSource",
+    "openapi": "mapae.sources.openapi:OpenApiSource",
+    "mcp": "mapae.sources.mcp.source:McpSource",
+    "a2a": "mapae.sources.a2a:A2aSource",
+}
 """By config key. A class is imported only when a config uses it."""
 
 BUILTIN = "builtin"
 DEFAULT_BUILTINS = ("get_current_time", "calculate", "search_knowledge")
+
+Offers = dict[str, list[Tool] | None]
+"""By source. None for a server that has never been reached."""
 
 
 class Catalog:
@@ -29,36 +40,47 @@ class Catalog:
         extra: Sequence[Tool] = (),
         builtins: Sequence[Tool] = (),
         executors: Mapping[str, Executor] = {},
-        journal: Any = None,
+        journal: Journal | None = None,
     ) -> None:
         self._config = config
         self._extra = [replace(tool, source="python") for tool in extra]
         self._builtins = list(builtins)
         self._executors = executors
         self._journal = journal
-        self._sources: dict[str, Source] = {}
-        self._offered: dict[str, list[Tool]] = {}
+        self._offers: Offers = {}
+        self._refused: Offers = {}
+        self.sources: dict[str, Source] = {}
         self.tools: Mapping[str, Tool] = {}
 
     async def open(self) -> None:
-        self._builtins = [*standard_tools(self._config), *self._builtins]
+        """A server whose pinned tools fit the config is not contacted until it is needed."""
+        config = self._config
+        self._builtins = [*standard_tools(config), *self._builtins]
         try:
-            for name, settings in self._config.sources.items():
+            for name, settings in config.sources.items():
                 if name == BUILTIN:
-                    raise self._config.error(("sources", name), "this name is the built-ins' own.")
-                self._sources[name] = resolve_name(SOURCES[settings.kind])(name, self._config)
-            self._assemble(await self._ask_sources())
+                    raise config.error(("sources", name), "this name is the built-ins' own.")
+                source = resolve_name(SOURCES[settings.kind])
+                self.sources[name] = source(name, config, self._journal)
+            try:
+                self._assemble(await self._ask(pins_suffice=True))
+            except ConfigError:
+                self._assemble(await self._ask())
         except BaseException:
             await self.aclose()
             raise
 
     async def refresh(self) -> None:
-        offered = await self._ask_sources()
-        if offered != self._offered:
-            self._assemble(offered)
+        for name, offer in (await self._ask()).items():
+            if offer not in (self._offers[name], self._refused.get(name)):
+                try:
+                    self._assemble(self._offers | {name: offer})
+                except ConfigError as error:
+                    self._refused[name] = offer
+                    log.warning("The new tools of %s are not taken up. %s", name, error)
 
     async def aclose(self) -> None:
-        sources, self._sources = self._sources, {}
+        sources, self.sources = self.sources, {}
         await asyncio.gather(*(source.aclose() for source in sources.values()))
 
     def for_agent(self, name: str) -> dict[str, Tool]:
@@ -74,45 +96,77 @@ class Catalog:
         listed = {tool: self.tools[tool] for tool in agents[name].tools if tool in self.tools}
         return listed | {t.name: t for t in self.tools.values() if t.source in agents[name].sources}
 
-    async def _ask_sources(self) -> dict[str, list[Tool]]:
-        lists = await asyncio.gather(*(source.tools() for source in self._sources.values()))
-        return dict(zip(self._sources, map(list, lists), strict=True))
+    def instructions(self, tools: Mapping[str, Tool]) -> list[str]:
+        """What the sources of these tools add to an agent's instructions."""
+        used = {tool.source for tool in tools.values()}
+        texts = (getattr(s, "instructions", "") for n, s in self.sources.items() if n in used)
+        return list(filter(None, texts))
 
-    def _assemble(self, offered: dict[str, list[Tool]]) -> None:
+    async def context(self, agent: str) -> list[Note]:
+        """The resources and prompts that the agent's `context` names, as they are now."""
+        wanted = self._config.agent_configs()[agent].context
+        return list(await asyncio.gather(*(self.mcp(item.source).note(item) for item in wanted)))
+
+    def mcp(self, name: str) -> McpSource:
+        servers = {n: source for n, source in self.sources.items() if isinstance(source, McpSource)}
+        if name not in servers:
+            raise UsageError(f"There is no MCP source {name!r}.{nearest(name, servers)}")
+        return servers[name]
+
+    async def _ask(self, pins_suffice: bool = False) -> Offers:
+        async def ask(source: Source) -> list[Tool] | None:
+            if pins_suffice and isinstance(source, RemoteSource):
+                await source.recall()
+                if source.pins:
+                    return source.offered
+            tools = list(await source.tools())
+            return None if isinstance(source, RemoteSource) and source.unknown else tools
+
+        offers = await asyncio.gather(*map(ask, self.sources.values()))
+        return dict(zip(self.sources, offers, strict=True))
+
+    def _assemble(self, offers: Offers) -> None:
         config = self._config
-        tools: dict[str, Tool] = {}
-        picked = [tool for source in offered for tool in self._picked(source, offered[source])]
-        for tool in [*self._extra, *picked]:
-            if first := tools.get(tool.name):
+        tools = {tool.name: replace(tool, source=BUILTIN) for tool in self._builtins}
+        picked = [self._picked(source, offer) for source, offer in offers.items()]
+        for tool in [*self._extra, *(tool for offered, _ in picked for tool in offered)]:
+            if (first := tools.pop(tool.name, None)) and first.source != BUILTIN:
                 raise self._clash(first, tool)
             tools[tool.name] = tool
-        for tool in self._builtins:
-            tools.setdefault(tool.name, replace(tool, source=BUILTIN))
-        for name in config.tools.keys() & tools.keys():
-            contract = tools[name].contract.overridden_by(config.tools[name])
-            tools[name] = replace(tools[name], contract=contract)
+        tools = dict(sorted(tools.items(), key=lambda item: item[1].source == BUILTIN))
+        known = {tool.name: tool for _, withheld in picked for tool in withheld} | tools
+        for name in config.tools.keys() & known.keys():
+            contract = known[name].contract.overridden_by(config.tools[name])
+            known[name] = replace(known[name], contract=contract)
         sources = [*config.sources, *(["python"] if self._extra else [])]
-        for fault in references.faults(config, tools, sources):
-            raise fault
+        for fault in references.faults(config, known, sources):
+            if not (isinstance(fault, references.NoSuchTool) and None in offers.values()):
+                raise fault
         for name, executor in self._executors.items():
-            if name not in tools:
-                raise ConfigError(f"There is no tool {name!r} to replace.{nearest(name, tools)}")
-            tools[name] = replace(tools[name], execute=executor)
-        self._offered, self.tools = offered, tools
+            if name not in known:
+                raise ConfigError(f"There is no tool {name!r} to replace.{nearest(name, known)}")
+            known[name] = replace(known[name], execute=executor)
+        self._offers, self.tools = offers, {name: known[name] for name in tools}
 
-    def _picked(self, source: str, tools: list[Tool]) -> list[Tool]:
-        settings = self._config.sources[source]
-        renamed = {tool.name: settings.prefix + tool.name for tool in tools}
-        for index, name in enumerate(settings.only or ()):
-            if name not in renamed:
-                raise self._config.missing(
-                    ("sources", source, "only", index), "tool", name, renamed
-                )
-        return [
-            replace(t, name=renamed[t.name], source=source, contract=_renamed(t.contract, renamed))
-            for t in tools
-            if settings.only is None or t.name in settings.only
-        ]
+    def _picked(self, name: str, offer: list[Tool] | None) -> tuple[list[Tool], list[Tool]]:
+        """The source's offered and withheld tools, after `only` and `prefix`."""
+        if offer is None:
+            return [], []
+        settings, source = self._config.sources[name], self.sources[name]
+        withheld = source.withheld if isinstance(source, RemoteSource) else []
+        names = {tool.name: settings.prefix + tool.name for tool in [*offer, *withheld]}
+        for index, wanted in enumerate(settings.only or ()):
+            if wanted not in names:
+                raise self._config.missing(("sources", name, "only", index), "tool", wanted, names)
+
+        def pick(tools: list[Tool]) -> list[Tool]:
+            return [
+                replace(t, name=names[t.name], source=name, contract=_renamed(t.contract, names))
+                for t in tools
+                if settings.only is None or t.name in settings.only
+            ]
+
+        return pick(offer), pick(withheld)
 
     def _clash(self, first: Tool, second: Tool) -> ConfigError:
         problem = (

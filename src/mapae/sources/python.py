@@ -16,7 +16,7 @@ _numbers = itertools.count()
 
 
 class PythonSource:
-    def __init__(self, name: str, config: Config) -> None:
+    def __init__(self, name: str, config: Config, journal: object = None) -> None:
         file = config.path(config.sources[name].python)
         try:
             found = {id(v): v for v in vars(import_file(file)).values() if is_tool(v)}

@@ -11,6 +11,10 @@ from mapae.sources.functions import FunctionExecutor
 from mapae.tools import Tool
 
 
+class NoSuchTool(ConfigError):
+    """No fault while a source has never been reached, since the tool may be one of its own."""
+
+
 def faults(
     config: Config, tools: Mapping[str, Tool], sources: Collection[str]
 ) -> Iterator[ConfigError]:
@@ -24,6 +28,11 @@ def faults(
         for index, name in enumerate(settings.sources):
             if name not in sources:
                 yield config.missing(("agents", agent, "sources", index), "source", name, sources)
+        servers = [name for name, source in config.sources.items() if source.mcp]
+        for index, item in enumerate(settings.context):
+            if item.source not in servers:
+                place = ("agents", agent, "context", index)
+                yield config.missing(place, "MCP source", item.source, servers)
     for tool in tools.values():
         yield from _argument_faults(config, tool)
         yield from _lookup_faults(config, tool, tools)
@@ -34,7 +43,7 @@ def faults(
 def _no_tool(config: Config, place: Place, name: str, tools: Collection[str]) -> ConfigError:
     if name in type(config.builtins).model_fields:
         return config.error(place, f"{name} is off until `builtins.{name}` is set.")
-    return config.missing(place, "tool", name, tools)
+    return NoSuchTool(str(config.missing(place, "tool", name, tools)))
 
 
 def _argument_faults(config: Config, tool: Tool) -> Iterator[ConfigError]:
@@ -98,4 +107,4 @@ def _key_problem(config: Config, tool: Tool) -> str:
     if kind == "python" or (kind == "openapi" and contract.key_header):
         return ""
     ways = "`header` or `argument`" if kind == "openapi" else "`argument`"
-    return f"the key of a tool from an {kind} source can only go in {ways}."
+    return f"the key of a tool from this kind of source ({kind}) can only go in {ways}."

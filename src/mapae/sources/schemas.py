@@ -69,3 +69,7 @@ def with_parts(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -
             if key in schema
         },
     }
+
+
+def untitled(schema: JsonObject) -> JsonObject:
+    return with_parts({key: value for key, value in schema.items() if key != "title"}, untitled)

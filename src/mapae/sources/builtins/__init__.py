@@ -12,4 +12,8 @@ def standard_tools(config: Config) -> list[Tool]:
     tools = [as_tool(get_current_time), as_tool(calculate)]
     if config.builtins.file_read:
         tools.append(as_tool(Folder(config, config.builtins.file_read).file_read))
+    if config.builtins.web_search:
+        from mapae.sources.builtins.search import Web
+
+        tools.append(as_tool(Web(config, config.builtins.web_search).web_search))
     return tools

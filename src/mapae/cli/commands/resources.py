@@ -1,0 +1,26 @@
+from typing import Annotated
+
+from typer import Argument
+
+from mapae.cli.context import Cli
+
+
+async def command(
+    cli: Cli,
+    source: Annotated[str, Argument(metavar="SOURCE", help="An MCP source.")],
+    uri: Annotated[str, Argument(metavar="[URI]", help="The one to print.")] = "",
+) -> None:
+    """List an MCP server's resources, or print one."""
+    from mapae.cli.connect import mcp_source
+
+    async with mcp_source(cli, source) as (_, server):
+        if uri:
+            text = await server.resource(uri)
+            cli.out.record({"uri": uri, "text": text})
+            cli.out.line(text)
+            return
+        entries = [*await server.listing("resources"), *await server.listing("resource_templates")]
+    for entry in entries:
+        cli.out.record(entry)
+    rows = [[e.get("uri") or e["uriTemplate"], e.get("description") or e["name"]] for e in entries]
+    cli.out.table(["URI", "ABOUT"], rows)

@@ -1,0 +1,167 @@
+"""The `a2a:` source: a remote agent as one tool."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+
+from mapae import http
+from mapae.config import Config
+from mapae.config.contract import Contract
+from mapae.journal.journal import Journal
+from mapae.messages import Json, JsonObject, to_text
+from mapae.sources import faults
+from mapae.sources.remote import Definitions, RemoteSource
+from mapae.tools import Context, InputNeeded, NoReply, RemoteError, Tool, ToolError
+
+if TYPE_CHECKING:
+    from a2a.client import Client
+
+CARD = "/.well-known/agent-card.json"
+MAX_DESCRIPTION = 2000
+LOST_POLLS = 5
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "message": {"type": "string", "minLength": 1, "description": "The whole request."}
+    },
+    "required": ["message"],
+}
+
+
+class A2aSource(RemoteSource):
+    _client: "Client"
+
+    def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
+        super().__init__(name, config, journal)
+        if not find_spec("a2a"):
+            raise config.error(("sources", name), "this needs `pip install 'mapae[a2a]'`.")
+
+    @cached_property
+    def _http(self) -> httpx2.AsyncClient:
+        timeout = httpx2.Timeout(None, connect=5)
+        return http.client(self.config, headers=self.settings.all_headers, timeout=timeout)
+
+    async def fetch(self) -> Definitions:
+        from a2a.client import ClientConfig, ClientFactory
+        from a2a.client.card_resolver import parse_agent_card
+
+        url = httpx2.URL(str(self.settings.a2a).removesuffix(CARD).rstrip("/") + CARD)
+        with self._classified():
+            response = await self._http.get(url, timeout=httpx2.Timeout(10, connect=5))
+            card = parse_agent_card(response.raise_for_status().json())
+        here = [i for i in card.supported_interfaces if _origin(httpx2.URL(i.url)) == _origin(url)]
+        if not here:
+            raise ToolError(f"Its card names no address on {url.netloc.decode()}.")
+        del card.supported_interfaces[:]
+        card.supported_interfaces.extend(here)
+        settings = ClientConfig(
+            streaming=False,
+            polling=True,  # the task's id comes at once, so that a lost reply can name it
+            httpx_client=self._http,
+            supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
+        )
+        self._client = ClientFactory(settings).create(card)
+        skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
+        about = "\n".join([f"Ask the agent {card.name}. {card.description}", *skills])
+        return {re.sub(r"[^\w-]", "_", self.name): {"description": about[:MAX_DESCRIPTION]}}
+
+    def tool(self, name: str, definition: JsonObject) -> Tool:
+        # Another model reads the message, so it gets no personal data unless the contract says so.
+        execute, contract = partial(self._call, name, definition), Contract(external=True)
+        return Tool(name, definition["description"], _PARAMETERS, execute, contract=contract)
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        if "_http" in vars(self):
+            await self._http.aclose()
+
+    async def _call(
+        self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
+    ) -> Json:
+        from a2a import types
+
+        await self.confirm(name, definition)
+        last = context.answers[-1] if context.answers else None
+        message = types.Message(
+            message_id=f"{context.key or uuid.uuid4().hex}-{len(context.answers)}",
+            role=types.Role.ROLE_USER,
+            parts=[types.Part(text=last.text if last else arguments["message"])],
+            **(last.state if last else {}),
+        )
+        with self._classified():
+            request = types.SendMessageRequest(message=message)
+            [reply] = [reply async for reply in self._client.send_message(request)]
+        if reply.HasField("message"):
+            return {"result": _content(reply.message.parts)}
+        task = await self._finished(reply.task)
+        state, said = _state(task), _content(task.status.message.parts)
+        if state == "input_required":
+            ids = {"task_id": task.id, "context_id": task.context_id}
+            raise InputNeeded(f"{self.name} asks: {to_text(said)}", ids)
+        if state != "completed":
+            raise RemoteError(f"Task {task.id} of {self.name} ended as {state}. {to_text(said)}")
+        made = [part for artifact in task.artifacts for part in artifact.parts]
+        return {"task": task.id, "result": _content(made) if made else said}
+
+    async def _finished(self, task: Any) -> Any:
+        from a2a.types import GetTaskRequest
+
+        pause, lost = 0.02, 0
+        while _state(task) in ("submitted", "working", "unspecified"):
+            await asyncio.sleep(pause := min(pause * 1.5, 2))
+            try:
+                task, lost = await self._client.get_task(GetTaskRequest(id=task.id)), 0
+            except Exception as error:  # whatever the cause, the task was accepted
+                if (lost := lost + 1) == LOST_POLLS:
+                    raise NoReply(f"{self.name} took task {task.id}, then went silent.") from error
+        return task
+
+    @contextmanager
+    def _classified(self) -> Iterator[None]:
+        from a2a.utils.errors import A2AError
+
+        try:
+            yield
+        except httpx2.HTTPError as error:
+            raise faults.of_error(self.name, error) from error
+        except A2AError as error:
+            from a2a.client import A2AClientError
+
+            self.outdated()
+            if isinstance(error, A2AClientError) and isinstance(error.__cause__, httpx2.HTTPError):
+                raise faults.of_error(self.name, error.__cause__) from error
+            raise RemoteError(str(error)) from error
+
+
+def _origin(url: httpx2.URL) -> tuple[str, bytes]:
+    return url.scheme, url.netloc
+
+
+def _state(task: Any) -> str:
+    from a2a.types import TaskState
+
+    return str(TaskState.Name(task.status.state)).removeprefix("TASK_STATE_").lower()
+
+
+def _content(parts: Sequence[Any]) -> Json:
+    from google.protobuf.json_format import MessageToDict
+
+    values: list[Json] = [
+        part.text
+        if part.HasField("text")
+        else MessageToDict(part.data)
+        if part.HasField("data")
+        else {"file": part.filename, "type": part.media_type, "url": part.url}
+        for part in parts
+    ]
+    if all(isinstance(value, str) for value in values):
+        return "\n".join(values)
+    return values[0] if len(values) == 1 else values

@@ -1,0 +1,28 @@
+"""What a failed HTTP request says about its effect."""
+
+import httpx2
+
+from mapae.tools import NoReply, ToolError, Unreachable
+
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_MEANINGS = {
+    401: "did not accept our credentials",
+    403: "does not permit this",
+    404: "has no such address",
+    429: "is busy",
+}
+
+
+def of_status(service: str, status: int) -> Exception:
+    text = f"{service} {_MEANINGS.get(status, 'answered with an error')} (HTTP {status})."
+    if status == 429:
+        return Unreachable(text)
+    return ToolError(text) if 400 <= status < 500 and status not in (408, 409) else NoReply(text)
+
+
+def of_error(service: str, error: httpx2.HTTPError) -> Exception:
+    if isinstance(error, httpx2.HTTPStatusError):
+        return of_status(service, error.response.status_code)
+    if isinstance(error, _NEVER_SENT):
+        return Unreachable(f"{service} cannot be reached ({error or type(error).__name__}).")
+    return NoReply(f"The reply of {service} was lost ({type(error).__name__}).")

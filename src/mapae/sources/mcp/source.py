@@ -1,0 +1,142 @@
+"""An MCP server's tools, resources and prompts."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from mapae.config.contract import Contract
+from mapae.config.mcp import McpContext
+from mapae.journal.events import Note
+from mapae.messages import Json, JsonObject
+from mapae.sources.remote import Definitions, RemoteSource, log
+from mapae.sources.schemas import untitled
+from mapae.tools import Context, NoReply, RemoteError, Tool, ToolError, Unreachable
+
+if TYPE_CHECKING:
+    from mapae.sources.mcp.connection import Connection, Link
+
+T = TypeVar("T")
+Kind = Literal["tools", "resources", "resource_templates", "prompts"]
+
+INSTRUCTIONS = "(instructions)"
+"""Pinned beside the tools, under a name that none of them can have."""
+MAX_PAGES = 1000
+MAX_NOTE = 100_000
+
+
+class McpSource(RemoteSource):
+    @cached_property
+    def _link(self) -> "Link":
+        from mapae.sources.mcp.connection import Link
+
+        return Link(self.name, self.config, self.outdated)
+
+    @property
+    def instructions(self) -> str:
+        """As they were accepted, whatever the server says now."""
+        wanted = self.settings.mcp and self.settings.mcp.instructions
+        return self.pins.get(INSTRUCTIONS, {}).get("text", "") if wanted else ""
+
+    async def fetch(self) -> Definitions:
+        found: Definitions = {}
+        for entry in await self.listing("tools"):
+            # Model APIs take neither dots nor long names.
+            name = re.sub(r"[^\w-]", "_", entry["name"])[: 64 - len(self.settings.prefix)]
+            if name in found:
+                raise RemoteError(f"Two of its tools come to the name {name!r}.")
+            kept = ("name", "description", "inputSchema", "annotations")
+            found[name] = {key: entry[key] for key in kept if key in entry}
+        if self._link.settings.instructions:
+            async with self._link.connection() as connection:
+                found[INSTRUCTIONS] = {"text": connection.client.instructions or ""}
+        return found
+
+    def tool(self, name: str, definition: JsonObject) -> Tool | None:
+        if name == INSTRUCTIONS:
+            return None
+        # No contract: annotations are the server's own claims, and never lower a risk.
+        schema = definition["inputSchema"]
+        execute = partial(self._call, name, definition)
+        brief = {key: value for key, value in untitled(schema).items() if key != "$schema"}
+        description = definition.get("description", "")
+        return Tool(name, description, schema, execute, brief_parameters=brief)
+
+    async def listing(self, kind: Kind) -> list[JsonObject]:
+        async def pages(connection: "Connection") -> list[JsonObject]:
+            client, cursors, cursor = connection.client, set(), None
+            entries: dict[str, Any] = {}
+            if getattr(client.server_capabilities, kind.replace("_templates", "s")) is None:
+                return []
+            for _ in range(MAX_PAGES):
+                request = partial(getattr(client, f"list_{kind}"), cursor=cursor)
+                page: Any = await connection.send(request)
+                fresh = {e.model_dump_json(): e for e in getattr(page, kind)}
+                repeats = page.next_cursor in cursors and fresh.keys() <= entries.keys()
+                entries |= fresh
+                if not (cursor := page.next_cursor) or repeats:
+                    dump: JsonObject = {"mode": "json", "by_alias": True, "exclude_none": True}
+                    return [entry.model_dump(**dump) for entry in entries.values()]
+                cursors.add(cursor)
+            raise RemoteError(f"Its list of {kind} has over {MAX_PAGES} pages.")
+
+        return await self._ask(pages)
+
+    async def resource(self, uri: str) -> str:
+        from mapae.sources.mcp.content import resource_text
+
+        result = await self._ask(lambda c: c.send(partial(c.client.read_resource, uri)))
+        return "\n\n".join(map(resource_text, result.contents))
+
+    async def prompt(self, name: str, arguments: Mapping[str, str]) -> str:
+        from mapae.sources.mcp.content import prompt_text
+
+        given = dict(arguments)
+        return prompt_text(
+            await self._ask(lambda c: c.send(partial(c.client.get_prompt, name, given)))
+        )
+
+    async def note(self, item: McpContext) -> Note:
+        what = f"{item.resource or item.prompt} from {self.name}"
+        try:
+            reading = (
+                self.resource(item.resource)
+                if item.resource
+                else self.prompt(item.prompt, item.arguments)
+            )
+            text = await reading
+            if len(text) > MAX_NOTE:
+                raise ToolError(f"It has over {MAX_NOTE:,} characters.")
+        except (ToolError, NoReply, RemoteError, ValueError) as error:
+            log.warning("%s could not be read. %r", what, str(error)[:300])
+            return Note(source=self.name, text=f"[{what} could not be read now]", trusted=True)
+        return Note(source=self.name, text=f"[{what}]\n{text}")
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        if "_link" in vars(self):
+            await self._link.aclose()
+
+    async def _ask(self, read: Callable[["Connection"], Awaitable[T]]) -> T:
+        seconds = self._link.settings.seconds
+
+        async def once() -> T:
+            async with self._link.connection() as connection:
+                try:
+                    async with asyncio.timeout(seconds):
+                        return await read(connection)
+                except TimeoutError:
+                    raise Unreachable(f"It did not answer within {seconds:g} s.") from None
+
+        return await self._link.renewing(once)
+
+    async def _call(
+        self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
+    ) -> Json:
+        from mapae.sources.mcp.calls import call
+
+        contract = self.config.tools.get(self.settings.prefix + name, Contract())
+        repeatable = contract.risk == "read" or contract.errors == "definite"
+        confirm = partial(self.confirm, name, definition)
+        return await call(self._link, confirm, definition["name"], arguments, context, repeatable)

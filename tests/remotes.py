@@ -1,0 +1,82 @@
+"""Servers for the tests of outside sources. All are on loopback, or on stdio."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import asynccontextmanager, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+OLDER = [sys.executable, str(Path(__file__).parent / "sources/older_server.py")]
+CURRENT = [sys.executable, str(Path(__file__).parent / "sources/mcp_server.py")]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def is_gone(pid):
+    status = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return status.strip()[:1] in (b"", b"Z")
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@asynccontextmanager
+async def serving(command, port, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **quiet, **options) as process:
+        try:
+            await until(lambda: listens(port))
+            yield
+        finally:
+            process.kill()
+    await asyncio.sleep(0.1)
+
+
+@contextmanager
+def web(answer, tls=None):
+    """Gives its URL and the requests so far. `answer(request)` returns a status and a body."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append(self)
+            status, body = answer(self)
+            content = (body if isinstance(body, str) else json.dumps(body)).encode()
+            self.send_response(status)
+            self.send_header(
+                "Content-Type", "text/html" if isinstance(body, str) else "application/json"
+            )
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_POST = do_CONNECT = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()

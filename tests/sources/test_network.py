@@ -1,0 +1,99 @@
+import json
+import os
+import ssl
+import subprocess
+import sys
+
+import httpx2
+import pytest
+import trustme
+from remotes import OLDER, web
+from support import config_for
+
+from mapae import http
+from mapae.errors import ConfigError
+from mapae.testing import ScriptedServer, call
+
+
+async def get(storage, url, **network):
+    async with http.client(config_for(storage, network=network)) as client:
+        return await client.get(url)
+
+
+async def test_a_private_ca_and_a_client_certificate(storage, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    files = {"ca": str(tmp_path / "ca.pem"), "certificate": str(tmp_path / "me.pem")}
+    authority.cert_pem.write_to_path(files["ca"])
+    authority.issue_cert("mapae").private_key_and_cert_chain_pem.write_to_path(files["certificate"])
+    with web(lambda _: (200, "in"), tls) as (url, _):
+        assert (await get(storage, url, **files)).text == "in"
+        for name, file in files.items():
+            with pytest.raises((httpx2.TransportError, ssl.SSLError)):
+                await get(storage, url, **{name: file})
+        with pytest.raises(ConfigError, match=r"none\.pem: No such file"):
+            await get(storage, url, ca="none.pem")
+
+
+async def test_the_proxy_is_the_config_s(storage):
+    with web(lambda request: (200, request.path)) as (proxy, _), web(lambda _: (200, "")) as direct:
+        # The name is only ever handed to the test's own proxy.
+        assert (await get(storage, "http://core.test/a", proxy=proxy)).text == "http://core.test/a"
+        await get(storage, direct[0], proxy=proxy)
+        assert len(direct[1]) == 1
+    config = config_for(storage, network={"proxy": proxy, "no_proxy": [".Corp.test", "10.0.0.0/8"]})
+    hosts = ["corp.test", "a.corp.test", "10.1.2.3", "notcorp.test", "11.0.0.1"]
+    assert [bool(http.proxy_for(config, host)) for host in hosts] == [False] * 3 + [True] * 2
+
+
+WATCHED = """
+import sys
+def watch(event, arguments):
+    if event == "socket.getaddrinfo":
+        target = arguments[:2]
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        target = arguments[1][:2]
+    elif event == "socket.gethostbyname":
+        target = arguments[0], 0
+    else:
+        return
+    host = target[0].decode() if isinstance(target[0], bytes) else target[0]
+    print("CONTACT", f"{host}:{target[1]}", file=sys.stderr)
+    if host != "127.0.0.1":
+        raise OSError("stopped before it left the machine")
+sys.addaudithook(watch)
+from mapae.cli import main
+main()
+"""
+
+
+def test_a_whole_run_contacts_only_what_the_config_names(tmp_path):
+    script = [[call("web_search", query="x"), call("pid")], "Done."]
+    with (
+        ScriptedServer(script) as model,
+        web(lambda _: (200, {"results": []})) as (search, _),
+        web(lambda _: (404, "")) as (agent, _),
+        web(lambda _: (200, "")) as (trap, trapped),
+    ):
+        config = {
+            "models": {"default": {"url": model.url, "name": "scripted"}},
+            "sources": {"bank": {"mcp": {"command": OLDER}}, "legal": {"a2a": agent}},
+            "builtins": {"web_search": {"provider": "searxng", "url": search}},
+            "tools": {"pid": {"risk": "read"}},
+            "agents": {"default": {"tools": ["web_search", "pid"]}},
+        }
+        (tmp_path / "mapae.yaml").write_text(json.dumps(config))
+        lures = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "OTEL_EXPORTER_OTLP_ENDPOINT"]
+        done = subprocess.run(
+            [sys.executable, "-c", WATCHED, "run", "Search."],
+            cwd=tmp_path,
+            env=os.environ | dict.fromkeys(lures, trap),
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stderr
+    contacted = {line[8:] for line in done.stderr.splitlines() if line.startswith("CONTACT ")}
+    assert contacted == {url.split("/")[2] for url in (model.url, search, agent)}
+    assert not trapped
