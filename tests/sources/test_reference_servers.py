@@ -6,6 +6,12 @@ import shutil
 from remotes import free_port, serving
 from support import approve, needs, results, statuses
 
+# server-everything has no option for its address, and would listen on all of them.
+ON_LOOPBACK = """
+const server = require("net").Server.prototype, listen = server.listen;
+server.listen = function (port, ready) { return listen.call(this, port, "127.0.0.1", ready); };
+"""
+
 
 def program(name):
     return needs(shutil.which(name), f"needs {name}; see .ci/setup/mcp-servers.sh")
@@ -34,9 +40,10 @@ async def test_everything_over_stdio(open_runtime, call):
     assert "Tester" in str(results(await runtime.wait(outcome.run))[0].result)
 
 
-async def test_everything_over_http_across_a_restart(open_runtime, call):
+async def test_everything_over_http_across_a_restart(open_runtime, call, tmp_path):
     command, port = [program("mcp-server-everything"), "streamableHttp"], free_port()
-    environment = os.environ | {"PORT": str(port)}
+    (shim := tmp_path / "loopback.cjs").write_text(ON_LOOPBACK)
+    environment = {"PATH": os.environ["PATH"], "PORT": str(port), "NODE_OPTIONS": f"-r {shim}"}
     async with serving(command, port, env=environment):
         sources = {"all": {"mcp": {"url": f"http://127.0.0.1:{port}/mcp"}}}
         runtime = await open_runtime([], sources=sources)
