@@ -36,6 +36,7 @@ from mapae.models.pool import Models
 from mapae.privacy.vault import Policy, Vault
 from mapae.sources.catalog import Catalog
 from mapae.sources.functions import as_tool
+from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User
 
@@ -79,6 +80,10 @@ class Runtime:
         async with AsyncExitStack() as stack:
             journal = await Journal.open(config)
             stack.push_async_callback(journal.aclose)
+            if config.telemetry.otlp:
+                spans = open_spans(config)
+                journal.signals.observers.append(spans.observe)
+                stack.push_async_callback(spans.aclose)
             extra = [tool if isinstance(tool, Tool) else as_tool(tool) for tool in tools]
             catalog = Catalog(config, extra=extra, executors=executors or {}, journal=journal)
             stack.push_async_callback(catalog.aclose)

@@ -16,6 +16,8 @@ MAX_CHAIN = 5
 
 
 def delegation_tools(run: Run) -> list[Tool]:
+    if run.tree.scope.state.started.tools == []:  # the request asked for no tools at all
+        return []
     agents, tools = run.tree.config.agents, []
     for name in run.config.handoffs:
         about = f"Hand the whole request over to {name}. {agents[name].description}".strip()
