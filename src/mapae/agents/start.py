@@ -59,8 +59,10 @@ async def start(services: Services, user: User, order: Order) -> str:
     earlier = await journal.states(log.conversation, [row.id for row in reversed(rows)])
     vault = Vault(services.policy, log.hidden)
     message = vault.mask(storable(order.message))
+    context = [] if order.only_call else await services.catalog.context(agent)
     given = [
-        note.model_copy(update={"text": vault.mask(storable(note.text))}) for note in order.notes
+        note.model_copy(update={"text": vault.mask(storable(note.text))})
+        for note in (*context, *order.notes)
     ]
     started = ev.RunStarted(
         conversation=log.conversation,
