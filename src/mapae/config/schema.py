@@ -11,6 +11,7 @@ from mapae.config.agents import AgentConfig, Limits
 from mapae.config.audit import AuditConfig
 from mapae.config.base import Section
 from mapae.config.builtins import BuiltinsConfig
+from mapae.config.chat import ChatConfig
 from mapae.config.contract import Contract
 from mapae.config.engine import TemporalConfig
 from mapae.config.models import ModelConfig
@@ -50,6 +51,7 @@ class Config(Section):
     telemetry: TelemetryConfig = TelemetryConfig()
     prompts: dict[str, PromptConfig] = {}
     audit: AuditConfig = AuditConfig()
+    chat: ChatConfig = ChatConfig()
     storage: StorageConfig = StorageConfig()
     engine: Literal["local"] | TemporalConfig = "local"
 
