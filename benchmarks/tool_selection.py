@@ -52,9 +52,7 @@ async def main(data, tuning):
                 found += dict(case.expected).keys() <= {t.name for t in model.requests[-1].tools}
     offered = [request.tools for request in model.requests]
     smaller = size(tool.spec for tool in tools) / (sum(map(size, offered)) / len(offered))
-    print(
-        f"{len(pool)} tools, at most {max(map(len, offered))} offered, {smaller:.0f}x less text"
-    )
+    print(f"{len(pool)} tools, at most {max(map(len, offered))} offered, {smaller:.0f}x less text")
     print(
         f"the right tool was offered for {found} of {len(cases)} requests: {found / len(cases):.1%}"
     )

@@ -58,10 +58,12 @@ class Context:
 
 @dataclass(frozen=True)
 class Output:
-    """A result with pictures. Any other result is just returned."""
+    """A result with pictures or a reference. Any other result is just returned."""
 
     value: Json
     images: tuple[Image, ...] = ()
+    reference: str = ""
+    """The other side's id for the change, such as an A2A task. It goes on the receipt."""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class Offer:
             tools = await asyncio.to_thread(self._selected)
         tools = [*tools, *self._always]
         names = [tool.name for tool in tools]
-        added = self.run.tree.scope.vault.mask(self.run.tree.catalog.instructions(self.run.tools))
+        added = self.run.tree.catalog.instructions(self.run.tools)
         instructions = "\n\n".join(filter(None, [self.run.config.instructions, *added]))
         text = prompt("system", tools=names, instructions=instructions)
         return text, [admit_placeholders(tool.spec) for tool in tools]

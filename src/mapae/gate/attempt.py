@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import sys
+from dataclasses import replace
 
 from mapae.gate.entry import Unfit, plain
 from mapae.gate.scope import Proposal
@@ -37,7 +38,7 @@ async def attempt(proposal: Proposal) -> Output:
         raise Failure(f"{type(error).__name__}: {error}", passing=_is_network(error)) from error
     output = result if isinstance(result, Output) else Output(result)
     try:
-        return Output(plain(output.value), output.images)
+        return replace(output, value=plain(output.value))
     except Unfit as error:
         if proposal.risk == "read":
             raise Failure(f"The result {error}.") from None

@@ -1,5 +1,7 @@
 """Mask a call's outcome and record it."""
 
+import re
+
 from mapae.gate.entry import storable
 from mapae.gate.scope import Scope
 from mapae.journal.events import Asked, Event, Notice, Status, ToolResult
@@ -37,6 +39,10 @@ def outcome(
     """A result in a tool's words, which an outsider may have written."""
     output = said if isinstance(said, Output) else Output(storable(str(said)))
     value = scope.vault.mask(output.value, tool.contract.fields)
+    # A reference is stored in the clear, so it has to be an id and no personal data.
+    is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
+    if is_id and scope.vault.mask(output.reference) == output.reference:
+        more["reference"] = output.reference
     more |= {"shown": scope.shorten(call.id, value), "images": output.images}
     return verdict(
         call, status, stage, value, trusted=tool.contract.trusted, worked=scope.worked(), **more

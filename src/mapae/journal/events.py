@@ -129,6 +129,7 @@ class Receipt(Frozen):
     call: str
     tool: str
     status: Status
+    reference: str = Field("", exclude_if=lambda reference: not reference)
 
 
 class Citation(Frozen):
@@ -327,7 +328,7 @@ class Resent(AboutCall):
 
 class ToolResult(AboutTool):
     FACTS = {"step", "status", "stage", "trusted", "seconds", "worked", "late"}
-    FACTS |= {"repeat_of", "answered_by"}
+    FACTS |= {"repeat_of", "answered_by", "reference"}
     PUBLIC = True
     PRIVATE = {"shown", "worked", "images"}
 
@@ -343,6 +344,7 @@ class ToolResult(AboutTool):
     repeat_of: str = ""
     answered_by: str = ""
     """The fallback tool that gave the result."""
+    reference: str = ""
     result: Json = None
     shown: str = ""
     """What the model read, where the result was too long to read whole."""

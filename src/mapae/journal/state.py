@@ -108,7 +108,12 @@ class RunState:
     def receipts(self) -> list[ev.Receipt]:
         """One for each change that was proposed, but for repeats and calls sent back to mend."""
         return [
-            ev.Receipt(call=call.id, tool=call.proposed.tool, status=result.status)
+            ev.Receipt(
+                call=call.id,
+                tool=call.proposed.tool,
+                status=result.status,
+                reference=result.reference,
+            )
             for call in self.calls.values()
             if (result := call.result) and call.is_change
             if result.source != ev.OWN_SOURCE
