@@ -1,0 +1,162 @@
+"""`runtime.audit`. It checks no roles: whoever calls it has done that."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import aclosing, asynccontextmanager, closing
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, Literal, Self
+
+import sqlalchemy as sa
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from mapae.audit import erasure
+from mapae.audit.backup import backup
+from mapae.audit.erasure import Erased
+from mapae.audit.export import chosen_runs, write_lines
+from mapae.audit.proof import Report
+from mapae.audit.reading import Query, whole_runs
+from mapae.audit.retention import Retention
+from mapae.audit.rotation import rotate_key
+from mapae.audit.sealer import Sealer, SealState
+from mapae.audit.seals import seal_folder
+from mapae.audit.storage import begin_snapshot
+from mapae.audit.trail import Trail, trail, write_csv
+from mapae.audit.verify import verify
+from mapae.audit.watch import Watch
+from mapae.config import Config
+from mapae.errors import StorageError
+from mapae.journal.journal import Journal
+from mapae.journal.log import RunLog
+from mapae.journal.tables import runs
+from mapae.tools import Tool
+from mapae.users import User
+
+logger = logging.getLogger("mapae")
+
+
+class Audit:
+    def __init__(self, config: Config, journal: Journal) -> None:
+        self.config = config
+        self.journal = journal
+        self._database = journal.database
+        self._folder = seal_folder(config, journal.database)
+        self._sealer = Sealer(journal, self._folder)
+        self._watch = Watch(journal, self._folder)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, config: Config) -> AsyncIterator[Self]:
+        """Without a runtime: no model or tool source needs to be within reach."""
+        async with aclosing(await Journal.open(config)) as journal:
+            yield cls(config, journal)
+
+    # For the runtime
+
+    @asynccontextmanager
+    async def keeping(self, tools: Iterable[Tool]) -> AsyncIterator[None]:
+        """Meanwhile, seal and apply retention. At the end, seal."""
+        caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
+        retention = Retention(self.config, self._sealer, max(caps, default=0))
+        await _logging_faults(retention.apply())
+        task = asyncio.create_task(self._keep(retention))
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await _logging_faults(self.seal())
+
+    async def check(self, log: RunLog) -> None:
+        """For a run's new owner. Raises if the run is behind its seal."""
+        await self._watch.check(log)
+        if log.erased:
+            await erasure.close(log, "Its conversation was erased.")
+
+    async def _keep(self, retention: Retention) -> None:
+        within, more = self.config.audit.seal_within.total_seconds(), False
+        while True:
+            await asyncio.sleep(0.1 if more else within / 4)
+            await _logging_faults(self._sealer.seal(unless_within=within / 2))
+            more = await _logging_faults(retention.apply())
+
+    # Read
+
+    async def search(
+        self, query: Query, *, limit: int = 50, before: datetime | None = None
+    ) -> list[Trail]:
+        """Whole runs, the newest first."""
+        chosen = query.select().order_by(runs.c.started.desc())
+        if before:
+            chosen = chosen.where(runs.c.started < before.timestamp())
+
+        def read(connection: sa.Connection) -> list[Trail]:
+            with closing(whole_runs(connection, chosen)) as found:
+                return list(islice((trail(*run) for run in found if query.matches(run[1])), limit))
+
+        return await self._database.read(read)
+
+    async def seals(self) -> SealState:
+        return await self._database.read(self._sealer.state)
+
+    async def verify(self, public_key: Ed25519PublicKey | None = None) -> Report:
+        keys = self.journal.keys
+        return await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
+
+    async def public_key(self) -> str:
+        from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+        key = (await self._sealer.key()).public_key()
+        return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+    # Act. Each act is recorded and sealed.
+
+    async def seal(self) -> None:
+        await self._sealer.seal()
+
+    async def export(
+        self, file: BinaryIO, query: Query, *, by: User, format: Literal["jsonl", "csv"] = "jsonl"
+    ) -> int:
+        """Returns how many runs it wrote."""
+        await self.journal.administer(by, "export", query.to_json() | {"format": format})
+        await self.seal()
+        key = await self._sealer.key()
+
+        def write(connection: sa.Connection) -> int:
+            begin_snapshot(connection)
+            if format == "csv":
+                return write_csv(file, (trail(*run) for run in chosen_runs(connection, query)))
+            return write_lines(connection, file, query, self._folder, key)
+
+        return await self._database.read(write)
+
+    async def erase_user(self, user: str, *, by: User) -> Erased:
+        erased = await erasure.erase_user(self._sealer, user, by)
+        await self.seal()
+        return erased
+
+    async def delete_conversation(
+        self, conversation: str, *, by: User, owner: User | None = None
+    ) -> Erased:
+        """With `owner`, only a conversation of theirs."""
+        erased = await erasure.delete_conversation(self._sealer, conversation, by, owner)
+        await self.seal()
+        return erased
+
+    async def backup(self, file: Path, *, by: User) -> None:
+        await backup(self.config, self._sealer, file, by)
+
+    async def rotate_key(self, *, by: User) -> None:
+        await rotate_key(self.journal, by)
+        await self.seal()
+
+
+async def _logging_faults(chore: Awaitable[bool | None]) -> bool:
+    """A chore that fails is tried again later, and does not take the runs down with it."""
+    try:
+        return bool(await chore)
+    except StorageError as error:
+        logger.error("The audit trail is not being kept up: %s", error)
+        return False

@@ -1,0 +1,135 @@
+"""An export in JSON Lines: whole runs, then their seals, then a signed last line."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import sqlalchemy as sa
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from mapae.audit.proof import Proof, Report
+from mapae.audit.reading import Query, WholeRun, whole_runs
+from mapae.audit.sealer import latest
+from mapae.audit.seals import Folder, Signed
+from mapae.errors import Tampered, UsageError
+from mapae.journal.chain import Stored
+from mapae.journal.events import now
+from mapae.journal.tables import runs
+from mapae.messages import JsonObject
+
+_PROOF = ',"requester":'
+_SEAL, _END = b'{"type":"seal",', b'{"type":"export",'
+
+
+class End(Signed):
+    """It shows that no run was taken out of the file, which the seals alone cannot."""
+
+    type: Literal["export"] = "export"
+    format: Literal[1] = 1
+    at: datetime
+    query: JsonObject
+    sha256: str
+    """Of all the lines before it, without their line ends."""
+
+
+def chosen_runs(connection: sa.Connection, query: Query) -> Iterator[WholeRun]:
+    found = whole_runs(connection, query.select().order_by(runs.c.started))
+    return (run for run in found if query.matches(run[1]))
+
+
+def write_lines(
+    connection: sa.Connection, file: BinaryIO, query: Query, folder: Folder, key: Ed25519PrivateKey
+) -> int:
+    digest = hashlib.sha256()
+
+    def write(line: bytes) -> None:
+        digest.update(line)
+        file.write(line + b"\n")
+
+    last, began = latest(connection).number, now()
+    exported: set[str] = set()
+    for run, rows in chosen_runs(connection, query):
+        exported.add(run.id)
+        began = min(began, datetime.fromtimestamp(run.started, UTC))
+        for row in rows:
+            write(_event_line(row, run.user))
+
+    is_whole = query == Query()
+    for number in range(1 if is_whole else folder.first_since(began, last), last + 1):
+        seal = None if is_whole else folder.peek(number)
+        if seal and seal.restored is None and exported.isdisjoint([*seal.heads, *seal.removed]):
+            continue
+        if line := folder.line(number):
+            write(line)
+    write(End(at=now(), query=query.to_json(), sha256=digest.hexdigest()).sign(key))
+    return len(exported)
+
+
+def verify_export(path: Path, key: Ed25519PublicKey) -> Report:
+    """It needs no config, no database and no secret."""
+    report = Report()
+    try:
+        with closing(Proof(key, report)) as proof:
+            _verify(path, key, proof)
+    except Tampered as fault:
+        report.fault = str(fault)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+    return report
+
+
+def _verify(path: Path, key: Ed25519PublicKey, proof: Proof) -> None:
+    digest, last = hashlib.sha256(), b""
+    for _, line in _lines(path):
+        digest.update(last)
+        last = line
+    if not last.startswith(_END):
+        raise Tampered(f"{path} is cut short, or is not an export in JSON Lines.")
+    end = End.read(last, key, "The export's last line")
+
+    for number, line in _lines(path):
+        if line.startswith(_SEAL):
+            proof.add_seal(line, f"The seal on line {number}", may_skip=bool(end.query))
+    rows = (_stored(*each) for each in _lines(path) if not each[1].startswith((_SEAL, _END)))
+    for run, its in groupby(rows, lambda row: row.run):
+        proof.check_run(run, list(its))
+    if not end.query:
+        proof.check_none_is_left()
+    if digest.hexdigest() != end.sha256:
+        raise Tampered("Lines of the export were removed, added or edited after it was signed.")
+
+
+def _event_line(row: Stored, requester: str) -> bytes:
+    """The facts byte for byte, since the hash covers them as stored, and three more fields."""
+    more = f'{json.dumps(requester)},"content_hash":"{row.content_hash.hex()}"'
+    return f'{row.facts[:-1]}{_PROOF}{more},"hash":"{row.hash.hex()}"}}'.encode()
+
+
+def _stored(number: int, line: bytes) -> Stored:
+    try:
+        fields, facts = json.loads(line), line.decode().rpartition(_PROOF)[0] + "}"
+        hashes = bytes.fromhex(fields["content_hash"]), bytes.fromhex(fields["hash"])
+        return Stored(str(fields["run"]), int(fields["seq"]), facts, *hashes, None)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise Tampered(f"Line {number} of the export was edited.") from None
+
+
+def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    with path.open("rb") as file:
+        for number, raw in enumerate(file, 1):
+            if line := raw.removeprefix(b"\xef\xbb\xbf").strip():
+                yield number, line
+
+
+def read_public_key(pem: bytes) -> Ed25519PublicKey:
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    with suppress(ValueError):
+        if isinstance(key := load_pem_public_key(pem), Ed25519PublicKey):
+            return key
+    raise UsageError("That is not a public key as `mapae audit key` prints it.")

@@ -1,0 +1,132 @@
+"""Bring a backup back. The world went on after it was made, so no change is taken up blindly."""
+
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from mapae.audit.backup import open_copy, seal_files
+from mapae.audit.erasure import UNFINISHED, close, destroy, leave_no_copy
+from mapae.audit.sealer import Sealer, latest
+from mapae.audit.seals import Folder, seal_folder
+from mapae.audit.storage import copy_tables
+from mapae.audit.verify import verify
+from mapae.config import Config
+from mapae.errors import Refused, Tampered
+from mapae.gate.results import about, verdict
+from mapae.journal import events as ev
+from mapae.journal.database import Database
+from mapae.journal.journal import Journal
+from mapae.journal.log import RunLog
+from mapae.journal.tables import runs
+from mapae.messages import JsonObject
+from mapae.users import User
+
+MAY_HAVE_RUN = "A backup was restored, and this may have run after it was made. Do not repeat it."
+
+
+@dataclass(frozen=True)
+class Restored:
+    unknown: list[str]
+    """The calls that a person must settle."""
+    stopped: list[str]
+    """The runs that were working, and had no change under way."""
+
+    def to_json(self) -> JsonObject:
+        return {"paused": True, **vars(self)}
+
+
+async def restore(
+    config: Config, file: Path, by: User, *, replace: bool = False, unverified: bool = False
+) -> Restored:
+    """All is prepared on a copy, and enters the database in one transaction."""
+    async with aclosing(Database(config)) as database:
+        key = (
+            config.path(config.storage.key)
+            if config.storage.key
+            else database.folder / "master.key"
+        )
+        folder = seal_folder(config, database)
+        async with open_copy(config, file, database.folder, key) as copy:
+            await database.migrate()
+            if not replace and await database.read(
+                lambda c: c.scalar(sa.select(runs.c.id).limit(1))
+            ):
+                raise Refused(
+                    "The database holds runs. Restore into an empty one, or give --replace to "
+                    "lose all that it holds."
+                )
+            last = await copy.database.read(lambda connection: _put_back_seals(connection, folder))
+            report = await copy.database.read(
+                lambda c: verify(c, copy.keys, folder, is_backup=True)
+            )
+            if report.fault and not unverified:
+                raise Tampered(
+                    f"The backup does not verify. {report.fault} "
+                    "Give --unverified to restore it even so."
+                )
+            await copy.set_paused(True, by)
+            await copy.administer(by, "restore", {"seal": last, "verified": report.ok})
+            restored = await _hold_runs(copy)
+            sealer = Sealer(copy, folder)
+            await sealer.key()
+            await database.write(lambda c: _take_over(c, sealer, last), serial=True)
+    async with aclosing(await Journal.open(config)) as journal:
+        await leave_no_copy(journal)
+    return restored
+
+
+def _put_back_seals(connection: sa.Connection, folder: Folder) -> int:
+    for number, line in connection.execute(sa.select(seal_files)):
+        if (there := folder.line(number)) is None:
+            folder.add(number, line)
+        elif there != line:
+            raise Refused(
+                f"{folder.file(number)} is not the backup's seal {number}. "
+                "Set `audit.seals` to that installation's folder, or to an empty one."
+            )
+    return latest(connection).number
+
+
+async def _hold_runs(journal: Journal) -> Restored:
+    restored = Restored([], [])
+    query = sa.select(runs.c.id).where(UNFINISHED).order_by(runs.c.started)
+    for run in await journal.database.read(lambda connection: connection.scalars(query).all()):
+        log = await journal.claim(run)
+        if unknown := await _mark_unknown(log):
+            restored.unknown.extend(unknown)
+        elif not log.state.waiting:
+            await close(log, "A backup was restored, and this run may have gone on after it.")
+            restored.stopped.append(run)
+    return restored
+
+
+async def _mark_unknown(log: RunLog) -> list[str]:
+    state = log.state
+    calls = [
+        call
+        for call in state.calls.values()
+        if not call.settled and not call.denial
+        if call.proposed.risk not in ("", "read") and call.proposed.source != ev.OWN_SOURCE
+    ]
+    for call in calls:
+        if not (call.intent or call.approval):
+            # Nothing says yet who may settle it. An intent without a key does, and sends nothing.
+            who = {"user": state.started.user, "tenant": state.started.tenant}
+            await log.append(ev.Intent(**about(call), **who, digest="", key=""))
+        await log.append(verdict(call, "unknown", "restore", MAY_HAVE_RUN))
+    await log.append(*(ev.Waiting(call=c.id, reason="unknown", text=MAY_HAVE_RUN) for c in calls))
+    return [call.id for call in calls]
+
+
+def _take_over(target: sa.Connection, sealer: Sealer, last: int) -> None:
+    with sealer.journal.database.engine.connect() as source:
+        copy_tables(source, target)
+    for number in range(last + 1, sealer.folder.last() + 1):
+        if seal := sealer.folder.peek(number):
+            destroy(target, seal.erased)  # what was erased since stays erased
+    target.execute(runs.update().values(unsealed=True))
+    sealer.write(target, restored=last)
+    while sealer.seal_heads(target):
+        pass

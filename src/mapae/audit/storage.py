@@ -1,0 +1,65 @@
+"""What the audit needs of a database beyond plain transactions."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import closing
+
+import sqlalchemy as sa
+
+from mapae.journal.database import Database
+from mapae.journal.tables import metadata, settings
+
+ROWS_AT_ONCE = 200
+
+
+def setting(connection: sa.Connection, name: str) -> str | None:
+    value: str | None = connection.scalar(sa.select(settings.c.value).filter_by(name=name))
+    return value
+
+
+def set_setting(connection: sa.Connection, name: str, value: str) -> None:
+    connection.execute(settings.delete().where(settings.c.name == name))
+    connection.execute(settings.insert(), {"name": name, "value": value})
+
+
+def begin_snapshot(connection: sa.Connection) -> None:
+    """From its next read on, this connection sees one moment, while others go on writing."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN")
+    else:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        allow_pauses(connection)
+
+
+def allow_pauses(connection: sa.Connection) -> None:
+    """PostgreSQL is told to end a transaction that idles, as this one may while it reads files."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
+def copy_tables(source: sa.Connection, target: sa.Connection) -> None:
+    """Make the target's rows those of the source."""
+    allow_pauses(target)
+    for table in metadata.sorted_tables:
+        target.execute(table.delete())
+        found = source.execute(sa.select(table).execution_options(yield_per=ROWS_AT_ONCE))
+        for rows in found.mappings().partitions():
+            target.execute(table.insert(), [dict(row) for row in rows])
+
+
+async def scrub(database: Database, seconds: float) -> bool:
+    """Empty SQLite's log, which still holds what was deleted. False if a reader kept it open."""
+
+    def checkpoint() -> bool:
+        # Writers wait while a checkpoint does, so it gives up soon and tries again.
+        with closing(sqlite3.connect(database.engine.url.database or "", timeout=0.2)) as sqlite:
+            busy, *_ = sqlite.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not busy
+
+    deadline = time.monotonic() + seconds
+    while database.is_sqlite and not await asyncio.to_thread(checkpoint):
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.2)
+    return True

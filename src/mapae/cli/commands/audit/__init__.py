@@ -1,0 +1,1 @@
+"""Verify and export the audit trail."""

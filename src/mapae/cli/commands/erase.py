@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from typer import Option
+
+from mapae.cli.auditing import administrator, counted, open_audit
+from mapae.cli.context import Cli
+from mapae.errors import UsageError
+
+
+async def command(
+    cli: Cli,
+    user: Annotated[
+        str, Option("--user", metavar="USER", help="All their conversations and memories.")
+    ] = "",
+    conversation: Annotated[
+        str, Option(metavar="ID", help="One conversation, and the memories made in it.")
+    ] = "",
+) -> None:
+    """Destroy content for good. The facts stay, so the audit trail still verifies."""
+    if bool(user) == bool(conversation):
+        raise UsageError("Say what to erase: give either --user or --conversation.")
+    async with open_audit(cli) as audit:
+        if user:
+            erased = await audit.erase_user(user, by=administrator())
+        else:
+            erased = await audit.delete_conversation(conversation, by=administrator())
+    cli.out.record(erased.to_json())
+    cli.out.line(
+        f"Erased {counted(erased.conversations, 'conversation')}, with any memories.",
+        f" Cancelled {counted(erased.cancelled, 'run')}." if erased.cancelled else "",
+    )
+    where = "backups" if audit.journal.database.is_sqlite else "PostgreSQL's files and in backups"
+    cli.out.line(f"In {where}, erasure is complete after: {cli.spell('rotate-key')}")
