@@ -14,6 +14,7 @@ from mapae.agents.graph import Graph
 from mapae.agents.patterns import load_pattern, load_patterns
 from mapae.agents.services import Services
 from mapae.agents.start import Order, agent_named, start
+from mapae.audit import Audit
 from mapae.config import Config
 from mapae.config.load import load
 from mapae.engines.base import Engine
@@ -54,7 +55,7 @@ class Cursor(NamedTuple):
 
 
 class Runtime:
-    def __init__(self, services: Services, engine: Engine) -> None:
+    def __init__(self, services: Services, engine: Engine, audit: Audit) -> None:
         self.services = services
         self.config = services.config
         self.journal = services.journal
@@ -62,6 +63,7 @@ class Runtime:
         self.models = services.models
         self.catalog = services.catalog
         self.engine = engine
+        self.audit = audit
 
     @classmethod
     @asynccontextmanager
@@ -89,15 +91,17 @@ class Runtime:
             stack.push_async_callback(catalog.aclose)
             await catalog.open()
             check_expressions(config, catalog.tools)
+            audit = Audit(config, journal)
+            await stack.enter_async_context(audit.keeping(catalog.tools.values()))
             pool = Models(config, models or {}, report)
             stack.push_async_callback(pool.aclose)
             sending = Sending(wake=lambda run: engine.wake(run))
             stack.push_async_callback(sending.aclose)
             people = People(config, journal)
             services = Services(config, journal, people, policy, pool, catalog, patterns, sending)
-            engine: Engine = LocalEngine(journal, partial(advance, services))
+            engine: Engine = LocalEngine(journal, partial(advance, services, audit.check))
             stack.push_async_callback(engine.aclose)
-            yield cls(services, engine)
+            yield cls(services, engine, audit)
 
     async def work(self) -> None:
         """For servers: until cancelled, advance whatever is due or has lost its owner."""

@@ -1,6 +1,7 @@
 """Advance a run until it ends or waits. This is all that an engine calls."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from mapae.agents import ending
@@ -30,9 +31,11 @@ GRACE_SECONDS = 1
 """How long a run that stops waits for a change in flight, before it calls it unknown."""
 
 
-async def advance(services: Services, run: str) -> None:
+async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]], run: str) -> None:
+    """`check` raises if the run is behind its seal."""
     log = await services.journal.claim(run)
     try:
+        await check(log)
         while not log.state.at_rest or _is_overdue(log):
             if await _pass(await _new_tree(services, log)):
                 break
