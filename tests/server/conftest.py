@@ -1,8 +1,10 @@
 """A real server on a loopback port, in the test's own event loop."""
 
 import json
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import httpx2
 import pytest
@@ -67,3 +69,30 @@ async def serve(open_runtime):
             return Served(await stack.enter_async_context(serving(runtime, port=0)), stack)
 
         yield serve
+
+
+@pytest.fixture
+def stand_in():
+    """`stand_in(answer)` gives a loopback URL, where `answer(request)` gives (status, JSON)."""
+    with ExitStack() as stack:
+
+        def start(answer):
+            class Handler(BaseHTTPRequestHandler):
+                def do_GET(self):
+                    self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                    status, value = answer(self)
+                    self.send_response(status)
+                    self.end_headers()
+                    self.wfile.write(json.dumps(value).encode())
+
+                do_POST = do_GET
+
+                def log_message(self, *_):
+                    pass
+
+            server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+            Thread(target=server.serve_forever, args=[0.01]).start()
+            stack.callback(server.shutdown)
+            return f"http://127.0.0.1:{server.server_port}"
+
+        yield start

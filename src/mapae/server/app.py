@@ -44,7 +44,6 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
         openapi_url=None,
         default_response_class=JsonReply,
         lifespan=lambda _: _running(site),
-        max_body_size=settings.body_bytes,
         # FastAPI's own would export addresses and the text of errors.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )

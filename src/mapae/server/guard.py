@@ -6,9 +6,11 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mapae.server.failures import Failure, failure_of
+from mapae.server.failures import failure_of
 from mapae.server.site import Site
 
 PROBES = ("/healthz", "/readyz")
@@ -46,8 +48,10 @@ class Guard:
             await send(message)
 
         try:
-            refusal = self._refusal(scope)
-            await (refusal.response() if refusal else self._app)(scope, receive, reply)
+            self._check(scope)
+            await self._app(scope, await self._bounded(Request(scope, receive)), reply)
+        except ClientDisconnect:
+            pass
         except Exception as error:
             response = failure_of(error).response()
             if not status:
@@ -55,20 +59,36 @@ class Guard:
         finally:
             self._report(scope, status, time.monotonic() - began)
 
-    def _refusal(self, scope: Scope) -> Failure | None:
+    def _check(self, scope: Scope) -> None:
         site, headers = self._site, Headers(scope=scope)
-        settings, host = site.config.server, headers.get("host", "").lower()
+        host = headers.get("host", "").lower()
         if scope["path"] not in PROBES and _name(host) not in site.hosts:
-            return Failure(421, "This host name is not under `server.url` or `server.hosts`.")
-        own = (site.url, f"http://{host}", f"https://{host}", *settings.origins)
+            raise HTTPException(421, "This host name is not under `server.url` or `server.hosts`.")
+        own = (site.url, f"http://{host}", f"https://{host}", *site.config.server.origins)
         if headers.get("origin", site.url).lower() not in own:
-            return Failure(403, "Pages of this origin may not call. See `server.origins`.")
-        length = headers.get("content-length", "")
-        if length.isdecimal() and int(length) > settings.body_bytes:
-            return Failure(413, f"A request body may have {settings.body_bytes:,} bytes.")
+            raise HTTPException(403, "Pages of this origin may not call. See `server.origins`.")
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            return Failure(400, "The address holds a NUL character.")
-        return None
+            raise HTTPException(400, "The address holds a NUL character.")
+
+    async def _bounded(self, request: Request) -> Receive:
+        """A body that does not state its size is read here, so that no route sees half of one."""
+        most = self._site.config.server.body_bytes
+        too_large = HTTPException(413, f"A request body may have {most:,} bytes.")
+        if int(request.headers.get("content-length", 0)) > most:
+            raise too_large
+        if "transfer-encoding" not in request.headers:
+            return request.receive
+        body = bytearray()
+        async for piece in request.stream():
+            body += piece
+            if len(body) > most:
+                raise too_large
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def receive() -> Message:
+            return unread.pop() if unread else await request.receive()
+
+        return receive
 
     def _report(self, scope: Scope, status: int, seconds: float) -> None:
         """The route's pattern stands for the address, which may hold a secret or a user's text."""

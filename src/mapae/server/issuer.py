@@ -1,6 +1,7 @@
 """The single sign-on service: its endpoints, its keys, and whether it signed a JWT."""
 
 import asyncio
+import json
 import logging
 import time
 from typing import Any
@@ -37,7 +38,7 @@ class Issuer:
         if self._in_file:
             try:
                 self._keys = self._key_file()
-            except (OSError, ValueError, jwt.PyJWTError) as error:
+            except (OSError, ValueError, TypeError, jwt.PyJWTError) as error:
                 problem = f"it cannot be read as a JWKS or a PEM public key: {error}"
                 raise config.error(("auth", "keys"), problem) from error
 
@@ -110,7 +111,7 @@ class Issuer:
                 url = self._auth.keys or await self.endpoint("jwks_uri")
                 self._keys = _signing(jwt.PyJWKSet.from_dict(await self.ask("GET", url)))
             self._read_at = time.monotonic()
-        except (Unavailable, OSError, ValueError, jwt.PyJWTError) as error:
+        except (Unavailable, OSError, ValueError, TypeError, jwt.PyJWTError) as error:
             logging.getLogger("mapae").error("The issuer's keys cannot be read: %s", error)
         self._tried_at = time.monotonic()
 
@@ -118,7 +119,7 @@ class Issuer:
         text = self._config.path(self._auth.keys).read_text("utf-8-sig")
         if "-----BEGIN" in text:
             return [(None, load_pem_public_key(text.encode()))]
-        return _signing(jwt.PyJWKSet.from_json(text))
+        return _signing(jwt.PyJWKSet.from_dict(dict(json.loads(text))))
 
 
 def _signing(keys: jwt.PyJWKSet) -> Keys:
