@@ -15,6 +15,10 @@ async def command(
         Literal["ko", "en"] | None,
         Option(help="Of the requests. By default Korean, if the model can answer in it."),
     ] = None,
+    serve: Annotated[
+        bool, Option("--serve", help="Open the shop in the console, and ask for yourself.")
+    ] = False,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="For --serve.")] = 8080,
 ) -> int:
     """Watch a real model work in a small shop.
 
@@ -26,6 +30,11 @@ async def command(
     from mapae.demo.project import write_scratch_project
 
     cli.config = write_scratch_project(url, model, api_key_env)
+    if serve:
+        from mapae.cli.showroom import serve_demo
+
+        await serve_demo(cli, port, language)
+        return FINE
     async with cli.runtime() as runtime:
         passed = await Play(runtime, Terminal(cli, runtime), cli.config.parent).perform(language)
     cli.out.line("\nThe record of it:    ", (cli.spell("runs"), "bold"))

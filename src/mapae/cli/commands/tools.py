@@ -18,6 +18,7 @@ async def command(
     from mapae.cli.signature import signature
 
     async with cli.runtime() as runtime:
+        await runtime.catalog.refresh()
         everything = list(runtime.catalog.tools.values())
         tools = await runtime.tools(user=user, agent=agent) if user or agent else everything
     for tool in tools:

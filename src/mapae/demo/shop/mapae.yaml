@@ -8,6 +8,7 @@ users:
   kim: {roles: [support, approver]}   # an approver too, but never of their own request
   lee: {roles: [approver]}
   park: {roles: [approver]}
+  choi: {roles: [auditor, admin]}     # reads every run, and may pause changes
 default_user: kim
 
 sources:
