@@ -34,6 +34,11 @@ def seen(value, fields=None, policy=POLICY):
         "call <PHONE +1 415-555-0132> now",
         "<PHONE ０１０–１２３４–５６７８>번",
         "<PHONE 010-12\u200b34-5678>로",
+        "1.<PHONE 010-1234-5678>\\n<ACCOUNT 110-123-456789>\\n<EMAIL kim%40corp.com>",
+        "<ACCOUNT 1002123456789> 잔액 조회",
+        "Customer(name='<NAME 허준>', rrn='<RRN 9001011234567>', address='<ADDRESS 판교역로 235>')",
+        'name,sum,계좌\r\n<NAME 허준>,"1,000",<ACCOUNT 1401234567>\r\n<NAME 김솔>,2,\r\n',
+        "| 성명 | 등급 |\n|---|---|\n| <NAME 이솔> | 우수 |",
         "HP<PHONE 010-1234-5678>",
         "메일은<EMAIL kim.cs+a@corp.co.kr>로, '<EMAIL a@b.io>'.",
         "<CARD 4111-1111-1111-1111>로 결제",
@@ -74,6 +79,8 @@ def test_personal_data_is_masked_and_nothing_beside_it(marked):
     "text",
     [
         "15000000원을 계좌로 1500000000원 이체, 계좌 잔액 1234567890",
+        "이체 결과 1767225600123, 서울 강남구 금리 3, 수원시 거리 12",
+        "name,price\n김밥,3000",
         "계좌에 12,345,678,900원",
         "2026-12-31 09:30:00, 2026.12.31, 20261231093000, 1767225600, 1703121234567",
         "주문번호 2412311234567, ORD-2026-123-456789, 20261231-0001234, O-1001",
@@ -132,6 +139,12 @@ def test_business_records_stay(record):
 
 def test_json_written_with_escapes_is_read():
     assert json.loads(seen(json.dumps({"성명": "김철수"}))) == {"성명": "[NAME]"}
+
+
+def test_json_that_comes_as_text_keeps_its_layout():
+    text = '{ "last_name":"Oh",\n"customer": {"name": "허준", "acct": {"no": 110123456789}} }'
+    masked = '{ "last_name":"[NAME]",\n"customer": {"name": "[NAME]", "acct": {"no": [ACCOUNT]}} }'
+    assert seen(text) == masked
 
 
 RULES = {"Phone": "show", "grade": "mask", "secret": "drop", "loan.balance": "range"}

@@ -57,9 +57,9 @@ def test_one_short_placeholder_for_each_value(vault):
 def test_a_value_is_known_again_without_context_also_to_other_vaults():
     table = {}
     early = Vault(POLICY, table)
-    assert early.mask("이수는 110123456789") == "이수는 110123456789"
-    masked = Vault(POLICY, table).mask({"성명": "이수", "to": "110-123-456789"})
-    again = early.mask("이수는 이수했다 110123456789")
+    assert early.mask("이수는 140123456789") == "이수는 140123456789"
+    masked = Vault(POLICY, table).mask({"성명": "이수", "to": "140-123-456789"})
+    again = early.mask("이수는 이수했다 140123456789")
     assert re.fullmatch(rf"{re.escape(masked['성명'])}는 이수했다 \[ACCOUNT_\w+\]", again)
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from mapae.privacy.labels import label_before
 from mapae.privacy.spans import Span
 
 _LOCAL_PART = re.compile(r"[A-Za-z0-9._%+'-]{1,64}$")
-_DOMAIN = re.compile(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
+_DOMAIN = re.compile(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
 _NOT_MAIL = re.compile(r"@\dx\.(?:png|jpe?g|svg|webp)")
 
 _HOUSE = re.compile(
@@ -71,10 +72,15 @@ def _is_address(
         return False
     lead = text[max(0, street.start() - 12) : street.start()]
     if not (street["province"] or street["places"] or "주소" in lead):
+        if label_before(text, street.start()) == "ADDRESS":
+            return True
         return len(name) > 2 and bool(side[0] or re.search(r"\d{3}호", detail[0]))
     from ko_pii.dictionaries.districts import is_district
     from ko_pii.patterns.address import detect
 
+    if name[-1] in "동리" and len(name) < 3 and not (side[0] or detail[0]):  # 금리 3, 이동 12
+        is_full = street["province"] and street["places"] and name[-1] == "동"
+        return bool(is_full or re.search("[읍면] ", street[0]))
     if any(map(is_district, street["places"].split())):
         return True
     if street["places"] and not street["province"]:  # 즉시, 반드시 and 요구 are no places

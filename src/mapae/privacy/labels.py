@@ -7,6 +7,8 @@ PLAIN = "plain"
 """An amount, a time or a business id: a number here is not guessed at."""
 ROLE = "role"
 """A person, or perhaps a user id or a company: `owner`, `수취인`."""
+PARTY = "party"
+"""Where something goes or comes from: an account, a place or a time."""
 ANY_NAME = "any name"
 """A person's name or a product's."""
 
@@ -57,8 +59,9 @@ _MEANINGS = {
         rf"|(?<![a-z])(?!user){_PERSON}_?(?:name|nm|명|이름)|성명|성함|예금주명?"
         r"|(?:^|_)(?:제|내|저의|my|his|her)_?(?:이름|name))$"
     ),
-    ROLE: re.compile(rf"(?:{_PERSON}(?:_?name|_nm)?|_by|수신|발신|참조)$"),
-    ANY_NAME: re.compile(r"^(?:name|nm)s?$|이름$"),
+    ROLE: re.compile(rf"(?:{_PERSON}(?:_?name|_nm)?|account_name|_by|수신|발신|참조)$"),
+    PARTY: re.compile("^(?:from|to|src|dst|dest|destination)$"),
+    ANY_NAME: re.compile(r"^(?:(?:kor?|eng?|kr|korean|english|display)_)?(?:name|nm)s?$|이름$"),
     PLAIN: _ending(
         "amount|amt|balance|bal|price|total|sum|fee|cost|limit|paid|salary|revenue|count|quantity|"
         "qty|volume|cap|size|bytes|order|ord|invoice|tracking|transaction|txn?|trace|ref|reference|"
@@ -68,7 +71,10 @@ _MEANINGS = {
         "일련|예약|계약|사건|상품|코드|사업자_?(?:등록)?|법인_?(?:등록)?|시각|일시|타임스탬프",
     ),
 }
-_NUMBER = re.compile(r"(?:_?(?:number|num|nbr|no|번호)|(?:^|_)(?:id|value|list|info))s?$")
+_NUMBER = re.compile(
+    r"(?:_?(?:number|num|nbr|no|번호)|(?:^|_)(?:id|value|list|info|kor?|eng?|kr))s?$"
+)
+_LINES = re.compile("line|detail|road|base|full|상세|도로명|지번")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+")
 _LABEL = re.compile(
     r"""([A-Za-z가-힣][\w ]*?)(?:[은는이가을를]| is)?(?:\([^()]*\))?[\\"'*\s:=(#./\[]*$"""
@@ -77,7 +83,7 @@ _LABEL = re.compile(
 
 @lru_cache(maxsize=4096)
 def meaning(field: str, parent: str = "") -> str:
-    """A kind, `PLAIN`, `ROLE`, `ANY_NAME` or nothing. The last word of a name decides."""
+    """A kind, one of the four meanings above, or nothing. The last word of a name decides."""
     words = _WORD_BREAK.sub("_", field[-60:]).strip("_").lower()
     head = _NUMBER.sub("", words)
     if not head and parent:  # account.number
@@ -85,9 +91,10 @@ def meaning(field: str, parent: str = "") -> str:
     found = next((name for name, rule in _MEANINGS.items() if rule.search(head)), "")
     if found == ANY_NAME and parent:
         return {ROLE: ROLE, "NAME": "NAME", "": ANY_NAME}.get(meaning(parent), ANY_NAME)
-    if head != words and found in ("NAME", ANY_NAME):
-        return ""
-    return found or (PLAIN if re.search(r"(?:^|_)ids?$", words) else "")
+    if not found and parent and meaning(parent) == "ADDRESS" and _LINES.search(head):
+        return "ADDRESS"
+    is_id = re.search(r"(?:^|_)ids?$", words)
+    return PLAIN if is_id and found in ("", "NAME", ANY_NAME) else found
 
 
 def label_before(text: str, at: int) -> str:

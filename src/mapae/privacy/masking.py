@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from mapae.config.contract import FieldRule
-from mapae.messages import Json, JsonObject, to_text
+from mapae.messages import Json, JsonObject, leaves, to_text
 from mapae.privacy.known import Known
 from mapae.privacy.labels import ANY_NAME, PLAIN, ROLE, meaning
 from mapae.privacy.spans import KINDS, replaced
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
 MOST_PASSES = 5
 
 _ESCAPED_HANGUL = re.compile(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"')
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _AMOUNT = re.compile(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
 _RANGE = re.compile(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
 _OF_GOODS = re.compile(r"(?i)product|item|goods|menu|sku|price|stock|brand|상품|제품|품목|가격")
@@ -58,7 +59,8 @@ class Masking:
         if rule:
             return (rule == "range" and as_range(value)) or self._whole(value, field)
         if isinstance(value, str):
-            return self._ruled_json(value, path) or self._text(value, field)
+            is_json = _JSON_START.match(value)
+            return self._json_text(value, path) if is_json else self._text(value, field)
         return self._number(value, field) if type(value) in (int, float) else value
 
     def _object(self, value: JsonObject, path: Path, inherited: FieldRule | None) -> JsonObject:
@@ -80,12 +82,24 @@ class Masking:
         lower = tuple(step.lower() for step in path)
         return next(filter(None, (self._rules.get(lower[n:]) for n in range(len(path)))), None)
 
-    def _ruled_json(self, text: str, path: Path) -> str:
-        """Field rules also hold for a tool that returns its JSON as text."""
-        if self._rules and text.lstrip().startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                return to_text(self._walk(json.loads(text), path, "", None))
-        return ""
+    def _json_text(self, text: str, path: Path) -> str:
+        """Field rules and fields as context also hold for JSON that comes as text."""
+        try:
+            given = json.loads(text)
+            walked = self._walk(given, path, "", None)
+        except (ValueError, RecursionError):
+            return self._text(text, "")
+        if self._rules:
+            return to_text(walked)
+        # In place, so that a tool gets the text back as it was. Its numbers are known by now.
+        pairs = zip(leaves(given), leaves(walked), strict=False)
+        masked = {old: new for (_, old), (_, new) in pairs if isinstance(old, str) and old != new}
+
+        def swap(match: re.Match[str]) -> str:
+            new = masked.get(json.loads(match[0]))
+            return match[0] if new is None else json.dumps(new, ensure_ascii=False)
+
+        return self._text(_JSON_STRING.sub(swap, text) if masked else text, "")
 
     def _text(self, text: str, field: str) -> str:
         if (text, field) in self._clean:

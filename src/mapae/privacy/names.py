@@ -23,7 +23,9 @@ _IS_ROMANISED = re.compile(
     rf"(?i:{words.ROMANISED}),? [A-Z][A-Za-z-]+(?: [A-Z][A-Za-z]+){{0,2}}"
     rf"|[A-Z][A-Za-z-]+ (?i:{words.ROMANISED})"
 ).fullmatch
-_IS_ADDRESS_FORM = re.compile(rf".?(?:{words.TITLES}|{ROLE_WORDS}|{words.RELATIVES})|.모").fullmatch
+_IS_ADDRESS_FORM = re.compile(
+    rf"(?:. ?)?(?:{words.TITLES}|{ROLE_WORDS}|{words.RELATIVES})|.모"
+).fullmatch
 _COMPANY = re.compile(
     r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀)$|"
     r"(?i:\b(?:inc|corp|co|ltd|llc|bank|team|group|company|support|services?|desk|unknown|none)\b)"
@@ -50,8 +52,11 @@ def find_names(text: str) -> Iterator[Span]:
         said = label_before(text, match.start(1))
         # 김다은 is a name, and not 김다 with a particle.
         name = whole[0] if (whole := _SHAPED.match(text, match.start(1))) else match[1]
-        is_form = not match[0][0].isalpha() and said == "NAME"
-        if said and is_name(name, said if is_form or said == ANY_NAME else _softer(said)):
+        if said == "NAME" and match[0][0].isalpha():
+            said = ROLE  # in a sentence, any word may follow 성명은
+        elif said == ANY_NAME and "\0" in text[max(0, match.start() - 40) : match.end() + 40]:
+            said = ROLE if not name.isascii() else said
+        if said and is_name(name, said):
             yield Span(match.start(1), match.start(1) + len(name), "NAME")
     if "M" in text or "Dr" in text:
         yield from (Span(*match.span(1), "NAME") for match in _TITLED.finditer(text))
@@ -89,10 +94,6 @@ def _has_company(text: str, start: int, end: int) -> bool:
     return before is not None and (
         not before["particle"] or text[end - 2 : end] in words.GIVEN_NAMES
     )
-
-
-def _softer(said: str) -> str:
-    return ROLE if said == "NAME" else said
 
 
 def _is_telling(name: str) -> bool:

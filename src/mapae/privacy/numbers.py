@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import date
 
-from mapae.privacy.labels import PLAIN, label_before
+from mapae.privacy.labels import PARTY, PLAIN, label_before
 from mapae.privacy.spans import Span, digits_of
 
 _RUN = re.compile(r"[0-9](?:[-. ()]{0,3}[0-9]){8,}+")
@@ -15,7 +15,9 @@ _PHONE = (
     rf"{_GAP}\d{{3,4}}{_GAP}\d{{4}}"
 )
 _SHAPES = {
-    name: re.compile(rf"(?<![0-9])(?<![0-9][-.])(?:{shape})(?![-.]?[0-9])", re.ASCII)
+    name: re.compile(
+        rf"(?<![0-9])(?<![0-9]-)(?:(?<!\d\.)|(?=\d+-))(?:{shape})(?![-.]?[0-9])", re.ASCII
+    )
     for name, shape in {
         "phone": rf"{_PHONE}|\+(?!82)[1-9]\d{{0,2}}(?:[- ]\(?\d{{1,4}}\)?){{1,3}}[- ]\d{{3,8}}",
         "resident": r"\d{6}(?: ?[-.] ?| )?\d{7}",
@@ -30,12 +32,15 @@ _GLUED_AFTER = re.compile(r"-?[A-Za-z]")
 _UNIT = re.compile(r" ?(?:원(?![래장본])|달러|won\b|KRW|USD|%)")
 _DATED = re.compile(r"(?:19|20)\d\d(?:[01]\d[0-3]\d|-[01]?\d-|-\d+$)|97[89]-")
 _NOT_ACCOUNTS = re.compile(r"\d{3}-\d\d-\d{5}|\d{4}-\d{4}-\d{4}|\d+(?:-\d+)?")
+_EPOCH = re.compile(r"1[6-9]\d{8}(?:\d{3})?")
+_BANKS_OWN = re.compile(r"(?:110|1002|3333)\d{9}|(?:30[12]|312|35[126])\d{10}")
+"""How personal accounts begin at Shinhan, Woori, KakaoBank and Nonghyup."""
 _BANKING = re.compile(
     "계좌|통장|은행|뱅크|금고|[농수신축]협|우체국|증권 |입금|송금|이체|(?i:account|acct|bank)|"
     r"(?:국민|신한|우리|하나|기업|제일|씨티|토스|카카오|카뱅|새마을|KB|NH|IBK)\W{0,3}$"
 )
 _BANKING_AFTER = re.compile(
-    r"\W{0,2}(?:번? ?(?:계좌|통장)|[가-힣]{2,4}(?:은행|뱅크)|예금주"
+    r"\W{0,2}(?:번? ?(?:계좌|통장)|[가-힣]{2,4}(?:은행|뱅크)|예금주|의? ?잔[액고]"
     r"|(?:으?로|에서?) [^\n.]{0,16}(?:입금|송금|이체|보내|부쳐))"
 )
 _REGIONS = "서울|부산|경기|강원|충[북남]|전[북남]|경[북남]|제주|대구|인천|광주|대전|울산"
@@ -115,17 +120,18 @@ def _judge(
             if "-" in value and digits[6] in "12345678" and _is_month(digits):
                 return kind_as_said("RRN", digits)
             is_sure = not _is_recent(digits) or (not is_alone and _is_child(digits))
-            if is_sure and digits[-5:] != "00000" and not _BANKING.search(_before(text, start)):
-                return _resident(digits)
+            is_banking = _BANKING.search(_before(text, start)) or _BANKING_AFTER.match(text, end)
+            if is_sure and digits[-5:] != "00000" and (kind := _resident(digits)):
+                return "ACCOUNT" if is_banking else kind
         case "card":
             is_sure = _luhn(digits) or "-" in value or "카드" in _before(text, start)
             return "CARD" if digits[0] in "34569" and is_sure and digits[-6:] != "000000" else ""
         case _:
-            return _account_or_license(shape, text, start, end, digits)
+            return _account_or_license(shape, text, start, end, digits, said)
     return ""
 
 
-def _account_or_license(shape: str, text: str, start: int, end: int, digits: str) -> str:
+def _account_or_license(shape: str, text: str, start: int, end: int, digits: str, said: str) -> str:
     value, before = text[start:end], _before(text, start)
     if _LICENSE.fullmatch(value) or (
         _OLD_LICENSE.fullmatch(value) and _REGION_BEFORE.search(before)
@@ -136,9 +142,10 @@ def _account_or_license(shape: str, text: str, start: int, end: int, digits: str
     if shape == "joined" and not _NOT_ACCOUNTS.fullmatch(value):
         return "ACCOUNT"
     is_round = "-" not in value and digits.endswith("0000" if shape == "joined" else "000")
-    is_banking = _BANKING.search(before) or _BANKING_AFTER.match(text, end)
-    is_address = value.count(".") == 3
-    return "ACCOUNT" if is_banking and not is_round and not is_address else ""
+    if is_round or value.count(".") == 3 or _EPOCH.fullmatch(value):
+        return ""
+    is_banking = said == PARTY or _BANKING.search(before) or _BANKING_AFTER.match(text, end)
+    return "ACCOUNT" if is_banking or _BANKS_OWN.fullmatch(value) else ""
 
 
 def _before(text: str, at: int, most: int = 16) -> str:

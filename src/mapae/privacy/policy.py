@@ -13,9 +13,11 @@ from mapae.privacy.labels import PLAIN
 from mapae.privacy.names import find_names, is_name
 from mapae.privacy.numbers import find_numbers, find_passports, kind_as_said
 from mapae.privacy.spans import KINDS, Plain, Span, apart, digits_of, replaced
+from mapae.privacy.tables import cells
 
 _OWN_ID = re.compile(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
-_MAY_HOLD_ANY = re.compile(r"[^ -~]|[@=]|:\D|[0-9]{4}|[0-9]{3}\D[0-9]{3}|name is|M[rs]|Dr")
+_MAY_HOLD_ANY = re.compile(r"[^ -~]|[@=%]|:\D|[0-9]{4}|[0-9]{3}\D[0-9]{3}|name is|M[rs]|Dr")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _CAPITALISED = re.compile("[A-Z][A-Za-z]")
 _AMOUNT_OR_TIME = re.compile(r"[0-9]+|\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?")
 _SEVEN_DIGITS = re.compile(r"[0-9]{3}[A-Za-z0-9][0-9]{3}")
@@ -63,7 +65,13 @@ class Policy:
         """As `redact`, with the names of fields as context."""
         from mapae.privacy.masking import Masking
 
-        return Masking(self, Known(), lambda _, kind, __: f"[{kind}]").apply(value, {})
+        known = Known()
+
+        def hide(real: str, kind: str, _: bool) -> str:
+            known.add(real, kind)
+            return f"[{kind}]"
+
+        return Masking(self, known, hide).apply(value, {})
 
     def values(
         self, text: str, field: str = "", known: Known | None = None
@@ -76,6 +84,7 @@ class Policy:
             return []
         plain = Plain(text)
         rest = self.placeholder.sub(_blank, plain.text) if "[" in plain.text else plain.text
+        rest = _ESCAPED_SPACE.sub("  ", rest) if "\\" in rest else rest
         spans = self._wanted(rest, self._detect(rest, field, known))
         if spans and len(rest) > spans[0].end - spans[0].start:
             # Once more with the finds blanked out: a name may stand beside one, or stand twice.
@@ -92,10 +101,13 @@ class Policy:
         yield from known.find(text) if known and known.may_be_in(text) else ()
         if field and field != PLAIN and (kind := _whole_field(text.strip(), field)):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
+        for at, cell, column in cells(text) if "\n" in text else ():
+            if column != PLAIN and (kind := _whole_field(cell, column)):
+                yield Span(at, at + len(cell), kind)
         yield from find_numbers(text, field, known.numbers if known else {})
         if field != PLAIN and _SEVEN_DIGITS.search(text):
             yield from find_passports(text)
-        if "@" in text:
+        if "@" in text or "%40" in text:
             yield from find_emails(text)
         if not text.isascii():
             yield from find_addresses(text)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from mapae.messages import Json, JsonObject, ToolSpec
-from mapae.privacy.labels import ROLE, meaning
+from mapae.privacy.labels import PARTY, ROLE, meaning
 from mapae.privacy.spans import KINDS, digits_of
 from mapae.tools import branches
 
@@ -27,7 +27,6 @@ _SAMPLES = (
 _PERSONAL = re.compile(
     r"(?i)account n|phone|card n|resident|passport|계좌|전화|휴대폰|카드 ?번호|주민|여권|면허"
 )
-_ENDS = ("to", "from", "src", "dst", "dest", "destination")
 _GROUPS: dict[int, list[tuple[int, ...]]] = {
     9: [(2, 3)],
     10: [(3, 3), (2, 4)],
@@ -70,10 +69,8 @@ def _shuts_out(parts: list[JsonObject], name: str) -> bool:
         return False
     if PLACEHOLDER_SCHEMA in parts:
         return False
-    is_named = (
-        meaning(name) in (*KINDS, ROLE)
-        or name.lower() in _ENDS
-        or any(_PERSONAL.search(str(part.get("description", ""))) for part in parts)
+    is_named = meaning(name) in (*KINDS, ROLE, PARTY) or any(
+        _PERSONAL.search(str(part.get("description", ""))) for part in parts
     )
     if "string" not in types:
         is_small = any(_below(part.get("maximum"), 10**8) for part in parts)
