@@ -31,6 +31,9 @@ from mapae.journal.ids import run_of
 from mapae.journal.journal import Journal, RunRow
 from mapae.journal.log import RunLog
 from mapae.journal.people import People
+from mapae.knowledge.library import Knowledge
+from mapae.knowledge.memory import Memory
+from mapae.knowledge.tools import builtin_tools
 from mapae.messages import JsonObject, ToolCall
 from mapae.models.base import Model
 from mapae.models.pool import Models
@@ -62,6 +65,8 @@ class Runtime:
         self.people = services.people
         self.models = services.models
         self.catalog = services.catalog
+        self.knowledge = services.knowledge
+        self.memory = services.memory
         self.engine = engine
         self.audit = audit
 
@@ -87,7 +92,13 @@ class Runtime:
                 journal.signals.observers.append(spans.observe)
                 stack.push_async_callback(spans.aclose)
             extra = [tool if isinstance(tool, Tool) else as_tool(tool) for tool in tools]
-            catalog = Catalog(config, extra=extra, executors=executors or {}, journal=journal)
+            knowledge = Knowledge(config, journal, policy.redact, report)
+            stack.push_async_callback(knowledge.aclose)
+            memory = Memory(journal, policy.redact, lambda: knowledge.meaning)
+            own = builtin_tools(config, knowledge, memory)
+            catalog = Catalog(
+                config, extra=extra, builtins=own, executors=executors or {}, journal=journal
+            )
             stack.push_async_callback(catalog.aclose)
             await catalog.open()
             check_expressions(config, catalog.tools)
@@ -98,7 +109,9 @@ class Runtime:
             sending = Sending(wake=lambda run: engine.wake(run))
             stack.push_async_callback(sending.aclose)
             people = People(config, journal)
-            services = Services(config, journal, people, policy, pool, catalog, patterns, sending)
+            services = Services(
+                config, journal, people, policy, pool, catalog, patterns, sending, knowledge, memory
+            )
             engine: Engine = LocalEngine(journal, partial(advance, services, audit.check))
             stack.push_async_callback(engine.aclose)
             yield cls(services, engine, audit)

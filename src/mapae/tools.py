@@ -91,6 +91,8 @@ class Tool:
     brief_parameters: JsonObject | None = None
     """A shorter schema to offer the model, where the full one is too long."""
     assess: Callable[[JsonObject, Context], Awaitable[Assessment]] | None = None
+    prepare: Callable[[Context], Awaitable[None]] | None = None
+    """Slow work that a read needs first, such as indexing. Its timeout starts afterwards."""
     internal: bool = False
     """Belongs to `agents/`: passes stages 1 to 4, keeps placeholders and needs no intent."""
 

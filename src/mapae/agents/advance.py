@@ -101,7 +101,8 @@ async def _pass(tree: Tree) -> bool:
     if isinstance(result, Stopped):
         await log.decide(lambda: [ending.error(log.state, result, text, could_change)])
     else:
-        await log.decide(lambda: [ending.answer(log.state, text, could_change)])
+        has_documents = bool(tree.config.knowledge) and not log.state.started.only_call
+        await log.decide(lambda: [ending.answer(log.state, text, could_change, has_documents)])
     return True
 
 

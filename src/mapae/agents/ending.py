@@ -5,6 +5,7 @@ from mapae.gate.results import verdict
 from mapae.gate.unknown import UNKNOWN
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
+from mapae.knowledge.citations import citations
 from mapae.messages import JsonObject, to_text
 
 FINDINGS_SHOWN = 8
@@ -24,8 +25,9 @@ def closing_results(state: RunState) -> list[ev.Event]:
     return closed
 
 
-def answer(state: RunState, content: str, could_change: bool) -> ev.Answer:
-    return ev.Answer(content=content, **_totals(state, could_change))
+def answer(state: RunState, content: str, could_change: bool, has_documents: bool) -> ev.Answer:
+    cited = citations(state, content) if has_documents else []
+    return ev.Answer(content=content, citations=cited, **_totals(state, could_change))
 
 
 def error(state: RunState, stop: Stopped, message: str, could_change: bool) -> ev.Error:

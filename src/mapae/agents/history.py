@@ -1,9 +1,11 @@
 """The one place that turns the journal into a model's messages."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from mapae.journal import events as ev
 from mapae.journal.state import Call, RunState
+from mapae.knowledge import forgetting
 from mapae.messages import Message, assistant, map_text, to_text, user
 
 TURNS = 100
@@ -30,8 +32,13 @@ def result_message(call: Call, result: ev.ToolResult) -> Message:
 
 def opening(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message]:
     """Earlier turns, this run's notes, and its request. It is the same whenever it is built."""
-    turns = [message for state in earlier for message in _turn(state, started)]
-    return [*turns, *_request(started, started)]
+    turns = [
+        _without(message, forgotten)
+        for state in earlier
+        for forgotten in [forgetting.since(started, state.started)]
+        for message in _turn(state, started)
+    ]
+    return [*turns, *_request(started)]
 
 
 def status_line(state: RunState) -> str:
@@ -47,7 +54,7 @@ def settled_since(state: RunState) -> list[str]:
 
 
 def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:
-    messages = _request(state.started, started)
+    messages = _request(state.started)
     if line := started.earlier[state.started.run]:
         return [*messages, assistant(line)]
     ending = state.ending
@@ -58,7 +65,7 @@ def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:
         last = " ".join(facts)
     else:
         last = "\n".join([ending.content, *([] if work else _receipts(ending.receipts))])
-    return messages + [_without(m, started.forgotten) for m in (*work, assistant(last))]
+    return [*messages, *work, assistant(last)]
 
 
 def _work(state: RunState, end: int) -> list[Message]:
@@ -80,19 +87,14 @@ def _work(state: RunState, end: int) -> list[Message]:
     return messages
 
 
-def _request(of: ev.RunStarted, started: ev.RunStarted) -> list[Message]:
-    messages = [user(text) for text in (*(note.text for note in of.notes), of.message)]
-    return messages if of is started else [_without(m, started.forgotten) for m in messages]
+def _request(of: ev.RunStarted) -> list[Message]:
+    return [user(text) for text in (*(note.text for note in of.notes), of.message)]
 
 
 def _without(message: Message, forgotten: list[str]) -> Message:
-    def scrub(text: str) -> str:
-        for value in forgotten:
-            text = text.replace(value, "[forgotten]")
-        return text
-
     if not forgotten:
         return message
+    scrub = partial(forgetting.without, forgotten=forgotten)
     calls = [
         c.model_copy(update={"arguments": map_text(c.arguments, scrub)}) for c in message.calls
     ]

@@ -8,6 +8,8 @@ from mapae.config import Config
 from mapae.gate.sending import Sending
 from mapae.journal.journal import Journal
 from mapae.journal.people import People
+from mapae.knowledge.library import Knowledge
+from mapae.knowledge.memory import Memory
 from mapae.models.pool import Models
 from mapae.privacy.vault import Policy
 from mapae.sources.catalog import Catalog
@@ -23,3 +25,5 @@ class Services:
     catalog: Catalog
     patterns: Mapping[str, Pattern]
     sending: Sending
+    knowledge: Knowledge
+    memory: Memory

@@ -13,10 +13,13 @@ from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
 from mapae.errors import Busy, Conflict, UsageError, nearest
 from mapae.gate.entry import storable
+from mapae.gate.listed import may_call
 from mapae.journal import events as ev
 from mapae.journal.journal import running
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
+from mapae.knowledge import forgetting
+from mapae.knowledge.tools import MEMORY_TOOLS
 from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
@@ -60,9 +63,10 @@ async def start(services: Services, user: User, order: Order) -> str:
     vault = Vault(services.policy, log.hidden)
     message = vault.mask(storable(order.message))
     context = [] if order.only_call else await services.catalog.context(agent)
+    notes, forgotten = await _with_memory(services, user, agent, order, earlier, log)
     given = [
         note.model_copy(update={"text": vault.mask(storable(note.text))})
-        for note in (*context, *order.notes)
+        for note in (*context, *notes)
     ]
     started = ev.RunStarted(
         conversation=log.conversation,
@@ -76,6 +80,7 @@ async def start(services: Services, user: User, order: Order) -> str:
             state.started.run: "" if state.ending else status_line(state) for state in earlier
         },
         untrusted=list(dict.fromkeys(name for state in earlier for name in state.untrusted)),
+        forgotten=forgotten,
         tools=None if order.tools is None else list(order.tools),
         pattern=order.pattern,
         request=request,
@@ -84,6 +89,21 @@ async def start(services: Services, user: User, order: Order) -> str:
     # With a key, the run may exist already.
     await log.decide(lambda: [] if log.seq else [started], as_owner=False, guard=guard)
     return _same_run(log, request)
+
+
+async def _with_memory(
+    services: Services, user: User, agent: str, order: Order, earlier: list[RunState], log: RunLog
+) -> tuple[list[ev.Note], dict[str, datetime]]:
+    """The order's notes after the user's relevant memories, and what earlier turns must lose."""
+    memory, policy = services.memory, services.policy
+    gone = await memory.forgotten(user) if earlier or order.notes else []
+    notes = [forgetting.from_note(note, gone, policy) for note in order.notes]
+    listed = services.catalog.for_agent(agent)
+    offered = MEMORY_TOOLS.intersection(listed, listed if order.tools is None else order.tools)
+    if not order.only_call and any(may_call(user, listed[name]) for name in offered):
+        notes = [*await memory.notes(user, storable(order.message)), *notes]
+    since = [each for each in gone if earlier and each.at >= earlier[0].started.at]
+    return notes, forgetting.words(since, policy, log.hidden)
 
 
 def _same_run(log: RunLog, request: str) -> str:

@@ -14,6 +14,7 @@ from mapae.config.builtins import BuiltinsConfig
 from mapae.config.chat import ChatConfig
 from mapae.config.contract import Contract
 from mapae.config.engine import TemporalConfig
+from mapae.config.knowledge import Collections
 from mapae.config.models import ModelConfig
 from mapae.config.network import NetworkConfig
 from mapae.config.privacy import PrivacyConfig
@@ -42,6 +43,7 @@ class Config(Section):
     sources: dict[str, SourceConfig] = {}
     builtins: BuiltinsConfig = BuiltinsConfig()
     tools: dict[str, Contract] = {}
+    knowledge: Collections = {}
     agents: dict[str, AgentConfig] = {}
     network: NetworkConfig = NetworkConfig()
     limits: Limits = Limits()

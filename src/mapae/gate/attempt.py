@@ -49,6 +49,8 @@ async def read(proposal: Proposal) -> Output:
     """Three tries on a passing fault, each under the timeout."""
     seconds = proposal.scope.limits.tool_seconds
     pauses = list(READ_PAUSES)
+    if proposal.tool.prepare:
+        await proposal.tool.prepare(proposal.context)
     while True:
         try:
             async with asyncio.timeout(seconds):

@@ -176,8 +176,8 @@ class RunStarted(Event):
     """The runs of its history, each with a status line if it had not ended by then."""
     untrusted: list[str] = []
     """What had already put outside text into the conversation."""
-    forgotten: list[str] = []
-    """Text to take out of the earlier turns."""
+    forgotten: dict[str, datetime] = {}
+    """Words to take out of the turns that began before each was forgotten."""
     tools: list[str] | None = None
     pattern: str = ""
     only_call: JsonObject | None = None

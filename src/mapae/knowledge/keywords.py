@@ -1,47 +1,78 @@
-"""The one BM25: English words by their stems, and Hangul by bigrams, so 휴가 finds 휴가를."""
+"""The one BM25, for documents, memories and tools."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any
+import logging
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Self
 
-_RUNS = re.compile(r"[가-힣]+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_a-zA-Z가-힣]+")
+from mapae.knowledge.terms import terms
 
-
-def terms(text: str) -> list[str]:
-    found = []
-    for run in _RUNS.findall(unicodedata.normalize("NFKC", text)):
-        if run.isascii():
-            found.append(_stem(run.lower()))
-        else:
-            found += [run[n : n + 2].lower() for n in range(max(len(run) - 1, 1))]
-    return found
+if TYPE_CHECKING:
+    from numpy import float32, generic
+    from numpy.typing import NDArray
 
 
 class Keywords:
     def __init__(self, texts: Iterable[str]) -> None:
         import bm25s
 
-        self._index = bm25s.BM25()
-        self._index.index([terms(text) or [""] for text in texts], show_progress=False)
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
+        columns: dict[str, int] = defaultdict(count().__next__)
+        rows = [array("i", map(columns.__getitem__, terms(text) or [""])) for text in texts]
+        self.size, self.columns = len(rows), dict(columns) or {"": 0}
+        index = bm25s.BM25()
+        corpus = bm25s.tokenization.Tokenized(rows or [array("i", [0])], self.columns)
+        index.index(corpus, create_empty_token=False, show_progress=False)
+        self.arrays = [index.scores[name] for name in ("data", "indices", "indptr")]
+        """A sparse matrix of texts by terms, stored by column."""
+
+    @classmethod
+    def restored(cls, size: int, vocabulary: list[str], arrays: "list[NDArray[generic]]") -> Self:
+        self = cls.__new__(cls)
+        self.size, self.columns, self.arrays = size, dict(zip(vocabulary, count())), arrays
+        return self
 
     def search(self, query: str, top: int) -> list[tuple[int, float]]:
         """Positions and scores, the best first. A text that shares no term is left out."""
-        known = [term for term in dict.fromkeys(terms(query)) if term in self._index.vocab_dict]
-        if not known:
-            return []
-        scores = self._index.get_scores(known)
-        best = (-scores).argsort(kind="stable")[:top]
-        return [(int(n), float(scores[n])) for n in best if scores[n] > 0]
+        [found] = scores([self], query)
+        return [(n, float(found[n])) for n in best(found, top)]
+
+    def postings(self, term: str) -> slice:
+        column, starts = self.columns.get(term), self.arrays[2]
+        return slice(0, 0) if column is None else slice(*map(int, starts[column : column + 2]))
 
 
-@lru_cache(maxsize=50_000)
-def _stem(word: str) -> str:
-    return str(_stemmer().stemWord(word))
+def scores(indexes: Sequence[Keywords], query: str) -> "list[NDArray[float32]]":
+    """Of every text in each index. A term is as rare as it is in all of them together."""
+    import numpy as np
+
+    totals = [np.zeros(index.size, np.float32) for index in indexes]
+    for term, times in Counter(terms(query)).items():
+        spans = [index.postings(term) for index in indexes]
+        rarity = _rarity(sum(s.stop - s.start for s in spans), sum(i.size for i in indexes))
+        for index, span, total in zip(indexes, spans, totals, strict=True):
+            weight = math.sqrt(times) * rarity / _rarity(span.stop - span.start, index.size)
+            np.add.at(total, index.arrays[1][span], index.arrays[0][span] * weight)
+    return totals
 
 
-def _stemmer() -> Any:
-    from snowballstemmer.english_stemmer import EnglishStemmer
+def best(found: "NDArray[float32]", top: int) -> list[int]:
+    """The positions of the highest scores above zero. The earlier wins a tie."""
+    import numpy as np
 
-    return EnglishStemmer()
+    least = np.partition(found, -top)[-top] if top < len(found) else 0
+    chosen = np.flatnonzero((found >= least) & (found > 0))
+    return [int(n) for n in chosen[np.argsort(-found[chosen], kind="stable")[:top]]]
+
+
+def is_about(text: str, query: str) -> bool:
+    """One common syllable pair is no answer to a long question."""
+    wanted = set(terms(query))
+    return len(wanted.intersection(terms(text))) >= 1 + (len(wanted) > 8) + (len(wanted) > 24)
+
+
+def _rarity(having: int, size: int) -> float:
+    return math.log(1 + (size - having + 0.5) / (having + 0.5))

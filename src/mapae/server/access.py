@@ -63,7 +63,7 @@ def as_seen_by(standing: Standing, event: ev.Event) -> ev.Event | None:
         return event
     match event:
         case ev.RunStarted():
-            return event.model_copy(update={"notes": [], "earlier": {}, "forgotten": []})
+            return event.model_copy(update={"notes": [], "earlier": {}, "forgotten": {}})
         case ev.ModelReplied():
             nothing = {
                 name: type(event).model_fields[name].default for name in ("prompt", "message")

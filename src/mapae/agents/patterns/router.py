@@ -5,6 +5,7 @@ from mapae.agents.run import Run
 from mapae.agents.structured import record, structured
 from mapae.gate.flow import Failed
 from mapae.journal.events import Recorded
+from mapae.knowledge import forgetting
 from mapae.messages import JsonObject, system, user
 
 GENERAL = "general"
@@ -48,5 +49,6 @@ def _previous(run: Run) -> tuple[str, str]:
     for state in run.tree.earlier[-1:]:
         for event in state.steps.get((run.path, "route"), ()):
             if isinstance(event, Recorded) and event.value["agent"] in run.config.agents:
-                return event.value["agent"], state.started.message
+                forgotten = forgetting.since(run.tree.scope.state.started, state.started)
+                return event.value["agent"], forgetting.without(state.started.message, forgotten)
     return "", ""

@@ -1,0 +1,1 @@
+"""List, correct and delete what is remembered for a user."""

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mapae.cli.context import Cli
+from mapae.cli.options import UserName
+from mapae.errors import Refused, UsageError
+
+
+async def command(
+    cli: Cli,
+    query: Annotated[list[str], Argument(metavar="QUERY", help="Words, or a whole question.")],
+    top: Annotated[int, Option("--top", metavar="N", help="At most so many hits.")] = 5,
+    user: UserName = None,
+) -> None:
+    """Search the documents as an agent would for this user."""
+    async with cli.runtime() as runtime:
+        person = await runtime.people.identify(user, must_exist=True)
+        if not runtime.config.knowledge:
+            raise UsageError("The config has no `knowledge:`.")
+        if not runtime.knowledge.open_to(person):
+            raise Refused(f"No collection is open to {person.id}; name another user with --user.")
+        results = await runtime.knowledge.search(" ".join(query), person, top)
+    tier = results.tier + ", reranked" * results.reranked
+    for hit in results.hits:
+        cli.out.record(hit.model_dump() | {"tier": results.tier, "reranked": results.reranked})
+        page = f", page {hit.page}" if hit.page else ""
+        text = " ".join(hit.text.split())
+        cli.out.line(
+            (f"{hit.source}{page}  {hit.section}  ", "bold"),
+            text if len(text) <= 200 else f"{text[:200]}…",
+            (f"  [{tier}]", "dim"),
+        )
+    if not results.hits:
+        cli.out.notice("Nothing was found." + " The contents:" * bool(results.contents))
+        for line in results.contents:
+            cli.out.notice(f"  {line}")

@@ -1,0 +1,68 @@
+"""Take what a user had forgotten out of earlier turns, also where it was put in other words."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+
+from mapae.journal.events import Note, RunStarted
+from mapae.knowledge.articles import squeezed
+from mapae.knowledge.memory import Forgotten
+from mapae.knowledge.terms import stems
+from mapae.privacy.policy import Policy
+
+GAP = "[forgotten]"
+CLIENT_HISTORY = "client history"
+
+
+def words(
+    forgotten: Iterable[Forgotten], policy: Policy, hidden: Mapping[str, str]
+) -> dict[str, datetime]:
+    """Each word or placeholder of a forgotten value, and when it was last forgotten.
+
+    Personal data is in earlier turns only as its placeholder, so none of it is returned.
+    """
+    found: dict[str, datetime] = {}
+    for each in forgotten:
+        whole, plain = squeezed(each.text), re.sub(r"\[[A-Z_]+\]", " ", policy.redact(each.text))
+        parts = [word for word in stems(plain) if len(word) > 1]
+        parts += [name for name, real in hidden.items() if squeezed(real) in whole]
+        found |= dict.fromkeys([*parts, *([plain] if plain == each.text else [])], each.at)
+    return found
+
+
+def since(started: RunStarted, earlier: RunStarted) -> list[str]:
+    """What was forgotten after the earlier run began. What the user says again is theirs."""
+    return [word for word, at in started.forgotten.items() if at >= earlier.at]
+
+
+def from_note(note: Note, forgotten: Sequence[Forgotten], policy: Policy) -> Note:
+    """A chat client sends its own copy of the earlier turns, undated and with real values."""
+    if note.source != CLIENT_HISTORY:
+        return note
+    texts = [each.text for each in forgotten]
+    real = [text[span.start : span.end] for text in texts for span in policy.find(text)]
+    gone = [*words(forgotten, policy, {}), *real, *map(squeezed, real)]
+    return note.model_copy(update={"text": without(note.text, gone)})
+
+
+def without(text: str, forgotten: Sequence[str]) -> str:
+    if not forgotten:
+        return text
+    return _pattern(tuple(forgotten)).sub(GAP, unicodedata.normalize("NFC", text))
+
+
+@lru_cache(maxsize=16)
+def _pattern(forgotten: tuple[str, ...]) -> re.Pattern[str]:
+    def anywhere(word: str) -> str:
+        """Hangul also inside a longer word, but 30 not in 1030, nor `nut` in `minute`."""
+        if word.isdecimal():
+            return rf"(?<!\d){'[,. -]?'.join(word)}(?!\d)"
+        if word.isascii() and word.isalpha():
+            return rf"(?<![a-z]){word.removesuffix('s')}(?:e?s)?(?![a-z])"
+        if len(word) == 1:
+            return rf"(?<!\w){re.escape(word)}(?=\w?(?!\w))"
+        return re.escape(unicodedata.normalize("NFC", word))
+
+    return re.compile("|".join(map(anywhere, sorted(forgotten, key=len, reverse=True))), re.I)

@@ -1,0 +1,54 @@
+"""One state of a collection, ready to be searched. A piece is known by its position."""
+
+import asyncio
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Self
+
+from mapae.journal.records import BATCH
+from mapae.knowledge.cache import Cache
+from mapae.knowledge.keywords import Keywords
+from mapae.knowledge.splitting import Piece
+from mapae.knowledge.store import Document, Place, Store
+
+
+@dataclass
+class Index:
+    documents: list[Document]
+    keywords: Keywords
+    articles: dict[str, list[int]]
+    """The pieces of each article, by its label."""
+
+    @classmethod
+    async def open(cls, documents: list[Document], store: Store, cache: Cache, stamp: str) -> Self:
+        if saved := await asyncio.to_thread(cache.load, stamp):
+            (size, vocabulary, articles), arrays = saved
+            return cls(documents, Keywords.restored(size, vocabulary, arrays), articles)
+        places = [place for document in documents for place in document.places()]
+        texts: list[str] = []
+        articles = defaultdict(list)
+        for start in range(0, len(places), BATCH):
+            for piece in await store.pieces(places[start : start + BATCH]):
+                articles[piece.article].append(len(texts))
+                texts.append(searched_text(piece))
+        keywords = await asyncio.to_thread(Keywords, texts)
+        head = [keywords.size, list(keywords.columns), articles]
+        await asyncio.to_thread(cache.save, stamp, head, keywords.arrays)
+        return cls(documents, keywords, articles)
+
+    @cached_property
+    def starts(self) -> Sequence[int]:
+        return list(accumulate((document.pieces for document in self.documents), initial=0))
+
+    def place(self, position: int) -> Place:
+        number = bisect_right(self.starts, position) - 1
+        return self.documents[number], position - self.starts[number]
+
+
+def searched_text(piece: Piece) -> str:
+    """Its own heading counts twice."""
+    return f"{piece.heading} {piece.whole}"

@@ -1,0 +1,192 @@
+"""`runtime.knowledge`: the company's documents, as one user may see them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+from importlib.util import find_spec
+from itertools import groupby
+from typing import TYPE_CHECKING, TypeVar
+
+from mapae.config import Config
+from mapae.errors import NotFound, StorageError, UsageError
+from mapae.journal.journal import Journal
+from mapae.journal.records import Records
+from mapae.knowledge.results import Results
+from mapae.knowledge.splitting import SEPARATOR, Piece, Scrub
+from mapae.knowledge.store import Document, Gone, Store
+from mapae.users import User
+
+if TYPE_CHECKING:
+    from mapae.knowledge.collection import Changes, Collection, Progress
+    from mapae.knowledge.meaning import Meaning
+    from mapae.models.embeddings import Reranker
+
+T = TypeVar("T")
+
+MAX_QUERY_CHARACTERS = 20_000
+MAX_TOP = 100
+
+
+class Knowledge:
+    def __init__(
+        self, config: Config, journal: Journal, scrub: Scrub, report: Callable[[str], None] | None
+    ) -> None:
+        self._config, self._journal, self._scrub = config, journal, scrub
+        self._report = report or (lambda notice: None)
+        self._opened: dict[str, Collection] = {}
+        self._tasks: set[asyncio.Task[Changes]] = set()
+        self._reported: set[str] = set()
+        self._check()
+
+    @cached_property
+    def meaning(self) -> "Meaning | None":
+        if "embedding" not in self._config.models:
+            return None
+        from mapae.knowledge.meaning import Meaning
+        from mapae.models.embeddings import Embedder
+
+        return Meaning(Embedder(self._config))
+
+    @cached_property
+    def _reranker(self) -> "Reranker | None":
+        from mapae.models.embeddings import Reranker
+
+        return Reranker(self._config) if "reranker" in self._config.models else None
+
+    def open_to(self, user: User) -> list[str]:
+        return [
+            name
+            for name, collection in self._config.knowledge.items()
+            if not collection.roles or user.has_any(collection.roles)
+            if not collection.tenants or user.tenant in collection.tenants
+        ]
+
+    async def search(self, query: str, user: User, top: int = 4) -> Results:
+        from mapae.knowledge.ranking import Search
+
+        if not query.strip() or len(query) > MAX_QUERY_CHARACTERS:
+            raise UsageError(f"A query has 1 to {MAX_QUERY_CHARACTERS:,} characters.")
+        if not 1 <= top <= MAX_TOP:
+            raise UsageError(f"A search gives 1 to {MAX_TOP} hits.")
+        query = self._scrub(query.encode(errors="replace").decode())
+        results = await self._with_fresh(
+            user, lambda opened: Search(opened, query).run(top, self.meaning, self._reranker)
+        )
+        for fault in set(results.faults) - self._reported:
+            self._report(f"{fault} Searching without it.")
+        self._reported = set(results.faults)
+        return results
+
+    async def documents(self, user: User) -> list[Document]:
+        return [d for each in await self.refresh(user) for d in each.index.documents if d.pieces]
+
+    async def text(self, user: User, collection: str, source: str) -> str:
+        """A whole document, as Markdown."""
+        pieces = await self._pieces(user, source, collection)
+        parts, above = [f"# {pieces[0].title}"], list[str]()
+        for section, group in groupby(pieces, lambda piece: piece.section):
+            path = section.split(SEPARATOR) if section else []
+            new = [n for n in range(len(path)) if path[: n + 1] != above[: n + 1]]
+            parts += [f"{'#' * min(n + 2, 6)} {path[n]}" for n in new or range(len(path))[-1:]]
+            parts += [piece.text for piece in group]
+            above = path
+        return "\n\n".join(parts)
+
+    async def passage(self, user: User, source: str, section: str) -> list[Piece]:
+        """What a citation points at, as it reads today."""
+        if found := [p for p in await self._pieces(user, source) if p.section == section]:
+            return found
+        raise NotFound(f"{source} no longer has that section.")
+
+    async def refresh(self, user: User) -> "list[Collection]":
+        """The user's collections, up to date. Indexing goes on if the caller gives up."""
+        collections = [self.collection(name) for name in self.open_to(user)]
+        for collection in collections:
+            task = asyncio.create_task(collection.refresh(self._announce))
+            self._tasks.add(task)
+            task.add_done_callback(partial(self._refreshed, collection.name))
+            await asyncio.shield(task)
+        return collections
+
+    async def index(self, progress: "Progress", rebuild: bool = False) -> "dict[str, Changes]":
+        """Bring every collection up to date, and delete those that the config has dropped."""
+        from mapae.knowledge.collection import saved_files
+
+        known, changes = Records(self._journal, "knowledge"), {}
+        for name in (await known.items()).keys() - self._config.knowledge.keys():
+            await self._journal.database.write(Store(self._journal, name).destroy, serial=True)
+            for cache in saved_files(self._journal, name):
+                cache.delete()
+            await known.put({name: None})
+        for name in self._config.knowledge:
+            if rebuild:
+                await self.collection(name).clear()
+            changes[name] = await self.collection(name).refresh(progress)
+        return changes
+
+    def collection(self, name: str) -> "Collection":
+        from mapae.knowledge.collection import Collection
+
+        if name not in self._opened:
+            embedder = self.meaning.embedder if self.meaning else None
+            self._opened[name] = Collection(
+                self._config, name, self._journal, self._scrub, embedder
+            )
+        return self._opened[name]
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        meaning, reranker = vars(self).get("meaning"), vars(self).get("_reranker")
+        clients = [meaning and meaning.embedder, reranker]
+        for client in filter(None, [*clients, *(each.vectors for each in self._opened.values())]):
+            await client.aclose()
+
+    def _check(self) -> None:
+        config = self._config
+        for role in {"embedding", "reranker"} & config.models.keys():
+            if not config.models[role].url or config.models[role].provider != "openai":
+                raise config.error(("models", role), "give the `url` and `name` of its server.")
+        for name, collection in config.knowledge.items():
+            if not (path := config.path(collection.path)).exists():
+                raise config.error(("knowledge", name, "path"), f"there is no folder {path}.")
+            if collection.qdrant and "embedding" not in config.models:
+                raise config.error(("knowledge", name, "qdrant"), "it needs `models.embedding`.")
+            if collection.qdrant and not find_spec("qdrant_client"):
+                raise config.error(("knowledge", name, "qdrant"), "install mapae[qdrant].")
+
+    def _announce(self, doing: str, done: int, total: int) -> None:
+        if done == 0 and total > 20:
+            self._report(f"{doing}: {total:,} files. `mapae index` does this ahead of time.")
+
+    def _refreshed(self, name: str, task: "asyncio.Task[Changes]") -> None:
+        self._tasks.discard(task)
+        for document in [] if task.cancelled() or task.exception() else task.result().read:
+            if document.problem:
+                self._report(f"Left out of {name}: {document.source}: {document.problem}.")
+
+    async def _with_fresh(
+        self, user: User, work: "Callable[[list[Collection]], Awaitable[T]]"
+    ) -> T:
+        for _ in range(3):
+            try:
+                return await work(await self.refresh(user))
+            except Gone:
+                for collection in self._opened.values():
+                    collection.distrust()
+        raise StorageError("The documents keep changing. Do all machines have the same folders?")
+
+    async def _pieces(self, user: User, source: str, name: str | None = None) -> list[Piece]:
+        async def read(collections: "list[Collection]") -> list[Piece]:
+            return [
+                piece
+                for collection in collections
+                for document in collection.index.documents
+                if document.source == source and name in (None, collection.name)
+                for piece in await collection.store.pieces(document.places())
+            ]
+
+        if pieces := await self._with_fresh(user, read):
+            return pieces
+        raise NotFound(f"There is no document {source}.")

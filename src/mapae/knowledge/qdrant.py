@@ -1,0 +1,102 @@
+"""A collection's vectors in Qdrant. It gets no text, and no name but digests."""
+
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from qdrant_client import AsyncQdrantClient, models
+
+from mapae.config import Config
+from mapae.config.knowledge import QdrantConfig
+from mapae.knowledge.vectors import Chunk, VectorError
+from mapae.models.embeddings import QUERY_SECONDS, Matrix
+
+_clients: dict[QdrantConfig, tuple[AsyncQdrantClient, set["QdrantVectors"]]] = {}
+"""Shared, since a local folder can be opened only once."""
+
+
+class QdrantVectors:
+    def __init__(self, config: Config, settings: QdrantConfig, owner: str, model: str) -> None:
+        folder = str(config.path(settings.path)) if settings.path else ""
+        self._settings = settings.model_copy(update={"path": folder})
+        self._prefix = f"mapae-{owner}-"
+        self._name = self._prefix + model
+        self._positions: dict[str, int] = {}
+
+    async def lacking(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+        self._positions = {chunk.name: chunk.position for chunk in chunks}
+        await self._delete(but=self._name if chunks else "")
+        async with self._client() as client:
+            if not await client.collection_exists(self._name):
+                return list(chunks)
+            ours = models.FieldCondition(key="chunk", match=models.MatchAny(any=[*self._positions]))
+            await client.delete(self._name, models.Filter(must_not=[ours]))
+            ids = [_id(chunk, len(chunk.places) - 1) for chunk in chunks]
+            held = {point.id for point in await client.retrieve(self._name, ids, False)}
+        return [chunk for chunk, id in zip(chunks, ids, strict=True) if id not in held]
+
+    async def put(self, chunk: Chunk, vectors: Matrix) -> None:
+        points = [
+            models.PointStruct(id=_id(chunk, n), vector=row, payload={"chunk": chunk.name, "n": n})
+            for n, row in enumerate(vectors.tolist())
+        ]
+        async with self._client() as client:
+            if not await client.collection_exists(self._name):
+                shape = models.VectorParams(size=vectors.shape[1], distance=models.Distance.COSINE)
+                await client.create_collection(self._name, shape)
+            await client.upsert(self._name, points)
+
+    async def nearest(self, vector: Matrix, most: int) -> dict[int, float]:
+        if not self._positions:
+            return {}
+        async with self._client() as client:
+            found = await client.query_points(self._name, vector.tolist(), limit=most)
+        return {
+            self._positions[point.payload["chunk"]] + point.payload["n"]: point.score
+            for point in found.points
+            if point.payload and point.payload["chunk"] in self._positions
+        }
+
+    async def clear(self) -> None:
+        await self._delete(but="")
+
+    async def aclose(self) -> None:
+        if self._settings in _clients:
+            client, users = _clients[self._settings]
+            users.discard(self)
+            if not users:
+                del _clients[self._settings]
+                await client.close()
+
+    async def _delete(self, but: str) -> None:
+        async with self._client() as client:
+            for found in (await client.get_collections()).collections:
+                if found.name.startswith(self._prefix) and found.name != but:
+                    await client.delete_collection(found.name)
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[AsyncQdrantClient]:
+        settings = self._settings
+        try:
+            if settings not in _clients:
+                _clients[settings] = _connect(settings), set()
+            client, users = _clients[settings]
+            users.add(self)
+            yield client
+        except Exception as error:  # the server, the transport and local mode share no error type
+            cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+            where = settings.url or settings.path
+            raise VectorError(f"Qdrant at {where} failed: {cause}.") from error
+
+
+def _connect(settings: QdrantConfig) -> AsyncQdrantClient:
+    if settings.path:
+        return AsyncQdrantClient(path=settings.path)
+    key = settings.api_key.get_secret_value() if settings.api_key else None
+    return AsyncQdrantClient(
+        url=settings.url, port=None, api_key=key, timeout=QUERY_SECONDS, check_compatibility=False
+    )
+
+
+def _id(chunk: Chunk, number: int) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{chunk.name} {number}"))

@@ -1,0 +1,80 @@
+"""HTML, without its scripts, menus and hidden parts."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from bs4 import BeautifulSoup, Tag
+from bs4.element import NavigableString, PreformattedString
+
+from mapae.knowledge.readers.base import Cell, Line, Text, table
+from mapae.knowledge.readers.plain import decode
+
+_SKIPPED = {"head", "script", "style", "template", "nav", "svg", "noscript"}
+_BLOCK = re.compile(
+    r"p|div|br|hr|li|[oud]l|d[dt]|pre|blockquote|section|article|aside|header|footer|main"
+    r"|fig\w+|details|summary|address|form|center|caption|tr"
+)
+_HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
+_BREAK = Line("")
+
+
+def read(data: bytes) -> Text:
+    page = BeautifulSoup(decode(data).encode(), "lxml", from_encoding="utf-8")
+    return Text(_lines(page), page.title.get_text() if page.title else "")
+
+
+def _lines(tag: Tag) -> list[Line]:
+    lines: list[Line] = []
+    for is_text, group in groupby(_flow(tag), lambda part: isinstance(part, str)):
+        parts = list(group)
+        whole = [Line("".join(map(str, parts)))] if is_text else parts
+        lines += [line for line in whole if isinstance(line, Line) and line.text.strip()]
+    return lines
+
+
+def _flow(tag: Tag) -> Iterator[str | Line]:
+    """Text that runs on as strings, and whatever ends a line as a `Line`."""
+    number = _number(tag, "start")
+    for child in tag.children:
+        if isinstance(child, NavigableString) and not isinstance(child, PreformattedString):
+            yield str(child)
+        elif not isinstance(child, Tag) or child.name in _SKIPPED or _is_hidden(child):
+            continue
+        elif re.fullmatch(r"h[1-6]", child.name):
+            yield Line(" ".join(line.text for line in _lines(child)), int(child.name[1]))
+        elif child.name == "table":
+            yield from _table(child)
+        elif child.name == "pre":
+            yield from map(Line, child.get_text().splitlines())
+        elif _BLOCK.fullmatch(child.name):
+            yield _BREAK
+            if child.name == "li" and tag.name == "ol":
+                yield f"{number}. "
+                number += 1
+            yield from _flow(child)
+            yield _BREAK
+        else:
+            yield from _flow(child)
+
+
+def _table(tag: Tag) -> Iterator[Line]:
+    yield from _lines(tag.caption) if tag.caption else [_BREAK]
+    rows = [row for row in tag.find_all("tr") if row.find_parent("table") is tag]
+    yield from table(
+        [
+            Cell(_lines(cell), _number(cell, "rowspan"), _number(cell, "colspan"))
+            for cell in row.find_all(["td", "th"], recursive=False)
+        ]
+        for row in rows
+        if not _is_hidden(row)
+    )
+
+
+def _is_hidden(tag: Tag) -> bool:
+    return tag.has_attr("hidden") or bool(_HIDDEN.search(str(tag.get("style", ""))))
+
+
+def _number(tag: Tag, attribute: str) -> int:
+    value = str(tag.get(attribute, "")).strip()
+    return int(value) if value.isdecimal() else 1

@@ -1,0 +1,90 @@
+"""DOCX, with its notes and automatic numbers, and as it reads with tracked changes accepted."""
+
+import re
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any
+
+import docx
+from docx.oxml import parse_xml
+from lxml.etree import _Element as Element
+
+from mapae.knowledge.readers.base import COMPOUND_FILE, Cell, Text, Unreadable, open_zip
+from mapae.knowledge.readers.office import Numbering, Walker, name_of, numeral
+
+W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_SIGNS = {"tab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+
+
+def read(data: bytes) -> Text:
+    if data.startswith(COMPOUND_FILE):
+        raise Unreadable("it is encrypted, or an old .doc file under a new name")
+    open_zip(data)
+    document = docx.Document(BytesIO(data))
+    return Text(Word(document).lines(document.element.body))
+
+
+class Word(Walker):
+    SKIPPED = frozenset({"pPr", "del", "moveFrom", "Fallback"})
+
+    def __init__(self, document: Any) -> None:
+        def by_id(part: str, tag: str, id: str) -> dict[str, Element]:
+            links = [r for r in document.part.rels.values() if r.reltype.endswith(f"/{part}")]
+            roots = [parse_xml(link.target_part.blob) for link in links]
+            return {e.get(W + id, ""): e for root in roots for e in root.findall(W + tag)}
+
+        self._styles = by_id("styles", "style", "styleId")
+        self._lists = by_id("numbering", "num", "numId")
+        self._list_kinds = by_id("numbering", "abstractNum", "abstractNumId")
+        self._notes = {
+            f"{kind}Reference": by_id(f"{kind}s", kind, "id") for kind in ("footnote", "endnote")
+        }
+        self._numbering = Numbering()
+
+    def words(self, element: Element) -> str | None:
+        name = name_of(element)
+        if name in self._notes:
+            note = self._notes[name].pop(element.get(W + "id", ""), None)
+            return "" if note is None else self.note(note)
+        return element.text or "" if name == "t" else _SIGNS.get(name)
+
+    def opening(self, paragraph: Element) -> tuple[str, int]:
+        style = self._styles.get(_value(paragraph, "pPr/pStyle"))
+
+        def setting(path: str) -> str:
+            return _value(paragraph, f"pPr/{path}") or _value(style, f"pPr/{path}")
+
+        outline = int(setting("outlineLvl") or 9)
+        number = self._number(setting("numPr/numId"), int(setting("numPr/ilvl") or 0))
+        return number, outline + 1 if outline < 9 else 0
+
+    def cells(self, rows: list[list[Element]]) -> Iterator[list[Cell]]:
+        above: dict[int, Cell] = {}
+        for row in rows:
+            cells, column = [], 0
+            for element in row:
+                merge = element.find(f"{W}tcPr/{W}vMerge")
+                if merge is None or merge.get(W + "val") == "restart" or column not in above:
+                    columns = int(_value(element, "tcPr/gridSpan") or 1)
+                    above[column] = Cell(self.lines(element), columns=columns)
+                cells.append(above[column])
+                column += above[column].columns
+            yield cells
+
+    def _number(self, list_id: str, depth: int) -> str:
+        kind = self._list_kinds.get(_value(self._lists.get(list_id), "abstractNumId"))
+        levels = [] if kind is None else kind.findall(W + "lvl")
+        if depth >= len(levels) or _value(levels[depth], "numFmt") == "bullet":
+            return ""
+        counts = self._numbering.next(list_id, depth, int(_value(levels[depth], "start") or 1))
+
+        def written(match: re.Match[str]) -> str:
+            level = min(int(match[1]) - 1, depth)
+            return numeral(counts.get(level, 1), _value(levels[level], "numFmt"))
+
+        return re.sub(r"%([1-9])", written, _value(levels[depth], "lvlText")) + " "
+
+
+def _value(element: Element | None, path: str) -> str:
+    found = None if element is None else element.find(W + path.replace("/", f"/{W}"))
+    return "" if found is None else found.get(W + "val", "")

@@ -1,0 +1,94 @@
+"""The built-in tools `search_knowledge`, `remember`, `recall` and `forget`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import get_args
+
+from mapae.config import Config
+from mapae.config.contract import Contract
+from mapae.errors import MapaeError, UsageError
+from mapae.knowledge.citations import SEARCH
+from mapae.knowledge.library import Knowledge
+from mapae.knowledge.memory import MAX_DAYS, Kind, Memory
+from mapae.messages import Json, JsonObject
+from mapae.tools import Context, Tool, ToolError
+
+MEMORY_TOOLS = frozenset({"remember", "recall", "forget"})
+
+_TEXT = {"type": "string"}
+_TOPIC = {"type": "string", "description": "What it is about, in a few words."}
+
+
+def builtin_tools(config: Config, knowledge: Knowledge, memory: Memory) -> list[Tool]:
+    return [*([_search(knowledge)] if config.knowledge else []), *_memory_tools(memory)]
+
+
+def _search(knowledge: Knowledge) -> Tool:
+    async def search(arguments: JsonObject, context: Context) -> Json:
+        if not knowledge.open_to(context.user):
+            raise ToolError("No documents are open to this user.")
+        with _definite():
+            return (await knowledge.search(arguments["query"], context.user)).for_model()
+
+    async def prepare(context: Context) -> None:
+        with suppress(MapaeError):  # the search will meet it again, and say so
+            await knowledge.refresh(context.user)
+
+    about = "Search the company's rules and documents."
+    return Tool(
+        SEARCH, about, _takes(query=_TEXT), search, contract=Contract(risk="read"), prepare=prepare
+    )
+
+
+def _memory_tools(memory: Memory) -> list[Tool]:
+    async def remember(arguments: JsonObject, context: Context) -> str:
+        with _definite():
+            entry = await memory.remember(
+                context.user, **arguments, source=context.run, conversation=context.conversation
+            )
+        return f"Remembered until {entry.expires.astimezone():%Y-%m-%d}."
+
+    async def recall(arguments: JsonObject, context: Context) -> str:
+        notes = await memory.notes(context.user, arguments["query"])
+        return notes[0].text if notes else "Nothing is remembered about that."
+
+    async def forget(arguments: JsonObject, context: Context) -> str:
+        with _definite():
+            await memory.forget(context.user, arguments["topic"])
+        return "Forgotten."
+
+    entry = _takes(topic=_TOPIC, value=_TEXT, kind={"type": "string", "enum": [*get_args(Kind)]})
+    days = {"type": "integer", "minimum": 1, "maximum": MAX_DAYS}
+    entry["properties"]["days"] = days | {"description": "Only if it holds for a limited time."}
+    # Going back to an earlier value is no repeat, and doing either twice does no harm.
+    write = Contract(risk="write", trusted=True, same_if=False, idempotency=True)
+    return [
+        Tool(
+            "remember",
+            "Keep something about the user for later conversations. It replaces the topic's old "
+            "value. A fact is what the user confirmed; what you only infer is a guess.",
+            entry,
+            remember,
+            contract=write,
+        ),
+        Tool(
+            "recall",
+            "Look up what was remembered about the user.",
+            _takes(query=_TEXT),
+            recall,
+            contract=Contract(risk="read", trusted=True),
+        ),
+        Tool("forget", "Delete a remembered topic.", _takes(topic=_TOPIC), forget, contract=write),
+    ]
+
+
+def _takes(**fields: JsonObject) -> JsonObject:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+@contextmanager
+def _definite() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise ToolError(str(error)) from None

@@ -1,0 +1,151 @@
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import time_machine
+from support import approve, results, statuses
+
+from mapae.errors import NotFound, UsageError
+from mapae.journal.events import Note
+from mapae.knowledge.memory import forget_conversation
+from mapae.testing import call
+from mapae.users import User
+
+KIM = User(id="kim", tenant="seoul")
+AGENTS = {"default": {"tools": ["remember", "recall", "forget"]}, "plain": {}}
+
+
+def remember(topic, value, kind="preference"):
+    return call("remember", topic=topic, value=value, kind=kind)
+
+
+def last_prompt(runtime):
+    return str(
+        [(message.content, message.calls) for message in runtime.model.requests[-1].messages]
+    )
+
+
+async def values(runtime, user=KIM):
+    return [entry.value for entry in await runtime.memory.entries(user)]
+
+
+async def test_a_relevant_entry_reaches_the_model_dated_and_below_current_facts(open_runtime):
+    runtime = await open_runtime(["."] * 3, agents=AGENTS)
+    with time_machine.travel(then := datetime.now(UTC) - timedelta(370), tick=False):
+        await runtime.memory.remember(KIM, "refunds", "within 30 days")
+    await runtime.memory.remember(KIM, "coffee", "black", "preference")
+    await runtime.run("Can I get a refund?")
+    note, request = runtime.model.requests[-1].messages[-2:]
+    assert note.content.startswith("[Memory]") and "says otherwise, follow that" in note.content
+    assert note.content.endswith(f"\n- {then.astimezone():%Y-%m-%d}, fact: refunds: within 30 days")
+    assert "coffee" not in note.content and request.content == "Can I get a refund?"
+    for options in ({"agent": "plain"}, {"user": "han"}):
+        await runtime.run("Can I get a refund?", **options)
+        assert "30 days" not in last_prompt(runtime)
+
+
+async def test_memory_belongs_to_one_user_in_one_tenant(open_runtime):
+    theirs = call("remember", topic="a", value="b", kind="fact", user="han")
+    runtime = await open_runtime([theirs, remember("지점", "서울"), "."], agents=AGENTS)
+    outcome = await runtime.run("기억해")
+    assert statuses(outcome) == ["invalid", "ok"]
+    [entry] = await runtime.memory.entries(KIM)
+    assert (entry.kind, entry.source) == ("preference", outcome.run)
+    for other in (User(id="han", tenant="seoul"), User(id="kim", tenant="busan")):
+        assert await values(runtime, other) == []
+        with pytest.raises(NotFound):
+            await runtime.memory.forget(other, "지점")
+    await forget_conversation(runtime.journal, KIM, outcome.conversation)
+    assert await values(runtime) == []
+
+
+async def test_a_new_value_replaces_the_old_also_under_simultaneous_writes(open_runtime):
+    script = [
+        step for city in ("서울", "부산", "서울") for step in (remember("선호 지점", city), ".")
+    ]
+    one, two = await open_runtime(script, agents=AGENTS), await open_runtime([])
+    for _ in range(3):
+        assert statuses(await one.run("기억해")) == ["ok"]
+    assert await values(one) == ["서울"]
+    await asyncio.gather(
+        *(r.memory.remember(KIM, t, t) for r in (one, two) for t in ("선호지점", "A", "a", "B"))
+    )
+    assert sorted(value.lower() for value in await values(one)) == ["a", "b", "선호지점"]
+
+
+async def test_a_guess_expires_unless_the_user_corrects_it(open_runtime):
+    memory = (await open_runtime([])).memory
+    for topic in ("team", "floor"):
+        await memory.remember(KIM, topic, "3", "guess")
+    await memory.correct(KIM, "Floor", "4")
+    with time_machine.travel(datetime.now(UTC) + timedelta(31)):
+        assert [(e.value, e.kind) for e in await memory.entries(KIM)] == [("4", "fact")]
+        assert await memory.recall(KIM, "team") == []
+    for topic, value in [(" ", "x"), ("x", ""), ("x", "x" * 2001)]:
+        with pytest.raises(UsageError):
+            await memory.remember(KIM, topic, value)
+
+
+async def test_outside_text_cannot_write_a_memory_unconfirmed(open_runtime, folder):
+    script = [call("search_knowledge", query="휴가"), remember("휴가", "99일"), "."]
+    agents = {"default": {"tools": ["search_knowledge", "remember"]}}
+    runtime = await open_runtime(script, agents=agents, knowledge=str(folder))
+    outcome = await runtime.run("휴가?")
+    assert outcome.status == "waiting" and await values(runtime) == []
+    await approve(runtime, outcome, "kim")
+    assert await values(runtime) == ["99일"]
+
+
+async def test_real_values_are_kept_encrypted_and_masked_afresh(open_runtime, embeddings, tmp_path):
+    def script(request):
+        last = request.messages[-1]
+        if last.role == "tool":
+            return "."
+        return (
+            remember("연락처", last.content)
+            if "PHONE" in last.content
+            else call("recall", query="연락처")
+        )
+
+    runtime = await open_runtime(script, agents=AGENTS, models=embeddings.models())
+    await runtime.run("010-2345-6789")
+    assert await values(runtime) == ["010-2345-6789"]
+    assert statuses(await runtime.run("내 연락처는?")) == ["ok"]
+    assert last_prompt(runtime).count("연락처: [PHONE_") == 2
+    assert "2345" not in last_prompt(runtime) + str(embeddings.texts)
+    assert not any(b"010-2345" in file.read_bytes() for file in tmp_path.glob("data/mapae.db*"))
+
+
+async def test_recall_is_by_meaning_with_embeddings_and_by_keywords_without(
+    open_runtime, embeddings
+):
+    memory = (await open_runtime([], models=embeddings.models())).memory
+    await memory.remember(KIM, "선호 지점", "서울")
+    await memory.remember(KIM, "커피", "블랙")
+    assert [entry.value for entry in await memory.recall(KIM, "my branch")] == ["서울"]
+    embeddings.down = True
+    assert await memory.recall(KIM, "my branch") == []
+    assert [entry.value for entry in await memory.recall(KIM, "지점은?")] == ["서울"]
+
+
+async def test_a_forgotten_value_leaves_earlier_turns_notes_and_calls(open_runtime):
+    def script(request):
+        last = request.messages[-1]
+        if last.role == "user" and "기억" in last.content:
+            return remember("메모", f"땅콩 알레르기 있음, {last.content.split()[-2]}")
+        if last.content == "메모 지워":
+            return call("forget", topic="메모")
+        return "땅콩을 빼겠습니다." if len(request.messages) < 8 else "네."
+
+    runtime = await open_runtime(script, agents=AGENTS)
+    for message in ("나는 땅콩에 알레르기가 있어. 010-2345-6789 기억해", "내 메모는?", "메모 지워"):
+        outcome = await runtime.run(message, conversation="c")
+    assert results(outcome)[0].result == "Forgotten."
+    assert "땅콩" in last_prompt(runtime) and "PHONE" in last_prompt(runtime)
+    history = Note(source="client history", text="user: 땅콩이요, 01023456789 또는 010-2345-6789")
+    await runtime.run("주문할게", conversation="c", agent="plain", notes=[history])
+    assert not any(word in last_prompt(runtime) for word in ("땅콩", "알레르기", "PHONE", "2345"))
+    assert "나는 [forgotten]에" in last_prompt(runtime)
+    await runtime.run("땅콩 쿠키 주세요", conversation="c")
+    await runtime.run("두 개요", conversation="c")
+    assert last_prompt(runtime).count("땅콩") == 1
