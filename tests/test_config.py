@@ -174,7 +174,7 @@ def test_a_file_that_is_no_config(tmp_path, refusal):
     assert "must hold sections" in refusal("", models="- a\n")
     with pytest.raises(ConfigError, match="There is no config at"):
         load(tmp_path / "none.yaml")
-    with pytest.raises(ConfigError, match="Cannot read the config"):
+    with pytest.raises(ConfigError, match="Cannot read"):
         load(tmp_path)
     (tmp_path / "old.yaml").write_bytes((MODELS + "# 한글\n").encode("cp949"))
     with pytest.raises(ConfigError, match="save it as UTF-8"):

@@ -1,10 +1,12 @@
 """Reads `mapae.yaml`, or says in one sentence what is wrong and on which line."""
 
+import os
 import re
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mapae.config.document import MAX_BYTES, Composer, Document
@@ -23,40 +25,45 @@ _EXPECTED = {
     "string": "text",
 }
 
+M = TypeVar("M", bound=BaseModel)
+
 
 def load(path: str | Path) -> Config:
     file = Path(path).expanduser().absolute()
-    # Stands in until the real one exists, to word errors and resolve paths.
+    if not os.path.lexists(file):
+        raise ConfigError(f"There is no config at {file}; `mapae init` writes one.")
+    return read_yaml(file, Config)[0]
+
+
+def read_yaml(file: Path, model: type[M]) -> tuple[M, Config]:
+    """The file as `model`, and an empty config whose `error` names the file's lines."""
     blank = Config.model_construct(models={"default": ModelConfig.model_construct()})
     blank._file = file
     document = Document(blank)
     content = _read(file)
     try:
         root = yaml.compose(content, Composer)
-        values = document.value(root, Config) if root else {}
+        values = document.value(root, model) if root else {}
     except yaml.MarkedYAMLError as error:
         raise _bad_yaml(file, error) from None
     except yaml.YAMLError:
         raise ConfigError(f"{file.name} is not UTF-8 text; save it as UTF-8.") from None
     if not values or not isinstance(values, dict):
-        raise ConfigError(f"{file.name} must hold sections such as `models:`.")
+        first = next(iter(model.model_fields))
+        raise ConfigError(f"{file.name} must hold sections such as `{first}:`.")
     try:
-        config = Config.model_validate(values, context={"file": file, "lines": blank._lines})
+        return model.model_validate(values, context={"file": file, "lines": blank._lines}), blank
     except ValidationError as error:
         # Without the cause, whose text quotes the values.
         raise _invalid(document, error.errors()) from None
-    config._file, config._lines = file, blank._lines
-    return config
 
 
 def _read(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
-    except FileNotFoundError:
-        raise ConfigError(f"There is no config at {file}; `mapae init` writes one.") from None
     except OSError as error:
-        raise ConfigError(f"Cannot read the config {file}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{file.name} is larger than {MAX_BYTES:,} bytes.")
     return content

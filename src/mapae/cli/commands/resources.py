@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument
@@ -12,6 +13,7 @@ async def command(
 ) -> None:
     """List an MCP server's resources, or print one."""
     from mapae.cli.connect import mcp_source
+    from mapae.tools import RemoteError
 
     async with mcp_source(cli, source) as (_, server):
         if uri:
@@ -19,7 +21,9 @@ async def command(
             cli.out.record({"uri": uri, "text": text})
             cli.out.line(text)
             return
-        entries = [*await server.listing("resources"), *await server.listing("resource_templates")]
+        entries = await server.listing("resources")
+        with suppress(RemoteError):  # many servers have no templates, and say so with an error
+            entries += await server.listing("resource_templates")
     for entry in entries:
         cli.out.record(entry)
     rows = [[e.get("uri") or e["uriTemplate"], e.get("description") or e["name"]] for e in entries]
