@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mapae.agents.run import Run
     from mapae.config import Config
-    from mapae.errors import MapaeError
+    from mapae.errors import Blocked, MapaeError
     from mapae.runtime import Outcome, Runtime
     from mapae.sources.functions import tool
     from mapae.tools import Context, ToolError
     from mapae.users import User
 
 __all__ = [
+    "Blocked",
     "Config",
     "Context",
     "MapaeError",
@@ -26,6 +27,7 @@ __all__ = [
 
 # Loaded on first use, so that `mapae --help` imports none of them.
 _HOMES = {
+    "Blocked": "errors",
     "Config": "config",
     "Context": "tools",
     "MapaeError": "errors",

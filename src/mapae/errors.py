@@ -34,6 +34,10 @@ class Busy(Refused):
     """This user is over a limit, and may try again later."""
 
 
+class Blocked(Refused):
+    """A guardrail raises this to stop a message or an answer. The user reads the message."""
+
+
 class StorageError(MapaeError):
     """The journal cannot be read or written."""
 

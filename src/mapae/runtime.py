@@ -11,7 +11,10 @@ from mapae.agents import following
 from mapae.agents.advance import advance
 from mapae.agents.following import Exchange, Outcome
 from mapae.agents.graph import Graph
+from mapae.agents.guarding import guarded_reply
 from mapae.agents.patterns import load_pattern, load_patterns
+from mapae.agents.patterns.imports import imported
+from mapae.agents.revealing import Revealed, reveal
 from mapae.agents.services import Services
 from mapae.agents.start import Order, agent_named, start
 from mapae.audit import Audit
@@ -37,6 +40,7 @@ from mapae.knowledge.tools import builtin_tools
 from mapae.messages import JsonObject, ToolCall
 from mapae.models.base import Model
 from mapae.models.pool import Models
+from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.vault import Policy, Vault
 from mapae.sources.catalog import Catalog
 from mapae.sources.functions import as_tool
@@ -44,7 +48,7 @@ from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User
 
-__all__ = ["Cursor", "Exchange", "Outcome", "Pending", "RunRow", "Runtime"]
+__all__ = ["Cursor", "Exchange", "Outcome", "Pending", "Revealed", "RunRow", "Runtime"]
 
 Who = str | User | None
 """A user's id, a signed-in `User` that the caller vouches for, or None for the default user."""
@@ -83,7 +87,7 @@ class Runtime:
     ) -> AsyncIterator[Self]:
         """`tools` adds to the config's. `models` and `executors` replace its own, by name."""
         config = config if isinstance(config, Config) else load(Path(config))
-        patterns, policy = load_patterns(config), Policy(config)
+        patterns, guardrails = load_patterns(config), Guardrails(config, partial(imported, config))
         async with AsyncExitStack() as stack:
             journal = await Journal.open(config)
             stack.push_async_callback(journal.aclose)
@@ -92,6 +96,7 @@ class Runtime:
                 journal.signals.observers.append(spans.observe)
                 stack.push_async_callback(spans.aclose)
             extra = [tool if isinstance(tool, Tool) else as_tool(tool) for tool in tools]
+            policy = Policy(config, journal.digest)
             knowledge = Knowledge(config, journal, policy.redact, report)
             stack.push_async_callback(knowledge.aclose)
             memory = Memory(journal, policy.redact, lambda: knowledge.meaning)
@@ -110,7 +115,17 @@ class Runtime:
             stack.push_async_callback(sending.aclose)
             people = People(config, journal)
             services = Services(
-                config, journal, people, policy, pool, catalog, patterns, sending, knowledge, memory
+                config,
+                journal,
+                people,
+                policy,
+                pool,
+                catalog,
+                patterns,
+                sending,
+                knowledge,
+                memory,
+                guardrails,
             )
             engine: Engine = LocalEngine(journal, partial(advance, services, audit.check))
             stack.push_async_callback(engine.aclose)
@@ -203,6 +218,13 @@ class Runtime:
         listed = self.catalog.for_agent(agent_named(self.services, agent))
         return [tool for tool in listed.values() if may_call(person, tool)]
 
+    async def reveal(
+        self, run: str, user: Who = None, *, reason: str, only: str = ""
+    ) -> list[Revealed]:
+        """A run's personal data in full, or `only` one value as it is shown. It is recorded."""
+        log, person = await self.journal.load(run), await self.people.identify(user)
+        return await reveal(self.services, log, person, reason, only)
+
     def mermaid(self, agent: str | None = None) -> str:
         name = agent_named(self.services, agent)
         if not isinstance(graph := load_pattern(self.config, name), Graph):
@@ -229,7 +251,8 @@ class Runtime:
 
     async def reply(self, call: str, text: str, user: Who = None) -> Cursor:
         async with self._acting(run_of(call), user, call) as (log, person, cursor):
-            await decisions.reply(log, call, person, self._masked(log, text))
+            text = await guarded_reply(self.services, log, call, person, text)
+            await decisions.reply(log, call, person, text)
         return cursor
 
     async def cancel(self, run: str, user: Who = None) -> Cursor:

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from mapae.agents import ending
 from mapae.agents.budget import Budget
 from mapae.agents.calling import most_pressing
+from mapae.agents.guarding import end_guarded, stop_if_blocked
 from mapae.agents.loop import react
 from mapae.agents.pages import first_page
 from mapae.agents.patterns import FOR_ANY_AGENT
@@ -37,7 +39,7 @@ async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]]
     try:
         await check(log)
         while not log.state.at_rest or _is_overdue(log):
-            if await _pass(await _new_tree(services, log)):
+            if await _pass(services, await _new_tree(services, log)):
                 break
     except Superseded:
         pass
@@ -80,7 +82,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
     return Tree(config, services.models, services.catalog, patterns, scope, budget, transcript)
 
 
-async def _pass(tree: Tree) -> bool:
+async def _pass(services: Services, tree: Tree) -> bool:
     """Call the pattern once. False if something arrived meanwhile, so that it must go again."""
     scope, log = tree.scope, tree.scope.log
     arrivals = log.state.arrivals
@@ -99,10 +101,11 @@ async def _pass(tree: Tree) -> bool:
     await log.decide(lambda: ending.closing_results(log.state))
     text, could_change = scope.vault.mask(storable(str(result))), _could_change(tree)
     if isinstance(result, Stopped):
-        await log.decide(lambda: [ending.error(log.state, result, text, could_change)])
+        end: Callable[[], ev.Ending] = partial(ending.error, log.state, result, text, could_change)
     else:
         has_documents = bool(tree.config.knowledge) and not log.state.started.only_call
-        await log.decide(lambda: [ending.answer(log.state, text, could_change, has_documents)])
+        end = partial(ending.answer, log.state, text, could_change, has_documents)
+    await end_guarded(services.guardrails, scope.vault, log, end)
     return True
 
 
@@ -132,6 +135,7 @@ async def _watched(tree: Tree) -> str | Parked | Stopped:
 async def _outcome(tree: Tree) -> str | Parked | Stopped:
     try:
         tree.scope.stop_if_cancelled()
+        stop_if_blocked(tree.scope.state)
         return to_text(await _top_agent(tree))
     except (Exception, BaseExceptionGroup, Parked, Stopped) as raised:
         error: BaseException = raised
@@ -154,6 +158,8 @@ async def _top_agent(tree: Tree) -> str:
         raise Stopped("pattern_error", f"The config no longer has the agent {started.agent}.")
     tools = tree.tools_of(started.agent)
     run = Run(tree, (started.agent,), agents[started.agent], tools, tree.transcript.opening)
+    if any("answer" in rail.checks for rail in tree.config.privacy.guardrails.values()):
+        run = replace(run, streams=False)
     if started.only_call:
         [result] = await run.call("call", [ToolCall(**started.only_call)])
         return result.message.content

@@ -11,6 +11,7 @@ from mapae.journal.people import People
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.models.pool import Models
+from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.vault import Policy
 from mapae.sources.catalog import Catalog
 
@@ -27,3 +28,4 @@ class Services:
     sending: Sending
     knowledge: Knowledge
     memory: Memory
+    guardrails: Guardrails

@@ -8,6 +8,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mapae.agents.asking import masked_call
+from mapae.agents.guarding import guarded_start
 from mapae.agents.history import TURNS, settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
@@ -86,8 +87,9 @@ async def start(services: Services, user: User, order: Order) -> str:
         request=request,
         only_call=masked_call(vault, order.only_call).model_dump() if order.only_call else None,
     )
+    events = await guarded_start(services.guardrails, vault, started, given)
     # With a key, the run may exist already.
-    await log.decide(lambda: [] if log.seq else [started], as_owner=False, guard=guard)
+    await log.decide(lambda: [] if log.seq else events, as_owner=False, guard=guard)
     return _same_run(log, request)
 
 
