@@ -9,6 +9,7 @@ import sys
 import time
 
 from mapae import Config
+from mapae.privacy.vault import admit_placeholders
 from mapae.sources.openapi import OpenApiSource
 
 NOWHERE = "http://127.0.0.1:9"  # nothing is called
@@ -26,7 +27,10 @@ async def measure(file):
     tools = await source.tools()
     seconds = time.process_time() - began
     await source.aclose()
-    shown = [size({"type": "function", "function": tool.spec.model_dump()}) for tool in tools]
+    shown = [
+        size({"type": "function", "function": admit_placeholders(tool.spec).model_dump()})
+        for tool in tools
+    ]
     checked = sum(size(tool.parameters) for tool in tools)
     name = file.rpartition("/")[2]
     print(

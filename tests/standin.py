@@ -1,11 +1,15 @@
 """A loopback HTTP server that records what it is sent, and replies as the test says."""
 
+import asyncio
 import json
+import socket
 import threading
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
+
+import pytest
 
 
 @dataclass
@@ -76,3 +80,30 @@ class StandIn(ThreadingHTTPServer):
     def __exit__(self, *raised):
         self.shutdown()
         self.server_close()
+
+
+async def until(found, seconds=30):
+    """What `found` gives, as soon as that is anything."""
+    async with asyncio.timeout(seconds):
+        while not (result := found()):
+            await asyncio.sleep(0.02)
+    return result
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Stops a library from looking up its real service, and fails the test if it tried."""
+    resolve, tried = socket.getaddrinfo, []
+
+    def guarded(host, *more, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            tried.append(host)
+            raise socket.gaierror(f"{host} is not loopback")
+        return resolve(host, *more, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    for name in ("http_proxy", "https_proxy", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    yield
+    assert not tried

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mapae.messages import Json, JsonObject, to_text
 
-MOST_CHARACTERS = 3800
+MOST_CHARACTERS = 3700
 """For a description and a schema. With the name and its wrapping, a tool stays under 4,000."""
 
 _KEPT = ("type", "enum", "const", "default", "minimum", "maximum", "exclusiveMinimum", "pattern")

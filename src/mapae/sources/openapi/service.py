@@ -9,15 +9,15 @@ from mapae import http
 from mapae.config import Config
 from mapae.journal.journal import Journal
 from mapae.messages import Json, JsonObject
+from mapae.sources.faults import of_error
 from mapae.sources.openapi.document import BadDocument, Document
 from mapae.sources.openapi.oauth import Tokens
 from mapae.sources.openapi.operations import Operation
 from mapae.sources.openapi.replies import MAX_BYTES, Reply
 from mapae.sources.openapi.requests import Draft, draft
-from mapae.tools import Context, NoReply, RemoteError, ToolError, Unreachable
+from mapae.tools import Context, ToolError
 
 MAX_REDIRECTS = 3
-_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
 
 class Service:
@@ -105,13 +105,8 @@ class Service:
                     content += chunk
                     if len(content) > MAX_BYTES:
                         break
-        except _NOT_SENT as error:
-            cause = str(error) or type(error).__name__
-            raise Unreachable(f"No connection to {self._name} was made: {cause}") from None
-        except httpx2.TransportError as error:
-            raise NoReply(f"The reply of {self._name} was lost ({type(error).__name__}).") from None
         except httpx2.HTTPError as error:
-            raise RemoteError(f"The reply cannot be read ({type(error).__name__}).") from None
+            raise of_error(self._name, error) from None
         return response, bytes(content)
 
 

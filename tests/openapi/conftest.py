@@ -1,0 +1,38 @@
+import json
+
+import pytest
+from standin import StandIn
+
+
+@pytest.fixture
+def service():
+    with StandIn() as server:
+        yield server
+
+
+@pytest.fixture
+def api(open_runtime, service, tmp_path, monkeypatch):
+    """`await api(document)` gives a runtime with that source, and `try_call`."""
+    monkeypatch.setattr("mapae.gate.attempt.READ_PAUSES", (0, 0))
+
+    async def api(document, tools=None, **source):
+        file = tmp_path / ("api.yaml" if isinstance(document, str) else "api.json")
+        text = (
+            document if isinstance(document, str) else json.dumps({"openapi": "3.0.3"} | document)
+        )
+        file.write_text(text, "utf-8")
+        source = {"openapi": str(file), "url": service.url} | source
+        runtime = await open_runtime([], sources={"core": source}, tools=tools or {})
+
+        async def call(tool, user="kim", **arguments):
+            """Its result, once the requester has confirmed what needs it; or else its wait."""
+            outcome = await runtime.wait((await runtime.call(tool, arguments, user=user)).run)
+            if outcome.waiting and outcome.waiting[0].reason == "approval":
+                await runtime.approve(outcome.waiting[0].call, user)
+                outcome = await runtime.wait(outcome.run)
+            return [*outcome.waiting, *(e for e in outcome.events if e.type == "tool_result")][-1]
+
+        runtime.try_call = call
+        return runtime
+
+    return api

@@ -1,0 +1,164 @@
+"""Credentials, and what each kind of reply comes to."""
+
+import time
+
+import jwt
+import pytest
+from standin import Say, StandIn
+
+from mapae.journal.records import Records
+
+HEADERS = [
+    {"name": "X-Employee", "in": "header", "required": True},
+    {"name": "key", "in": "query", "schema": {"type": "string"}},
+]
+API = {
+    "paths": {
+        "/orders/{id}": {"get": {"operationId": "read"}, "post": {"operationId": "change"}},
+        "/mine": {"get": {"operationId": "mine", "parameters": HEADERS}},
+    },
+    "components": {"securitySchemes": {"k": {"type": "apiKey", "in": "query", "name": "key"}}},
+}
+
+
+@pytest.fixture
+def issuer():
+    def issue(seen):
+        claims = {"aud": seen.form.get("audience"), "n": len(server.seen)}
+        claims["sub"] = seen.form.get("subject_token", "mapae")
+        return {"access_token": jwt.encode(claims, "k" * 32), "expires_in": 300}
+
+    with StandIn(issue) as server:
+        server.oauth = {"token_url": server.url, "client_id": "mapae", "client_secret": "s"}
+        server.oauth["audience"] = "core"
+        yield server
+
+
+def claims(seen):
+    return jwt.decode(seen.headers["Authorization"][7:], options={"verify_signature": False})
+
+
+async def test_headers_and_credentials_come_from_the_config(api, service):
+    service.reply = lambda seen: Say(200, {"echo": seen.target}, {"Set-Cookie": "session=kim"})
+    contracts = {
+        "mine": {"bind": {"x-employee": "user.id"}},
+        "change": {"idempotency": {"header": "Idempotency-Key"}},
+    }
+    runtime = await api(API, contracts, token="t0ken", api_key="secret-key", headers={"X-App": "a"})
+    assert runtime.catalog.tools["mine"].spec.parameters["properties"] == {}
+    for forged in ("x-employee", "X-Employee", "key"):
+        assert (await runtime.try_call("mine", **{forged: "lee"})).status == "invalid"
+    assert (await runtime.try_call("mine")).result == {"echo": "/mine?key=[credential]"}
+    await runtime.try_call("change", user="han", id="1")
+    mine, change = service.seen
+    assert mine.query == [("key", "secret-key")]
+    sent = [mine.headers[name] for name in ("X-Employee", "Authorization", "X-App")]
+    assert sent == ["kim", "Bearer t0ken", "a"]
+    assert len(change.headers["Idempotency-Key"]) == 36
+    assert "Cookie" not in change.headers
+
+
+async def test_a_required_header_that_nobody_set_is_named(api, service):
+    assert "needs the header X-Employee" in (await (await api(API)).try_call("mine")).result
+    assert not service.seen
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "reads", "of_change"),
+    [
+        (400, "It said: {", 1, "failed"),
+        (401, "did not accept our credential", 1, "failed"),
+        (403, "not permitted", 1, "failed"),
+        (404, "No such record", 1, "failed"),
+        (408, "timed out", 3, "unknown"),
+        (409, "conflicts", 1, "unknown"),
+        (429, "Wait 7 s", 3, "failed"),
+        (503, "fault of its own", 3, "unknown"),
+        (0, "was lost", 3, "unknown"),
+    ],
+)
+async def test_failures_are_told_apart(api, service, status, words, reads, of_change):
+    service.reply = lambda seen: Say(status, {"code": 1}, {"Retry-After": "7"})
+    call = (await api(API)).try_call
+    assert words in (await call("read", id="1")).result
+    assert len(service.seen) == reads
+    assert (await call("change", id="1")).status == of_change
+    assert len(service.seen) == reads + 1
+
+
+async def test_no_connection_is_definite_and_a_sign_in_page_is_no_success(api, service):
+    with StandIn() as gone:
+        pass
+    assert (await (await api(API, url=gone.url)).try_call("change", id="1")).status == "failed"
+    service.reply = lambda seen: Say(200, b"<html>Sign in", {"Content-Type": "text/html"})
+    assert (await (await api(API)).try_call("change", id="2")).status == "unknown"
+
+
+async def test_replies_of_other_kinds(api, service, monkeypatch):
+    call = (await api(API)).try_call
+    korean = Say(200, '{"a":"한"}'.encode("euc-kr"), {"Content-Type": "text/json;charset=euc-kr"})
+    pdf = Say(200, b"%PDF", {"Content-Type": "application/pdf"})
+    described = {"status": 200, "media_type": "application/pdf", "bytes": 4}
+    for reply, result in [(korean, {"a": "한"}), (Say(204), {"status": 204}), (pdf, described)]:
+        service.reply = lambda seen, reply=reply: reply
+        assert (await call("read", id="1")).result == result
+    monkeypatch.setattr("mapae.sources.openapi.service.MAX_BYTES", 3)
+    assert (await call("read", id="1")).status == "failed"
+    assert (await call("change", id="1")).status == "ok"
+
+
+async def test_only_a_read_follows_a_redirect_and_only_on_its_host(api, service):
+    with StandIn() as other:
+        to = {"/orders/near": "/orders/1", "/orders/far": f"{other.url}/orders/1"}
+        service.reply = lambda s: Say(302, b"", {"Location": to[s.path]}) if s.path in to else [1]
+        call = (await api(API)).try_call
+        assert (await call("read", id="near")).result == [1]
+        assert (await call("read", id="far")).status == "failed"
+        assert (await call("change", id="near")).status == "unknown"
+        assert (len(service.seen), other.seen) == (4, [])
+
+
+async def test_the_operator_can_tell_a_wrong_audience_from_a_wrong_route(
+    api, service, issuer, caplog
+):
+    call = (await api(API, oauth=issuer.oauth)).try_call
+    challenge = {"WWW-Authenticate": 'Bearer error_description="The audience is invalid"'}
+    service.reply = lambda seen: Say(401, b"", challenge)
+    await call("read", id="private")
+    assert "wrong audience. The token is for 'core'" in caplog.text
+    service.reply = lambda seen: Say(404, {"detail": "Not Found"})
+    assert "says nothing about the record" in (await call("read", id="private")).result
+    assert "GET /orders/{id}: HTTP 404: wrong route" in caplog.text
+    assert "private" not in caplog.text
+
+
+async def test_a_client_token_is_kept_until_it_is_refused(api, service, issuer):
+    call = (await api(API, oauth=issuer.oauth)).try_call
+    await call("read", id="1")
+    service.reply = lambda seen: Say(401) if claims(seen)["n"] == 1 else "fine"
+    assert (await call("read", id="1")).result == "fine"
+    assert [claims(seen)["n"] for seen in service.seen] == [1, 1, 2]
+    assert issuer.seen[0].form == {"grant_type": "client_credentials", "audience": "core"}
+    assert issuer.seen[0].headers["Authorization"] == "Basic bWFwYWU6cw=="
+    service.reply, issuer.reply = (lambda seen: Say(401)), (lambda seen: Say(503))
+    assert (await call("change", id="1")).status == "failed"
+
+
+async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(api, service, issuer):
+    oauth = issuer.oauth | {"exchange": True}
+    runtime = await api(API, {"change": {"approval": {"count": 1}}}, oauth=oauth)
+    credentials, later = Records(runtime.journal, "credentials"), time.time() + 99
+    await credentials.put(
+        {"kim": {"token": "old", "expires": 1}, "lee": {"token": "lee's", "expires": later}}
+    )
+    run = (await runtime.call("change", {"id": "1"})).run
+    call = (await runtime.wait(run)).waiting[0].call
+    await runtime.approve(call, "lee")
+    assert "sign in again" in (await runtime.wait(run)).waiting[0].text
+    assert not service.seen + issuer.seen
+    await credentials.put({"kim": {"token": "kim's", "expires": later}})
+    await runtime.reply(call, "Signed in.", "kim")
+    assert [receipt.status for receipt in (await runtime.wait(run)).receipts] == ["ok"]
+    await runtime.try_call("read", user="lee", id="1")
+    assert [claims(seen)["sub"] for seen in service.seen] == ["kim's", "lee's"]
+    assert issuer.seen[0].form["grant_type"].endswith(":token-exchange")
