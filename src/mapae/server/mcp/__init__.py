@@ -1,0 +1,73 @@
+"""Mapae as an MCP server: the governed tools, for an agent that lives elsewhere."""
+
+import secrets
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
+
+from mapae.agents.start import agent_named
+from mapae.runtime import Runtime
+from mapae.server.caller import Caller
+from mapae.server.desk import Desk
+from mapae.server.entry import program_desk_of
+from mapae.server.mcp import calls, library
+from mapae.server.mcp.visit import Finder, Visit, handler
+from mapae.server.site import Site
+
+INSTRUCTIONS = (
+    "These tools act for one user, within that user's rights, and every call is recorded. "
+    "Personal data comes back as placeholders in square brackets: pass one on unchanged, and the "
+    f"tool gets the real value. When a call waits for a person, ask again with {calls.CHECK}."
+)
+
+
+def mount(app: FastAPI, site: Site) -> None:
+    def find(context: ServerRequestContext[Any, Request]) -> Visit:
+        assert context.request
+        visit: Visit = context.request.state.visit
+        return visit
+
+    # Without sessions, any server can take any request, and each request is signed in anew.
+    manager = StreamableHTTPSessionManager(_server(find), json_response=True, stateless=True)
+    site.lifespans.append(manager.run())
+
+    class Handover(Response):
+        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+            await manager.handle_request(scope, receive, send)
+
+    @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
+    async def mcp(request: Request, agent: str | None = None) -> Response:
+        desk = await program_desk_of(request)
+        request.state.visit = Visit(desk, agent_named(site.runtime.services, agent))
+        return Handover()
+
+
+async def serve_stdio(runtime: Runtime, user: str | None, agent: str | None) -> None:
+    """Until the client closes its end. The process is one conversation."""
+    person = await runtime.people.identify(user, must_exist=True)
+    desk = Desk(Site(runtime, ""), Caller(person, False, secrets.token_hex(6)))
+    visit = Visit(desk, agent_named(runtime.services, agent))
+    server = _server(lambda context: visit)
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _server(find: Finder) -> Server[Any]:
+    return Server(
+        "mapae",
+        version=version("mapae"),
+        instructions=INSTRUCTIONS,
+        on_list_tools=handler(find, calls.list_tools),
+        on_call_tool=handler(find, calls.call_tool),
+        on_list_resources=handler(find, library.list_resources),
+        on_list_resource_templates=handler(find, library.list_templates),
+        on_read_resource=handler(find, library.read_resource),
+        on_list_prompts=handler(find, library.list_prompts),
+        on_get_prompt=handler(find, library.get_prompt),
+    )
