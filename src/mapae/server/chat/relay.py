@@ -1,0 +1,110 @@
+"""What people do in chat: ask, reply and press buttons, each as the user behind their account."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from mapae.config.chat import ChatKeys
+from mapae.errors import MapaeError, Refused, UsageError
+from mapae.journal.records import Records
+from mapae.messages import Json
+from mapae.server.caller import Caller
+from mapae.server.chat.courier import Courier
+from mapae.server.chat.posts import Post, Send, Writer
+from mapae.server.desk import Desk
+from mapae.server.failures import failure_of
+from mapae.server.site import Site
+from mapae.server.threads import conversation_of
+
+SEEN_SECONDS = 2 * 3600
+"""Longer than either platform goes on redelivering."""
+
+
+class Relay:
+    def __init__(self, site: Site, platform: str, settings: ChatKeys, send: Send) -> None:
+        config, place = site.config, ("chat", platform)
+        for account, user in settings.accounts.items():
+            if user not in config.users:
+                raise config.missing((*place, "accounts", account), "user", user, config.users)
+        agents = config.agent_configs()
+        if (settings.agent or len(agents) > 1) and (
+            name := settings.agent or "default"
+        ) not in agents:
+            raise config.missing((*place, "agent"), "agent", name, agents)
+        self._site, self._platform, self._settings, self._send = site, platform, settings, send
+        self._accounts = {account.lower(): user for account, user in settings.accounts.items()}
+        self._writer = Writer(settings.language, site.link)
+        self._courier = Courier(site, platform, settings.accounts, self._writer, send)
+        self._seen = Records(site.runtime.journal, f"{platform} messages")
+        self._swept = 0.0
+        site.jobs.append(self._courier.work)
+
+    async def message(self, account: str, id: str, text: str, thread: str, answer_in: str) -> None:
+        """`thread` is where it was written, and `answer_in` a thread of the private chat."""
+        if not await self._is_new(id):
+            return
+        async with self._telling_why_not(account, answer_in):
+            desk = await self._desk(account)
+            conversation = await conversation_of(desk, self._platform, thread)
+            if call := await self._open_question(desk, conversation):
+                cursor = await desk.reply(call, text)
+            else:
+                options = {"agent": self._settings.agent, "conversation": conversation}
+                cursor = await desk.start(text, key=f"{self._platform} {id}", **options)
+            await self._courier.watch(cursor.run, account, answer_in)
+
+    async def pressed(self, account: str, value: str, answer_in: str) -> None:
+        async with self._telling_why_not(account, answer_in):
+            desk = await self._desk(account)
+            match value.split():
+                case ["approve" as verb, call, digest]:
+                    await desk.approve(call, digest)
+                case ["deny" as verb, call, _]:
+                    await desk.deny(call)
+                case [("done" | "not_done") as verb, call, _]:
+                    await desk.resolve(call, done=verb == "done")
+                case _:
+                    raise UsageError("That is not one of Mapae's buttons.")
+            words = self._writer.words
+            await self._send(
+                account, answer_in, Post(f"{words['recorded']}: {words[verb]} ({call})")
+            )
+
+    async def _desk(self, account: str) -> Desk:
+        if not (name := self._accounts.get(account.lower())):
+            raise Refused(f"{self._writer.words['stranger']}: {account}")
+        await self._site.rate.admit(name)
+        user = await self._site.runtime.people.get(name)
+        return Desk(self._site, Caller(user, True, f"{self._platform}:{account}"))
+
+    @asynccontextmanager
+    async def _telling_why_not(self, account: str, thread: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except MapaeError as error:
+            await self._send(account, thread, Post(failure_of(error).message))
+
+    async def _open_question(self, desk: Desk, conversation: str) -> str:
+        for row in await desk.runs(conversation=conversation, limit=1):
+            state = (await self._site.runtime.journal.load(row.id)).state
+            for wait in [] if state.ending else state.waiting:
+                if (
+                    question := state.open_question(wait.call)
+                ) and question.asked.state != "sign-in":
+                    return wait.call
+        return ""
+
+    async def _is_new(self, id: str) -> bool:
+        """True once for each message, on whichever server it arrives and however often."""
+        now = time.time()
+        if now - self._swept > SEEN_SECONDS:
+            self._swept, seen = now, await self._seen.items()
+            await self._seen.put({old: None for old, at in seen.items() if now - at > SEEN_SECONDS})
+        found: list[Json] = []
+
+        def note(at: Json) -> Json:
+            found.append(at)
+            return at or now
+
+        await self._seen.update(id, note)
+        return found[-1] is None

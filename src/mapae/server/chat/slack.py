@@ -1,0 +1,129 @@
+"""Slack, by Socket Mode or by events."""
+
+import asyncio
+import html
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Request, Response
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.adapter.starlette.async_handler import AsyncSlackRequestHandler
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_sdk.web.async_client import AsyncWebClient
+
+from mapae import http
+from mapae.config.chat import SlackConfig
+from mapae.messages import JsonObject
+from mapae.server.chat.posts import Post
+from mapae.server.chat.relay import Relay
+from mapae.server.site import Site
+
+# A section takes 3,000 characters. End one at a line if it can be, and never inside an escape.
+_SECTION = re.compile(r".{1,2900}(?:\n|\Z)|.{1,2900}(?<!&)(?<!&\w)(?<!&\w\w)(?<!&amp)", re.DOTALL)
+
+logger = logging.getLogger("mapae.slack")
+
+
+def mount(app: FastAPI, site: Site, settings: SlackConfig) -> None:
+    url = settings.api_url.rstrip("/") + "/"
+    client = AsyncWebClient(base_url=url, timeout=10, ssl=http.tls(site.config))
+    # Set afterwards, or the library would fall back on the environment's proxy.
+    client.proxy = http.proxy_for(site.config, urlsplit(url).hostname or "") or None
+    relay = Relay(site, "slack", settings, partial(_send, client, settings.bot_token))
+    bolt = _listening(relay, client, settings)
+    if settings.app_token:
+        site.jobs.append(partial(_keep_socket, bolt, settings.app_token))
+        return
+
+    @app.post("/slack/events", include_in_schema=False)
+    async def events(request: Request) -> Response:
+        return await AsyncSlackRequestHandler(bolt).handle(request)
+
+
+def _listening(relay: Relay, client: AsyncWebClient, settings: SlackConfig) -> AsyncApp:
+    async def authorize() -> AuthorizeResult:
+        """Bolt's own would ask Slack who the bot is, through a client that is not ours."""
+        return AuthorizeResult(enterprise_id=None, team_id=None, bot_token=settings.bot_token)
+
+    bolt = AsyncApp(
+        name="mapae",
+        client=client,
+        authorize=authorize,
+        signing_secret=settings.signing_secret,
+        request_verification_enabled=bool(settings.signing_secret),
+        ignoring_self_events_enabled=False,
+        process_before_response=True,
+        logger=logger,
+    )
+
+    @bolt.event("app_mention")
+    @bolt.event("message")
+    async def on_message(event: JsonObject) -> None:
+        is_private = event.get("channel_type") == "im"
+        is_for_us = is_private or event["type"] == "app_mention"
+        # Not edits, joins, or what any app has posted, even under a person's name.
+        is_typed = event.get("subtype") in (None, "thread_broadcast", "file_share")
+        if is_for_us and is_typed and "user" in event and not event.get("bot_id"):
+            channel, thread = event["channel"], event.get("thread_ts") or event["ts"]
+            id, text = f"{channel} {event['ts']}", _as_typed(event.get("text", ""))
+            answer_in = thread if is_private else ""
+            await relay.message(event["user"], id, text, f"{channel} {thread}", answer_in)
+
+    @bolt.action(re.compile(".*"))
+    async def on_button(ack: Callable[[], Awaitable[Any]], body: JsonObject) -> None:
+        await ack()
+        if value := body["actions"][0].get("value"):  # a link has none
+            message = body.get("message", {})
+            await relay.pressed(body["user"]["id"], value, message.get("thread_ts", ""))
+
+    return bolt
+
+
+async def _keep_socket(bolt: AsyncApp, token: str) -> None:
+    handler = AsyncSocketModeHandler(bolt, token)
+    handler.client.proxy = bolt.client.proxy
+    try:
+        await handler.client.connect()  # type: ignore[no-untyped-call]
+        await asyncio.Future()
+    finally:
+        await handler.client.close()  # type: ignore[no-untyped-call]
+
+
+def _as_typed(text: str) -> str:
+    """Slack wraps links, addresses and phone numbers: <tel:01023456789|010-2345-6789>."""
+    text = re.sub(r"^\s*<@\w+>", "", text)
+    text = re.sub(r"<(?:tel|mailto):[^<>|]*\|([^<>]*)>", r"\1", text)
+    return html.unescape(re.sub(r"<([^<>|]*)(?:\|[^<>]*)?>", r"\1", text)).strip()
+
+
+async def _send(client: AsyncWebClient, token: str, account: str, thread: str, post: Post) -> None:
+    text = html.escape(post.text, quote=False)
+    parts = [part for part in _SECTION.findall(text) if part.strip()]
+    blocks: list[JsonObject] = [{"type": "section", "text": _plain(part)} for part in parts]
+    buttons = [_button(label, value=value) for label, value in post.buttons.items()]
+    buttons += [_button(post.link[0], url=post.link[1])] if post.link else []
+    blocks += [{"type": "actions", "elements": buttons}] if buttons else []
+    await client.chat_postMessage(
+        token=token,
+        channel=account,  # a member's id means their private chat with the app
+        thread_ts=thread or None,
+        text=parts[0],
+        blocks=blocks,
+        mrkdwn=False,
+        parse="none",
+        unfurl_links=False,
+        unfurl_media=False,
+    )
+
+
+def _plain(text: str) -> JsonObject:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _button(label: str, **target: str) -> JsonObject:
+    return {"type": "button", "text": _plain(label), "action_id": label, **target}

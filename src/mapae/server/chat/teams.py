@@ -1,0 +1,150 @@
+"""Microsoft Teams. Its SDK checks and reads what comes in; all traffic takes our own client."""
+
+import asyncio
+import html
+import re
+import time
+from urllib.parse import quote
+
+import httpx2
+import jwt
+from fastapi import FastAPI, Request, Response
+from microsoft_teams.api.activities.message import MessageActivity
+from microsoft_teams.api.auth.cloud_environment import PUBLIC
+from microsoft_teams.apps.auth.token_validator import JwtValidationOptions, TokenValidator
+
+from mapae import http
+from mapae.config.chat import TeamsConfig
+from mapae.config.openapi import OAuth
+from mapae.errors import Refused, UsageError
+from mapae.messages import JsonObject
+from mapae.server.caller import NotSignedIn
+from mapae.server.chat.posts import Post
+from mapae.server.chat.relay import Relay
+from mapae.server.failures import Unavailable
+from mapae.server.site import Site
+from mapae.sources.openapi.oauth import Tokens
+from mapae.users import User
+
+CHANNEL = "msteams"
+KEYS_SECONDS, UNKNOWN_KEY_SECONDS = 24 * 3600, 60
+
+
+def mount(app: FastAPI, site: Site, settings: TeamsConfig) -> None:
+    site.lifespans.append(client := http.client(site.config, timeout=10))
+    relay = Relay(site, "teams", settings, _Sender(client, settings).send)
+    validator = _Validator(client, settings)
+
+    @app.post("/api/messages", include_in_schema=False)
+    async def messages(request: Request) -> Response:
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        claims = await validator.claims(token)
+        try:
+            body = await request.json()
+            activity = MessageActivity.model_validate(body) if body["type"] == "message" else None
+        except (ValueError, KeyError, TypeError):
+            raise UsageError("The body is not a Teams activity.") from None
+        if activity:
+            _check_origin(activity, claims, settings)
+            await _pass_on(relay, activity)
+        return Response()
+
+
+def _check_origin(activity: MessageActivity, claims: JsonObject, settings: TeamsConfig) -> None:
+    """On the Bot Framework's other channels, a sender can claim to be anyone."""
+    signed_for = str(claims.get("serviceurl")).rstrip("/")
+    tenant = (activity.conversation.tenant_id or "").lower()
+    found = activity.channel_id, tenant, (activity.service_url or "").rstrip("/")
+    if found != (CHANNEL, settings.tenant_id.lower(), signed_for):
+        raise Refused("Only Teams messages of this company's tenant are taken.")
+
+
+async def _pass_on(relay: Relay, activity: MessageActivity) -> None:
+    if not (account := activity.from_.aad_object_id):
+        return
+    if isinstance(activity.value, dict) and "mapae" in activity.value:
+        await relay.pressed(account, str(activity.value["mapae"]), "")
+    else:
+        thread = activity.conversation.id
+        text = html.unescape(re.sub(r"^\s*<at>[^<]*</at>", "", activity.text or "")).strip()
+        await relay.message(account, f"{thread} {activity.id}", text, thread, "")
+
+
+class _Validator(TokenValidator):
+    """The SDK's checks, but not its way of fetching keys, which blocks and ignores `network`."""
+
+    def __init__(self, client: httpx2.AsyncClient, settings: TeamsConfig) -> None:
+        issuers, audiences = [PUBLIC.token_issuer], [settings.client_id]
+        super().__init__(JwtValidationOptions(issuers, audiences, settings.keys_url))
+        self._jwks_client = self  # type: ignore[assignment]
+        self._client, self._turn = client, asyncio.Lock()
+        self._keys: dict[str, JsonObject] = {}
+        self._fetched = 0.0
+
+    async def claims(self, token: str) -> JsonObject:
+        try:
+            await self._refresh(str(jwt.get_unverified_header(token).get("kid")))
+            return await self.validate_token(token)
+        except (jwt.PyJWTError, KeyError):
+            raise NotSignedIn("This request was not signed by Teams.") from None
+
+    def get_signing_key_from_jwt(self, token: str) -> jwt.PyJWK:
+        return jwt.PyJWK(self._keys[jwt.get_unverified_header(token)["kid"]])
+
+    async def _refresh(self, key: str) -> None:
+        async with self._turn:
+            age = time.time() - self._fetched
+            if age < (KEYS_SECONDS if key in self._keys else UNKNOWN_KEY_SECONDS):
+                return
+            try:
+                keys = (await self._client.get(self.options.jwks_uri)).json()["keys"]
+            except (httpx2.HTTPError, ValueError, KeyError):
+                raise Unavailable("The keys of Teams cannot be fetched just now.") from None
+            self._keys = {k["kid"]: k for k in keys if CHANNEL in k.get("endorsements", ())}
+            self._fetched = time.time()
+
+
+class _Sender:
+    def __init__(self, client: httpx2.AsyncClient, settings: TeamsConfig) -> None:
+        self._client, self._settings = client, settings
+        oauth = OAuth(
+            token_url=f"{settings.login_url.rstrip('/')}/{settings.tenant_id}/oauth2/v2.0/token",
+            client_id=settings.client_id,
+            client_secret=settings.client_secret,
+            basic=False,
+            scope=PUBLIC.bot_scope,
+        )
+        self._tokens = Tokens("teams", oauth, None)
+        self._chats: dict[str, str] = {}
+
+    async def send(self, account: str, thread: str, post: Post) -> None:
+        if account not in self._chats:
+            bot, tenant = {"id": f"28:{self._settings.client_id}"}, self._settings.tenant_id
+            private = {"isGroup": False, "bot": bot, "members": [{"id": account}]}
+            private |= {"tenantId": tenant, "channelData": {"tenant": {"id": tenant}}}
+            self._chats[account] = (await self._post("", private)).json()["id"]
+        card = {"contentType": "application/vnd.microsoft.card.adaptive", "content": _card(post)}
+        path = f"/{quote(self._chats[account], safe='')}/activities"
+        await self._post(path, {"type": "message", "attachments": [card]})
+
+    async def _post(self, path: str, body: JsonObject) -> httpx2.Response:
+        token = await self._tokens.get(self._client, User(id="teams"))
+        url = f"{self._settings.service_url.rstrip('/')}/v3/conversations{path}"
+        headers = {"Authorization": f"Bearer {token}"}
+        return (await self._client.post(url, json=body, headers=headers)).raise_for_status()
+
+
+def _card(post: Post) -> JsonObject:
+    """A TextRun, unlike a message's text or a TextBlock, is not read as Markdown."""
+    actions: list[JsonObject] = [
+        {"type": "Action.Submit", "title": label, "data": {"mapae": value}}
+        for label, value in post.buttons.items()
+    ]
+    if post.link:
+        actions.append({"type": "Action.OpenUrl", "title": post.link[0], "url": post.link[1]})
+    body = [
+        {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]}
+        for line in post.text.splitlines()
+        if line.strip()
+    ]
+    return {"type": "AdaptiveCard", "version": "1.4", "body": body, "actions": actions}
