@@ -15,7 +15,7 @@ from mapae.models.reading import read_reply
 
 FIELDS = {
     "text": {"type": "string"},
-    "count": {"type": "integer"},
+    "count": {"anyOf": [{"type": "integer"}, {"type": "string", "pattern": r"^\[[A-Z]"}]},
     "rate": {"type": "number"},
     "urgent": {"type": "boolean"},
     "limit": {"type": ["integer", "null"], "default": 10},
@@ -351,6 +351,7 @@ def test_repair_that_loses_nothing(written, meant):
         {"rate": "0.12345678901234567891"},
         {"tags": "a, b"},
         {"admin": None},
+        {"count": "[ACCOUNT_k7q]"},
         {"limit": None},
     ],
     ids=js,

@@ -63,6 +63,8 @@ class LocalModel:
             path = self._config.path(self._model.local)
             self._server, served = start_server(self._model, path, self._report)
             loading.set_result(ServedModel(self._config, served, self._report))
+        except ConfigError as error:  # found only now, in the middle of a run
+            loading.set_exception(ModelError(str(error)))
         except Exception as error:
             loading.set_exception(error)
 

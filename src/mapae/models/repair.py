@@ -8,7 +8,7 @@ from decimal import Decimal
 from mapae.messages import Json, JsonObject, ToolSpec
 from mapae.models.loose import Cursor, Unreadable, read_value
 from mapae.models.memo import remembered
-from mapae.models.schemas import portable
+from mapae.models.schemas import BOUNDED, portable
 
 _WRAPPING = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S)
 _FENCE = re.compile(r"```\w*")
@@ -55,7 +55,7 @@ def _spelling(name: str) -> str:
 
 @remembered
 def _inlined(tool: ToolSpec) -> JsonObject:
-    return portable(tool.parameters)
+    return portable(tool.parameters, BOUNDED | {"pattern"})
 
 
 def read_json(text: str) -> Json:
@@ -84,7 +84,8 @@ def read_arguments(written: Json) -> JsonObject:
 
 def typed(value: Json, schema: JsonObject) -> Json:
     """The value in the type that the schema asks for, where that is plainly the same value."""
-    options = _options(schema)
+    # That a field also takes a placeholder, such as [ACCOUNT_k7q], does not make "12345" right.
+    options = [o for o in _options(schema) if not o.get("pattern", "").startswith(r"^\[")]
     allowed = {kind for option in options for kind in _kinds(option)}
     allowed |= {"integer"} if "number" in allowed else set()
     if _TYPES[type(value)] not in allowed:
