@@ -12,14 +12,12 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from jwt.algorithms import ECAlgorithm
-from support import in_turn
+from support import in_turn, statuses
 
-from mapae import Context, tool
 from mapae.errors import ConfigError
 from mapae.journal.records import Records
 from mapae.server import issuer
 from mapae.testing import call
-from mapae.tools import InputNeeded
 
 KEY = ec.generate_private_key(ec.SECP256R1())
 ISSUER = "https://sso.corp.example"
@@ -154,24 +152,41 @@ async def test_a_vote_stops_counting_when_later_claims_take_the_role_away(serve,
     assert shop.ledger == []
 
 
-async def test_a_run_waits_for_its_requesters_sign_in_and_no_one_elses(serve, auth):
-    @tool(risk="read")
-    async def balance(ctx: Context) -> str:
-        """Acts with the user's own token."""
-        if not (kept := await Records(served.runtime.journal, "credentials").get(ctx.user.id)):
-            raise InputNeeded("Sign in again.", state="sign-in")
-        used.append(kept["token"])
-        return "100"
+@pytest.fixture
+def bank(stand_in, tmp_path):
+    """A source that acts with the requester's own rights, and the tokens that it was shown."""
+    shown = []
 
-    used = []
+    def answer(request):
+        if request.path != "/token":
+            return 200, {"balance": 100}
+        shown.append(httpx2.QueryParams(request.body.decode())["subject_token"])
+        return 200, {"access_token": "exchanged", "token_type": "Bearer", "expires_in": 60}
+
+    paths = {"/balance": {"get": {"operationId": "balance", "responses": {}}}}
+    (file := tmp_path / "bank.json").write_text(json.dumps({"openapi": "3.0.0", "paths": paths}))
+    url = stand_in(answer)
+    oauth = {"token_url": f"{url}/token", "client_id": "a", "client_secret": "b", "exchange": True}
+    source = {"openapi": str(file), "url": url, "oauth": oauth}
+    return {"sources": {"bank": source}, "tools": {"balance": {"risk": "read"}}}, shown
+
+
+async def test_a_run_waits_for_its_requesters_sign_in_and_no_one_elses(serve, auth, bank):
+    sections, shown = bank
     script = in_turn(call("balance"), "Done.")
-    served = await serve(script, balance, auth=auth | {"accounts": {"u-1": "kim"}})
+    served = await serve(script, auth=auth | {"accounts": {"u-1": "kim"}}, **sections)
     run = (await served.ask(await served.client("kim")))[-1]["run"]
     await me(served, signed(roles=["approver"], tenant="seoul"))
     assert (await served.runtime.wait(run)).status == "waiting"
     await me(served, own := signed(sub="u-1"))
-    assert (await served.runtime.wait(run)).status == "answered"
-    assert used == [own]
+    assert statuses(await served.runtime.wait(run)) == ["ok"]
+    assert shown == [own]
+
+
+async def test_a_users_token_is_not_kept_unless_a_source_needs_it(serve, auth):
+    served = await serve([], auth=auth)
+    assert (await me(served, signed()))["user"] == "jung"
+    assert await Records(served.runtime.journal, "credentials").items() == {}
 
 
 @pytest.fixture
@@ -205,10 +220,9 @@ def sso(stand_in):
     return sso
 
 
-async def test_oidc_signs_a_browser_in(serve, sso):
-    served = await serve(
-        [], auth={"issuer": sso.url, "client_id": "console", "client_secret": "hush"}
-    )
+async def test_oidc_signs_a_browser_in(serve, sso, bank):
+    auth = {"issuer": sso.url, "client_id": "console", "client_secret": "hush"}
+    served = await serve([], auth=auth, **bank[0])
     browser = served.anyone()
     assert (await sso.login(browser, state="of-another-browser")).status_code == 401
     assert (await sso.login(browser, code="stale")).status_code == 401

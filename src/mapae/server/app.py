@@ -21,7 +21,7 @@ from mapae.server import failures
 from mapae.server.guard import Guard
 from mapae.server.logs import log_event
 from mapae.server.metrics import Metrics
-from mapae.server.routes import agent, calls, docs, openai, operations, runs, sessions
+from mapae.server.routes import agent, calls, docs, openai, operations, records, runs, sessions
 from mapae.server.site import Site
 from mapae.server.webhook import Webhook
 from mapae.server.wire import JsonReply
@@ -60,7 +60,7 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
         )
     app.add_middleware(Guard, site=site, count=metrics.request)
 
-    for routes in (agent, runs, calls, openai, operations, sessions, docs):
+    for routes in (agent, runs, calls, openai, records, operations, sessions, docs):
         app.include_router(routes.router)
     app.include_router(operations.probes)
     for name in PARTS:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from mapae.audit.erasure import Erased
 from mapae.errors import NotFound, Refused
 from mapae.journal import events as ev
 from mapae.journal.ids import run_of
 from mapae.journal.state import RunState
+from mapae.knowledge.memory import Entry
 from mapae.messages import JsonObject
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
 from mapae.server import access
@@ -148,6 +150,37 @@ class Desk:
         self.require("admin")
         self.require_person()
         await (self._runtime.pause if paused else self._runtime.unpause)(self.user.id)
+
+    # What is kept
+
+    async def delete_conversation(self, id: str) -> Erased:
+        first = (await self.conversation(id))[0]
+        if not access.owns(self.user, first.user, first.tenant):
+            raise Refused("Only its owner may delete a conversation.")
+        return await self._runtime.audit.delete_conversation(id, by=self.user, owner=self.user)
+
+    async def memory(self, user: str) -> list[Entry]:
+        """The caller's own with its real values, or for an auditor another's without them."""
+        if user == self.user.id:
+            return await self._runtime.memory.entries(self.user)
+        owner = await self._runtime.people.get(user)
+        if not access.audits(self.site.config, self.user, owner.tenant):
+            raise NotFound(f"There is no memory of {user}.")
+        redact = self._runtime.services.policy.redact_json
+        entries = await self._runtime.memory.entries(owner)
+        # With its topic as the field's name, by which a bare account number is known.
+        return [
+            entry.model_copy(update={"topic": topic, "value": value})
+            for entry in entries
+            for topic, value in redact({entry.topic: entry.value}).items()
+        ]
+
+    async def correct_memory(self, topic: str, value: str) -> Entry:
+        self.require_person()
+        return await self._runtime.memory.correct(self.user, topic, value)
+
+    async def forget(self, topic: str) -> Entry:
+        return await self._runtime.memory.forget(self.user, topic)
 
     def _as_user(self) -> JsonObject:
         # By id: a `User` would be taken for a new sign-in, and its claims stored.

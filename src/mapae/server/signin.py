@@ -24,6 +24,8 @@ class SignIn:
         self._auth = runtime.config.auth
         self._credentials = Records(runtime.journal, "credentials")
         self._issued = Records(runtime.journal, "sign-ins")
+        sources = runtime.config.sources.values()
+        self._keeps_tokens = any(source.oauth and source.oauth.exchange for source in sources)
 
     async def bearer(self, token: str) -> Caller:
         if self._auth.audience and token.count(".") == 2:
@@ -49,8 +51,8 @@ class SignIn:
             last = await self._issued.update(user.id, lambda other: max(other or 0, issued))
         if issued >= last:
             await people.identify(user)
-        if token:
-            await self._keep(user.id, token, expires)
+        if token and self._keeps_tokens:
+            await self._keep(user.id, {"token": token, "issued": issued, "expires": expires})
         return await people.get(user.id)
 
     async def _jwt(self, token: str) -> Caller:
@@ -66,15 +68,15 @@ class SignIn:
         except UsageError:
             raise NotSignedIn(f"{grant.user} is no longer a user.") from None
 
-    async def _keep(self, user: str, token: str, expires: float) -> None:
-        """The token that lasts longest is kept, for tools that act with the user's own rights."""
+    async def _keep(self, user: str, fresh: JsonObject) -> None:
+        """The newest token that is still good, for tools that act with the user's own rights."""
 
-        def is_better(kept: Json) -> bool:
-            return expires > max(kept["expires"] if kept else 0, time.time())
+        def rank(token: Json) -> tuple[float, ...]:
+            good = token and token["expires"] > time.time()
+            return (token["issued"], token["expires"]) if good else ()
 
-        if is_better(await self._credentials.get(user)):
-            fresh = {"token": token, "expires": expires}
-            await self._credentials.update(user, lambda kept: fresh if is_better(kept) else kept)
+        if rank(fresh) > rank(await self._credentials.get(user)):
+            await self._credentials.update(user, lambda kept: max(kept, fresh, key=rank))
             await self._end_waits(user)
 
     async def _end_waits(self, user: str) -> None:

@@ -67,6 +67,12 @@ async def conversation(desk: SignedIn, conversation: str) -> JsonObject:
     return {"conversation": conversation, "runs": [row.to_json() for row in rows]}
 
 
+@router.delete("/v1/conversations/{conversation}")
+async def delete_conversation(desk: SignedIn, conversation: str) -> JsonObject:
+    """Destroy its text for good, and cancel what waits in it. The audit trail keeps the facts."""
+    return (await desk.delete_conversation(conversation)).to_json()
+
+
 def summary(outcome: Outcome) -> JsonObject:
     started = outcome.events[0]
     assert isinstance(started, RunStarted)
