@@ -69,7 +69,8 @@ async def test_a_question_is_passed_on_and_the_task_id_is_the_receipt(legal):
     outcome = await legal.wait(outcome.run)
     task = legal.heard[0][0]
     assert legal.heard == [(task, "review"), (task, "계약서")]
-    assert results(outcome)[0].result == {"task": task, "result": "계약서: 적법"}
+    assert results(outcome)[0].result == "계약서: 적법"
+    assert outcome.events[-1].receipts[0].reference == task
 
 
 async def test_a_failed_task_may_have_had_its_effect(legal):

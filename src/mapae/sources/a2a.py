@@ -18,7 +18,7 @@ from mapae.journal.journal import Journal
 from mapae.messages import Json, JsonObject, to_text
 from mapae.sources import faults
 from mapae.sources.remote import Definitions, RemoteSource
-from mapae.tools import Context, InputNeeded, NoReply, RemoteError, Tool, ToolError
+from mapae.tools import Context, InputNeeded, NoReply, Output, RemoteError, Tool, ToolError
 
 if TYPE_CHECKING:
     from a2a.client import Client
@@ -100,7 +100,7 @@ class A2aSource(RemoteSource):
             request = types.SendMessageRequest(message=message)
             [reply] = [reply async for reply in self._client.send_message(request)]
         if reply.HasField("message"):
-            return {"result": _content(reply.message.parts)}
+            return _content(reply.message.parts)
         task = await self._finished(reply.task)
         state, said = _state(task), _content(task.status.message.parts)
         if state == "input_required":
@@ -109,7 +109,7 @@ class A2aSource(RemoteSource):
         if state != "completed":
             raise RemoteError(f"Task {task.id} of {self.name} ended as {state}. {to_text(said)}")
         made = [part for artifact in task.artifacts for part in artifact.parts]
-        return {"task": task.id, "result": _content(made) if made else said}
+        return Output(_content(made) if made else said, reference=task.id)
 
     async def _finished(self, task: Any) -> Any:
         from a2a.types import GetTaskRequest

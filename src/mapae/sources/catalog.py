@@ -79,6 +79,11 @@ class Catalog:
                     self._refused[name] = offer
                     log.warning("The new tools of %s are not taken up. %s", name, error)
 
+    async def run_ended(self, run: str) -> None:
+        for source in self.sources.values():
+            if release := getattr(source, "release", None):
+                await release(run)
+
     async def aclose(self) -> None:
         sources, self.sources = self.sources, {}
         await asyncio.gather(*(source.aclose() for source in sources.values()))
