@@ -25,6 +25,14 @@ class RemoteError(Exception):
     """An error reply that may have come after the effect, unless `errors: definite` is set."""
 
 
+class Reassess(Exception):
+    """A call that `assess` took for a read is about to change something, and is holding it back."""
+
+
+class Stuck(Exception):
+    """From `assess`: the run's calls have stopped having any effect."""
+
+
 class InputNeeded(Exception):
     """The tool changed nothing yet. It is run again once the requester has answered."""
 
@@ -54,6 +62,8 @@ class Context:
     headers: Mapping[str, str] = field(default_factory=dict)
     """For a tool that speaks HTTP: the key, under the contract's `idempotency.header`."""
     answers: tuple[Answered, ...] = ()
+    mask: Callable[[Json], Json] = lambda value: value
+    """A value as the model would read it, for a tool that covers personal data in a picture."""
 
 
 @dataclass(frozen=True)

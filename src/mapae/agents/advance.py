@@ -41,6 +41,8 @@ async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]]
         while not log.state.at_rest or _is_overdue(log):
             if await _pass(services, await _new_tree(services, log)):
                 break
+        if log.state.ending:
+            await services.catalog.run_ended(run)
     except Superseded:
         pass
     except asyncio.CancelledError:

@@ -54,8 +54,12 @@ def proposed(
 async def send_back(scope: Scope, calls: Sequence[Call], refuse: Mapping[str, str]) -> None:
     """Record the results of the calls that never reach the gate."""
     refused = []
+    # Each acts on something live, which the one before it would have changed.
+    live = [c for c in calls if (tool := scope.tools.get(c.proposed.tool)) and tool.assess]
     for position, call in enumerate(calls):
         too_many = f"Send at most {MAX_CALLS} calls at once." if position >= MAX_CALLS else ""
+        if any(call is later for later in live[1:]):
+            too_many = "Not done. Send one action at a time, and look at its result first."
         if call.result or call.approval or call.intent:
             continue
         if problem := call.proposed.problem or too_many:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mapae.gate.entry import Unfit, plain
 from mapae.gate.scope import Proposal
-from mapae.tools import InputNeeded, NoReply, Output, RemoteError, ToolError, Unreachable
+from mapae.tools import InputNeeded, NoReply, Output, Reassess, RemoteError, ToolError, Unreachable
 
 READ_PAUSES = (0.5, 1.0)
 
@@ -26,7 +26,7 @@ async def attempt(proposal: Proposal) -> Output:
     try:
         # A copy, so that what a tool does to its arguments cannot reach a second attempt.
         result = await tool.execute(copy.deepcopy(proposal.arguments), context)
-    except InputNeeded:
+    except (InputNeeded, Reassess):
         raise
     except ToolError as error:
         raise Failure(str(error), definite=True, passing=isinstance(error, Unreachable)) from error

@@ -12,7 +12,7 @@ from mapae.gate.attempt import Failure
 from mapae.gate.caps import check_cap, measure
 from mapae.gate.complete import complete
 from mapae.gate.execute import run_internal, run_read, send_change
-from mapae.gate.flow import Parked, Refusal, Stale
+from mapae.gate.flow import Failed, Parked, Refusal, Stale
 from mapae.gate.intent import commit_intent
 from mapae.gate.listed import check_listed
 from mapae.gate.provenance import check_grounded
@@ -23,7 +23,7 @@ from mapae.gate.unknown import recover
 from mapae.gate.valid import check_valid
 from mapae.journal.events import ToolResult, Waiting
 from mapae.journal.state import Call
-from mapae.tools import Tool, ToolError
+from mapae.tools import Reassess, Stuck, Tool, ToolError
 
 
 async def pass_call(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> ToolResult:
@@ -39,7 +39,7 @@ async def pass_call(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Too
         except Refusal as refusal:
             reason = scope.vault.mask(str(refusal))
             await record(scope, call, verdict(call, refusal.status, refusal.stage, reason))
-        except Stale:
+        except (Stale, Reassess):
             continue
     assert call.result
     return call.result
@@ -111,6 +111,8 @@ async def _assess(proposal: Proposal) -> None:
             proposal.assessment = await proposal.tool.assess(proposal.real, proposal.context)
     except ToolError as error:
         raise Refusal("invalid", "valid", str(error)) from None
+    except Stuck as error:
+        raise Failed("loop", str(error)) from None
     except Exception as error:
         reason = f"What this would do could not be checked ({type(error).__name__})."
         raise Refusal("denied", "allowed", reason) from error

@@ -109,6 +109,7 @@ class Proposal:
             run=log.id,
             call=self.call.id,
             conversation=log.conversation,
+            mask=self.scope.vault.mask,
             headers={header: self.key} if header else {},
             answers=tuple(
                 Answered(self._real(question.reply.text), question.asked.state)
