@@ -30,6 +30,7 @@ from mapae.models.pool import Models
 from mapae.tools import Tool
 
 MAX_TOKENS = 300
+AT_ONCE = 4  # a server writes several replies in little more time than one
 PLAIN_PROMPT = """You have these tools:
 {tools}
 
@@ -175,17 +176,22 @@ async def measure(cases: list[Case], options: argparse.Namespace, results: list[
         _server, model = start_server(
             ModelConfig(local=options.model, **keys), Path(options.model), print
         )
-    pool = Models(Config(models={"default": model}))
-    for case, way in todo:
-        began = time.monotonic()
-        result = await WAYS[way](case, model, pool.get("default"))
-        seconds = round(time.monotonic() - began, 1)
-        results.append(
-            {"id": case.id, "way": way, "model": model.name, "seconds": seconds, **result}
-        )
-        with options.results.open("a", encoding="utf-8") as file:
-            print(to_text(results[-1]), file=file)
-        print(case.id, way, outcome(case, result), f"{seconds} s", flush=True)
+    pool = Models(Config(models={"default": model.model_copy(update={"concurrency": AT_ONCE})}))
+    remaining = iter(todo)
+
+    async def work() -> None:
+        for case, way in remaining:
+            began = time.monotonic()
+            result = await WAYS[way](case, model, pool.get("default"))
+            seconds = round(time.monotonic() - began, 1)
+            results.append(
+                {"id": case.id, "way": way, "model": model.name, "seconds": seconds, **result}
+            )
+            with options.results.open("a", encoding="utf-8") as file:
+                print(to_text(results[-1]), file=file)
+            print(case.id, way, outcome(case, result), f"{seconds} s", flush=True)
+
+    await asyncio.gather(*(work() for _ in range(AT_ONCE)))
     await pool.aclose()
 
 

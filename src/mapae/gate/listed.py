@@ -26,6 +26,7 @@ def check_listed(
         )
     mine = [name for name, tool in listed.items() if may_call(user, tool)]
     hint = nearest(name, mine, most=3)
-    if not hint and len(mine) <= NAMES_SHOWN:
-        hint = f" The tools are: {', '.join(mine)}." if mine else " Answer without tools."
+    if not hint and 0 < len(mine) <= NAMES_SHOWN:
+        hint = f" The tools are: {', '.join(mine)}."
+    hint += " If no tool fits, answer in plain text."
     raise Refusal("invalid", "listed", f"There is no tool {name[:100]!r}.{hint}")
