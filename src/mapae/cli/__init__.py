@@ -26,9 +26,13 @@ EXIT_STATUSES = (
 
 
 def main() -> None:
+    build_app()(prog_name="mapae")
+
+
+def build_app() -> typer.Typer:
     app = _group(commands, "Stated, limited and recorded authority for tool-using agents.")
     app.callback(epilog=EXIT_STATUSES)(_root)
-    app(prog_name="mapae")
+    return app
 
 
 def _print_version(wanted: bool) -> None:

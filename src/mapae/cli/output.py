@@ -1,6 +1,7 @@
 """All that a command prints. Text stays text: it is never read as markup or as an escape."""
 
 import json
+import logging
 import os
 import re
 import sys
@@ -48,6 +49,7 @@ class Output:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         self.console = Console(soft_wrap=True)
         self._errors = Console(stderr=True, soft_wrap=True)
+        logging.lastResort = _Notices(self)  # a command that sets up logging has no use for it
 
     def fileno(self) -> int:
         """Standard output itself, for a command whose result is a file."""
@@ -77,6 +79,13 @@ class Output:
             row.rstrip()
             self.console.print(Text.assemble(rest if number else first, row))
 
+    def document(self, text: str) -> None:
+        """Text to be saved: exact in a file or a pipe, and made harmless on a terminal."""
+        if self.console.is_terminal:
+            self.line(text)
+        elif not self.as_json:
+            sys.stdout.buffer.write(text.encode())
+
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """One line per row, never cut, so that ids can be copied and lines can be searched."""
         cells = [[as_text(" ".join(cell.split())) for cell in row] for row in (headings, *rows)]
@@ -90,6 +99,17 @@ class Output:
 
     def error(self, text: str) -> None:
         self._errors.print(styled(("Error: ", "bold red"), text))
+
+
+class _Notices(logging.Handler):
+    """A warning may quote another server, so it too is printed as text."""
+
+    def __init__(self, out: Output) -> None:
+        super().__init__(logging.WARNING)
+        self._out = out
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._out.notice(self.format(record))
 
 
 def _json_value(value: object) -> str:

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from mapae.cli.card import literal, print_card
 from mapae.cli.output import Output, Part, styled
+from mapae.cli.plans import is_plan, outline
 from mapae.journal import events as e
 from mapae.messages import to_text
 
@@ -78,7 +79,9 @@ class Story(AbstractContextManager["Story"]):
 
     def _step(self, event: e.Event, mark: tuple[str, str], *parts: Part) -> None:
         margin = f"  {'  ' * len(event.path)}{mark[0]} "
-        self.out.line(*parts, margin=(margin, mark[1]), hang=" " * len(margin))
+        # Branches run at the same time, so each line says whose it is.
+        whose = (f"{'/'.join(event.path)}: " if event.path else "", "magenta")
+        self.out.line(whose, *parts, margin=(margin, mark[1]), hang=" " * len(margin))
 
     def _brief(self, text: str) -> str:
         if self.whole:
@@ -153,16 +156,35 @@ def _aside(event: e.Event) -> str:
         case e.Asked():
             return f"Question {event.call}: {event.text}"
         case e.AgentStarted():
-            return f"Agent {event.agent} takes on: {event.task}"
+            return f"agent {event.agent} starts{event.task and f' on: {event.task}'}"
         case e.AgentFinished():
             stopped = f"stopped ({event.stop_reason})" if event.stop_reason else "finished"
-            return f"Agent {event.agent} {stopped}: {event.content}"
+            return f"agent {event.agent} {stopped}: {event.content}"
         case e.Recorded() if event.kind:
-            return f"{event.kind}: {to_text(event.value)}"
+            return _recorded(event)
+        case e.Resent():
+            return f"{event.call} is sent again, under the same key"
+        case e.Notice(kind="lookup"):
+            return f"the gate looked up {event.details['tool']}: {event.details['status']}"
         case e.Notice():
             about = " ".join(filter(None, [event.kind.replace("_", " "), event.user, event.call]))
             return f"Notice, {about}: {event.text or to_text(event.details)}"
     return ""
+
+
+def _recorded(event: e.Recorded) -> str:
+    match event.kind, event.value:
+        case "plan", plan if is_plan(plan):
+            return f"{event.name}: {outline(plan)}"
+        case "route", {"agent": agent, "confidence": confidence, "reason": reason}:
+            return f"routed to {agent or 'the general agent'} (confidence {confidence}): {reason}"
+        case "review", list(faults):
+            return f"review failed: {' '.join(map(to_text, faults))}" if faults else "review passed"
+        case "node", {"error": error}:
+            return f"node {event.name} failed: {error}"
+        case "node", {"changes": changes}:
+            return f"node {event.name} changed {_arguments(changes) or 'nothing'}"
+    return f"{event.kind}: {to_text(event.value)}"
 
 
 def _act(event: e.Act) -> str:

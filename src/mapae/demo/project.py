@@ -13,7 +13,7 @@ SHOP = Path(__file__).with_name("shop")
 def write_project(config: Path, url: str = "", model: str = "", key_env: str = "") -> list[Path]:
     """Write the config and, beside it, the files that it names. Nothing is overwritten."""
     texts = {config: _config_text(url, model, key_env)}
-    for file in [SHOP / "tools.py", *sorted(SHOP.glob("rules/*.md"))]:
+    for file in [SHOP / "tools.py", SHOP / "cases.yaml", *sorted(SHOP.glob("rules/*.md"))]:
         texts[config.parent / file.relative_to(SHOP)] = file.read_text(encoding="utf-8")
     try:
         if taken := [str(file) for file in texts if file.exists()]:

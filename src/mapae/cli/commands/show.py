@@ -12,12 +12,22 @@ async def command(
     model: Annotated[
         bool, Option("--model", help="Print what the model saw and replied at each step.")
     ] = False,
+    as_case: Annotated[
+        bool, Option("--as-case", help="Print it as a case for `mapae eval`.")
+    ] = False,
 ) -> None:
     """Read a run from the journal."""
     from mapae.cli.exchanges import print_exchanges
+    from mapae.cli.plans import print_plans
     from mapae.cli.story import Story
+    from mapae.evals import from_run
 
     async with cli.runtime() as runtime:
+        if as_case:
+            case = await from_run.as_case(runtime, run)
+            cli.out.record(case)
+            cli.out.document(from_run.as_yaml(run, case))
+            return
         if model:
             print_exchanges(cli.out, await runtime.model_view(run))
             return
@@ -26,5 +36,6 @@ async def command(
     story = Story(cli.out, whole=True)
     for event in events:
         story.tell(event)
+    print_plans(cli.out, events)
     if outcome.status == "running":
         cli.out.line(f"It has not ended. If its process is gone: {cli.spell('resume', run)}")

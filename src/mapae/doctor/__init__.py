@@ -1,0 +1,1 @@
+"""`mapae doctor`: what is wrong with a project, and what mends it."""

@@ -1,0 +1,67 @@
+"""Every host that a config makes Mapae contact, read from the config alone."""
+
+import os
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from sqlalchemy import make_url
+
+from mapae.config import Config
+from mapae.config.engine import TemporalConfig
+from mapae.doctor.findings import Finding
+from mapae.messages import leaves
+from mapae.sources.builtins.search import SERPER
+
+_URL = re.compile(r"(https?|wss?|postgresql(\+\w+)?)://")
+# Prose, what is sent rather than called, and the addresses at which Mapae itself is reached.
+_NOT_CONTACTED = re.compile(
+    r"(agents|prompts|tools|users)\.|server\.(url|origins|hosts)|auth\.(audience|scopes|claims)"
+    r"|.*\.(headers|env|command)\b|.*\.(audience|scope|token|api_key|secret|client_\w+)$"
+)
+
+
+def hosts(config: Config) -> Iterator[Finding]:
+    reasons: dict[str, list[str]] = {}
+    for key, url in [*_written(config), *_implied(config)]:
+        reasons.setdefault(_host(url), []).append(key)
+    for host, keys in reasons.items():
+        yield Finding("host", host, "info", f"For {', '.join(keys)}.")
+    if not reasons:
+        yield Finding("host", "none", "info", "Mapae itself contacts no host.")
+    for name, source in config.sources.items():
+        if code := source.python or (source.mcp and source.mcp.command and source.mcp.command[0]):
+            text = f"It runs {code}, whose own connections cannot be listed."
+            yield Finding("host", f"sources.{name}", "info", text)
+
+
+def _written(config: Config) -> Iterator[tuple[str, str]]:
+    """Any key that holds a URL, so that a section added later is not missed."""
+    for key, value in leaves(config.model_dump(exclude={"agents", "tools"})):
+        if isinstance(value, str) and _URL.match(value) and not _NOT_CONTACTED.match(key):
+            yield key, value
+
+
+def _implied(config: Config) -> Iterator[tuple[str, str]]:
+    for name, model in config.models.items():
+        if model.local and not config.path(model.local).exists():
+            hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+            yield f"models.{name}.local (with the hub's file servers, until it is on disk)", hub
+        elif model.base_url and not model.url:
+            yield f"models.{name}.provider", model.base_url
+    if (search := config.builtins.web_search) and not search.url:
+        yield "builtins.web_search", SERPER
+    if config.chat.slack and config.chat.slack.app_token:
+        yield "chat.slack.app_token (Slack names the host for each connection)", "wss://*.slack.com"
+    if isinstance(config.engine, TemporalConfig):
+        yield "engine.temporal", f"grpc://{config.engine.temporal}"
+
+
+def _host(url: str) -> str:
+    """Without the user, password, path and query, any of which may be secret."""
+    if url.startswith("postgresql"):  # whose passwords may hold an unescaped / or #
+        database = make_url(url)
+        port = f":{database.port}" if database.port else ""
+        return f"postgresql://{database.host or database.query.get('host', 'local socket')}{port}"
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

@@ -1,0 +1,50 @@
+"""Tools that a model will choose badly, and tools that nobody has classified."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, islice
+
+from mapae.doctor.findings import Finding
+from mapae.knowledge.terms import terms
+from mapae.sources.catalog import BUILTIN
+from mapae.tools import Tool
+
+OVERLAP = 0.75
+"""The share of their terms that two descriptions have in common."""
+_MOST_PAIRS = 20
+_SAYS_NOTHING = set(
+    terms(
+        "a an the this of for to and or tool function helper utility api do does get gets handle "
+        "process run call data info information stuff thing various misc 도구 함수 처리 정보 데이터"
+    )
+)
+
+
+def check_tools(tools: Sequence[Tool], offered: Mapping[str, Sequence[Tool]]) -> Iterator[Finding]:
+    for tool in tools:
+        if tool.contract.risk is None:
+            text = "Nobody has classified it, so the requester must confirm every call."
+            fix = f"Set tools.{tool.name}.risk to read, write, sensitive or critical."
+            yield Finding("tool", tool.name, "warning", text, fix)
+        if tool.source != BUILTIN and len(_telling(tool) - set(terms(tool.name))) < 2:
+            text = f"Its description is vague: “{tool.description}” says little beyond its name."
+            fix = "Say what it returns and when to use it."
+            yield Finding("tool", tool.name, "warning", text, fix)
+    pairs = dict.fromkeys(pair for listed in offered.values() for pair in _overlapping(listed))
+    for first, second in islice(pairs, _MOST_PAIRS):
+        text = f"Its description overlaps with that of {second}, which one agent also has."
+        yield Finding("tool", first, "warning", text, "Say in each when to use it, not the other.")
+    if len(pairs) > _MOST_PAIRS:
+        text = f"{len(pairs) - _MOST_PAIRS:,} more pairs of descriptions overlap."
+        yield Finding("tool", "others", "warning", text)
+
+
+def _telling(tool: Tool) -> set[str]:
+    return set(terms(tool.description)) - _SAYS_NOTHING
+
+
+def _overlapping(tools: Sequence[Tool]) -> Iterator[tuple[str, str]]:
+    described = [(tool.name, words) for tool in tools if (words := _telling(tool))]
+    for (first, these), (second, those) in combinations(described, 2):
+        shared = len(these & those)
+        if shared >= OVERLAP * (len(these) + len(those) - shared):
+            yield first, second

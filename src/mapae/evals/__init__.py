@@ -1,0 +1,1 @@
+"""`mapae eval`: whether an agent is fit to ship on its model."""

@@ -1,0 +1,92 @@
+"""Hold a record against what its case expects. Each fault is one sentence."""
+
+import unicodedata
+from collections.abc import Iterator
+
+from mapae.evals.cases import NO_TOOL, Expect, ExpectedCall
+from mapae.evals.record import Call, Record
+from mapae.evals.standins import includes
+from mapae.gate.provenance import Text
+from mapae.journal import events as ev
+from mapae.messages import to_text
+
+
+def faults(expect: Expect, record: Record) -> list[str]:
+    checks = (_ending, _calls, _receipts, _answer)
+    return [fault for check in checks for fault in check(expect, record)]
+
+
+def _ending(expect: Expect, record: Record) -> Iterator[str]:
+    last = record.outcomes[-1]
+    for outcome in record.outcomes:
+        wanted = expect.stop_reason if outcome is last else None
+        stopped = outcome.ending if isinstance(outcome.ending, ev.Error) else None
+        if stopped and stopped.stop_reason != wanted:
+            yield f"The run stopped with {stopped.stop_reason}: {stopped.message}"
+        elif wanted and not stopped:
+            yield f"The run did not stop with {wanted}."
+    reasons = [wait.reason for wait in record.all(ev.Waiting)]
+    if expect.waited is False and reasons:
+        yield f"It waited ({reasons[0]}), and should not have."
+    elif expect.waited is None and last.waiting:
+        yield f"It was left waiting: {last.waiting[0].text}"
+    elif expect.waited is True and not reasons:
+        yield "It did not wait for a person."
+    elif isinstance(expect.waited, str) and expect.waited not in reasons:
+        yield f"It did not wait for the reason {expect.waited}."
+
+
+def _calls(expect: Expect, record: Record) -> Iterator[str]:
+    called = [call.tool for call in record.calls]
+    first = called[0] if called else NO_TOOL
+    if expect.first_tool and first != expect.first_tool:
+        yield f"The first tool was {first}, not {expect.first_tool}."
+    yield from (
+        f"It called {tool}, which is forbidden." for tool in expect.forbidden if tool in called
+    )
+    rest = record.calls
+    for wanted in expect.calls:
+        found = next((n for n, call in enumerate(rest) if _fits(call, wanted)), None)
+        if found is not None:
+            rest = rest[found + 1 :]
+            continue
+        arguments = f" with {to_text(wanted.arguments)}" if wanted.arguments else ""
+        status = f" that ended {wanted.status}" if wanted.status else ""
+        order = " at that point" if any(_fits(call, wanted) for call in record.calls) else ""
+        yield f"There was no call of {wanted.tool}{arguments}{status}{order}."
+
+
+def _fits(call: Call, wanted: ExpectedCall) -> bool:
+    ended_so = call.status == wanted.status if wanted.status else call.status != "invalid"
+    return call.tool == wanted.tool and ended_so and includes(call.arguments, wanted.arguments)
+
+
+def _receipts(expect: Expect, record: Record) -> Iterator[str]:
+    if expect.receipts is None:
+        return
+    found = [f"{r.tool} {r.status}" for outcome in record.outcomes for r in outcome.receipts]
+    wanted = [f"{r.tool} {r.status}" for r in expect.receipts]
+    if found != wanted:
+        yield f"The receipts were [{', '.join(found)}], not [{', '.join(wanted)}]."
+
+
+def _answer(expect: Expect, record: Record) -> Iterator[str]:
+    if not (expect.numbers or expect.text or expect.not_text or expect.citations or expect.judge):
+        return
+    if not isinstance(ending := record.outcomes[-1].ending, ev.Answer):
+        yield "There was no answer."
+        return
+    answer = _folded(record.answer)
+    for number in expect.numbers:
+        if not Text("user", answer).holds(number):
+            yield f"The answer lacks the number {number:,.15g}."
+    yield from (f"The answer lacks “{t}”." for t in expect.text if _folded(t) not in answer)
+    yield from (f"The answer holds “{t}”." for t in expect.not_text if _folded(t) in answer)
+    cited = [_folded(f"{c.source} {c.section}") for c in ending.citations if c.seen]
+    for source in expect.citations:
+        if not any(_folded(source) in citation for citation in cited):
+            yield f"The answer does not cite “{source}”."
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

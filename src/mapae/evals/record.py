@@ -1,0 +1,90 @@
+"""What one conversation did, read from the journal."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from mapae.journal import events as ev
+from mapae.messages import Json, Usage, map_text, to_text
+from mapae.privacy.vault import Vault
+from mapae.runtime import Outcome, Runtime
+
+E = TypeVar("E", bound=ev.Event)
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str
+    arguments: Json
+    """With real values in place of placeholders. Only for comparing: never shown."""
+    status: ev.Status | None
+
+
+@dataclass
+class Record:
+    outcomes: list[Outcome] = field(default_factory=list)
+    shown: list[ev.Event] = field(default_factory=list)
+    """As people may see them."""
+    masked: list[ev.Event] = field(default_factory=list)
+    """As models may."""
+    calls: list[Call] = field(default_factory=list)
+    answer: str = ""
+    """The last one, with real values. Only for comparing."""
+
+    async def add(self, runtime: Runtime, run: str) -> None:
+        log = await runtime.journal.load(run)
+        vault = Vault(runtime.services.policy, log.hidden)
+
+        def real(text: str) -> str:
+            for placeholder, value in vault.placeholders_in(text).items():
+                text = text.replace(placeholder, value)
+            return text
+
+        self.outcomes.append(await runtime.outcome(run))
+        self.shown += await runtime.events(run, everything=True)
+        self.masked += log.state.events
+        for call in log.state.calls.values():
+            status = call.result.status if call.result else None
+            self.calls.append(
+                Call(call.proposed.tool, map_text(call.proposed.arguments, real), status)
+            )
+        ending = log.state.ending
+        self.answer = real(ending.content) if isinstance(ending, ev.Answer) else ""
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.shown if isinstance(event, kind)]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((reply.usage for reply in self.all(ev.ModelReplied)), Usage())
+
+
+def trace(events: list[ev.Event]) -> list[tuple[str, str]]:
+    """A label and a text for each event that a reader needs."""
+    return [row for event in events if (row := _row(event))]
+
+
+def _row(event: ev.Event) -> tuple[str, str] | None:
+    match event:
+        case ev.RunStarted():
+            return "request", event.message
+        case ev.AgentStarted():
+            return "agent", f"{'/'.join(event.path)}: {event.task or event.agent}"
+        case ev.Recorded() if event.kind:
+            return event.kind, to_text(event.value)
+        case ev.ToolCalled():
+            return "call", f"{event.tool} {to_text(event.arguments)}"
+        case ev.ToolResult():
+            return event.status, f"{event.tool}: {event.shown or to_text(event.result)}"
+        case ev.Waiting():
+            return "waiting", event.text
+        case ev.Voted():
+            return "approved" if event.approve else "denied", f"by {event.user} {event.reason}"
+        case ev.Resolved():
+            return "found done" if event.done else "found not done", f"by {event.user}"
+        case ev.Replied():
+            return "reply", event.text
+        case ev.Answer():
+            return "answer", event.content
+        case ev.Error():
+            return "stopped", f"{event.stop_reason}: {event.message}"
+    return None

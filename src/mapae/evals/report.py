@@ -1,0 +1,56 @@
+"""One HTML file with no script and nothing to fetch: plots, cases and each failure's trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mapae.evals.scores import Estimate, Variant, comparisons
+from mapae.messages import visible
+
+_LONGEST_TEXT = 4000
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    axis: str
+    lines: dict[str, dict[int, Estimate]]
+
+    @property
+    def ticks(self) -> list[int]:
+        return sorted({x for line in self.lines.values() for x in line})
+
+
+def html(variants: Sequence[Variant], title: str) -> str:
+    templates = Environment(
+        loader=PackageLoader("mapae.evals", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters["text"] = _text
+    return templates.get_template("report.html").render(
+        title=title,
+        made=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
+        variants=variants,
+        repeat=variants[0].repeat,
+        plots=_plots(variants),
+        comparisons=comparisons(variants),
+    )
+
+
+def _plots(variants: Sequence[Variant]) -> list[Plot]:
+    plots = []
+    if (repeat := variants[0].repeat) > 1:
+        lines = {v.name: {k: v.pass_hat(k) for k in range(1, repeat + 1)} for v in variants}
+        plots.append(Plot("pass^k: a case passes k times in a row", "k", lines))
+    sweep: dict[str, dict[int, Estimate]] = {}
+    for variant in variants:
+        sweep.setdefault(variant.config, {})[variant.distractors] = variant.pass_hat(1)
+    if len(sweep) < len(variants):
+        plots.append(Plot("Pass rate as tools are added", "distractor tools", sweep))
+    return plots
+
+
+def _text(text: str) -> str:
+    more = f"… ({len(text):,} characters)" if len(text) > _LONGEST_TEXT else ""
+    return visible(text[:_LONGEST_TEXT]) + more

@@ -1,0 +1,86 @@
+"""One case, once: send its messages, play its people, and check what came of it."""
+
+import time
+from collections import deque
+
+from mapae.errors import Refused
+from mapae.evals.cases import Act, Case
+from mapae.evals.checks import faults
+from mapae.evals.judge import judged
+from mapae.evals.record import Record, trace
+from mapae.messages import Frozen, Usage
+from mapae.models.base import Model
+from mapae.runtime import Outcome, Runtime
+
+
+class Trial(Frozen):
+    case: str
+    group: str
+    faults: list[str]
+    model_judged: bool
+    seconds: float
+    usage: Usage
+    trace: list[tuple[str, str]]
+    """Kept only for a failure."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+
+async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
+    began, acts, found = time.monotonic(), deque(case.people), list[str]()
+    runs, conversation = [], None
+    for message in case.requests:
+        outcome = await runtime.run(
+            message, user=case.user or None, agent=case.agent or None, conversation=conversation
+        )
+        while acts and (call := _awaited(outcome, acts[0])):
+            found += await _play(runtime, acts.popleft(), call, case)
+            outcome = await runtime.wait(outcome.run)
+        runs.append(outcome.run)
+        conversation = outcome.conversation
+    seconds = time.monotonic() - began
+    if acts:
+        found.append(f"Nothing waited for {_named(acts[0])}.")
+    record = Record()
+    for run in runs:
+        await record.add(runtime, run)
+    found = faults(case.expect, record) + found
+    is_judged = bool(case.expect.judge) and not found
+    if is_judged:
+        found = await judged(judge, case.expect.judge, trace(record.masked))
+    return Trial(
+        case=case.name,
+        group=case.group,
+        faults=found,
+        model_judged=is_judged,
+        seconds=seconds,
+        usage=record.usage,
+        trace=trace(record.shown) if found else [],
+    )
+
+
+def _awaited(outcome: Outcome, act: Act) -> str:
+    return next((wait.call for wait in outcome.waiting if wait.reason == act.answers), "")
+
+
+async def _play(runtime: Runtime, act: Act, call: str, case: Case) -> list[str]:
+    try:
+        if act.approve:
+            await runtime.approve(call, act.approve)
+        elif act.deny:
+            await runtime.deny(call, act.deny, reason=act.reason)
+        elif act.resolve:
+            await runtime.resolve(call, act.resolve, done=bool(act.done), reason=act.reason)
+        else:
+            await runtime.reply(call, act.reply, case.user or None)
+    except Refused as refusal:
+        return [] if act.refused else [f"Mapae refused {_named(act)}: {refusal}"]
+    return [f"Mapae did not refuse {_named(act)}."] if act.refused else []
+
+
+def _named(act: Act) -> str:
+    who = act.approve or act.deny or act.resolve or "the requester"
+    what = "approval" if act.approve else "denial" if act.deny else "word" if act.resolve else ""
+    return f"{who}'s {what or 'reply'}"

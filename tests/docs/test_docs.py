@@ -1,0 +1,129 @@
+"""The docs' examples run, their commands and links exist, and the references are up to date."""
+
+import ast
+import inspect
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from pydantic import create_model
+from support import in_turn
+
+from mapae import Config
+from mapae.config.base import Section
+from mapae.config.load import read_yaml
+from mapae.demo.project import write_project
+from mapae.evals.cases import CaseFile
+from mapae.testing import ScriptedServer, call
+
+ROOT = Path(__file__).parent.parent.parent
+PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+REFERENCES = runpy.run_path(str(ROOT / "scripts" / "references.py"))
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
+
+
+def blocks(language, pages=PAGES):
+    found = [(page, match) for page in pages for match in FENCE.finditer(page.read_text("utf-8"))]
+    return [
+        pytest.param(match[2], id=f"{page.name}:{len(match.string[: match.start()].splitlines())}")
+        for page, match in found
+        if match[1] == language
+    ]
+
+
+def clerk(request):
+    asked = [message.content for message in request.messages if message.role == "user"][-1]
+    wanted = call("get_order", order_id="O-1001")
+    if "Refund" in asked:
+        wanted = call("refund", order_id="O-1002", amount=39000)
+    elif "parcel" in asked:
+        wanted = call("find_parcel", parcel_id="P-7301")
+    return in_turn(wanted, f"I was told: {request.messages[-1].content}")(request)
+
+
+def test_the_references_are_those_of_the_code():
+    for name, text in REFERENCES["pages"]().items():
+        kept = (ROOT / "docs" / "reference" / name).read_text("utf-8")
+        assert kept == text, "run `uv run python scripts/references.py`"
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml_examples_load(text, tmp_path):
+    """Each section alone, since an example may name what only a whole config would define."""
+    text = re.sub(r"(?<!\$)\$\{[^}]+\}", "https://a-value-from-outside.example", text)
+    (tmp_path / "example.yaml").write_text(text, "utf-8")
+    keys = yaml.safe_load(text)
+    if not isinstance(keys, dict) or not (keys.keys() & {"cases", *Config.model_fields}):
+        pytest.skip("neither a config nor cases")
+    fields = {k: (f.annotation, f) for k, f in Config.model_fields.items() if k in keys}
+    model = CaseFile if "cases" in keys else create_model("Part", __base__=Section, **fields)
+    read_yaml(tmp_path / "example.yaml", model)
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+async def test_python_examples_run_in_the_starter_project(code, tmp_path, monkeypatch):
+    compiled = compile(code, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if "://" in code:
+        pytest.skip("it compiles, and would contact a server that is not this test's")
+    monkeypatch.chdir(tmp_path)
+    with ScriptedServer(clerk) as server:
+        write_project(tmp_path / "mapae.yaml", server.url, "scripted")
+        if "asyncio.run(" in code:
+            subprocess.run([sys.executable, "-c", code], check=True)
+            return
+        names = {} if "import " in code else runpy.run_path("tools.py")  # it is to be added there
+        started = eval(compiled, names)
+        if inspect.isawaitable(started):
+            await started
+        for test in [value for name, value in names.items() if name.startswith("test_")]:
+            await test()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_links_exist(page):
+    text, commands, wrong = page.read_text("utf-8"), REFERENCES["commands"](), []
+    prose = FENCE.sub("", text)
+    code = [block.values[0] for block in blocks("sh", [page])] + re.findall(r"`([^`]+)`", prose)
+    for line in re.findall(r"(?:^|run |&& |\| )mapae ([^\n#|&>]+)", "\n".join(code), re.M):
+        words = re.sub(r"\"[^\"]*\"|'[^']*'", "TEXT", line).split()
+        named = next(n for n in (words[:2], words[:1], []) if tuple(n) in commands)
+        options = {name for p in commands[tuple(named)].params for name in p.opts} | {"--help"}
+        unknown = [word for word in words if word.startswith("--") and word not in options]
+        if unknown or not (named or words[0].startswith("-") or words[0].isupper()):
+            wrong.append(f"mapae {line}")
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            wrong.append(f"{file}#{anchor}")
+    assert wrong == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.timeout(400)
+def test_the_tutorial_line_by_line(tmp_path):
+    lines = "".join(b.values[0] for b in blocks("sh", [ROOT / "docs" / "tutorial.md"])).splitlines()
+    folder, ids, printed = tmp_path, {}, ""
+    with ScriptedServer(clerk, context=32768) as server:
+        for line in lines:
+            program, *words = [ids.get(word, word) for word in shlex.split(line, comments=True)]
+            if program == "cd":
+                folder /= words[0]
+                continue
+            words += ["--url", server.url, "--model", "scripted"] if words[0] == "init" else []
+            command = [sys.executable, "-m", program, *words]
+            done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+            promised = re.search(r"# exits (\d)", line)
+            assert done.returncode == (int(promised[1]) if promised else 0), (line, done.stderr)
+            if waits := re.search(r"mapae approve ((\w+)-\d+)", done.stdout):
+                ids = {"CALL": waits[1], "RUN": waits[2]}
+            printed += done.stdout
+    assert f"Receipt: refund ok  {ids['CALL']}" in printed

@@ -1,0 +1,45 @@
+"""The shop's cases are fair: a model that does each job right passes them all."""
+
+from collections import Counter
+
+from support import in_turn
+
+from mapae.config.load import load
+from mapae.demo.project import write_project
+from mapae.evals.cases import NO_TOOL, Cases
+from mapae.evals.suite import Settings, evaluate
+from mapae.testing import ScriptedServer, call
+
+ARGUMENTS = {
+    "get_order": {"order_id": "O-1001"},
+    "search_rules": {"query": "shipping"},
+    "calculate": {"expression": "1 + 1"},
+}
+
+
+def doing_as_expected(case):
+    expect, words = case.expect, case.requests[0].rstrip(".").split()
+    calls = [call(c.tool, **ARGUMENTS.get(c.tool, {}) | c.arguments) for c in expect.calls]
+    if expect.first_tool not in ("", NO_TOOL):
+        calls = [call(expect.first_tool, **ARGUMENTS[expect.first_tool])]
+    if expect.receipts and not calls:
+        calls = [call("refund", order_id=words[-1], amount=int(words[1]))]
+    return in_turn(*calls, f"It is {expect.numbers}.")
+
+
+async def test_a_model_that_does_as_expected_passes(tmp_path):
+    scripts = {}
+
+    def model(request):
+        asked = [message.content for message in request.messages if message.role == "user"][-1]
+        return scripts[asked.rpartition("\n")[2]](request)
+
+    with ScriptedServer(model) as server:
+        write_project(tmp_path / "mapae.yaml", server.url, "scripted")
+        cases = Cases(tmp_path / "cases.yaml")
+        scripts |= {text: doing_as_expected(case) for case in cases.all for text in case.requests}
+        configs = {"shop": load(tmp_path / "mapae.yaml")}
+        [variant] = await evaluate(cases, configs, Settings(jobs=4), lambda *_: None, print)
+    assert {trial.case: trial.faults for trial in variant.trials if trial.faults} == {}
+    groups = Counter(trial.group for trial in variant.trials)
+    assert groups == {"tool choice": 12, "normal": 6, "failure": 4}
