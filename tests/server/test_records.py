@@ -1,3 +1,8 @@
+import re
+
+from mapae.testing import call
+
+
 async def test_memory_is_its_owners_and_auditors_read_it_without_personal_data(serve):
     served = await serve([])
     await served.runtime.memory.remember(
@@ -33,3 +38,24 @@ async def test_a_deleted_conversation_loses_its_text_and_keeps_its_facts(serve):
     assert (await bae.get("/v1/audit", params={"run": run})).json() == {"runs": []}
     assert (await seo.get("/v1/audit/seals")).json()["number"] >= 1
     assert (await kim.get("/v1/audit")).status_code == 403
+
+
+async def test_a_full_value_takes_the_role_a_person_and_sight_of_it(serve, shop):
+    def script(request):
+        phone = re.search(r"\[PHONE\w+\]", request.messages[-1].content)[0]
+        return call("refund", order_id=phone, amount=1)
+
+    served = await serve(script, *shop.tools, privacy={"reveal_roles": ["approver"]})
+    events = await served.ask(await served.client("kim"), "Refund 010-1234-5678.")
+    shown = next(e["arguments"]["order_id"] for e in events if e["type"] == "approval_needed")
+
+    async def reveal(user, can_decide=True, value=shown):
+        client, body = await served.client(user, can_decide), {"reason": "To call.", "value": value}
+        response = await client.post(f"/v1/runs/{events[0]['run']}/reveal", json=body)
+        return (
+            response.json()["values"][0]["value"] if response.is_success else response.status_code
+        )
+
+    assert await reveal("lee") == "010-1234-5678"
+    assert await reveal("lee", can_decide=False) == await reveal("kim") == 403
+    assert await reveal("lee", value="") == await reveal("lee", value="PHONE_1") == 403

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from mapae.agents.revealing import Revealed
 from mapae.audit.erasure import Erased
 from mapae.errors import NotFound, Refused
 from mapae.journal import events as ev
@@ -158,6 +159,16 @@ class Desk:
         if not access.owns(self.user, first.user, first.tenant):
             raise Refused("Only its owner may delete a conversation.")
         return await self._runtime.audit.delete_conversation(id, by=self.user, owner=self.user)
+
+    async def reveal(self, run: str, reason: str, only: str = "") -> list[Revealed]:
+        """Of a run that the caller may see. An approver names one value that they were shown."""
+        standing = await self.standing(run)
+        self.require_person()
+        if standing == "approver":
+            shown = "".join(event.model_dump_json() for event in await self.events(run))
+            if not only.strip() or only not in shown:
+                raise Refused("An approver must give the one `value`, just as it is shown.")
+        return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
 
     async def memory(self, user: str) -> list[Entry]:
         """The caller's own with its real values, or for an auditor another's without them."""

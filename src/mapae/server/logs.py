@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mapae.errors import StorageError
 from mapae.journal import events as ev
+from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
 from mapae.server.wire import encoded
 
@@ -44,6 +45,8 @@ def log_as_json(file: Path | None = None) -> None:
 
 def log_event(state: RunState, event: ev.Event) -> None:
     told = ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.Act | ev.Notice
+    if state.started.conversation == ADMINISTRATION and not isinstance(event, ev.Notice):
+        return
     if isinstance(event, told) and _events.isEnabledFor(logging.INFO):
         facts = {name: getattr(event, name) for name in sorted(event.fact_names() & _LOGGED)}
         _events.info(event.type, extra={"facts": facts})

@@ -16,7 +16,7 @@ from mapae.journal.journal import Journal
 from mapae.journal.people import People
 from mapae.journal.records import Records
 from mapae.messages import Frozen, Json
-from mapae.users import os_account
+from mapae.users import User, os_account
 
 Kind = Literal["token", "link", "session"]
 
@@ -156,7 +156,8 @@ class Tokens:
 
     async def _put_on_record(self, kind: str, grant: Grant) -> None:
         facts = grant.model_dump(mode="json", include={"id", "can_decide", "expires"})
-        await self._journal.administer(await self._people.get(grant.user), kind, facts)
+        by = User(id=os_account(), tenant=(await self._people.get(grant.user)).tenant)
+        await self._journal.administer(by, kind, facts | {"holder": grant.user})
 
 
 def _hash(secret: str) -> str:

@@ -1,9 +1,9 @@
-"""What is kept: a user's memory, and the audit trail."""
+"""What is kept: a user's memory, masked values, and the audit trail."""
 
 from typing import Annotated
 
 from fastapi import Query
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from mapae import audit
 from mapae.messages import JsonObject
@@ -21,6 +21,11 @@ class Topic(Body):
 
 class Correction(Topic):
     value: str
+
+
+class Reveal(Body):
+    reason: str = Field("", max_length=10_000, description="Required, and put on record.")
+    value: str = Field("", description="Only this one, as it is shown.")
 
 
 @router.get("/v1/memory")
@@ -45,6 +50,12 @@ async def correct(desk: SignedIn, body: Correction) -> JsonObject:
 async def forget(desk: SignedIn, body: Topic) -> JsonObject:
     """Forget a topic."""
     return {"forgotten": (await desk.forget(body.topic)).topic}
+
+
+@router.post("/v1/runs/{run}/reveal")
+async def reveal(desk: SignedIn, run: str, body: Reveal) -> JsonObject:
+    """A run's personal data in full. It takes one of `privacy.reveal_roles`."""
+    return {"values": [one.model_dump() for one in await desk.reveal(run, body.reason, body.value)]}
 
 
 @router.get("/v1/audit")
