@@ -134,3 +134,12 @@ async def test_resources_and_prompts_go_by_roles(serve, tmp_path):
             await client.read_resource(resource.uri)
         with pytest.raises(MCPError, match="no prompt"):
             await client.get_prompt("brief", {"order": "1"})
+
+
+async def test_a_token_goes_on_working_after_its_conversation_is_erased(serve, tools):
+    served = await serve([], *tools)
+    async with connect(served, await served.client("kim")) as client:
+        await client.call_tool("customer")
+        await served.runtime.audit.erase_user("kim", by=await served.runtime.people.get("oh"))
+        assert not (await client.call_tool("customer")).is_error
+    assert len({run.conversation for run in await served.runtime.runs()}) == 2

@@ -1,32 +1,30 @@
 """Our agents over A2A, where the `a2a` extra is installed."""
 
+import asyncio
+from importlib import import_module
 from importlib.util import find_spec
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 
 from mapae.agents.start import agent_named
 from mapae.server.entry import program_desk_of
-from mapae.server.failures import Failure
 from mapae.server.site import Site
 from mapae.server.wire import JsonReply
 
 CARD = "/.well-known/agent-card.json"
-MISSING = Failure(501, "A2A needs its extra: pip install 'mapae[a2a]'.")
 
 
 def mount(app: FastAPI, site: Site) -> None:
     async def card(request: Request, agent: str | None = None) -> Response:
         await program_desk_of(request)
-        if not find_spec("a2a"):
-            return MISSING.response()
+        await _load()
         from mapae.server.a2a.card import card_of
 
         return JsonReply(card_of(site, agent_named(site.runtime.services, agent)))
 
     async def rpc(request: Request, agent: str | None = None) -> Response:
         desk = await program_desk_of(request)
-        if not find_spec("a2a"):
-            return MISSING.response()
+        await _load()
         from mapae.server.a2a.handler import answer
 
         return await answer(request, desk, agent_named(site.runtime.services, agent))
@@ -35,3 +33,10 @@ def mount(app: FastAPI, site: Site) -> None:
         app.add_api_route(path, card, include_in_schema=False)
     for path in ("/a2a", "/a2a/{agent}"):
         app.add_api_route(path, rpc, methods=["POST"], include_in_schema=False)
+
+
+async def _load() -> None:
+    """On first use, and in a thread: importing the SDK would hold up every other request."""
+    if not find_spec("a2a"):
+        raise HTTPException(501, "A2A needs its extra: pip install 'mapae[a2a]'.")
+    await asyncio.to_thread(import_module, f"{__name__}.handler")
