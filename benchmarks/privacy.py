@@ -14,6 +14,7 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+from mapae import Config
 from mapae.privacy.vault import Policy, Vault
 
 KINDS = {
@@ -40,21 +41,9 @@ def ko_pii(text):
 
 
 def with_kiwi():
-    """Adds what Kiwi takes for a proper noun, if it has the shape of a Korean name."""
-    from kiwipiepy import Kiwi
-
-    from mapae.privacy.labels import ANY_NAME
-    from mapae.privacy.names import is_name
-
-    kiwi = Kiwi()
-
-    def find(text):
-        spans = POLICY.find(text)
-        nouns = [t for t in kiwi.tokenize(text) if t.tag == "NNP" and is_name(t.form, ANY_NAME)]
-        new = [t for t in nouns if not any(a < t.end and t.start < b for a, b, _ in spans)]
-        return spans + [(t.start, t.end, "NAME") for t in new]
-
-    return find
+    model = {"url": "http://127.0.0.1:9/v1", "name": "unused"}
+    config = Config.model_validate({"models": {"default": model}, "privacy": {"kiwi": True}})
+    return Policy(config).find
 
 
 def rows(path, which):
@@ -158,7 +147,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--rows", choices=["even", "odd", "all"], default="odd")
     parser.add_argument("--errors", action="store_true", help="list Mapae's, and skip the others")
-    parser.add_argument("--kiwi", action="store_true", help="needs kiwipiepy")
+    parser.add_argument("--kiwi", action="store_true", help="needs the kiwi extra")
     parser.add_argument("--speed", action="store_true")
     given = parser.parse_args()
     documents = rows(next(given.data.glob("pii/ko_pii*.jsonl")), given.rows)

@@ -3,9 +3,10 @@
 import json
 import re
 import unicodedata
+from importlib.util import find_spec
 
 import pytest
-from support import config_for
+from support import config_for, needs
 
 from mapae.privacy.vault import Policy, Vault
 
@@ -39,6 +40,9 @@ def seen(value, fields=None, policy=POLICY):
         "Customer(name='<NAME 허준>', rrn='<RRN 9001011234567>', address='<ADDRESS 판교역로 235>')",
         'name,sum,계좌\r\n<NAME 허준>,"1,000",<ACCOUNT 1401234567>\r\n<NAME 김솔>,2,\r\n',
         "| 성명 | 등급 |\n|---|---|\n| <NAME 이솔> | 우수 |",
+        "주민번호: <RRN 540308-1******>, 여권 <PASSPORT 552901447>",
+        "성명: <NAME 데이비드 박> (<NAME DAVID PARK>), 성명: <NAME Ann Lee> (<NAME 앤 리>)",
+        "<ADDRESS 천안시 서북구 직산읍 4공단로 88-3>과 <ADDRESS 청주시 흥덕구 강내면 산47-3>",
         "HP<PHONE 010-1234-5678>",
         "메일은<EMAIL kim.cs+a@corp.co.kr>로, '<EMAIL a@b.io>'.",
         "<CARD 4111-1111-1111-1111>로 결제",
@@ -189,6 +193,14 @@ def test_operators_add_patterns_and_allow_values(storage):
     policy = Policy(config_for(storage, privacy=privacy))
     text = "사번 21034, 02 123 4567, 02-123-4568, r66tsyzdvqivx2-1"
     assert seen(text, policy=policy) == "사번 [STAFF_NO], 02 123 4567, [PHONE], r66tsyzdvqivx2-1"
+
+
+def test_kiwi_finds_a_name_that_has_no_context(storage):
+    needs(find_spec("kiwipiepy"), "needs the kiwi extra")
+    text = "어제 손흥민이 골을 넣었고 유동성은 줄었다"
+    assert seen(text) == text
+    policy = Policy(config_for(storage, privacy={"kiwi": True}))
+    assert seen(text, policy=policy) == text.replace("손흥민", "[NAME]")
 
 
 def test_without_a_conversation():

@@ -54,6 +54,8 @@ class PrivacyConfig(Section):
     """Further kinds of personal data, each a name and a regular expression."""
     allow: list[str] = []
     """Values that are never masked, such as the company's own phone number."""
+    kiwi: bool = False
+    """Find more names in free text with Kiwi: the `kiwi` extra, and about 500 MB of memory."""
     reveal_roles: list[str] = ["admin"]
     """A person needs one of these, and a reason, to see a full value."""
     guardrails: dict[str, Guardrail] = {}

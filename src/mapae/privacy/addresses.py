@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 
 from mapae.privacy.labels import label_before
+from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span
 
-_LOCAL_PART = re.compile(r"[A-Za-z0-9._%+'-]{1,64}$")
-_DOMAIN = re.compile(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
-_NOT_MAIL = re.compile(r"@\dx\.(?:png|jpe?g|svg|webp)")
+_LOCAL_PART = regex(r"[A-Za-z0-9._%+'-]{1,64}$")
+_DOMAIN = regex(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
+_NOT_MAIL = regex(r"@\dx\.(?:png|jpe?g|svg|webp)")
 
-_HOUSE = re.compile(
-    r"[로길동리가] ?(?:산 ?|지하 ?)?\d{1,5}(?:-\d{1,4})?(?!가 \d|,\d{3}(?![동호\d])|[-.:]?\d)"
+_HOUSE = regex(
+    r"[로길동리가읍면](?!(?<=[읍면]) \d{1,2}[가-힣]{1,8}[로길])"
+    r" ?(?:산 ?|지하 ?)?\d{1,5}(?:-\d{1,4})?(?!가 \d|,\d{3}(?![동호\d])|[-.:]?\d)"
     r"(?![%개건명원만억천년월일회배분초주세살차위점조항대권장시인종등곳]|퍼센트|"
     r" [만억]? ?원(?![가-힣]))"
 )
@@ -21,22 +23,22 @@ _PROVINCE = (
     r"제주)"
     r"(?:특별자치[시도]|특별시|광역시|시|도)?"
 )
-BEGINNING = re.compile(rf"(?<![가-힣])(?:{_PROVINCE}|{_PLACE}) ")
-_STREET = re.compile(
+BEGINNING = regex(rf"(?<![가-힣])(?:{_PROVINCE}|{_PLACE}) ")
+_STREET = regex(
     rf"(?:(?P<province>{_PROVINCE}) ?)?(?P<places>(?:(?<![가-힣]){_PLACE} ){{0,2}})"
-    r"(?:[가-힣]{1,6}\d?[읍면동] )?(?P<street>[가-힣A-Za-z\d·.]{1,16}[로길동리가])$"
+    r"(?:[가-힣]{1,6}\d?[읍면동] )?(?P<street>[가-힣A-Za-z\d·.]{1,16}[로길동리가읍면])$"
 )
-_NO_STREET = re.compile(r"으로$|\D가$|^(?:그대|별도|추가|새|바|따|주|서|최대|실제|무료)로$")
-_SIDE_STREET = re.compile(r"(?:번?[가-힣]?길 ?\d{1,5}(?:-\d{1,4})?)?(?: ?번지)?")
+_NO_STREET = regex(r"으로$|\D가$|^(?:그대|별도|추가|새|바|따|주|서|최대|실제|무료)로$")
+_SIDE_STREET = regex(r"(?:번?[가-힣]?길 ?\d{1,5}(?:-\d{1,4})?)?(?: ?번지)?")
 _UNIT = r"(?:(?:지하 ?|[A-Z])?\d{1,4}(?:-\d{1,4})?(?:동|호|층|단지)|[A-Za-z가나다라]동(?= ?\d))"
 _BUILDING = r"[가-힣A-Za-z\d]{0,14}(?:아파트|빌라|빌딩|타워|오피스텔|맨션|하우스|주택)"
-_DETAIL = re.compile(
+_DETAIL = regex(
     rf"(?:,? ?(?:[가-힣A-Za-z][가-힣A-Za-z\d]{{1,15}} ){{0,2}}"
     rf"(?:{_UNIT}|\d{{3}}-\d{{3,4}}(?![\d-]))|,? {_BUILDING}){{0,5}}"
     r"(?: ?\([가-힣\d]{1,8}[동가리](?:, ?[가-힣A-Za-z\d ]{1,20})?\))?"
 )
-_FLAT = re.compile(r"\d{1,4}동 ?\d{3,4}호")
-_BUILDING_BEFORE = re.compile(rf"(?<![가-힣]){_BUILDING} ?$")
+_FLAT = regex(r"\d{1,4}동 ?\d{3,4}호")
+_BUILDING_BEFORE = regex(rf"(?<![가-힣]){_BUILDING} ?$")
 
 
 def find_emails(text: str) -> Iterator[Span]:
@@ -74,10 +76,17 @@ def _is_address(
     if not (street["province"] or street["places"] or "주소" in lead):
         if label_before(text, street.start()) == "ADDRESS":
             return True
-        return len(name) > 2 and bool(side[0] or re.search(r"\d{3}호", detail[0]))
+        return (
+            len(name) > 2
+            and name[-1] not in "읍면"
+            and bool(side[0] or re.search(r"\d{3}호", detail[0]))
+        )
     from ko_pii.dictionaries.districts import is_district
+    from ko_pii.dictionaries.legal_dongs import is_legal_dong
     from ko_pii.patterns.address import detect
 
+    if name[-1] in "읍면" and not is_legal_dong(name):  # 그러면 3
+        return False
     if name[-1] in "동리" and len(name) < 3 and not (side[0] or detail[0]):  # 금리 3, 이동 12
         is_full = street["province"] and street["places"] and name[-1] == "동"
         return bool(is_full or re.search("[읍면] ", street[0]))

@@ -8,7 +8,7 @@ from mapae.privacy.spans import Span, digits_of
 
 _NUMBER = re.compile(r"[0-9+(][0-9 ().-]*")
 _HANGUL = re.compile("[가-힣]")
-_ALPHANUMERIC = re.compile("[A-Za-z0-9]")
+_ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
 class Known:
@@ -24,6 +24,8 @@ class Known:
     def add(self, value: str, kind: str) -> None:
         if _NUMBER.fullmatch(value) and len(digits := digits_of(value)) >= 9:
             self.numbers.setdefault(digits, kind)
+        if value in ("true", "false"):
+            return
         # A shorter value, such as a grade of "A", is masked only in its own field.
         if len(value) >= (6 if value.isdigit() else 4 if value.isascii() else 2):
             self._texts.setdefault(value, kind)

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from mapae.privacy.lazy import regex
+
 PLAIN = "plain"
 """An amount, a time or a business id: a number here is not guessed at."""
 ROLE = "role"
@@ -33,7 +35,7 @@ _PERSON = rf"(?:(?<![a-z])(?:{_ROLES})s?|{ROLE_WORDS})"
 
 
 def _ending(english: str, korean: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:(?<![a-z])(?:{english})(?:e?s)?|{korean})$")
+    return regex(rf"(?:(?<![a-z])(?:{english})(?:e?s)?|{korean})$")
 
 
 _MEANINGS = {
@@ -53,15 +55,15 @@ _MEANINGS = {
     "ADDRESS": _ending(
         "(?<!ip_)(?<!mac_)addr(?:ess)?(?:_line|_detail)?|street", "주소지?|거주지|배송지"
     ),
-    "NAME": re.compile(
+    "NAME": regex(
         r"(?:(?<![a-z])(?:(?:full|first|last|given|family|sur|real|middle|maiden)_?name"
         r"|(?:account|card)_?holder)"
         rf"|(?<![a-z])(?!user){_PERSON}_?(?:name|nm|명|이름)|성명|성함|예금주명?"
         r"|(?:^|_)(?:제|내|저의|my|his|her)_?(?:이름|name))$"
     ),
-    ROLE: re.compile(rf"(?:{_PERSON}(?:_?name|_nm)?|account_name|_by|수신|발신|참조)$"),
-    PARTY: re.compile("^(?:from|to|src|dst|dest|destination)$"),
-    ANY_NAME: re.compile(r"^(?:(?:kor?|eng?|kr|korean|english|display)_)?(?:name|nm)s?$|이름$"),
+    ROLE: regex(rf"(?:{_PERSON}(?:_?name|_nm)?|account_name|_by|수신|발신|참조)$"),
+    PARTY: regex("^(?:from|to|src|dst|dest|destination)$"),
+    ANY_NAME: regex(r"^(?:(?:kor?|eng?|kr|korean|english|display)_)?(?:name|nm)s?$|이름$"),
     PLAIN: _ending(
         "amount|amt|balance|bal|price|total|sum|fee|cost|limit|paid|salary|revenue|count|quantity|"
         "qty|volume|cap|size|bytes|order|ord|invoice|tracking|transaction|txn?|trace|ref|reference|"
@@ -71,12 +73,10 @@ _MEANINGS = {
         "일련|예약|계약|사건|상품|코드|사업자_?(?:등록)?|법인_?(?:등록)?|시각|일시|타임스탬프",
     ),
 }
-_NUMBER = re.compile(
-    r"(?:_?(?:number|num|nbr|no|번호)|(?:^|_)(?:id|value|list|info|kor?|eng?|kr))s?$"
-)
-_LINES = re.compile("line|detail|road|base|full|상세|도로명|지번")
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+")
-_LABEL = re.compile(
+_NUMBER = regex(r"(?:_?(?:number|num|nbr|no|번호)|(?:^|_)(?:id|value|list|info|kor?|eng?|kr))s?$")
+_LINES = regex("line|detail|road|base|full|상세|도로명|지번")
+_WORD_BREAK = regex(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+")
+_LABEL = regex(
     r"""([A-Za-z가-힣][\w ]*?)(?:[은는이가을를]| is)?(?:\([^()]*\))?[\\"'*\s:=(#./\[]*$"""
 )
 

@@ -1,10 +1,11 @@
 """People's names: by their shape, and by what stands before and after them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mapae.privacy import name_words as words
 from mapae.privacy.labels import ANY_NAME, ROLE, ROLE_WORDS, label_before
+from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span
 
 _HONORIFIC = rf"(?:고객님|회원님|님|씨|귀하)(?:{words.PARTICLES})?(?![가-힣])"
@@ -14,48 +15,62 @@ _LATIN = r"[A-Z][A-Za-z'-]{1,19}(?: [A-Z][A-Za-z'-]{1,19}(?![A-Za-z:=])){1,3}"
 _SURNAME = rf"(?:{words.DOUBLE_SURNAMES}|[{words.SURNAMES}])"
 _SHAPE = rf"{_SURNAME}[{words.FIRST_SYLLABLES}][{words.LAST_SYLLABLES}]"
 
-WORD_END = re.compile(_END)
-_SHAPED = re.compile(rf"(?<![가-힣\d]){_SHAPE}(?={_END})(?!\d{{1,2}}[가-힣])")
-_IS_SHAPED = re.compile(_SHAPE).fullmatch
-_IS_POSSIBLE = re.compile(rf"{_SURNAME} ?[가-힣]{{1,3}}").fullmatch
-_IS_LATIN = re.compile(_LATIN).fullmatch
-_IS_ROMANISED = re.compile(
+WORD_END = regex(_END)
+_SHAPED = regex(rf"(?<![가-힣\d]){_SHAPE}(?={_END})(?!\d{{1,2}}[가-힣])")
+_WHOLE_SHAPE = regex(_SHAPE)
+_POSSIBLE = regex(rf"{_SURNAME} ?[가-힣]{{1,3}}")
+_WHOLE_LATIN = regex(_LATIN)
+_ROMANISED = regex(
     rf"(?i:{words.ROMANISED}),? [A-Z][A-Za-z-]+(?: [A-Z][A-Za-z]+){{0,2}}"
     rf"|[A-Z][A-Za-z-]+ (?i:{words.ROMANISED})"
-).fullmatch
-_IS_ADDRESS_FORM = re.compile(
-    rf"(?:. ?)?(?:{words.TITLES}|{ROLE_WORDS}|{words.RELATIVES})|.모"
-).fullmatch
-_COMPANY = re.compile(
+)
+_ADDRESS_FORM = regex(rf"(?:. ?)?(?:{words.TITLES}|{ROLE_WORDS}|{words.RELATIVES})|.모")
+_COMPANY = regex(
     r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀)$|"
     r"(?i:\b(?:inc|corp|co|ltd|llc|bank|team|group|company|support|services?|desk|unknown|none)\b)"
 )
-_BEFORE = re.compile(
+_BEFORE = regex(
     rf"(?:{ROLE_WORDS}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES})|[가-힣\d]팀|전결|멘토|"
     r"성명|성함|이름|예금주|\x00)(?P<particle>[은는이인])?\)?[ :(/,]{1,4}(?:\d\. )?$"
 )
-_AFTER = re.compile(
+_AFTER = regex(
     rf" ?(?:{_TITLE}|{_HONORIFIC})|이?(?:에게|한테|께)| (?:명의|앞으로|드림|올림|계좌)|"
     r" ?\((?:\d\d[세,)]|[남여][,)/]|인\))|[ ,(/|<\t]{1,5}(?:\x00|\d{6}-\d|01\d-)"
 )
-_HONORED = re.compile(_HONORIFIC)
-_BEFORE_HONORIFIC = re.compile(rf"(?:(?<![가-힣])([가-힣]{{2,4}})|(?<![A-Za-z])({_LATIN})) ?$")
-_LABELLED = re.compile(
+_HONORED = regex(_HONORIFIC)
+_BEFORE_HONORIFIC = regex(rf"(?:(?<![가-힣])([가-힣]{{2,4}})|(?<![A-Za-z])({_LATIN})) ?$")
+_LABELLED = regex(
     r"""(?:[:=]|성명|성함|이름|예금주|고객명|name is)(?:(?<![:=])[은는이]? |[\\"'* ]{0,5})"""
     rf"(?=([가-힣]{{2,5}}?(?={_END})|{_LATIN}))"
 )
-_TITLED = re.compile(r"\b(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)")
+_TITLED = regex(r"\b(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)")
+_OTHER_SPELLING = regex(
+    rf" ?\((?:한글|영문|한자)?:? ?({_LATIN}|[가-힣]+(?: [가-힣]+)+|[一-鿿]{{2,4}})\)"
+)
+_FOREIGN = regex(r"[가-힣]{1,6}(?: [가-힣]{1,6}){1,2}(?= ?\([A-Z]{1,20}[a-z]* [A-Z])")
+
+Opinion = Callable[[str, int, int], bool]
 
 
-def find_names(text: str) -> Iterator[Span]:
+def find_names(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
+    for span in _find(text, second_opinion):
+        yield span
+        other = _OTHER_SPELLING.match(text, span.end)
+        if other and (other[1] < "가" or text[span.start].isascii()) and is_name(other[1], "NAME"):
+            yield Span(*other.span(1), "NAME")
+
+
+def _find(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
     for match in _LABELLED.finditer(text):
         said = label_before(text, match.start(1))
         # 김다은 is a name, and not 김다 with a particle.
         name = whole[0] if (whole := _SHAPED.match(text, match.start(1))) else match[1]
-        if said == "NAME" and match[0][0].isalpha():
+        if said in ("NAME", ROLE) and (foreign := _FOREIGN.match(text, match.start(1))):
+            name, said = foreign[0], "NAME"
+        elif said == "NAME" and match[0][0].isalpha():
             said = ROLE  # in a sentence, any word may follow 성명은
         elif said == ANY_NAME and "\0" in text[max(0, match.start() - 40) : match.end() + 40]:
-            said = ROLE if not name.isascii() else said
+            said = said if name.isascii() else ROLE
         if said and is_name(name, said):
             yield Span(match.start(1), match.start(1) + len(name), "NAME")
     if "M" in text or "Dr" in text:
@@ -64,7 +79,11 @@ def find_names(text: str) -> Iterator[Span]:
         return
     for match in _SHAPED.finditer(text):
         start, end = match.span()
-        if _is_telling(match[0]) or (_has_company(text, start, end) and _is_likely(match[0])):
+        if (
+            _is_telling(match[0])
+            or (_has_company(text, start, end) and _is_likely(match[0]))
+            or (second_opinion and _is_likely(match[0]) and second_opinion(text, start, end))
+        ):
             yield Span(start, end, "NAME")
     for honorific in _HONORED.finditer(text):
         at = honorific.start()
@@ -81,8 +100,8 @@ def is_name(value: str, said: str) -> bool:
         is_word = value in words.NOT_NAMES or value in ("없음", "미상", "본인", "N/A")
         return not is_word and re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ .,'·-])*", value) is not None
     if said == ROLE:
-        return bool(_IS_LATIN(value)) or _is_likely(value) or _is_possible(value)
-    return said == ANY_NAME and (_is_likely(value) or _IS_ROMANISED(value) is not None)
+        return bool(_WHOLE_LATIN.fullmatch(value)) or _is_likely(value) or _is_possible(value)
+    return said == ANY_NAME and (_is_likely(value) or _ROMANISED.fullmatch(value) is not None)
 
 
 def _has_company(text: str, start: int, end: int) -> bool:
@@ -100,13 +119,15 @@ def _is_telling(name: str) -> bool:
     """Enough of a name to need no context."""
     if name in words.NOT_NAMES or (name[:2] in words.NOT_NAMES and name[2] in "은인성자기선율"):
         return False
+    if name.endswith("해진") and name[0] not in words.TELLING_SURNAMES:  # 심해진, 강해진
+        return False
     if name[-2:] in words.GIVEN_NAMES:
         return (name[0] in words.COMMON_SURNAMES or len(name) > 3) and not _is_word(name)
     return name[0] in "김박" and name[-1] not in "이의도" and _is_likely(name)
 
 
 def _is_likely(name: str) -> bool:
-    if not _IS_SHAPED(name) or _IS_ADDRESS_FORM(name) or name in words.NOT_NAMES:
+    if not _WHOLE_SHAPE.fullmatch(name) or _ADDRESS_FORM.fullmatch(name) or name in words.NOT_NAMES:
         return False
     if name[-2:] in words.GIVEN_NAMES:
         return not _is_word(name)
@@ -117,7 +138,11 @@ def _is_likely(name: str) -> bool:
 
 def _is_possible(name: str) -> bool:
     """A rare or a two-syllable name, which only a strong context can tell from a word."""
-    if not _IS_POSSIBLE(name) or _IS_ADDRESS_FORM(name) or name[:2] in words.NOT_NAMES:
+    if (
+        not _POSSIBLE.fullmatch(name)
+        or _ADDRESS_FORM.fullmatch(name)
+        or name[:2] in words.NOT_NAMES
+    ):
         return False
     is_shaped = name[0] in words.COMMON_SURNAMES and name[-1] in words.LAST_SYLLABLES
     return (name[0] in "김박" or (is_shaped and len(name) < 4)) and not _is_word(name)

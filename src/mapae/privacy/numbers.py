@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 
 from mapae.privacy.labels import PARTY, PLAIN, label_before
+from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span, digits_of
 
-_RUN = re.compile(r"[0-9](?:[-. ()]{0,3}[0-9]){8,}+")
+_RUN = regex(r"[0-9](?:[-. ()]{0,3}[0-9]){8,}+")
 _GAP = r"(?: ?[-.] ?| )?"
 _AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|70|50[2-8]?)"
 _PHONE = (
@@ -15,9 +16,7 @@ _PHONE = (
     rf"{_GAP}\d{{3,4}}{_GAP}\d{{4}}"
 )
 _SHAPES = {
-    name: re.compile(
-        rf"(?<![0-9])(?<![0-9]-)(?:(?<!\d\.)|(?=\d+-))(?:{shape})(?![-.]?[0-9])", re.ASCII
-    )
+    name: regex(rf"(?<![0-9])(?<![0-9]-)(?:(?<!\d\.)|(?=\d+-))(?:{shape})(?![-.]?[0-9])", re.ASCII)
     for name, shape in {
         "phone": rf"{_PHONE}|\+(?!82)[1-9]\d{{0,2}}(?:[- ]\(?\d{{1,4}}\)?){{1,3}}[- ]\d{{3,8}}",
         "resident": r"\d{6}(?: ?[-.] ?| )?\d{7}",
@@ -26,31 +25,32 @@ _SHAPES = {
         "spaced": r"\d{3,6}(?:[ .]\d{2,8}){2}(?:[ .]\d{1,3}(?![\d,가-힣]))?",
     }.items()
 }
-_MOBILE = re.compile(r"01[016-9]-\d{3,4}-\d{4}|010\d{8}")
-_GLUED_BEFORE = re.compile(r"(?<=[A-Za-z])|(?<=[A-Za-z]-)")
-_GLUED_AFTER = re.compile(r"-?[A-Za-z]")
-_UNIT = re.compile(r" ?(?:원(?![래장본])|달러|won\b|KRW|USD|%)")
-_DATED = re.compile(r"(?:19|20)\d\d(?:[01]\d[0-3]\d|-[01]?\d-|-\d+$)|97[89]-")
-_NOT_ACCOUNTS = re.compile(r"\d{3}-\d\d-\d{5}|\d{4}-\d{4}-\d{4}|\d+(?:-\d+)?")
-_EPOCH = re.compile(r"1[6-9]\d{8}(?:\d{3})?")
-_BANKS_OWN = re.compile(r"(?:110|1002|3333)\d{9}|(?:30[12]|312|35[126])\d{10}")
+_HALF_HIDDEN = regex(r"(?<![0-9])[0-9]{6}-[1-8]\*{6,8}")
+_MOBILE = regex(r"01[016-9]-\d{3,4}-\d{4}|010\d{8}")
+_GLUED_BEFORE = regex(r"(?<=[A-Za-z])|(?<=[A-Za-z]-)")
+_GLUED_AFTER = regex(r"-?[A-Za-z]")
+_UNIT = regex(r" ?(?:원(?![래장본])|달러|won\b|KRW|USD|%)")
+_DATED = regex(r"(?:19|20)\d\d(?:[01]\d[0-3]\d|-[01]?\d-|-\d+$)|97[89]-")
+_NOT_ACCOUNTS = regex(r"\d{3}-\d\d-\d{5}|\d{4}-\d{4}-\d{4}|\d+(?:-\d+)?")
+_EPOCH = regex(r"1[6-9]\d{8}(?:\d{3})?")
+_BANKS_OWN = regex(r"(?:110|1002|3333)\d{9}|(?:30[12]|312|35[126])\d{10}")
 """How personal accounts begin at Shinhan, Woori, KakaoBank and Nonghyup."""
-_BANKING = re.compile(
+_BANKING = regex(
     "계좌|통장|은행|뱅크|금고|[농수신축]협|우체국|증권 |입금|송금|이체|(?i:account|acct|bank)|"
     r"(?:국민|신한|우리|하나|기업|제일|씨티|토스|카카오|카뱅|새마을|KB|NH|IBK)\W{0,3}$"
 )
-_BANKING_AFTER = re.compile(
+_BANKING_AFTER = regex(
     r"\W{0,2}(?:번? ?(?:계좌|통장)|[가-힣]{2,4}(?:은행|뱅크)|예금주|의? ?잔[액고]"
     r"|(?:으?로|에서?) [^\n.]{0,16}(?:입금|송금|이체|보내|부쳐))"
 )
 _REGIONS = "서울|부산|경기|강원|충[북남]|전[북남]|경[북남]|제주|대구|인천|광주|대전|울산"
-_LICENSE = re.compile(r"(?:1[1-9]|2[0-68])-\d\d-\d{6}-\d\d")
-_OLD_LICENSE = re.compile(r"\d\d-\d{6}-\d\d")
-_REGION_BEFORE = re.compile(rf"(?:{_REGIONS})[ -]?$")
-_PASSPORT = re.compile(
+_LICENSE = regex(r"(?:1[1-9]|2[0-68])-\d\d-\d{6}-\d\d")
+_OLD_LICENSE = regex(r"\d\d-\d{6}-\d\d")
+_REGION_BEFORE = regex(rf"(?:{_REGIONS})[ -]?$")
+_PASSPORT = regex(
     r"[A-Za-z](?<![A-Za-z0-9_-].)[A-Z]?(?:[0-9]{7,8}|[0-9]{3}[A-Za-z][0-9]{4})(?![A-Za-z0-9]|-\d)"
 )
-_KOREAN_PASSPORT = re.compile(r"M(?!20[23]\d[01]\d[0-3]\d)\d{8}|[MSRODG]\d{3}[A-Z]\d{4}")
+_KOREAN_PASSPORT = regex(r"M(?!20[23]\d[01]\d[0-3]\d)\d{8}|[MSRODG]\d{3}[A-Z]\d{4}")
 _CENTURY = dict(zip("1256347890", [1900] * 4 + [2000] * 4 + [1800] * 2, strict=True))
 _SAID_LENGTHS = {
     "RRN": range(13, 14),
@@ -58,11 +58,14 @@ _SAID_LENGTHS = {
     "CARD": range(13, 20),
     "ACCOUNT": range(9, 17),
     "LICENSE": range(10, 13),
+    "PASSPORT": range(9, 10),
 }
 
 
 def find_numbers(text: str, field: str, known: Mapping[str, str]) -> Iterator[Span]:
     """`field` is the meaning of the text's field. `known` has kinds by their values' digits."""
+    for half in _HALF_HIDDEN.finditer(text) if "***" in text else ():
+        yield Span(*half.span(), kind_as_said("RRN", digits_of(half[0]).ljust(13, "0")))
     for run in _RUN.finditer(text):
         taken: set[int] = set()
         for shape, pattern in _SHAPES.items():

@@ -4,10 +4,12 @@ import hmac
 import re
 import secrets
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 
 from mapae.config import Config
 from mapae.messages import Json
 from mapae.privacy.addresses import find_addresses, find_emails
+from mapae.privacy.kiwi import is_proper_noun
 from mapae.privacy.known import Known
 from mapae.privacy.labels import PLAIN
 from mapae.privacy.names import find_names, is_name
@@ -50,6 +52,9 @@ class Policy:
         self.placeholder = re.compile(rf"\[({kinds})_([A-Za-z0-9]{{1,8}})\]")
         """Also one that a model made up, such as `[PHONE_1]`."""
         self._allowed = {_spelling(value) for value in (config.privacy.allow if config else ())}
+        self._opinion = is_proper_noun if config and config.privacy.kiwi else None
+        if config and self._opinion and not find_spec("kiwipiepy"):
+            raise config.error(("privacy", "kiwi"), "install it: pip install 'mapae[kiwi]'.")
         if config:
             self._check_contracts(config)
 
@@ -112,7 +117,7 @@ class Policy:
         if not text.isascii():
             yield from find_addresses(text)
         if not text.isascii() or _CAPITALISED.search(text):
-            yield from find_names(text)
+            yield from find_names(text, self._opinion)
 
     def _operators(self, text: str) -> Iterator[Span]:
         text = _OWN_ID.sub(_blank, text)
