@@ -16,6 +16,7 @@ from mapae.audit import erasure
 from mapae.audit.backup import backup
 from mapae.audit.erasure import Erased
 from mapae.audit.export import chosen_runs, write_lines
+from mapae.audit.moving import migrate
 from mapae.audit.proof import Report
 from mapae.audit.reading import Query, whole_runs
 from mapae.audit.retention import Retention
@@ -147,6 +148,9 @@ class Audit:
 
     async def backup(self, file: Path, *, by: User) -> None:
         await backup(self.config, self._sealer, file, by)
+
+    async def migrate(self, url: str, *, by: User) -> Report:
+        return await migrate(self.config, self._sealer, url, by)
 
     async def rotate_key(self, *, by: User) -> None:
         await rotate_key(self.journal, by)

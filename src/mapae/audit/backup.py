@@ -11,7 +11,6 @@ import sqlalchemy as sa
 from mapae.audit.sealer import Sealer, latest
 from mapae.audit.storage import begin_snapshot, copy_tables
 from mapae.config import Config
-from mapae.config.storage import StorageConfig
 from mapae.errors import UsageError
 from mapae.journal.database import Database
 from mapae.journal.journal import Journal
@@ -26,7 +25,8 @@ seal_files = sa.Table(
 
 
 def stored_at(config: Config, url: str, key: Path) -> Config:
-    return config.model_copy(update={"storage": StorageConfig(url=url, key=str(key.absolute()))})
+    storage = config.storage.model_copy(update={"url": url, "key": str(key.absolute())})
+    return config.model_copy(update={"storage": storage})
 
 
 def sqlite_url(file: Path) -> str:

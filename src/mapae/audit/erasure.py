@@ -17,10 +17,12 @@ from mapae.journal.keys import conversation_key
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.records import Records
 from mapae.journal.tables import changes, conversations, events, hidden, keys, records, runs
+from mapae.knowledge.memory import forget_conversation
 from mapae.messages import JsonObject
 from mapae.users import User, os_account
 
 SCRUB_SECONDS = 60
+SIGN_IN_RECORDS = ("people", "credentials")
 
 UNFINISHED = runs.c.status.in_(("running", "waiting"))
 UNSETTLED = changes.c.status.in_(("running", "unknown"))
@@ -40,7 +42,8 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
     journal, space = sealer.journal, _memory_of(sealer.journal, user)
     theirs = conversations.c.user == user
     erased = await _erase(sealer, theirs, by, "erase", {"user": user}, [f"records:{space}"])
-    await Records(journal, "people").put({user: None})
+    for by_user in SIGN_IN_RECORDS:
+        await Records(journal, by_user).put({user: None})
     await leave_no_copy(journal)
     return erased
 
@@ -53,10 +56,7 @@ async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User |
     if row is None or (owner and (owner.id, owner.tenant) != (row.user, row.tenant)):
         raise NotFound(f"There is no conversation {name}.")
     erased = await _erase(sealer, this, by, "delete_conversation", {"conversation": name}, [])
-    memory = Records(journal, _memory_of(journal, row.user))
-    memories = await memory.items()
-    if made_here := [key for key, value in memories.items() if value.get("conversation") == name]:
-        await memory.put(dict.fromkeys(made_here))
+    await forget_conversation(journal, User(id=row.user, tenant=row.tenant), name)
     await leave_no_copy(journal)
     return erased
 

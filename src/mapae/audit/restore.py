@@ -108,7 +108,7 @@ async def _mark_unknown(log: RunLog) -> list[str]:
         call
         for call in state.calls.values()
         if not call.settled and not call.denial
-        if call.proposed.risk not in ("", "read") and call.proposed.source != ev.OWN_SOURCE
+        if call.is_change and call.proposed.source != ev.OWN_SOURCE
     ]
     for call in calls:
         if not (call.intent or call.approval):

@@ -8,7 +8,7 @@ from mapae.config.base import Section
 class Tls(Section):
     ca: str = ""
     """The file of the authority that signed Temporal's certificate. By default the system's."""
-    cert: str = ""
+    certificate: str = ""
     """This client's certificate file, for mutual TLS."""
     key: str = ""
     """The file of that certificate's private key."""

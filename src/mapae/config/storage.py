@@ -10,3 +10,5 @@ class StorageConfig(Section):
     """A SQLite or PostgreSQL URL."""
     key: str = ""
     """The master key's file. By default `master.key` in the data folder."""
+    folder: str = ""
+    """The data folder. By default the SQLite file's, and `.mapae` with PostgreSQL."""

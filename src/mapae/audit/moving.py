@@ -1,0 +1,53 @@
+"""Move a SQLite installation to PostgreSQL. Its key and its seals stay where they are."""
+
+from contextlib import aclosing
+
+import sqlalchemy as sa
+
+from mapae.audit.backup import stored_at
+from mapae.audit.proof import Report
+from mapae.audit.sealer import Sealer
+from mapae.audit.storage import copy_tables
+from mapae.audit.verify import verify
+from mapae.config import Config
+from mapae.errors import Refused, UsageError
+from mapae.journal.database import Database
+from mapae.journal.tables import metadata, runs
+from mapae.users import User
+
+MOVED = "it has moved to PostgreSQL, so set storage.url"
+
+
+async def migrate(config: Config, sealer: Sealer, url: str, by: User) -> Report:
+    """Returns what verifying the new database found."""
+    journal = sealer.journal
+    if not journal.database.is_sqlite or not url.startswith(("postgresql://", "postgres://")):
+        raise UsageError("This moves SQLite to PostgreSQL: give --to postgresql://HOST/DATABASE.")
+    async with aclosing(Database(stored_at(config, url, journal.keys.file))) as target:
+
+        def check_empty(connection: sa.Connection) -> None:
+            if connection.scalar(sa.select(runs.c.id).limit(1)):
+                raise Refused("That database holds runs already; give an empty one.")
+
+        def move(source: sa.Connection) -> None:
+            with target.engine.begin() as connection:
+                check_empty(connection)
+                copy_tables(source, connection)
+                _close_for_good(source)
+
+        await target.migrate()
+        await target.read(check_empty)
+        await journal.administer(by, "migrate")
+        await sealer.seal()
+        await journal.database.write(move, serial=True)
+        return await target.read(lambda c: verify(c, journal.keys, sealer.folder))
+
+
+def _close_for_good(source: sa.Connection) -> None:
+    """A run that waits in both databases could be approved, and carried out, in both."""
+    for table in metadata.tables:
+        for act in ("insert", "update", "delete"):
+            source.exec_driver_sql(
+                f"CREATE TRIGGER moved_{table}_{act} BEFORE {act} ON {table} "
+                f"BEGIN SELECT raise(ABORT, '{MOVED}'); END"
+            )

@@ -1,0 +1,181 @@
+"""Several machines. Temporal picks the worker for a run, and the run's epoch fences the rest."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+import sqlalchemy as sa
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, TLSConfig
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
+
+from mapae.config import Config
+from mapae.config.engine import TemporalConfig
+from mapae.engines.base import Advance
+from mapae.engines.temporal_workflow import RunWorkflow
+from mapae.errors import MapaeError, NotFound, StorageError, Tampered
+from mapae.journal.journal import Journal
+from mapae.journal.tables import runs
+
+HEARTBEAT = timedelta(seconds=1)
+PATIENCE = timedelta(seconds=3)
+"""For a request to Temporal, and for a worker to take a workflow's step."""
+SWEEP_SECONDS = 2
+WAKE_AGAIN_SECONDS = 20
+WAKES_AT_ONCE = 20
+
+logger = logging.getLogger("mapae")
+
+
+class TemporalEngine:
+    def __init__(self, config: Config, journal: Journal, advance: Advance) -> None:
+        assert isinstance(config.engine, TemporalConfig)
+        self._settings = config.engine
+        self._tls = _tls(config, config.engine)
+        self._journal = journal
+        self._advance = advance
+        self._queue = f"mapae-{journal.digest('task queue')[:12]}"
+        """Each database has its own, so that installations can share a namespace."""
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+        self._waking: set[asyncio.Task[bool]] = set()
+        self._is_down = False
+
+    def wake(self, run: str) -> None:
+        task = asyncio.create_task(self._signal(run))
+        self._waking.add(task)
+        task.add_done_callback(self._waking.discard)
+
+    async def work(self) -> None:
+        """Wakes again what stays due: its wake-up may have been lost. Only workers advance."""
+        wake_at: dict[str, float] = {}
+        while True:
+            try:
+                now, due = time.monotonic(), await self._journal.due()
+                wake_at = {run: wake_at.get(run, now + SWEEP_SECONDS) for run in due}
+                late = [run for run, at in wake_at.items() if at <= now]
+                for start in range(0, len(late), WAKES_AT_ONCE):
+                    some = late[start : start + WAKES_AT_ONCE]
+                    if not all(await asyncio.gather(*map(self._signal, some))):
+                        break
+                    wake_at |= dict.fromkeys(some, now + WAKE_AGAIN_SECONDS)
+            except StorageError as error:
+                logger.error("%s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def aclose(self) -> None:
+        if self._waking:
+            await asyncio.wait(self._waking)
+
+    @asynccontextmanager
+    async def worker(self) -> AsyncIterator[None]:
+        """Advance runs while the block lasts. At its end, changes in flight finish."""
+        settings = self._settings
+        try:
+            client = await self._connected()
+            asked = DescribeNamespaceRequest(namespace=settings.namespace)
+            await client.workflow_service.describe_namespace(asked, timeout=3 * PATIENCE)
+        except (RPCError, RuntimeError, TimeoutError) as error:
+            raise MapaeError(self._unusable(error)) from None
+        # A frozen worker swallows one task for each poll that it has open, and for each workflow
+        # that it keeps. Each such task costs a timeout.
+        one_poll = PollerBehaviorSimpleMaximum(1)
+        async with Worker(
+            client,
+            task_queue=self._queue,
+            workflows=[RunWorkflow],
+            activities=[self._activity],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            max_cached_workflows=0,
+            workflow_task_poller_behavior=one_poll,
+            activity_task_poller_behavior=one_poll,
+            max_concurrent_activities=settings.runs_per_worker,
+            max_heartbeat_throttle_interval=HEARTBEAT,
+        ):
+            yield
+
+    @activity.defn(name="advance")
+    async def _activity(self, run: str) -> float | None:
+        """Returns the seconds until the run is due again, if it ever is by itself."""
+        beating = asyncio.create_task(_beat())
+        query = sa.select(runs.c.wake_at).where(runs.c.id == run)
+        try:
+            await self._advance(run)
+            wake_at = await self._journal.database.read(lambda c: c.scalar(query))
+        except NotFound:
+            return None
+        except Tampered as error:
+            logger.error("Run %s cannot go on: %s", run, error)
+            self._journal.signals.send(run, error)
+            return WAKE_AGAIN_SECONDS
+        except Exception as error:
+            # Temporal stores a failure's text, so it gets none. It tries again.
+            logger.error("Run %s cannot go on for now.", run, exc_info=error)
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError("See the worker's log.", category=benign) from None
+        finally:
+            beating.cancel()
+        return None if wake_at is None else max(0.0, wake_at - time.time())
+
+    async def _signal(self, run: str) -> bool:
+        try:
+            client = await self._connected()
+            await client.start_workflow(
+                RunWorkflow.run,
+                run,
+                id=f"{self._queue}-{run}",
+                task_queue=self._queue,
+                start_signal="wake",
+                task_timeout=PATIENCE,
+                rpc_timeout=PATIENCE,
+            )
+        except (RPCError, RuntimeError, TimeoutError) as error:
+            if not self._is_down:
+                logger.error("%s Runs wait, and none is lost.", self._unusable(error))
+            self._is_down = True
+        else:
+            self._is_down = False
+        return not self._is_down
+
+    async def _connected(self) -> Client:
+        settings = self._settings
+        async with asyncio.timeout(3 * PATIENCE.seconds), self._connecting:
+            self._client = self._client or await Client.connect(
+                settings.temporal, namespace=settings.namespace, tls=self._tls
+            )
+        return self._client
+
+    def _unusable(self, error: Exception) -> str:
+        cause = (str(error) or "no answer").rstrip(".")[:300]
+        return f"Temporal at {self._settings.temporal} cannot be used: {cause}."
+
+
+async def _beat() -> None:
+    while True:
+        await asyncio.sleep(HEARTBEAT.total_seconds())
+        activity.heartbeat()
+
+
+def _tls(config: Config, settings: TemporalConfig) -> TLSConfig | bool:
+    if isinstance(tls := settings.tls, bool):
+        return tls
+    try:
+        ca, certificate, key = (
+            config.path(name).read_bytes() if name else None
+            for name in (tls.ca, tls.certificate, tls.key)
+        )
+    except OSError as error:
+        problem = f"cannot read {error.filename}: {error.strerror}."
+        raise config.error(("engine", "tls"), problem) from None
+    return TLSConfig(
+        server_root_ca_cert=ca,
+        client_cert=certificate,
+        client_private_key=key,
+        domain=tls.server_name or None,
+    )
