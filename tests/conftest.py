@@ -11,6 +11,8 @@ from support import config_for
 from mapae import Runtime
 from mapae.testing import ScriptedModel
 
+pytest_plugins = ["databases"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -19,11 +21,6 @@ def pytest_runtest_setup(item):
     wanted = os.environ.get("CI") or os.environ.get("MAPAE_REAL_MODEL")
     if item.get_closest_marker("real_model") and not wanted:
         pytest.skip("downloads and runs a real model; set MAPAE_REAL_MODEL=1")
-
-
-@pytest.fixture
-def storage(tmp_path):
-    return {"url": f"sqlite:///{tmp_path}/data/mapae.db", "key": f"{tmp_path}/data/master.key"}
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from mapae.audit import Audit
 from mapae.config import Config
 from mapae.config.load import load
 from mapae.engines.base import Engine
-from mapae.engines.local import LocalEngine
+from mapae.engines.choice import engine_for
 from mapae.errors import Conflict, NotFound, UsageError
 from mapae.gate import decisions
 from mapae.gate.entry import storable
@@ -127,7 +127,7 @@ class Runtime:
                 memory,
                 guardrails,
             )
-            engine: Engine = LocalEngine(journal, partial(advance, services, audit.check))
+            engine: Engine = engine_for(config, journal, partial(advance, services, audit.check))
             stack.push_async_callback(engine.aclose)
             yield cls(services, engine, audit)
 

@@ -5,6 +5,7 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from databases import on_sqlite
 from support import approve, config_for, in_turn
 
 from mapae.errors import StorageError, Tampered
@@ -22,6 +23,7 @@ async def sql(runtime, statement, **values):
     await runtime.journal.database.write(lambda c: c.execute(sa.text(statement), values))
 
 
+@on_sqlite
 async def test_no_text_reaches_the_disk_in_the_clear(open_runtime, shop, tmp_path):
     made_up = call("수상한도구", 수상한필드="수상한값")
     script = in_turn(made_up, call("send_mail", text="은밀한 편지"), "비밀스러운 답변")
@@ -103,6 +105,7 @@ async def test_an_owner_that_was_replaced_can_record_no_step(open_runtime, shop)
     assert len(await successor.append(Recorded(name="fresh"))) == 1
 
 
+@on_sqlite
 async def test_storage_is_linear_in_steps(open_runtime, tmp_path):
     sizes = []
     for steps in (20, 80):

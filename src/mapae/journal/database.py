@@ -27,7 +27,8 @@ class Database:
     def __init__(self, config: Config) -> None:
         url = _url(config)
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.folder = Path(url.database or "").parent if self.is_sqlite else config.path(".mapae")
+        usual = Path(url.database or "").parent if self.is_sqlite else config.path(".mapae")
+        self.folder = config.path(config.storage.folder) if config.storage.folder else usual
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
@@ -119,9 +120,15 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
 def _postgresql(url: sa.URL) -> sa.Engine:
     # A frozen process must not keep its locks: the server ends its open transaction.
-    options = {"connect_timeout": 10, "options": "-c idle_in_transaction_session_timeout=5s"}
+    ours = "-c idle_in_transaction_session_timeout=5s -c synchronous_commit=on"
+    # A server that has vanished must not be waited for as long as TCP would.
+    limits = {"connect_timeout": "10", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
+    options = {"options": f"{ours} {url.query.get('options', '')}", "client_encoding": "utf8"}
+    url = url.set(query={**limits, **url.query, **options})
     try:
-        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args=options)
+        return sa.create_engine(
+            url, isolation_level="READ COMMITTED", pool_pre_ping=True, hide_parameters=True
+        )
     except ImportError as error:
         raise StorageError("PostgreSQL needs the extra: install mapae[postgres].") from error
 

@@ -62,7 +62,12 @@ class Journal:
     def __init__(self, database: Database, keys: Keys, digest_key: bytes) -> None:
         self.database = database
         self.keys = keys
-        self.signals = Signals()
+        if database.is_sqlite:
+            self.signals = Signals()
+        else:
+            from mapae.journal.relay import Relay
+
+            self.signals = Relay(database, keys)
         self._digest_key = digest_key
 
     @classmethod
@@ -80,6 +85,7 @@ class Journal:
         return cls(database, keys, digest_key)
 
     async def aclose(self) -> None:
+        await self.signals.aclose()
         await self.database.aclose()
 
     def digest(self, *parts: Json) -> str:

@@ -173,7 +173,8 @@ class RunLog:
                 _index_change(connection, event)
             return True
 
-        if not await self._database.write(write, serial=guard is not None):
+        # Two processes may start one run at once, under the same key.
+        if not await self._database.write(write, serial=guard is not None or new[0].seq == 1):
             return False
         self._stored_hidden.update(row["placeholder"] for row in new_hidden)
         self.hash = columns["hash"]

@@ -31,6 +31,9 @@ class Signals:
         self.observers: list[Callable[[RunState, Event], None]] = []
         """Each is told of every event that this process commits, and must not block."""
 
+    async def aclose(self) -> None:
+        """Within one process, nothing is under way."""
+
     def committed(self, log: "RunLog", new: Sequence[Event]) -> None:
         self.send(log.id, Committed(log.seq, log if log.state.at_rest else None))
         for observer in self.observers:
