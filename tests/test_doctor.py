@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from support import config_for
 
@@ -108,3 +110,17 @@ def test_hosts_are_listed_without_their_secrets():
         "postgresql://db.example:5433": "For storage.url.",
         "grpc://temporal.example:7233": "For engine.temporal.",
     }
+
+
+async def test_a_source_that_is_down(doctor):
+    sources = {"crm": {"mcp": {"command": [sys.executable, "-c", "pass"]}}}
+    [down] = await doctor([CALL, ANSWER], sources=sources)
+    assert (down.subject, down.status) == ("sources.crm", "failed")
+
+
+async def test_the_embedding_model_is_asked_for_a_vector_and_no_call(storage):
+    with ScriptedServer([CALL, ANSWER]) as server:
+        server.pages["/v1/embeddings"] = {"data": [{"index": 0, "embedding": [0.6, 0.8]}]}
+        models = {name: {"url": server.url, "name": name} for name in ("default", "embedding")}
+        found = [finding async for finding in examine(config_for(storage, models=models), print)]
+    assert [f.text for f in found if f.subject == "embedding"] == ["It gives vectors of 2 numbers."]
