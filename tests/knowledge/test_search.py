@@ -79,6 +79,13 @@ async def test_nothing_found_gives_the_contents_and_a_query_is_never_syntax(libr
     assert await found(runtime, '-진단서 NOT "진단서') == ["제3조"]
 
 
+async def test_one_stray_word_in_a_long_text_is_no_find(library, folder):
+    (folder / "board.md").write_text(f"위원을 추천한다. {list(range(100, 140))}", "utf-8")
+    runtime = await library()
+    assert await found(runtime, "오늘 점심 메뉴 추천해줘") == []
+    assert await found(runtime, "추천") == ["board.md"]
+
+
 async def test_indexing_reads_only_what_changed_and_forgets_what_is_gone(library, folder):
     (folder / "a.md").write_text("주차는 무료다.", "utf-8")
     (folder / "broken.pdf").write_text("no")

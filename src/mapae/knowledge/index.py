@@ -1,6 +1,7 @@
 """One state of a collection, ready to be searched. A piece is known by its position."""
 
 import asyncio
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from mapae.knowledge.cache import Cache
 from mapae.knowledge.keywords import Keywords
 from mapae.knowledge.splitting import Piece
 from mapae.knowledge.store import Document, Place, Store
+
+_AMENDED = re.compile(r"[<\[](?:전문|본조|제목)?(?:개정|신설) [^<>\[\]]*[>\]]")
 
 
 @dataclass
@@ -50,5 +53,5 @@ class Index:
 
 
 def searched_text(piece: Piece) -> str:
-    """Its own heading counts twice."""
-    return f"{piece.heading} {piece.whole}"
+    """Its own heading counts twice, and the dates of its amendments not at all."""
+    return _AMENDED.sub("", f"{piece.heading} {piece.whole}")

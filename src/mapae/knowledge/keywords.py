@@ -68,11 +68,5 @@ def best(found: "NDArray[float32]", top: int) -> list[int]:
     return [int(n) for n in chosen[np.argsort(-found[chosen], kind="stable")[:top]]]
 
 
-def is_about(text: str, query: str) -> bool:
-    """One common syllable pair is no answer to a long question."""
-    wanted = set(terms(query))
-    return len(wanted.intersection(terms(text))) >= 1 + (len(wanted) > 8) + (len(wanted) > 24)
-
-
 def _rarity(having: int, size: int) -> float:
     return math.log(1 + (size - having + 0.5) / (having + 0.5))

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mapae.knowledge import keywords
-from mapae.knowledge.articles import mentions
+from mapae.knowledge.articles import mentions, without_mentions
 from mapae.knowledge.collection import Collection
 from mapae.knowledge.meaning import RELATED, Meaning
 from mapae.knowledge.results import Results
 from mapae.knowledge.splitting import Piece, names_of
+from mapae.knowledge.terms import terms
 from mapae.knowledge.vectors import VectorError
 from mapae.models.base import ModelError
 from mapae.models.embeddings import Reranker
 
-CANDIDATES = 200
-RERANKED = 30
+NEAREST = 200
+READ_CLOSELY = 30
 MEANING_SHARE = 0.4
 WEAKEST = 0.35
 """A hit has at least this share of the best one's score."""
@@ -27,30 +28,42 @@ class Spot(NamedTuple):
     position: int
 
 
+class Candidate(NamedTuple):
+    piece: Piece
+    score: float
+    closeness: float
+    named: bool
+    """The query asks for this article by its number."""
+
+
 class Search:
     def __init__(self, collections: Sequence[Collection], query: str) -> None:
         self._collections, self._query = collections, query
         self._indexes = [collection.index for collection in collections]
+        self._asked = set(terms(query))
         self._faults: list[str] = []
 
     async def run(self, top: int, meaning: Meaning | None, reranker: Reranker | None) -> Results:
         closeness = await self._closeness(meaning) if meaning else None
-        named, ranked = await asyncio.to_thread(self._rank, closeness or {})
-        spots = list(dict.fromkeys([*named, *ranked]))[: max(top, RERANKED * bool(reranker))]
-        found = {
-            spot: piece
-            for spot, piece in zip(spots, await self._pieces(spots), strict=True)
-            if spot in named
-            or (closeness or {}).get(spot, 0) >= RELATED
-            or keywords.is_about(piece.whole, self._query)
-        }
-        if not found:
+        found = await self._candidates(closeness or {}, max(top, READ_CLOSELY))
+        named = [each.piece for each in found if each.named]
+        least = WEAKEST * max((each.score for each in found), default=0)
+        others = [
+            each.piece
+            for each in found
+            if not each.named
+            if each.closeness >= RELATED
+            or (each.score >= least and _is_about(each.piece, self._asked))
+        ]
+        if not (named or others):
             return Results(tier="contents", contents=self._contents(), faults=self._faults)
-        others = [piece for spot, piece in found.items() if spot not in named]
         better = await self._reranked(reranker, others) if reranker and others else []
-        hits = [piece for spot, piece in found.items() if spot in named] + (better or others)
-        tier = "hybrid" if closeness else "keywords"
-        return Results(tier=tier, reranked=bool(better), hits=hits[:top], faults=self._faults)
+        return Results(
+            tier="keywords" if closeness is None else "hybrid",
+            hits=[*named, *(better or others)][:top],
+            reranked=bool(better),
+            faults=self._faults,
+        )
 
     async def _closeness(self, meaning: Meaning) -> dict[Spot, float] | None:
         """Nothing, unless every collection's vectors are complete and answer."""
@@ -61,7 +74,7 @@ class Search:
             for number, collection in enumerate(self._collections):
                 assert collection.vectors
                 try:
-                    cosines = await collection.vectors.nearest(query.vector, CANDIDATES)
+                    cosines = await collection.vectors.nearest(query.vector, NEAREST)
                 except (VectorError, KeyError) as error:
                     collection.vectors_failed(error)
                     break
@@ -77,24 +90,29 @@ class Search:
             if collection.embedded is not index:
                 raise VectorError(collection.fault or f"{collection.name} is being embedded.")
 
-    def _rank(self, closeness: dict[Spot, float]) -> tuple[list[Spot], list[Spot]]:
-        """The articles that the query names, and all else, each with the best first."""
-        scores = keywords.scores([index.keywords for index in self._indexes], self._query)
-        spots = [
-            Spot(number, position)
-            for number, found in enumerate(scores)
-            for position in keywords.best(found, CANDIDATES)
+    async def _candidates(self, closeness: dict[Spot, float], most: int) -> list[Candidate]:
+        """The index picks them. Then their own text adjusts their scores. The best come first."""
+        indexes = [index.keywords for index in self._indexes]
+        scores = await asyncio.to_thread(keywords.scores, indexes, self._query)
+        matching = [
+            Spot(n, p) for n, found in enumerate(scores) for p in keywords.best(found, most)
         ]
-        highest = max((float(scores[n][position]) for n, position in spots), default=1)
+        highest = max((float(scores[n][position]) for n, position in matching), default=1)
 
-        def score(spot: Spot) -> float:
-            by_words = float(scores[spot.collection][spot.position]) / highest
+        def score(spot: Spot, weight: float = 1) -> float:
+            by_words = weight * float(scores[spot.collection][spot.position]) / highest
             return (1 - MEANING_SHARE) * by_words + MEANING_SHARE * closeness.get(spot, 0)
 
-        ranked = sorted(dict.fromkeys([*spots, *closeness]), key=score, reverse=True)
-        least = WEAKEST * score(ranked[0]) if ranked else 0
-        named = sorted(self._named(), key=score, reverse=True)[:CANDIDATES]
-        return named, [s for s in ranked if score(s) >= least or closeness.get(s, 0) >= RELATED]
+        named, rest = (
+            sorted(dict.fromkeys(spots), key=score, reverse=True)[:most]
+            for spots in (self._named(), [*matching, *closeness])
+        )
+        spots = list(dict.fromkeys([*named, *rest]))
+        found = [
+            Candidate(piece, score(s, _weight(piece, self._asked)), closeness.get(s, 0), s in named)
+            for s, piece in zip(spots, await self._pieces(spots), strict=True)
+        ]
+        return sorted(found, key=lambda candidate: -candidate.score)
 
     def _named(self) -> list[Spot]:
         cited = list(dict.fromkeys(mentions(self._query)))[:10]
@@ -109,7 +127,7 @@ class Search:
                 for position in index.articles.get(mention.article, ())
                 if index.place(position)[0].key in meant
             ]
-        return list(dict.fromkeys(spots))
+        return spots
 
     async def _pieces(self, spots: list[Spot]) -> list[Piece]:
         pieces: dict[Spot, Piece] = {}
@@ -137,3 +155,17 @@ class Search:
         ]
         more = len(documents) - len(lines)
         return lines + [f"and {more:,} more files"] * (more > 0)
+
+
+def _is_about(piece: Piece, asked: set[str]) -> bool:
+    """One word of many, somewhere in a long text, is no find."""
+    body, heading = set(terms(piece.text)), set(terms(f"{piece.title} {piece.section}"))
+    is_enough = len(asked) <= 3 or len(body) <= 30
+    return bool(heading & asked) or len(body & asked) >= (1 if is_enough else 2)
+
+
+def _weight(piece: Piece, asked: set[str]) -> float:
+    """More where the query holds the piece's whole heading, and less for a transitional rule."""
+    heading = set(terms(without_mentions(piece.heading)))
+    is_addendum = piece.section.startswith("부칙") and "부칙" not in asked
+    return (1 + len(heading & asked) / max(len(heading), 1) / 2) * (0.7 if is_addendum else 1)
