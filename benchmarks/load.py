@@ -42,8 +42,8 @@ async def refund(order_id: str, amount: int) -> str:
 
 def model(request):
     last = request.messages[-1]
-    if last.content.startswith("Refund"):
-        return call("refund", order_id=last.content.split()[1], amount=39000)
+    if asked := re.search(r"Refund (\S+)", last.content):
+        return call("refund", order_id=asked[1], amount=39000)
     time.sleep(0.5)
     return "It is in Daejeon." if last.role == "tool" else call("get_order", order_id="O-17")
 
@@ -84,6 +84,7 @@ async def waiting(client, server, tokens, approver, count):
         return time.monotonic() - began
 
     await fill([count])
+    assert set(endings) == {"waiting"}, endings
     for path in INBOXES:
         await opens(path)
     before, numbers = megabytes(server, "VmRSS"), iter(range(1, count))

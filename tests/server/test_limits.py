@@ -1,7 +1,10 @@
 import asyncio
 from datetime import UTC, datetime
 
+import pytest
 import time_machine
+
+on_both = pytest.mark.parametrize("storage", ["sqlite", "postgresql"], indirect=True)
 
 
 async def test_a_large_body_is_refused_whether_or_not_it_states_its_size(serve):
@@ -24,6 +27,7 @@ async def test_a_large_body_is_refused_whether_or_not_it_states_its_size(serve):
     assert served.lines(await kim.post("/v1/agent/chat", content=small()))[-1]["type"] == "answer"
 
 
+@on_both
 async def test_the_rate_is_for_each_user_over_all_servers(serve):
     servers = [await serve([], server={"requests_per_minute": 40}) for _ in range(2)]
     kims = [await served.client("kim") for served in servers]
@@ -38,6 +42,7 @@ async def test_the_rate_is_for_each_user_over_all_servers(serve):
         assert (await kims[0].get("/v1/me")).status_code == 200
 
 
+@on_both
 async def test_runs_at_once_hold_over_all_servers_and_hold_up_no_other_user(serve):
     go = asyncio.Event()
 

@@ -1,6 +1,7 @@
 """The server as a process: its socket, its signals, and its orderly stop."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -73,6 +74,7 @@ async def as_process(
 
         loop.add_signal_handler(signal.SIGTERM, server.stop)
         loop.add_signal_handler(signal.SIGINT, interrupt)
+        gc.freeze()  # a full collection would walk every loaded module, with all requests held up
         yield server
 
 
