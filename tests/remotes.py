@@ -64,6 +64,8 @@ def web(answer, tls=None):
                 "Content-Type", "text/html" if isinstance(body, str) else "application/json"
             )
             self.send_header("Content-Length", str(len(content)))
+            if status == 302:
+                self.send_header("Location", self.location)
             self.end_headers()
             self.wfile.write(content)
 

@@ -6,8 +6,9 @@ from pydantic import Field, model_validator
 
 from mapae.config.mcp import McpConfig
 from mapae.config.openapi import Address, OpenApiKeys
+from mapae.config.screen import ScreenConfig
 
-KINDS = ("python", "openapi", "mcp", "a2a")
+KINDS = ("python", "openapi", "mcp", "a2a", "screen")
 
 
 class SourceConfig(OpenApiKeys):
@@ -17,6 +18,8 @@ class SourceConfig(OpenApiKeys):
     """An MCP server."""
     a2a: Address | None = None
     """The address of an A2A agent. It becomes one tool, named like the source."""
+    screen: ScreenConfig | None = None
+    """A browser or a desktop."""
     prefix: str = Field("", pattern=r"^[A-Za-z0-9_-]{0,32}$")
     """Put before each tool's name, to resolve a clash."""
     only: list[str] | None = None

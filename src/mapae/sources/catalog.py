@@ -21,6 +21,7 @@ SOURCES = {
     "python": "mapae.sources.python:PythonSource",
     "openapi": "mapae.sources.openapi:OpenApiSource",
     "mcp": "mapae.sources.mcp.source:McpSource",
+    "screen": "mapae.sources.screen.source:ScreenSource",
     "a2a": "mapae.sources.a2a:A2aSource",
 }
 """By config key. A class is imported only when a config uses it."""

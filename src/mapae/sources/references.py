@@ -99,6 +99,8 @@ def _lookup_faults(config: Config, tool: Tool, tools: Mapping[str, Tool]) -> Ite
 def _key_problem(config: Config, tool: Tool) -> str:
     """A change whose key never reaches the service would be done twice when it is sent again."""
     contract = tool.contract
+    if contract.idempotency and tool.assess:
+        return "an action on a screen is never sent again."
     if not contract.idempotency or contract.key_argument:
         return ""
     if isinstance(tool.execute, FunctionExecutor) and not tool.execute.context_names:

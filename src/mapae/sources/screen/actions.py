@@ -1,0 +1,165 @@
+"""The tools that a model is offered, and how their arguments become an `Action`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from mapae.config.screen import Pointing, ScreenConfig
+from mapae.messages import JsonObject
+from mapae.sources.screen.base import Action, Point
+from mapae.tools import ToolError
+
+Size = tuple[int, int]
+
+MAX_WAIT = 10
+_MODIFIERS = ("Control", "Alt", "Shift", "Meta")
+_KEYS = {
+    **{name.lower(): name for name in _MODIFIERS},
+    **{name.lower(): name for name in ("Enter", "Tab", "Escape", "Space", "Backspace", "Delete")},
+    **{name.lower(): name for name in ("Home", "End", "PageUp", "PageDown", "Insert")},
+    **{way.lower(): f"Arrow{way}" for way in ("Up", "Down", "Left", "Right")},
+    **{f"f{number}": f"F{number}" for number in range(1, 13)},
+    "ctrl": "Control",
+    "cmd": "Meta",
+    "win": "Meta",
+    "return": "Enter",
+    "esc": "Escape",
+}
+_WAYS = {"up": (0, -0.8), "down": (0, 0.8), "left": (-0.8, 0), "right": (0.8, 0)}
+_QWEN_CLICKS: dict[str, tuple[Literal["left", "right", "middle"], int]] = {
+    "left_click": ("left", 1),
+    "right_click": ("right", 1),
+    "middle_click": ("middle", 1),
+    "double_click": ("left", 2),
+    "triple_click": ("left", 3),
+}
+_QWEN_OTHERS = ("mouse_move", "left_click_drag", "type", "key", "scroll", "hscroll", "wait")
+_TEXT = {"type": "string", "maxLength": 2000}
+_SECONDS = {"type": "number", "minimum": 0, "maximum": MAX_WAIT}
+
+
+class Offered(NamedTuple):
+    description: str
+    required: JsonObject
+    optional: JsonObject
+    read: Callable[[JsonObject, Size], Action]
+    only_looks: bool = False
+
+
+@dataclass(frozen=True)
+class Actions:
+    settings: ScreenConfig
+    pointing: Pointing
+
+    def offered(self) -> dict[str, Offered]:
+        names = list(self.settings.secrets)
+        secret = {"secret": {"enum": names, "description": "A password to type, in place of text."}}
+        typed = {"text": _TEXT} | (secret if names else {})
+        unit = "pixels of the screenshot" if self.pointing == "qwen2.5-vl" else "0 to 1000"
+        number = {"type": "number"}
+        if self.settings.computer_use:
+            about = f"Use a screen. Coordinates are {unit}. Start with the action screenshot."
+            kinds = ["screenshot", *_QWEN_CLICKS, *_QWEN_OTHERS, "answer", "terminate"]
+            others = typed | {
+                "coordinate": {"type": "array", "items": number, "minItems": 2, "maxItems": 2},
+                "keys": {"type": "array", "items": {"type": "string"}, "maxItems": 4},
+                "pixels": number | {"description": "To scroll. Positive is up, or right."},
+                "time": _SECONDS,
+                "status": {"enum": ["success", "failure"]},
+            }
+            return {"computer_use": Offered(about, {"action": {"enum": kinds}}, others, self._qwen)}
+        ref = {"ref": {"type": "string", "description": "From the page, such as e5."}}
+        tree = self.pointing == "tree"
+        place = ref if tree else {"x": number | {"description": unit}, "y": number}
+        into = "a field" if tree else "the field that you clicked"
+        into += "" if self.settings.desktop else ", replacing its text"
+        report = {"result": {"enum": ["pass", "fail"]}, "summary": _TEXT}
+        return {
+            "screenshot": Offered("See the screen. Do this first.", {}, {}, _look, True),
+            "click": Offered("Click.", place, {}, self._click),
+            "double_click": Offered("Double-click.", place, {}, self._double_click),
+            "type": Offered(f"Type into {into}.", ref if tree else {}, typed, self._type),
+            "key": Offered("Press a key, such as Enter or ctrl+a.", {"key": _TEXT}, {}, _key),
+            "scroll": Offered(
+                "Scroll.", {"direction": {"enum": [*_WAYS]}}, place, self._scroll, True
+            ),
+            "wait": Offered("Wait, then look.", {"seconds": _SECONDS}, {}, _wait, True),
+            "done": Offered(
+                "Finish, and say if the screen is as expected.", report, {}, _done, True
+            ),
+        }
+
+    def _point(self, given: JsonObject, size: Size) -> Point | None:
+        if not ("coordinate" in given or ("x" in given and "y" in given)):
+            return None
+        x, y = given.get("coordinate") or (given["x"], given["y"])
+        in_pixels = self.pointing == "qwen2.5-vl"
+        width, height = size if in_pixels else (1000, 1000)
+        last_x, last_y = width - in_pixels, height - in_pixels
+        if not (0 <= x <= last_x and 0 <= y <= last_y):
+            raise ToolError(f"That is off the screen: x is 0 to {last_x}, and y 0 to {last_y}.")
+        return min(x / width, 0.9999), min(y / height, 0.9999)
+
+    def _click(self, given: JsonObject, size: Size, clicks: int = 1) -> Action:
+        return Action("click", self._point(given, size), given.get("ref", ""), clicks=clicks)
+
+    def _double_click(self, given: JsonObject, size: Size) -> Action:
+        return self._click(given, size, 2)
+
+    def _type(self, given: JsonObject, size: Size) -> Action:
+        if ("text" in given) == ("secret" in given):
+            raise ToolError(f"Give `text`{' or `secret`' * bool(self.settings.secrets)}.")
+        text = self.settings.secrets[given["secret"]] if "secret" in given else given["text"]
+        point = self._point(given, size)
+        return Action("type", point, given.get("ref", ""), text=text, is_secret="secret" in given)
+
+    def _scroll(self, given: JsonObject, size: Size) -> Action:
+        point = self._point(given, size)
+        return Action("scroll", point, given.get("ref", ""), by=_WAYS[given["direction"]])
+
+    def _qwen(self, given: JsonObject, size: Size) -> Action:
+        kind, point = given["action"], self._point(given, size)
+        if kind in (*_QWEN_CLICKS, "mouse_move", "left_click_drag") and not point:
+            raise ToolError(f"{kind} needs `coordinate`.")
+        if kind in _QWEN_CLICKS:
+            button, clicks = _QWEN_CLICKS[kind]
+            return Action("click", point, button=button, clicks=clicks)
+        if kind in ("mouse_move", "left_click_drag"):
+            return Action("move" if kind == "mouse_move" else "drag", point)
+        if kind in ("scroll", "hscroll"):
+            if not (pixels := given.get("pixels")):
+                raise ToolError(f"{kind} needs `pixels`.")
+            pixels = max(-10_000, min(pixels, 10_000))
+            by = (0, -pixels / size[1]) if kind == "scroll" else (pixels / size[0], 0)
+            return Action("scroll", point, by=by)
+        if kind == "type":
+            return self._type(given, size)
+        if kind == "key":
+            return _key({"key": "+".join(given.get("keys", ()))}, size)
+        if kind == "terminate":
+            if "status" not in given:
+                raise ToolError("terminate needs `status`.")
+            return _done({"result": "pass" if given["status"] == "success" else "fail"}, size)
+        return Action("wait", seconds=given.get("time", 1)) if kind == "wait" else Action("look")
+
+
+def _look(given: JsonObject, size: Size) -> Action:
+    return Action("look")
+
+
+def _wait(given: JsonObject, size: Size) -> Action:
+    return Action("wait", seconds=given["seconds"])
+
+
+def _done(given: JsonObject, size: Size) -> Action:
+    return Action("done", report=given)
+
+
+def _key(given: JsonObject, size: Size) -> Action:
+    names = [re.sub(r"arrow|[ _]", "", name.lower()) for name in given["key"].split("+")]
+    keys = tuple(_KEYS.get(name, name) for name in names)
+    known = names[-1] in _KEYS or re.fullmatch("[!-~]", names[-1])
+    if not known or not set(keys[:-1]) <= set(_MODIFIERS):
+        raise ToolError("Name one key, such as Enter, Tab, Escape, Down, F2 or ctrl+a.")
+    return Action("key", keys=keys)

@@ -1,0 +1,84 @@
+"""Chromium, held to the configured origins."""
+
+import asyncio
+import os
+import shutil
+from contextlib import AsyncExitStack, suppress
+from urllib.parse import urlsplit
+
+from playwright import async_api as playwright
+
+from mapae.sources.screen.actions import Actions
+from mapae.sources.screen.base import Screen
+from mapae.sources.screen.page import Tabs
+from mapae.sources.screen.requests import origin
+from mapae.tools import ToolError
+
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "microsoft-edge")
+_REFUSAL = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\nThis site is not allowed."
+
+
+class Browser:
+    """One process for all runs, with a context for each."""
+
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self._stack = AsyncExitStack()
+        self._browser: playwright.Browser | None = None
+
+    async def open(self) -> Screen:
+        settings = self._actions.settings
+        try:
+            if not (self._browser and self._browser.is_connected()):
+                await self.aclose()
+                self._browser = await self._launch()
+            context = await self._browser.new_context(
+                viewport={"width": settings.size[0], "height": settings.size[1]},
+                device_scale_factor=settings.scale,
+                service_workers="block",  # their requests would pass the guard unseen
+                accept_downloads=False,
+            )
+        except playwright.Error as error:
+            raise ToolError(f"Chromium does not start: {error.message.splitlines()[0]}") from None
+        tabs = Tabs(context, settings, tree=self._actions.pointing == "tree")
+        try:
+            await tabs.start()
+        except BaseException:
+            await tabs.aclose()
+            raise
+        return tabs
+
+    async def aclose(self) -> None:
+        with suppress(playwright.Error):
+            await self._stack.aclose()
+
+    async def _launch(self) -> playwright.Browser:
+        # Playwright's routes never see a redirect. So all but the allowed origins are sent to a
+        # proxy that refuses, which also stops Chromium's own calls home.
+        settings = self._actions.settings
+        wall = await asyncio.start_server(_refuse, "127.0.0.1", 0)
+        self._stack.callback(wall.close)
+        allowed = [origin(urlsplit(url)) for url in (settings.browser or "", *settings.origins)]
+        driver = await self._stack.enter_async_context(playwright.async_playwright())
+        browser = await driver.chromium.launch(
+            executable_path=settings.chromium
+            or next(filter(None, map(shutil.which, _PROGRAMS)), None),
+            chromium_sandbox=not (hasattr(os, "geteuid") and os.geteuid() == 0),
+            args=[
+                f"--proxy-server=127.0.0.1:{wall.sockets[0].getsockname()[1]}",
+                f"--proxy-bypass-list={';'.join(['<-loopback>', *allowed])}",
+                "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+                "--disable-quic",
+                "--disable-gpu",
+                "--disable-blink-features=SharedWorker",
+            ],
+        )
+        self._stack.push_async_callback(browser.close)
+        return browser
+
+
+async def _refuse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError, asyncio.CancelledError):
+        await reader.read(65536)
+        writer.write(_REFUSAL)
+    writer.close()

@@ -1,0 +1,126 @@
+"""This machine's display. Nothing here can tell what a click does, so every one can commit."""
+
+import asyncio
+import hashlib
+import re
+import sys
+from typing import Any
+
+import mss
+from PIL import Image, ImageChops
+
+from mapae.messages import JsonObject
+from mapae.sources.functions import in_thread
+from mapae.sources.screen.actions import Actions
+from mapae.sources.screen.base import Action, Aim, Mask, Point, Screen, View
+from mapae.tools import ToolError
+
+CARET_PIXELS = 2
+SETTLE_SECONDS = 0.2
+NOTCHES_A_SCREEN = 10
+
+_KEYS = {"Control": "ctrl", "Meta": "cmd", "Escape": "esc"}
+
+
+class Desktop:
+    """There is one display, so this is both its opener and the screen."""
+
+    def __init__(self, actions: Actions) -> None:
+        self._region = actions.settings.region
+        self._box: dict[str, int] = {}
+        self._judged: Image.Image | None = None
+
+    @property
+    def held(self) -> list[JsonObject]:
+        return []
+
+    async def open(self) -> Screen:
+        await in_thread(self._grab)
+        return self
+
+    async def look(self, mask: Mask) -> View:
+        return View(await in_thread(self._grab))
+
+    async def aim(self, action: Action) -> Aim:
+        if action.only_looks:
+            return Aim(False, point=action.point)
+        now = await in_thread(self._grab)
+        if not self._judged or self._differs(self._judged, now):
+            self._judged = now
+        return Aim(
+            True, {"screen": hashlib.sha256(self._judged.tobytes()).hexdigest()[:16]}, action.point
+        )
+
+    async def act(self, action: Action, aim: Aim, approved: bool) -> None:
+        if action.kind not in ("wait", "look", "done"):
+            await in_thread(lambda: self._perform(action))
+            await asyncio.sleep(SETTLE_SECONDS)
+
+    async def let_go(self) -> None:
+        pass
+
+    async def drop(self) -> None:
+        pass
+
+    async def aclose(self) -> None:
+        self._judged = None
+
+    def _grab(self) -> Image.Image:
+        try:
+            with mss.MSS() as display:
+                main = display.monitors[1]
+                left, top, width, height = self._region or (0, 0, main["width"], main["height"])
+                corner = {"left": main["left"] + left, "top": main["top"] + top}
+                self._box = corner | {"width": width, "height": height}
+                shot = display.grab(self._box)
+        except mss.ScreenShotError as error:
+            raise ToolError(f"The desktop cannot be seen: {error}") from None
+        return Image.frombytes("RGB", shot.size, shot.rgb)
+
+    def _differs(self, old: Image.Image, new: Image.Image) -> bool:
+        """By more than a caret that blinks."""
+        if old.size != new.size:
+            return True
+        left, _, right, _ = ImageChops.difference(old, new).getbbox() or (0, 0, 0, 0)
+        return right - left > CARET_PIXELS * new.width / self._box["width"]
+
+    def _place(self, point: Point) -> tuple[int, int]:
+        """In the pointer's units, of which a scaled display has fewer than pixels."""
+        box = self._box
+        return box["left"] + int(point[0] * box["width"]), box["top"] + int(
+            point[1] * box["height"]
+        )
+
+    def _perform(self, action: Action) -> None:
+        from pynput import keyboard, mouse  # type: ignore[import-untyped]  # needs the display
+
+        pointer, keys = mouse.Controller(), keyboard.Controller()
+        if action.kind == "drag":
+            pointer.press(mouse.Button.left)
+        if point := action.point or ((0.5, 0.5) if action.kind == "scroll" else None):
+            pointer.position = self._place(point)
+        if action.kind == "drag":
+            pointer.release(mouse.Button.left)
+        elif action.kind == "click" or (action.kind == "type" and point):
+            pointer.click(mouse.Button[action.button], action.clicks)
+        elif action.kind == "scroll":
+            right, down = (
+                round(share * NOTCHES_A_SCREEN) or (share > 0) - (share < 0) for share in action.by
+            )
+            pointer.scroll(right, -down)
+        if sys.platform == "linux" and action.text:
+            from mapae.sources.screen.x11 import type_text
+
+            type_text(action.text)
+        else:
+            keys.type(action.text)
+        if action.keys:
+            *modifiers, last = (_key(keyboard.Key, name) for name in action.keys)
+            with keys.pressed(*modifiers):
+                keys.tap(last)
+
+
+def _key(named: Any, name: str) -> Any:
+    if len(name) == 1:
+        return name
+    return named[_KEYS.get(name) or re.sub("^page", "page_", name.lower().removeprefix("arrow"))]

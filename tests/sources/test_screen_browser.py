@@ -1,0 +1,177 @@
+import asyncio
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from clicker import box_of, clicker, picture
+from remotes import until, web
+from support import approve, asked, needs, results, statuses
+
+from mapae.errors import ConfigError
+from mapae.testing import call
+
+SEEING = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted", "vision": True}}
+GREEN, BLUE = "#00cc00", "#0000cc"
+
+
+def button(code, label="next", colour=GREEN):
+    return f'<button type=button style="background: {colour}" onclick="{code}">{label}</button>'
+
+
+@pytest.fixture
+def site(open_runtime):
+    """A runtime at a page. `runtime.posts()` gives what has reached its server."""
+    needs(shutil.which("chromium"), "needs Chromium")
+    with ExitStack() as stack:
+
+        async def site(html, script, redirect="", **settings):
+            def answer(request):
+                if request.path.startswith("/hop"):
+                    request.location = "/hop2" if request.path == "/hop" else redirect
+                    return 302, ""
+                if request.path == "/slow":
+                    until_released.wait(60)
+                return 200, f"<meta charset=utf-8>{html}"
+
+            url, requests = stack.enter_context(web(answer))
+            sources = {"old": {"screen": {"browser": url, "size": [512, 320], **settings}}}
+            runtime = await open_runtime(script, sources=sources, models=SEEING)
+            runtime.posts = lambda: [r.path for r in requests if r.command == "POST"]
+            runtime.sources = sources
+            return runtime
+
+        until_released = threading.Event()
+        yield site
+        until_released.set()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "fetch('/pay', {method: 'POST'})",
+        "f.submit()",
+        "if (confirm('sure?')) f.submit()",
+        "x = new XMLHttpRequest(); x.open('POST', '/pay', false); x.send()",
+    ],
+)
+async def test_a_request_that_a_harmless_click_sets_off_waits_for_a_person(site, code):
+    html = f"<form id=f method=post action=/pay></form><script>go = () => {{ {code} }}</script>"
+    runtime = await site(html + button("go()"), clicker(GREEN, GREEN))
+    outcome = await runtime.run("Go on.")
+    assert asked(outcome).card.current["sets off"]
+    await runtime.deny(outcome.waiting[0].call)
+    outcome = await runtime.wait(outcome.run)
+    assert runtime.posts() == []
+    outcome = await approve(runtime, outcome, "kim")
+    assert (statuses(outcome), runtime.posts()) == (["ok", "denied", "ok"], ["/pay"])
+
+
+async def test_a_late_request_is_stopped_and_its_action_then_asks(site):
+    html = "<script>go = () => setTimeout(() => fetch('/pay', {method: 'POST'}), 3000)</script>"
+    script = clicker(GREEN, call("wait", seconds=3), GREEN)
+    runtime = await site(html + button("go()"), script)
+    outcome = await runtime.run("Go on.")
+    assert (outcome.status, runtime.posts()) == ("waiting", [])
+    assert "was stopped" in str([result.result for result in results(outcome)])
+
+
+async def test_an_approval_is_void_when_a_value_has_changed(site):
+    html = "<form method=post action=/pay><input id=a name=amount value=100>"
+    html += f"<button style='background: {GREEN}'>next</button></form>"
+    runtime = await site(html, clicker(GREEN))
+    outcome = await runtime.run("Pay.")
+    [session] = runtime.catalog.sources["old"]._sessions.values()
+    await session.screen._page.evaluate("a.value = 900")
+    outcome = await approve(runtime, outcome, "kim")
+    assert (asked(outcome).card.current["values"], runtime.posts()) == ({"amount": "900"}, [])
+    await approve(runtime, outcome, "kim")
+    assert runtime.posts() == ["/pay"]
+
+
+async def test_no_link_redirect_or_pop_up_leaves_the_origins(site):
+    with web(lambda _: (200, "out")) as (elsewhere, reached):
+        html = f"<img src='{elsewhere}'><iframe src=/hop></iframe>"
+        html += button(f"location = '{elsewhere}'") + button("window.open('/hop')", colour=BLUE)
+        runtime = await site(html, clicker(GREEN, BLUE), redirect=elsewhere)
+        outcome = await runtime.run("Go.")
+    assert (statuses(outcome), reached) == (["ok"] * 3, [])
+    assert "not an allowed site" in results(outcome)[1].result["notes"][0]
+
+
+async def test_personal_data_is_covered_and_a_password_never_shows(site):
+    red = "style='color: #ff0000; font-size: 20px'"
+    html = f"""<table><tr><th>고객명<td {red}>김하늘</table>
+        <p>😀 연락처 <b {red}>010-2345</b><i {red}>-6789</i>
+        <p><input {red} size=3 value=010><input {red} size=4 value=9876>
+        <input {red} size=4 value=5432>
+        <iframe height=40 srcdoc="<b {red}>kim@corp.example</b>"></iframe>
+        <p style="color: #0000ff; font-size: 20px">50,000원
+        <input type=password style="background: {GREEN}"
+               oninput="document.title = e.innerText = value"> <b id=e {red}></b>"""
+    steps = [call("type", secret="login"), GREEN, call("type", secret="login")]
+    runtime = await site(html, clicker(*steps), secrets={"login": "hunter2-pw"}, scale=2)
+    outcome = await runtime.run("Sign in.")
+    assert statuses(outcome) == ["ok", "invalid", "ok", "ok"]
+    shot = picture(results(outcome)[-1].images[0])
+    assert (box_of(shot, "#ff0000"), bool(box_of(shot, "#0000ff"))) == (None, True)
+    assert results(outcome)[-1].result["title"] == "[SECRET]"
+    assert "hunter2" not in repr(runtime.model.requests)
+
+
+async def test_one_action_a_step_on_the_screen_and_no_circles(site):
+    idle = call("click", x=900, y=900)
+    runtime = await site("still", clicker(call("click", x=1001, y=5), [idle, idle], *[idle] * 9))
+    outcome = await runtime.run("Click.")
+    assert statuses(outcome)[:2] == ["ok", "invalid"]
+    assert sorted(statuses(outcome)[2:4]) == ["invalid", "ok"]
+    assert outcome.events[-1].stop_reason == "loop"
+
+
+async def test_an_expectation_is_reported_with_its_screenshot(site):
+    runtime = await site("x", clicker(call("done", result="fail", summary="No total.")))
+    report = results(await runtime.run("Expect a total."))[-1]
+    assert (report.result["result"], len(report.images)) == ("fail", 1)
+
+
+async def test_a_screen_that_was_kept_too_long_is_gone_and_the_run_looks_again(site):
+    script = clicker(GREEN, call("screenshot"))
+    runtime = await site(button("fetch('/pay', {method: 'POST'})", "결 재"), script, keep="3s")
+    outcome = await runtime.run("Approve.")
+    await asyncio.sleep(3.2)
+    outcome = await approve(runtime, outcome, "kim")
+    assert (statuses(outcome), runtime.posts()) == (["ok", "invalid", "ok"], [])
+    assert "is gone" in results(outcome)[1].result
+
+
+async def test_an_action_in_flight_at_a_crash_is_unknown_and_not_replayed(site, storage):
+    html = f"<form method=post action=/slow><button style='background: {GREEN}'>go</button></form>"
+    runtime = await site(html, clicker(GREEN))
+    program = f"""
+import asyncio, clicker, support
+from mapae import Runtime
+from mapae.testing import ScriptedModel
+async def main():
+    config = support.config_for({storage}, sources={runtime.sources}, models={SEEING})
+    model = ScriptedModel(clicker.clicker("{GREEN}"))
+    async with Runtime.open(config, models={{"default": model}}) as runtime:
+        await support.approve(runtime, await runtime.run("Pay."), "kim")
+asyncio.run(main())
+"""
+    with subprocess.Popen([sys.executable, "-c", program], cwd=Path(__file__).parents[1]) as child:
+        try:
+            await until(runtime.posts)
+        finally:
+            child.kill()
+    [run] = await runtime.runs()
+    await runtime.resume(run.id)
+    outcome = await runtime.wait(run.id)
+    assert (statuses(outcome), runtime.posts()) == (["ok", "unknown"], ["/slow"])
+
+
+async def test_a_desktop_needs_the_config_s_word_for_each_model(open_runtime):
+    with pytest.raises(ConfigError, match="list the model 'default' under `seen_by`"):
+        await open_runtime([], sources={"pc": {"screen": {"desktop": True}}}, models=SEEING)
