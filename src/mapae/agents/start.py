@@ -1,5 +1,6 @@
 """Start a run: fix its history, mask its request, and record both."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,6 +27,7 @@ from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
+LONG_TEXT = 10_000
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,11 @@ async def start(services: Services, user: User, order: Order) -> str:
     )
     earlier = await journal.states(log.conversation, [row.id for row in reversed(rows)])
     vault = Vault(services.policy, log.hidden)
-    message = vault.mask(storable(order.message))
+    message = await _masked(vault, order.message)
     context = [] if order.only_call else await services.catalog.context(agent)
     notes, forgotten = await _with_memory(services, user, agent, order, earlier, log)
     given = [
-        note.model_copy(update={"text": vault.mask(storable(note.text))})
+        note.model_copy(update={"text": await _masked(vault, note.text)})
         for note in (*context, *notes)
     ]
     started = ev.RunStarted(
@@ -106,6 +108,15 @@ async def _with_memory(
         notes = [*await memory.notes(user, storable(order.message)), *notes]
     since = [each for each in gone if earlier and each.at >= earlier[0].started.at]
     return notes, forgetting.words(since, policy, log.hidden)
+
+
+async def _masked(vault: Vault, text: str) -> str:
+    """A megabyte takes most of a second, for which other users' runs must not stand still."""
+
+    def mask() -> str:
+        return str(vault.mask(storable(text)))
+
+    return await asyncio.to_thread(mask) if len(text) > LONG_TEXT else mask()
 
 
 def _same_run(log: RunLog, request: str) -> str:

@@ -1,5 +1,6 @@
 """What is waiting for a person's decision."""
 
+from contextlib import closing
 from datetime import datetime
 from itertools import islice
 from typing import Literal
@@ -52,8 +53,8 @@ async def inbox(
         )
 
     def read(connection: Connection) -> list[tuple[RunLog, str]]:
-        found = filter(concerns, changes.undecided(connection, user.tenant if user else None))
-        page = list(islice(found, offset, offset + limit))
+        with closing(changes.undecided(connection, user.tenant if user else None)) as found:
+            page = list(islice(filter(concerns, found), offset, offset + limit))
         return [(journal.read_run(connection, change.run), change.call) for change in page]
 
     found = await journal.database.read(read)

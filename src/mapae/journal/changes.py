@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -43,7 +43,7 @@ def spent(connection: sa.Connection, cap: str, since: float, but: str) -> Decima
     return sum(map(Decimal, connection.scalars(query)), Decimal(0))
 
 
-def undecided(connection: sa.Connection, tenant: str | None) -> Iterator[Change]:
+def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change]:
     """What waits for an approval or for someone to settle its outcome, the oldest first."""
     waits = _pending() | (changes.c.status == "unknown")
     return _changes(connection, waits if tenant is None else waits & (changes.c.tenant == tenant))
@@ -53,9 +53,10 @@ def _pending() -> sa.ColumnElement[bool]:
     return (changes.c.status == "pending") & (changes.c.expires > time.time())
 
 
-def _changes(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> Iterator[Change]:
+def _changes(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> Generator[Change]:
     query = sa.select(*(changes.c[name] for name in Change.__annotations__))
-    for row in connection.execute(query.where(chosen).order_by(changes.c.at)).all():
-        yield Change(
-            row.call, row.run, row.user, row.tenant, row.status, row.at, json.loads(row.roles)
-        )
+    with connection.execute(query.where(chosen).order_by(changes.c.at)) as rows:
+        for row in rows:
+            yield Change(
+                row.call, row.run, row.user, row.tenant, row.status, row.at, json.loads(row.roles)
+            )
