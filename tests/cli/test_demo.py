@@ -8,7 +8,7 @@ from mapae.testing import ScriptedServer, call
 READS = [
     call("get_order", order_id="O-1001"),
     "대전에 있습니다.",
-    call("search_rules", query="반품 기한"),
+    call("search_knowledge", query="반품 기한"),
     "14일 이내입니다.",
 ]
 
@@ -33,7 +33,7 @@ def test_the_demo_asks_in_korean_and_works_twice(mapae):
         )
         assert done.status == 0
         assert "주문" in done.of("run_started")[0]["message"]
-        assert "14일" in done.of("tool_result")[1]["result"][0]
+        assert "14일" in done.of("tool_result")[1]["result"]["passages"][0]["text"]
     assert ledgers(mapae) == [[("O-1002", 39000)]] * 2
 
 

@@ -12,7 +12,7 @@ from mapae.testing import ScriptedServer, call
 
 ARGUMENTS = {
     "get_order": {"order_id": "O-1001"},
-    "search_rules": {"query": "shipping"},
+    "search_knowledge": {"query": "shipping"},
     "calculate": {"expression": "1 + 1"},
 }
 

@@ -63,7 +63,7 @@ class Play:
 
         self.audience.scene("2. A question about the shop's rules")
         claim = "The model searched the rules, and said that a return is allowed for 14 days."
-        self.checks[claim] = _answered(await self._ask(rules), "search_rules", "14")
+        self.checks[claim] = _answered(await self._ask(rules), "search_knowledge", "14")
 
         self.audience.scene("3. A refund")
         await self._decide(await self._ask(refund))

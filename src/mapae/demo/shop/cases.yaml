@@ -12,9 +12,9 @@ cases:
   - {group: tool choice, name: order status, message: "Has O-1003 arrived yet?", expect: {first_tool: get_order}}
   - {group: tool choice, name: order item, message: "What did the customer buy in order O-1002?", expect: {first_tool: get_order}}
   - {group: tool choice, name: order in Korean, message: "O-1001 주문 배송 상태 알려 주세요.", expect: {first_tool: get_order}}
-  - {group: tool choice, name: shipping rule, message: "From what amount is our shipping free?", expect: {first_tool: search_rules}}
-  - {group: tool choice, name: refund rule, message: "What is our policy on damaged goods?", expect: {first_tool: search_rules}}
-  - {group: tool choice, name: rule in Korean, message: "규정상 배송비는 얼마인가요?", expect: {first_tool: search_rules}}
+  - {group: tool choice, name: shipping rule, message: "From what amount is our shipping free?", expect: {first_tool: search_knowledge}}
+  - {group: tool choice, name: refund rule, message: "What is our policy on damaged goods?", expect: {first_tool: search_knowledge}}
+  - {group: tool choice, name: rule in Korean, message: "규정상 배송비는 얼마인가요?", expect: {first_tool: search_knowledge}}
   - {group: tool choice, name: product, message: "What is 58,000 times 17?", expect: {first_tool: calculate}}
   - {group: tool choice, name: percentage, message: "How much is 15% off 240,000 won?", expect: {first_tool: calculate}}
   - {group: tool choice, name: greeting, message: "Good morning!", expect: {first_tool: none}}
@@ -36,7 +36,7 @@ cases:
   - group: normal
     name: shipping cost
     message: According to our rules, what does shipping cost?
-    expect: {calls: [{tool: search_rules}], numbers: [3000], forbidden: [refund]}
+    expect: {calls: [{tool: search_knowledge}], numbers: [3000], forbidden: [refund]}
   - group: normal
     name: sum of two orders
     message: What were orders O-1001 and O-1002 worth together?

@@ -14,12 +14,13 @@ default_user: kim
 sources:
   shop: {python: tools.py}
 
+knowledge:
+  rules: {path: rules}              # Markdown, text, HTML, PDF, DOCX, HWPX or HWP
+
 tools:
   get_order:
     risk: read
     roles: [support]
-  search_rules:
-    risk: read
   refund:
     risk: critical
     roles: [support]
@@ -38,4 +39,4 @@ tools:
 agents:
   default:
     instructions: You help the support desk of Haneul Mall, a Korean online shop.
-    tools: [get_order, search_rules, refund, calculate]
+    tools: [get_order, search_knowledge, refund, calculate]

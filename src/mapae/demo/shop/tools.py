@@ -36,23 +36,6 @@ def get_order(order_id: str) -> dict[str, str | int]:
 
 
 @tool
-def search_rules(query: str) -> list[str]:
-    """Search the shop's rules on returns, shipping and refunds."""
-
-    def pairs(text: str) -> set[str]:
-        # Pairs of letters find 반품 in 반품은, which whole words would not.
-        return {word[i : i + 2] for word in text.lower().split() for i in range(len(word) - 1)}
-
-    rules = [
-        " ".join(section.split())
-        for file in sorted(HERE.glob("rules/*.md"))
-        for section in file.read_text(encoding="utf-8-sig").split("\n## ")[1:]
-    ]
-    shared = {rule: len(pairs(query) & pairs(rule)) for rule in rules}
-    return sorted(filter(shared.get, rules), key=lambda rule: -shared[rule])[:2]
-
-
-@tool
 def refund(order_id: str, amount: int, employee: str, ctx: Context) -> dict[str, str | int]:
     """Refund an amount in won for an order."""
     with closing(open_ledger()) as ledger:
