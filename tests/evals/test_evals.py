@@ -231,12 +231,12 @@ async def test_a_real_run_becomes_a_case_that_replays(project):
 
 async def test_documents_are_searched_and_citations_checked(project):
     project.script = in_turn(
-        call("search_knowledge", query="반품 기한"), "제1조에 따라 14일입니다."
+        call("search_knowledge", query="반품 기한"), "제3조에 따라 14일입니다."
     )
     model = f"models: {{default: {{url: '{project.server.url}', name: scripted}}}}"
     project.config.write_text(f"{model}\nknowledge: {{rules: {{path: rules}}}}", "utf-8")
     found = await project.faults(
-        "expect: {citations: [ko.md, 제1조]}", "expect: {citations: [제9조]}"
+        "expect: {citations: [ko.md, 제3조]}", "expect: {citations: [제9조]}"
     )
     assert found == [[], ["The answer does not cite “제9조”."]]
     assert not (project.folder / ".mapae").exists()
