@@ -149,3 +149,12 @@ async def test_a_forgotten_value_leaves_earlier_turns_notes_and_calls(open_runti
     await runtime.run("땅콩 쿠키 주세요", conversation="c")
     await runtime.run("두 개요", conversation="c")
     assert last_prompt(runtime).count("땅콩") == 1
+
+
+async def test_forgetting_a_yes_forgets_what_it_was_said_of(open_runtime):
+    runtime = await open_runtime(["Noted: Diabetes.", "."])
+    await runtime.run("I have diabetes.", conversation="c")
+    await runtime.memory.remember(KIM, "diabetes", "yes")
+    await runtime.memory.forget(KIM, "diabetes")
+    await runtime.run("Hello", conversation="c")
+    assert "diabetes" not in last_prompt(runtime).lower()

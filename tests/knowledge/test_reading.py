@@ -43,6 +43,7 @@ FORMS = {
     "headings.md": re.sub(r"(?m)^(제\S+\)|제4조) ", r"### \1\n", RULES).replace(
         "\n제2장", "\n##제2장"
     ),
+    "pasted.md": f"# {RULES}".replace(" ", "\xa0").replace("\n", "\n앞글\n", 1),
     "page.html": "".join(f"<p>{html.escape(line)}</p>" for line in LINES).encode("cp949"),
     "print.pdf": pdf(LINES),
     "word.docx": docx("".join(map(paragraph, LINES))),

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -135,7 +136,8 @@ class Collection:
             await Records(self._journal, "knowledge").put({self.name: True})
             progress(f"Reading {self.name}", len(unread), len(unread))
         documents, stamp = [stored[key] for key in keys], self._journal.digest(*keys)
-        self.index = await Index.open(documents, self.store, self._saved_index, stamp)
+        indexing = partial(progress, f"Indexing {self.name}")
+        self.index = await Index.open(documents, self.store, self._saved_index, stamp, indexing)
         self._files = files
 
     def _read(self, key: str, source: str, file: File) -> tuple[Document, list[Piece]]:

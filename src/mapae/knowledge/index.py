@@ -4,7 +4,7 @@ import asyncio
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -27,7 +27,14 @@ class Index:
     """The pieces of each article, by its label."""
 
     @classmethod
-    async def open(cls, documents: list[Document], store: Store, cache: Cache, stamp: str) -> Self:
+    async def open(
+        cls,
+        documents: list[Document],
+        store: Store,
+        cache: Cache,
+        stamp: str,
+        progress: Callable[[int, int], None],
+    ) -> Self:
         if saved := await asyncio.to_thread(cache.load, stamp):
             (size, vocabulary, articles), arrays = saved
             return cls(documents, Keywords.restored(size, vocabulary, arrays), articles)
@@ -37,7 +44,8 @@ class Index:
         for start in range(0, len(places), BATCH):
             for piece in await store.pieces(places[start : start + BATCH]):
                 articles[piece.article].append(len(texts))
-                texts.append(searched_text(piece))
+                texts.append(_searched_text(piece))
+            progress(len(texts), len(places))
         keywords = await asyncio.to_thread(Keywords, texts)
         head = [keywords.size, list(keywords.columns), articles]
         await asyncio.to_thread(cache.save, stamp, head, keywords.arrays)
@@ -52,6 +60,6 @@ class Index:
         return self.documents[number], position - self.starts[number]
 
 
-def searched_text(piece: Piece) -> str:
+def _searched_text(piece: Piece) -> str:
     """Its own heading counts twice, and the dates of its amendments not at all."""
     return _AMENDED.sub("", f"{piece.heading} {piece.whole}")

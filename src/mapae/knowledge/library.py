@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, TypeVar
 
 from mapae.config import Config
-from mapae.errors import NotFound, StorageError, UsageError
+from mapae.errors import NotFound, UsageError
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
 from mapae.knowledge.results import Results
@@ -169,13 +169,13 @@ class Knowledge:
     async def _with_fresh(
         self, user: User, work: "Callable[[list[Collection]], Awaitable[T]]"
     ) -> T:
-        for _ in range(3):
+        for _ in range(2):
             try:
                 return await work(await self.refresh(user))
             except Gone:
                 for collection in self._opened.values():
                     collection.distrust()
-        raise StorageError("The documents keep changing. Do all machines have the same folders?")
+        return await work(await self.refresh(user))
 
     async def _pieces(self, user: User, source: str, name: str | None = None) -> list[Piece]:
         async def read(collections: "list[Collection]") -> list[Piece]:

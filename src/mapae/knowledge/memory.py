@@ -1,5 +1,6 @@
 """`runtime.memory`: what is remembered for one user in one tenant, under that user's own key."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -27,6 +28,8 @@ DAYS: dict[Kind, int] = {"preference": 730, "fact": 730, "guess": 30}
 MAX_DAYS, MAX_TOPIC, MAX_VALUE, MAX_ENTRIES = 3650, 100, 2000, 1000
 RECALLED = 5
 
+_YES_OR_NO = re.compile(r"yes|no|true|false|예|네|아니[오요]|[있없맞]\w{1,3}")
+
 PREFACE = (
     "[Memory] Noted in earlier conversations, and maybe out of date. "
     "Where the request, a document or a tool result says otherwise, follow that and not this."
@@ -42,6 +45,11 @@ class Entry(Frozen):
     conversation: str = ""
     at: datetime
     expires: datetime
+
+    @property
+    def substance(self) -> str:
+        """The value, or the topic where the value is only a yes or a no."""
+        return self.topic if _YES_OR_NO.fullmatch(squeezed(self.value)) else self.value
 
     def __str__(self) -> str:
         return f"{self.at.astimezone():%Y-%m-%d}, {self.kind}: {self.topic}: {self.value}"
@@ -128,7 +136,7 @@ class Memory:
             slot = book.slot(topic)
             del book.slots[squeezed(topic)]
             book.forgotten += [
-                Forgotten(text=entry.value, conversation=entry.conversation, at=now())
+                Forgotten(text=entry.substance, conversation=entry.conversation, at=now())
                 for entry in (*slot.former, slot.entry)
             ]
             removed.append(slot.entry)

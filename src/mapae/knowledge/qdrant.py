@@ -3,9 +3,11 @@
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
 from qdrant_client import AsyncQdrantClient, models
 
+from mapae import http
 from mapae.config import Config
 from mapae.config.knowledge import QdrantConfig
 from mapae.knowledge.vectors import Chunk, VectorError
@@ -19,6 +21,7 @@ class QdrantVectors:
     def __init__(self, config: Config, settings: QdrantConfig, owner: str, model: str) -> None:
         folder = str(config.path(settings.path)) if settings.path else ""
         self._settings = settings.model_copy(update={"path": folder})
+        self._config = config
         self._prefix = f"mapae-{owner}-"
         self._name = self._prefix + model
         self._positions: dict[str, int] = {}
@@ -79,7 +82,7 @@ class QdrantVectors:
         settings = self._settings
         try:
             if settings not in _clients:
-                _clients[settings] = _connect(settings), set()
+                _clients[settings] = _connect(self._config, settings), set()
             client, users = _clients[settings]
             users.add(self)
             yield client
@@ -89,12 +92,19 @@ class QdrantVectors:
             raise VectorError(f"Qdrant at {where} failed: {cause}.") from error
 
 
-def _connect(settings: QdrantConfig) -> AsyncQdrantClient:
+def _connect(config: Config, settings: QdrantConfig) -> AsyncQdrantClient:
     if settings.path:
         return AsyncQdrantClient(path=settings.path)
     key = settings.api_key.get_secret_value() if settings.api_key else None
     return AsyncQdrantClient(
-        url=settings.url, port=None, api_key=key, timeout=QUERY_SECONDS, check_compatibility=False
+        url=settings.url,
+        port=None,
+        api_key=key,
+        timeout=QUERY_SECONDS,
+        check_compatibility=False,
+        verify=http.tls(config),
+        proxy=http.proxy_for(config, urlsplit(settings.url).hostname or "") or None,
+        trust_env=False,
     )
 
 

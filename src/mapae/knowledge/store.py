@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
+from mapae.errors import StorageError
 from mapae.journal.journal import Journal
 from mapae.journal.records import BATCH, Records
 from mapae.knowledge.splitting import Piece
@@ -35,7 +36,7 @@ class Document(Frozen):
         return [(self, number) for number in range(self.pieces)]
 
 
-class Gone(Exception):
+class Gone(StorageError):
     """Another process has deleted pieces since this one last looked."""
 
 
@@ -71,7 +72,7 @@ class Store:
         found = await self._pieces.items(names)
         if lost := [document for document, n in places if document.record(n) not in found]:
             await self._mark(lost, whole=False)
-            raise Gone
+            raise Gone("The documents keep changing. Do all machines have the same folders?")
         return [Piece(**found[name]) for name in names]
 
     def destroy(self, connection: sa.Connection) -> None:

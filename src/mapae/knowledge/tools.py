@@ -6,7 +6,7 @@ from typing import get_args
 
 from mapae.config import Config
 from mapae.config.contract import Contract
-from mapae.errors import MapaeError, UsageError
+from mapae.errors import UsageError
 from mapae.knowledge.citations import SEARCH
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import MAX_DAYS, Kind, Memory
@@ -31,7 +31,7 @@ def _search(knowledge: Knowledge) -> Tool:
             return (await knowledge.search(arguments["query"], context.user)).for_model()
 
     async def prepare(context: Context) -> None:
-        with suppress(MapaeError):  # the search will meet it again, and say so
+        with suppress(Exception):  # the search will meet it again, and say so
             await knowledge.refresh(context.user)
 
     about = "Search the company's rules and documents."

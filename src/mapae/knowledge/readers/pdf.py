@@ -17,9 +17,8 @@ EDGE_LINES = 2
 _ONE_AT_A_TIME = threading.Lock()  # PDFium is not thread-safe
 _STREAM = re.compile(rb">>\s{0,4}stream\r?\n")
 _PICTURE = re.compile(rb"/Subtype\s*/Image")
-_ITEM = re.compile(
-    r"[①-⑳□○●◦•※\[-]|(\d{1,2}(의\d+)?|[가나라마바사아자차카타파하])[.)] |다\. [^<\[]"
-)
+_ITEM = re.compile(r"[①-⑳□○●◦•※\[-]|(\d{1,2}(의\d+)?|[가나다라마바사아자차카타파하])[.)] ")
+_CUT_VERB = re.compile(r"[한된있없본는같른둔준니이]다\.")
 _WRAPPED = re.compile(r".{20,}[^.:>\]\d]")
 
 
@@ -93,10 +92,15 @@ def _unwrapped(lines: list[Line]) -> list[Line]:
     paragraphs: list[tuple[list[str], int | None]] = []
     last = Line("")
     for line in lines:
-        begins = _ITEM.match(line.text) or may_start_section(line.text)
+        is_item = _ITEM.match(line.text) and not _CUT_VERB.match(last.text[-1:] + line.text)
+        begins = is_item or may_start_section(line.text)
         if line.page == last.page and _WRAPPED.fullmatch(last.text) and not begins:
             left, right = last.text[-1], line.text[0]
-            glued = pairs[left + right] > pairs[f"{left} {right}"] or left == "\ufffe"
+            glued = (
+                pairs[left + right] > pairs[f"{left} {right}"]
+                or left == "\ufffe"
+                or bool(_CUT_VERB.match(left + line.text))
+            )
             paragraphs[-1][0].append(line.text if glued else f" {line.text}")
         else:
             paragraphs.append(([line.text], line.page))

@@ -12,7 +12,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n([^\s:#][^\n:]*:.*?\n)---[ \t]*\n", r
 _TITLE = re.compile(r"^(?:title|제목)[ \t]*:[ \t'\"]*([^\n'\"]*)", re.MULTILINE | re.IGNORECASE)
 _MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|(?<!\*)\*\*(?!\*)|^[ \t]*>|<!--[^<>]*-->|<br ?/?>")
 _RULE = re.compile(r"[\s|:]*[-=*_]{3}[-=*_\s|:]*|\s*\|[ :]*-[-\s|:]*|\s*(```|~~~).*")
-_TIGHT_HEADING = re.compile(r"^(#{1,6})[\xa0\u3000]?(?=제\s?\d|부\s?칙)", re.MULTILINE)
+_TIGHT_HEADING = re.compile(r"^(#{1,6})(?:[\xa0\u3000]|(?=제\s?\d|부\s?칙))", re.MULTILINE)
 
 
 def decode(data: bytes) -> str:
