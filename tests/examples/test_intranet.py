@@ -61,6 +61,7 @@ async def test_the_transfer_happens_once_and_only_after_approval(example, script
         outcome = await runtime.run("C-1001에게 50000원, 적요는 수수료 환급.")
         card = asked(outcome).card
         assert card.current["values"] == {"금액": AMOUNT, "적요": MEMO}
+        assert "고객명 김*늘" in card.current["text"]
         shot = picture(card.image)
         mark, button = box_of(shot, "#ff0000"), box_of(shot, "#ffa060")
         assert button[0] < (mark[0] + mark[2]) / 2 < button[2]
@@ -71,4 +72,5 @@ async def test_the_transfer_happens_once_and_only_after_approval(example, script
     assert json.loads(ledger.read_text("utf-8")) == {"id": "C-1001", "amount": 50000, "memo": MEMO}
     assert results(outcome)[-1].result["notes"] == ["A dialog said: 이체하시겠습니까?"]
     read = " ".join(message.content for message in model.requests[-1].messages)
+    assert ("전화번호" in read) == (script is by_tree)
     assert not any(value in read for value in PERSONAL)

@@ -7,7 +7,10 @@ from mapae.tools import Tool
 
 
 class Source(Protocol):
-    """Made as `Class(name, config, journal)`, where `config.sources[name]` holds its settings."""
+    """Made as `Class(name, config, journal)`, where `config.sources[name]` holds its settings.
+
+    It may also have `instructions`, for agents that use its tools, and `async release(run)`.
+    """
 
     async def tools(self) -> Sequence[Tool]:
         """Its tools under its own names. Asked before each run, so it must be cheap.

@@ -47,7 +47,9 @@ class RemoteSource(ABC):
 
     @property
     def held(self) -> list[str]:
-        return [name for name, new in (self.live or {}).items() if new != self.pins.get(name)]
+        return [
+            name for name, new in sorted((self.live or {}).items()) if new != self.pins.get(name)
+        ]
 
     @property
     def unknown(self) -> bool:

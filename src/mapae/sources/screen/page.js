@@ -7,7 +7,8 @@
 
   // What a cell's neighbours call it: the cell before it, and the head of its column.
   const headings = (element) => {
-    const cell = element.closest("td, dd");
+    const cell = element.closest("td, dd, th, dt");
+    if (cell?.matches("th, dt")) return [];
     if (!cell) return [words(element.previousElementSibling?.innerText).slice(0, 30)];
     const top = cell.closest("table")?.rows[0]?.cells[cell.cellIndex];
     return [cell.previousElementSibling, top === cell ? null : top].map((e) => words(e?.innerText).slice(0, 30));
@@ -49,7 +50,8 @@
       code: ["onclick", "src"].map((name) => element.getAttribute(name) || "").join(" "),
       options: [...(element.options || [])].map((option) => words(option.text)),
       shown: fields.filter((f) => !["hidden", "password"].includes(f.type)).map((f) => [names(f)[0] || f.type, valueOf(f)]),
-      unshown: [location.href, fields.map((f) => f.value), (form || element.closest("tr, li") || element.parentElement || element).innerText],
+      unshown: [location.href, fields.map((f) => f.value)],
+      around: words((form || element.closest("tr, li") || element.parentElement || element).innerText),
     };
   };
 

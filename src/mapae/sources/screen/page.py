@@ -22,7 +22,9 @@ QUIET_SECONDS = 0.15
 MAX_SETTLE_SECONDS = 5
 MAX_WINDOWS = 10
 
-_LAYOUT = re.compile(r"- (/url: .*|(generic|table|rowgroup|row|cell|paragraph)( \[[^]]*\])*:?)")
+_LAYOUT = re.compile(
+    r"- (/(url|baseURI): .*|(generic|table|rowgroup|row|cell|paragraph)( \[[^]]*\])*:?)"
+)
 
 
 class Tabs:

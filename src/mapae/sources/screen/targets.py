@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+import textwrap
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -97,13 +98,16 @@ def can_commit(
 
 
 def state(target: JsonObject) -> JsonObject:
-    """For the card. The digest covers what it leaves out: hidden fields and the text nearby."""
-    whole = to_text([target[key] for key in ("unshown", "shown", "form", "link", "code")])
+    """For the card. The digest covers what it leaves out, such as hidden fields."""
+    whole = to_text([target[key] for key in ("unshown", "shown", "around", "form", "link", "code")])
     digest = hmac.digest(_KEY, whole.encode(errors="replace"), "sha256").hex()[:12]
     values: JsonObject = {}
     for name, value in target["shown"][:100]:
         values[f"{name} ({len(values) + 1})" if name in values else name] = value
-    return {"target": target["label"] or target["tag"], "values": values, "digest": digest}
+    # Whole words only, since half a number would not be known for personal data.
+    around = textwrap.shorten(target["around"], 500, placeholder=" …", break_on_hyphens=False)
+    label = target["label"] or target["tag"]
+    return {"target": label, "text": around, "values": values, "digest": digest}
 
 
 async def enter(page: Page, field: ElementHandle, text: str) -> None:
