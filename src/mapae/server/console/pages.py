@@ -1,0 +1,73 @@
+"""Renders a template in the reader's language."""
+
+import re
+from functools import cache
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mapae.server.console import figures, text
+from mapae.server.desk import Desk
+from mapae.server.entry import site_of
+from mapae.server.failures import Failure
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+async def page(request: Request, desk: Desk, template: str, **values: Any) -> Response:
+    journal = desk.site.runtime.journal
+    waiting, paused = await figures.inbox_size(journal, desk.user), await journal.paused()
+    return render(request, template, waiting=waiting, paused=paused, **values)
+
+
+async def error_page(request: Request, failure: Failure) -> Response:
+    """It reads nothing from the journal, which may be what failed."""
+    template = "sign_in" if failure.status == 401 else "error"
+    response = render(request, template, failure=failure, waiting=0, paused=False)
+    response.status_code = failure.status
+    response.headers.update(failure.headers)
+    return response
+
+
+def render(request: Request, template: str, **values: Any) -> Response:
+    desk: Desk | None = request.scope["state"].get("desk")
+    html = (
+        _templates(_language(request))
+        .get_template(f"{template}.html")
+        .render(
+            request=request,
+            config=site_of(request).config,
+            me=desk and desk.user,
+            csrf=desk and desk.caller.csrf,
+            **values,
+        )
+    )
+    return HTMLResponse(html.encode(errors="replace"), headers={"Content-Security-Policy": POLICY})
+
+
+def _language(request: Request) -> str:
+    """The one that the reader chose, or else the first of ours that their browser names."""
+    wishes = f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
+    found = re.search(rf"\b({'|'.join(text.LANGUAGES)})\b", wishes.lower())
+    return found[1] if found else text.LANGUAGES[0]
+
+
+@cache
+def _templates(language: str) -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    words = text.Words(language)
+    environment.globals |= {"t": words.say, "label": words.label, "language": language}
+    environment.filters |= text.FILTERS | {"duration": words.duration}
+    return environment

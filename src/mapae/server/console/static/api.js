@@ -1,0 +1,52 @@
+// Requests to the server, and how their failures are shown.
+
+export const $ = (selector, within = document) => within.querySelector(selector);
+
+/** Throws an error with `status`, which is 0 when no reply came. */
+export async function send(url, { method = "GET", json, body, headers = {} } = {}) {
+  headers = { "X-CSRF-Token": document.body.dataset.csrf, ...headers };
+  if (json) headers["Content-Type"] = "application/json";
+  const response = await fetch(url, { method, headers, body: json ? JSON.stringify(json) : body })
+    .catch(() => { throw Object.assign(new Error(), { status: 0 }); });
+  if (response.ok) return response;
+  const reply = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(reply.error?.message), { status: response.status });
+}
+
+export async function* lines(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+    const whole = (rest + piece.value).split("\n");
+    rest = whole.pop();
+    yield* whole.map((line) => JSON.parse(line));
+  }
+}
+
+/** For HTML that our own templates made. */
+export function fill(element, html) {
+  element.innerHTML = html;
+  localise(element);
+}
+
+export function localise(within) {
+  for (const time of within.querySelectorAll("time")) {
+    // Swedish writes dates as 2026-01-31 17:05:09, which reads alike in both languages.
+    const written = new Date(time.dateTime).toLocaleString("sv");
+    time.textContent = time.dataset.form === "clock" ? written.slice(11) : written.slice(0, 16);
+    time.title = written;
+  }
+}
+
+export function complain(place, { status = 0, message }) {
+  const note = $("#failure").content.firstElementChild.cloneNode(true);
+  const words = (code) => $(`[data-code="${code}"]`, note);
+  (words(status) ?? words(status < 500 ? 400 : 500)).hidden = false;
+  $("p", note).textContent = status > 0 && status !== 401 ? message : "";
+  calm(place);
+  place.append(note);
+  note.scrollIntoView({ block: "nearest" });
+}
+
+export function calm(place) {
+  $(":scope > .failure", place)?.remove();
+}

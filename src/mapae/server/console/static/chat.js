@@ -1,0 +1,60 @@
+// The composer, and the list of past conversations beside it.
+import { $, calm, complain, fill, lines, send } from "./api.js";
+import { follow, redraw } from "./live.js";
+
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export function compose(form) {
+  const box = form.elements.message;
+  // Sending the same words again after a lost reply finds the same run.
+  let key = newKey();
+  form.addEventListener("input", () => (key = newKey()));
+
+  box.addEventListener("keydown", (event) => {
+    // The Enter that ends a Hangul syllable belongs to the input method. Safari gives only 229.
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
+    event.preventDefault();
+    form.requestSubmit();
+  });
+
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    if (box.readOnly || !box.value.trim() || $('.live[data-status="running"]')) return;
+    box.readOnly = true;
+    calm(form);
+    try {
+      await ask(form, key);
+      box.value = "";
+      key = newKey();
+    } catch (error) {
+      complain(form, error);
+    } finally {
+      box.readOnly = false;
+    }
+  });
+
+  document.addEventListener("drawn", ({ target }) => {
+    if (target.dataset.status !== "running") listConversations().catch(() => {});
+  });
+}
+
+async function ask(form, key) {
+  const json = { ...Object.fromEntries(new FormData(form)), conversation: form.dataset.conversation || null };
+  const headers = { "Idempotency-Key": key };
+  const events = lines(await send("/v1/agent/chat", { method: "POST", json, headers }));
+  const { run, conversation } = (await events.next()).value;
+  form.dataset.conversation = conversation;
+  history.replaceState(null, "", `/conversations/${encodeURIComponent(conversation)}`);
+  const live = $("#turn").content.firstElementChild.cloneNode(true);
+  live.dataset.run = run;
+  $(".welcome")?.remove();
+  $(".thread").append(live);
+  $(".scroll").scrollTop = 0;
+  redraw(live).catch(() => {});
+  follow(live, events);
+}
+
+async function listConversations() {
+  const response = await send(`/history?${new URLSearchParams({ conversation: $("#composer").dataset.conversation })}`);
+  fill($("#history"), await response.text());
+}

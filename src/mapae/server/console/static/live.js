@@ -1,0 +1,81 @@
+// Keeps a `.live` element up with its run. The server draws it; only arriving text is drawn here.
+import { $, calm, complain, fill, lines, send } from "./api.js";
+
+const POLL_MS = 3000;
+const states = new WeakMap();
+
+function stateOf(live) {
+  if (!states.has(live)) states.set(live, { draft: "", drawn: Promise.resolve() });
+  return states.get(live);
+}
+
+/** One drawing at a time. All that ask while one is under way share the next. */
+export function redraw(live) {
+  const state = stateOf(live);
+  if (!state.queued) {
+    state.queued = true;
+    state.drawn = state.drawn.catch(() => {}).then(() => {
+      state.queued = false;
+      return draw(live);
+    });
+  }
+  return state.drawn;
+}
+
+async function draw(live) {
+  const { run, part, seq } = live.dataset;
+  const response = await send(`/runs/${run}/part?${part}&after=${seq}`);
+  if (response.status === 204) return;
+  const html = await response.text();
+  const before = [...live.querySelectorAll("[id]")];
+  const focused = live.contains(document.activeElement) && document.activeElement;
+  fill(live, html);
+  for (const old of before) {
+    const now = document.getElementById(old.id) ?? {};
+    for (const name of ["open", "hidden", "value"]) if (name in old) now[name] = old[name];
+  }
+  if (focused) (document.getElementById(focused.id) ?? live).focus({ preventScroll: true });
+  Object.assign(live.dataset, $("data", live).dataset);
+  if (live.dataset.status !== "running") stateOf(live).draft = "";
+  showDraft(live);
+  live.dispatchEvent(new Event("drawn", { bubbles: true }));
+}
+
+function showDraft(live) {
+  $(".draft", live)?.replaceChildren(stateOf(live).draft);
+}
+
+/** Until the run ends or waits. `events` is a stream of it that is already open. */
+export async function follow(live, events) {
+  const state = stateOf(live);
+  if (state.following) return;
+  state.following = true;
+  try {
+    const { run, seq } = live.dataset;
+    events ??= lines(await send(`/v1/runs/${run}/events?after=${seq}`));
+    if (state.lost) calm(live);
+    state.lost = false;
+    for await (const event of events) {
+      if (event.type === "tool_call") state.draft = "";
+      if (event.type === "delta") state.draft += event.text;
+      else redraw(live).catch(() => {});
+      showDraft(live);
+    }
+    await redraw(live);
+  } catch (error) {
+    if (!state.lost) complain(live, error);
+    state.lost = true;
+  } finally {
+    state.following = false;
+  }
+}
+
+/** Picks up runs that others have moved on, and streams that broke. */
+export function watch() {
+  for (const live of document.querySelectorAll('.live[data-status="running"]')) follow(live);
+  setInterval(() => {
+    if (document.hidden) return;
+    const open = '.live[data-status="running"], .live[data-status="waiting"]';
+    for (const live of document.querySelectorAll(open)) follow(live);
+  }, POLL_MS);
+}

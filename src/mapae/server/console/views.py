@@ -1,0 +1,89 @@
+"""A run, arranged for the templates."""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from mapae.gate.inbox import pending
+from mapae.gate.present import present
+from mapae.journal import events as ev
+from mapae.messages import Usage
+from mapae.privacy.vault import Vault
+from mapae.runtime import Pending, RunRow
+from mapae.server import access
+from mapae.server.console.plans import Plan, draw
+from mapae.server.desk import Desk
+
+E = TypeVar("E", bound=ev.Event)
+
+
+@dataclass(frozen=True)
+class RunView:
+    """All of one moment: a card never belongs to other events than those beside it."""
+
+    id: str
+    seq: int
+    status: str
+    standing: access.Standing
+    erased: bool
+    usage: Usage
+    worked: float
+    events: list[ev.Event]
+    waits: list[ev.Waiting]
+    cards: dict[str, Pending]
+
+    @classmethod
+    async def read(cls, desk: Desk, run: str) -> Self:
+        standing, runtime = await desk.standing(run), desk.site.runtime
+        log, policy = await runtime.journal.load(run), runtime.services.policy
+        state, vault = log.state, Vault(policy, log.hidden)
+        seen = [access.as_seen_by(standing, present(vault, event)) for event in state.events]
+        cards = [
+            await pending(runtime.people, policy, log, call, desk.user)
+            for call in state.calls.values()
+        ]
+        return cls(
+            id=run,
+            seq=log.seq,
+            status=state.status,
+            standing=standing,
+            erased=log.erased,
+            usage=state.usage,
+            worked=state.worked,
+            events=[event for event in seen if event],
+            waits=[present(vault, wait) for wait in state.waiting],
+            cards={card.call: card for card in cards if card},
+        )
+
+    def of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def started(self) -> ev.RunStarted:
+        return self.of(ev.RunStarted)[0]
+
+    @property
+    def ending(self) -> ev.Ending | None:
+        return next(iter(self.of(ev.Ending)), None)
+
+    @property
+    def results(self) -> dict[str, ev.ToolResult]:
+        """The latest of each call."""
+        return {result.call: result for result in self.of(ev.ToolResult)}
+
+    @property
+    def intents(self) -> dict[str, ev.Intent]:
+        return {intent.call: intent for intent in self.of(ev.Intent)}
+
+    @property
+    def plans(self) -> list[Plan]:
+        agents: list[ev.AgentStarted | ev.AgentFinished]
+        agents = [*self.of(ev.AgentStarted), *self.of(ev.AgentFinished)]
+        agents.sort(key=lambda event: event.seq)
+        return [draw(e, agents) for e in self.of(ev.Recorded) if e.kind == "plan" and e.value]
+
+
+async def request_of(desk: Desk, row: RunRow) -> str:
+    """What was asked, for a row that `desk` gave. Empty once it is erased."""
+    runtime = desk.site.runtime
+    log = await runtime.journal.load(row.id)
+    return present(Vault(runtime.services.policy, log.hidden), log.state.started).message
