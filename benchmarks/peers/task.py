@@ -1,0 +1,103 @@
+"""What every contender is asked to do, and what its tools return. Standard library only."""
+
+import json
+import os
+import random
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+INSTRUCTIONS = "You work at a wholesaler's order desk. Use the tools."
+PAY = "Read 2 records, then transfer 5."
+PAID = "Sent."
+RESULT_BYTES = 1000
+BANK_SECONDS = 0.2
+
+GOODS = ("copy paper", "toner", "desk lamp", "cable tray", "monitor arm", "label printer")
+SENTENCES = (
+    "The buyer asked whether {} units of {} could ship before the end of the quarter.",
+    "The warehouse counted {} cartons of {} and found two of them damaged by water.",
+    "Finance agreed to a credit of {} dollars for the late delivery of the {}.",
+    "Under clause {} of the supply agreement, the {} may be returned within thirty days.",
+    "A revised quote for {} more of the {} went out on Tuesday and has not been answered.",
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    url: str
+    folder: Path
+    """Where the contender keeps all that it stores."""
+    option: str = ""
+    needs_approval: bool = False
+    dies: bool = False
+
+    @property
+    def ledger(self):
+        return self.folder.with_suffix(".ledger")
+
+    def transfer(self, amount):
+        """A bank that knows no idempotency keys."""
+        with self.ledger.open("a") as ledger:
+            ledger.write(f"{amount}\n")
+        if self.dies:
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(BANK_SECONDS)
+        return "sent"
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Each takes the name of a conversation, and returns the answer or how the run stands."""
+
+    start: Callable[[str, str], Awaitable[str]]
+    resume: Callable[[str], Awaitable[str]] | None = None
+    approve: Callable[[str], Awaitable[str]] | None = None
+
+
+def request(steps, first=0):
+    return f"Read {steps} records, from number {first}."
+
+
+def answer(steps):
+    return f"I read all {steps}."
+
+
+def last_words(number):
+    return f"end of record {number}."
+
+
+@cache
+def record(number):
+    """An order as JSON, with an e-mail address to mask, or a case note in prose."""
+    chance = random.Random(number)
+
+    def prose(size):
+        notes = (
+            chance.choice(SENTENCES).format(chance.randint(2, 900), chance.choice(GOODS))
+            for _ in range(20)
+        )
+        return f"{' '.join(notes)[: size - len(last_words(number)) - 1]} {last_words(number)}"
+
+    if number % 2:
+        return prose(RESULT_BYTES)
+    order = {
+        "order": f"PO-{chance.randint(10_000, 99_999)}",
+        "placed": f"2026-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
+        "status": chance.choice(("open", "packed", "shipped", "invoiced")),
+        "contact": f"buyer{number}@example.com",
+        "lines": [
+            {
+                "sku": f"SKU-{chance.randint(100, 999)}",
+                "item": item,
+                "quantity": chance.randint(1, 60),
+                "price": chance.randint(300, 90_000) / 100,
+            }
+            for item in GOODS
+        ],
+        "note": "",
+    }
+    return json.dumps(order | {"note": prose(RESULT_BYTES - len(json.dumps(order)))})
