@@ -30,7 +30,7 @@ amounts = itertools.count(100)
 
 
 async def seed(job):
-    """Some runs that wait for approval, and one that read two records and made an approved change."""
+    """Some runs that wait for approval, and one that ended after an approved change."""
     async with open_runtime(job) as runtime:
         paid = await runtime.run(task.PAY, user="kim")
         [pending] = await runtime.approvals()
