@@ -92,6 +92,7 @@ class Temporal(Service):
         command = [self.programs(), "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         command += ["--port", str(self.port), "--namespace", self.NAMESPACE]
         command += ["--db-filename", self.folder / "temporal.db", "--log-level", "error"]
+        command += ["--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=normal"]
         with (self.folder / "log").open("a") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
         wait_for_port(self.port, self._process)

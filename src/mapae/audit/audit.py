@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -15,13 +15,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from mapae.audit import erasure
 from mapae.audit.backup import backup
 from mapae.audit.erasure import Erased
-from mapae.audit.export import chosen_runs, write_lines
+from mapae.audit.export import write_lines
 from mapae.audit.moving import migrate
 from mapae.audit.proof import Report
-from mapae.audit.reading import Query, whole_runs
+from mapae.audit.reading import Query, matching
 from mapae.audit.retention import Retention
 from mapae.audit.rotation import rotate_key
-from mapae.audit.sealer import Sealer, SealState
+from mapae.audit.sealer import Sealer, SealState, latest
 from mapae.audit.seals import seal_folder
 from mapae.audit.storage import begin_snapshot
 from mapae.audit.trail import Trail, trail, write_csv
@@ -31,7 +31,6 @@ from mapae.config import Config
 from mapae.errors import StorageError
 from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
-from mapae.journal.tables import runs
 from mapae.tools import Tool
 from mapae.users import User
 
@@ -89,13 +88,12 @@ class Audit:
         self, query: Query, *, limit: int = 50, before: datetime | None = None
     ) -> list[Trail]:
         """Whole runs, the newest first."""
-        chosen = query.select().order_by(runs.c.started.desc())
-        if before:
-            chosen = chosen.where(runs.c.started < before.timestamp())
+        if before and not (query.until and query.until.timestamp() < before.timestamp()):
+            query = query.model_copy(update={"until": before})
 
         def read(connection: sa.Connection) -> list[Trail]:
-            with closing(whole_runs(connection, chosen)) as found:
-                return list(islice((trail(*run) for run in found if query.matches(run[1])), limit))
+            with matching(connection, query, newest_first=True) as found:
+                return [trail(*run) for run in islice(found, limit)]
 
         return await self._database.read(read)
 
@@ -127,9 +125,11 @@ class Audit:
 
         def write(connection: sa.Connection) -> int:
             begin_snapshot(connection)
-            if format == "csv":
-                return write_csv(file, (trail(*run) for run in chosen_runs(connection, query)))
-            return write_lines(connection, file, query, self._folder, key)
+            last = latest(connection).number
+            with matching(connection, query) as found:
+                if format == "csv":
+                    return write_csv(file, (trail(*run) for run in found))
+                return write_lines(file, found, query, self._folder, last, key)
 
         return await self._database.read(write)
 

@@ -2,24 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from mapae.audit.proof import Proof, Report
-from mapae.audit.reading import Query, WholeRun, whole_runs
-from mapae.audit.sealer import latest
+from mapae.audit.reading import Query, WholeRun
 from mapae.audit.seals import Folder, Signed
 from mapae.errors import Tampered, UsageError
 from mapae.journal.chain import Stored
 from mapae.journal.events import now
-from mapae.journal.tables import runs
 from mapae.messages import JsonObject
 
 _PROOF = ',"requester":'
@@ -37,23 +34,24 @@ class End(Signed):
     """Of all the lines before it, without their line ends."""
 
 
-def chosen_runs(connection: sa.Connection, query: Query) -> Iterator[WholeRun]:
-    found = whole_runs(connection, query.select().order_by(runs.c.started))
-    return (run for run in found if query.matches(run[1]))
-
-
 def write_lines(
-    connection: sa.Connection, file: BinaryIO, query: Query, folder: Folder, key: Ed25519PrivateKey
+    file: BinaryIO,
+    runs: Iterable[WholeRun],
+    query: Query,
+    folder: Folder,
+    last: int,
+    key: Ed25519PrivateKey,
 ) -> int:
+    """`last` is the number of the last seal when the runs were read."""
     digest = hashlib.sha256()
 
     def write(line: bytes) -> None:
         digest.update(line)
         file.write(line + b"\n")
 
-    last, began = latest(connection).number, now()
+    began = now()
     exported: set[str] = set()
-    for run, rows in chosen_runs(connection, query):
+    for run, rows in runs:
         exported.add(run.id)
         began = min(began, datetime.fromtimestamp(run.started, UTC))
         for row in rows:

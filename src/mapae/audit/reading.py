@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import groupby
 from typing import Any
@@ -56,6 +57,15 @@ class Query(Frozen):
 
     def _facts(self) -> dict[str, str]:
         return {name: value for name in ("user", "tool") if (value := getattr(self, name))}
+
+
+@contextmanager
+def matching(
+    connection: sa.Connection, query: Query, *, newest_first: bool = False
+) -> Iterator[Iterator[WholeRun]]:
+    order = runs.c.started.desc() if newest_first else runs.c.started
+    with closing(whole_runs(connection, query.select().order_by(order))) as found:
+        yield (run for run in found if query.matches(run[1]))
 
 
 def whole_runs(

@@ -6,12 +6,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import cache
 
 import sqlalchemy as sa
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, TLSConfig
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
@@ -83,18 +85,16 @@ class TemporalEngine:
             await client.workflow_service.describe_namespace(asked, timeout=3 * PATIENCE)
         except (RPCError, RuntimeError, TimeoutError) as error:
             raise MapaeError(self._unusable(error)) from None
-        # A frozen worker swallows one task for each poll that it has open, and for each workflow
-        # that it keeps. Each such task costs a timeout.
-        one_poll = PollerBehaviorSimpleMaximum(1)
         async with Worker(
             client,
             task_queue=self._queue,
             workflows=[RunWorkflow],
             activities=[self._activity],
             workflow_runner=UnsandboxedWorkflowRunner(),
-            max_cached_workflows=0,
-            workflow_task_poller_behavior=one_poll,
-            activity_task_poller_behavior=one_poll,
+            # A frozen worker swallows one task for each poll it has open, and each costs a timeout.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(4),
+            sticky_queue_schedule_to_start_timeout=PATIENCE,
             max_concurrent_activities=settings.runs_per_worker,
             max_heartbeat_throttle_interval=HEARTBEAT,
         ):
@@ -147,13 +147,21 @@ class TemporalEngine:
         settings = self._settings
         async with asyncio.timeout(3 * PATIENCE.seconds), self._connecting:
             self._client = self._client or await Client.connect(
-                settings.temporal, namespace=settings.namespace, tls=self._tls
+                settings.temporal, namespace=settings.namespace, tls=self._tls, runtime=_sdk()
             )
         return self._client
 
     def _unusable(self, error: Exception) -> str:
         cause = (str(error) or "no answer").rstrip(".")[:300]
         return f"Temporal at {self._settings.temporal} cannot be used: {cause}."
+
+
+@cache
+def _sdk() -> Runtime:
+    """Its Rust core would print coloured text into the log's JSON lines."""
+    to_python = LogForwardingConfig(logging.getLogger("temporalio"))
+    logs = LoggingConfig(LoggingConfig.default.filter, forwarding=to_python)
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
 
 
 async def _beat() -> None:

@@ -25,9 +25,11 @@ async def command(
         else:
             erased = await audit.delete_conversation(conversation, by=administrator())
     cli.out.record(erased.to_json())
-    cli.out.line(
-        f"Erased {counted(erased.conversations, 'conversation')}, with any memories.",
-        f" Cancelled {counted(erased.cancelled, 'run')}." if erased.cancelled else "",
-    )
+    if erased.conversations:
+        cli.out.line(f"Erased {counted(erased.conversations, 'conversation')}, and any memories.")
+    else:
+        cli.out.line(f"{user or conversation} had no content left. Is the name spelt right?")
+    if erased.cancelled:
+        cli.out.line(f"Cancelled {counted(erased.cancelled, 'unfinished run')}.")
     where = "backups" if audit.journal.database.is_sqlite else "PostgreSQL's files and in backups"
     cli.out.line(f"In {where}, erasure is complete after: {cli.spell('rotate-key')}")

@@ -1,0 +1,10 @@
+# The project that compose.yaml mounts. Put your own tools and rules beside it.
+models:
+  default: {url: "${MODEL_URL}", name: "${MODEL_NAME}"}
+
+users:
+  admin: {roles: [admin, auditor]}
+
+storage: {url: "postgresql://mapae@postgres/mapae", folder: /data}
+engine: {temporal: "temporal:7233"}
+server: {url: "${MAPAE_URL}"}

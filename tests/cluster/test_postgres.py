@@ -1,0 +1,71 @@
+import asyncio
+
+import pytest
+from databases import on_postgres
+from support import approve, in_turn, statuses
+
+from mapae.agents import following
+from mapae.errors import Refused, StorageError
+from mapae.testing import call
+from mapae.users import User
+
+REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "환불했습니다. " * 300)
+
+
+@on_postgres
+async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop, monkeypatch):
+    monkeypatch.setattr(following, "POLL_SECONDS", 600)
+    here, there = [await open_runtime(REFUND, *shop.tools) for _ in range(2)]
+    waiting = await approve(here, await here.run("Refund"), "lee")
+    monkeypatch.setattr(here.engine, "wake", lambda run: None)
+    cursor = await here.approve(waiting.waiting[0].call, "park")
+
+    events = here.follow(*cursor)
+    first = asyncio.ensure_future(anext(events))
+    await asyncio.sleep(0.3)
+    there.engine.wake(cursor.run)
+    seen = [await first, *[event async for event in events]]
+    streamed = "".join(event.text for event in seen if event.type == "delta")
+    assert streamed.strip() == seen[-1].content.strip() != ""
+
+
+@on_postgres
+async def test_a_cap_and_the_pause_hold_across_processes(open_runtime, shop):
+    cap = {"sum": "1", "max": 3, "per": "user", "within": "1d"}
+    runtimes = [
+        await open_runtime([], *shop.tools, tools={"add_note": {"cap": cap}}) for _ in "abc"
+    ]
+
+    async def note(runtime, text):
+        return await runtime.wait((await runtime.call("add_note", {"text": text})).run)
+
+    await runtimes[0].pause()
+    held = await note(runtimes[1], "held")
+    assert held.waiting[0].reason == "paused"
+    await runtimes[1].cancel(held.run)
+    await runtimes[1].wait(held.run)
+    await runtimes[2].unpause()
+    outcomes = await asyncio.gather(*(note(runtimes[n % 3], str(n)) for n in range(12)))
+    assert [statuses(outcome) for outcome in outcomes].count(["ok"]) == len(shop.ledger) == 3
+    await asyncio.gather(*(runtime.audit.seal() for runtime in runtimes))
+    report = await runtimes[0].audit.verify()
+    assert (report.fault, report.unsealed) == ("", 0)
+
+
+async def test_a_waiting_run_moves_to_postgres_and_only_there_goes_on(
+    open_runtime, shop, storage, empty_postgres, tmp_path
+):
+    old, admin = await open_runtime(REFUND, *shop.tools), User(id="admin")
+    waiting = await approve(old, await old.run("Refund"), "lee")
+    assert (await old.audit.migrate(empty_postgres, by=admin)).ok
+    with pytest.raises(StorageError, match="has moved to PostgreSQL"):
+        await approve(old, waiting, "park")
+    with pytest.raises(Refused, match="holds runs"):
+        await old.audit.migrate(empty_postgres, by=admin)
+
+    storage.update(url=empty_postgres, folder=f"{tmp_path}/data")
+    new = await open_runtime(REFUND, *shop.tools)
+    assert (await approve(new, waiting, "park")).status == "answered"
+    await new.audit.seal()
+    assert (await new.audit.verify()).fault == ""
+    assert len(shop.keys) == 1
