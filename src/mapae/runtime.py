@@ -140,7 +140,7 @@ class Runtime:
     async def run(self, message: str, *, user: Who = None, **options: Any) -> Outcome:
         """Start a run, and return when it has ended or waits. It takes what `start` takes."""
         cursor = await self.start(message, user=user, **options)
-        return await self.wait(cursor.run)
+        return await self._outcome_at_rest(cursor.run)
 
     async def start(
         self,
@@ -187,6 +187,12 @@ class Runtime:
         return following.follow(self.services, run, after)
 
     async def wait(self, run: str) -> Outcome:
+        """Until the run has ended or waits. If nobody is advancing it, this process does."""
+        if await self.journal.due(run):
+            self.engine.wake(run)
+        return await self._outcome_at_rest(run)
+
+    async def _outcome_at_rest(self, run: str) -> Outcome:
         return following.outcome(self.services, await following.until_rest(self.services, run))
 
     async def outcome(self, run: str) -> Outcome:

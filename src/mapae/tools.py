@@ -160,6 +160,14 @@ def branches(schema: Json, root: JsonObject, depth: int = 8) -> list[JsonObject]
 
 
 def default_chooses(schema: Json, root: JsonObject) -> bool:
+    """Also a default object or list that has an enum inside."""
+    defaults = [part.get("default") for part in branches(schema, root)]
+    return any(d not in (None, []) for d in defaults) and _has_choice(schema, root, depth=4)
+
+
+def _has_choice(schema: Json, root: JsonObject, depth: int) -> bool:
     parts = branches(schema, root)
-    options = sum(len(part.get("enum", ())) + ("const" in part) for part in parts)
-    return options > 1 and any(part.get("default") is not None for part in parts)
+    if sum(len(part.get("enum", ())) + ("const" in part) for part in parts) > 1:
+        return True
+    inner = [s for part in parts for s in (*part.get("properties", {}).values(), part.get("items"))]
+    return depth > 0 and any(_has_choice(schema, root, depth - 1) for schema in inner)

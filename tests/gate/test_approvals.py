@@ -51,7 +51,7 @@ async def test_a_denial_reaches_the_model_and_is_final(open_runtime, shop):
     assert (done.ending.no_changes, shop.ledger) == (True, [])
 
 
-async def test_an_approval_expires_with_nobody_there(open_runtime, shop):
+async def test_an_approval_expires(open_runtime, shop):
     contract = {"refund": {"approval": {"expires": "0.3s"}}}
     runtime = await open_runtime(SCRIPT, *shop.tools, tools=contract)
     waiting = await runtime.run("Refund O-17")
@@ -59,9 +59,7 @@ async def test_an_approval_expires_with_nobody_there(open_runtime, shop):
     with pytest.raises(Refused, match="expired"):
         await approve(runtime, waiting, "lee")
     assert await runtime.approvals() == []
-    server = asyncio.create_task(runtime.work())
     assert "expired" in results(await runtime.wait(waiting.run))[0].result
-    server.cancel()
 
 
 async def test_a_cancelled_run_ends_its_approvals(open_runtime, shop):

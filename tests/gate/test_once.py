@@ -9,7 +9,7 @@ from mapae.errors import Refused
 from mapae.gate import attempt, unknown
 from mapae.models.base import ModelError
 from mapae.testing import call
-from mapae.tools import InputNeeded, NoReply, RemoteError, Unreachable
+from mapae.tools import Assessment, InputNeeded, NoReply, RemoteError, Tool, Unreachable
 
 REFUND = call("refund", order_id="O-17", amount=39000)
 NOTE = in_turn(call("add_note", text="x"), "Done.")
@@ -262,3 +262,45 @@ async def test_a_result_too_large_to_keep_fails_a_read_but_not_a_change(open_run
     )
     assert statuses(outcome) == ["failed", "ok"]
     assert "over 10 MB" in results(outcome)[0].result
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_repeat"),
+    [
+        ("010-1234-5678", "01012345678", True),
+        ("Kim@example.com", "kim@example.com ", True),
+        ("O-17", "o-17\u200b", True),
+        ("1-12", "11-2", False),
+    ],
+)
+async def test_spelling_does_not_hide_a_repeat(open_runtime, shop, first, second, is_repeat):
+    script = [call("add_note", text=first), "Done.", call("add_note", text=second), "Done."]
+    runtime = await open_runtime(script, *shop.tools)
+    await runtime.run("Go")
+    assert ((await runtime.run("Go", user="han")).status == "waiting") == is_repeat
+
+
+@pytest.mark.parametrize(("risk", "status"), [("read", "failed"), ("write", "unknown")])
+async def test_a_tool_that_awaits_something_cancelled_has_a_result(open_runtime, risk, status):
+    @tool(risk=risk)
+    async def pooled() -> None:
+        raise asyncio.CancelledError
+
+    assert statuses(await (await open_runtime([call("pooled"), "No."], pooled)).run("Go")) == [
+        status
+    ]
+
+
+async def test_a_read_that_is_assessed_as_a_change_is_sent_once(open_runtime):
+    sent = []
+
+    async def execute(arguments, context):
+        sent.append(context.key)
+        raise NoReply
+
+    async def assess(arguments, context):
+        return Assessment("write")
+
+    click = Tool("click", "", {}, execute, assess=assess)
+    runtime = await open_runtime([call("click")], click, tools={"click": {"risk": "read"}})
+    assert (statuses(await runtime.run("Go")), len(sent)) == (["unknown"], 1)

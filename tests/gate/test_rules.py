@@ -15,8 +15,8 @@ PRECHECK = {"tool": "get_order", "args": {"order_id": "args.order_id"}}
 OWN_ORDER = {
     "precheck": PRECHECK,
     "require": [
-        {"rule": "found.owner == user.id", "else": "You have no such order."},
         {"rule": "args.amount <= found.paid", "else": "That is more than was paid."},
+        {"rule": "found.owner == user.id", "else": "You have no such order."},
     ],
 }
 
@@ -167,3 +167,18 @@ async def test_a_pause_holds_changes_on_every_process_and_lets_reads_go_on(open_
     [cursor] = await operator.unpause()
     assert (await operator.wait(cursor.run)).status == "answered"
     assert shop.ledger == [("note", "late")]
+
+
+async def test_a_default_object_or_list_cannot_choose_either(open_runtime):
+    class Options(BaseModel):
+        mode: Literal["cancel", "keep"] = "cancel"
+
+    @tool(risk="write")
+    async def by_object(options: Options = Options()) -> None: ...  # noqa: B008
+
+    @tool(risk="write")
+    async def by_list(modes: tuple[Literal["cancel", "keep"], ...] = ("cancel",)) -> None: ...
+
+    script = [[call("by_object"), call("by_object", options={}), call("by_list")], "No."]
+    runtime = await open_runtime(script, by_object, by_list)
+    assert statuses(await runtime.run("Go")) == ["invalid"] * 3

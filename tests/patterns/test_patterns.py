@@ -279,3 +279,13 @@ async def test_a_step_name_used_twice_is_an_error(open_runtime):
 async def test_a_wrong_agent_stops_start_up(open_runtime, agent, says):
     with pytest.raises(ConfigError, match=says):
         await open_runtime([], agents={"default": agent})
+
+
+async def test_a_denied_change_is_not_done_whatever_is_read_after_it(open_runtime, shop):
+    steps = plan((1, "Mail", ["send_mail", "get_order"], []), (2, "Note", ["add_note"], [1]))
+    script = [steps, call("send_mail", text="x"), LOOK, "It was denied.", "All done."]
+    agents = planner("send_mail", "get_order", "add_note")
+    runtime = await open_runtime(script, *shop.tools, agents=agents)
+    waiting = await runtime.run("Go")
+    await runtime.deny(asked(waiting).call)
+    assert (await runtime.wait(waiting.run)).content.endswith("Mail (denied); Note (skipped).")

@@ -19,7 +19,7 @@ from mapae.agents.tree import Tree
 from mapae.config.agents import AgentConfig
 from mapae.errors import StorageError
 from mapae.gate.entry import storable
-from mapae.gate.flow import Failed, Parked, Stopped
+from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog, Superseded
@@ -139,7 +139,9 @@ async def _outcome(tree: Tree) -> str | Parked | Stopped:
         tree.scope.stop_if_cancelled()
         stop_if_blocked(tree.scope.state)
         return to_text(await _top_agent(tree))
-    except (Exception, BaseExceptionGroup, Parked, Stopped) as raised:
+    except (Exception, BaseExceptionGroup, Parked, Stopped, asyncio.CancelledError) as raised:
+        if isinstance(raised, asyncio.CancelledError) and is_cancelled():
+            raise
         error: BaseException = raised
     while isinstance(error, BaseExceptionGroup):
         error = most_pressing(error.exceptions)

@@ -74,6 +74,8 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
                 if log.seq <= after:
                     return
                 continue
+            if log.state.at_rest:
+                services.sending.wake(run)  # its wait is over, and no server may be there to notice
             while isinstance(signal := await _next(signals), ev.Delta):
                 yield signal
             # Only as far as the signal, so that text still in the queue comes before its answer.

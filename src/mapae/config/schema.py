@@ -38,24 +38,43 @@ class UserConfig(Section):
 
 class Config(Section):
     models: dict[str, ModelConfig]
+    """The models by name. One must be `default`."""
     users: dict[str, UserConfig] = {}
+    """Who may ask and decide, beside those who come from single sign-on."""
     default_user: str = ""
+    """Who the command line acts as without `--user`. By default the OS account, with no roles."""
     sources: dict[str, SourceConfig] = {}
+    """Where tools come from."""
     builtins: BuiltinsConfig = BuiltinsConfig()
+    """Settings of the built-in tools."""
     tools: dict[str, Contract] = {}
+    """Each tool's contract. It overrides what the tool's source says."""
     knowledge: Collections = {}
+    """Folders of documents to search, by name."""
     agents: dict[str, AgentConfig] = {}
+    """The agents by name. Without any, `default` has every tool."""
     network: NetworkConfig = NetworkConfig()
+    """Proxy and certificates for every outgoing request."""
     limits: Limits = Limits()
+    """What one run may spend."""
     privacy: PrivacyConfig = PrivacyConfig()
+    """What counts as personal data, and guardrails."""
     server: ServerConfig = ServerConfig()
+    """What `mapae serve` listens on and allows."""
     auth: AuthConfig = AuthConfig()
+    """Single sign-on."""
     telemetry: TelemetryConfig = TelemetryConfig()
+    """Where spans go."""
     prompts: dict[str, PromptConfig] = {}
+    """Prompts offered to MCP clients."""
     audit: AuditConfig = AuditConfig()
+    """Seals and retention."""
     chat: ChatConfig = ChatConfig()
+    """Slack and Teams."""
     storage: StorageConfig = StorageConfig()
+    """Where the journal lives."""
     engine: Literal["local"] | TemporalConfig = "local"
+    """Who advances runs: this machine, or Temporal's workers."""
 
     _file: Path | None = PrivateAttr(None)
     _lines: dict[Place, int] = PrivateAttr(default_factory=dict)

@@ -1,6 +1,9 @@
 """Stage 4: pre-checks and rules. It also makes the lookups that a contract names."""
 
-from mapae.config.contract import Precheck
+import re
+from operator import itemgetter
+
+from mapae.config.contract import Contract, Precheck, Rule
 from mapae.gate.attempt import Failure, read
 from mapae.gate.complete import complete, user_values
 from mapae.gate.expressions import ExpressionError, evaluate, holds
@@ -13,6 +16,7 @@ from mapae.messages import Json, JsonObject
 from mapae.tools import InputNeeded, Output
 
 MAX_NESTED_LOOKUPS = 4
+_ARGUMENTS_ONLY, _WHOSE, _WHAT, _HOW_MUCH = range(4)
 
 
 def variables(proposal: Proposal) -> JsonObject:
@@ -29,13 +33,27 @@ async def check_allowed(proposal: Proposal, depth: int = 0) -> None:
             if failure.passing:
                 reason = f"The facts could not be checked now: {contract.precheck.tool} is down."
                 raise Refusal("denied", "allowed", reason) from None
-    # With nothing found, the first rule over `found` errs and gives its own reason. So a missing
-    # order reads just like someone else's.
-    for rule in contract.require:
+    # With nothing found, the rule on whose it is errs and gives its own reason. So a missing order
+    # reads just like someone else's.
+    for rank, rule in sorted(
+        ((_rank(r, contract), r) for r in contract.require), key=itemgetter(0)
+    ):
+        if rank == _HOW_MUCH and proposal.found is None and contract.precheck:
+            break
         if not holds(rule.rule, variables(proposal)):
             raise Refusal("denied", "allowed", rule.otherwise or f"Not allowed: {rule.rule}")
     if contract.precheck and proposal.found is None:
         raise Refusal("denied", "allowed", "No such record was found for this user.")
+
+
+def _rank(rule: Rule, contract: Contract) -> int:
+    """Ownership comes before any rule whose reason would tell something about the record."""
+    words = set(re.findall(r"\w+|[<>]", rule.rule))
+    if "found" not in words:
+        return _ARGUMENTS_ONLY
+    if words & {"<", ">"} and "user" not in words:
+        return _HOW_MUCH
+    return _WHOSE if words & {"user", *contract.bind} else _WHAT
 
 
 async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth: int = 0) -> Json:

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 from mapae.gate.entry import Unfit, plain
+from mapae.gate.flow import is_cancelled
 from mapae.gate.scope import Proposal
 from mapae.tools import InputNeeded, NoReply, Output, Reassess, RemoteError, ToolError, Unreachable
 
@@ -34,7 +35,9 @@ async def attempt(proposal: Proposal) -> Output:
         raise Failure(str(error), definite=tool.contract.errors == "definite") from error
     except NoReply as error:
         raise Failure(str(error), passing=True) from error
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and is_cancelled():
+            raise
         raise Failure(f"{type(error).__name__}: {error}", passing=_is_network(error)) from error
     output = result if isinstance(result, Output) else Output(result)
     try:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from mapae.gate.allowed import variables
 from mapae.gate.expressions import CAP_GROUPS, ExpressionError, evaluate
 from mapae.gate.flow import Refusal
+from mapae.gate.repeats import unspelled
 from mapae.gate.scope import Proposal
 from mapae.journal import changes
 
@@ -19,12 +20,13 @@ def measure(proposal: Proposal) -> None:
         return
     try:
         amount = evaluate(cap.sum, variables(proposal))
-        group = str(evaluate(CAP_GROUPS.get(cap.per, cap.per), variables(proposal)))
+        group = evaluate(CAP_GROUPS.get(cap.per, cap.per), variables(proposal))
     except ExpressionError as error:
         raise Refusal("denied", "cap", f"The cap cannot be worked out: {error}.") from None
     if type(amount) not in (int, float) or not 0 <= amount < math.inf:
         raise Refusal("denied", "cap", f"{cap.sum} must be a number, and not negative.")
     proposal.amount = Decimal(str(amount))
+    group = str(group if cap.per in CAP_GROUPS else unspelled(group))
     proposal.cap = proposal.scope.journal.digest("cap", proposal.tool.name, cap.per, group)
 
 

@@ -54,9 +54,8 @@ def _with_defaults(value: Json, schema: Json, tool: Tool, where: str) -> Json:
             continue
         elif tool.changes and default_chooses(field, tool.parameters):
             options = [o for part in branches(field, tool.parameters) for o in part.get("enum", ())]
-            raise Refusal(
-                "invalid", "valid", f"{where}{name}: you must state it; one of {options}."
-            )
+            allowed = f"; one of {options}" if options else ""
+            raise Refusal("invalid", "valid", f"{where}{name}: you must state it{allowed}.")
         elif isinstance(field, dict) and field.get("default") is not None:
             filled[name] = field["default"]
     return filled

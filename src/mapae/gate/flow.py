@@ -1,5 +1,7 @@
 """The ways in which a call, or a whole run, leaves the straight path."""
 
+import asyncio
+
 from mapae.journal.events import Status, StopReason, Waiting
 
 
@@ -35,3 +37,9 @@ class Stopped(BaseException):
 
 class Failed(Stopped):
     """One agent got nowhere. The pattern above it may catch this and go on."""
+
+
+def is_cancelled() -> bool:
+    """Whether this task was cancelled, as opposed to something that it awaited."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

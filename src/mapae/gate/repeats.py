@@ -1,5 +1,6 @@
 """Stage 5: is this the same change as another that is done, pending or unknown?"""
 
+import re
 import time
 import unicodedata
 
@@ -9,7 +10,7 @@ from mapae.gate.flow import Refusal
 from mapae.gate.scope import Proposal
 from mapae.journal import changes
 from mapae.journal.events import ToolResult
-from mapae.messages import map_text
+from mapae.messages import Json, map_text
 
 WINDOW_SECONDS = 24 * 3600
 
@@ -28,8 +29,19 @@ def identify(proposal: Proposal) -> None:
     names = proposal.real if tool.contract.same_if is None else tool.contract.same_if
     values = {name: proposal.real.get(name) for name in names if name not in tool.hidden}
     given = {name: value for name, value in values.items() if value is not None}
-    alike = map_text(given, lambda text: unicodedata.normalize("NFKC", text).strip())
-    proposal.same = scope.journal.digest("same", scope.user.tenant, tool.name, alike)
+    proposal.same = scope.journal.digest("same", scope.user.tenant, tool.name, unspelled(given))
+
+
+def unspelled(value: Json) -> Json:
+    """Without what differs when two people type one value: case, spacing, a number's hyphens."""
+
+    def plain(text: str) -> str:
+        text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        text = "".join(char for char in text if unicodedata.category(char) != "Cf")
+        is_long_number = re.fullmatch(r"\(?(?:[ ()-]{0,3}\d){9,30}", text)
+        return re.sub(r"\D", "", text) if is_long_number and text[0] != "-" else text
+
+    return map_text(value, plain)
 
 
 def first_receipt(proposal: Proposal) -> ToolResult | None:

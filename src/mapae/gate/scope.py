@@ -88,7 +88,7 @@ class Proposal:
     @cached_property
     def key(self) -> str:
         """Derived, so that it is the same after a crash and differs for other arguments."""
-        if not self.tool.changes:
+        if not (self.tool.changes or self.tool.assess):
             return ""
         return str(UUID(self.scope.journal.digest(self.call.id, self._terms), version=4))
 

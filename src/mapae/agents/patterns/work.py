@@ -19,16 +19,19 @@ class Work:
 
 
 async def work(run: Run, name: str, description: str, task: str | None, **options: Json) -> Work:
-    """Whether it is done is read from the journal: its last call, if any, has to have succeeded."""
+    """Whether it is done is read from the journal: its last call has to have succeeded, and so
+    has its last call to each tool that changes things.
+    """
     try:
         result, stopped = await run.agent(name, task, **options), False
     except Failed as stop:
         result, stopped = str(stop), True
     calls = evidence(run, name)
-    last = calls[-1]["status"] if calls else "ok"
-    if last == "denied":
+    last = {call["tool"]: call["status"] for call in calls if call["changes"]}
+    statuses = {*last.values(), *(call["status"] for call in calls[-1:])} - {"ok"}
+    if "denied" in statuses:
         return Work(description, "denied", result, calls)
-    return Work(description, "failed" if stopped or last != "ok" else "done", result, calls)
+    return Work(description, "failed" if stopped or statuses else "done", result, calls)
 
 
 async def conclude(run: Run, steps: list[Work]) -> str:
