@@ -1,5 +1,6 @@
 import asyncio
 
+import httpx2
 from databases import need
 from services import Postgres, Temporal
 
@@ -21,14 +22,19 @@ def slow() -> str:
 '''
 
 
-async def test_a_worker_that_is_told_to_stop_lets_its_change_finish():
+async def test_a_worker_has_metrics_and_lets_its_change_finish_when_told_to_stop():
     need(Postgres, Temporal)
     from cluster import Cluster
 
     with Cluster([], sources={"own": {"python": "tools.py"}}) as cluster:
         (cluster.folder / "tools.py").write_text(TOOLS)
-        worker = cluster.launch("worker")
+        worker = cluster.launch("worker", "--metrics-port", "0")
+        port = cluster.first_line(worker)["metrics_port"]
         async with Runtime.open(cluster.config) as runtime:
+            await runtime.wait((await runtime.call("calculate", {"expression": "1"})).run)
+            metrics = httpx2.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=30)
+            assert 'mapae_tool_calls_total{status="ok",tool="calculate"} 1' in metrics.text
+
             cursor = await runtime.call("slow", {})
             while not (cluster.folder / "begun").exists():
                 await asyncio.sleep(0.05)
