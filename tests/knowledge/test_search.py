@@ -83,6 +83,7 @@ async def test_one_stray_word_in_a_long_text_is_no_find(library, folder):
     (folder / "board.md").write_text(f"위원을 추천한다. {list(range(100, 140))}", "utf-8")
     runtime = await library()
     assert await found(runtime, "오늘 점심 메뉴 추천해줘") == []
+    assert (await found(runtime, "삭제"), (await found(runtime, "제4조"))[0]) == ([], "제4조")
     assert await found(runtime, "추천") == ["board.md"]
 
 

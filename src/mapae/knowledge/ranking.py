@@ -1,6 +1,7 @@
 """One search: hybrid where it can be, else keywords, else the table of contents."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,10 +18,13 @@ from mapae.models.embeddings import Reranker
 
 NEAREST = 200
 READ_CLOSELY = 30
-MEANING_SHARE = 0.4
+MEANING_SHARE = 0.3
 WEAKEST = 0.35
 """A hit has at least this share of the best one's score."""
 CONTENTS_ENTRIES = 40
+
+_REPEALED = re.compile(r"(삭제|생략)\.? ?(<[^<>]*>)?")
+"""Such an article says nothing, yet its vector is close to almost any query's."""
 
 
 class Spot(NamedTuple):
@@ -51,7 +55,7 @@ class Search:
         others = [
             each.piece
             for each in found
-            if not each.named
+            if not (each.named or _REPEALED.fullmatch(each.piece.text))
             if each.closeness >= RELATED
             or (each.score >= least and _is_about(each.piece, self._asked))
         ]
