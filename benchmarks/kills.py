@@ -22,7 +22,9 @@ from mapae.testing import ScriptedModel, call
 
 CONTRACTS = {
     "key": {"idempotency": True},
-    "lookup": {"reconcile": {"tool": "find_transfer", "args": {"key": "call.key"}}},
+    "lookup": {
+        "reconcile": {"tool": "find_transfer", "args": {"key": "call.key"}, "done": "found"}
+    },
     "neither": {},
 }
 APPROVERS = ("lee", "park")

@@ -8,6 +8,9 @@ from mapae.config.contract import Contract, Risk
 from mapae.messages import Image, Json, JsonObject, ToolSpec
 from mapae.users import User
 
+SIGN_IN = "sign-in"
+"""The state of an `InputNeeded` that the requester answers by signing in."""
+
 
 class ToolError(Exception):
     """A definite failure: nothing was changed. The model reads the message."""

@@ -3,9 +3,10 @@ import asyncio
 import pytest
 from support import USERS, approve, asked, in_turn, results, statuses
 
-from mapae import tool
+from mapae import Context, tool
 from mapae.errors import Refused
 from mapae.testing import call
+from mapae.tools import InputNeeded
 
 LOOK = call("get_order", order_id="O-17")
 REFUND = call("refund", order_id="O-17", amount=39000)
@@ -205,3 +206,32 @@ async def test_asking_about_an_approval_leaves_it_pending(open_runtime, shop):
     assert "refund is waiting for approval (1 of 2" in history[-2].content
     assert not any(message.calls for message in history)
     assert statuses(await approve(runtime, waiting, "park")) == ["ok"]
+
+
+async def test_a_denied_call_is_not_asked_for_again_unseen(open_runtime, shop):
+    runtime = await open_runtime(in_turn(REFUND, REFUND, "No."), *shop.tools)
+    first = await runtime.run("Go")
+    await runtime.deny(asked(first).call, "lee", "Fraud.")
+    assert statuses(await runtime.wait(first.run)) == ["denied", "denied"]
+    assert [e.status for e in asked(await runtime.run("Go")).card.earlier] == ["denied"]
+
+
+async def test_a_reply_that_steers_an_approved_call_is_approved_too(open_runtime):
+    paid = []
+
+    @tool(risk="critical")
+    async def pay(ctx: Context) -> None:
+        if not ctx.answers:
+            raise InputNeeded("To whom?")
+        paid.append(ctx.answers[0].text)
+
+    runtime = await open_runtime([call("pay"), "Paid."], pay)
+    question = await approve(runtime, await runtime.run("Pay"), "lee", "park")
+    await runtime.reply(question.waiting[0].call, "my cousin")
+    again = await runtime.wait(question.run)
+    assert (paid, [(v.field, v.value) for v in asked(again).card.values]) == (
+        [],
+        [("To whom?", "my cousin")],
+    )
+    await approve(runtime, again, "lee", "park")
+    assert paid == ["my cousin"]

@@ -2,6 +2,7 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+import time_machine
 from support import approve, asked, in_turn, results, statuses
 
 from mapae import Context, ToolError, tool
@@ -304,3 +305,53 @@ async def test_a_read_that_is_assessed_as_a_change_is_sent_once(open_runtime):
     click = Tool("click", "", {}, execute, assess=assess)
     runtime = await open_runtime([call("click")], click, tools={"click": {"risk": "read"}})
     assert (statuses(await runtime.run("Go")), len(sent)) == (["unknown"], 1)
+
+
+async def test_the_day_for_repeats_counts_from_when_the_outcome_was_settled(open_runtime, shop):
+    runtime = await open_runtime(NOTE, *shop.tools)
+    shop.faults = [NoReply()]
+    lost = await runtime.run("Note x")
+    with time_machine.travel(timedelta(days=3)):
+        await runtime.resolve(lost.waiting[0].call, done=True)
+        await runtime.wait(lost.run)
+        assert asked(await runtime.run("Note x")).card.why == "repeat"
+
+
+async def test_not_done_needs_a_new_approval_also_where_repeats_are_meant(open_runtime, shop):
+    script = [call("add_note", text="x")] * 2
+    runtime = await open_runtime(script, *shop.tools, tools={"add_note": {"same_if": False}})
+    shop.faults = [NoReply()]
+    lost = await runtime.run("Note x")
+    await runtime.resolve(lost.waiting[0].call, done=False)
+    assert [e.status for e in asked(await runtime.wait(lost.run)).card.earlier] == ["not_done"]
+
+
+async def test_a_pause_does_not_hide_an_unknown_outcome(open_runtime):
+    sent = []
+
+    @tool(risk="write", idempotency=True)
+    async def pay(ctx: Context) -> None:
+        sent.append(ctx.key)
+        if len(sent) == 1:
+            await runtime.pause()
+            raise NoReply
+
+    runtime = await open_runtime([call("pay"), "Paid."], pay)
+    assert statuses(await runtime.run("Pay")) == ["unknown"]
+    assert [pending.reason for pending in await runtime.approvals()] == ["unknown"]
+    [cursor] = await runtime.unpause()
+    assert statuses(await runtime.wait(cursor.run)) == ["unknown", "ok"]
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        [call("add_note", text="x"), call("send_mail", txet="y")],
+        [call("get_order"), call("add_note", text="x")],
+        [call("refund", order_id="O-17", amount=1), call("add_note", text="x")],
+    ],
+)
+async def test_no_change_runs_from_a_reply_that_went_wrong(open_runtime, shop, batch):
+    contract = {"refund": {"require": [{"rule": "false"}]}}
+    outcome = await (await open_runtime([batch, "No."], *shop.tools, tools=contract)).run("Note x")
+    assert (results(outcome)[-1].stage, shop.ledger) == ("batch", [])

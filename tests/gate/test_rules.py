@@ -106,12 +106,12 @@ async def test_decimals_reach_rules_as_numbers(open_runtime):
     @tool(risk="write", precheck={"tool": "balance"}, require=[{"rule": "args.sum <= found.left"}])
     async def pay(sum: Decimal) -> None: ...
 
-    script = [[call("pay", sum=1000000), call("pay", sum=39000.25)], "ok"]
-    assert statuses(await (await open_runtime(script, balance, pay)).run("Go")) == ["denied", "ok"]
+    script = [[call("pay", sum=39000.25), call("pay", sum=1000000)], "ok"]
+    assert statuses(await (await open_runtime(script, balance, pay)).run("Go")) == ["ok", "denied"]
 
 
 async def test_anothers_order_and_a_missing_one_look_the_same(open_runtime, shop):
-    script = [[refund(1, "O-18"), refund(1, "O-99")], "No."]
+    script = [refund(1, "O-18"), refund(1, "O-99"), "No."]
     runtime = await open_runtime(script, *shop.tools, tools={"refund": OWN_ORDER})
     seen = {(r.status, r.stage, r.result) for r in results(await runtime.run("Go"))}
     assert seen == {("denied", "allowed", "You have no such order.")}

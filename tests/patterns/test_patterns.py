@@ -78,7 +78,8 @@ async def test_only_a_failed_step_is_retried_and_never_its_changes(open_runtime,
         if request.schema:
             return next(plans)
         made = sum(message.role == "tool" for message in request.messages)
-        return batch[made] if request.tools and made < 2 else "All done!"
+        offered = [c for c in batch if c.name in [spec.name for spec in request.tools]]
+        return offered[made] if made < len(offered) else "All done!"
 
     runtime = await open_runtime(model, *shop.tools, agents=planner("add_note", "get_order"))
     outcome = await runtime.run("Go")
@@ -289,3 +290,9 @@ async def test_a_denied_change_is_not_done_whatever_is_read_after_it(open_runtim
     waiting = await runtime.run("Go")
     await runtime.deny(asked(waiting).call)
     assert (await runtime.wait(waiting.run)).content.endswith("Mail (denied); Note (skipped).")
+
+
+async def test_a_change_that_the_model_only_claims_is_not_done(open_runtime, shop):
+    script = [plan((1, "Refund", ["refund"], [])), "I refunded it.", "I really did.", "All done."]
+    runtime = await open_runtime(script, *shop.tools, agents=planner("refund", replans=0))
+    assert (await runtime.run("Go")).content == "All done.\n\nNot done: Refund (failed)."

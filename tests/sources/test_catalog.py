@@ -108,7 +108,7 @@ async def test_an_executor_is_replaced_and_the_contract_stays(open_catalog, call
         ("agents: {default: {tools: [file_read]}}", "off until `builtins.file_read` is set"),
         ("agents: {default: {sources: [shp]}}", "there is no source 'shp'. Did you mean 'shop'?"),
         ("tools: {refund: {precheck: {tool: get_ordr}}}", "Did you mean 'get_order'?"),
-        ("tools: {refund: {reconcile: {tool: refund}}}", "must have `risk: read`"),
+        ("tools: {refund: {reconcile: {tool: refund, done: found}}}", "must have `risk: read`"),
         ("tools: {refund: {precheck: {tool: get_order}}}", "get_order needs 'order_id'"),
         ("tools: {refund: {precheck: {tool: get_order, args: {id: x}}}}", "no parameter 'id'"),
         ("tools: {refund: {fallback: [get_order]}}", "only a `read` tool can have a fallback"),

@@ -90,7 +90,7 @@ async def _pass(services: Services, tree: Tree) -> bool:
     arrivals = log.state.arrivals
     result = await _watched(tree)
     if isinstance(result, Parked):
-        waits = (tree.waits | {wait.call: wait for wait in result.waits}).values()
+        waits = (tree.waits | {(wait.call, wait.reason): wait for wait in result.waits}).values()
         until = min((wait.until for wait in waits if wait.until), default=None)
         # The index keeps the last wait's reason, and an unpause looks for its own there.
         ordered = sorted(waits, key=lambda wait: wait.reason == "paused")

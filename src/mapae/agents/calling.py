@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from mapae.gate.audited import audited
 from mapae.gate.flow import Failed, Parked, Stopped
-from mapae.gate.gate import pass_call
-from mapae.gate.results import verdict
+from mapae.gate.gate import pass_call, refuse_if_invalid
+from mapae.gate.results import record, verdict
 from mapae.gate.scope import Scope
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
@@ -71,17 +71,36 @@ async def send_back(scope: Scope, calls: Sequence[Call], refuse: Mapping[str, st
 
 async def carry_out(scope: Scope, calls: Sequence[Call], listed: Mapping[str, Tool]) -> None:
     """Reads at the same time, then changes in order: one that waits holds back those after it."""
-    reads = [call for call in calls if call.proposed.risk in ("read", "")]
-    changes = [call for call in calls if call.proposed.risk not in ("read", "")]
-    await together(*(pass_call(scope, call, listed) for call in reads))
-    for call in changes:
+    reads = [call for call in calls if not call.is_change]
+    changes = [call for call in calls if call.is_change]
+    # A sub-agent may change things, so it starts after the reads beside it.
+    for is_own in (False, True):
+        part = [call for call in reads if (call.proposed.source == ev.OWN_SOURCE) == is_own]
+        await together(*(pass_call(scope, call, listed) for call in part))
+    for call in changes if len(calls) > 1 else ():
+        await refuse_if_invalid(scope, call, listed)
+    for position, call in enumerate(changes):
+        if not (call.result or call.approval or call.intent):
+            await _hold_back(scope, call, calls, changes[:position])
         await pass_call(scope, call, listed)
+
+
+async def _hold_back(
+    scope: Scope, call: Call, beside: Sequence[Call], before: Sequence[Call]
+) -> None:
+    """A change was written for a reply in which all goes well, such as a credit after its debit."""
+    wrong = [c.result for c in before if c.result and c.result.status != "ok"]
+    wrong += [c.result for c in beside if c.result and c.result.status == "invalid"]
+    if wrong:
+        cause = f"{wrong[0].tool or 'a call'} beside it was {wrong[0].status}"
+        text = f"Not run, because {cause}. Call it again if it is still wanted."
+        await record(scope, call, verdict(call, "invalid", "batch", text))
 
 
 async def together(*branches: Awaitable[T]) -> list[T]:
     """Run branches at the same time. When one waits or fails, its siblings still finish."""
-    if len(branches) == 1:
-        return [await branches[0]]
+    if len(branches) <= 1:
+        return [await branch for branch in branches]
     results = await asyncio.gather(*branches, return_exceptions=True)
     raised = [result for result in results if isinstance(result, BaseException)]
     if raised:

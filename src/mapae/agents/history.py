@@ -43,7 +43,7 @@ def opening(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message
 
 def status_line(state: RunState) -> str:
     """What the journal says of a run that has not ended."""
-    facts = [wait.text for wait in state.waiting] or ["It is still being worked on."]
+    facts = [_now(state, wait) for wait in state.waiting] or ["It is still being worked on."]
     return " ".join(["[Status from the record] Not finished.", *facts, *_receipts(state.receipts)])
 
 
@@ -51,6 +51,14 @@ def settled_since(state: RunState) -> list[str]:
     """Changes whose outcome became known after their run had ended."""
     before = state.ending.receipts if state.ending else state.receipts
     return _receipts([receipt for receipt in state.receipts if receipt not in before])
+
+
+def _now(state: RunState, wait: ev.Waiting) -> str:
+    """No server may have been running when the approval expired."""
+    asked = state.calls[wait.call].approval if wait.reason == "approval" else None
+    if asked and asked.expires <= ev.now():
+        return f"The request to approve {asked.tool} expired, and it was not carried out."
+    return wait.text
 
 
 def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:

@@ -25,6 +25,7 @@ class Progress:
     def after_calls(self, results: Sequence[Result]) -> None:
         self.force = ""
         if all(result.status == "invalid" for result in results):
+            results = sorted(results, key=lambda result: result.stage == "batch")
             self._repair(f"Last, {results[0].tool}: {results[0].value}")
             if self._repairs == self._limits.repairs and results[0].tool in self._offer.names:
                 self.force = results[0].tool

@@ -18,7 +18,7 @@ from mapae.gate.entry import plain, storable
 from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
-from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, user
+from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, to_text, user
 from mapae.models.base import Request
 from mapae.tools import Tool
 from mapae.users import User
@@ -164,7 +164,9 @@ class Run:
                 await log.append(ev.AgentStarted(**who, task=task or ""))
             try:
                 content = await (pattern or tree.patterns[agent or ""])(child)
-                done = ev.AgentFinished(**who, content=tree.scope.vault.mask(storable(content)))
+                done = ev.AgentFinished(
+                    **who, content=tree.scope.vault.mask(storable(to_text(content)))
+                )
             except Failed as stop:
                 done = ev.AgentFinished(
                     **who, content=tree.scope.vault.mask(str(stop)), stop_reason=stop.reason

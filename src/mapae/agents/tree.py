@@ -35,7 +35,7 @@ class Tree:
     scope: Scope
     budget: Budget
     transcript: Transcript
-    waits: dict[str, Waiting] = field(default_factory=dict)
+    waits: dict[tuple[str, str], Waiting] = field(default_factory=dict)
     _names: set[tuple[Path, str]] = field(default_factory=set)
     _active: int = 0
 
@@ -62,7 +62,7 @@ class Tree:
         try:
             yield list(self.scope.state.steps.get((path, name), ()))
         except Parked as parked:
-            self.waits |= {wait.call: wait for wait in parked.waits}
+            self.waits |= {(wait.call, wait.reason): wait for wait in parked.waits}
             raise
         except Exception:
             self._names.discard((path, name))  # it did not happen, so it may be tried again

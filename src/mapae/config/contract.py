@@ -27,7 +27,7 @@ class Precheck(Section):
 
 
 class Reconcile(Precheck):
-    done: str = "true"
+    done: str
     """CEL over `found`: true when the change took place."""
 
 

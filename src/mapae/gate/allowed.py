@@ -42,7 +42,8 @@ async def check_allowed(proposal: Proposal, depth: int = 0) -> None:
             break
         if not holds(rule.rule, variables(proposal)):
             raise Refusal("denied", "allowed", rule.otherwise or f"Not allowed: {rule.rule}")
-    if contract.precheck and proposal.found is None:
+    judged = any(_rank(rule, contract) != _ARGUMENTS_ONLY for rule in contract.require)
+    if contract.precheck and (proposal.found is None or not (proposal.found or judged)):
         raise Refusal("denied", "allowed", "No such record was found for this user.")
 
 

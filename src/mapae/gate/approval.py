@@ -9,7 +9,7 @@ from mapae.gate.allowed import variables
 from mapae.gate.card import build_card
 from mapae.gate.expressions import ExpressionError, evaluate
 from mapae.gate.flow import Parked, Refusal
-from mapae.gate.repeats import check_repeats
+from mapae.gate.repeats import check_repeats, given_up
 from mapae.gate.results import about
 from mapae.gate.scope import Proposal
 from mapae.journal.events import ApprovalNeeded, Intent, Waiting, now
@@ -108,7 +108,7 @@ def _need(proposal: Proposal, untrusted: list[str]) -> Need | None:
             return Need("risk", count, tuple(approval.roles))
     elif risk == "sensitive":
         return Need("risk")
-    if proposal.earlier:
+    if proposal.earlier or (risk != "read" and given_up(proposal)):
         return Need("repeat")
     return Need("untrusted") if untrusted and risk != "read" else None
 

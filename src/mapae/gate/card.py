@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from string import Formatter
 
 from mapae.gate.provenance import origins
+from mapae.gate.repeats import given_up
 from mapae.gate.scope import Proposal
 from mapae.journal.changes import Change
-from mapae.journal.events import Card, Earlier
+from mapae.journal.events import Card, Earlier, Origin
 from mapae.messages import to_text
 from mapae.privacy.vault import Vault
 
@@ -19,13 +20,14 @@ async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card
     fields = scope.tools[contract.precheck.tool].contract.fields if contract.precheck else {}
     current = assessment.state if assessment and proposal.found is None else proposal.found
     current = scope.vault.mask(current, fields)
+    replies = [Origin(field=asked, value=text, source="user") for asked, text in proposal.replies]
     return Card.model_validate(
         {
             "requester": scope.user.id,
             "request": scope.state.started.message,
             "summary": _summary(proposal),
             "risk": proposal.risk,
-            "values": await origins(proposal),
+            "values": [*await origins(proposal), *replies],
             "current": current,
             "why": why,
             "untrusted": untrusted,
@@ -50,20 +52,24 @@ def _summary(proposal: Proposal) -> str:
 async def _earlier(proposal: Proposal) -> list[Earlier]:
     """The same change in the last day, and whatever this tool has already done in this run."""
     scope = proposal.scope
+    done = [
+        call
+        for call in scope.state.calls.values()
+        if call.result and call.result.status == "ok" and call.result.tool == proposal.tool.name
+        if proposal.tool.contract.same_if is not False
+    ]
     in_this_run = [
         Earlier(
             call=call.id,
             user=scope.user.id,
             at=call.intent.at,
-            status="ok",
+            status=status,
             same_run=True,
             arguments=call.proposed.arguments,
         )
-        for call in scope.state.calls.values()
-        if call.intent and call.intent.tool == proposal.tool.name
-        if call.result
-        and call.result.status == "ok"
-        and proposal.tool.contract.same_if is not False
+        for status, calls in (("ok", done), ("not_done", given_up(proposal)))
+        for call in calls
+        if call.intent
     ]
     latest = proposal.earlier[-EARLIER_IN_FULL:]
     return in_this_run + [await _from(proposal, c, c in latest) for c in proposal.earlier]

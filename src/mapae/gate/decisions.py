@@ -43,6 +43,8 @@ async def resolve(
     deciders = await still_count(people, everyone, terms) if terms else []
 
     def settle() -> list[ev.Event]:
+        if call.in_flight:
+            raise Conflict(f"Call {id} has no result yet. If its process is gone, resume {log.id}.")
         if terms is None or call.result is None or call.settled:
             raise Conflict(f"The outcome of call {id} is not waiting to be settled.")
         _check_decider(user, terms, "resolve")

@@ -16,7 +16,7 @@ from mapae.gate.flow import Failed, Parked, Refusal, Stale
 from mapae.gate.intent import commit_intent
 from mapae.gate.listed import check_listed
 from mapae.gate.provenance import check_grounded
-from mapae.gate.repeats import check_repeats, first_receipt, identify
+from mapae.gate.repeats import check_not_denied, check_repeats, first_receipt, identify
 from mapae.gate.results import record, verdict
 from mapae.gate.scope import Proposal, Scope
 from mapae.gate.unknown import recover
@@ -37,12 +37,25 @@ async def pass_call(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Too
         try:
             cause = await _stages(scope, call, listed)
         except Refusal as refusal:
-            reason = scope.vault.mask(str(refusal))
-            await record(scope, call, verdict(call, refusal.status, refusal.stage, reason))
+            await _refuse(scope, call, refusal)
         except (Stale, Reassess):
             continue
     assert call.result
     return call.result
+
+
+async def refuse_if_invalid(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> None:
+    """Stages 1 to 3 in advance, so that no change runs from a reply that has a malformed one."""
+    if not (call.result or call.approval or call.intent):
+        try:
+            _proposal(scope, call, listed)
+        except Refusal as refusal:
+            await _refuse(scope, call, refusal)
+
+
+async def _refuse(scope: Scope, call: Call, refusal: Refusal) -> None:
+    reason = scope.vault.mask(str(refusal))
+    await record(scope, call, verdict(call, refusal.status, refusal.stage, reason))
 
 
 async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failure | None:
@@ -57,6 +70,7 @@ async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failu
     await _assess(proposal)
     await keep_waiting(proposal)
     if proposal.risk != "read":
+        check_not_denied(proposal)
         await check_grounded(proposal)
 
     identify(proposal)

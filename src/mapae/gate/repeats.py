@@ -10,6 +10,7 @@ from mapae.gate.flow import Refusal
 from mapae.gate.scope import Proposal
 from mapae.journal import changes
 from mapae.journal.events import ToolResult
+from mapae.journal.state import Call
 from mapae.messages import Json, map_text
 
 WINDOW_SECONDS = 24 * 3600
@@ -55,6 +56,24 @@ def first_receipt(proposal: Proposal) -> ToolResult | None:
             reason = f"This change was already made, with other arguments, as call {other.id}."
             raise Refusal("denied", "repeat", reason)
     return None
+
+
+def check_not_denied(proposal: Proposal) -> None:
+    """A model cannot ask again, in the hope of other approvers, for what a person has denied."""
+    for other in proposal.scope.state.calls.values():
+        if other.denial and other.approval and other.approval.digest == proposal.digest:
+            reason = f"{other.denial.user} has denied this, as call {other.id}. Do not ask again."
+            raise Refusal("denied", "repeat", reason)
+
+
+def given_up(proposal: Proposal) -> list[Call]:
+    """Attempts at this very call that people settled as not done. They may still land."""
+    return [
+        other
+        for other in proposal.scope.state.calls.values()
+        if other.intent and other.intent.digest == proposal.digest and not proposal.same
+        if other.result and (other.result.status, other.result.stage) == ("failed", "person")
+    ]
 
 
 def check_repeats(proposal: Proposal, connection: Connection) -> list[changes.Change]:

@@ -17,7 +17,7 @@ from mapae.journal.people import People
 from mapae.journal.state import Call, RunState
 from mapae.messages import Json, JsonObject
 from mapae.privacy.vault import BadPlaceholder, Vault, Withheld
-from mapae.tools import Answered, Assessment, Context, Tool
+from mapae.tools import SIGN_IN, Answered, Assessment, Context, Tool
 from mapae.users import User
 
 
@@ -81,16 +81,29 @@ class Proposal:
     @property
     def digest(self) -> str:
         """What an approval is for."""
-        if self.assessment is None:
+        # The requester's replies steer the change, so others who approve it must see them.
+        replies = self.replies if self.call.approval and self.call.approval.roles else []
+        if self.assessment is None and not replies:
             return self._terms
-        return self.scope.journal.digest(self._terms, self.assessment.state)
+        state = self.assessment and self.assessment.state
+        return self.scope.journal.digest(self._terms, state, replies)
+
+    @property
+    def replies(self) -> list[tuple[str, str]]:
+        """The tool's questions that the requester has answered, each with its answer."""
+        questions = self.scope.state.questions.get(self.call.id, [])
+        return [
+            (q.asked.text, q.reply.text) for q in questions if q.reply and q.asked.state != SIGN_IN
+        ]
 
     @cached_property
     def key(self) -> str:
         """Derived, so that it is the same after a crash and differs for other arguments."""
         if not (self.tool.changes or self.tool.assess):
             return ""
-        return str(UUID(self.scope.journal.digest(self.call.id, self._terms), version=4))
+        return str(
+            UUID(self.scope.journal.digest(self.call.id, self._terms, *self.replies), version=4)
+        )
 
     @property
     def arguments(self) -> JsonObject:

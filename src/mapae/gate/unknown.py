@@ -26,8 +26,12 @@ async def recover(
     scope: Scope, call: Call, proposal: Proposal | None, cause: Failure | None
 ) -> None:
     """`proposal` is None where today's config no longer gives the call that was sent."""
+    paused: tuple[Waiting, ...] = ()
     if proposal:
-        await _resend(proposal)
+        try:
+            await _resend(proposal)
+        except Parked as parked:  # the outcome is no less unknown for the pause
+            paused = parked.waits
         await _reconcile(proposal)
     if call.result is None:
         if proposal and cause:
@@ -38,7 +42,7 @@ async def recover(
         await record(scope, call, result)
     if not call.settled:
         text = f"It is not known whether {call.proposed.tool} took effect. A person must check."
-        raise Parked(Waiting(call=call.id, reason="unknown", text=text))
+        raise Parked(Waiting(call=call.id, reason="unknown", text=text), *paused)
 
 
 async def _resend(proposal: Proposal) -> None:

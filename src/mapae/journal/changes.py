@@ -24,9 +24,9 @@ class Change:
 
 
 def alike(connection: sa.Connection, same: str, since: float, run: str) -> list[Change]:
-    """Changes that are open, or that ran or were given up on since then or in this run."""
-    closed = changes.c.status.in_(("ok", "not_done")) & (
-        (changes.c.at >= since) | (changes.c.run == run)
+    """Changes that are open, or that ran, were denied or given up on, since then or in this run."""
+    closed = changes.c.status.in_(("ok", "not_done", "denied")) & (
+        (changes.c.settled >= since) | (changes.c.run == run)
     )
     is_open = changes.c.status.in_(("running", "unknown")) | _pending()
     return list(_changes(connection, (changes.c.same == same) & (is_open | closed)))

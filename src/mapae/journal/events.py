@@ -221,7 +221,7 @@ class ModelReplied(Step):
     cut_off: bool = False
     style: Literal["native", "prompted"] = "native"
     context: int | None = None
-    prompt: Prompt = Prompt()
+    prompt: Prompt = Field(default_factory=Prompt)
     message: Message = Message(role="assistant")
 
 
@@ -300,7 +300,7 @@ class ApprovalNeeded(ChangeFacts):
     """Who may approve. Empty when the requester confirms."""
     expires: datetime
     arguments: Json = {}
-    card: Card = Card()
+    card: Card = Field(default_factory=Card)
 
 
 class Intent(ChangeFacts):

@@ -35,13 +35,13 @@ def change_columns(event: ev.Event) -> JsonObject:
     """A request for approval or an intent gives the whole row; a result updates one that exists."""
     if isinstance(event, ev.ToolResult):
         not_done = event.status == "failed" and event.stage == "person"
-        return {"status": "not_done" if not_done else event.status}
+        return {"status": "not_done" if not_done else event.status, "settled": event.at.timestamp()}
     if not isinstance(event, ev.ApprovalNeeded | ev.Intent):
         return {}
     row = {
         name: getattr(event, name) for name in ("run", "tool", "user", "tenant", "same", "needs")
     }
-    row |= {"at": event.at.timestamp(), "roles": json.dumps(event.roles)}
+    row |= {"at": event.at.timestamp(), "roles": json.dumps(event.roles), "settled": None}
     if isinstance(event, ev.Intent):
         return row | {
             "status": "running",

@@ -149,6 +149,8 @@ class RunLog:
             rows.append(stored._asdict())
             columns |= index.run_columns(event, ended) | {"hash": stored.hash}
             ended |= isinstance(event, ev.Ending)
+        if self.seq and not self.state.at_rest and columns.get("status") == "running":
+            del columns["status"], columns["reason"]  # unchanged, and each would rewrite an index
         new_changes = [event for event in new if self._is_indexed(event)]
         new_hidden = self._hidden_rows(new[0].seq)
         expected = {"this": self.id, "after": self.seq} | (

@@ -41,6 +41,7 @@ runs = sa.Table(
     sa.Column("unsealed", sa.Boolean, nullable=False, index=True),
     sa.Index("ix_runs_user", "user", "started"),
     sa.Index("ix_runs_status", "status", "reason"),
+    sa.Index("ix_runs_newest", "status", "started"),
 )
 
 events = sa.Table(
@@ -77,6 +78,7 @@ changes = sa.Table(
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("at", sa.Double, nullable=False),
     sa.Column("expires", sa.Double),
+    sa.Column("settled", sa.Double),
     sa.Column("needs", sa.Integer, nullable=False),
     sa.Column("roles", sa.Text, nullable=False),
     sa.Column("cap", sa.Text, nullable=False),

@@ -11,6 +11,7 @@ from mapae.server.caller import Caller, NotSignedIn
 from mapae.server.claims import scopes_of, user_of
 from mapae.server.issuer import Issuer
 from mapae.server.tokens import Grant, Tokens
+from mapae.tools import SIGN_IN
 from mapae.users import User
 
 MOST_WAITS = 1000
@@ -84,6 +85,6 @@ class SignIn:
         for row in await runtime.runs(user=user, status="waiting", limit=MOST_WAITS):
             state = (await runtime.journal.load(row.id)).state
             for call in state.questions:
-                if (question := state.open_question(call)) and question.asked.state == "sign-in":
+                if (question := state.open_question(call)) and question.asked.state == SIGN_IN:
                     with suppress(Refused):  # another server was first
                         await runtime.reply(call, "Signed in.", user)

@@ -56,22 +56,27 @@ async def _execute(run: Run, number: int, plan: JsonObject, known: list[Work]) -
 
 
 async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Work]) -> Work:
-    """A retry is shown what the first try did, and the gate lets none of its changes run again."""
+    """A retry is shown what the first try did, and is not given the changes that it made."""
 
-    async def attempt(name: str, known: list[Work]) -> Work:
+    async def attempt(name: str, known: list[Work], tools: list[str]) -> Work:
+        note, model = prompt("step", goal=goal, steps=known), run.config.model_for("worker")
+        task = step["description"]
         return await work(
-            run,
-            name,
-            step["description"],
-            step["description"],
-            notes=[prompt("step", goal=goal, steps=known)],
-            tools=step["tools_needed"],
-            model=run.config.model_for("worker"),
-            handoffs=[],
+            run, name, task, task, notes=[note], tools=tools, model=model, handoffs=[]
         )
 
-    first = await attempt(name, known)
+    def judged(done: Work) -> Work:
+        """A step that was to change something is not done on the model's word."""
+        should = any(run.tools[tool].changes for tool in step["tools_needed"] if tool in run.tools)
+        did = any(call["changes"] and call["status"] == "ok" for call in done.evidence)
+        if done.status == "done" and should and not did:
+            return replace(done, status="failed", result="No change was made.")
+        return done
+
+    first = judged(await attempt(name, known, step["tools_needed"]))
     if first.status != "failed":
         return first
-    second = await attempt(f"{name} again", [*known, first])
-    return replace(second, evidence=first.evidence + second.evidence)
+    last = {call["tool"]: call["status"] for call in first.evidence if call["changes"]}
+    left = [tool for tool in step["tools_needed"] if last.get(tool) != "ok"]
+    second = await attempt(f"{name} again", [*known, first], left)
+    return judged(replace(second, evidence=first.evidence + second.evidence))

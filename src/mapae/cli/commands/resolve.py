@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from mapae.cli.context import Cli
+from mapae.cli.context import FINE, Cli
 from mapae.cli.options import CallId, Reason, UserName
 from mapae.errors import UsageError
 
@@ -20,4 +20,13 @@ async def command(
         raise UsageError("Say what you found: give either --done or --not-done.")
     async with cli.runtime() as runtime:
         cursor = await runtime.resolve(call, user, done=done, reason=reason)
+        ending = (await runtime.outcome(cursor.run)).ending
+        if ending and ending.seq <= cursor.after:  # its old ending is no verdict on this command
+            said = await runtime.events(cursor.run, everything=True)
+            cli.out.record(
+                next(e for e in said[cursor.after :] if e.type == "resolution").to_json()
+            )
+            cli.out.line(f"Recorded: {call} was {'done' if done else 'not done'}.")
+            await cli.follow(runtime, cursor)
+            return FINE
         return await cli.follow(runtime, cursor)

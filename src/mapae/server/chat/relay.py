@@ -15,6 +15,7 @@ from mapae.server.desk import Desk
 from mapae.server.failures import failure_of
 from mapae.server.site import Site
 from mapae.server.threads import conversation_of
+from mapae.tools import SIGN_IN
 
 SEEN_SECONDS = 2 * 3600
 """Longer than either platform goes on redelivering."""
@@ -88,9 +89,7 @@ class Relay:
         for row in await desk.runs(conversation=conversation, limit=1):
             state = (await self._site.runtime.journal.load(row.id)).state
             for wait in [] if state.ending else state.waiting:
-                if (
-                    question := state.open_question(wait.call)
-                ) and question.asked.state != "sign-in":
+                if (question := state.open_question(wait.call)) and question.asked.state != SIGN_IN:
                     return wait.call
         return ""
 

@@ -11,7 +11,7 @@ import httpx2
 from mapae.config.openapi import OAuth
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
-from mapae.tools import InputNeeded, ToolError, Unreachable
+from mapae.tools import SIGN_IN, InputNeeded, ToolError, Unreachable
 from mapae.users import User
 
 log = logging.getLogger("mapae.openapi")
@@ -49,7 +49,7 @@ class Tokens:
 
     def _sign_in(self) -> InputNeeded:
         text = f"{self._source} is called in your name. Please sign in again, and this will go on."
-        return InputNeeded(text, state="sign-in")
+        return InputNeeded(text, state=SIGN_IN)
 
     async def _ask(self, client: httpx2.AsyncClient, subject: str) -> tuple[str, float]:
         settings = self._settings

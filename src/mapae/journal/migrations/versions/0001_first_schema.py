@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("expires", sa.Double(), nullable=True),
+        sa.Column("settled", sa.Double(), nullable=True),
         sa.Column("needs", sa.Integer(), nullable=False),
         sa.Column("roles", sa.Text(), nullable=False),
         sa.Column("cap", sa.Text(), nullable=False),
@@ -91,6 +92,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_runs_conversation", "runs", ["conversation"])
     op.create_index("ix_runs_started", "runs", ["started"])
+    op.create_index("ix_runs_newest", "runs", ["status", "started"])
     op.create_index("ix_runs_status", "runs", ["status", "reason"])
     op.create_index("ix_runs_unsealed", "runs", ["unsealed"])
     op.create_index("ix_runs_user", "runs", ["user", "started"])
