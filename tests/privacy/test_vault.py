@@ -63,6 +63,14 @@ def test_a_value_is_known_again_without_context_also_to_other_vaults():
     assert re.fullmatch(rf"{re.escape(masked['성명'])}는 이수했다 \[ACCOUNT_\w+\]", again)
 
 
+def test_what_only_a_field_gave_away_stays_hidden_elsewhere(vault):
+    text, other = "허준 1401234567 신용불량", Vault(POLICY, {})
+    vault.mask({"cust_nm": "허준", "acct": "1401234567", "grade": "신용불량"}, {"grade": "mask"})
+    assert other.mask(text) == text
+    other.learn(vault.found(text))
+    assert vault.redact(text) == other.redact(text) == "[NAME] [ACCOUNT] [HIDDEN]"
+
+
 @pytest.mark.parametrize(
     ("value", "field", "real"),
     [

@@ -69,6 +69,19 @@ class Vault:
         masking = Masking(self.policy, self._index.catch_up().known, self._placeholder)
         return masking.apply(value, fields or {})
 
+    def redact(self, text: str) -> str:
+        """`[KIND]` for each value, also for one that only its field gave away."""
+        return self.policy.redact(text, self._index.catch_up().known)
+
+    def found(self, text: str) -> dict[str, str]:
+        """The kind of each value in a text. Another conversation can `learn` them."""
+        found = self.policy.values(text, "", self._index.catch_up().known)
+        return {value: span.kind for span, value in found}
+
+    def learn(self, kinds: Mapping[str, str]) -> None:
+        for value, kind in kinds.items():
+            self._placeholder(value, kind if kind in self.policy.kinds else "HIDDEN", True)
+
     def restore(
         self, arguments: JsonObject, schema: JsonObject, kinds: Collection[str] | None = None
     ) -> JsonObject:
