@@ -24,7 +24,7 @@ from mapae.server.tokens import Tokens
 from mapae.testing import ScriptedServer, call
 
 USERS = [f"clerk{number}" for number in range(50)]
-INBOXES = ["/v1/approvals"]
+INBOXES = ["/v1/approvals", "/inbox"]
 TOOLS = '''
 from mapae import tool
 

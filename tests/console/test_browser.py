@@ -47,6 +47,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     assert await park.evaluate("main.scrollWidth <= main.clientWidth")
     await button(park, "승인").press("Enter")
     await expect(park.get_by_role("status")).to_contain_text("refund done")
+    await expect(park.locator(".count")).to_be_hidden()
 
     await expect(kim.locator(".receipt")).to_contain_text("Approved by lee, park")
     await expect(kim.get_by_text(SCRIPT)).to_be_visible()

@@ -113,8 +113,33 @@ async def test_the_plan_is_drawn_by_what_each_step_needs(serve, shop):
     places = {box.p.text: int(box["x"]) for box in page.select(".plan foreignobject")}
     assert places["Do 1"] == places["Do 2"] < places["Do 3"]
     assert len(page.select(".plan path")) == 2
-    assert texts(page, ".plan .badge") == ["Ended"] * 3
+    assert texts(page, ".plan .badge") == ["Done"] * 3
     assert len(page.select(".timeline .agent_started")) == 4
+
+
+async def test_a_step_whose_call_failed_is_not_drawn_as_done(serve, shop):
+    step = {"step_id": 1, "description": "Look", "tools_needed": ["get_order"], "depends_on": []}
+    steps = [step, step | {"step_id": 2, "depends_on": [1]}]
+    attempts = [call("get_order", order_id="A"), "Done!", call("get_order", order_id="B"), "Done!"]
+    script = [json.dumps({"goal": "All", "steps": steps}), *attempts, "Nothing."]
+    agents = {"default": {"pattern": "plan_execute", "tools": ["get_order"], "replans": 0}}
+    served = await serve(script, *shop.tools, agents=agents)
+    page = await read(await served.browser("kim"), f"/runs/{(await served.runtime.run('Go.')).run}")
+    assert texts(page, ".plan .badge") == ["Failed", "Not begun"]
+
+
+async def test_an_erased_run_still_shows_its_facts(serve, shop):
+    served = await serve([call("refund", order_id="O-17", amount=1), "Paid."], *shop.tools)
+    runtime, seo = served.runtime, await served.browser("seo")
+    paid = await approve(runtime, await runtime.run("A secret."), "lee", "park")
+    await runtime.audit.erase_user("kim", by=await runtime.people.get("oh"))
+    runs = [link["href"] for link in (await read(seo, "/audit")).select(".steps a")]
+    assert len(runs) > 1  # the erasure is on record too
+    for path in [*runs, "/runs", f"/runs/{paid.run}/model", f"/conversations/{paid.conversation}"]:
+        page = await read(seo, path)
+        assert "secret" not in page.text
+    assert texts(page, ".said") == ["The text was erased."]
+    assert "Approved by lee, park" in page.text
 
 
 async def test_the_inbox_and_the_runs_are_paged(serve, shop, monkeypatch):
@@ -131,9 +156,10 @@ async def test_the_inbox_and_the_runs_are_paged(serve, shop, monkeypatch):
         second = await read(client, path + first.select_one(".pager a")["href"])
         assert [texts(first, selector), texts(second, selector)] == pages
         assert texts(first, ".count") == ["3"]
-    assert texts(await read(await served.browser("han"), "/inbox"), ".count, .card") == []
+    assert texts(await read(await served.browser("han"), "/inbox"), ".count, .card") == [""]
 
 
+@pytest.mark.parametrize("storage", ["sqlite", "postgresql"], indirect=True)
 async def test_the_overview_counts_only_what_the_reader_covers(serve, shop):
     repaired = Reply(assistant("Fine."), Usage(), "scripted", repairs=("syntax",))
     script = [repaired, ModelError("Down."), call("refund", order_id="O", amount=1), "Paid."]

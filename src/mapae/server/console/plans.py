@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from mapae.journal.events import AgentFinished, AgentStarted, Recorded
+from mapae.journal.events import AgentFinished, Event, Recorded, ToolResult
 from mapae.messages import JsonObject
 
 
@@ -21,20 +21,24 @@ class Plan(NamedTuple):
     boxes: dict[str, Box]
 
 
-def draw(plan: Recorded, agents: Sequence[AgentStarted | AgentFinished]) -> Plan:
+def draw(plan: Recorded, events: Sequence[Event]) -> Plan:
     steps = {step["step_id"]: step for step in plan.value["steps"]}
-    latest = {(event.path[:-1], event.path[-1].removesuffix(" again")): event for event in agents}
+    inside = [e for e in events if e.path and e.path[:-1] == plan.path]
     boxes: dict[str, Box] = {}
     heights: Counter[int] = Counter()
     for id in TopologicalSorter({id: s["depends_on"] for id, s in steps.items()}).static_order():
         column = max((boxes[other].column + 1 for other in steps[id]["depends_on"]), default=0)
-        last = latest.get((plan.path, f"step {plan.name.removeprefix('plan ')}.{id}"))
-        boxes[id] = Box(steps[id], column, heights[column], _status(last))
+        name = f"step {plan.name.removeprefix('plan ')}.{id}"
+        tries = [[e for e in inside if e.path[-1] == one] for one in (f"{name} again", name)]
+        boxes[id] = Box(steps[id], column, heights[column], _status(tries[0] or tries[1]))
         heights[column] += 1
     return Plan(plan.value["goal"], boxes)
 
 
-def _status(last: AgentStarted | AgentFinished | None) -> str:
-    if isinstance(last, AgentFinished):
-        return "stopped" if last.stop_reason else "ended"
-    return "begun" if last else "planned"
+def _status(events: list[Event]) -> str:
+    """As the pattern judges a step: by its last call, whatever its agent said."""
+    finished = [event for event in events if isinstance(event, AgentFinished)]
+    if not finished:
+        return "begun" if events else "planned"
+    calls = [event.status for event in events if isinstance(event, ToolResult)]
+    return "stopped" if finished[0].stop_reason else calls[-1] if calls else "ok"

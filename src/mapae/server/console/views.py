@@ -76,10 +76,7 @@ class RunView:
 
     @property
     def plans(self) -> list[Plan]:
-        agents: list[ev.AgentStarted | ev.AgentFinished]
-        agents = [*self.of(ev.AgentStarted), *self.of(ev.AgentFinished)]
-        agents.sort(key=lambda event: event.seq)
-        return [draw(e, agents) for e in self.of(ev.Recorded) if e.kind == "plan" and e.value]
+        return [draw(e, self.events) for e in self.of(ev.Recorded) if e.kind == "plan" and e.value]
 
 
 async def request_of(desk: Desk, row: RunRow) -> str:

@@ -19,6 +19,7 @@ PAGE = 20
 """Cards, runs, turns or conversations at a time."""
 RUNS_FOR_HISTORY = 500
 
+Field = Annotated[str, Form()]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 
 
@@ -73,7 +74,7 @@ async def part(
     view = await RunView.read(desk, run)
     if view.seq <= after:
         return Response(status_code=204)
-    return render(request, f"parts/{name}", run=view, call=call)
+    return await page(request, desk, f"parts/{name}", run=view, call=call)
 
 
 @router.get("/runs/{run}/model")
@@ -85,12 +86,9 @@ async def model_view(request: Request, desk: SignedIn, run: str, step: int = 0) 
 
 @router.post("/runs/{run}/reveal")
 async def reveal(
-    request: Request, desk: SignedIn, run: str, reason: Annotated[str, Form()] = ""
+    request: Request, desk: SignedIn, run: str, reason: Field = "", only: Field = ""
 ) -> Response:
-    await desk.standing(run)
-    desk.require_person()
-    values = await desk.site.runtime.reveal(run, desk.user.id, reason=reason)
-    return render(request, "parts/revealed", values=values)
+    return render(request, "parts/revealed", values=await desk.reveal(run, reason, only))
 
 
 @router.get("/passage")

@@ -36,6 +36,7 @@ async function draw(live) {
   }
   if (focused) (document.getElementById(focused.id) ?? live).focus({ preventScroll: true });
   Object.assign(live.dataset, $("data", live).dataset);
+  $(".count").textContent = live.dataset.inbox;
   if (live.dataset.status !== "running") stateOf(live).draft = "";
   showDraft(live);
   live.dispatchEvent(new Event("drawn", { bubbles: true }));
@@ -55,13 +56,14 @@ export async function follow(live, events) {
     events ??= lines(await send(`/v1/runs/${run}/events?after=${seq}`));
     if (state.lost) calm(live);
     state.lost = false;
+    let drawing;
     for await (const event of events) {
       if (event.type === "tool_call") state.draft = "";
       if (event.type === "delta") state.draft += event.text;
-      else redraw(live).catch(() => {});
+      else (drawing = redraw(live)).catch(() => {});
       showDraft(live);
     }
-    await redraw(live);
+    await drawing;
   } catch (error) {
     if (!state.lost) complain(live, error);
     state.lost = true;
