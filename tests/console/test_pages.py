@@ -199,3 +199,14 @@ async def test_errors_are_pages_in_the_readers_language(serve):
     assert texts(signed_out, "h1") == ["로그인"]
     assert "used already" in (await read(served.anyone(), "/sign-in/link?code=x", 401)).text
     assert "not yours" in (await read(await served.browser("kim"), "/runs/rnone", 404)).text
+
+
+async def test_an_approver_is_shown_one_personal_value_at_a_time(serve, shop):
+    script = [call("refund", order_id="O-17", amount=1)]
+    served = await serve(script, *shop.tools, privacy={"reveal_roles": ["approver"]})
+    run = (await served.runtime.run("Call 010-2345-6789 or 010-9876-5432.")).run
+    lee, path = await served.browser("lee"), f"/runs/{run}/reveal"
+    form = {"csrf": lee.csrf, "reason": "To call back"}
+    assert (await lee.post(path, data=form)).status_code == 403
+    shown = (await lee.post(path, data=form | {"only": "010-****-6789"})).text
+    assert "010-2345-6789" in shown and "010-9876-5432" not in shown

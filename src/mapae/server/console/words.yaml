@@ -160,7 +160,7 @@ runs:
   timeline: [Timeline, 타임라인]
   plan: [Plan, 실행 계획]
   conversation: [Open conversation, 대화 보기]
-  cancel: [Cancel run, 실행 취소]
+  cancel: [Cancel run, 실행 중지]
   arguments: [Arguments, 입력값]
   result: [Result, 결과]
   picture: [The picture of this step, 이 단계의 화면]
