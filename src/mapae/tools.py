@@ -37,11 +37,15 @@ class Stuck(Exception):
 
 
 class InputNeeded(Exception):
-    """The tool changed nothing yet. It is run again once the requester has answered."""
+    """The tool is run again once the requester has answered.
 
-    def __init__(self, question: str, state: Json = None) -> None:
+    It has changed nothing yet, unless it has `begun`: then leaving it unanswered is `unknown`.
+    """
+
+    def __init__(self, question: str, state: Json = None, *, begun: bool = False) -> None:
         super().__init__(question)
         self.state = state
+        self.begun = begun
 
 
 @dataclass(frozen=True)

@@ -355,3 +355,16 @@ async def test_no_change_runs_from_a_reply_that_went_wrong(open_runtime, shop, b
     contract = {"refund": {"require": [{"rule": "false"}]}}
     outcome = await (await open_runtime([batch, "No."], *shop.tools, tools=contract)).run("Note x")
     assert (results(outcome)[-1].stage, shop.ledger) == ("batch", [])
+
+
+@pytest.mark.parametrize(("begun", "status"), [(False, "denied"), (True, "unknown")])
+async def test_a_change_left_at_its_question_is_unknown_if_it_had_begun(
+    open_runtime, begun, status
+):
+    @tool(risk="write")
+    async def book() -> None:
+        raise InputNeeded("Which seat?", begun=begun)
+
+    runtime = await open_runtime([call("book")], book)
+    cursor = await runtime.cancel((await runtime.run("Book")).run)
+    assert [receipt.status for receipt in (await runtime.wait(cursor.run)).receipts] == [status]

@@ -16,7 +16,7 @@ def closing_results(state: RunState) -> list[ev.Event]:
     """Every call gets a result, also one that the end of the run overtook."""
     closed: list[ev.Event] = []
     for call in state.calls.values():
-        if call.in_flight:
+        if call.in_flight or (call.begun and not call.result):
             closed.append(verdict(call, "unknown", "execute", UNKNOWN))
         elif call.result is None:
             waited = call.approval or call.proposed.risk != "read"

@@ -38,7 +38,7 @@ async def structured(
             user(f"That is wrong. {' '.join(faults)} Reply with the corrected JSON only.")
         )
     raise Failed(
-        "model_error", f"The model gave no valid {name} in {tries} tries. {' '.join(faults)}"
+        "model_error", f"The model gave no valid JSON in {tries} tries. {' '.join(faults)}"
     )
 
 

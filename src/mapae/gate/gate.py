@@ -19,7 +19,7 @@ from mapae.gate.provenance import check_grounded
 from mapae.gate.repeats import check_not_denied, check_repeats, first_receipt, identify
 from mapae.gate.results import record, verdict
 from mapae.gate.scope import Proposal, Scope
-from mapae.gate.unknown import recover
+from mapae.gate.unknown import UNKNOWN, recover
 from mapae.gate.valid import check_valid
 from mapae.journal.events import ToolResult, Waiting
 from mapae.journal.state import Call
@@ -55,7 +55,10 @@ async def refuse_if_invalid(scope: Scope, call: Call, listed: Mapping[str, Tool]
 
 async def _refuse(scope: Scope, call: Call, refusal: Refusal) -> None:
     reason = scope.vault.mask(str(refusal))
-    await record(scope, call, verdict(call, refusal.status, refusal.stage, reason))
+    if call.begun:
+        await record(scope, call, verdict(call, "unknown", refusal.stage, f"{UNKNOWN} ({reason})"))
+    else:
+        await record(scope, call, verdict(call, refusal.status, refusal.stage, reason))
 
 
 async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failure | None:

@@ -56,7 +56,9 @@ async def record(scope: Scope, call: Call, result: ToolResult) -> None:
 
 async def record_question(scope: Scope, call: Call, needed: InputNeeded) -> None:
     text = scope.vault.mask(storable(str(needed)))
-    question = Asked(call=call.id, path=call.proposed.path, text=text, state=needed.state)
+    question = Asked(
+        call=call.id, path=call.proposed.path, text=text, state=needed.state, begun=needed.begun
+    )
     await scope.log.decide(lambda: [] if call.result else [question])
 
 

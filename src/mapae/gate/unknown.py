@@ -52,7 +52,7 @@ async def _resend(proposal: Proposal) -> None:
         scope.stop_if_cancelled()
         in_time = call.intent and now() - call.intent.at < RESEND_WITHIN
         # Once a person has begun to settle it, their word is not overtaken by a new attempt.
-        wanted = in_time and not call.settled and not call.resolutions
+        wanted = in_time and not call.settled and not call.resolutions and not call.begun
         return [Resent(call=call.id, path=call.proposed.path)] if wanted else []
 
     while proposal.tool.contract.idempotency and call.resends < len(RESEND_PAUSES) and resend():

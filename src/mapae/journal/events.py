@@ -352,9 +352,10 @@ class ToolResult(AboutTool):
 
 
 class Asked(AboutCall):
-    FACTS = {"call"}
+    FACTS = {"call", "begun"}
 
     type: Literal["question"] = "question"
+    begun: bool = False
     name: str = ""
     text: str = ""
     state: Json = None

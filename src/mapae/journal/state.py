@@ -15,6 +15,8 @@ class Call:
     intent: ev.Intent | None = None
     in_flight: bool = False
     """It has an intent and no result: its effect may have happened."""
+    begun: bool = False
+    """The other side stopped to ask something, and may have done part of the change."""
     resends: int = 0
     result: ev.ToolResult | None = None
     """The latest. Only `unknown`, or a person's "not done", is ever followed by another."""
@@ -53,6 +55,7 @@ class Call:
             case ev.Resent():
                 self.resends += 1
             case ev.Asked():
+                self.begun |= event.begun and self.in_flight
                 self.in_flight = False
             case ev.ToolResult():
                 self.result, self.in_flight = event, False
