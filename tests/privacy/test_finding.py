@@ -44,6 +44,14 @@ def seen(value, fields=None, policy=POLICY):
         "성명: <NAME 데이비드 박> (<NAME DAVID PARK>), 성명: <NAME Ann Lee> (<NAME 앤 리>)",
         "<ADDRESS 천안시 서북구 직산읍 4공단로 88-3>과 <ADDRESS 청주시 흥덕구 강내면 산47-3>",
         "HP<PHONE 010-1234-5678>",
+        "<PHONE 010ㅡ1234ㅡ5678>로, <PHONE 080-123-4567>, 뒷자리는 <RRN 1234567>",
+        "신한 <ACCOUNT 110123450000>으로 이체, 국민 <ACCOUNT 2001123456789>로 입금",
+        "잔액은 <ACCOUNT 140-123-456789>로, 보증금 <ACCOUNT 1401234567>로 보내줘",
+        "비용은 <PHONE 02-123-4567>로 문의, 주민(법인)등록번호: <RRN 900101-1234567>",
+        "<ADDRESS 세종 한누리대로 2130>과 <ADDRESS 제주시 애월읍 애월로 11>",
+        "404: /find?name=<NAME %EA%B9%80%EC%B2%A0%EC%88%98>&tel=<PHONE 010%2D1234%2D5678>",
+        "<custNm><NAME 허준></custNm><acno><ACCOUNT 1401234567></acno>",
+        "<th>성명</th><td><NAME &#54728;&#51456;></td><예금주><![CDATA[<NAME 이솔>]]>",
         "메일은<EMAIL kim.cs+a@corp.co.kr>로, '<EMAIL a@b.io>'.",
         "<CARD 4111-1111-1111-1111>로 결제",
         "<CARD 4111111111111111>로 결제",
@@ -85,6 +93,7 @@ def test_personal_data_is_masked_and_nothing_beside_it(marked):
         "15000000원을 계좌로 1500000000원 이체, 계좌 잔액 1234567890",
         "이체 결과 1767225600123, 서울 강남구 금리 3, 수원시 거리 12",
         "name,price\n김밥,3000",
+        "법인등록번호 110111-1234567, 자산총계 3012345678901",
         "계좌에 12,345,678,900원",
         "2026-12-31 09:30:00, 2026.12.31, 20261231093000, 1767225600, 1703121234567",
         "주문번호 2412311234567, ORD-2026-123-456789, 20261231-0001234, O-1001",
@@ -102,6 +111,30 @@ def test_personal_data_is_masked_and_nothing_beside_it(marked):
 )
 def test_business_text_stays(text):
     assert seen(text) == text
+
+
+@pytest.mark.parametrize(
+    ("record", "masked"),
+    [
+        ({"ACNO": "1401234567", "RNNO": "2103053123456"}, {"ACNO": "[ACCOUNT]", "RNNO": "[RRN]"}),
+        ({"jumin2": "1234567", "tel3": "5678"}, {"jumin2": "[RRN]", "tel3": "[PHONE]"}),
+        ({"name": "허준", "dob": "", "price": 1}, {"name": "[NAME]", "dob": "", "price": 1}),
+        ({"key": "acctNo", "value": "1401234567"}, {"key": "acctNo", "value": "[ACCOUNT]"}),
+        ([["성명", "계좌"], ["허준", 1401234567]], [["성명", "계좌"], ["[NAME]", "[ACCOUNT]"]]),
+        ('[["성명"], ["허준"]]', '[["성명"], ["[NAME]"]]'),
+    ],
+)
+def test_fields_as_older_systems_give_them(record, masked):
+    assert seen(record) == masked
+
+
+def test_field_rules_hold_in_rows_in_json_lines_and_in_errors():
+    rules = {"pw": "drop", "balance": "range", "a.b": "drop"}
+    table = {"columns": [{"name": "pw"}, {"name": "balance"}], "rows": [["x", 1500000]]}
+    assert seen(table, rules)["rows"] == [[None, "100만~500만"]]
+    assert seen('{"pw": "x", "n": 1}\n{"pw": "y"}', rules) == '{"n": 1}\n{}'
+    assert seen('400: [{"pw": "x"}, {"cut', rules) == '400: [{}, {"cut'
+    assert seen({"a.b": "x", "c": {"key": "pw", "value": "x"}}, rules) == {"c": {"key": "pw"}}
 
 
 def test_fields_give_context_at_any_depth():
@@ -129,6 +162,10 @@ def test_fields_give_context_at_any_depth():
     "record",
     [
         {"name": "김치", "price": 9000},
+        {"name": "Hanji Floor Lamp", "price": 9000, "customer_id": "C-1"},
+        {"total_assets": 1101234567891, "거래대금": 9001011234567, "net": -9001011234567},
+        {"corpRegNo": "110111-1234567", "sale_no": "123-456-7890"},
+        {"columns": ["order_id", "sales"], "rows": [["9001011234567", 110123456789]]},
         {"product": {"name": "정수기"}, "bank_name": "신한은행", "file_name": "Q3 Report"},
         {"name": "강남점", "phone": "1588-1234"},
         {"name": "Hanji Floor Lamp", "owner": "kim", "user": "lee", "username": "park"},

@@ -103,6 +103,18 @@ def test_placeholders_from_nowhere_are_refused_and_miscopied_ones_are_not(vault)
         with pytest.raises(Withheld):
             vault.restore({"to": f"find {copy}"}, {}, kinds=["email"])
     assert vault.restore({"code": "[ISO_9001]"}, {}) == {"code": "[ISO_9001]"}
+    sorts = {"properties": {"by": {"enum": ["NAME_asc"]}}}
+    assert vault.restore({"by": "NAME_asc"}, sorts) == {"by": "NAME_asc"}
+
+
+def test_another_mapaes_placeholder_goes_back_to_it_alone(vault):
+    same = vault.mask("110-123-456789")  # the other one may choose the same suffix
+    adopted = vault.mask(vault.adopt({"to": same, "text": "[CARD_NO]"}, "bank"))
+    assert adopted.pop("text") == "[CARD_NO]"
+    assert vault.restore(adopted, {}, kinds=[], source="bank") == {"to": same}
+    assert vault.display(adopted) == {"to": f"{same}@bank"}
+    with pytest.raises(BadPlaceholder, match="came from bank"):
+        vault.restore(adopted, {}, source="shop")
 
 
 @pytest.mark.parametrize(

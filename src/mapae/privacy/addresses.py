@@ -92,6 +92,9 @@ def _is_address(
         return bool(is_full or re.search("[읍면] ", street[0]))
     if any(map(is_district, street["places"].split())):
         return True
+    is_avenue = len(name) > 4 and name.endswith("대로")
+    if street["province"] and (is_avenue or re.search("[읍면] ", street[0])):
+        return True
     if street["places"] and not street["province"]:  # 즉시, 반드시 and 요구 are no places
         return False
     found = detect(text[street.start() - len(lead) : side.end()])

@@ -6,13 +6,19 @@ from functools import lru_cache
 from mapae.privacy.lazy import regex
 
 PLAIN = "plain"
-"""An amount, a time or a business id: a number here is not guessed at."""
+"""A time or a business id: a number here is not guessed at."""
+AMOUNT = "amount"
+"""Nor is one here, if it is written as an amount is."""
 ROLE = "role"
 """A person, or perhaps a user id or a company: `owner`, `수취인`."""
 PARTY = "party"
 """Where something goes or comes from: an account, a place or a time."""
+COMPANY = "company"
+"""A corporation's number, which is shaped like a resident's."""
 ANY_NAME = "any name"
 """A person's name or a product's."""
+EITHER_NAME = "either name"
+"""In a record of both a person and goods: an order, a loan."""
 
 ROLE_WORDS = (
     "고객|회원|담당자?|신청[인자]|청구인|민원인|신고[인자]|대표자?|소유[자주]|가입자|계약자|보험자|"
@@ -41,9 +47,10 @@ def _ending(english: str, korean: str) -> re.Pattern[str]:
 _MEANINGS = {
     "EMAIL": _ending("e?_?mail(?:_addr(?:ess)?)?|eml", "메일_?(?:주소)?"),
     "RRN": _ending(
-        "rrn|rrno|frn|ssn|jumin|(?:resident|alien|foreigner)(?:_reg(?:istration)?)?|national",
-        "(?:주민|외국인)_?(?:등록)?증?|실명",
+        "rrn|rrno|rnno|frn|ssn|jumin|(?:resident|alien|foreigner)(?:_reg(?:istration)?)?|national",
+        "(?:주민|외국인)_?(?:등록)?증?|실명|주민_?법인_?(?:등록)?",
     ),
+    COMPANY: _ending("corp(?:orat(?:e|ion))?(?:_reg(?:istration)?)?|jurir|crno", "법인_?(?:등록)?"),
     "PHONE": _ending(
         "(?:tele|cell|mobile|hand)?phone|tel|mobile|mbl|cell|hp|fax|msisdn",
         "전화|연락처|[휴핸][대드]폰|팩스",
@@ -64,26 +71,36 @@ _MEANINGS = {
     ROLE: regex(rf"(?:{_PERSON}(?:_?name|_nm)?|account_name|_by|수신|발신|참조)$"),
     PARTY: regex("^(?:from|to|src|dst|dest|destination)$"),
     ANY_NAME: regex(r"^(?:(?:kor?|eng?|kr|korean|english|display)_)?(?:name|nm)s?$|이름$"),
-    PLAIN: _ending(
+    AMOUNT: _ending(
         "amount|amt|balance|bal|price|total|sum|fee|cost|limit|paid|salary|revenue|count|quantity|"
-        "qty|volume|cap|size|bytes|order|ord|invoice|tracking|transaction|txn?|trace|ref|reference|"
-        "receipt|serial|seq|sku|isbn|barcode|code|uuid|key|version|time|timestamp|ts|date|at|ms|"
-        "epoch|created|updated|expires|policy|ticket",
-        "[금잔총차]액|잔고|가격|한도|합계|원금|매출|수량|주문|송장|거래|승인|접수|증권|문서|관리|"
-        "일련|예약|계약|사건|상품|코드|사업자_?(?:등록)?|법인_?(?:등록)?|시각|일시|타임스탬프",
+        "qty|volume|cap|size|bytes|asset|liabilitie|equity|capital|debt|income|profit|loss|sale|"
+        "expense|principal|deposit|turnover|aum|krw|usd",
+        "[가-힣]액|[합총소누]계|(?:대|원|자본|잉여|예수|대출|보증)금|잔고|가격|한도|매출|수량|"
+        "손익|[이수]익|손실|자산|부채|자본|비용|시총",
+    ),
+    PLAIN: _ending(
+        "order|ord|invoice|tracking|transaction|txn?|trace|ref|reference|receipt|serial|seq|sku|"
+        "isbn|barcode|code|uuid|key|version|time|timestamp|ts|date|at|ms|epoch|created|updated|"
+        "expires|policy|ticket|approval",
+        "주문|송장|거래|승인|접수|증권|문서|관리|일련|예약|계약|사건|상품|코드|"
+        "사업자_?(?:등록)?|시각|일시|타임스탬프",
     ),
 }
-_NUMBER = regex(r"(?:_?(?:number|num|nbr|no|번호)|(?:^|_)(?:id|value|list|info|kor?|eng?|kr))s?$")
+_NUMBER = regex(
+    r"(?:_?(?:number|num|nbr|(?<!\b(?:ac|r[rn]|cr))(?<!_(?:ac|r[rn]))no|번호)"
+    r"|(?:^|_)(?:id|value|list|info|kor?|eng?|kr|front|back))s?$"
+)
 _LINES = regex("line|detail|road|base|full|상세|도로명|지번")
 _WORD_BREAK = regex(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+")
 _LABEL = regex(
-    r"""([A-Za-z가-힣][\w ]*?)(?:[은는이가을를]| is)?(?:\([^()]*\))?[\\"'*\s:=(#./\[]*$"""
+    r"""([A-Za-z가-힣][\w ]*?)(?:[은는이가을를]| is)?(?:\([^()]*\))?[\\"'*\s:=(#./\[>]*$"""
 )
+_NEXT_CELL = regex(r"</t[hd]>\s*<td[^<>]*>|<!\[CDATA\[")
 
 
 @lru_cache(maxsize=4096)
 def meaning(field: str, parent: str = "") -> str:
-    """A kind, one of the four meanings above, or nothing. The last word of a name decides."""
+    """A kind, one of the meanings above, or nothing. The last word of a name decides."""
     words = _WORD_BREAK.sub("_", field[-60:]).strip("_").lower()
     head = _NUMBER.sub("", words)
     if not head and parent:  # account.number
@@ -93,11 +110,14 @@ def meaning(field: str, parent: str = "") -> str:
         return {ROLE: ROLE, "NAME": "NAME", "": ANY_NAME}.get(meaning(parent), ANY_NAME)
     if not found and parent and meaning(parent) == "ADDRESS" and _LINES.search(head):
         return "ADDRESS"
+    if found == AMOUNT and head != words:  # sale_no
+        return PLAIN
     is_id = re.search(r"(?:^|_)ids?$", words)
     return PLAIN if is_id and found in ("", "NAME", ANY_NAME) else found
 
 
 def label_before(text: str, at: int) -> str:
     """The meaning of the words that lead up to that place, as in `계좌번호: ` or `"phone": "`."""
-    label = _LABEL.search(text[max(0, at - 32) : at])
+    before = text[max(0, at - 32) : at]
+    label = _LABEL.search(_NEXT_CELL.sub(":", before) if "<" in before else before)
     return meaning(" ".join(label[1].split()[-3:])) if label else ""

@@ -2,23 +2,25 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from mapae.config.contract import FieldRule
 from mapae.messages import Json, JsonObject, leaves, to_text
 from mapae.privacy.known import Known
-from mapae.privacy.labels import ANY_NAME, PLAIN, ROLE, meaning
+from mapae.privacy.labels import ANY_NAME, EITHER_NAME, PLAIN, ROLE, meaning
 from mapae.privacy.spans import KINDS, replaced
 
 if TYPE_CHECKING:
     from mapae.privacy.policy import Policy
 
 MOST_PASSES = 5
+MOST_BROKEN_OBJECTS = 100
 
 _ESCAPED_HANGUL = re.compile(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
-_JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"')
+_JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{|\[\s*\[)\s*"')
+_OBJECT_START = re.compile(r'\{\s*"')
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _AMOUNT = re.compile(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
 _RANGE = re.compile(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
@@ -27,6 +29,9 @@ _OF_PEOPLE = re.compile(
     r"(?i)birth|dob|gender|^age$|rrn|resident|passport|mobile|phone|e_?-?mail|account_?n|"
     r"(?:customer|cust|member|employee)_?(?:id|no)|생년|성별|주민|연락처|전화|휴대|메일|계좌"
 )
+
+_HEADS = ("columns", "headers", "header", "fields")
+_LABELS = ("key", "name", "label", "field")
 
 Path = tuple[str, ...]
 
@@ -53,6 +58,9 @@ class Masking:
         if isinstance(value, dict):
             return self._object(value, path, rule)
         if isinstance(value, list | tuple):
+            if value and _is_table(value[0], value[1:]):
+                first = self._walk(value[0], path, field, rule)
+                return [first, *self._rows(value[0], value[1:], path, field, rule)]
             return [self._walk(item, path, field, rule) for item in value]
         if value is None or value == "" or rule == "show":
             return value
@@ -60,27 +68,69 @@ class Masking:
             return (rule == "range" and as_range(value)) or self._whole(value, field)
         if isinstance(value, str):
             is_json = _JSON_START.match(value)
-            return self._json_text(value, path) if is_json else self._text(value, field)
+            return self._json_text(value, path) if is_json else self._prose(value, path, field)
         return self._number(value, field) if type(value) in (int, float) else value
 
     def _object(self, value: JsonObject, path: Path, inherited: FieldRule | None) -> JsonObject:
-        masked, parent = {}, path[-1] if path else ""
+        masked, heads = {}, _headings(value)
         for key, item in value.items():
-            below = (*path, key)
-            rule = self._rule(below) or inherited if self._rules else None
+            # {"key": "accountNo", "value": ...} is a field too.
+            label = key == "value" and next(filter(None, map(value.get, _LABELS)), None)
+            field, rule = self._about(key, value, path, inherited)
+            if isinstance(label, str):
+                said, rule = self._about(label, (), path, rule)
+                field = said or field
             if rule == "drop":
                 continue
-            field = meaning(key, parent)
-            if field == ANY_NAME:
-                field = _whose_name(value, parent)
-            shown = key if inherited == "show" else self._text(key, "")
-            masked[shown] = self._walk(item, below, field, rule)
+            shown, below = key if inherited == "show" else self._text(key, ""), (*path, key)
+            if heads and _is_table(heads, item):
+                masked[shown] = self._rows(heads, item, below, field, rule)
+            else:
+                masked[shown] = self._walk(item, below, field, rule)
         return masked
+
+    def _rows(
+        self, heads: list[str], rows: Json, path: Path, field: str, rule: FieldRule | None
+    ) -> list[Json]:
+        """As a database gives them. A dropped cell is null, so that the rest keep their columns."""
+        columns = [((*path, head), *self._about(head, heads, path, rule)) for head in heads]
+        return [
+            [
+                None if own == "drop" else self._walk(cell, below, said or field, own)
+                for cell, (below, said, own) in zip(row, columns, strict=True)
+            ]
+            for row in rows
+        ]
+
+    def _about(
+        self, key: str, beside: Iterable[str], path: Path, inherited: FieldRule | None
+    ) -> tuple[str, FieldRule | None]:
+        """A field's meaning and its rule."""
+        parent = path[-1] if path else ""
+        field = meaning(key, parent)
+        rule = self._rule((*path, key)) or inherited if self._rules else None
+        return _whose_name(beside, parent) if field == ANY_NAME else field, rule
+
+    def _prose(self, text: str, path: Path, field: str) -> str:
+        """Field rules also hold for the objects in JSON Lines, or in an error message."""
+        if not self._rules:
+            return self._text(text, field)
+        parts, done, at, broken = [], 0, 0, 0
+        while broken < MOST_BROKEN_OBJECTS and (start := _OBJECT_START.search(text, at)):
+            try:
+                given, at = json.JSONDecoder().raw_decode(text, start.start())
+                walked = self._walk(given, path, "", None)
+            except (ValueError, RecursionError):
+                at, broken = start.end(), broken + 1
+                continue
+            parts += [self._text(text[done : start.start()], ""), to_text(walked)]
+            done = at
+        return "".join(parts) + self._text(text[done:], "" if done else field)
 
     def _rule(self, path: Path) -> FieldRule | None:
         """A rule names a field at any depth, or the end of its path. The longest one counts."""
-        lower = tuple(step.lower() for step in path)
-        return next(filter(None, (self._rules.get(lower[n:]) for n in range(len(path)))), None)
+        lower = _path(".".join(path))
+        return next(filter(None, (self._rules.get(lower[n:]) for n in range(len(lower)))), None)
 
     def _json_text(self, text: str, path: Path) -> str:
         """Field rules and fields as context also hold for JSON that comes as text."""
@@ -88,7 +138,7 @@ class Masking:
             given = json.loads(text)
             walked = self._walk(given, path, "", None)
         except (ValueError, RecursionError):
-            return self._text(text, "")
+            return self._prose(text, path, "")
         if self._rules:
             return to_text(walked)
         # In place, so that a tool gets the text back as it was. Its numbers are known by now.
@@ -112,7 +162,7 @@ class Masking:
         return replaced(read, ((span, self._hide(value, span.kind, True)) for span, value in found))
 
     def _number(self, number: float, field: str) -> Json:
-        if abs(number) < (1000 if self._policy.patterns else 10**5) or number % 1:
+        if number < (1000 if self._policy.patterns else 10**5) or number % 1:
             return number
         digits = str(int(number))
         if not (found := self._policy.values(digits, field, self._known)):
@@ -159,11 +209,26 @@ def _in_korean(amount: int) -> str:
     return str(amount)
 
 
-def _whose_name(record: JsonObject, parent: str) -> str:
+def _whose_name(beside: Iterable[str], parent: str) -> str:
     """A bare `name` is a person's beside a phone or a birthday, and a product's beside a price."""
-    if any(map(_OF_GOODS.search, [parent, *record])):
-        return PLAIN
-    return ROLE if any(map(_OF_PEOPLE.search, record)) else ANY_NAME
+    is_of_people = any(map(_OF_PEOPLE.search, beside))
+    if any(map(_OF_GOODS.search, [parent, *beside])):
+        return EITHER_NAME if is_of_people and not _OF_GOODS.search(parent) else PLAIN
+    return ROLE if is_of_people else ANY_NAME
+
+
+def _headings(record: JsonObject) -> Json:
+    heads = next(filter(None, map(record.get, _HEADS)), None)
+    if not isinstance(heads, list | tuple):
+        return None
+    return [head.get("name") if isinstance(head, dict) else head for head in heads]
+
+
+def _is_table(heads: Json, rows: Json) -> bool:
+    if not (isinstance(heads, list | tuple) and isinstance(rows, list | tuple) and heads and rows):
+        return False
+    is_even = all(isinstance(row, list | tuple) and len(row) == len(heads) for row in rows)
+    return is_even and all(isinstance(head, str) for head in heads)
 
 
 def _path(name: str) -> Path:

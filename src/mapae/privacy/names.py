@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from mapae.privacy import name_words as words
-from mapae.privacy.labels import ANY_NAME, ROLE, ROLE_WORDS, label_before
+from mapae.privacy.labels import ANY_NAME, EITHER_NAME, ROLE, ROLE_WORDS, label_before
 from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span
 
@@ -40,7 +40,8 @@ _AFTER = regex(
 _HONORED = regex(_HONORIFIC)
 _BEFORE_HONORIFIC = regex(rf"(?:(?<![가-힣])([가-힣]{{2,4}})|(?<![A-Za-z])({_LATIN})) ?$")
 _LABELLED = regex(
-    r"""(?:[:=]|성명|성함|이름|예금주|고객명|name is)(?:(?<![:=])[은는이]? |[\\"'* ]{0,5})"""
+    r"""(?:[:=>]|CDATA\[|성명|성함|이름|예금주|고객명|name is)"""
+    r"""(?:(?<![:=>])[은는이]? |[\\"'* ]{0,5})"""
     rf"(?=([가-힣]{{2,5}}?(?={_END})|{_LATIN}))"
 )
 _TITLED = regex(r"\b(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)")
@@ -67,7 +68,7 @@ def _find(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
         name = whole[0] if (whole := _SHAPED.match(text, match.start(1))) else match[1]
         if said in ("NAME", ROLE) and (foreign := _FOREIGN.match(text, match.start(1))):
             name, said = foreign[0], "NAME"
-        elif said == "NAME" and match[0][0].isalpha():
+        elif said == "NAME" and match[0][0].isalpha() and match[0][-1] != "[":
             said = ROLE  # in a sentence, any word may follow 성명은
         elif said == ANY_NAME and "\0" in text[max(0, match.start() - 40) : match.end() + 40]:
             said = said if name.isascii() else ROLE
@@ -96,6 +97,8 @@ def is_name(value: str, said: str) -> bool:
     """Whether this whole value is a person's name, given what its field or label says."""
     if len(value) > 60 or _COMPANY.search(value):
         return False
+    if said == EITHER_NAME:
+        said = ANY_NAME if value.isascii() else ROLE
     if said == "NAME":
         is_word = value in words.NOT_NAMES or value in ("없음", "미상", "본인", "N/A")
         return not is_word and re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ .,'·-])*", value) is not None

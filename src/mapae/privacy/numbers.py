@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import date
 
-from mapae.privacy.labels import PARTY, PLAIN, label_before
+from mapae.privacy.labels import AMOUNT, COMPANY, PARTY, PLAIN, label_before
 from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span, digits_of
 
 _RUN = regex(r"[0-9](?:[-. ()]{0,3}[0-9]){8,}+")
 _GAP = r"(?: ?[-.] ?| )?"
-_AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|70|50[2-8]?)"
+_AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|[78]0|50[2-8]?)"
 _PHONE = (
     rf"(?:(?:\+82|82(?=[- ]?10)){_GAP}(?:\(0\) ?|0)?{_AREA}|\(0{_AREA}\)|0{_AREA}\)?)"
     rf"{_GAP}\d{{3,4}}{_GAP}\d{{4}}"
@@ -26,6 +26,7 @@ _SHAPES = {
     }.items()
 }
 _HALF_HIDDEN = regex(r"(?<![0-9])[0-9]{6}-[1-8]\*{6,8}")
+_BACK_HALF = regex(r"[뒷뒤] ?(?:7 ?)?(?:자리|번호)[^\d\n]{0,6}([1-8]\d{6})(?![\d원])")
 _MOBILE = regex(r"01[016-9]-\d{3,4}-\d{4}|010\d{8}")
 _GLUED_BEFORE = regex(r"(?<=[A-Za-z])|(?<=[A-Za-z]-)")
 _GLUED_AFTER = regex(r"-?[A-Za-z]")
@@ -39,6 +40,7 @@ _BANKING = regex(
     "계좌|통장|은행|뱅크|금고|[농수신축]협|우체국|증권 |입금|송금|이체|(?i:account|acct|bank)|"
     r"(?:국민|신한|우리|하나|기업|제일|씨티|토스|카카오|카뱅|새마을|KB|NH|IBK)\W{0,3}$"
 )
+_BANK_BEFORE = regex(r"(?:은행|뱅크|[농수신]협|국민|신한|카뱅) ?$")
 _BANKING_AFTER = regex(
     r"\W{0,2}(?:번? ?(?:계좌|통장)|[가-힣]{2,4}(?:은행|뱅크)|예금주|의? ?잔[액고]"
     r"|(?:으?로|에서?) [^\n.]{0,16}(?:입금|송금|이체|보내|부쳐))"
@@ -66,6 +68,8 @@ def find_numbers(text: str, field: str, known: Mapping[str, str]) -> Iterator[Sp
     """`field` is the meaning of the text's field. `known` has kinds by their values' digits."""
     for half in _HALF_HIDDEN.finditer(text) if "***" in text else ():
         yield Span(*half.span(), kind_as_said("RRN", digits_of(half[0]).ljust(13, "0")))
+    for half in _BACK_HALF.finditer(text):
+        yield Span(*half.span(1), "RRN")
     for run in _RUN.finditer(text):
         taken: set[int] = set()
         for shape, pattern in _SHAPES.items():
@@ -109,8 +113,13 @@ def _judge(
     said = field if is_alone else label_before(text, start)
     if kind := kind_as_said(said, digits):
         return kind if shape != "spaced" or digits[-3:] != "000" else ""
+    if said == AMOUNT:  # not in 잔액은 110-123-456789로 보내줘
+        is_amount = is_bare and value[0] != "0" and not _BANKING_AFTER.match(text, end)
+        said = PLAIN if is_amount else ""
+    if said == COMPANY and shape == "resident":
+        return ""
     is_glued = _GLUED_BEFORE.match(text, start) or _GLUED_AFTER.match(text, end)
-    if said == PLAIN or is_glued:
+    if said in (PLAIN, COMPANY) or is_glued:
         # Only what no id or amount looks like.
         if shape == "phone" and _MOBILE.fullmatch(value) and not (is_bare and said == PLAIN):
             return "PHONE"
@@ -140,7 +149,12 @@ def _account_or_license(shape: str, text: str, start: int, end: int, digits: str
         _OLD_LICENSE.fullmatch(value) and _REGION_BEFORE.search(before)
     ):
         return "LICENSE"
-    if not 10 <= len(digits) <= 14 or _DATED.match(value):
+    if not 10 <= len(digits) <= 14:
+        return ""
+    # Also one that begins like a date or ends like an amount.
+    if shape == "joined" and _BANK_BEFORE.search(before) and _BANKING_AFTER.match(text, end):
+        return "ACCOUNT"
+    if _DATED.match(value):
         return ""
     if shape == "joined" and not _NOT_ACCOUNTS.fullmatch(value):
         return "ACCOUNT"

@@ -11,7 +11,7 @@ from mapae.messages import Json
 from mapae.privacy.addresses import find_addresses, find_emails
 from mapae.privacy.kiwi import is_proper_noun
 from mapae.privacy.known import Known
-from mapae.privacy.labels import PLAIN
+from mapae.privacy.labels import AMOUNT, PLAIN
 from mapae.privacy.names import find_names, is_name
 from mapae.privacy.numbers import find_numbers, find_passports, kind_as_said
 from mapae.privacy.spans import KINDS, Plain, Span, apart, digits_of, replaced
@@ -28,7 +28,8 @@ _WHOLE_FIELDS = {
     "PASSPORT": re.compile(r"(?=.*\d{4})[A-Za-z0-9]{6,12}"),
     "LICENSE": re.compile(r"[가-힣]{2}[ -]?\d[\d -]{9,12}"),
     "ACCOUNT": re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"),
-    "PHONE": re.compile(r"(?!1[568]\d\d-)\d{3,4}-\d{4}"),
+    "RRN": re.compile(r"[1-8]\d{6}"),
+    "PHONE": re.compile(r"(?!1[568]\d\d-)(?:\d{3,4}-)?\d{4}"),
     "EMAIL": re.compile(r"[^\s@]{1,64}@[^\s@]{1,255}"),
     "ADDRESS": re.compile(r"(?=.*\d)(?=.*[가-힣]|.*[A-Za-z]{2},? )[^@/:\x00\n]{4,200}"),
 }
@@ -83,8 +84,8 @@ class Policy:
         self, text: str, field: str = "", known: Known | None = None
     ) -> list[tuple[Span, str]]:
         """Each span with its value in plain spelling. `field` is what its field's name means."""
-        is_dull = field in ("", PLAIN) and not _MAY_HOLD_ANY.search(text)
-        if field == PLAIN and _AMOUNT_OR_TIME.fullmatch(text):
+        is_dull = field in ("", PLAIN, AMOUNT) and not _MAY_HOLD_ANY.search(text)
+        if field in (PLAIN, AMOUNT) and _AMOUNT_OR_TIME.fullmatch(text):
             is_dull = not (known and text in known.numbers)
         if is_dull and not self.patterns and not (known and known.may_be_in(text)):
             return []

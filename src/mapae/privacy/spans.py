@@ -1,10 +1,12 @@
 """Where personal data stands in a text."""
 
+import html
 import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import unquote
 
 KINDS = (
     "NAME",
@@ -21,11 +23,13 @@ KINDS = (
 )
 """`HIDDEN` is whatever else a contract's `fields` says to mask."""
 
-_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63"
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\u3161"
 _UNSEEN = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
+_ENCODED = "%[Ee](?i:[a-d](?:%[89ab][0-9a-f]){2})|%2[0Dd]|&#(?i:[45][0-9]{4}|x[a-d][0-9a-f]{3});"
+"""Hangul as a URL in an error message has it, or as XML does."""
 _ODD = re.compile(
     f"[{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e]"
-    "|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?"
+    f"|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|{_ENCODED}"
 )
 _HAS_ODD = re.compile(f"[{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e\u1100-\u1112]")
 
@@ -37,17 +41,19 @@ class Span(NamedTuple):
 
 
 class Plain:
-    """A text without full-width forms, odd dashes, unseen characters or decomposed Hangul."""
+    """A text without full-width forms, odd dashes, unseen characters, or Hangul in code."""
 
     def __init__(self, text: str) -> None:
         self._places, self._lost = [0], [0]
-        self.text = _ODD.sub(self._plain, text) if _HAS_ODD.search(text) else text
+        is_odd = "%" in text or "&#" in text or _HAS_ODD.search(text)
+        self.text = _ODD.sub(self._plain, text) if is_odd else text
 
     def _plain(self, match: re.Match[str]) -> str:
         odd = match[0]
-        new = (
-            "-" if odd in _DASHES else "" if odd in _UNSEEN else unicodedata.normalize("NFKC", odd)
-        )
+        if odd[0] in "%&":
+            new = html.unescape(unquote(odd))
+        else:
+            new = "-" if odd in _DASHES else unicodedata.normalize("NFKC", odd).strip(_UNSEEN)
         if len(new) < len(odd):
             self._lost.append(self._lost[-1] + len(odd) - len(new))
             self._places.append(match.end() - self._lost[-1])

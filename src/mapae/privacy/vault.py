@@ -22,6 +22,8 @@ __all__ = ["BadPlaceholder", "Policy", "Stream", "Vault", "Withheld", "admit_pla
 _LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
 _MISCOPIED = re.compile(r"(?:\\?\[|(?<![A-Za-z_]))([A-Za-z]{3,12})\\?_([A-Za-z2-9]{3,8})(?:\\?\])?")
 _BARE = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
+_FOREIGN = re.compile(r"(\[[A-Z][A-Z0-9_]*_[a-z2-9]{3,8}\])@(.+)")
+"""In the table: another Mapae's placeholder, and the source that knows its value."""
 
 
 class BadPlaceholder(Exception):
@@ -82,10 +84,24 @@ class Vault:
         for value, kind in kinds.items():
             self._placeholder(value, kind if kind in self.policy.kinds else "HIDDEN", True)
 
+    def adopt(self, value: Json, source: str) -> Json:
+        """Our own placeholders for those of a source that is a Mapae. Only it gets them back."""
+
+        def own(match: re.Match[str]) -> str:
+            theirs = f"{match[0]}@{source}"
+            is_made = _FOREIGN.fullmatch(theirs)
+            return self._placeholder(theirs, match[1], True) if is_made else match[0]
+
+        return map_text(value, lambda text: self.policy.placeholder.sub(own, text))
+
     def restore(
-        self, arguments: JsonObject, schema: JsonObject, kinds: Collection[str] | None = None
+        self,
+        arguments: JsonObject,
+        schema: JsonObject,
+        kinds: Collection[str] | None = None,
+        source: str | None = None,
     ) -> JsonObject:
-        """Real values for a tool. With `kinds`, the tool may have only those."""
+        """Real values for a tool of `source`. With `kinds`, the tool may have only those."""
 
         def real(match: re.Match[str]) -> str:
             if match[0] not in self._table:
@@ -93,6 +109,13 @@ class Vault:
                     f"{match[0]} stands for nothing in this conversation. Copy a placeholder "
                     "exactly as you were given it, or ask the user for the value."
                 )
+            if foreign := _FOREIGN.fullmatch(self._table[match[0]]):
+                if source not in (None, foreign[2]):
+                    raise BadPlaceholder(
+                        f"{match[0]} came from {foreign[2]}, which keeps its value. "
+                        "Only the tools of that source can use it."
+                    )
+                return foreign[1]
             if kinds is not None and match[1].lower() not in kinds:
                 raise Withheld(
                     f"{match[0]} is personal data, and this tool sends data outside. "
@@ -110,7 +133,7 @@ class Vault:
                 }
             if isinstance(value, list):
                 return [walk(item, parts_under(parts, n, schema)) for n, item in enumerate(value)]
-            if not isinstance(value, str):
+            if not isinstance(value, str) or any(value in p.get("enum", ()) for p in parts):
                 return value
             value = self._mended(value)
             bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
@@ -165,6 +188,8 @@ class Vault:
 
     def _show(self, kind: str, value: str) -> str:
         """With a tag, where another value could look the same."""
+        if _FOREIGN.fullmatch(value):
+            return value
         look, same = partly_hidden(kind, value), identity(value)
         if kind in ALWAYS_TAGGED or not self._alike(look) <= {same}:
             return f"{look}#{self.policy.digest('tag', same)[:5]}"
