@@ -38,6 +38,7 @@ EDITS = {
     "index of changes was": ["DELETE FROM changes"],
     "owner of conversation": ["UPDATE conversations SET \"user\" = 'han'"],
     "no seal records an erasure": ["DELETE FROM keys WHERE name LIKE 'conversation%'"],
+    "key of the digests": ["DELETE FROM keys WHERE name = 'digests'"],
     "never signed": ["DELETE FROM keys WHERE name = 'signing'"],
 }
 
@@ -59,6 +60,14 @@ async def test_an_edit_shows_although_the_hashes_were_worked_out_again(paid, sql
         edit = "UPDATE events SET facts = :facts, hash = :hash WHERE seq = :seq"
         await sql(paid, edit, "UPDATE runs SET hash = :hash", facts=facts, hash=previous, seq=seq)
     assert "are not those of seal 1" in (await paid.audit.verify()).fault
+
+
+async def test_an_edited_masked_value_shows(refunding, sql):
+    runtime = await refunding()
+    await runtime.run("010-1234-5678로 연락해 주세요")
+    assert (await runtime.audit.verify()).ok
+    await sql(runtime, "UPDATE hidden SET value = :value", value=bytes(40))
+    assert "A masked value" in (await runtime.audit.verify()).fault
 
 
 async def test_an_event_forged_since_the_last_seal_shows(paid, sql):

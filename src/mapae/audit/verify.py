@@ -17,8 +17,8 @@ from mapae.errors import Tampered
 from mapae.journal import chain, index
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
-from mapae.journal.keys import Cipher, Keys, conversation_key
-from mapae.journal.tables import changes, conversations, events, runs
+from mapae.journal.keys import DIGESTS, Cipher, Keys, conversation_key
+from mapae.journal.tables import changes, conversations, events, hidden, runs
 from mapae.messages import JsonObject
 
 _RUNS = (
@@ -28,6 +28,8 @@ _RUNS = (
 )
 _CHANGES = sa.select(changes).where(changes.c.run == sa.bindparam("this"))
 _HAS_CHANGES = sa.exists().where(changes.c.run == runs.c.id).label("has_changes")
+_HIDDEN = sa.select(hidden).where(hidden.c.run == sa.bindparam("this"))
+_HAS_HIDDEN = sa.exists().where(hidden.c.run == runs.c.id).label("has_hidden")
 
 
 def verify(
@@ -44,6 +46,8 @@ def verify(
     in_folder = 0 if is_backup else folder.last()
     begin_snapshot(connection)
     try:
+        if keys.get(connection, DIGESTS) is None:
+            raise Tampered("The key of the digests was removed.")
         known = latest(connection)
         last = max(known.number, in_folder)
         with closing(Proof(public_key or _own_key(connection, keys, last), report)) as proof:
@@ -51,7 +55,7 @@ def verify(
                 if (line := folder.line(number)) is None:
                     raise Tampered(f"Seal {number} is missing: there is no {folder.file(number)}.")
                 proof.add_seal(line, f"Seal {number}")
-            for run, rows in whole_runs(connection, _RUNS.add_columns(_HAS_CHANGES)):
+            for run, rows in whole_runs(connection, _RUNS.add_columns(_HAS_CHANGES, _HAS_HIDDEN)):
                 sealed = proof.check_run(run.id, rows)
                 _check_indexes(connection, run, rows)
                 _check_content(connection, keys, proof, run, rows)
@@ -125,3 +129,5 @@ def _check_content(
             raise Tampered(f"{what} was edited: its content is not what was written.")
         cipher.decrypt(content, previous + row.facts.encode(), what)
         previous = row.hash
+    for masked in connection.execute(_HIDDEN, {"this": run.id}).all() if run.has_hidden else ():
+        cipher.decrypt(masked.value, masked.placeholder.encode(), f"A masked value of run {run.id}")
