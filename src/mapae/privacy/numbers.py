@@ -22,7 +22,7 @@ _SHAPES = {
         "resident": r"\d{6}(?: ?[-.] ?| )?\d{7}",
         "card": r"\d{4}( - |[-. ]?)(?:\d{4}\1\d{4}\1\d{3,4}|\d{6}\1\d{4,5})",
         "joined": r"\d{2,16}(?:-\d{1,9}){0,4}",
-        "spaced": r"\d{3,6}(?:[ .]\d{2,8}){2}(?:[ .]\d{1,3}(?![\d,가-힣]))?",
+        "spaced": r"\d{3,6}(?:[ .]\d{2,8}){2}(?:[ .]\d{1,3}(?!\d|,\d| ?[만천백억원달건회개명%]))?",
     }.items()
 }
 _HALF_HIDDEN = regex(r"(?<![0-9])[0-9]{6}-[1-8]\*{6,8}")
@@ -73,7 +73,7 @@ def find_numbers(text: str, field: str, known: Mapping[str, str]) -> Iterator[Sp
     for run in _RUN.finditer(text):
         taken: set[int] = set()
         for shape, pattern in _SHAPES.items():
-            for match in pattern.finditer(text, max(0, run.start() - 1), run.end()):
+            for match in pattern.finditer(text, max(0, run.start() - 1), run.end() + 2):
                 start, end = match.span()
                 digits = digits_of(match[0])
                 if len(digits) < 9 or start in taken or end - 1 in taken:
