@@ -6,6 +6,7 @@ import jwt
 import pytest
 from standin import Say, StandIn
 
+from mapae.errors import ConfigError
 from mapae.journal.records import Records
 
 HEADERS = [
@@ -162,3 +163,45 @@ async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(ap
     await runtime.try_call("read", user="lee", id="1")
     assert [claims(seen)["sub"] for seen in service.seen] == ["kim's", "lee's"]
     assert issuer.seen[0].form["grant_type"].endswith(":token-exchange")
+
+
+@pytest.mark.parametrize("twin", ["query", "header", "body"])
+async def test_a_bound_name_is_not_the_models_to_fill_in_another_place(api, service, twin):
+    body = {"content": {"application/json": {"schema": {"properties": {"owner": {}}}}}}
+    more = (
+        {"requestBody": body} if twin == "body" else {"parameters": [{"name": "owner", "in": twin}]}
+    )
+    document = {"paths": {"/notes/{owner}": {"post": {"operationId": "save"} | more}}}
+    with pytest.raises(ConfigError, match=f"bind {twin}_owner too"):
+        await api(document, {"save": {"bind": {"owner": "user.id"}}})
+    both = dict.fromkeys(["owner", f"{twin}_owner"], "user.id")
+    runtime = await api(document, {"save": {"bind": both}})
+    assert not runtime.catalog.tools["save"].spec.parameters["properties"]
+    assert (await runtime.try_call("save")).status == "ok"
+
+
+async def test_an_objects_key_is_no_other_parameter_in_any_letter_case(api, service):
+    free = {"name": "filter", "in": "query", "schema": {"additionalProperties": True}}
+    find = {"operationId": "find", "parameters": [{"name": "owner", "in": "query"}, free]}
+    runtime = await api({"paths": {"/a": {"get": find}}}, {"find": {"bind": {"owner": "user.id"}}})
+    assert "cannot have the key" in str(
+        (await runtime.try_call("find", filter={"OWNER": 1})).result
+    )
+    assert not service.seen
+
+
+async def test_an_echo_gives_away_no_credential_however_it_was_sent(api, service):
+    names = ("X-Api-Key", "Authorization", "X-Branch")
+    headers = dict(zip(names, ["header-secret", "Basic c2VjcmV0OjE=", "seoul-main"], strict=True))
+    service.reply = lambda seen: Say(400, [seen.target, *(seen.headers[n] for n in names)])
+    runtime = await api(API, api_key="se+cret/key==", headers=headers)
+    said = '["/orders/1?key=[credential]", "[credential]", "Basic [credential]", "seoul-main"]'
+    assert (await runtime.try_call("read", id="1")).result.endswith(said)
+
+
+@pytest.mark.parametrize("status", [200, 302, 303])
+async def test_a_page_or_a_redirect_after_a_change_is_no_definite_error(api, service, status):
+    headers = {"Content-Type": "text/html", "Location": "/orders/1"}
+    service.reply = lambda seen: Say(status, "<p>Saved</p>", headers)
+    runtime = await api(API, {"change": {"errors": "definite"}})
+    assert (await runtime.try_call("change", id="1")).status == "unknown"

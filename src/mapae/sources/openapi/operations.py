@@ -217,9 +217,11 @@ class _Arguments:
 
     def _add(self, name: str, slot: Slot, schema: JsonObject, required: bool) -> str:
         # Some model APIs refuse names such as `$top` and `filter[name]`.
-        argument = re.sub(r"[^\w.-]+", " ", name).strip().replace(" ", "_") or "value"
+        argument = usual = re.sub(r"[^\w.-]+", " ", name).strip().replace(" ", "_") or "value"
         while argument in self._operation.slots:
             argument = f"{'body' if slot.place == 'field' else slot.place}_{argument}"
+        if usual.lower() in self._bound and argument.lower() not in self._bound:
+            raise BadDocument(f"it takes {usual} in two places, so bind {argument} too")
         self._operation.slots[argument] = slot
         self._schema["properties"][argument] = schema
         self._schema["required"] += [argument] if required else []

@@ -46,13 +46,18 @@ class Reply:
     def text(self) -> str:
         return self.content.decode(self.response.encoding or "utf-8", "replace").lstrip("\ufeff")
 
+    @property
+    def _unclear(self) -> type[Exception]:
+        """A page or a redirect often follows a success, so `errors: definite` does not cover it."""
+        return RemoteError if self.operation.method in ("GET", "HEAD") else NoReply
+
     def result(self) -> Json:
         status, kind = self.response.status_code, self.media_type
         if not self.response.is_success:
             raise self._failure()
         if kind == "text/html" and kind not in to_text(self.operation.replies):
             self._warn("a web page came back, perhaps a sign-in page. Check `url` and the proxy")
-            raise RemoteError("A web page came back in place of the service's answer.")
+            raise self._unclear("A web page came back in place of the service's answer.")
         if not self.content:
             return {"status": status}
         if kind in ("image/png", "image/jpeg", "image/gif", "image/webp"):
@@ -82,7 +87,7 @@ class Reply:
         elif status < 400:
             self._warn("a redirect was not followed. Check `url`")
             # 307 and 308 ask for the request to be made again, so it was not carried out.
-            kind = ToolError if status in (307, 308) else RemoteError
+            kind = ToolError if status in (307, 308) else self._unclear
             meaning = "The service redirected the request, which is not followed."
         elif self._missed_route():
             self._warn(f"wrong route at {self.response.url.host}. Check `url` and its base path")

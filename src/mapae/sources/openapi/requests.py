@@ -94,8 +94,9 @@ def _add_body(made: Draft, operation: Operation, body: Json, slots: dict[str, Sl
 def _own_pairs(operation: Operation, slot: Slot, value: Json) -> Pairs:
     """An object's keys become parameters, and one must not stand in for, say, a bound one."""
     pairs = _pairs(slot, value)
-    others = {other.name for other in operation.slots.values() if other.place == slot.place}
-    if taken := others.intersection(dict(pairs)) - {slot.name}:
+    # Some servers read a parameter's name in any letter case.
+    others = {other.name.lower() for other in operation.slots.values() if other.place == slot.place}
+    if taken := [key for key, _ in pairs if key != slot.name and key.lower() in others]:
         raise ToolError(f"{slot.name} cannot have the key {min(taken)}.")
     return pairs
 

@@ -1,7 +1,8 @@
 """The service behind a document: its address, its credentials, and one exchange with it."""
 
+import re
 from contextlib import aclosing
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import httpx2
 
@@ -18,6 +19,8 @@ from mapae.sources.openapi.requests import Draft, draft
 from mapae.tools import Context, ToolError
 
 MAX_REDIRECTS = 3
+
+_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class Service:
@@ -83,7 +86,6 @@ class Service:
         if token:
             drafted.headers["Authorization"] = f"Bearer {token}"
         request = drafted.request(self._base)
-        secrets = [secret for secret in (token, self._settings.api_key) if len(secret) >= 8]
         for hop in range(MAX_REDIRECTS + 1):
             response, content = await self._send(request)
             # Only a read has no key. A change goes to the one address that the document gives.
@@ -95,7 +97,13 @@ class Service:
             request = httpx2.Request(
                 request.method, onward.url, headers=drafted.headers, **drafted.body
             )
-        return Reply(self._name, operation, response, content, secrets)
+        return Reply(self._name, operation, response, content, self._secrets(token))
+
+    def _secrets(self, token: str) -> list[str]:
+        headers, key = self._settings.headers, self._settings.api_key
+        # The last word, as in `Basic ...`.
+        named = [headers[name].split(" ")[-1] for name in headers if _CREDENTIAL.search(name)]
+        return [secret for secret in (token, key, quote(key, safe=""), *named) if len(secret) >= 8]
 
     async def _send(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
         content = bytearray()
