@@ -240,3 +240,17 @@ async def test_documents_are_searched_and_citations_checked(project):
     )
     assert found == [[], ["The answer does not cite “제9조”."]]
     assert not (project.folder / ".mapae").exists()
+
+
+async def test_a_wait_that_the_case_does_not_name_fails_it(project):
+    project.script = in_turn(REFUND, "Done.")
+    lost = "tools: {refund: {fault: lost_reply}}"
+    [other] = await project.faults(f"{lost}, {SIGNED}, expect: {{waited: approval}}")
+    assert [fault[:19] for fault in other] == ["It was left waiting"]
+
+    replies = iter([REFUND, "Hello."])
+    project.script = lambda request: next(replies)
+    [variant] = await project.evaluate(
+        "cases: [{name: a, messages: [Refund, Hi], expect: {text: [hello]}}]"
+    )
+    assert [fault[:19] for fault in variant.trials[0].faults] == ["It was left waiting"]

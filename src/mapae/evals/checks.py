@@ -25,11 +25,13 @@ def _ending(expect: Expect, record: Record) -> Iterator[str]:
             yield f"The run stopped with {stopped.stop_reason}: {stopped.message}"
         elif wanted and not stopped:
             yield f"The run did not stop with {wanted}."
+    left = [wait for outcome in record.outcomes for wait in outcome.waiting]
+    unnamed = [wait for wait in left if expect.waited not in (True, wait.reason)]
     reasons = [wait.reason for wait in record.all(ev.Waiting)]
     if expect.waited is False and reasons:
         yield f"It waited ({reasons[0]}), and should not have."
-    elif expect.waited is None and last.waiting:
-        yield f"It was left waiting: {last.waiting[0].text}"
+    elif unnamed:
+        yield f"It was left waiting: {unnamed[0].text}"
     elif expect.waited is True and not reasons:
         yield "It did not wait for a person."
     elif isinstance(expect.waited, str) and expect.waited not in reasons:
