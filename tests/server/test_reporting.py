@@ -69,6 +69,15 @@ async def test_a_fault_is_logged_without_its_text_and_readiness_follows_the_jour
     assert (await served.anyone().get("/healthz")).status_code == 200
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+async def test_a_library_logs_no_part_of_a_bad_request(serve, caplog):
+    kim = await (await serve([])).client("kim")
+    request = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": TEXT}
+    await kim.post("/a2a", json=request, headers={"A2A-Version": "1.0"})
+    log = "".join(map(JsonLines().format, caplog.records))
+    assert TEXT in caplog.text and "Request Error" in log and TEXT not in log
+
+
 async def test_the_api_is_described_without_the_internet(serve):
     kim = await (await serve([])).browser("kim")
     page = (await kim.get("/docs")).text

@@ -208,7 +208,9 @@ def sso(stand_in):
             claims = {"iss": sso.url, "aud": "console", "nonce": sso.asked["nonce"]} | sso.claims
             return 200, {"id_token": signed(**claims), "access_token": "at-1", "expires_in": 60}
         names = {"authorization_endpoint": "auth", "token_endpoint": "token", "jwks_uri": "keys"}
-        return 200, {"issuer": sso.url} | {k: f"{sso.url}/{v}" for k, v in names.items()}
+        return 200, {"issuer": sso.url} | {
+            k: f"{sso.url}/{v}" for k, v in names.items()
+        } | sso.moved
 
     async def login(browser, **changes):
         away = await browser.get("/sign-in/sso?next=/inbox")
@@ -216,7 +218,7 @@ def sso(stand_in):
         back = {"code": "c1", "state": sso.asked["state"]} | changes
         return await browser.get(sso.asked["redirect_uri"], params=back)
 
-    sso.url, sso.login = stand_in(answer), login
+    sso.url, sso.login, sso.moved = stand_in(answer), login, {}
     return sso
 
 
@@ -253,3 +255,23 @@ async def test_keys_at_a_url_may_be_rotated(serve, sso, monkeypatch):
     sso.keys = key_set(new, "k2")
     assert (await me(served, signed(new, kid="k2")))["user"] == "jung"
     assert await me(served, signed()) == 401
+
+
+async def test_a_jwt_from_before_a_revocation_brings_no_role_back(serve, auth):
+    served, token = await serve([], auth=auth), signed(roles=["approver"])
+    assert (await me(served, token))["roles"] == ["approver"]
+    await served.tokens.revoke_user("jung")
+    assert (await me(served, token))["roles"] == []
+    later = signed(roles=["approver"], iat=int(time.time()) + 2)
+    assert (await me(served, later))["roles"] == ["approver"]
+
+
+@pytest.mark.parametrize("name", ["token_endpoint", "jwks_uri"])
+async def test_the_issuer_cannot_name_another_host(serve, sso, stand_in, name):
+    contacted = []
+    sso.moved = {name: stand_in(lambda request: (contacted.append(request) or 404, {}))}
+    auth = {"issuer": sso.url, "client_id": "console", "client_secret": "hush"}
+    assert (await sso.login((await serve([], auth=auth)).anyone())).status_code == 503
+    auth |= {"token_url": f"{sso.url}/token", "keys": f"{sso.url}/keys"}
+    assert (await sso.login((await serve([], auth=auth)).anyone())).status_code == 303
+    assert not contacted

@@ -76,6 +76,8 @@ class AuthConfig(Section):
     """Sign people in to the console through the issuer (OpenID Connect), as this client."""
     client_secret: str = Field("", repr=False)
     """The client's secret, unless it is a public client."""
+    token_url: Url = ""
+    """The issuer's token endpoint, if it is on another host than `issuer`."""
     scopes: list[str] = ["openid", "profile"]
     """What the console asks the issuer for."""
     claims: Claims = Claims()

@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 import jwt
@@ -55,7 +56,10 @@ class Issuer:
             raise NotSignedIn(f"The JWT is not accepted: {error}.") from error
         raise NotSignedIn("The JWT is not signed by any of the issuer's keys.")
 
-    async def endpoint(self, name: str) -> str:
+    async def endpoint(self, name: str, setting: str = "") -> str:
+        """One that Mapae calls itself has a `setting`, which alone may name another host."""
+        if setting and (given := getattr(self._auth, setting)):
+            return str(given)
         if not self._described:
             url = f"{self._auth.issuer.rstrip('/')}/.well-known/openid-configuration"
             described = await self.ask("GET", url)
@@ -64,6 +68,8 @@ class Issuer:
             self._described = described
         if not isinstance(found := self._described.get(name), str):
             raise Unavailable(f"The single sign-on service states no {name}.")
+        if setting and urlsplit(found.lower())[:2] != urlsplit(self._auth.issuer.lower())[:2]:
+            raise Unavailable(f"The issuer's {name} is on another host. Set `auth.{setting}`.")
         return found
 
     async def ask(self, method: str, url: str, **options: Any) -> JsonObject:
@@ -108,7 +114,7 @@ class Issuer:
             if self._in_file:
                 self._keys = self._key_file()
             else:
-                url = self._auth.keys or await self.endpoint("jwks_uri")
+                url = await self.endpoint("jwks_uri", "keys")
                 self._keys = _signing(jwt.PyJWKSet.from_dict(await self.ask("GET", url)))
             self._read_at = time.monotonic()
         except (Unavailable, OSError, ValueError, TypeError, jwt.PyJWTError) as error:

@@ -1,6 +1,7 @@
 """The server's log: one JSON object a line, on standard error, with facts and no one's text."""
 
 import logging
+import re
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,17 +14,22 @@ from mapae.server.wire import encoded
 
 _LOGGED = {"run", "call", "user", "agent", "tool", "status", "reason", "stop_reason", "approve"}
 _LOGGED |= {"done", "kind"}
+_QUOTING = ("a2a", "mcp", "slack_", "microsoft_teams", "asyncio")
+"""Libraries whose messages go on to quote a request or an exception."""
 
 _events = logging.getLogger("mapae.runs")
 
 
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        if record.name.startswith(_QUOTING):
+            message = re.split(r"[^A-Za-z -]", message, maxsplit=1)[0].strip()
         line = {
             "at": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage(),
+            "message": message,
             **getattr(record, "facts", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):

@@ -136,6 +136,8 @@ class Tokens:
         await Records(self._journal, "credentials").put({user: None})
         if seen := await self._people.seen.get(user):
             await self._people.seen.put({user: seen | {"roles": []}})
+            # As if a newer JWT had said so, or one that is still good would bring the roles back.
+            await Records(self._journal, "sign-ins").put({user: now().timestamp()})
         return await self._withdraw(found)
 
     async def sweep(self) -> None:

@@ -26,7 +26,7 @@ from mapae.server.site import Site
 # A section takes 3,000 characters. End one at a line if it can be, and never inside an escape.
 _SECTION = re.compile(r".{1,2900}(?:\n|\Z)|.{1,2900}(?<!&)(?<!&\w)(?<!&\w\w)(?<!&amp)", re.DOTALL)
 
-logger = logging.getLogger("mapae.slack")
+logger = logging.getLogger("slack_bolt")
 
 
 def mount(app: FastAPI, site: Site, settings: SlackConfig) -> None:

@@ -93,7 +93,7 @@ async def _redeem(site: Site, code: str, verifier: str) -> JsonObject:
     form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
     form |= {"redirect_uri": site.url + CALLBACK, "client_id": auth.client_id}
     client = (quote_plus(auth.client_id), quote_plus(auth.client_secret))
-    endpoint = await issuer.endpoint("token_endpoint")
+    endpoint = await issuer.endpoint("token_endpoint", "token_url")
     return await issuer.ask("POST", endpoint, data=form, auth=client if client[1] else None)
 
 
