@@ -27,8 +27,11 @@ class Lawyer(AgentExecutor):
         await asyncio.sleep(0.05)
         if text == "review":
             await updater.requires_input(updater.new_agent_message([new_text_part("Which one?")]))
-        elif text == "break":
-            await updater.failed(updater.new_agent_message([new_text_part("Out of paper.")]))
+        elif text == "sign":
+            await updater.requires_auth()
+        elif text.startswith("break"):
+            said = new_text_part(f"Out of paper.{text.removeprefix('break')}")
+            await updater.failed(updater.new_agent_message([said]))
         else:
             await updater.add_artifact([new_text_part(f"{text}: 적법")])
             await updater.complete()
@@ -38,7 +41,7 @@ class Lawyer(AgentExecutor):
 
 
 @pytest.fixture
-async def legal(open_runtime):
+async def legal(open_runtime, request):
     port, lawyer = free_port(), Lawyer()
     url = f"http://127.0.0.1:{port}"
     way = types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
@@ -48,10 +51,10 @@ async def legal(open_runtime):
     server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None))
     serving = asyncio.create_task(server.serve())
     await until(lambda: server.started)
-    runtime = await open_runtime(
-        [], sources={"legal": {"a2a": url}}, tools={"legal": {"risk": "write"}}
-    )
-    runtime.heard = lawyer.heard
+    contract = {"risk": "write"} | getattr(request, "param", {})
+    sources = {"legal": {"a2a": url, "token": "a-long-token"}}
+    runtime = await open_runtime([], sources=sources, tools={"legal": contract})
+    runtime.heard, runtime.remote, runtime.serving = lawyer.heard, server, serving
     yield runtime
     server.should_exit = True
     await serving
@@ -79,6 +82,25 @@ async def test_a_failed_task_may_have_had_its_effect(legal):
     assert (
         f"{legal.heard[0][0]} of legal ended as failed. Out of paper." in results(outcome)[0].result
     )
+
+
+@pytest.mark.parametrize("legal", [{"errors": "definite"}], indirect=True)
+async def test_a_task_that_is_still_open_has_not_failed(legal):
+    [failed] = results(await ask(legal, "break a-long-token"))
+    assert failed.status == "failed" and failed.result.endswith("Out of paper. [credential]")
+    assert statuses(await ask(legal, "sign")) == ["unknown"]
+
+    asking = await ask(legal, "review")
+    legal.remote.should_exit = True
+    await legal.serving
+    await legal.reply(asking.waiting[0].call, "계약서")
+    assert statuses(await legal.wait(asking.run)) == ["unknown"]
+
+
+async def test_a_task_whose_question_is_abandoned_is_unknown(legal):
+    run = (await ask(legal, "review")).run
+    await legal.cancel(run)
+    assert statuses(await legal.wait(run)) == ["unknown"]
 
 
 async def test_a_card_cannot_send_us_to_another_address(open_runtime):

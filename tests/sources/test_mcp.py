@@ -182,6 +182,13 @@ async def test_an_older_server_s_question_pauses_and_the_change_runs_once(open_r
     assert effects() == ["ask"]
 
 
+async def test_an_older_server_s_abandoned_question_is_unknown(open_runtime, effects):
+    runtime = await open_runtime([], sources=stdio(), tools={"ask": {"risk": "write"}})
+    run = (await use(runtime, "ask")).run
+    await runtime.cancel(run)
+    assert (statuses(await runtime.wait(run)), effects()) == (["unknown"], ["ask"])
+
+
 @pytest.mark.parametrize(("risk", "status", "runs"), [("write", "unknown", 1), ("read", "ok", 2)])
 async def test_an_older_server_s_question_after_a_restart(
     open_runtime, effects, risk, status, runs

@@ -1,6 +1,8 @@
 """`sources:` says where tools come from."""
 
+import re
 from typing import Self
+from urllib.parse import quote
 
 from pydantic import Field, model_validator
 
@@ -9,6 +11,8 @@ from mapae.config.openapi import Address, OpenApiKeys
 from mapae.config.screen import ScreenConfig
 
 KINDS = ("python", "openapi", "mcp", "a2a", "screen")
+
+_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class SourceConfig(OpenApiKeys):
@@ -32,6 +36,15 @@ class SourceConfig(OpenApiKeys):
     @property
     def all_headers(self) -> dict[str, str]:
         return self.headers | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
+
+    def blanked(self, text: str, token: str = "") -> str:
+        """For a reply, which may repeat our credentials. `token` is one that was fetched."""
+        headers = self.all_headers
+        # The last word, as in `Basic ...`.
+        named = [headers[name].split(" ")[-1] for name in headers if _CREDENTIAL.search(name)]
+        for secret in (token, self.api_key, quote(self.api_key, safe=""), *named):
+            text = text.replace(secret, "[credential]") if len(secret) >= 8 else text
+        return text
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -86,9 +86,19 @@ class A2aSource(RemoteSource):
     async def _call(
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
+        try:
+            await self.confirm(name, definition)
+            return await self._send(arguments, context)
+        except RemoteError as error:
+            raise RemoteError(self.settings.blanked(str(error))) from None
+        except ToolError as error:
+            if context.key and context.answers:  # the task may have done part of its work
+                raise NoReply(f"The answer did not reach the open task. {error}") from error
+            raise
+
+    async def _send(self, arguments: JsonObject, context: Context) -> Json:
         from a2a import types
 
-        await self.confirm(name, definition)
         last = context.answers[-1] if context.answers else None
         message = types.Message(
             message_id=f"{context.key or uuid.uuid4().hex}-{len(context.answers)}",
@@ -105,7 +115,9 @@ class A2aSource(RemoteSource):
         state, said = _state(task), _content(task.status.message.parts)
         if state == "input_required":
             ids = {"task_id": task.id, "context_id": task.context_id}
-            raise InputNeeded(f"{self.name} asks: {to_text(said)}", ids)
+            raise InputNeeded(f"{self.name} asks: {to_text(said)}", ids, begun=True)
+        if state == "auth_required" and context.key:  # it goes on once someone there agrees
+            raise NoReply(f"Task {task.id} of {self.name} waits for a person. {to_text(said)}")
         if state != "completed":
             raise RemoteError(f"Task {task.id} of {self.name} ended as {state}. {to_text(said)}")
         made = [part for artifact in task.artifacts for part in artifact.parts]

@@ -115,6 +115,7 @@ class RemoteSource(ABC):
         except Exception as error:
             known = isinstance(error, ToolError | NoReply | RemoteError)
             problem = str(error) if known else f"Its list is unusable ({type(error).__name__})."
+            problem = self.settings.blanked(problem)
             if problem != self.problem:
                 log.warning("The source %s is down. %s", self.name, problem)
             self.problem, self._due = problem, time.monotonic() + RETRY_SECONDS

@@ -175,4 +175,4 @@ class _Call:
         except ValueError as error:
             problem = str(error)
         text = forms.question(self._link.name, form, problem)
-        raise InputNeeded(text, {"form": form, "round": saved})
+        raise InputNeeded(text, {"form": form, "round": saved}, begun=saved is None)

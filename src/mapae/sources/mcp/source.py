@@ -139,4 +139,9 @@ class McpSource(RemoteSource):
         contract = self.config.tools.get(self.settings.prefix + name, Contract())
         repeatable = contract.risk == "read" or contract.errors == "definite"
         confirm = partial(self.confirm, name, definition)
-        return await call(self._link, confirm, definition["name"], arguments, context, repeatable)
+        try:
+            return await call(
+                self._link, confirm, definition["name"], arguments, context, repeatable
+            )
+        except RemoteError as error:
+            raise RemoteError(self.settings.blanked(str(error))) from None

@@ -4,6 +4,7 @@ import base64
 import json
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,7 +37,7 @@ class Reply:
     operation: Operation
     response: httpx2.Response
     content: bytes
-    secrets: list[str]
+    blanked: Callable[[str], str]
 
     @property
     def media_type(self) -> str:
@@ -72,12 +73,7 @@ class Reply:
         if "json" in self.media_type or self.text.startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 value = json.loads(self.text)
-        return map_text(value, self._without_secrets)
-
-    def _without_secrets(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[credential]")
-        return text
+        return map_text(value, self.blanked)
 
     def _failure(self) -> Exception:
         status = self.response.status_code

@@ -1,8 +1,8 @@
 """The service behind a document: its address, its credentials, and one exchange with it."""
 
-import re
 from contextlib import aclosing
-from urllib.parse import quote, urlsplit
+from functools import partial
+from urllib.parse import urlsplit
 
 import httpx2
 
@@ -19,8 +19,6 @@ from mapae.sources.openapi.requests import Draft, draft
 from mapae.tools import Context, ToolError
 
 MAX_REDIRECTS = 3
-
-_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class Service:
@@ -97,13 +95,8 @@ class Service:
             request = httpx2.Request(
                 request.method, onward.url, headers=drafted.headers, **drafted.body
             )
-        return Reply(self._name, operation, response, content, self._secrets(token))
-
-    def _secrets(self, token: str) -> list[str]:
-        headers, key = self._settings.headers, self._settings.api_key
-        # The last word, as in `Basic ...`.
-        named = [headers[name].split(" ")[-1] for name in headers if _CREDENTIAL.search(name)]
-        return [secret for secret in (token, key, quote(key, safe=""), *named) if len(secret) >= 8]
+        blanked = partial(self._settings.blanked, token=token)
+        return Reply(self._name, operation, response, content, blanked)
 
     async def _send(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
         content = bytearray()
