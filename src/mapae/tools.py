@@ -112,6 +112,8 @@ class Tool:
     """Slow work that a read needs first, such as indexing. Its timeout starts afterwards."""
     internal: bool = False
     """Belongs to `agents/`: passes stages 1 to 4, keeps placeholders and needs no intent."""
+    remote: bool = False
+    """Its server may be another Mapae, whose results hold that one's placeholders."""
 
     @property
     def risk(self) -> Risk:

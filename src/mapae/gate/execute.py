@@ -32,7 +32,7 @@ async def run_read(proposal: Proposal) -> None:
     try:
         said = await read(proposal)
     except InputNeeded as needed:
-        await record_question(scope, call, needed)
+        await record_question(scope, call, proposal.tool, needed)
         return
     except Failure as failure:
         said = failure
@@ -74,7 +74,7 @@ async def _send(proposal: Proposal) -> Failure | None:
         output = await attempt(proposal)
     except InputNeeded as needed:
         if is_first():
-            await record_question(scope, call, needed)
+            await record_question(scope, call, proposal.tool, needed)
         return Failure(str(needed)) if call.unknown else None
     except Failure as failure:
         if failure.definite:

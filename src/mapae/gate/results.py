@@ -38,7 +38,7 @@ def outcome(
 ) -> ToolResult:
     """A result in a tool's words, which an outsider may have written."""
     output = said if isinstance(said, Output) else Output(storable(str(said)))
-    value = scope.vault.mask(output.value, tool.contract.fields)
+    value = scope.vault.mask(_adopted(scope, tool, output.value), tool.contract.fields)
     # A reference is stored in the clear, so it has to be an id and no personal data.
     is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
     if is_id and scope.vault.mask(output.reference) == output.reference:
@@ -49,13 +49,17 @@ def outcome(
     )
 
 
+def _adopted(scope: Scope, tool: Tool, value: Json) -> Json:
+    return scope.vault.adopt(value, tool.source) if tool.remote else value
+
+
 async def record(scope: Scope, call: Call, result: ToolResult) -> None:
     """For the run's owner. A late result or a person may have settled the call first."""
     await scope.log.decide(lambda: [] if call.settled else [result])
 
 
-async def record_question(scope: Scope, call: Call, needed: InputNeeded) -> None:
-    text = scope.vault.mask(storable(str(needed)))
+async def record_question(scope: Scope, call: Call, tool: Tool, needed: InputNeeded) -> None:
+    text = scope.vault.mask(_adopted(scope, tool, storable(str(needed))))
     question = Asked(
         call=call.id, path=call.proposed.path, text=text, state=needed.state, begun=needed.begun
     )

@@ -140,7 +140,9 @@ def restored(scope: Scope, tool: Tool, values: JsonObject, schema: JsonObject) -
     external = tool.contract.external
     kinds = [kind.lower() for kind in external] if isinstance(external, list) else []
     try:
-        return scope.vault.restore(values, schema, None if external is False else kinds)
+        return scope.vault.restore(
+            values, schema, None if external is False else kinds, tool.source
+        )
     except BadPlaceholder as error:
         raise Refusal("invalid", "complete", str(error)) from None
     except Withheld as error:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 CARD = "/.well-known/agent-card.json"
 MAX_DESCRIPTION = 2000
 LOST_POLLS = 5
+PLACEHOLDERS = "urn:mapae:placeholders"
+"""On a card: answers hold placeholders, which last as long as a context that the client names."""
 
 _PARAMETERS = {
     "type": "object",
@@ -38,9 +40,11 @@ _PARAMETERS = {
 
 class A2aSource(RemoteSource):
     _client: "Client"
+    _is_mapae = False
 
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
+        self._journal = journal
         if not find_spec("a2a"):
             raise config.error(("sources", name), "this needs `pip install 'mapae[a2a]'`.")
 
@@ -69,6 +73,7 @@ class A2aSource(RemoteSource):
             supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
         )
         self._client = ClientFactory(settings).create(card)
+        self._is_mapae = any(each.uri == PLACEHOLDERS for each in card.capabilities.extensions)
         skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
         about = "\n".join([f"Ask the agent {card.name}. {card.description}", *skills])
         return {re.sub(r"[^\w-]", "_", self.name): {"description": about[:MAX_DESCRIPTION]}}
@@ -76,7 +81,8 @@ class A2aSource(RemoteSource):
     def tool(self, name: str, definition: JsonObject) -> Tool:
         # Another model reads the message, so it gets no personal data unless the contract says so.
         execute, contract = partial(self._call, name, definition), Contract(external=True)
-        return Tool(name, definition["description"], _PARAMETERS, execute, contract=contract)
+        about = definition["description"]
+        return Tool(name, about, _PARAMETERS, execute, contract=contract, remote=True)
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -106,6 +112,8 @@ class A2aSource(RemoteSource):
             parts=[types.Part(text=last.text if last else arguments["message"])],
             **(last.state if last else {}),
         )
+        if self._is_mapae and self._journal and not last:
+            message.context_id = self._journal.digest("a2a", self.name, context.conversation)
         with self._classified():
             request = types.SendMessageRequest(message=message)
             [reply] = [reply async for reply in self._client.send_message(request)]

@@ -8,6 +8,7 @@ from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
 from mapae.messages import JsonObject
 from mapae.server.site import Site
+from mapae.sources.a2a import PLACEHOLDERS
 
 
 def card_of(site: Site, name: str) -> JsonObject:
@@ -28,7 +29,11 @@ def card_of(site: Site, name: str) -> JsonObject:
             types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=revision)
             for revision in ("1.0", "0.3")
         ],
-        capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
+        capabilities=types.AgentCapabilities(
+            streaming=True,
+            push_notifications=False,
+            extensions=[types.AgentExtension(uri=PLACEHOLDERS)],
+        ),
         security_schemes={"bearer": types.SecurityScheme(http_auth_security_scheme=bearer)},
         security_requirements=[types.SecurityRequirement(schemes={"bearer": types.StringList()})],
         default_input_modes=["text/plain", "application/json"],

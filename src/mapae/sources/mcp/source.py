@@ -61,7 +61,7 @@ class McpSource(RemoteSource):
         execute = partial(self._call, name, definition)
         brief = {key: value for key, value in untitled(schema).items() if key != "$schema"}
         description = definition.get("description", "")
-        return Tool(name, description, schema, execute, brief_parameters=brief)
+        return Tool(name, description, schema, execute, brief_parameters=brief, remote=True)
 
     async def listing(self, kind: Kind) -> list[JsonObject]:
         async def pages(connection: "Connection") -> list[JsonObject]:
