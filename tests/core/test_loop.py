@@ -199,7 +199,13 @@ async def test_the_same_key_is_the_same_run(open_runtime):
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"user": "kmi"}, {"agent": "x"}, {"tools": ["calculat"]}, {"conversation": "../x"}],
+    [
+        {"user": "kmi"},
+        {"agent": "x"},
+        {"tools": ["calculat"]},
+        {"conversation": "../x"},
+        {"conversation": "010-5555-6666"},
+    ],
 )
 async def test_a_wrong_request_starts_nothing(open_runtime, wrong):
     runtime = await open_runtime([])

@@ -1,6 +1,7 @@
 """Start a run: fix its history, mask its request, and record both."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -146,6 +147,14 @@ def _check(services: Services, agent: str, order: Order) -> None:
         raise UsageError("The message is empty.")
     if len(order.message) > MAX_MESSAGE_CHARACTERS:
         raise UsageError(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.")
+    name = order.conversation or ""
+    # A long random id may pass for a card or an account, so only what is plainly one counts.
+    found = [name[span.start : span.end] for span in services.policy.find(name[:200])]
+    if any(
+        re.fullmatch(r"01\d{8,9}|\d+(-\d+)+", value) and len(value) * 2 > len(name)
+        for value in found
+    ):
+        raise UsageError("A conversation id is kept in the clear, so it may not be personal data.")
     if order.pattern and order.pattern not in FOR_ANY_AGENT:
         raise UsageError(
             f"There is no pattern {order.pattern!r}.{nearest(order.pattern, FOR_ANY_AGENT)}"

@@ -22,7 +22,7 @@ REQUESTS = {
     ),
     "en": (
         "Where is order O-1001?",
-        "Search the rules: how many days does a customer have to return an item?",
+        "What is the return period in the company's rules?",
         "Refund 39000 won for order O-1002.",
     ),
 }

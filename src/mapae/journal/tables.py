@@ -41,6 +41,7 @@ runs = sa.Table(
     sa.Column("unsealed", sa.Boolean, nullable=False, index=True),
     sa.Index("ix_runs_user", "user", "started"),
     sa.Index("ix_runs_status", "status", "reason"),
+    sa.Index("ix_runs_agent", "agent", "started"),
     sa.Index("ix_runs_newest", "status", "started"),
 )
 

@@ -92,6 +92,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_runs_conversation", "runs", ["conversation"])
     op.create_index("ix_runs_started", "runs", ["started"])
+    op.create_index("ix_runs_agent", "runs", ["agent", "started"])
     op.create_index("ix_runs_newest", "runs", ["status", "started"])
     op.create_index("ix_runs_status", "runs", ["status", "reason"])
     op.create_index("ix_runs_unsealed", "runs", ["unsealed"])
