@@ -59,6 +59,13 @@ def test_rules_split_by_article_in_every_form(pieces, name):
     assert "15일의 휴가를" in found[2].text and "수습 직원" in found[2].text
 
 
+def test_an_annex_is_no_part_of_the_article_before_it(pieces):
+    text = f"{RULES}\n[별표 1]에 따른 금액을\n준다.\n[별표 1] 수수료\n중도상환 1.2%\n"
+    *_, article, annex = pieces("rules.txt", text)
+    assert article.article == "부칙 제1조" and article.text.endswith("준다.")
+    assert (annex.section, annex.article, annex.text) == ("[별표 1] 수수료", "", "중도상환 1.2%")
+
+
 @pytest.mark.parametrize("suffix", [".hwpx", ".hwp"])
 def test_hangul_files_keep_articles_tables_and_notes(pieces, tmp_path, suffix):
     def fill(document):

@@ -12,6 +12,7 @@ DIVISIONS = "편장절관"
 
 _DIVISION = re.compile(rf"제 ?\d{{1,3}} ?([{DIVISIONS}])(?:의 ?\d+)?(?:[ .:]+(.{{0,50}}))?")
 _ADDENDUM = re.compile(r"[\[<【]?부 ?칙[\]>】]?( ?[<(〈\[].{0,80}[>)〉\]])?")
+_ANNEX = re.compile(r"[\[<【]별 ?[표지첨][^\]>】]{0,20}[\]>】](.{0,60})")
 _ARTICLE = re.compile(
     r"(?:제 ?(\d{1,4}) ?조(?: ?의 ?(\d{1,3}))?|(?:Article|ARTICLE) (\d{1,4})(?:-(\d{1,3}))?)(?!\d)"
     r"(?: ?[(\[【（〔]((?:[^()\[\]【】（）〔〕]|\([^()]{0,30}\)){1,100})[)\]】）〕])?(.*)"
@@ -82,6 +83,12 @@ def is_addendum(line: str) -> bool:
     return bool(_ADDENDUM.fullmatch(line))
 
 
+def is_annex(line: str) -> bool:
+    """`[별표 1] 수수료`, and not a sentence that begins by naming one."""
+    match = _ANNEX.fullmatch(line)
+    return bool(match and not _GOES_ON.match(match[1]) and not line.endswith("다."))
+
+
 def article(line: str) -> Start | None:
     """The article that the line would begin, unless its own words show a mention."""
     match = _ARTICLE.match(line)
@@ -98,7 +105,7 @@ def article(line: str) -> Start | None:
 
 
 def may_start_section(line: str) -> bool:
-    return bool(article(line) or is_addendum(line)) or division(line) is not None
+    return bool(article(line) or is_addendum(line) or is_annex(line)) or division(line) is not None
 
 
 def without_mentions(text: str) -> str:

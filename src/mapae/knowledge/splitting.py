@@ -100,6 +100,9 @@ class _Outline:
         if articles.is_addendum(line.text):
             self._open, self._last, self._addendum, self._marked = [], None, True, False
             self._enter(_DIVISION_RANK - 1, line, line.text)
+        elif not line.level and articles.is_annex(line.text):
+            self._open = [] if self._addendum else self._open
+            self._enter(_ARTICLE_RANK, line, line.text)
         elif (depth := articles.division(line.text)) is not None:
             if not (line.level or finished or any(articles.article(n.text) for n in following)):
                 return False
