@@ -13,6 +13,9 @@ from mapae.testing import ScriptedModel
 
 pytest_plugins = ["databases"]
 
+# Container images often set this, and then each process that a test starts compiles all it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

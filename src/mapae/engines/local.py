@@ -58,11 +58,13 @@ class LocalEngine:
 
     async def _drive(self, run: str) -> None:
         try:
-            # It looks again after letting go, since whoever woke the run may have found it locked.
-            while run in self._woken or await self._journal.due(run) or run in self._woken:
-                self._woken.discard(run)
-                if not await self._advance_if_free(run):
+            is_due = True
+            while is_due or run in self._woken:
+                if is_due and not await self._advance_if_free(run):
                     await asyncio.sleep(LOCK_POLL_SECONDS)
+                # It looks again after letting go: whoever woke the run may have found it locked.
+                self._woken.discard(run)
+                is_due = bool(await self._journal.due(run))
         except Exception as error:
             self._failed[run] = time.monotonic()
             if self._journal.signals.has_followers(run):
