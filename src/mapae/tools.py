@@ -71,6 +71,10 @@ class Context:
     answers: tuple[Answered, ...] = ()
     mask: Callable[[Json], Json] = lambda value: value
     """A value as the model would read it, for a tool that covers personal data in a picture."""
+    found: Callable[[str], dict[str, str]] = lambda text: {}
+    """The kind of each value in a text that this conversation masks."""
+    learn: Callable[[Mapping[str, str]], None] = lambda kinds: None
+    """Have this conversation mask what another one had `found`."""
 
 
 @dataclass(frozen=True)

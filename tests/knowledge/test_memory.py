@@ -1,10 +1,13 @@
 import asyncio
+import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import time_machine
 from support import approve, results, statuses
 
+from mapae import tool
 from mapae.errors import NotFound, UsageError
 from mapae.journal.events import Note
 from mapae.knowledge.memory import forget_conversation
@@ -158,3 +161,42 @@ async def test_forgetting_a_yes_forgets_what_it_was_said_of(open_runtime):
     await runtime.memory.forget(KIM, "diabetes")
     await runtime.run("Hello", conversation="c")
     assert "diabetes" not in last_prompt(runtime).lower()
+
+
+async def test_what_only_a_field_gave_away_stays_masked(open_runtime, folder, embeddings):
+    @tool(risk="read", trusted=True, fields={"grade": "mask"})
+    def customer() -> dict:
+        """Look up."""
+        return {"cust_nm": "허준", "acct_no": "1401234567", "grade": "신용불량"}
+
+    def script(request):
+        last = request.messages[-1]
+        if last.tool == "customer":
+            masked = " ".join(json.loads(last.content).values())
+            return remember("단골", masked)
+        if last.tool == "remember":
+            return call("search_knowledge", query=request.messages[-2].calls[0].arguments["value"])
+        asked = {"조회": call("customer"), "?": call("recall", query="단골")}
+        return asked.get(last.content, ".")
+
+    runtime = await open_runtime(
+        script,
+        customer,
+        agents={"default": {"tools": ["customer", "remember", "recall", "search_knowledge"]}},
+        knowledge={"rules": {"path": str(folder)}},
+        models=embeddings.models(),
+    )
+    first = await runtime.run("조회")
+    assert statuses(first) == ["ok"] * 3
+    await runtime.run("허준 단골 맞지", conversation=first.conversation)
+    for message in ("내 단골", "?"):
+        await runtime.run(message)
+        assert "단골: [NAME_" in last_prompt(runtime)
+    assert await values(runtime) == ["허준 1401234567 신용불량"]
+    assert "단골: [NAME] [ACCOUNT] [HIDDEN]" in embeddings.texts
+    others = [
+        runtime.model.requests,
+        embeddings.texts,
+        await runtime.memory.entries(KIM, real=False),
+    ]
+    assert not re.search("허준|1401234567|신용불량", repr(others))

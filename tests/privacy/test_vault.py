@@ -68,7 +68,7 @@ def test_what_only_a_field_gave_away_stays_hidden_elsewhere(vault):
     vault.mask({"cust_nm": "허준", "acct": "1401234567", "grade": "신용불량"}, {"grade": "mask"})
     assert other.mask(text) == text
     other.learn(vault.found(text))
-    assert vault.redact(text) == other.redact(text) == "[NAME] [ACCOUNT] [HIDDEN]"
+    assert re.sub(r"_\w+", "", other.mask(text)) == "[NAME] [ACCOUNT] [HIDDEN]"
 
 
 @pytest.mark.parametrize(

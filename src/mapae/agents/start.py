@@ -106,7 +106,8 @@ async def _with_memory(
     listed = services.catalog.for_agent(agent)
     offered = MEMORY_TOOLS.intersection(listed, listed if order.tools is None else order.tools)
     if not order.only_call and any(may_call(user, listed[name]) for name in offered):
-        notes = [*await memory.notes(user, storable(order.message)), *notes]
+        vault = Vault(policy, log.hidden)
+        notes = [*await memory.notes(user, storable(order.message), vault), *notes]
     since = [each for each in gone if earlier and each.at >= earlier[0].started.at]
     return notes, forgetting.words(since, policy, log.hidden)
 

@@ -123,6 +123,8 @@ class Proposal:
             call=self.call.id,
             conversation=log.conversation,
             mask=self.scope.vault.mask,
+            found=self.scope.vault.found,
+            learn=self.scope.vault.learn,
             headers={header: self.key} if header else {},
             answers=tuple(
                 Answered(self._real(question.reply.text), question.asked.state)

@@ -1,10 +1,10 @@
 """`runtime.memory`: what is remembered for one user in one tenant, under that user's own key."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, Protocol, get_args
 
 from pydantic import BaseModel
 
@@ -36,6 +36,13 @@ PREFACE = (
 )
 
 
+class Conversation(Protocol):
+    """It knows personal data that a text alone does not give away, such as a field's value."""
+
+    def found(self, text: str, /) -> dict[str, str]: ...
+    def learn(self, kinds: Mapping[str, str], /) -> None: ...
+
+
 class Entry(Frozen):
     topic: str
     value: str
@@ -65,6 +72,8 @@ class _Slot(BaseModel):
     entry: Entry
     former: list[Entry] = []
     """Those that it replaced, which are forgotten with it."""
+    personal: dict[str, str] = {}
+    """The kind of each value in it that its conversation had masked."""
     model: str = ""
     vector: str = ""
 
@@ -89,9 +98,10 @@ class Memory:
     def __init__(self, journal: Journal, scrub: Scrub, meaning: "Callable[[], Meaning | None]"):
         self._journal, self._scrub, self._meaning = journal, scrub, meaning
 
-    async def entries(self, user: User) -> list[Entry]:
-        """The newest first, with real values."""
-        return [slot.entry for slot in reversed((await self._read(user)).current().values())]
+    async def entries(self, user: User, *, real: bool = True) -> list[Entry]:
+        """The newest first. Unless `real`, without what their conversations had masked."""
+        slots = list(reversed((await self._read(user)).current().values()))
+        return [slot.entry if real else _redacted(slot) for slot in slots]
 
     async def remember(
         self,
@@ -102,6 +112,7 @@ class Memory:
         source: str = "user",
         days: int | None = None,
         conversation: str = "",
+        personal: Mapping[str, str] | None = None,
     ) -> Entry:
         """It replaces whatever the topic held, however that was spaced or capitalised."""
         topic, value = (
@@ -118,7 +129,9 @@ class Memory:
             if len(book.slots) >= MAX_ENTRIES:
                 raise UsageError(f"Memory holds {MAX_ENTRIES:,} entries; forget one first.")
             former = [*old.former, old.entry][-10:] if old else []
-            book.slots[squeezed(topic)] = _Slot(entry=entry, former=former)
+            kinds = {**(old.personal if old else {}), **(personal or {})}
+            kinds = {real: kind for real, kind in kinds.items() if real in f"{topic}\n{value}"}
+            book.slots[squeezed(topic)] = _Slot(entry=entry, former=former, personal=kinds)
 
         await _change(self._journal, user, put)
         return entry
@@ -149,6 +162,11 @@ class Memory:
 
     async def recall(self, user: User, query: str, top: int = RECALLED) -> list[Entry]:
         """Those that share a word with the query, or are close to it in meaning."""
+        return [slot.entry for slot in await self._recall(user, query, {}, top)]
+
+    async def _recall(
+        self, user: User, query: str, personal: Mapping[str, str], top: int
+    ) -> list[_Slot]:
         slots = list(reversed((await self._read(user)).current().values()))
         if not slots:
             return []
@@ -162,15 +180,21 @@ class Memory:
             by_words = dict(Keywords(texts).search(query[-4000:], top))
         scores = {n: score / max(by_words.values()) / 2 for n, score in by_words.items()}
         if meaning := self._meaning():
+            kinds = {real: kind for slot in slots for real, kind in slot.personal.items()}
+            query = without_values(query, {**kinds, **personal})
             with suppress(ModelError):
                 for n, close in enumerate(await self._closeness(user, slots, query, meaning)):
                     if n in scores or close >= RELATED:
                         scores[n] = scores.get(n, 0) + close
-        return [slots[n].entry for n in sorted(scores, key=lambda n: -scores[n])[:top]]
+        return [slots[n] for n in sorted(scores, key=lambda n: -scores[n])[:top]]
 
-    async def notes(self, user: User, message: str) -> list[Note]:
+    async def notes(self, user: User, message: str, into: Conversation) -> list[Note]:
         """Trusted, since outside text gets into memory only with the user's confirmation."""
-        lines = [f"- {entry}" for entry in await self.recall(user, message)]
+        message = message[-4000:]
+        slots = await self._recall(user, message, into.found(message), RECALLED)
+        for slot in slots:
+            into.learn(slot.personal)
+        lines = [f"- {slot.entry}" for slot in slots]
         text = "\n".join([PREFACE, *lines])
         return [Note(source="memory", text=text, trusted=True)] if lines else []
 
@@ -183,7 +207,7 @@ class Memory:
         query = await meaning.query(self._scrub(text)[-2000:])
         model = f"{meaning.embedder.identity} {len(query.vector)}"
         if lacking := [slot for slot in slots if slot.model != model]:
-            texts = [self._scrub(f"{s.entry.topic}: {s.entry.value}") for s in lacking]
+            texts = [self._scrub(f"{e.topic}: {e.value}") for e in map(_redacted, lacking)]
             for slot, row in zip(lacking, await meaning.embedder.embed(texts), strict=True):
                 slot.model, slot.vector = model, packed(row)
 
@@ -211,6 +235,19 @@ async def forget_conversation(journal: Journal, user: User, conversation: str) -
 
     if await _records(journal, user).get(user.tenant):
         await _change(journal, user, remove)
+
+
+def without_values(text: str, kinds: Mapping[str, str]) -> str:
+    for real in sorted(kinds, key=len, reverse=True):
+        text = text.replace(real, f"[{kinds[real]}]")
+    return text
+
+
+def _redacted(slot: _Slot) -> Entry:
+    texts = {"topic": slot.entry.topic, "value": slot.entry.value}
+    return slot.entry.model_copy(
+        update={n: without_values(t, slot.personal) for n, t in texts.items()}
+    )
 
 
 def _records(journal: Journal, user: User) -> Records:

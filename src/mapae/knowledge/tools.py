@@ -9,7 +9,7 @@ from mapae.config.contract import Contract
 from mapae.errors import UsageError
 from mapae.knowledge.citations import SEARCH
 from mapae.knowledge.library import Knowledge
-from mapae.knowledge.memory import MAX_DAYS, Kind, Memory
+from mapae.knowledge.memory import MAX_DAYS, Kind, Memory, without_values
 from mapae.messages import Json, JsonObject
 from mapae.tools import Context, Tool, ToolError
 
@@ -27,8 +27,9 @@ def _search(knowledge: Knowledge) -> Tool:
     async def search(arguments: JsonObject, context: Context) -> Json:
         if not knowledge.open_to(context.user):
             raise ToolError("No documents are open to this user.")
+        query = without_values(arguments["query"], context.found(arguments["query"]))
         with _definite():
-            return (await knowledge.search(arguments["query"], context.user)).for_model()
+            return (await knowledge.search(query, context.user)).for_model()
 
     async def prepare(context: Context) -> None:
         with suppress(Exception):  # the search will meet it again, and say so
@@ -42,14 +43,19 @@ def _search(knowledge: Knowledge) -> Tool:
 
 def _memory_tools(memory: Memory) -> list[Tool]:
     async def remember(arguments: JsonObject, context: Context) -> str:
+        personal = context.found(f"{arguments['topic']}: {arguments['value']}")
         with _definite():
             entry = await memory.remember(
-                context.user, **arguments, source=context.run, conversation=context.conversation
+                context.user,
+                **arguments,
+                source=context.run,
+                conversation=context.conversation,
+                personal=personal,
             )
         return f"Remembered until {entry.expires.astimezone():%Y-%m-%d}."
 
     async def recall(arguments: JsonObject, context: Context) -> str:
-        notes = await memory.notes(context.user, arguments["query"])
+        notes = await memory.notes(context.user, arguments["query"], context)
         return notes[0].text if notes else "Nothing is remembered about that."
 
     async def forget(arguments: JsonObject, context: Context) -> str:

@@ -63,10 +63,9 @@ class Policy:
         """The personal data in a text, in order, with no overlaps."""
         return [span for span, _ in self.values(text)]
 
-    def redact(self, text: str, known: Known | None = None) -> str:
+    def redact(self, text: str) -> str:
         """For what has no conversation, such as an index or a log: each value becomes `[KIND]`."""
-        found = self.values(text, "", known)
-        return replaced(text, ((span, f"[{span.kind}]") for span, _ in found))
+        return replaced(text, ((span, f"[{span.kind}]") for span in self.find(text)))
 
     def redact_json(self, value: Json) -> Json:
         """As `redact`, with the names of fields as context."""

@@ -71,10 +71,6 @@ class Vault:
         masking = Masking(self.policy, self._index.catch_up().known, self._placeholder)
         return masking.apply(value, fields or {})
 
-    def redact(self, text: str) -> str:
-        """`[KIND]` for each value, also for one that only its field gave away."""
-        return self.policy.redact(text, self._index.catch_up().known)
-
     def found(self, text: str) -> dict[str, str]:
         """The kind of each value in a text. Another conversation can `learn` them."""
         found = self.policy.values(text, "", self._index.catch_up().known)

@@ -178,7 +178,7 @@ class Desk:
         if not access.audits(self.site.config, self.user, owner.tenant):
             raise NotFound(f"There is no memory of {user}.")
         redact = self._runtime.services.policy.redact_json
-        entries = await self._runtime.memory.entries(owner)
+        entries = await self._runtime.memory.entries(owner, real=False)
         # With its topic as the field's name, by which a bare account number is known.
         return [
             entry.model_copy(update={"topic": topic, "value": value})
