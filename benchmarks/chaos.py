@@ -28,7 +28,9 @@ APPROVERS = ("lee", "park")
 CONTRACTS = {
     "plain": {},
     "keyed": {"idempotency": True},
-    "looked_up": {"reconcile": {"tool": "find", "args": {"number": "args.number"}}},
+    "looked_up": {
+        "reconcile": {"tool": "find", "args": {"number": "args.number"}, "done": "found"}
+    },
 }
 TOOLS = '''
 import os

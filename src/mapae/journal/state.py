@@ -128,16 +128,17 @@ class RunState:
 
     def fold(self, event: ev.Event) -> None:
         self.events.append(event)
+        fields = vars(event)  # a missing attribute costs Pydantic an exception
         if isinstance(event, ev.Waiting):
             self.waiting.append(event)
         elif not isinstance(event, ev.Notice):
             self.waiting = []
-        if call := self.calls.get(getattr(event, "call", "")):
+        if call := self.calls.get(fields.get("call", "")):
             call.fold(event)
-        if name := getattr(event, "name", ""):
+        if name := fields.get("name"):
             self.steps.setdefault((event.path, name), []).append(event)
-        self.worked = max(self.worked, getattr(event, "worked", 0))
-        self.arrivals += isinstance(event, ev.Act) or getattr(event, "late", False)
+        self.worked = max(self.worked, fields.get("worked", 0))
+        self.arrivals += isinstance(event, ev.Act) or fields.get("late", False)
         self._fold_by_type(event)
 
     def _fold_by_type(self, event: ev.Event) -> None:
