@@ -61,7 +61,8 @@ def first_receipt(proposal: Proposal) -> ToolResult | None:
 def check_not_denied(proposal: Proposal) -> None:
     """A model cannot ask again, in the hope of other approvers, for what a person has denied."""
     for other in proposal.scope.state.calls.values():
-        if other.denial and other.approval and other.approval.digest == proposal.digest:
+        asked = other.approval
+        if other.denial and asked and asked.roles and asked.digest == proposal.digest:
             reason = f"{other.denial.user} has denied this, as call {other.id}. Do not ask again."
             raise Refusal("denied", "repeat", reason)
 
