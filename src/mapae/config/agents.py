@@ -30,9 +30,6 @@ class Limits(Section):
     repairs: int = Field(2, ge=0)
     """Retries after a reply with no valid call and no answer."""
 
-    def overridden_by(self, other: "Limits") -> "Limits":
-        return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
-
 
 class CodeCriterion(Section):
     json_schema: Any = Field(None, alias="schema")

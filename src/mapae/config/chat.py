@@ -4,8 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from mapae.config.base import Section
-from mapae.config.openapi import Address
+from mapae.config.base import Address, Section
 
 
 class ChatKeys(Section):

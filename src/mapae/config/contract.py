@@ -109,6 +109,3 @@ class Contract(Section):
     @property
     def key_header(self) -> str:
         return self.idempotency.header if isinstance(self.idempotency, Idempotency) else ""
-
-    def overridden_by(self, other: "Contract") -> "Contract":
-        return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})

@@ -4,8 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from mapae.config.base import Section
-from mapae.config.openapi import Address
+from mapae.config.base import Address, Section
 
 
 class McpConfig(Section):

@@ -1,21 +1,10 @@
 """The keys of a source that is an OpenAPI document."""
 
-from typing import Annotated, Self
-from urllib.parse import urlsplit
+from typing import Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from mapae.config.base import Section
-
-
-def _address(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
-        raise ValueError("write an address such as https://core.corp.example/v1")
-    return url
-
-
-Address = Annotated[str, AfterValidator(_address)]
+from mapae.config.base import Address, Section
 
 
 class OAuth(Section):

@@ -6,8 +6,9 @@ from urllib.parse import quote
 
 from pydantic import Field, model_validator
 
+from mapae.config.base import Address
 from mapae.config.mcp import McpConfig
-from mapae.config.openapi import Address, OpenApiKeys
+from mapae.config.openapi import OpenApiKeys
 from mapae.config.screen import ScreenConfig
 
 KINDS = ("python", "openapi", "mcp", "a2a", "screen")
