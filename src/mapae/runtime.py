@@ -95,7 +95,7 @@ class Runtime:
                 spans = open_spans(config)
                 journal.signals.observers.append(spans.observe)
                 stack.push_async_callback(spans.aclose)
-            extra = [tool if isinstance(tool, Tool) else as_tool(tool) for tool in tools]
+            extra = [as_tool(tool) for tool in tools]
             policy = Policy(config, journal.digest)
             knowledge = Knowledge(config, journal, policy.redact, report)
             stack.push_async_callback(knowledge.aclose)

@@ -5,9 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 from fastapi import FastAPI
@@ -17,7 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from mapae.errors import MapaeError
 from mapae.runtime import Runtime
-from mapae.server import failures
+from mapae.server import a2a, chat, console, failures, mcp
 from mapae.server.guard import Guard
 from mapae.server.logs import log_event
 from mapae.server.metrics import Metrics
@@ -25,9 +23,6 @@ from mapae.server.routes import agent, calls, docs, openai, operations, records,
 from mapae.server.site import Site
 from mapae.server.webhook import Webhook
 from mapae.server.wire import JsonReply
-
-PARTS = ("mcp", "a2a", "chat", "console")
-"""Modules of this package that add themselves, each with `mount(app, site)`."""
 
 SWEEP_SECONDS = 3600
 RESTART_SECONDS = 5
@@ -63,9 +58,8 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
     for routes in (agent, runs, calls, openai, records, operations, sessions, docs):
         app.include_router(routes.router)
     app.include_router(operations.probes)
-    for name in PARTS:
-        if find_spec(f"{__package__}.{name}"):
-            import_module(f"{__package__}.{name}").mount(app, site)
+    for part in (mcp, a2a, chat, console):
+        part.mount(app, site)
 
     runtime.journal.signals.observers += [metrics.observe, log_event]
     site.jobs += [runtime.work, partial(_sweep, site)]

@@ -10,7 +10,6 @@ from mapae.audit.erasure import Erased
 from mapae.errors import NotFound, Refused
 from mapae.journal import events as ev
 from mapae.journal.ids import run_of
-from mapae.journal.state import RunState
 from mapae.knowledge.memory import Entry
 from mapae.messages import JsonObject
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
@@ -72,7 +71,10 @@ class Desk:
 
     async def standing(self, run: str) -> Standing:
         """Raises `NotFound` unless the caller may see the run."""
-        return (await self._open(run))[0]
+        state = (await self._runtime.journal.load(run)).state
+        if not (standing := access.standing(self.site.config, self.user, state)):
+            raise NotFound(f"There is no run {run}.")
+        return standing
 
     async def follow(self, run: str, after: int = 0) -> AsyncIterator[ev.Event | ev.Delta]:
         """`async for event in await desk.follow(run)`: the check comes before the first event."""
@@ -197,15 +199,9 @@ class Desk:
         # By id: a `User` would be taken for a new sign-in, and its claims stored.
         return {"user": self.user.id, "at_once": self.site.config.server.runs_at_once}
 
-    async def _open(self, run: str) -> tuple[Standing, RunState]:
-        state = (await self._runtime.journal.load(run)).state
-        if not (standing := access.standing(self.site.config, self.user, state)):
-            raise NotFound(f"There is no run {run}.")
-        return standing, state
-
     async def _decider(self, call: str) -> str:
         try:
-            await self._open(run_of(call))
+            await self.standing(run_of(call))
         except NotFound:
             raise NotFound(f"There is no call {call}.") from None
         self.require_person()
