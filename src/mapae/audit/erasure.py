@@ -17,7 +17,7 @@ from mapae.journal.keys import conversation_key
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.records import Records
 from mapae.journal.tables import changes, conversations, events, hidden, keys, records, runs
-from mapae.knowledge.memory import forget_conversation
+from mapae.knowledge.memory import forget_conversation, space_of
 from mapae.messages import JsonObject
 from mapae.users import User, os_account
 
@@ -39,7 +39,7 @@ class Erased:
 
 
 async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
-    journal, space = sealer.journal, _memory_of(sealer.journal, user)
+    journal, space = sealer.journal, space_of(sealer.journal, user)
     theirs = conversations.c.user == user
     erased = await _erase(sealer, theirs, by, "erase", {"user": user}, [f"records:{space}"])
     for by_user in SIGN_IN_RECORDS:
@@ -142,10 +142,6 @@ async def leave_no_copy(journal: Journal) -> None:
             "Another program is reading the database, so SQLite's log still holds a copy of "
             "what was destroyed. Close it, and do this again."
         )
-
-
-def _memory_of(journal: Journal, user: str) -> str:
-    return f"memory:{journal.digest('memory', user)}"
 
 
 def _unknown(call: str) -> Refused:

@@ -237,6 +237,11 @@ async def forget_conversation(journal: Journal, user: User, conversation: str) -
         await _change(journal, user, remove)
 
 
+def space_of(journal: Journal, user: str) -> str:
+    """Where a user's memories are kept, in every tenant."""
+    return f"memory:{journal.digest('memory', user)}"
+
+
 def without_values(text: str, kinds: Mapping[str, str]) -> str:
     for real in sorted(kinds, key=len, reverse=True):
         text = text.replace(real, f"[{kinds[real]}]")
@@ -251,7 +256,7 @@ def _redacted(slot: _Slot) -> Entry:
 
 
 def _records(journal: Journal, user: User) -> Records:
-    return Records(journal, f"memory:{journal.digest('memory', user.id)}")
+    return Records(journal, space_of(journal, user.id))
 
 
 async def _change(journal: Journal, user: User, change: Callable[[_Book], None]) -> None:

@@ -10,8 +10,7 @@ from mapae.agents.start import agent_named
 from mapae.server.entry import program_desk_of
 from mapae.server.site import Site
 from mapae.server.wire import JsonReply
-
-CARD = "/.well-known/agent-card.json"
+from mapae.sources.a2a import CARD
 
 
 def mount(app: FastAPI, site: Site) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from mapae.errors import NotFound, UsageError, nearest
 from mapae.journal.events import Note, RunStarted
+from mapae.knowledge.forgetting import CLIENT_HISTORY
 from mapae.messages import JsonObject
 from mapae.server.desk import Desk
 from mapae.server.entry import SignedIn, api_router
@@ -138,7 +139,7 @@ async def _history(desk: Desk, turns: list[Turn], chat: str) -> JsonObject:
         for turn in turns
         if turn.role in roles and turn.text
     ]
-    note = Note(source="client history", text="\n".join([HISTORY, *lines]))
+    note = Note(source=CLIENT_HISTORY, text="\n".join([HISTORY, *lines]))
     return options | {"notes": [note] if lines else []}
 
 
