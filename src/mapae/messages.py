@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -15,6 +15,27 @@ JsonObject = dict[str, Any]
 def to_text(value: Json) -> str:
     """A value as a model or a person reads it: text as it is, Hangul unescaped."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def literal(value: Json) -> str:
+    """On one line and with its type showing: "100" is not 100."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def split_text(text: str, most: int, breaks: Sequence[str]) -> Iterator[str]:
+    """Parts of up to `most` characters. Each ends at the best break in its second half, if any."""
+    start = 0
+    while len(text) - start > most:
+        middle, limit = start + most // 2, start + most
+        ends = (text.rfind(mark, middle, limit) + len(mark) for mark in breaks)
+        end = next((end for end in ends if end > middle), limit)
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 def map_text(value: Json, change: Callable[[str], str]) -> Json:
@@ -74,6 +95,9 @@ class ToolCall(Frozen):
     arguments: JsonObject = {}
     problem: str = ""
     """Why the call could not be read. Its arguments are then empty, and it never runs."""
+
+
+PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class Image(Frozen):

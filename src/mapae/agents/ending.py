@@ -6,7 +6,7 @@ from mapae.gate.unknown import UNKNOWN
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
 from mapae.knowledge.citations import citations
-from mapae.messages import JsonObject, to_text
+from mapae.messages import JsonObject, clipped, to_text
 
 FINDINGS_SHOWN = 8
 FINDING_CHARACTERS = 600
@@ -53,9 +53,8 @@ def _findings(state: RunState) -> str:
     found += [
         (path[-1], done.content) for path, done in state.finished.items() if not done.stop_reason
     ]
-    lines = [f"- {name}: {_clipped(to_text(value))}" for name, value in found[-FINDINGS_SHOWN:]]
+    lines = [
+        f"- {name}: {clipped(to_text(value), FINDING_CHARACTERS)}"
+        for name, value in found[-FINDINGS_SHOWN:]
+    ]
     return "\n".join(["Incomplete. Found so far:", *lines]) if lines else ""
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= FINDING_CHARACTERS else text[:FINDING_CHARACTERS] + "…"

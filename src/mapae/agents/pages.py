@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mapae.agents.own import own_tool
 from mapae.journal.state import RunState
-from mapae.messages import Json, JsonObject, to_text
+from mapae.messages import Json, JsonObject, split_text, to_text
 from mapae.tools import Context, Tool, ToolError
 
 READ_MORE = "read_more"
@@ -58,7 +58,7 @@ def _page(call: str, pages: list[Json], number: int) -> str:
 
 def _split(value: Json, size: int) -> Iterator[Json]:
     if isinstance(value, str):
-        yield from _split_text(value, size)
+        yield from split_text(value, size, _BREAKS)
     elif isinstance(value, list):
         yield from _packed(((None, item) for item in value), size)
     elif isinstance(value, dict):
@@ -83,13 +83,3 @@ def _packed(entries: Iterator[tuple[str | None, Json]], size: int) -> Iterator[l
             page.append(part if key is None else (key, part))
             used += length
     yield page
-
-
-def _split_text(text: str, size: int) -> Iterator[str]:
-    start = 0
-    while len(text) - start > size:
-        ends = (text.rfind(mark, start + size // 2, start + size) + len(mark) for mark in _BREAKS)
-        end = next((end for end in ends if end > start + size // 2), start + size)
-        yield text[start:end]
-        start = end
-    yield text[start:]

@@ -1,13 +1,12 @@
 """The card that a person decides on."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Protocol
 
 from mapae.cli.output import Output, Part, local_time
 from mapae.journal.events import Card, Earlier, Origin
-from mapae.messages import Json, to_text
+from mapae.messages import Json, literal, to_text
 
 _ORIGINS = {
     "user": "from the requester's words",
@@ -60,11 +59,6 @@ def print_card(
     if request.expires and not unknown:
         row("Expires", local_time(request.expires))
     out.line(("  ┗", "yellow"))
-
-
-def literal(value: Json) -> str:
-    """On one line and with its type showing: "100" is not 100."""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _value(origin: Origin) -> list[Part]:

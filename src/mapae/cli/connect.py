@@ -11,6 +11,7 @@ import yaml
 
 from mapae.cli.context import Cli
 from mapae.config.load import load
+from mapae.demo.project import own_server
 from mapae.errors import ConfigError, MapaeError, UsageError
 from mapae.messages import JsonObject
 from mapae.models.weights import DEFAULT_LOCAL
@@ -80,11 +81,7 @@ def _sources(config: Path, mcp: str, openapi: str, api_url: str, token_env: str)
 
 
 def _model(url: str, name: str, key_env: str) -> JsonObject:
-    if not (url or name or key_env):
-        return {"local": DEFAULT_LOCAL}
-    if not (url and name):
-        raise UsageError("For your own model server, give both --url and --model.")
-    return {"url": url, "name": name} | ({"api_key": f"${{{key_env}}}"} if key_env else {})
+    return own_server(url, name, key_env) if url or name or key_env else {"local": DEFAULT_LOCAL}
 
 
 async def _contracts(folder: Path, sources: str) -> str:

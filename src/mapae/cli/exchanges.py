@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from mapae.cli.card import literal
 from mapae.cli.output import Output
-from mapae.messages import Message
+from mapae.messages import Message, literal
 from mapae.runtime import Exchange
 
 

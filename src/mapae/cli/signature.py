@@ -1,7 +1,6 @@
 """A tool's parameters on one line."""
 
-from mapae.cli.card import literal
-from mapae.messages import Json, JsonObject
+from mapae.messages import Json, JsonObject, literal
 from mapae.tools import branches
 
 

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from rich.live import Live
 from rich.text import Text
 
-from mapae.cli.card import literal, print_card
+from mapae.cli.card import print_card
 from mapae.cli.output import Output, Part, styled
 from mapae.cli.plans import is_plan, outline
 from mapae.journal import events as e
-from mapae.messages import to_text
+from mapae.messages import literal, to_text
 
 MARKS = {
     "ok": ("✓", "green"),

@@ -38,12 +38,17 @@ def write_scratch_project(url: str = "", model: str = "", key_env: str = "") -> 
     return config
 
 
+def own_server(url: str, model: str, key_env: str) -> dict[str, str]:
+    """An entry of `models:`, from the command line's options."""
+    if not (url and model):
+        raise UsageError("For your own model server, give both --url and --model.")
+    return {"url": url, "name": model} | ({"api_key": f"${{{key_env}}}"} if key_env else {})
+
+
 def _config_text(url: str, model: str, key_env: str) -> str:
     text = (SHOP / "mapae.yaml").read_text(encoding="utf-8")
     if not (url or model or key_env):
         return text
-    if not (url and model):
-        raise UsageError("For your own model server, give both --url and --model.")
-    fields = {"url": url, "name": model} | ({"api_key": f"${{{key_env}}}"} if key_env else {})
+    fields = own_server(url, model, key_env)
     server = ", ".join(f"{name}: {json.dumps(value)}" for name, value in fields.items())
     return re.sub(r"  # Your own server.*\n.*\n", lambda _: f"  default: {{{server}}}\n", text)

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from mapae.knowledge import articles
 from mapae.knowledge.articles import Number, Start
 from mapae.knowledge.readers.base import Line, Text
-from mapae.messages import Frozen
+from mapae.messages import Frozen, split_text
 
 MAX_CHARACTERS = 1200
 MAX_HEADING = 150
@@ -161,7 +161,8 @@ def _by_size(lines: list[Line]) -> Iterator[Line]:
     size, page, header = 0, None, ""
     for line in lines:
         is_row = line.text.startswith("|")
-        for text in _cut(line.text):
+        *cut, last = split_text(line.text, MAX_CHARACTERS, _BREAKS)
+        for text in (*map(str.rstrip, cut), last):
             if part and (size >= target or size + len(text) > MAX_CHARACTERS):
                 yield Line("\n".join(part), page=page)
                 part, size = [], 0
@@ -174,14 +175,3 @@ def _by_size(lines: list[Line]) -> Iterator[Line]:
         header = header or line.text if is_row else ""
     if part:
         yield Line("\n".join(part), page=page)
-
-
-def _cut(text: str) -> Iterator[str]:
-    start = 0
-    while len(text) - start > MAX_CHARACTERS:
-        middle, limit = start + MAX_CHARACTERS // 2, start + MAX_CHARACTERS
-        ends = (text.rfind(mark, middle, limit) + len(mark) for mark in _BREAKS)
-        end = next((end for end in ends if end > middle), limit)
-        yield text[start:end].rstrip()
-        start = end
-    yield text[start:]

@@ -44,7 +44,7 @@ def portable(schema: JsonObject, keywords: Keywords = BOUNDED) -> JsonObject:
         for part in parts:
             merged, below = flat(part, (*trail, ""))
             inner += tuple(step for step in below if step not in inner and step)
-            own = _merge(merged, own)
+            own = merge(merged, own)
         return own, inner
 
     def convert(node: Json, trail: tuple[str, ...]) -> JsonObject:
@@ -86,7 +86,8 @@ def resolve(reference: str, root: JsonObject) -> JsonObject:
     return node if isinstance(node, dict) else {}
 
 
-def _merge(base: JsonObject, own: JsonObject) -> JsonObject:
+def merge(base: JsonObject, own: JsonObject) -> JsonObject:
+    """One schema with the fields of both, as for `allOf`."""
     merged = base | own
     if "properties" in base and "properties" in own:
         merged["properties"] = base["properties"] | own["properties"]

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from mapae.messages import visible
+from mapae.messages import clipped, visible
 from mapae.tools import Tool
 
 _HEAD = """\
@@ -38,4 +38,4 @@ def _entry(tool: Tool, claim: str) -> str:
 def _one_line(text: str) -> str:
     """A line break in a server's text would end the comment, and start a contract."""
     line = visible(" ".join(text.split()))
-    return "".join(filter(str.isprintable, line if len(line) <= 200 else f"{line[:200]}…"))
+    return "".join(filter(str.isprintable, clipped(line, 200)))

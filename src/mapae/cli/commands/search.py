@@ -14,6 +14,8 @@ async def command(
     user: UserName = None,
 ) -> None:
     """Search the documents as an agent would for this user."""
+    from mapae.messages import clipped
+
     async with cli.runtime() as runtime:
         person = await runtime.people.identify(user, must_exist=True)
         if not runtime.config.knowledge:
@@ -28,7 +30,7 @@ async def command(
         text = " ".join(hit.text.split())
         cli.out.line(
             (f"{hit.source}{page}  {hit.section}  ", "bold"),
-            text if len(text) <= 200 else f"{text[:200]}…",
+            clipped(text, 200),
             (f"  [{tier}]", "dim"),
         )
     if not results.hits:

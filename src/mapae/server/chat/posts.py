@@ -1,11 +1,10 @@
 """What is said in chat, in no platform's form. All of it is plain text."""
 
-import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from mapae.journal import events as ev
-from mapae.messages import Json
+from mapae.messages import literal
 from mapae.runtime import Outcome, Pending
 
 MOST_CHARACTERS = 8000
@@ -86,22 +85,23 @@ class Writer:
         words, card, lost = self.words, pending.card, pending.reason == "unknown"
         kind = "lost" if lost else "approval" if pending.roles else "confirmation"
         title, link = f"{words[kind]}: {pending.tool} ({pending.call})", self._link(pending.run)
+        # Each on one line, so that a value cannot pass for another row of the card.
         values = [
-            f"• {_one_line(origin.field)} = {_literal(origin.value)}"
+            f"• {_one_line(origin.field)} = {literal(origin.value)}"
             f" ({words[origin.source].format(name=origin.name)})"
             for origin in card.values
         ]
         earlier = [" ".join(filter(None, (e.call, e.user, e.status))) for e in card.earlier]
         facts = {
-            "now": card.current is not None and _literal(card.current),
+            "now": card.current is not None and literal(card.current),
             "untrusted": card.why == "untrusted" and ", ".join(card.untrusted),
             "earlier": ", ".join(earlier),
             "needs": pending.needs > 1 and pending.needs,
             "expires": pending.expires and f"{pending.expires.astimezone():%Y-%m-%d %H:%M %Z}",
         }
         lines = [title, _one_line(card.summary)]
-        lines += [f"{words['asked']}: {card.requester} {_literal(card.request)}"]
-        lines += values or [_literal(pending.arguments)]
+        lines += [f"{words['asked']}: {card.requester} {literal(card.request)}"]
+        lines += values or [literal(pending.arguments)]
         lines += [f"{words[key]}: {fact}" for key, fact in facts.items() if fact]
         text = "\n".join(filter(None, lines))
         if len(text) > MOST_CHARACTERS or card.image:  # nobody decides on part of a card
@@ -109,11 +109,6 @@ class Writer:
         verbs = ("done", "not_done") if lost else ("approve", "deny")
         buttons = {words[verb]: f"{verb} {pending.call} {pending.digest}" for verb in verbs}
         return Post(text, buttons, (words["open"], link))
-
-
-def _literal(value: Json) -> str:
-    """On one line, so that a value cannot pass for another row of the card."""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _one_line(text: str) -> str:

@@ -9,12 +9,10 @@ import yaml
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from mapae.messages import Image, Json, visible
+from mapae.messages import PICTURE_TYPES, Image, Json, visible
 
 LANGUAGES = ("en", "ko")
 """In the order of words.yaml."""
-
-PICTURES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
 # A link could hide where it leads, and an image would be fetched. Both stay as they were written.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(
@@ -66,7 +64,8 @@ def literal(value: Json) -> str:
 
 
 def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.data}" if image.media_type in PICTURES else ""
+    is_picture = image.media_type in PICTURE_TYPES
+    return f"data:{image.media_type};base64,{image.data}" if is_picture else ""
 
 
 FILTERS: dict[str, Callable[[Any], str]] = {

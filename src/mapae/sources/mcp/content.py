@@ -5,10 +5,8 @@ from contextlib import suppress
 
 import mcp_types as types
 
-from mapae.messages import Image, Json, to_text
+from mapae.messages import PICTURE_TYPES, Image, Json, to_text
 from mapae.tools import Output, RemoteError
-
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def tool_output(result: types.CallToolResult) -> Output:
@@ -19,7 +17,7 @@ def tool_output(result: types.CallToolResult) -> Output:
     images = tuple(
         Image(media_type=block.mime_type, data=block.data)
         for block in result.content
-        if isinstance(block, types.ImageContent) and block.mime_type in _PICTURES
+        if isinstance(block, types.ImageContent) and block.mime_type in PICTURE_TYPES
     )
     if result.structured_content is not None:
         # Text beside it only repeats it, and would carry what the contract's `fields` drop.

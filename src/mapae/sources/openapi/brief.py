@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mapae.messages import Json, JsonObject, to_text
+from mapae.models.schemas import merge
 
 MOST_CHARACTERS = 3700
 """For a description and a schema. With the name and its wrapping, a tool stays under 4,000."""
@@ -48,14 +49,14 @@ class Shortener:
             return {}
         brief: JsonObject = {}
         for part in node.get("allOf", ()):
-            brief = _merged(brief, self._brief(part, detail, hops - 1))
+            brief = merge(brief, self._brief(part, detail, hops - 1))
         if "$ref" in node:
             target = self._definitions[node["$ref"].rpartition("/")[2]]
             if (key := (id(target), detail)) not in self._known:
                 # The target is kept with it, so that its id is not used again.
                 self._known[key] = target, self._brief(target, detail, hops - 1)
-            brief = _merged(brief, self._known[key][1])
-        return _merged(brief, self._own(node, detail, hops - 1))
+            brief = merge(brief, self._known[key][1])
+        return merge(brief, self._own(node, detail, hops - 1))
 
     def _own(self, node: JsonObject, detail: Detail, hops: int) -> JsonObject:
         own = {key: node[key] for key in _KEPT if key in node}
@@ -78,15 +79,6 @@ class Shortener:
             notes.append(_cut(f"Fields: {', '.join(fields)}", 4 * detail.words))
         words = " ".join(filter(None, notes))
         return own | ({"description": words} if words else {})
-
-
-def _merged(base: JsonObject, own: JsonObject) -> JsonObject:
-    merged = base | own
-    if "properties" in base and "properties" in own:
-        merged["properties"] = base["properties"] | own["properties"]
-    if "required" in base and "required" in own:
-        merged["required"] = list(dict.fromkeys(base["required"] + own["required"]))
-    return merged
 
 
 def _cut(text: str, most: int) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import httpx2
 
-from mapae.messages import Image, Json, map_text, to_text
+from mapae.messages import PICTURE_TYPES, Image, Json, map_text, to_text
 from mapae.sources.openapi.operations import Operation
 from mapae.tools import NoReply, Output, RemoteError, ToolError, Unreachable
 
@@ -61,7 +61,7 @@ class Reply:
             raise self._unclear("A web page came back in place of the service's answer.")
         if not self.content:
             return {"status": status}
-        if kind in ("image/png", "image/jpeg", "image/gif", "image/webp"):
+        if kind in PICTURE_TYPES:
             image = Image(media_type=kind, data=base64.b64encode(self.content).decode())
             return Output("A picture.", (image,))
         if kind and not re.search("^text/|json|xml|yaml", kind):
