@@ -62,8 +62,10 @@ async def send_back(scope: Scope, calls: Sequence[Call], refuse: Mapping[str, st
             too_many = "Not done. Send one action at a time, and look at its result first."
         if call.result or call.approval or call.intent:
             continue
-        if problem := call.proposed.problem or too_many:
-            refused.append(verdict(call, "invalid", "valid", problem))
+        if call.proposed.problem:
+            refused.append(verdict(call, "invalid", "valid", call.proposed.problem))
+        elif too_many:
+            refused.append(verdict(call, "invalid", "batch", too_many))
         elif reason := refuse.get(call.proposed.model_id):
             refused.append(verdict(call, "denied", "loop", reason))
     await scope.log.append(*refused)
@@ -90,7 +92,8 @@ async def _hold_back(
 ) -> None:
     """A change was written for a reply in which all goes well, such as a credit after its debit."""
     wrong = [c.result for c in before if c.result and c.result.status != "ok"]
-    wrong += [c.result for c in beside if c.result and c.result.status == "invalid"]
+    others = [c.result for c in beside if c.result and c.result.stage != "batch"]
+    wrong += [result for result in others if result.status == "invalid"]
     if wrong:
         cause = f"{wrong[0].tool or 'a call'} beside it was {wrong[0].status}"
         text = f"Not run, because {cause}. Call it again if it is still wanted."
