@@ -8,7 +8,7 @@ from mapae.config.models import ModelConfig
 from mapae.messages import Image, Message, ToolCall, ToolSpec, system, user
 from mapae.models import client
 from mapae.models.base import ContextOverflow, ModelError, Request
-from mapae.testing import Chunks, Dropped, HttpError, Raw, ScriptedServer, call, raw_call
+from mapae.testing import Chunks, Dropped, HttpError, ScriptedServer, call, raw_call
 
 ORDER = ToolSpec(
     name="get_order",
@@ -96,7 +96,7 @@ async def test_unreadable_arguments_never_go_back(connect, arguments):
     "fault",
     [
         *(HttpError(408), HttpError(429), HttpError(503), Dropped(), Dropped("It is")),
-        Raw({"content": 5, "tool_calls": [{"function": "?"}]}),
+        Chunks([{"delta": {"tool_calls": [{"function": "?"}]}, "finish_reason": "stop"}]),
     ],
 )
 async def test_a_passing_fault_repeats_only_that_request(connect, fault):
