@@ -26,10 +26,11 @@ from mapae.errors import Conflict, NotFound, UsageError
 from mapae.gate import decisions
 from mapae.gate.entry import storable
 from mapae.gate.expressions import check_expressions
-from mapae.gate.inbox import Pending, inbox
+from mapae.gate.inbox import Pending, inbox, inbox_size
 from mapae.gate.listed import may_call
 from mapae.gate.sending import Sending
 from mapae.journal import events as ev
+from mapae.journal.figures import Figures
 from mapae.journal.ids import run_of
 from mapae.journal.journal import Journal, RunRow
 from mapae.journal.log import RunLog
@@ -71,6 +72,7 @@ class Runtime:
         self.catalog = services.catalog
         self.knowledge = services.knowledge
         self.memory = services.memory
+        self.figures = Figures(services.journal)
         self.engine = engine
         self.audit = audit
 
@@ -216,6 +218,9 @@ class Runtime:
         """Waiting approvals and unknown outcomes: those that concern `user`, or all."""
         person = None if user is None else await self.people.identify(user)
         return await inbox(self.journal, self.people, self.services.policy, person, limit, offset)
+
+    async def count_approvals(self, user: Who) -> int:
+        return await inbox_size(self.journal, await self.people.identify(user))
 
     async def tools(self, user: Who = None, agent: str | None = None) -> list[Tool]:
         """The agent's tools that this user may call."""

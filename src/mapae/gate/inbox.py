@@ -46,11 +46,7 @@ async def inbox(
     """The oldest first: what `user` asked for or may decide, or everything."""
 
     def concerns(change: changes.Change) -> bool:
-        return (
-            not user
-            or user.id == change.user
-            or may_decide(user, change.user, change.tenant, change.roles)
-        )
+        return not user or _concerns(user, change.user, change.roles)
 
     def read(connection: Connection) -> list[tuple[RunLog, str]]:
         with closing(changes.undecided(connection, user.tenant if user else None)) as found:
@@ -60,6 +56,16 @@ async def inbox(
     found = await journal.database.read(read)
     entries = [await pending(people, policy, log, log.state.calls[id], user) for log, id in found]
     return [entry for entry in entries if entry]
+
+
+async def inbox_size(journal: Journal, user: User) -> int:
+    groups = await journal.database.read(lambda c: changes.count_undecided(c, user.tenant))
+    return sum(count for requester, roles, count in groups if _concerns(user, requester, roles))
+
+
+def _concerns(user: User, requester: str, roles: list[str]) -> bool:
+    """For a change in the user's own tenant."""
+    return user.id == requester or may_decide(user, requester, user.tenant, roles)
 
 
 async def pending(

@@ -45,8 +45,19 @@ def spent(connection: sa.Connection, cap: str, since: float, but: str) -> Decima
 
 def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change]:
     """What waits for an approval or for someone to settle its outcome, the oldest first."""
+    return _changes(connection, _undecided(tenant))
+
+
+def count_undecided(connection: sa.Connection, tenant: str) -> list[tuple[str, list[str], int]]:
+    """By requester, and by the roles that may decide."""
+    terms = (changes.c.user, changes.c.roles)
+    query = sa.select(*terms, sa.func.count()).where(_undecided(tenant)).group_by(*terms)
+    return [(user, json.loads(roles), count) for user, roles, count in connection.execute(query)]
+
+
+def _undecided(tenant: str | None) -> sa.ColumnElement[bool]:
     waits = _pending() | (changes.c.status == "unknown")
-    return _changes(connection, waits if tenant is None else waits & (changes.c.tenant == tenant))
+    return waits if tenant is None else waits & (changes.c.tenant == tenant)
 
 
 def _pending() -> sa.ColumnElement[bool]:

@@ -35,11 +35,15 @@ class Records:
 
     async def update(self, name: str, change: Callable[[Json], Json]) -> Json:
         """Read, change and store one record, with no other writer in between on any machine."""
+        return (await self.swap(name, change))[1]
 
-        def swap(connection: sa.Connection) -> Json:
-            value = change(self._read(connection, [name]).get(name))
-            self._write(connection, {name: value})
-            return value
+    async def swap(self, name: str, change: Callable[[Json], Json]) -> tuple[Json, Json]:
+        """As `update`, giving the record before and after: it shows who of several was first."""
+
+        def swap(connection: sa.Connection) -> tuple[Json, Json]:
+            before = self._read(connection, [name]).get(name)
+            self._write(connection, {name: (after := change(before))})
+            return before, after
 
         return await self._journal.database.write(swap, serial=True)
 
