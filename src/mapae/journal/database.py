@@ -29,6 +29,8 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         usual = Path(url.database or "").parent if self.is_sqlite else config.path(".mapae")
         self.folder = config.path(config.storage.folder) if config.storage.folder else usual
+        key = config.storage.key
+        self.key_file = config.path(key) if key else self.folder / "master.key"
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)

@@ -73,8 +73,7 @@ class Journal:
     @classmethod
     async def open(cls, config: Config) -> Self:
         database = Database(config)
-        key_file = config.storage.key
-        keys = Keys(config.path(key_file) if key_file else database.folder / "master.key")
+        keys = Keys(database.key_file)
         try:
             await database.migrate()
             digest_key = await database.read(lambda connection: keys.get(connection, DIGESTS))

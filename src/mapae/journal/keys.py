@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -11,7 +12,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from mapae.errors import StorageError, Tampered
-from mapae.journal.tables import keys, runs
+from mapae.journal.tables import events, hidden, keys, records, runs
 
 DIGESTS = "digests"
 """The first key made. Its row also names the master key that is current."""
@@ -64,9 +65,6 @@ class Keys:
         current = connection.execute(_BY_NAME, {"name": DIGESTS}).one().master
         return self._add(connection, name, current)
 
-    def destroy(self, connection: sa.Connection, name: str) -> None:
-        connection.execute(keys.delete().where(keys.c.name == name))
-
     def rewrap(self, connection: sa.Connection, master: bytes) -> None:
         """Put every key under `master`, which the file must already hold beside the old one."""
         new = fingerprint(master)
@@ -93,6 +91,7 @@ class Keys:
 
     def write_file(self, masters: list[bytes]) -> None:
         try:
+            self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_durably(self.file, b"".join(base64.b64encode(m) + b"\n" for m in masters))
         except OSError as error:
             raise StorageError(f"The key {self.file} cannot be written: {error}.") from error
@@ -115,18 +114,38 @@ def conversation_key(conversation: str) -> str:
     return f"conversation:{conversation}"
 
 
+def records_key(space: str) -> str:
+    return f"records:{space}"
+
+
+def destroy(connection: sa.Connection, key_names: Iterable[str]) -> None:
+    """Remove these keys, and all that they encrypted."""
+    for name in key_names:
+        kind, _, of = name.partition(":")
+        connection.execute(keys.delete().where(keys.c.name == name))
+        if kind == "records":
+            connection.execute(records.delete().where(records.c.space == of))
+        else:
+            its = events.c.run.in_(sa.select(runs.c.id).where(runs.c.conversation == of))
+            connection.execute(events.update().where(its).values(content=None))
+            connection.execute(hidden.delete().where(hidden.c.conversation == of))
+
+
 def fingerprint(master: bytes) -> str:
     return hashlib.sha256(b"mapae master key" + master).hexdigest()[:16]
 
 
-def write_durably(file: Path, data: bytes) -> None:
-    """Replace a file whole or not at all, with mode 0600, and survive a power cut."""
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".", delete=False) as draft:
-        draft.write(data)
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(file)
+def write_durably(file: Path, data: bytes, put: Callable[[str, Path], None] = os.replace) -> None:
+    """Whole or not at all, with mode 0600, and through a power cut. `os.link` replaces nothing."""
+    handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
+    try:
+        with os.fdopen(handle, "wb") as opened:
+            opened.write(data)
+            opened.flush()
+            os.fsync(handle)
+        put(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)
     if os.name == "posix":
         folder = os.open(file.parent, os.O_RDONLY)
         os.fsync(folder)

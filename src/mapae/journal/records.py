@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 import sqlalchemy as sa
 
 from mapae.journal.journal import Journal
-from mapae.journal.keys import Cipher
+from mapae.journal.keys import Cipher, destroy, records_key
 from mapae.journal.tables import records
 from mapae.messages import Json
 
@@ -19,7 +19,7 @@ class Records:
     def __init__(self, journal: Journal, space: str) -> None:
         self._journal = journal
         self._space = space
-        self._key_name = f"records:{space}"
+        self._key_name = records_key(space)
         self._mine = records.c.space == space
 
     async def get(self, name: str) -> Json:
@@ -49,8 +49,7 @@ class Records:
 
     def destroy(self, connection: sa.Connection) -> None:
         """Inside a transaction: remove every record, and the key."""
-        connection.execute(records.delete().where(self._mine))
-        self._journal.keys.destroy(connection, self._key_name)
+        destroy(connection, [self._key_name])
 
     def _read(self, connection: sa.Connection, names: Iterable[str] | None) -> dict[str, Json]:
         key = self._journal.keys.get(connection, self._key_name)
