@@ -163,7 +163,8 @@ async def test_citations_questions_memory_and_the_pause_switch(serve, visit, tmp
     await button(page, "Forget").click()
     await expect(page.get_by_text("Nothing is remembered")).to_be_visible()
 
-    await page.goto("/overview")
+    page = await visit(served, "ops", "/overview")
+    page.on("dialog", lambda dialog: dialog.accept())
     await button(page, "Pause all changes").click()
     await expect(page.locator(".banner")).to_contain_text("Changes are paused")
     assert await served.runtime.journal.paused()

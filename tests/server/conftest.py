@@ -17,6 +17,7 @@ STAFF = USERS | {
     "seo": {"roles": ["auditor"], "tenant": "seoul"},
     "bae": {"roles": ["auditor"], "tenant": "busan"},
     "hq": {"roles": ["auditor"]},
+    "ops": {"roles": ["admin"]},
     "oh": {"roles": ["admin"], "tenant": "seoul"},
 }
 

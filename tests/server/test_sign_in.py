@@ -130,10 +130,12 @@ async def test_a_subject_is_a_configured_user_only_where_the_config_says_so(serv
     assert (await me(served, signed(sub="u-1", roles=["admin"])))["roles"] == ["approver"]
 
 
-async def test_an_auditor_whose_token_names_no_tenant_does_not_get_all(serve, auth):
+async def test_a_token_that_names_no_tenant_does_not_cover_all(serve, auth):
     served = await serve(["Hello."], auth=auth)
     await served.ask(await served.client("kim"))
     assert (await served.anyone(signed(roles=["auditor"])).get("/v1/runs")).json() == {"runs": []}
+    admin = served.anyone(signed(roles=["admin"], scope="decide"))
+    assert (await admin.post("/v1/pause")).status_code == 403
 
 
 async def test_a_vote_stops_counting_when_later_claims_take_the_role_away(serve, auth, shop):

@@ -39,6 +39,11 @@ def audits(config: Config, user: User, tenant: str) -> bool:
     return "auditor" in user.roles and reach(config, user) in (None, tenant)
 
 
+def may_pause(config: Config, user: User) -> bool:
+    """The switch is one for all tenants, so it takes an administrator of them all."""
+    return "admin" in user.roles and reach(config, user) is None
+
+
 def reach(config: Config, user: User) -> str | None:
     """The tenant that a user's `auditor` or `admin` role covers, or None for all.
 

@@ -149,8 +149,11 @@ class Desk:
         return await self._runtime.cancel(run, self.user.id)
 
     async def set_paused(self, paused: bool) -> None:
-        """The switch is one for all tenants."""
-        self.require("admin")
+        if not access.may_pause(self.site.config, self.user):
+            raise Refused(
+                "The switch is one for all tenants. It takes an `admin` who is under `users` in "
+                "the config, with no tenant."
+            )
         self.require_person()
         await (self._runtime.pause if paused else self._runtime.unpause)(self.user.id)
 

@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from mapae import audit
 from mapae.config.contract import Risk
+from mapae.server import access
 from mapae.server.console import figures
 from mapae.server.console.pages import page, render
 from mapae.server.console.work import PAGE
@@ -56,7 +57,8 @@ async def overview(request: Request, desk: SignedIn) -> Response:
     else:
         found = await figures.overview(runtime.journal, user=user.id, tenant=user.tenant)
         seals = None
-    return await page(request, desk, "overview", figures=found, seals=seals)
+    may_pause = access.may_pause(desk.site.config, user)
+    return await page(request, desk, "overview", figures=found, seals=seals, may_pause=may_pause)
 
 
 @router.get("/tools")

@@ -219,6 +219,7 @@ overview:
   switch: [Changes, 변경 작업]
   switch_on: [Allowed, 정상 운영]
   switch_about: ["Pausing holds every change, for all users and servers. Lookups go on.", "일시 중지하면 모든 사용자와 서버의 변경 작업이 보류됩니다. 조회는 계속됩니다."]
+  switch_who: [Only an administrator of all tenants can pause or resume., 일시 중지와 재개는 전체 조직의 관리자만 할 수 있습니다.]
   pause: [Pause all changes, 전체 일시 중지]
   pause_sure: ["Pause all changes, for everyone?", "모든 사용자의 변경 작업을 일시 중지할까요?"]
   unpause: [Resume changes, 변경 작업 재개]

@@ -43,7 +43,7 @@ async def me(desk: SignedIn) -> JsonObject:
 
 @router.post("/v1/pause")
 async def pause(desk: SignedIn) -> JsonObject:
-    """Stop all changes, on every server. It takes the role `admin`."""
+    """Stop all changes, on every server. It takes an `admin` of all tenants."""
     await desk.set_paused(True)
     return {"paused": True}
 
