@@ -28,7 +28,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     served = await serve(REFUND, *shop.tools)
     kim = await visit(served, "kim")
     await say(kim, "Refund O-17.")
-    await expect(kim.locator(".values")).to_contain_text("Result of get_order")
+    await expect(kim.locator(".values")).to_contain_text("result of get_order")
     await kim.locator("summary", has_text="get_order").click()
     await expect(kim.get_by_text(SCRIPT)).to_be_visible()
 

@@ -18,6 +18,7 @@ from mapae.messages import Image, Usage, assistant
 from mapae.models.base import ModelError, Reply
 from mapae.server import console
 from mapae.server.console import text, work
+from mapae.server.words import LANGUAGES
 from mapae.sources.functions import as_tool
 from mapae.testing import call
 from mapae.tools import Assessment, Output
@@ -37,7 +38,7 @@ def texts(page, selector):
     return [" ".join(found.text.split()) for found in page.select(selector)]
 
 
-@pytest.mark.parametrize("language", text.LANGUAGES)
+@pytest.mark.parametrize("language", LANGUAGES)
 async def test_others_text_stays_text_on_every_page(serve, shop, language):
     shop.orders["O-17"]["memo"] = HOSTILE
     calls = [call("get_order", order_id="O-17"), call(HOSTILE, **{HOSTILE: 1})]
@@ -68,7 +69,7 @@ def test_markdown_has_no_html_images_or_hidden_addresses():
 
 
 def test_both_languages_have_every_word():
-    table = yaml.safe_load((FOLDER / "words.yaml").read_text(encoding="utf-8"))
+    table = yaml.safe_load((FOLDER.parent / "words.yaml").read_text(encoding="utf-8"))
     words = {f"{group}.{name}": pair for group in table for name, pair in table[group].items()}
     for key, pair in words.items():
         english, korean = ({part[1] for part in Formatter().parse(one)} - {None} for one in pair)

@@ -69,7 +69,7 @@ async def test_a_wait_links_to_the_console_and_the_record_has_the_last_word(serv
     assert (
         await say(client, "Go.", stream=stream) == "I refunded it.\n\n---\n\nNo changes were made."
     )
-    assert "Receipt: `add_note` ok" in await say(client, "Note x.", stream=stream)
+    assert "Receipt: add_note ok" in await say(client, "Note x.", stream=stream)
 
 
 async def test_history_proves_no_call_and_no_approval(serve, shop):

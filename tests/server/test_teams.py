@@ -84,7 +84,7 @@ async def test_a_request_in_a_channel_is_approved_and_answered_in_private(teams,
     await teams.card("a-who", "연결되지 않은 계정")
     assert not paid
     await teams.say("a-lee", "3", value=approve["data"])
-    answer = await teams.card("a-kim", "pay: ok")
+    answer = await teams.card("a-kim", "처리 결과: pay ok")
     assert answer["body"][0]["inlines"] == [{"type": "TextRun", "text": "<at>All</at> ![](x)"}]
     [run] = await runtime.runs()
     assert ((await runtime.events(run.id))[0].message, paid) == ("Pay a.", ["a"])

@@ -15,6 +15,7 @@ from mapae.server.desk import Desk
 from mapae.server.failures import failure_of
 from mapae.server.site import Site
 from mapae.server.threads import conversation_of
+from mapae.server.words import Words
 from mapae.tools import SIGN_IN
 
 SEEN_SECONDS = 2 * 3600
@@ -34,7 +35,7 @@ class Relay:
             raise config.missing((*place, "agent"), "agent", name, agents)
         self._site, self._platform, self._settings, self._send = site, platform, settings, send
         self._accounts = {account.lower(): user for account, user in settings.accounts.items()}
-        self._writer = Writer(settings.language, site.link)
+        self._writer = Writer(Words(settings.language), site.link)
         self._courier = Courier(site, platform, settings.accounts, self._writer, send)
         self._seen = Records(site.runtime.journal, f"{platform} messages")
         self._swept = 0.0
@@ -66,14 +67,13 @@ class Relay:
                     await desk.resolve(call, done=verb == "done")
                 case _:
                     raise UsageError("That is not one of Mapae's buttons.")
-            words = self._writer.words
-            await self._send(
-                account, answer_in, Post(f"{words['recorded']}: {words[verb]} ({call})")
-            )
+            say = self._writer.words.say
+            recorded = f"{say('post.recorded')}: {say(f'card.{verb}')} ({call})"
+            await self._send(account, answer_in, Post(recorded))
 
     async def _desk(self, account: str) -> Desk:
         if not (name := self._accounts.get(account.lower())):
-            raise Refused(f"{self._writer.words['stranger']}: {account}")
+            raise Refused(f"{self._writer.words.say('post.stranger')}: {account}")
         await self._site.rate.admit(name)
         user = await self._site.runtime.people.get(name)
         return Desk(self._site, Caller(user, True, f"{self._platform}:{account}"))

@@ -12,6 +12,7 @@ from mapae.server.console import figures, text
 from mapae.server.desk import Desk
 from mapae.server.entry import site_of
 from mapae.server.failures import Failure
+from mapae.server.words import LANGUAGES, Words
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -53,8 +54,8 @@ def render(request: Request, template: str, **values: Any) -> Response:
 def _language(request: Request) -> str:
     """The one that the reader chose, or else the first of ours that their browser names."""
     wishes = f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
-    found = re.search(rf"\b({'|'.join(text.LANGUAGES)})\b", wishes.lower())
-    return found[1] if found else text.LANGUAGES[0]
+    found = re.search(rf"\b({'|'.join(LANGUAGES)})\b", wishes.lower())
+    return found[1] if found else LANGUAGES[0]
 
 
 @cache
@@ -67,7 +68,7 @@ def _templates(language: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    words = text.Words(language)
+    words = Words(language)
     environment.globals |= {"t": words.say, "label": words.label, "language": language}
     environment.filters |= text.FILTERS | {"duration": words.duration}
     return environment

@@ -7,6 +7,7 @@ from fastapi import HTTPException
 
 from mapae.journal import events as ev
 from mapae.messages import JsonObject, Usage
+from mapae.server.cards import record_lines
 from mapae.server.desk import Desk
 
 _FINISH = {"token_limit": "length", "max_steps": "length", "blocked": "content_filter"}
@@ -71,8 +72,8 @@ class Completion:
             "mapae": facts | {"receipts": [receipt.model_dump() for receipt in outcome.receipts]},
         }
         lines = [wait.text for wait in outcome.waiting]
-        lines += _record(ending) if ending else [f"[Open it in the console]({site.link(run)})"]
-        lines += [f"Receipt: `{r.tool}` {r.status} ({r.call})" for r in outcome.receipts]
+        lines += [] if ending else [f"[Open it in the console]({site.link(run)})"]
+        lines += record_lines(outcome)
         agent = site.config.agent_configs()[self.started.agent]
         if isinstance(ending, ev.Answer) and (self.bare or agent.output):
             lines = []
@@ -90,17 +91,6 @@ class Completion:
             "model": self.started.agent,
             "choices": choices,
         }
-
-
-def _record(ending: ev.Ending) -> list[str]:
-    lines = []
-    if isinstance(ending, ev.Error):
-        lines.append(f"Stopped ({ending.stop_reason}): {ending.message}")
-    for cited in ending.citations if isinstance(ending, ev.Answer) else ():
-        place = ", ".join(filter(None, [cited.source, cited.section]))
-        unseen = "" if cited.seen else " (named by the model, never retrieved)"
-        lines.append(f"Source: {place}{unseen}")
-    return lines + ["No changes were made."] * ending.no_changes
 
 
 def _usage(usage: Usage) -> JsonObject:

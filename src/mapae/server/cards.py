@@ -1,0 +1,98 @@
+"""A card, and what the record says of a run, as lines of text: for the terminal and for chat."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from mapae.gate.inbox import Pending
+from mapae.journal import events as ev
+from mapae.messages import Json, literal, to_text
+from mapae.runtime import Outcome
+from mapae.server.words import ENGLISH, Words
+
+
+class Row(NamedTuple):
+    label: str
+    """Empty for each value after the first."""
+    text: str
+    note: str = ""
+    """Where a value came from."""
+    warning: bool = False
+
+
+def card_rows(
+    request: Pending | ev.ApprovalNeeded, words: Words = ENGLISH
+) -> tuple[str, list[Row]]:
+    """Its title and its rows. Their text is others', and may hold line breaks."""
+    card, say = request.card, words.say
+    is_lost = isinstance(request, Pending) and request.reason == "unknown"
+    signed = request.signed if isinstance(request, Pending) else []
+    rows = [Row(say("row.change"), card.summary)]
+    rows += [Row(say("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
+    rows += [
+        Row(
+            "" if number else say("row.values"),
+            f"{origin.field} = {literal(origin.value)}",
+            say(f"origin.{origin.source}", name=origin.name),
+            warning=origin.source == "model",
+        )
+        for number, origin in enumerate(card.values)
+    ] or [Row(say("row.values"), _pairs(request.arguments))]
+    rows += [Row(say("row.now"), "" if card.current is None else _pairs(card.current))]
+    rows += [Row(say("row.why"), say("card.lost") if is_lost else _why(card, words))]
+    rows += [Row(say("row.earlier"), _earlier(one, words), warning=True) for one in card.earlier]
+    rows += [Row(say("row.needs"), _needs(request, words))]
+    rows += [Row(say("row.signed"), ", ".join(signed) or say("row.nobody"))]
+    rows += [Row(say("card.expires"), _time(request.expires) if request.expires else "")]
+    kind = "card.approval" if request.roles else "card.confirmation"
+    title = f"{say('status.unknown' if is_lost else kind)}: {request.tool}"
+    return title, [row for row in rows if row.text]
+
+
+def record_lines(outcome: Outcome, words: Words = ENGLISH) -> list[str]:
+    """They go below the answer, so that no model can write a later word."""
+    ending, say, lines = outcome.ending, words.say, []
+    if isinstance(ending, ev.Error):
+        lines.append(f"{say('status.stopped')} ({ending.stop_reason}): {ending.message}")
+    for cited in ending.citations if isinstance(ending, ev.Answer) else ():
+        place = ", ".join(filter(None, [cited.source, cited.section]))
+        unseen = "" if cited.seen else f" ({say('chat.unseen')})"
+        lines.append(f"{say('chat.source')}: {place}{unseen}")
+    lines += [f"{say('chat.receipts')}: {r.tool} {r.status} ({r.call})" for r in outcome.receipts]
+    if ending and ending.no_changes:
+        lines.append(f"{say('chat.no_changes')}.")
+    return lines
+
+
+def _why(card: ev.Card, words: Words) -> str:
+    risk = words.label("risk", card.risk).lower()
+    return words.say(f"card.{card.why}", names=", ".join(card.untrusted), risk=risk)
+
+
+def _earlier(earlier: ev.Earlier, words: Words) -> str:
+    say = words.say
+    who = say("row.by", user=earlier.user or say("card.another"))
+    details = [
+        earlier.call or say("row.same"),
+        say("row.this_run") if earlier.same_run else who,
+        say("row.with", arguments=_pairs(earlier.arguments)) if earlier.arguments else "",
+        say("row.at", time=_time(earlier.at)) if earlier.at else "",
+    ]
+    return " ".join(filter(None, details)) + (earlier.status and f": {earlier.status}")
+
+
+def _needs(request: Pending | ev.ApprovalNeeded, words: Words) -> str:
+    if not request.roles:
+        return words.say("row.own_word", user=request.card.requester)
+    roles = words.say("row.or").join(words.label("role", role) for role in request.roles)
+    people = "row.person" if request.needs == 1 else "row.people"
+    return words.say(people, n=request.needs, roles=roles)
+
+
+def _pairs(value: Json) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {literal(one)}" for name, one in value.items())
+    return to_text(value)
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"

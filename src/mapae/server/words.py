@@ -1,0 +1,36 @@
+"""What the console, chat and cards say, in English and Korean."""
+
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+LANGUAGES = ("en", "ko")
+"""In the order of words.yaml."""
+
+
+class Words:
+    def __init__(self, language: str = "en") -> None:
+        self._column = LANGUAGES.index(language)
+
+    def say(self, key: str, **values: object) -> str:
+        return _table()[key][self._column].format(**values)
+
+    def label(self, group: str, name: str) -> str:
+        """For a set that others add to, such as roles: a name that has no words stands as it is."""
+        return self.say(key) if (key := f"{group}.{name}") in _table() else name
+
+    def duration(self, seconds: float) -> str:
+        for unit, size in (("hours", 3600), ("minutes", 60), ("seconds", 1)):
+            if seconds >= size:
+                return self.say(f"unit.{unit}", n=f"{round(seconds / size, 1):g}")
+        return f"{seconds * 1000:.0f} ms"
+
+
+@cache
+def _table() -> dict[str, list[str]]:
+    groups = yaml.safe_load(Path(__file__).with_name("words.yaml").read_text(encoding="utf-8"))
+    return {f"{group}.{name}": pair for group in groups for name, pair in groups[group].items()}
+
+
+ENGLISH = Words()
