@@ -22,6 +22,11 @@ def literal(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def storable(text: str) -> str:
+    """A lone surrogate, which JSON and command lines let through, is not text."""
+    return text.encode(errors="replace").decode()
+
+
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
@@ -79,6 +84,9 @@ def visible(text: str) -> str:
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    def to_json(self) -> JsonObject:
+        return self.model_dump(mode="json")
 
 
 class ToolSpec(Frozen):

@@ -24,7 +24,6 @@ from mapae.engines.base import Engine
 from mapae.engines.choice import engine_for
 from mapae.errors import Conflict, NotFound, UsageError
 from mapae.gate import decisions
-from mapae.gate.entry import storable
 from mapae.gate.expressions import check_expressions
 from mapae.gate.inbox import Pending, inbox, inbox_size
 from mapae.gate.listed import may_call
@@ -38,7 +37,7 @@ from mapae.journal.people import People
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
-from mapae.messages import JsonObject, ToolCall
+from mapae.messages import JsonObject, ToolCall, storable
 from mapae.models.base import Model
 from mapae.models.pool import Models
 from mapae.privacy.guardrails import Guardrails

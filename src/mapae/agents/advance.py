@@ -18,12 +18,11 @@ from mapae.agents.transcript import Transcript
 from mapae.agents.tree import Tree
 from mapae.config.agents import AgentConfig
 from mapae.errors import StorageError
-from mapae.gate.entry import storable
 from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog, Superseded
-from mapae.messages import ToolCall, to_text
+from mapae.messages import ToolCall, storable, to_text
 from mapae.models.base import ModelError
 from mapae.privacy.vault import Vault
 

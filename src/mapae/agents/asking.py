@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from mapae.agents.tree import Tree
-from mapae.gate.entry import readable, storable
+from mapae.gate.entry import readable
 from mapae.gate.flow import Failed
 from mapae.journal import events as ev
-from mapae.messages import Message, ToolCall
+from mapae.messages import Message, ToolCall, storable
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault
 

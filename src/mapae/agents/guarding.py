@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from mapae.agents.services import Services
 from mapae.config.privacy import Place
 from mapae.errors import Refused
-from mapae.gate.entry import storable
 from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
+from mapae.messages import storable
 from mapae.privacy.guardrails import Checked, Guardrails
 from mapae.privacy.vault import Vault
 from mapae.users import User

@@ -2,10 +2,9 @@
 
 from mapae.agents.services import Services
 from mapae.errors import NotFound, Refused, UsageError
-from mapae.gate.entry import storable
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
-from mapae.messages import Frozen
+from mapae.messages import Frozen, storable
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
 

@@ -14,11 +14,11 @@ from mapae.agents.asking import ask_model, masked_call
 from mapae.agents.calling import carry_out, proposed, send_back, together
 from mapae.agents.tree import Pattern, Tree
 from mapae.config.agents import AgentConfig
-from mapae.gate.entry import plain, storable
+from mapae.gate.entry import plain
 from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
-from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, to_text, user
+from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, storable, to_text, user
 from mapae.models.base import Request
 from mapae.tools import Tool
 from mapae.users import User

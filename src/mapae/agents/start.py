@@ -15,7 +15,6 @@ from mapae.agents.history import TURNS, settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
 from mapae.errors import Busy, Conflict, UsageError, nearest
-from mapae.gate.entry import storable
 from mapae.gate.listed import may_call
 from mapae.journal import events as ev
 from mapae.journal.journal import running
@@ -23,7 +22,7 @@ from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
 from mapae.knowledge import forgetting
 from mapae.knowledge.tools import MEMORY_TOOLS
-from mapae.messages import ToolCall
+from mapae.messages import ToolCall, storable
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from mapae.agents.history import opening, result_message
-from mapae.gate.entry import storable
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
-from mapae.messages import Message, ToolSpec, system
+from mapae.messages import Message, ToolSpec, storable, system
 
 
 class Transcript:

@@ -41,11 +41,6 @@ def plain(result: Json) -> Json:
     return value
 
 
-def storable(text: str) -> str:
-    """A lone surrogate, which JSON and command lines let through, is not text."""
-    return text.encode(errors="replace").decode()
-
-
 def _check(value: Json, depth: int) -> None:
     if isinstance(value, float) and not math.isfinite(value):
         raise Unfit("hold NaN or Infinity")

@@ -2,11 +2,10 @@
 
 import re
 
-from mapae.gate.entry import storable
 from mapae.gate.scope import Scope
 from mapae.journal.events import Asked, Event, Notice, Status, ToolResult
 from mapae.journal.state import Call
-from mapae.messages import Json, JsonObject
+from mapae.messages import Json, JsonObject, storable
 from mapae.tools import InputNeeded, Output, Tool
 
 

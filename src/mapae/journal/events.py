@@ -75,9 +75,6 @@ class Delta(Frozen):
     at: datetime = Field(default_factory=now)
     text: str
 
-    def to_json(self) -> JsonObject:
-        return self.model_dump(mode="json")
-
 
 class Note(Frozen):
     """Text that reaches the model before the request: the date, memories, a client's history."""
