@@ -10,7 +10,7 @@ from support import approve, results, statuses
 from mapae import tool
 from mapae.errors import NotFound, UsageError
 from mapae.journal.events import Note
-from mapae.knowledge.memory import forget_conversation
+from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.testing import call
 from mapae.users import User
 

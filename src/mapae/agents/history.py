@@ -5,7 +5,7 @@ from functools import partial
 
 from mapae.journal import events as ev
 from mapae.journal.state import Call, RunState
-from mapae.knowledge import forgetting
+from mapae.knowledge.memory import forgetting
 from mapae.messages import Message, assistant, map_text, to_text, user
 
 TURNS = 100

@@ -20,7 +20,7 @@ from mapae.journal import events as ev
 from mapae.journal.journal import running
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
-from mapae.knowledge import forgetting
+from mapae.knowledge.memory import forgetting
 from mapae.knowledge.tools import MEMORY_TOOLS
 from mapae.messages import ToolCall, storable
 from mapae.privacy.vault import Vault

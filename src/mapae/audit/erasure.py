@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
@@ -17,7 +17,8 @@ from mapae.journal.keys import conversation_key
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.records import Records
 from mapae.journal.tables import changes, conversations, events, hidden, keys, records, runs
-from mapae.knowledge.memory import forget_conversation, space_of
+from mapae.knowledge.memory.book import space_of
+from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.messages import JsonObject
 from mapae.users import User, os_account
 
@@ -33,6 +34,8 @@ class Erased:
     conversations: int
     cancelled: int
     """How many runs were still working or waiting."""
+    copies_in: list[str] = field(default_factory=list)
+    """Other conversations that hold a memory made in it. Their model no longer reads it."""
 
     def to_json(self) -> JsonObject:
         return dict(vars(self))
@@ -56,9 +59,9 @@ async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User |
     if row is None or (owner and (owner.id, owner.tenant) != (row.user, row.tenant)):
         raise NotFound(f"There is no conversation {name}.")
     erased = await _erase(sealer, this, by, "delete_conversation", {"conversation": name}, [])
-    await forget_conversation(journal, User(id=row.user, tenant=row.tenant), name)
+    copies_in = await forget_conversation(journal, User(id=row.user, tenant=row.tenant), name)
     await leave_no_copy(journal)
-    return erased
+    return replace(erased, copies_in=copies_in)
 
 
 async def _erase(

@@ -9,7 +9,8 @@ from mapae.config.contract import Contract
 from mapae.errors import UsageError
 from mapae.knowledge.citations import SEARCH
 from mapae.knowledge.library import Knowledge
-from mapae.knowledge.memory import MAX_DAYS, Kind, Memory, without_values
+from mapae.knowledge.memory import MAX_DAYS, Memory
+from mapae.knowledge.memory.book import Kind, without_values
 from mapae.messages import Json, JsonObject
 from mapae.tools import Context, Tool, ToolError
 

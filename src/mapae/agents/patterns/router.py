@@ -5,7 +5,7 @@ from mapae.agents.run import Run
 from mapae.agents.structured import record, structured
 from mapae.gate.flow import Failed
 from mapae.journal.events import Recorded
-from mapae.knowledge import forgetting
+from mapae.knowledge.memory import forgetting
 from mapae.messages import JsonObject, system, user
 
 GENERAL = "general"

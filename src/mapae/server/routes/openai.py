@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from mapae.errors import NotFound, UsageError, nearest
 from mapae.journal.events import Note, RunStarted
-from mapae.knowledge.forgetting import CLIENT_HISTORY
+from mapae.knowledge.memory.forgetting import CLIENT_HISTORY
 from mapae.messages import JsonObject
 from mapae.server.desk import Desk
 from mapae.server.entry import SignedIn, api_router

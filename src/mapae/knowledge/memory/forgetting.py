@@ -7,13 +7,17 @@ from datetime import datetime
 from functools import lru_cache
 
 from mapae.journal.events import Note, RunStarted
+from mapae.journal.state import RunState
 from mapae.knowledge.articles import squeezed
-from mapae.knowledge.memory import Forgotten
+from mapae.knowledge.memory.book import Forgotten
 from mapae.knowledge.terms import stems
+from mapae.messages import leaves
 from mapae.privacy.policy import Policy
 
 GAP = "[forgotten]"
 CLIENT_HISTORY = "client history"
+
+_NOT_SAID = {"forgotten", "prompt", "system", "tools"}
 
 
 def words(
@@ -30,6 +34,35 @@ def words(
         parts += [name for name, real in hidden.items() if squeezed(real) in whole]
         found |= dict.fromkeys([*parts, *([plain] if plain == each.text else [])], each.at)
     return found
+
+
+def words_in(
+    earlier: Sequence[RunState],
+    forgotten: Iterable[Forgotten],
+    policy: Policy,
+    hidden: Mapping[str, str],
+) -> dict[str, datetime]:
+    """Those `words` that the earlier runs hold. A run stores them, so it gets no others."""
+    later = [each for each in forgotten if earlier and each.at >= earlier[0].started.at]
+    if not (found := words(later, policy, hidden)):
+        return {}
+    text = "\n".join(map(text_of, earlier))
+    held = "\n".join(set(_pattern(tuple(found)).findall(text)))
+    return {word: at for word, at in found.items() if holds(held, word)}
+
+
+def holds(text: str, word: str) -> bool:
+    return bool(re.search(_anywhere(word), text, re.I))
+
+
+def text_of(state: RunState) -> str:
+    """All that was said in a run: by people, the model, tools and notes."""
+    contents = (
+        event.model_dump(mode="json", exclude=event.fact_names() | _NOT_SAID, exclude_defaults=True)
+        for event in state.events
+    )
+    parts = (leaf for content in contents for value in content.values() for leaf in leaves(value))
+    return unicodedata.normalize("NFC", "\n".join(f"{field} {value}" for field, value in parts))
 
 
 def since(started: RunStarted, earlier: RunStarted) -> list[str]:
@@ -55,14 +88,15 @@ def without(text: str, forgotten: Sequence[str]) -> str:
 
 @lru_cache(maxsize=16)
 def _pattern(forgotten: tuple[str, ...]) -> re.Pattern[str]:
-    def anywhere(word: str) -> str:
-        """Hangul also inside a longer word, but 30 not in 1030, nor `nut` in `minute`."""
-        if word.isdecimal():
-            return rf"(?<!\d){'[,. -]?'.join(word)}(?!\d)"
-        if word.isascii() and word.isalpha():
-            return rf"(?<![a-z]){word.removesuffix('s')}(?:e?s)?(?![a-z])"
-        if len(word) == 1:
-            return rf"(?<!\w){re.escape(word)}(?=\w?(?!\w))"
-        return re.escape(unicodedata.normalize("NFC", word))
+    return re.compile("|".join(map(_anywhere, sorted(forgotten, key=len, reverse=True))), re.I)
 
-    return re.compile("|".join(map(anywhere, sorted(forgotten, key=len, reverse=True))), re.I)
+
+def _anywhere(word: str) -> str:
+    """Hangul also inside a longer word, but 30 not in 1030, nor `nut` in `minute`."""
+    if word.isdecimal():
+        return rf"(?<!\d){'[,. -]?'.join(word)}(?!\d)"
+    if word.isascii() and word.isalpha():
+        return rf"(?<![a-z]){word.removesuffix('s')}(?:e?s)?(?![a-z])"
+    if len(word) == 1:
+        return rf"(?<!\w){re.escape(word)}(?=\w?(?!\w))"
+    return re.escape(unicodedata.normalize("NFC", word))
