@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import pytest
 from support import config_for, needs
 
+from mapae.privacy.masking import redacted
 from mapae.privacy.vault import Policy, Vault
 
 POLICY = Policy()
@@ -43,6 +44,9 @@ def seen(value, fields=None, policy=POLICY):
         "주민번호: <RRN 540308-1******>, 여권 <PASSPORT 552901447>",
         "성명: <NAME 데이비드 박> (<NAME DAVID PARK>), 성명: <NAME Ann Lee> (<NAME 앤 리>)",
         "<ADDRESS 천안시 서북구 직산읍 4공단로 88-3>과 <ADDRESS 청주시 흥덕구 강내면 산47-3>",
+        "<customer_name><NAME John Smith></customer_name>",
+        "<NAME &#xae40;&#xcca0;&#xc218;>",
+        "call <PHONE +33 12 34 56 789>",
         "HP<PHONE 010-1234-5678>",
         "계좌 <ACCOUNT 110 222 333444> 5만원, 계좌 <ACCOUNT 110 222 333444> 50,000원",
         "농협 <ACCOUNT 302 1234 5678 91>로, 농협 <ACCOUNT 302 1234 5678 92>, 끝",
@@ -243,6 +247,20 @@ def test_kiwi_finds_a_name_that_has_no_context(storage):
     assert seen(text, policy=policy) == text.replace("손흥민", "[NAME]")
 
 
+def test_a_lone_surrogate_never_comes_out():
+    assert seen({"\ud800": ["a\udfff"]}) == {"?": ["a?"]}
+    assert seen('{"to": "\\ud800 kim@corp.example"}') == '{"to": "? [EMAIL]"}'
+    assert seen('{"memo": "\\ud800"}', {"memo": "show"}) == '{"memo": "?"}'
+
+
+@pytest.mark.parametrize("others", [0, 100])
+def test_what_a_later_field_gives_away_is_hidden_in_earlier_ones(others):
+    grades = [f"{chr(0xAC00 + n)}급" for n in range(others)]
+    record = {"memo": "허준 왔음", "n": 1401234567, "acct": "140-123-4567", "성명": "허준"}
+    masked = seen({"grades": grades} | record, {"grades": "mask"})
+    assert (masked["memo"], masked["n"]) == ("[NAME] 왔음", "[ACCOUNT]")
+
+
 def test_without_a_conversation():
     text = "김철수 ０１０\u200b-1234-5678로"
     assert [(text[a:b], kind) for a, b, kind in POLICY.find(text)] == [
@@ -250,4 +268,4 @@ def test_without_a_conversation():
         ("０１０\u200b-1234-5678", "PHONE"),
     ]
     assert POLICY.redact(text) == "[NAME] [PHONE]로"
-    assert POLICY.redact_json({"acct_no": 110123456789}) == {"acct_no": "[ACCOUNT]"}
+    assert redacted(POLICY, {"acct_no": 110123456789}) == {"acct_no": "[ACCOUNT]"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mapae.privacy.labels import label_before
 from mapae.privacy.lazy import regex
-from mapae.privacy.spans import Span
+from mapae.privacy.spans import Span, has_hangul
 
 _LOCAL_PART = regex(r"[A-Za-z0-9._%+'-]{1,64}$")
 _DOMAIN = regex(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
@@ -43,7 +43,7 @@ _BUILDING_BEFORE = regex(rf"(?<![가-힣]){_BUILDING} ?$")
 
 
 def find_emails(text: str) -> Iterator[Span]:
-    for domain in _DOMAIN.finditer(text):
+    for domain in _DOMAIN.finditer(text) if "@" in text or "%40" in text else ():
         at = domain.start()
         local = _LOCAL_PART.search(text, max(0, at - 64), at)
         if local and (name := local[0].lstrip("'.")) and not _NOT_MAIL.match(text, at):
@@ -52,6 +52,8 @@ def find_emails(text: str) -> Iterator[Span]:
 
 def find_addresses(text: str) -> Iterator[Span]:
     """Down to the house or flat. A town or a district alone is nobody's address."""
+    if not has_hangul(text):
+        return
     end = 0
     for house in _HOUSE.finditer(text):
         at = house.start() + 1

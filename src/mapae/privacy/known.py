@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 
 from mapae.privacy.names import WORD_END
-from mapae.privacy.spans import Span, digits_of
+from mapae.privacy.spans import HANGUL, Span, digits_of
+
+FEW = 48
+"""Up to so many beginnings are each searched for. With more, the text is read once."""
 
 _NUMBER = re.compile(r"[0-9+(][0-9 ().-]*")
-_HANGUL = re.compile("[가-힣]")
 _ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
@@ -18,8 +20,6 @@ class Known:
         self._texts: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}
         """Of the texts that begin with each two characters."""
-        self._initials: set[str] = set()
-        self._next_initial: re.Pattern[str] | None = None
 
     def add(self, value: str, kind: str) -> None:
         if _NUMBER.fullmatch(value) and len(digits := digits_of(value)) >= 9:
@@ -30,12 +30,9 @@ class Known:
         if len(value) >= (6 if value.isdigit() else 4 if value.isascii() else 2):
             self._texts.setdefault(value, kind)
             self._lengths.setdefault(value[:2], set()).add(len(value))
-            if value[0] not in self._initials:
-                self._initials.add(value[0])
-                self._next_initial = None
 
     def may_be_in(self, text: str) -> bool:
-        return not self._initials.isdisjoint(text) if self._initials else False
+        return bool(self._starts(text))
 
     def find(self, text: str) -> Iterator[Span]:
         for start in self._starts(text):
@@ -46,7 +43,7 @@ class Known:
 
     def unfinished(self, text: str) -> int:
         """Where a known value may have begun that the text does not yet hold in full."""
-        for start in self._starts(text):
+        for start in sorted(self._starts(text)):
             rest = text[start:]
             if max(self._lengths[rest[:2]]) > len(rest) and any(
                 value.startswith(rest) for value in self._texts
@@ -55,21 +52,23 @@ class Known:
         return len(text)
 
     def _starts(self, text: str) -> list[int]:
-        if not self._initials:
-            return []
-        if self._next_initial is None:
-            self._next_initial = re.compile(f"[{re.escape(''.join(sorted(self._initials)))}]")
-        places = (match.start() for match in self._next_initial.finditer(text))
-        return [at for at in places if text[at : at + 2] in self._lengths]
+        if len(self._lengths) > FEW:
+            return [at for at in range(len(text)) if text[at : at + 2] in self._lengths]
+        starts = []
+        for beginning in self._lengths:
+            at = -1
+            while (at := text.find(beginning, at + 1)) >= 0:
+                starts.append(at)
+        return starts
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:
     """Not 이수 in 이수하다, nor Jones in Jonestown."""
-    if not _HANGUL.match(text, start):
+    if not "가" <= text[start] <= "힣":
         before = start > 0 and _ALPHANUMERIC.match(text, start - 1)
         return not (
             before or (_ALPHANUMERIC.match(text, end - 1) and _ALPHANUMERIC.match(text, end))
         )
-    begins_word = not (start and _HANGUL.match(text, start - 1))
+    begins_word = not (start and HANGUL.match(text, start - 1))
     ends_word = WORD_END.match(text, end) is not None
     return (begins_word and ends_word) if end - start == 2 else (begins_word or ends_word)

@@ -1,4 +1,4 @@
-"""Patterns over Hangul take milliseconds each to compile, and most commands use none of them."""
+"""Patterns over Hangul take milliseconds each to compile, and a process may need none of them."""
 
 import re
 from typing import Any, cast

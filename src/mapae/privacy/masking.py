@@ -4,28 +4,26 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 from mapae.config.contract import FieldRule
-from mapae.messages import Json, JsonObject, leaves, to_text
+from mapae.messages import Json, JsonObject, to_text
 from mapae.privacy.known import Known
 from mapae.privacy.labels import ANY_NAME, EITHER_NAME, PLAIN, ROLE, meaning
-from mapae.privacy.spans import KINDS, replaced
-
-if TYPE_CHECKING:
-    from mapae.privacy.policy import Policy
+from mapae.privacy.lazy import regex
+from mapae.privacy.policy import Policy
+from mapae.privacy.spans import KINDS, Span, replaced, storable
 
 MOST_PASSES = 5
 MOST_BROKEN_OBJECTS = 100
 
-_ESCAPED_HANGUL = re.compile(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
+_ESCAPED_HANGUL = regex(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{|\[\s*\[)\s*"')
-_OBJECT_START = re.compile(r'\{\s*"')
+_OBJECT_START = regex(r'\{\s*"')
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_AMOUNT = re.compile(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
-_RANGE = re.compile(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
-_OF_GOODS = re.compile(r"(?i)product|item|goods|menu|sku|price|stock|brand|상품|제품|품목|가격")
-_OF_PEOPLE = re.compile(
+_AMOUNT = regex(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
+_RANGE = regex(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
+_OF_GOODS = regex(r"(?i)product|item|goods|menu|sku|price|stock|brand|상품|제품|품목|가격")
+_OF_PEOPLE = regex(
     r"(?i)birth|dob|gender|^age$|rrn|resident|passport|mobile|phone|e_?-?mail|account_?n|"
     r"(?:customer|cust|member|employee)_?(?:id|no)|생년|성별|주민|연락처|전화|휴대|메일|계좌"
 )
@@ -36,39 +34,62 @@ _LABELS = ("key", "name", "label", "field")
 Path = tuple[str, ...]
 
 
-class Masking:
-    def __init__(self, policy: "Policy", known: Known, hide: Callable[[str, str, bool], str]):
-        """`hide` takes a value, its kind and whether it was text, and gives its stand-in."""
-        self._policy, self._known, self._hide = policy, known, hide
-        self._rules: dict[Path, FieldRule] = {}
-        self._changed = False
-        self._clean: set[tuple[str, str]] = set()
+def redacted(policy: Policy, value: Json) -> Json:
+    """As `Policy.redact`, with the names of fields as context."""
+    known = Known()
 
-    def apply(self, value: Json, fields: Mapping[str, FieldRule]) -> Json:
-        """Until nothing changes: a name learnt from one field may stand in an earlier one."""
+    def hide(real: str, kind: str, _: bool) -> str:
+        known.add(real, kind)
+        return f"[{kind}]"
+
+    return Masking(policy, known, hide, {}).apply(value)
+
+
+class Masking:
+    def __init__(
+        self,
+        policy: Policy,
+        known: Known,
+        hide: Callable[[str, str, bool], str],
+        fields: Mapping[str, FieldRule],
+    ) -> None:
+        """`hide` takes a value, its kind and whether it was text, and gives its stand-in."""
+        self._policy, self._known, self._stand_in = policy, known, hide
         self._rules = {_path(name): rule for name, rule in fields.items()}
+        self._hidden = 0
+        self._read: dict[tuple[str, str], int] = {}
+        """Each text of the result, with its field: how many values were hidden when it was read."""
+        self._changes: list[tuple[str, str]] = []
+
+    def apply(self, value: Json) -> Json:
+        """Until nothing is left: a name learnt from one field may stand in an earlier one."""
         for _ in range(MOST_PASSES):
-            self._changed, self._clean = False, set()
+            self._read = {}
             value = self._walk(value, (), "", None)
-            if not self._changed:
+            stale = (read for read, hidden in self._read.items() if hidden < self._hidden)
+            if not any(self._find(*read)[1] for read in stale):
                 break
         return value
 
     def _walk(self, value: Json, path: Path, field: str, rule: FieldRule | None) -> Json:
+        if isinstance(value, str):
+            text = storable(value)
+            if rule:
+                return self._by_rule(text, field, rule)
+            is_json = _JSON_START.match(text)
+            text = self._json_text(text, path) if is_json else self._prose(text, path, field)
+            if text != value:
+                self._changes.append((value, text))
+            return text
         if isinstance(value, dict):
             return self._object(value, path, rule)
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             if value and _is_table(value[0], value[1:]):
                 first = self._walk(value[0], path, field, rule)
                 return [first, *self._rows(value[0], value[1:], path, field, rule)]
             return [self._walk(item, path, field, rule) for item in value]
-        if value is None or value == "" or rule == "show":
-            return value
         if rule:
-            return (rule == "range" and as_range(value)) or self._whole(value, field)
-        if isinstance(value, str):
-            is_json = _JSON_START.match(value)
-            return self._json_text(value, path) if is_json else self._prose(value, path, field)
+            return self._by_rule(value, field, rule)
         return self._number(value, field) if type(value) in (int, float) else value
 
     def _object(self, value: JsonObject, path: Path, inherited: FieldRule | None) -> JsonObject:
@@ -82,7 +103,8 @@ class Masking:
                 field = said or field
             if rule == "drop":
                 continue
-            shown, below = key if inherited == "show" else self._text(key, ""), (*path, key)
+            below, shown = (*path, key), storable(key)
+            shown = shown if inherited == "show" else self._text(shown, "")
             if heads and _is_table(heads, item):
                 masked[shown] = self._rows(heads, item, below, field, rule)
             else:
@@ -134,47 +156,58 @@ class Masking:
 
     def _json_text(self, text: str, path: Path) -> str:
         """Field rules and fields as context also hold for JSON that comes as text."""
+        earlier = len(self._changes)
         try:
-            given = json.loads(text)
-            walked = self._walk(given, path, "", None)
+            walked = self._walk(json.loads(text), path, "", None)
         except (ValueError, RecursionError):
             return self._prose(text, path, "")
         if self._rules:
             return to_text(walked)
         # In place, so that a tool gets the text back as it was. Its numbers are known by now.
-        pairs = zip(leaves(given), leaves(walked), strict=False)
-        masked = {old: new for (_, old), (_, new) in pairs if isinstance(old, str) and old != new}
+        masked = dict(self._changes[earlier:])
 
         def swap(match: re.Match[str]) -> str:
-            new = masked.get(json.loads(match[0]))
+            new = masked.get(json.loads(match[0]) if "\\" in match[0] else match[0][1:-1])
             return match[0] if new is None else json.dumps(new, ensure_ascii=False)
 
         return self._text(_JSON_STRING.sub(swap, text) if masked else text, "")
 
     def _text(self, text: str, field: str) -> str:
-        if (text, field) in self._clean:
+        if (text, field) in self._read:
             return text
+        hidden = self._hidden
+        read, found = self._find(text, field)
+        if found:
+            text = replaced(read, ((at, self._hide(value, at.kind, True)) for at, value in found))
+        self._read[text, field] = hidden
+        return text
+
+    def _find(self, text: str, field: str) -> tuple[str, list[tuple[Span, str]]]:
+        """The text with its Hangul unescaped, and what stands in that."""
         read = _ESCAPED_HANGUL.sub(_unescaped, text) if "\\u" in text else text
-        if not (found := self._policy.values(read, field, self._known)):
-            self._clean.add((text, field))
-            return text
-        self._changed = True
-        return replaced(read, ((span, self._hide(value, span.kind, True)) for span, value in found))
+        return read, self._policy.values(read, field, self._known)
+
+    def _hide(self, value: str, kind: str, is_text: bool) -> str:
+        self._hidden += 1
+        return self._stand_in(value, kind, is_text)
 
     def _number(self, number: float, field: str) -> Json:
         if number < (1000 if self._policy.patterns else 10**5) or number % 1:
             return number
         digits = str(int(number))
-        if not (found := self._policy.values(digits, field, self._known)):
-            return number
-        self._changed = True
-        return self._hide(digits, found[0][0].kind, False)
+        if found := self._policy.values(digits, field, self._known):
+            return self._hide(digits, found[0][0].kind, False)
+        self._read.setdefault((digits, field), self._hidden)
+        return number
 
-    def _whole(self, value: Json, field: str) -> str:
+    def _by_rule(self, value: Json, field: str, rule: FieldRule) -> Json:
+        if value is None or value == "" or rule == "show":
+            return value
+        if rule == "range" and (between := as_range(value)):
+            return between
         text = to_text(value)
         if self._policy.placeholder.fullmatch(text):
             return text
-        self._changed = True
         found = self._policy.values(text, field, self._known)
         if len(found) == 1 and found[0][1] == text:
             kind = found[0][0].kind

@@ -1,12 +1,17 @@
 """People's names: by their shape, and by what stands before and after them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 from mapae.privacy import name_words as words
 from mapae.privacy.labels import ANY_NAME, EITHER_NAME, ROLE, ROLE_WORDS, label_before
 from mapae.privacy.lazy import regex
-from mapae.privacy.spans import Span
+from mapae.privacy.spans import Span, has_hangul
+
+KIWI_REACH = 30
+"""Characters on either side of a word that Kiwi reads."""
 
 _HONORIFIC = rf"(?:고객님|회원님|님|씨|귀하)(?:{words.PARTICLES})?(?![가-힣])"
 _TITLE = rf"(?:{words.TITLES}|고객|회원|환자)님?(?:{words.PARTICLES})?(?![가-힣])"
@@ -40,7 +45,7 @@ _AFTER = regex(
 _HONORED = regex(_HONORIFIC)
 _BEFORE_HONORIFIC = regex(rf"(?:(?<![가-힣])([가-힣]{{2,4}})|(?<![A-Za-z])({_LATIN})) ?$")
 _LABELLED = regex(
-    r"""(?:[:=>]|CDATA\[|성명|성함|이름|예금주|고객명|name is)"""
+    r"""(?::|=|>|CDATA\[|성명|성함|이름|예금주|고객명|name is)"""
     r"""(?:(?<![:=>])[은는이]? |[\\"'* ]{0,5})"""
     rf"(?=([가-힣]{{2,5}}?(?={_END})|{_LATIN}))"
 )
@@ -50,18 +55,22 @@ _OTHER_SPELLING = regex(
 )
 _FOREIGN = regex(r"[가-힣]{1,6}(?: [가-힣]{1,6}){1,2}(?= ?\([A-Z]{1,20}[a-z]* [A-Z])")
 
-Opinion = Callable[[str, int, int], bool]
+_TWO_CAPITALISED = regex(r"[A-Z](?:[A-Za-z'-]{1,19}|[rs]{1,2}\.) [A-Z]")
+"""Every name in Latin letters has them, with its title if it is one word."""
 
 
-def find_names(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
-    for span in _find(text, second_opinion):
+def find_names(text: str, with_kiwi: bool = False) -> Iterator[Span]:
+    is_korean = has_hangul(text)
+    if not (is_korean or _TWO_CAPITALISED.search(text)):
+        return
+    for span in [*_labelled(text), *(_korean(text, with_kiwi) if is_korean else ())]:
         yield span
         other = _OTHER_SPELLING.match(text, span.end)
         if other and (other[1] < "가" or text[span.start].isascii()) and is_name(other[1], "NAME"):
             yield Span(*other.span(1), "NAME")
 
 
-def _find(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
+def _labelled(text: str) -> Iterator[Span]:
     for match in _LABELLED.finditer(text):
         said = label_before(text, match.start(1))
         # 김다은 is a name, and not 김다 with a particle.
@@ -76,14 +85,15 @@ def _find(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
             yield Span(match.start(1), match.start(1) + len(name), "NAME")
     if "M" in text or "Dr" in text:
         yield from (Span(*match.span(1), "NAME") for match in _TITLED.finditer(text))
-    if text.isascii():
-        return
+
+
+def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
     for match in _SHAPED.finditer(text):
         start, end = match.span()
         if (
             _is_telling(match[0])
             or (_has_company(text, start, end) and _is_likely(match[0]))
-            or (second_opinion and _is_likely(match[0]) and second_opinion(text, start, end))
+            or (with_kiwi and _is_likely(match[0]) and _is_proper_noun(text, start, end))
         ):
             yield Span(start, end, "NAME")
     for honorific in _HONORED.finditer(text):
@@ -95,16 +105,20 @@ def _find(text: str, second_opinion: Opinion | None = None) -> Iterator[Span]:
 
 def is_name(value: str, said: str) -> bool:
     """Whether this whole value is a person's name, given what its field or label says."""
-    if len(value) > 60 or _COMPANY.search(value):
+    if (
+        said not in ("NAME", ROLE, ANY_NAME, EITHER_NAME)
+        or len(value) > 60
+        or _COMPANY.search(value)
+    ):
         return False
     if said == EITHER_NAME:
         said = ANY_NAME if value.isascii() else ROLE
     if said == "NAME":
         is_word = value in words.NOT_NAMES or value in ("없음", "미상", "본인", "N/A")
         return not is_word and re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ .,'·-])*", value) is not None
-    if said == ROLE:
-        return bool(_WHOLE_LATIN.fullmatch(value)) or _is_likely(value) or _is_possible(value)
-    return said == ANY_NAME and (_is_likely(value) or _ROMANISED.fullmatch(value) is not None)
+    if not has_hangul(value):
+        return (_WHOLE_LATIN if said == ROLE else _ROMANISED).fullmatch(value) is not None
+    return _is_likely(value) or (said == ROLE and _is_possible(value))
 
 
 def _has_company(text: str, start: int, end: int) -> bool:
@@ -163,3 +177,17 @@ def _is_word(word: str) -> bool:
     from ko_pii.dictionaries.districts import is_admin_unit
 
     return is_common_word(word) or is_admin_unit(word)
+
+
+def _is_proper_noun(text: str, start: int, end: int) -> bool:
+    """A second opinion on a word that is shaped like a name and has nothing telling beside it."""
+    begin = max(0, start - KIWI_REACH)
+    tokens = _kiwi().tokenize(text[begin : end + KIWI_REACH].replace("\0", " "))
+    return any((t.start + begin, t.end + begin, t.tag) == (start, end, "NNP") for t in tokens)
+
+
+@cache
+def _kiwi() -> Any:
+    from kiwipiepy import Kiwi  # type: ignore[import-untyped,unused-ignore]
+
+    return Kiwi()

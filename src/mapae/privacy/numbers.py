@@ -8,6 +8,8 @@ from mapae.privacy.labels import AMOUNT, COMPANY, PARTY, PLAIN, label_before
 from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span, digits_of
 
+_SIX_DIGITS = regex(r"[0-9](?:[^0-9]{0,3}[0-9]){5}")
+"""Every identifier has them, and most texts do not."""
 _RUN = regex(r"[0-9](?:[-. ()]{0,3}[0-9]){8,}+")
 _GAP = r"(?: ?[-.] ?| )?"
 _AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|[78]0|50[2-8]?)"
@@ -49,6 +51,7 @@ _REGIONS = "서울|부산|경기|강원|충[북남]|전[북남]|경[북남]|제�
 _LICENSE = regex(r"(?:1[1-9]|2[0-68])-\d\d-\d{6}-\d\d")
 _OLD_LICENSE = regex(r"\d\d-\d{6}-\d\d")
 _REGION_BEFORE = regex(rf"(?:{_REGIONS})[ -]?$")
+_SEVEN_DIGITS = regex(r"[0-9][0-9]{2}[A-Za-z0-9][0-9]{3}")
 _PASSPORT = regex(
     r"[A-Za-z](?<![A-Za-z0-9_-].)[A-Z]?(?:[0-9]{7,8}|[0-9]{3}[A-Za-z][0-9]{4})(?![A-Za-z0-9]|-\d)"
 )
@@ -66,9 +69,11 @@ _SAID_LENGTHS = {
 
 def find_numbers(text: str, field: str, known: Mapping[str, str]) -> Iterator[Span]:
     """`field` is the meaning of the text's field. `known` has kinds by their values' digits."""
+    if not _SIX_DIGITS.search(text):
+        return
     for half in _HALF_HIDDEN.finditer(text) if "***" in text else ():
         yield Span(*half.span(), kind_as_said("RRN", digits_of(half[0]).ljust(13, "0")))
-    for half in _BACK_HALF.finditer(text):
+    for half in _BACK_HALF.finditer(text) if not text.isascii() else ():
         yield Span(*half.span(1), "RRN")
     for run in _RUN.finditer(text):
         taken: set[int] = set()
@@ -82,9 +87,11 @@ def find_numbers(text: str, field: str, known: Mapping[str, str]) -> Iterator[Sp
                     taken.update(range(start, end))
                     region = kind == "LICENSE" and _REGION_BEFORE.search(_before(text, start, 3))
                     yield Span(start - len(region[0]) if region else start, end, kind)
+    if field != PLAIN and _SEVEN_DIGITS.search(text):
+        yield from _passports(text)
 
 
-def find_passports(text: str) -> Iterator[Span]:
+def _passports(text: str) -> Iterator[Span]:
     """A Korean one by its shape; any country's where the text speaks of passports."""
     for match in _PASSPORT.finditer(text):
         label = label_before(text, match.start())

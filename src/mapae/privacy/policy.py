@@ -7,31 +7,29 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 
 from mapae.config import Config
-from mapae.messages import Json
 from mapae.privacy.addresses import find_addresses, find_emails
-from mapae.privacy.kiwi import is_proper_noun
 from mapae.privacy.known import Known
 from mapae.privacy.labels import AMOUNT, PLAIN
+from mapae.privacy.lazy import regex
 from mapae.privacy.names import find_names, is_name
-from mapae.privacy.numbers import find_numbers, find_passports, kind_as_said
+from mapae.privacy.numbers import find_numbers, kind_as_said
 from mapae.privacy.spans import KINDS, Plain, Span, apart, digits_of, replaced
 from mapae.privacy.tables import cells
 
 _OWN_ID = re.compile(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
-_MAY_HOLD_ANY = re.compile(r"[^ -~]|[@=%]|:\D|[0-9]{4}|[0-9]{3}\D[0-9]{3}|name is|M[rs]|Dr")
+_DULL = re.compile(r"[a-z_ .,-]*+|[A-Za-z_-]*+[0-9]{0,5}")
+"""Most keys and short values: words in lower case, or one word. Only a field makes them telling."""
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_CAPITALISED = re.compile("[A-Z][A-Za-z]")
 _AMOUNT_OR_TIME = re.compile(r"[0-9]+|\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?")
-_SEVEN_DIGITS = re.compile(r"[0-9]{3}[A-Za-z0-9][0-9]{3}")
 _NUMBER = re.compile(r"[0-9+(][0-9 ().-]{7,30}")
 _WHOLE_FIELDS = {
-    "PASSPORT": re.compile(r"(?=.*\d{4})[A-Za-z0-9]{6,12}"),
-    "LICENSE": re.compile(r"[가-힣]{2}[ -]?\d[\d -]{9,12}"),
-    "ACCOUNT": re.compile(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"),
-    "RRN": re.compile(r"[1-8]\d{6}"),
-    "PHONE": re.compile(r"(?!1[568]\d\d-)(?:\d{3,4}-)?\d{4}"),
-    "EMAIL": re.compile(r"[^\s@]{1,64}@[^\s@]{1,255}"),
-    "ADDRESS": re.compile(r"(?=.*\d)(?=.*[가-힣]|.*[A-Za-z]{2},? )[^@/:\x00\n]{4,200}"),
+    "PASSPORT": regex(r"(?=.*\d{4})[A-Za-z0-9]{6,12}"),
+    "LICENSE": regex(r"[가-힣]{2}[ -]?\d[\d -]{9,12}"),
+    "ACCOUNT": regex(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"),
+    "RRN": regex(r"[1-8]\d{6}"),
+    "PHONE": regex(r"(?!1[568]\d\d-)(?:\d{3,4}-)?\d{4}"),
+    "EMAIL": regex(r"[^\s@]{1,64}@[^\s@]{1,255}"),
+    "ADDRESS": regex(r"(?=.*\d)(?=.*[가-힣]|.*[A-Za-z]{2},? )[^@/:\x00\n]{4,200}"),
 }
 _PROCESS_KEY = secrets.token_bytes(32)
 
@@ -53,8 +51,8 @@ class Policy:
         self.placeholder = re.compile(rf"\[({kinds})_([A-Za-z0-9]{{1,8}})\]")
         """Also one that a model made up, such as `[PHONE_1]`."""
         self._allowed = {_spelling(value) for value in (config.privacy.allow if config else ())}
-        self._opinion = is_proper_noun if config and config.privacy.kiwi else None
-        if config and self._opinion and not find_spec("kiwipiepy"):
+        self._with_kiwi = bool(config and config.privacy.kiwi)
+        if config and self._with_kiwi and not find_spec("kiwipiepy"):
             raise config.error(("privacy", "kiwi"), "install it: pip install 'mapae[kiwi]'.")
         if config:
             self._check_contracts(config)
@@ -67,25 +65,14 @@ class Policy:
         """For what has no conversation, such as an index or a log: each value becomes `[KIND]`."""
         return replaced(text, ((span, f"[{span.kind}]") for span in self.find(text)))
 
-    def redact_json(self, value: Json) -> Json:
-        """As `redact`, with the names of fields as context."""
-        from mapae.privacy.masking import Masking
-
-        known = Known()
-
-        def hide(real: str, kind: str, _: bool) -> str:
-            known.add(real, kind)
-            return f"[{kind}]"
-
-        return Masking(self, known, hide).apply(value, {})
-
     def values(
         self, text: str, field: str = "", known: Known | None = None
     ) -> list[tuple[Span, str]]:
         """Each span with its value in plain spelling. `field` is what its field's name means."""
-        is_dull = field in ("", PLAIN, AMOUNT) and not _MAY_HOLD_ANY.search(text)
         if field in (PLAIN, AMOUNT) and _AMOUNT_OR_TIME.fullmatch(text):
             is_dull = not (known and text in known.numbers)
+        else:
+            is_dull = field in ("", PLAIN, AMOUNT) and _DULL.fullmatch(text) is not None
         if is_dull and not self.patterns and not (known and known.may_be_in(text)):
             return []
         plain = Plain(text)
@@ -104,21 +91,16 @@ class Policy:
     def _detect(self, text: str, field: str, known: Known | None) -> Iterator[Span]:
         """Of two finds with the same span, the first gives the kind."""
         yield from self._operators(text) if self.patterns else ()
-        yield from known.find(text) if known and known.may_be_in(text) else ()
+        yield from known.find(text) if known else ()
         if field and field != PLAIN and (kind := _whole_field(text.strip(), field)):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
         for at, cell, column in cells(text) if "\n" in text else ():
             if column != PLAIN and (kind := _whole_field(cell, column)):
                 yield Span(at, at + len(cell), kind)
         yield from find_numbers(text, field, known.numbers if known else {})
-        if field != PLAIN and _SEVEN_DIGITS.search(text):
-            yield from find_passports(text)
-        if "@" in text or "%40" in text:
-            yield from find_emails(text)
-        if not text.isascii():
-            yield from find_addresses(text)
-        if not text.isascii() or _CAPITALISED.search(text):
-            yield from find_names(text, self._opinion)
+        yield from find_emails(text)
+        yield from find_addresses(text)
+        yield from find_names(text, self._with_kiwi)
 
     def _operators(self, text: str) -> Iterator[Span]:
         text = _OWN_ID.sub(_blank, text)

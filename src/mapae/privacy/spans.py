@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from mapae.privacy.lazy import regex
+
 KINDS = (
     "NAME",
     "RRN",
@@ -25,13 +27,12 @@ KINDS = (
 
 _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\u3161"
 _UNSEEN = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
+_FORMS = f"{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e"
 _ENCODED = "%[Ee](?i:[a-d](?:%[89ab][0-9a-f]){2})|%2[0Dd]|&#(?i:[45][0-9]{4}|x[a-d][0-9a-f]{3});"
 """Hangul as a URL in an error message has it, or as XML does."""
-_ODD = re.compile(
-    f"[{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e]"
-    f"|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|{_ENCODED}"
-)
-_HAS_ODD = re.compile(f"[{_DASHES}{_UNSEEN}\u00a0\u2009\u202f\u3000\uff01-\uff5e\u1100-\u1112]")
+_ODD = regex(f"[{_FORMS}]|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|{_ENCODED}")
+_HAS_ODD = regex(f"[{_FORMS}\u1100-\u1112]")
+HANGUL = regex("[가-힣]")
 
 
 class Span(NamedTuple):
@@ -45,7 +46,7 @@ class Plain:
 
     def __init__(self, text: str) -> None:
         self._places, self._lost = [0], [0]
-        is_odd = "%" in text or "&#" in text or _HAS_ODD.search(text)
+        is_odd = "%" in text or "&#" in text or (not text.isascii() and _HAS_ODD.search(text))
         self.text = _ODD.sub(self._plain, text) if is_odd else text
 
     def _plain(self, match: re.Match[str]) -> str:
@@ -82,6 +83,15 @@ def replaced(text: str, changes: Iterable[tuple[Span, str]]) -> str:
         parts += [text[at : span.start], new]
         at = span.end
     return "".join(parts) + text[at:]
+
+
+def has_hangul(text: str) -> bool:
+    return not text.isascii() and HANGUL.search(text) is not None
+
+
+def storable(text: str) -> str:
+    """A lone surrogate, which JSON and command lines let through, is not text."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def digits_of(text: str) -> str:

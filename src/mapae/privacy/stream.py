@@ -7,7 +7,7 @@ from functools import cached_property
 from mapae.privacy.addresses import BEGINNING
 from mapae.privacy.known import Known
 from mapae.privacy.policy import Policy
-from mapae.privacy.spans import replaced
+from mapae.privacy.spans import replaced, storable
 
 CONTEXT = 200
 """Characters already shown that detection still reads."""
@@ -37,12 +37,12 @@ class Stream:
         return self._read_known()
 
     def feed(self, text: str) -> str:
-        self._held += text
+        self._held += storable(text)
         cut = self._settled()
         return self._release(cut) if cut > 0 else ""
 
     def flush(self) -> str:
-        return self._release(len(self._held), is_last=True)
+        return self._release(len(self._held), is_last=True) if self._held else ""
 
     def _settled(self) -> int:
         """How much of the held text no later piece can change. It ends where a word begins."""

@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from itertools import islice
 
 from mapae.config.contract import FieldRule
@@ -13,10 +12,11 @@ from mapae.privacy.known import Known
 from mapae.privacy.masking import Masking
 from mapae.privacy.policy import Policy
 from mapae.privacy.schemas import admit_placeholders, in_form, parts_under
+from mapae.privacy.spans import storable
 from mapae.privacy.stream import Stream
 from mapae.tools import branches
 
-__all__ = ["BadPlaceholder", "Policy", "Stream", "Vault", "Withheld", "admit_placeholders"]
+__all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"]
 
 # Without 0, 1, i, l and o, which get mixed up.
 _LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
@@ -34,46 +34,27 @@ class Withheld(Exception):
     """This tool may not have that kind of personal data. The model reads the message."""
 
 
-class _Index:
-    """The table, the other way round. It follows the table, which only grows."""
-
-    def __init__(self, table: dict[str, str]) -> None:
-        self._table, self._read = table, 0
-        self.known = Known()
-        self.placeholders: dict[str, str] = {}
-        self.suffixes: set[str] = set()
-
-    def catch_up(self) -> "_Index":
-        new = list(islice(reversed(self._table.items()), len(self._table) - self._read))
-        for placeholder, value in reversed(new):
-            kind, suffix = _parts(placeholder)
-            self.known.add(value, kind)
-            self.placeholders.setdefault(value, placeholder)
-            self.suffixes.add(suffix)
-        self._read += len(new)
-        return self
-
-
 class Vault:
     def __init__(self, policy: Policy, table: dict[str, str]) -> None:
         """`table` holds real values by placeholder. The journal stores it, and may add to it."""
         self.policy = policy
         self._table = table
+        # The table the other way round. It only grows, so each entry is read once, when needed.
+        self._known = Known()
+        self._placeholders: dict[str, str] = {}
+        self._suffixes: set[str] = set()
         self._looks: dict[str, set[str]] = {}
-        self._looked_at = 0
-
-    @cached_property
-    def _index(self) -> _Index:
-        return _Index(self._table)
+        self._indexed = self._looked_at = 0
 
     def mask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
-        """The value as the model may see it. Masking it again changes nothing."""
-        masking = Masking(self.policy, self._index.catch_up().known, self._placeholder)
-        return masking.apply(value, fields or {})
+        """The value as the model may see it, and fit to store. Masking it again changes nothing."""
+        if value in ("", {}):
+            return value
+        return Masking(self.policy, self._catch_up(), self._placeholder, fields or {}).apply(value)
 
     def found(self, text: str) -> dict[str, str]:
         """The kind of each value in a text. Another conversation can `learn` them."""
-        found = self.policy.values(text, "", self._index.catch_up().known)
+        found = self.policy.values(storable(text), "", self._catch_up())
         return {value: span.kind for span, value in found}
 
     def learn(self, kinds: Mapping[str, str]) -> None:
@@ -146,25 +127,37 @@ class Vault:
 
     def stream(self) -> Stream:
         """It leaves the table alone: the whole reply is masked when it has arrived."""
-        return Stream(
-            self.policy, lambda: _Index(self._table).catch_up().known, self._show, self.display
-        )
+        own_index = Vault(self.policy, self._table)
+        return Stream(self.policy, own_index._catch_up, self._show, self.display)
 
     def placeholders_in(self, text: str) -> dict[str, str]:
         """The real values behind a text's placeholders."""
         found = (match[0] for match in self.policy.placeholder.finditer(self._mended(text)))
         return {name: self._table[name] for name in found if name in self._table}
 
+    def _catch_up(self) -> Known:
+        if self._indexed < len(self._table):
+            for placeholder, value in self._since(self._indexed):
+                kind, suffix = _parts(placeholder)
+                self._known.add(value, kind)
+                self._placeholders.setdefault(value, placeholder)
+                self._suffixes.add(suffix)
+                self._indexed += 1
+        return self._known
+
+    def _since(self, count: int) -> list[tuple[str, str]]:
+        return list(islice(reversed(self._table.items()), len(self._table) - count))[::-1]
+
     def _placeholder(self, value: str, kind: str, is_text: bool) -> str:
-        index = self._index.catch_up()
-        if value not in index.placeholders:
+        self._catch_up()
+        if value not in self._placeholders:
             # So few of the possible suffixes are in use that a wrong one hardly ever hits.
             length = 3 + sum(len(self._table) >= most for most in (20, 600, 20_000, 600_000))
-            while (suffix := _suffix(length, is_text)) in index.suffixes:
+            while (suffix := _suffix(length, is_text)) in self._suffixes:
                 pass
             self._table[f"[{kind}_{suffix}]"] = value
-            index.catch_up()
-        return index.placeholders[value]
+            self._catch_up()
+        return self._placeholders[value]
 
     def _mended(self, text: str) -> str:
         """Small models drop a placeholder's brackets, change its case or escape it for Markdown."""
@@ -192,12 +185,10 @@ class Vault:
         return look
 
     def _alike(self, look: str) -> set[str]:
-        for name in islice(reversed(self._table), len(self._table) - self._looked_at):
-            value = self._table[name]
-            self._looks.setdefault(partly_hidden(_parts(name)[0], value), set()).add(
-                identity(value)
-            )
-        self._looked_at = len(self._table)
+        for placeholder, value in self._since(self._looked_at):
+            its_look = partly_hidden(_parts(placeholder)[0], value)
+            self._looks.setdefault(its_look, set()).add(identity(value))
+            self._looked_at += 1
         return self._looks.get(look, set())
 
 

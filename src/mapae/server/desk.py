@@ -12,6 +12,7 @@ from mapae.journal import events as ev
 from mapae.journal.ids import run_of
 from mapae.knowledge.memory import Entry
 from mapae.messages import JsonObject
+from mapae.privacy.masking import redacted
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
 from mapae.server import access
 from mapae.server.access import Standing
@@ -182,13 +183,13 @@ class Desk:
         owner = await self._runtime.people.get(user)
         if not access.audits(self.site.config, self.user, owner.tenant):
             raise NotFound(f"There is no memory of {user}.")
-        redact = self._runtime.services.policy.redact_json
+        policy = self._runtime.services.policy
         entries = await self._runtime.memory.entries(owner, real=False)
         # With its topic as the field's name, by which a bare account number is known.
         return [
             entry.model_copy(update={"topic": topic, "value": value})
             for entry in entries
-            for topic, value in redact({entry.topic: entry.value}).items()
+            for topic, value in redacted(policy, {entry.topic: entry.value}).items()
         ]
 
     async def correct_memory(self, topic: str, value: str) -> Entry:
