@@ -6,6 +6,7 @@ from functools import cached_property
 
 from mapae.config.contract import Contract, Risk
 from mapae.messages import Image, Json, JsonObject, ToolSpec
+from mapae.schemas import default_chooses
 from mapae.users import User
 
 SIGN_IN = "sign-in"
@@ -156,31 +157,3 @@ class Tool:
         required = [n for n in properties if n in schema.get("required", ()) or n in self.choices]
         parameters = {**schema, "type": "object", "properties": properties, "required": required}
         return ToolSpec(name=self.name, description=self.description, parameters=parameters)
-
-
-def branches(schema: Json, root: JsonObject, depth: int = 8) -> list[JsonObject]:
-    """A schema and all that it stands for through `$ref`, `allOf`, `anyOf` and `oneOf`."""
-    if not isinstance(schema, dict) or depth == 0:
-        return []
-    inner = [part for key in ("allOf", "anyOf", "oneOf") for part in schema.get(key, ())]
-    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#"):
-        target: Json = root
-        for part in reference.split("/")[1:]:
-            key = part.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
-        inner.append(target)
-    return [schema, *(found for part in inner for found in branches(part, root, depth - 1))]
-
-
-def default_chooses(schema: Json, root: JsonObject) -> bool:
-    """Also a default object or list that has an enum inside."""
-    defaults = [part.get("default") for part in branches(schema, root)]
-    return any(d not in (None, []) for d in defaults) and _has_choice(schema, root, depth=4)
-
-
-def _has_choice(schema: Json, root: JsonObject, depth: int) -> bool:
-    parts = branches(schema, root)
-    if sum(len(part.get("enum", ())) + ("const" in part) for part in parts) > 1:
-        return True
-    inner = [s for part in parts for s in (*part.get("properties", {}).values(), part.get("items"))]
-    return depth > 0 and any(_has_choice(schema, root, depth - 1) for schema in inner)

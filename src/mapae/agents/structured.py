@@ -7,8 +7,9 @@ from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.gate.entry import plain
 from mapae.gate.flow import Failed
-from mapae.gate.valid import problems, validator
+from mapae.gate.valid import problems
 from mapae.messages import Json, JsonObject, Message, user
+from mapae.schemas import validator
 
 
 async def structured(

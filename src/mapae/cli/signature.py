@@ -1,7 +1,7 @@
 """A tool's parameters on one line."""
 
 from mapae.messages import Json, JsonObject, literal
-from mapae.tools import branches
+from mapae.schemas import branches
 
 
 def signature(parameters: JsonObject) -> str:

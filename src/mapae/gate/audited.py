@@ -3,7 +3,8 @@
 from mapae.gate.scope import Scope
 from mapae.messages import Json, JsonObject
 from mapae.privacy.vault import BadPlaceholder
-from mapae.tools import Tool, branches
+from mapae.schemas import branches
+from mapae.tools import Tool
 
 
 def audited(scope: Scope, tool: Tool, shown: JsonObject) -> JsonObject:

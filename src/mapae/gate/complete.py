@@ -5,7 +5,8 @@ from mapae.gate.scope import Proposal, Scope, restored
 from mapae.gate.valid import undeclared
 from mapae.journal.state import Call
 from mapae.messages import Json, JsonObject
-from mapae.tools import Tool, branches, default_chooses
+from mapae.schemas import branches, default_chooses
+from mapae.tools import Tool
 from mapae.users import User
 
 

@@ -1,7 +1,7 @@
 """Stage 3: the tool's full JSON Schema, with undeclared fields refused."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 from mapae.errors import nearest
 from mapae.gate.flow import Refusal
 from mapae.messages import Json, JsonObject, to_text
-from mapae.tools import Tool, branches
+from mapae.schemas import TYPE_NAMES, branches, parts_under, validator
+from mapae.tools import Tool
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -33,19 +34,13 @@ _BOUNDS = {
     "enum": "must be one of {}",
     "const": "must be {}",
 }
-_TYPES = {
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
 
 
 def check_valid(tool: Tool, arguments: JsonObject) -> None:
     try:
-        found = problems(arguments, tool.parameters, _validator_of(tool), tool.hidden)
+        if tool not in _VALIDATORS:
+            _VALIDATORS[tool] = validator(tool.parameters)
+        found = problems(arguments, tool.parameters, _VALIDATORS[tool], tool.hidden)
     except Exception as error:  # such as a remote `$ref`, or a pattern that Python cannot read
         reason = f"The schema of {tool.name} cannot be checked ({type(error).__name__})."
         raise Refusal("denied", "valid", reason) from error
@@ -54,24 +49,15 @@ def check_valid(tool: Tool, arguments: JsonObject) -> None:
 
 
 def problems(
-    value: Json, schema: JsonObject, checker: "Validator", hidden: Iterable[str] = ()
+    value: Json, schema: JsonObject, checker: "Validator", hidden: Collection[str] = ()
 ) -> list[str]:
     """One sentence for each fault: the field, what is wrong and what is allowed."""
-    found = list(islice(_undeclared(value, schema, schema, "", set(hidden)), PROBLEMS_SHOWN))
+    strangers = _undeclared(value, branches(schema, schema), schema, "", hidden)
+    found = list(islice(strangers, PROBLEMS_SHOWN))
     for error in islice(checker.iter_errors(value), PROBLEMS_SHOWN):
         if not (found and error.validator == "additionalProperties"):
             found.append(_describe(error))
     return list(dict.fromkeys(found))[:PROBLEMS_SHOWN]
-
-
-def validator(schema: JsonObject) -> "Validator":
-    from jsonschema import Draft202012Validator
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
-    kind = validator_for(schema, default=Draft202012Validator)
-    # An empty registry, or a remote `$ref` would be fetched.
-    return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
 def undeclared(where: str, name: str, declared: Iterable[str]) -> str:
@@ -79,37 +65,27 @@ def undeclared(where: str, name: str, declared: Iterable[str]) -> str:
     return f"{where}{name[:100]}: no such field (allowed: {allowed}).{nearest(name, declared)}"
 
 
-def _validator_of(tool: Tool) -> "Validator":
-    if tool not in _VALIDATORS:
-        _VALIDATORS[tool] = validator(tool.parameters)
-    return _VALIDATORS[tool]
-
-
 def _undeclared(
-    value: Json, schema: Json, root: JsonObject, where: str, hidden: set[str]
+    value: Json, parts: list[JsonObject], root: JsonObject, where: str, hidden: Collection[str] = ()
 ) -> Iterator[str]:
     """JSON Schema lets any field in by default. Here a schema has to say that it does."""
-    if not isinstance(value, dict | list):
-        return
-    parts = branches(schema, root)
     if isinstance(value, list):
-        items = {"anyOf": [part["items"] for part in parts if "items" in part]}
-        for position, item in enumerate(value):
-            yield from _undeclared(item, items, root, f"{where}{position}.", set())
-        return
-    shapes = [part["properties"] for part in parts if "properties" in part]
-    others = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
-    patterns = [pattern for part in parts for pattern in part.get("patternProperties", ())]
-    is_open = any(other is not False for other in others) or bool(where and not any(shapes))
-    for name, item in value.items():
-        fields = [shape[name] for shape in shapes if name in shape]
-        if fields or is_open or any(re.search(pattern, name) for pattern in patterns):
-            yield from _undeclared(
-                item, {"anyOf": fields or others}, root, f"{where}{name}.", set()
-            )
-        else:
-            declared = {key: 0 for shape in shapes for key in shape if key not in hidden}
-            yield undeclared(where, name, declared)
+        for n, item in enumerate(value):
+            if isinstance(item, dict | list):
+                yield from _undeclared(item, parts_under(parts, n, root), root, f"{where}{n}.")
+    elif isinstance(value, dict):
+        shapes = [part["properties"] for part in parts if "properties" in part]
+        others = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
+        patterns = [pattern for part in parts for pattern in part.get("patternProperties", ())]
+        is_open = any(other is not False for other in others) or bool(where and not any(shapes))
+        for name, item in value.items():
+            fields = [shape[name] for shape in shapes if name in shape]
+            if not (fields or is_open or any(re.search(pattern, name) for pattern in patterns)):
+                declared = {key: 0 for shape in shapes for key in shape if key not in hidden}
+                yield undeclared(where, name, declared)
+            elif isinstance(item, dict | list):
+                below = branches({"anyOf": fields or others}, root)
+                yield from _undeclared(item, below, root, f"{where}{name}.")
 
 
 def _describe(error: "ValidationError") -> str:
@@ -128,7 +104,7 @@ def _describe(error: "ValidationError") -> str:
         keyword, rule = "type", [inner.validator_value for inner in error.context]
     if keyword == "type":
         wanted = " or ".join(map(to_text, rule)) if isinstance(rule, list) else rule
-        problem = f"must be {wanted}, not {_TYPES.get(type(instance), 'null')}"
+        problem = f"must be {wanted}, not {TYPE_NAMES.get(type(instance), 'null')}"
     else:
         problem = _BOUNDS.get(keyword, f"must satisfy {keyword} {{}}").format(to_text(rule)[:600])
     return f"{where or 'the value'}: {problem}."

@@ -9,20 +9,12 @@ from mapae.messages import Json, JsonObject, ToolSpec
 from mapae.models.loose import Cursor, Unreadable, read_value
 from mapae.models.memo import remembered
 from mapae.models.schemas import BOUNDED, portable
+from mapae.schemas import TYPE_NAMES, types
 
 _WRAPPING = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S)
 _FENCE = re.compile(r"```\w*")
 _LEFTOVERS = re.compile(r"(?:[\s\]},;]++|```|</tool_call>|<\|\w+\|>)*+")
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,99})?(?:[eE][-+]?[0-9]{1,3})?")
-_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 
 
 class Tools:
@@ -78,7 +70,7 @@ def read_arguments(written: Json) -> JsonObject:
         if isinstance(written, str):
             written = read_json(written) if written.strip() else {}
     if not isinstance(written, dict):
-        raise Unreadable(f"its arguments must be a JSON object, not {_TYPES[type(written)]}")
+        raise Unreadable(f"its arguments must be a JSON object, not {TYPE_NAMES[type(written)]}")
     return written
 
 
@@ -88,9 +80,9 @@ def typed(value: Json, schema: JsonObject) -> Json:
     options = [o for o in _options(schema) if not o.get("pattern", "").startswith(r"^\[")]
     allowed = {kind for option in options for kind in _kinds(option)}
     allowed |= {"integer"} if "number" in allowed else set()
-    if _TYPES[type(value)] not in allowed:
+    if TYPE_NAMES[type(value)] not in allowed:
         value = _converted(value, allowed)
-    fitting = [option for option in options if _TYPES[type(value)] in _kinds(option)]
+    fitting = [option for option in options if TYPE_NAMES[type(value)] in _kinds(option)]
     if len(fitting) != 1:
         return value
     [shape] = fitting
@@ -122,11 +114,11 @@ def _options(schema: JsonObject) -> list[JsonObject]:
 
 
 def _kinds(schema: JsonObject) -> list[str]:
-    if kind := schema.get("type"):
-        return [kind] if isinstance(kind, str) else list(kind)
+    if named := types([schema]):
+        return named
     if "enum" in schema:
-        return [_TYPES.get(type(choice), "") for choice in schema["enum"]]
-    return ["object"] if "properties" in schema else list(_TYPES.values())
+        return [TYPE_NAMES.get(type(choice), "") for choice in schema["enum"]]
+    return ["object"] if "properties" in schema else list(TYPE_NAMES.values())
 
 
 def _converted(value: Json, allowed: set[str]) -> Json:
@@ -148,6 +140,6 @@ def _converted(value: Json, allowed: set[str]) -> Json:
                     and not re.search(r"\.\d{3}$", text)
                 ):
                     read = int(Decimal(text))
-            if read is None or _TYPES[type(read)] in allowed:
+            if read is None or TYPE_NAMES[type(read)] in allowed:
                 return read
     return value

@@ -1,8 +1,7 @@
 """A JSON Schema as a model server can take it. The gate still checks the full one."""
 
-from urllib.parse import unquote
-
 from mapae.messages import Json, JsonObject, to_text
+from mapae.schemas import merge, target
 
 Keywords = frozenset[str]
 
@@ -34,11 +33,11 @@ def portable(schema: JsonObject, keywords: Keywords = BOUNDED) -> JsonObject:
         own = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
         parts = list(node.get("allOf", ()))
         if isinstance(reference := node.get("$ref"), str):
-            target = resolve(reference, schema)
+            part = target(reference, schema)  # what is not found allows anything
             references += 1
-            if reference in trail or references > _MOST_REFERENCES:
-                target = {"type": target["type"]} if "type" in target else {}
-            parts.append(target)
+            if isinstance(part, dict) and (reference in trail or references > _MOST_REFERENCES):
+                part = {"type": part["type"]} if "type" in part else {}
+            parts.append(part)
             trail += (reference,)
         inner = trail
         for part in parts:
@@ -74,23 +73,3 @@ def portable(schema: JsonObject, keywords: Keywords = BOUNDED) -> JsonObject:
         return out
 
     return convert(schema, ())
-
-
-def resolve(reference: str, root: JsonObject) -> JsonObject:
-    """What a reference inside the schema points at. Any other reference allows anything."""
-    node: Json = root if reference == "#" or reference.startswith("#/") else {}
-    for step in unquote(reference).split("/")[1:]:
-        node = (
-            node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else {}
-        )
-    return node if isinstance(node, dict) else {}
-
-
-def merge(base: JsonObject, own: JsonObject) -> JsonObject:
-    """One schema with the fields of both, as for `allOf`."""
-    merged = base | own
-    if "properties" in base and "properties" in own:
-        merged["properties"] = base["properties"] | own["properties"]
-    if "required" in base and "required" in own:
-        merged["required"] = list(dict.fromkeys([*base["required"], *own["required"]]))
-    return merged

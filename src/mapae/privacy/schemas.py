@@ -7,7 +7,7 @@ from contextlib import suppress
 from mapae.messages import Json, JsonObject, ToolSpec
 from mapae.privacy.labels import PARTY, ROLE, meaning
 from mapae.privacy.spans import KINDS, digits_of
-from mapae.tools import branches
+from mapae.schemas import branches, types
 
 PLACEHOLDER_SCHEMA = {"type": "string", "pattern": r"^\[[A-Z][A-Z0-9_]*_[a-z0-9]+\]$"}
 
@@ -64,17 +64,17 @@ def admit_placeholders(spec: ToolSpec) -> ToolSpec:
 
 def _shuts_out(parts: list[JsonObject], name: str) -> bool:
     """Personal data may go here, and its placeholder would not pass."""
-    types = _types(parts)
-    if types & {"object", "array"} or any("enum" in part or "const" in part for part in parts):
+    kinds = set(types(parts))
+    if kinds & {"object", "array"} or any("enum" in part or "const" in part for part in parts):
         return False
     if PLACEHOLDER_SCHEMA in parts:
         return False
     is_named = meaning(name) in (*KINDS, ROLE, PARTY) or any(
         _PERSONAL.search(str(part.get("description", ""))) for part in parts
     )
-    if "string" not in types:
+    if "string" not in kinds:
         is_small = any(_below(part.get("maximum"), 10**8) for part in parts)
-        return is_named and bool(types & {"integer", "number"}) and not is_small
+        return is_named and bool(kinds & {"integer", "number"}) and not is_small
     return any(
         part.get("format") in ("email", "idn-email")
         or ("pattern" in part and (is_named or any(_matches(part, text) for text in _SAMPLES)))
@@ -87,12 +87,12 @@ def _shuts_out(parts: list[JsonObject], name: str) -> bool:
 
 def in_form(value: str, was_text: bool, parts: list[JsonObject]) -> Json:
     """A real value as its field takes it. If it cannot be, as it is: the gate then says why."""
-    types = _types(parts)
-    if not was_text and (not types or types - {"string", "null"}):
+    kinds = set(types(parts))
+    if not was_text and (not kinds or kinds - {"string", "null"}):
         return json.loads(value)
     is_number = re.fullmatch(r"[0-9(][0-9 ()-]*", value) is not None
     digits = digits_of(value)
-    if types and "string" not in types:
+    if kinds and "string" not in kinds:
         # As a number, 0123 would be another account.
         if is_number and not digits.startswith("0") and len(digits) < 100:
             return int(digits)
@@ -100,23 +100,6 @@ def in_form(value: str, was_text: bool, parts: list[JsonObject]) -> Json:
     texts = [part for part in parts if {"pattern", "maxLength"} & part.keys()]
     spellings = [value, digits, *_hyphenated(digits)] if is_number else []
     return next((one for one in spellings if any(_matches(part, one) for part in texts)), value)
-
-
-def parts_under(parts: list[JsonObject], step: str | int, root: JsonObject) -> list[JsonObject]:
-    """The schemas of one field or item of a value that has these."""
-    below = []
-    for part in parts:
-        if isinstance(step, str):
-            below.append(part.get("properties", {}).get(step, part.get("additionalProperties")))
-        else:
-            first = part.get("prefixItems", ())
-            below.append(first[step] if step < len(first) else part.get("items"))
-    return [found for schema in below for found in branches(schema, root)]
-
-
-def _types(parts: list[JsonObject]) -> set[str]:
-    named = [part.get("type", []) for part in parts]
-    return {kind for one in named for kind in ([one] if isinstance(one, str) else one)}
 
 
 def _matches(part: JsonObject, text: str) -> bool:

@@ -11,10 +11,10 @@ from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
 from mapae.privacy.known import Known
 from mapae.privacy.masking import Masking
 from mapae.privacy.policy import Policy
-from mapae.privacy.schemas import admit_placeholders, in_form, parts_under
+from mapae.privacy.schemas import admit_placeholders, in_form
 from mapae.privacy.spans import storable
 from mapae.privacy.stream import Stream
-from mapae.tools import branches
+from mapae.schemas import branches, parts_under
 
 __all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"]
 

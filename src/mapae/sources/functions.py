@@ -18,8 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, nearest
 from mapae.messages import Json, JsonObject
-from mapae.sources.results import to_json
-from mapae.sources.schemas import schema_of
+from mapae.sources.typed import schema_of, to_json
 from mapae.tools import Context, Output, Tool, ToolError
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,8 +9,9 @@ from mapae.config import Config
 from mapae.config.agents import CodeCriterion
 from mapae.config.schema import Place
 from mapae.gate.expressions import check_syntax, holds
-from mapae.gate.valid import problems, validator
+from mapae.gate.valid import problems
 from mapae.messages import JsonObject
+from mapae.schemas import validator
 
 Check = Callable[[str, list[JsonObject]], Awaitable[str]]
 """Given the draft and the evidence, it gives the fault or nothing."""

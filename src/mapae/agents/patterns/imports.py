@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from mapae.config import Config
 from mapae.config.schema import Place
 from mapae.errors import ConfigError
-from mapae.gate.valid import validator
 from mapae.messages import JsonObject
+from mapae.schemas import validator
 from mapae.sources.python import import_file
 
 

@@ -3,11 +3,10 @@
 import json
 import re
 
-from jsonschema import Draft202012Validator
 from mcp_types import ElicitResult
-from referencing import Registry
 
 from mapae.messages import Json, JsonObject, to_text
+from mapae.schemas import validator
 
 _YES = ("yes", "y", "true", "ok", "네", "예", "응")
 _NO = ("no", "n", "false", "아니오", "아니요")
@@ -38,8 +37,7 @@ def response(form: JsonObject, reply: str) -> ElicitResult:
         raise ValueError("That was neither yes nor no.")
     given = _pairs(form, reply) if fields else {}
     values = {name: _typed(value, fields[name]) for name, value in given.items()}
-    checker = Draft202012Validator(form["requestedSchema"], registry=Registry())
-    for error in checker.iter_errors(values):
+    for error in validator(form["requestedSchema"]).iter_errors(values):
         raise ValueError(f"{error.path[0]} does not fit." if error.path else f"{error.message}.")
     return ElicitResult(action="accept", content=values)
 

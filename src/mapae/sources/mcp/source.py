@@ -10,8 +10,8 @@ from mapae.config.contract import Contract
 from mapae.config.mcp import McpContext
 from mapae.journal.events import Note
 from mapae.messages import Json, JsonObject
+from mapae.schemas import with_parts
 from mapae.sources.remote import Definitions, RemoteSource, log
-from mapae.sources.schemas import untitled
 from mapae.tools import Context, NoReply, RemoteError, Tool, ToolError, Unreachable
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class McpSource(RemoteSource):
         # No contract: annotations are the server's own claims, and never lower a risk.
         schema = definition["inputSchema"]
         execute = partial(self._call, name, definition)
-        brief = {key: value for key, value in untitled(schema).items() if key != "$schema"}
+        brief = {key: value for key, value in _untitled(schema).items() if key != "$schema"}
         description = definition.get("description", "")
         return Tool(name, description, schema, execute, brief_parameters=brief, remote=True)
 
@@ -145,3 +145,7 @@ class McpSource(RemoteSource):
             )
         except RemoteError as error:
             raise RemoteError(self.settings.blanked(str(error))) from None
+
+
+def _untitled(schema: JsonObject) -> JsonObject:
+    return with_parts({key: value for key, value in schema.items() if key != "title"}, _untitled)

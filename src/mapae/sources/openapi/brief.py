@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mapae.messages import Json, JsonObject, to_text
-from mapae.models.schemas import merge
+from mapae.schemas import merge, target
 
 MOST_CHARACTERS = 3700
 """For a description and a schema. With the name and its wrapping, a tool stays under 4,000."""
@@ -28,10 +28,10 @@ _LADDER += [Detail(2, 100, 30), Detail(3, 200, 60), Detail(5, 400, 200)]
 class Shortener:
     def __init__(self) -> None:
         self._known: dict[tuple[int, Detail], tuple[Json, JsonObject]] = {}
-        self._definitions: JsonObject = {}
+        self._root: JsonObject = {}
 
     def shorten(self, description: str, schema: JsonObject) -> tuple[str, JsonObject]:
-        self._definitions = schema.get("$defs", {})
+        self._root = schema
         description = _cut(description, 400)
         room = MOST_CHARACTERS - len(to_text([description]))
         best: JsonObject = {}
@@ -51,10 +51,10 @@ class Shortener:
         for part in node.get("allOf", ()):
             brief = merge(brief, self._brief(part, detail, hops - 1))
         if "$ref" in node:
-            target = self._definitions[node["$ref"].rpartition("/")[2]]
-            if (key := (id(target), detail)) not in self._known:
-                # The target is kept with it, so that its id is not used again.
-                self._known[key] = target, self._brief(target, detail, hops - 1)
+            named = target(node["$ref"], self._root)
+            if (key := (id(named), detail)) not in self._known:
+                # The schema is kept with it, so that its id is not used again.
+                self._known[key] = named, self._brief(named, detail, hops - 1)
             brief = merge(brief, self._known[key][1])
         return merge(brief, self._own(node, detail, hops - 1))
 

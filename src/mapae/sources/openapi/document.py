@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import yaml
 
+from mapae import schemas
 from mapae.messages import Json, JsonObject
 
 MAX_BYTES = 50_000_000
@@ -75,13 +76,8 @@ class Document:
     def target(self, reference: str) -> Json:
         if not reference.startswith("#/"):
             raise BadDocument(f"$ref {reference} is outside the file; bundle the document into one")
-        node: Json = self.root
-        try:
-            for part in unquote(reference).split("/")[1:]:
-                key = part.replace("~1", "/").replace("~0", "~")
-                node = node[key if key in node else int(key)]
-        except (LookupError, TypeError, ValueError):
-            raise BadDocument(f"$ref {reference} points at nothing") from None
+        if (node := schemas.target(reference, self.root)) is None:
+            raise BadDocument(f"$ref {reference} points at nothing")
         return node
 
     def resolved(self, node: JsonObject) -> JsonObject:

@@ -3,6 +3,7 @@
 import re
 
 from mapae.messages import Json, JsonObject, to_text
+from mapae.schemas import LISTS, MAPS, ONE
 from mapae.sources.openapi.document import BadDocument, Document
 
 MAX_SCHEMAS = 1_000_000
@@ -12,10 +13,6 @@ _PLAIN = {"type", "description", "enum", "const", "default", "format", "pattern"
 _PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
 _PLAIN |= {"minItems", "maxItems", "uniqueItems", "minContains", "maxContains"}
 _PLAIN |= {"minProperties", "maxProperties", "dependentRequired"}
-_ONE = {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
-_ONE |= {"unevaluatedProperties", "unevaluatedItems"}
-_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_MAPS = {"properties", "patternProperties", "dependentSchemas"}
 _TYPES: JsonObject = {"string": str, "integer": int, "number": int | float, "boolean": bool}
 _TYPES |= {"array": list, "object": dict}
 
@@ -42,13 +39,13 @@ class Schemas:
         for key, value in node.items():
             if key in _PLAIN or (key == "required" and isinstance(value, list)):
                 schema[key] = value
-            elif key in _ONE:
+            elif key in ONE:
                 schema[key] = self.convert(value, uses)
-            elif key in _LISTS:
+            elif key in LISTS:
                 # The discriminator tells apart alternatives whose schemas may overlap.
                 loose = key == "oneOf" and "discriminator" in node
                 schema["anyOf" if loose else key] = [self.convert(part, uses) for part in value]
-            elif key in _MAPS:
+            elif key in MAPS:
                 schema[key] = {str(n): self.convert(part, uses) for n, part in value.items()}
             elif key == "$ref":
                 uses.add(name := self._name(value))
@@ -123,7 +120,7 @@ def described(title: Json, text: Json) -> str:
 
 
 def _or_null(schema: JsonObject) -> JsonObject:
-    if isinstance(schema.get("type"), str) and not schema.keys() & {"$ref", *_LISTS}:
+    if isinstance(schema.get("type"), str) and not schema.keys() & {"$ref", *LISTS}:
         options = (
             {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
         )

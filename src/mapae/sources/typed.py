@@ -1,19 +1,37 @@
-"""JSON Schemas for Python types, as short as a small model needs them."""
+"""Python's values as JSON, and its types as JSON Schemas short enough for a small model."""
 
-from collections.abc import Callable
+import math
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from mapae.messages import Json, JsonObject
-from mapae.sources.results import to_json
+from mapae.schemas import with_parts
 
-_ONE_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not")
-_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_SCHEMA_MAPS = ("properties", "patternProperties")
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+
+
+def to_json(value: object) -> Json:
+    """As Pydantic writes it, but a Decimal is a number where that is exact: rules compare it."""
+    written = _ANY.dump_python(value, mode="json", by_alias=True)
+    return _with_numbers(written, _ANY.dump_python(value, by_alias=True))
+
+
+def _with_numbers(written: Json, original: object) -> Json:
+    if isinstance(written, dict) and isinstance(original, dict) and len(written) == len(original):
+        pairs = zip(written.items(), original.values(), strict=True)
+        return {key: _with_numbers(item, source) for (key, item), source in pairs}
+    if isinstance(written, list) and isinstance(original, list | tuple):
+        return list(map(_with_numbers, written, original)) + written[len(original) :]
+    if isinstance(original, Decimal) and written == str(original) and original.is_finite():
+        if original == original.to_integral_value() and original.adjusted() < 100:
+            return int(original)
+        if Decimal(repr(float(original))) == original:
+            return float(original)
+    return None if isinstance(written, float) and not math.isfinite(written) else written
 
 
 class _Generator(GenerateJsonSchema):
@@ -51,25 +69,3 @@ def schema_of(model: type[BaseModel]) -> JsonObject:
     for name in recursive:  # may grow meanwhile
         tidied.setdefault("$defs", {})[name] = tidy(definitions[name], (name,))
     return tidied
-
-
-def with_parts(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -> JsonObject:
-    """A copy with `change` applied to each schema directly inside this one."""
-
-    def changed(part: Json) -> Json:
-        return change(part) if isinstance(part, dict) else part
-
-    return {
-        **schema,
-        **{key: changed(schema[key]) for key in _ONE_SCHEMA if key in schema},
-        **{key: [changed(part) for part in schema[key]] for key in _SCHEMA_LISTS if key in schema},
-        **{
-            key: {name: changed(part) for name, part in schema[key].items()}
-            for key in _SCHEMA_MAPS
-            if key in schema
-        },
-    }
-
-
-def untitled(schema: JsonObject) -> JsonObject:
-    return with_parts({key: value for key, value in schema.items() if key != "title"}, untitled)
