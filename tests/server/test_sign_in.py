@@ -16,7 +16,7 @@ from support import in_turn, statuses
 
 from mapae.errors import ConfigError
 from mapae.journal.records import Records
-from mapae.server import issuer
+from mapae.server import keys
 from mapae.testing import call
 
 KEY = ec.generate_private_key(ec.SECP256R1())
@@ -248,7 +248,7 @@ async def test_oidc_signs_a_browser_in(serve, sso, bank):
 
 
 async def test_keys_at_a_url_may_be_rotated(serve, sso, monkeypatch):
-    monkeypatch.setattr(issuer, "RETRY_KEYS_SECONDS", 0)
+    monkeypatch.setattr(keys, "RETRY_SECONDS", 0)
     served = await serve(
         [], auth={"issuer": ISSUER, "audience": "mapae", "keys": f"{sso.url}/keys"}
     )

@@ -6,7 +6,7 @@ import time
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
-from standin import StandIn, loopback_only, until  # noqa: F401
+from standin import Say, StandIn, loopback_only, until  # noqa: F401
 from support import in_turn
 
 from mapae import tool
@@ -103,3 +103,10 @@ async def test_only_what_teams_signed_for_this_bot_and_tenant_is_taken(teams, se
         assert await teams.say("a-kim", "1", text="Hi", **change) == 403
     assert (await teams.client.post("/api/messages", json={})).status_code == 401
     assert (await runtime.runs(), [seen.path for seen in teams.seen]) == ([], ["/keys"])
+
+
+async def test_requests_cannot_make_the_server_ask_for_missing_keys_again_and_again(teams, serve):
+    await teams.serve(serve, [])
+    teams.reply = lambda seen: Say(503)
+    assert [await teams.say("a-kim", "1", text="Hi") for _ in range(3)] == [503] * 3
+    assert len(teams.seen) == 1

@@ -8,17 +8,18 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from mapae.errors import MapaeError
 from mapae.runtime import Runtime
-from mapae.server import a2a, chat, console, failures, mcp
+from mapae.server import a2a, chat, console, mcp
+from mapae.server.console.pages import error_page
+from mapae.server.failures import failure_of
 from mapae.server.guard import Guard
 from mapae.server.logs import log_event
-from mapae.server.metrics import Metrics
 from mapae.server.routes import agent, calls, docs, openai, operations, records, runs, sessions
 from mapae.server.site import Site
 from mapae.server.webhook import Webhook
@@ -28,10 +29,9 @@ SWEEP_SECONDS = 3600
 RESTART_SECONDS = 5
 
 
-def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
+def create_app(runtime: Runtime, url: str) -> FastAPI:
     """`url` is where it listens. The config's `server.url` comes before it."""
-    site, metrics = Site(runtime, url), Metrics(runtime.journal)
-    settings = runtime.config.server
+    site, settings = Site(runtime, url), runtime.config.server
     app = FastAPI(
         title="Mapae",
         summary="Tool-using agents with stated, limited and recorded authority.",
@@ -42,9 +42,9 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
         # FastAPI's own would export addresses and the text of errors.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.site, app.state.metrics = site, metrics
+    app.state.site = site
     for kind in (MapaeError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, failures.answer)
+        app.add_exception_handler(kind, _answer_failure)
     if settings.origins:
         app.add_middleware(
             CORSMiddleware,
@@ -53,7 +53,7 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
             allow_headers=["*"],
             expose_headers=["*"],
         )
-    app.add_middleware(Guard, site=site, count=metrics.request)
+    app.add_middleware(Guard, site=site)
 
     for routes in (agent, runs, calls, openai, records, operations, sessions, docs):
         app.include_router(routes.router)
@@ -61,11 +61,16 @@ def create_app(runtime: Runtime, url: str = "http://127.0.0.1:8080") -> FastAPI:
     for part in (mcp, a2a, chat, console):
         part.mount(app, site)
 
-    runtime.journal.signals.observers += [metrics.observe, log_event]
+    runtime.journal.signals.observers += [site.metrics.observe, log_event]
     site.jobs += [runtime.work, partial(_sweep, site)]
     if settings.webhook:
-        site.jobs.append(Webhook(site, settings.webhook, metrics.deliveries).work)
+        site.jobs.append(Webhook(site, settings.webhook).work)
     return app
+
+
+async def _answer_failure(request: Request, error: Exception) -> Response:
+    failure, wants_page = failure_of(error), "text/html" in request.headers.get("accept", "")
+    return error_page(request, failure) if wants_page else failure.response()
 
 
 @asynccontextmanager

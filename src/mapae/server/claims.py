@@ -2,7 +2,7 @@
 
 from mapae.config import Config
 from mapae.messages import Json, JsonObject
-from mapae.server.caller import NotSignedIn
+from mapae.server.failures import NotSignedIn
 from mapae.users import User, os_account
 
 

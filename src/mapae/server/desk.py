@@ -1,8 +1,10 @@
 """The runtime as one caller may use it. `Runtime` trusts whoever calls it; this does not."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import count
 from typing import Any
 
 from mapae.agents.revealing import Revealed
@@ -10,13 +12,15 @@ from mapae.audit.erasure import Erased
 from mapae.errors import NotFound, Refused
 from mapae.journal import events as ev
 from mapae.journal.ids import run_of
+from mapae.journal.log import RunLog
+from mapae.journal.state import RunState
 from mapae.knowledge.memory import Entry
 from mapae.messages import JsonObject
 from mapae.privacy.masking import redacted
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
 from mapae.server import access
 from mapae.server.access import Standing
-from mapae.server.caller import Caller
+from mapae.server.signin import Caller
 from mapae.server.site import Site
 from mapae.tools import Tool
 from mapae.users import User
@@ -70,12 +74,22 @@ class Desk:
 
     # Read
 
-    async def standing(self, run: str) -> Standing:
+    async def open(self, run: str) -> tuple[Standing, RunLog]:
         """Raises `NotFound` unless the caller may see the run."""
-        state = (await self._runtime.journal.load(run)).state
-        if not (standing := access.standing(self.site.config, self.user, state)):
+        log = await self._runtime.journal.load(run)
+        if not (standing := access.standing(self.site.config, self.user, log.state)):
             raise NotFound(f"There is no run {run}.")
-        return standing
+        return standing, log
+
+    async def standing(self, run: str) -> Standing:
+        return (await self.open(run))[0]
+
+    async def own(self, run: str) -> RunState:
+        """A run of the caller's as it is stored: with placeholders, for a model to read."""
+        standing, log = await self.open(run)
+        if standing != "owner":
+            raise NotFound(f"There is no run {run}.")
+        return log.state
 
     async def follow(self, run: str, after: int = 0) -> AsyncIterator[ev.Event | ev.Delta]:
         """`async for event in await desk.follow(run)`: the check comes before the first event."""
@@ -88,10 +102,6 @@ class Desk:
 
     async def outcome(self, run: str) -> Outcome:
         return _narrowed(await self.standing(run), await self._runtime.outcome(run))
-
-    async def events(self, run: str, *, everything: bool = False) -> list[ev.Event]:
-        standing = await self.standing(run)
-        return _seen(standing, await self._runtime.events(run, everything=everything))
 
     async def model_view(self, run: str) -> list[Exchange]:
         if await self.standing(run) == "approver":
@@ -118,12 +128,22 @@ class Desk:
             for row in await self._runtime.runs(
                 conversation=id, tenant=self.user.tenant, limit=MOST_TURNS
             ):
-                state = (await self._runtime.journal.load(row.id)).state
-                if access.standing(self.site.config, self.user, state):
+                with suppress(NotFound):
+                    await self.open(row.id)
                     rows.append(row)
         if not rows:
             raise NotFound(f"There is no conversation {id}.")
         return rows[::-1]
+
+    async def conversation_for(self, kind: str, thread: str) -> str:
+        """For an MCP client or a thread in chat: always the same one, and the next once erased."""
+        digest = self._runtime.journal.digest
+        for number in count():
+            name = f"{kind}-{digest(self.user.id, self.user.tenant, thread, number)[:20]}"
+            latest = await self.runs(conversation=name, limit=1)
+            if not latest or not (await self.open(latest[0].id))[1].erased:
+                break
+        return name
 
     async def approvals(self, *, limit: int = 50, offset: int = 0) -> list[Pending]:
         return await self._runtime.approvals(self.user.id, limit=limit, offset=offset)
@@ -171,7 +191,7 @@ class Desk:
         standing = await self.standing(run)
         self.require_person()
         if standing == "approver":
-            shown = "".join(event.model_dump_json() for event in await self.events(run))
+            shown = "".join(event.model_dump_json() for event in (await self.outcome(run)).events)
             if not only.strip() or only not in shown:
                 raise Refused("An approver must give the one `value`, just as it is shown.")
         return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
@@ -224,9 +244,6 @@ class Desk:
                 yield seen
 
 
-def _seen(standing: Standing, events: list[ev.Event]) -> list[ev.Event]:
-    return [seen for event in events if (seen := access.as_seen_by(standing, event))]
-
-
 def _narrowed(standing: Standing, outcome: Outcome) -> Outcome:
-    return replace(outcome, events=_seen(standing, outcome.events))
+    seen = [access.as_seen_by(standing, event) for event in outcome.events]
+    return replace(outcome, events=[event for event in seen if event])

@@ -10,13 +10,14 @@ from fastapi.security import HTTPBearer
 from starlette.datastructures import MutableHeaders
 
 from mapae.errors import Refused
-from mapae.server.caller import Caller, NotSignedIn
 from mapae.server.desk import Desk
+from mapae.server.failures import NotSignedIn
+from mapae.server.signin import Caller
 from mapae.server.site import Site
 
 
 def site_of(request: Request) -> Site:
-    site: Site = request.scope["state"]["site"]
+    site: Site = request.app.state.site
     return site
 
 

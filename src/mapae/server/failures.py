@@ -4,14 +4,17 @@ import logging
 from http import HTTPStatus
 from typing import NamedTuple
 
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from mapae import errors
 from mapae.messages import JsonObject
-from mapae.server.caller import NotSignedIn
 from mapae.server.wire import JsonReply
+
+
+class NotSignedIn(errors.MapaeError):
+    """No credential came, or none that is good today."""
 
 
 class Unavailable(errors.MapaeError):
@@ -57,15 +60,6 @@ def failure_of(error: Exception) -> Failure:
     if isinstance(error, errors.StorageError):
         return Failure(503, "The journal cannot be used just now.", {"Retry-After": "5"})
     return Failure(500, "The server failed. Its log has the cause.")
-
-
-async def answer(request: Request, error: Exception) -> Response:
-    """A browser that asked for a page gets one, where `app.state.error_page` makes them."""
-    failure, page = failure_of(error), getattr(request.app.state, "error_page", None)
-    if page and "text/html" in request.headers.get("accept", ""):
-        response: Response = await page(request, failure)
-        return response
-    return failure.response()
 
 
 def _problem(problem: JsonObject) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -27,16 +26,14 @@ logger = logging.getLogger("mapae.requests")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, site: Site, count: Callable[[str, int, float], None]) -> None:
+    def __init__(self, app: ASGIApp, site: Site) -> None:
         self._app = app
         self._site = site
-        self._count = count
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        state = scope.setdefault("state", {})
-        state["site"] = self._site
+        scope.setdefault("state", {})
         began, status = time.monotonic(), 0
 
         async def reply(message: Message) -> None:
@@ -93,7 +90,7 @@ class Guard:
     def _report(self, scope: Scope, status: int, seconds: float) -> None:
         """The route's pattern stands for the address, which may hold a secret or a user's text."""
         route = getattr(scope.get("route"), "path", "")
-        self._count(route, status, seconds)
+        self._site.metrics.request(route, status, seconds)
         facts = {"method": scope["method"], "route": route, "status": status}
         facts |= {"seconds": round(seconds, 4), "user": scope["state"].get("user", "")}
         quiet = route in PROBES and status == 200

@@ -1,15 +1,21 @@
 """Prometheus metrics. Labels are names from the config and fixed words, never anyone's text."""
 
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
 import sqlalchemy as sa
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
-    generate_latest,
+    start_http_server,
 )
 
+from mapae.errors import UsageError
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION, Journal
 from mapae.journal.state import RunState
@@ -88,7 +94,7 @@ class Metrics:
                 self._runs.labels(agent, getattr(event, "stop_reason", "answered")).inc()
                 self._run_time.labels(agent).observe(state.worked)
 
-    async def text(self) -> bytes:
+    async def fresh(self) -> CollectorRegistry:
         database = self._journal.database
         rows = await database.read(lambda connection: connection.execute(_OPEN_RUNS).all())
         counts = {reason or "running": count for reason, count in rows}
@@ -96,4 +102,25 @@ class Metrics:
             self._open.labels(state).set(counts.get(state, 0))
         self._unknown.set(await database.read(lambda c: c.execute(_UNKNOWN).scalar_one()))
         self._paused.set(await self._journal.paused())
-        return generate_latest(self._registry)
+        return self._registry
+
+
+@asynccontextmanager
+async def exposed(journal: Journal, host: str, port: int) -> AsyncIterator[int]:
+    """A worker has no API, so its metrics get a port of their own. Port 0 takes a free one."""
+    metrics, loop = Metrics(journal), asyncio.get_running_loop()
+    journal.signals.observers.append(metrics.observe)
+
+    class Scraped(CollectorRegistry):
+        def collect(self) -> Iterable[Metric]:
+            return asyncio.run_coroutine_threadsafe(metrics.fresh(), loop).result(10).collect()
+
+    try:
+        server, _ = start_http_server(port, host, Scraped())
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    with server:
+        try:
+            yield server.server_port
+        finally:
+            await asyncio.to_thread(server.shutdown)

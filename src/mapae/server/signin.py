@@ -2,19 +2,32 @@
 
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 
 from mapae.errors import Refused, UsageError
 from mapae.journal.records import Records
 from mapae.messages import Json, JsonObject
 from mapae.runtime import Runtime
-from mapae.server.caller import Caller, NotSignedIn
 from mapae.server.claims import scopes_of, user_of
+from mapae.server.failures import NotSignedIn
 from mapae.server.issuer import Issuer
 from mapae.server.tokens import Grant, Tokens
 from mapae.tools import SIGN_IN
 from mapae.users import User
 
 MOST_WAITS = 1000
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: User
+    """With today's roles."""
+    can_decide: bool
+    """Whether the credential stands for the person themselves, and not for a program of theirs."""
+    credential: str
+    """Names the token, session or client, the same on every request. It is no secret."""
+    csrf: str = ""
+    """For a cookie session: what must come with each request that changes something."""
 
 
 class SignIn:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from mapae.runtime import Runtime
 from mapae.server.failures import Unavailable
+from mapae.server.metrics import Metrics
 from mapae.server.rate import Rate
 from mapae.server.signin import SignIn
 
@@ -24,6 +25,7 @@ class Site:
         self.hosts = {name.lower() for name in names}
         self.sign_in = SignIn(runtime)
         self.rate = Rate(runtime.journal, self.config.server.requests_per_minute)
+        self.metrics = Metrics(runtime.journal)
         self.lifespans: list[AbstractAsyncContextManager[Any]] = []
         """Entered when the server starts, and left when it stops."""
         self.jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []

@@ -11,7 +11,6 @@ import time
 from base64 import b64encode
 
 import httpx2
-from prometheus_client import Counter
 
 from mapae import http
 from mapae.config.server import WebhookConfig
@@ -32,10 +31,9 @@ logger = logging.getLogger("mapae")
 
 
 class Webhook:
-    def __init__(self, site: Site, settings: WebhookConfig, attempts: Counter) -> None:
+    def __init__(self, site: Site, settings: WebhookConfig) -> None:
         self._site = site
         self._settings = settings
-        self._attempts = attempts
         self._journal = site.runtime.journal
         self._deliveries = Records(self._journal, "webhook")
         """By id: the number of attempts, and when the next is due."""
@@ -94,7 +92,7 @@ class Webhook:
                 problem = "" if response.is_success else f"status {response.status_code}"
         except (httpx2.HTTPError, TimeoutError) as error:
             problem = type(error).__name__
-        self._attempts.labels("failed" if problem else "delivered").inc()
+        self._site.metrics.deliveries.labels("failed" if problem else "delivered").inc()
         if problem:
             logger.warning("The webhook did not take %s (%s), and is tried again.", id, problem)
         pause = min(POLL_SECONDS * 2 ** min(number - 1, 20), LONGEST_PAUSE_SECONDS)

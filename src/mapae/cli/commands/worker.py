@@ -23,7 +23,7 @@ async def command(
     from mapae.config.load import load
     from mapae.runtime import Runtime
     from mapae.server.logs import log_as_json, log_event
-    from mapae.server.worker_metrics import exposed
+    from mapae.server.metrics import exposed
 
     config = load(cli.config)
     if config.engine == "local":

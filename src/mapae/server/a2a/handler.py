@@ -41,7 +41,7 @@ class Handler(RequestHandler):
     """For one request of one caller. The SDK's own would keep tasks in a second store."""
 
     def __init__(self, desk: Desk, agent: str) -> None:
-        self._desk, self._agent, self._runtime = desk, agent, desk.site.runtime
+        self._desk, self._agent = desk, agent
 
     async def on_message_send(
         self, params: types.SendMessageRequest, context: ServerCallContext
@@ -127,8 +127,7 @@ class Handler(RequestHandler):
 
     async def _own(self, run: str) -> str:
         with _as_a2a_errors(), suppress(NotFound):
-            if await self._desk.standing(run) == "owner":
-                return run
+            return (await self._desk.own(run)).started.run
         raise errors.TaskNotFoundError
 
     async def _task(self, run: str, *, wait: bool = False) -> types.Task:
@@ -136,7 +135,7 @@ class Handler(RequestHandler):
             if wait:
                 with suppress(Unavailable):  # the caller still learns the id, to ask again
                     await self._desk.wait(run)
-            return task_of(self._desk.site, (await self._runtime.journal.load(run)).state)
+            return task_of(self._desk.site, await self._desk.own(run))
 
     async def _events(self, run: str) -> AsyncGenerator[Event]:
         yield (first := await self._task(run))

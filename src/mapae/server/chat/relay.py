@@ -8,13 +8,12 @@ from mapae.config.chat import ChatKeys
 from mapae.errors import MapaeError, Refused, UsageError
 from mapae.journal.records import Records
 from mapae.messages import Json
-from mapae.server.caller import Caller
 from mapae.server.chat.courier import Courier
 from mapae.server.chat.posts import Post, Send, Writer
 from mapae.server.desk import Desk
 from mapae.server.failures import failure_of
+from mapae.server.signin import Caller
 from mapae.server.site import Site
-from mapae.server.threads import conversation_of
 from mapae.server.words import Words
 from mapae.tools import SIGN_IN
 
@@ -47,7 +46,7 @@ class Relay:
             return
         async with self._telling_why_not(account, answer_in):
             desk = await self._desk(account)
-            conversation = await conversation_of(desk, self._platform, thread)
+            conversation = await desk.conversation_for(self._platform, thread)
             if call := await self._open_question(desk, conversation):
                 cursor = await desk.reply(call, text)
             else:
@@ -87,7 +86,7 @@ class Relay:
 
     async def _open_question(self, desk: Desk, conversation: str) -> str:
         for row in await desk.runs(conversation=conversation, limit=1):
-            state = (await self._site.runtime.journal.load(row.id)).state
+            state = await desk.own(row.id)
             for wait in [] if state.ending else state.waiting:
                 if (question := state.open_question(wait.call)) and question.asked.state != SIGN_IN:
                     return wait.call

@@ -1,44 +1,50 @@
-"""Microsoft Teams. Its SDK checks and reads what comes in; all traffic takes our own client."""
+"""Microsoft Teams. Its SDK reads what comes in; all traffic takes our own client."""
 
-import asyncio
 import html
 import re
-import time
 from urllib.parse import quote
 
 import httpx2
-import jwt
 from fastapi import FastAPI, Request, Response
 from microsoft_teams.api.activities.message import MessageActivity
 from microsoft_teams.api.auth.cloud_environment import PUBLIC
-from microsoft_teams.apps.auth.token_validator import JwtValidationOptions, TokenValidator
 
 from mapae import http
 from mapae.config.chat import TeamsConfig
 from mapae.config.openapi import OAuth
 from mapae.errors import Refused, UsageError
 from mapae.messages import JsonObject
-from mapae.server.caller import NotSignedIn
 from mapae.server.chat.posts import Post
 from mapae.server.chat.relay import Relay
-from mapae.server.failures import Unavailable
+from mapae.server.keys import Keys, SigningKeys, signing
 from mapae.server.site import Site
 from mapae.sources.openapi.oauth import Tokens
 from mapae.users import User
 
 CHANNEL = "msteams"
-KEYS_SECONDS, UNKNOWN_KEY_SECONDS = 24 * 3600, 60
+KEEP_KEYS_SECONDS = 24 * 3600
+CLOCK_SKEW_SECONDS = 300
 
 
 def mount(app: FastAPI, site: Site, settings: TeamsConfig) -> None:
     site.lifespans.append(client := http.client(site.config, timeout=10))
     relay = Relay(site, "teams", settings, _Sender(client, settings).send)
-    validator = _Validator(client, settings)
+
+    async def read_keys() -> Keys:
+        found = (await client.get(settings.keys_url)).raise_for_status().json()["keys"]
+        return signing([key for key in found if CHANNEL in key.get("endorsements", ())])
+
+    keys = SigningKeys("Teams", read_keys, KEEP_KEYS_SECONDS)
 
     @app.post("/api/messages", include_in_schema=False)
     async def messages(request: Request) -> Response:
-        token = request.headers.get("authorization", "").removeprefix("Bearer ")
-        claims = await validator.claims(token)
+        claims = await keys.verify(
+            request.headers.get("authorization", "").removeprefix("Bearer "),
+            algorithms=["RS256"],
+            audience=settings.client_id,
+            issuer=PUBLIC.token_issuer,
+            leeway=CLOCK_SKEW_SECONDS,
+        )
         try:
             body = await request.json()
             activity = MessageActivity.model_validate(body) if body["type"] == "message" else None
@@ -68,40 +74,6 @@ async def _pass_on(relay: Relay, activity: MessageActivity) -> None:
         thread = activity.conversation.id
         text = html.unescape(re.sub(r"^\s*<at>[^<]*</at>", "", activity.text or "")).strip()
         await relay.message(account, f"{thread} {activity.id}", text, thread, "")
-
-
-class _Validator(TokenValidator):
-    """The SDK's checks, but not its way of fetching keys, which blocks and ignores `network`."""
-
-    def __init__(self, client: httpx2.AsyncClient, settings: TeamsConfig) -> None:
-        issuers, audiences = [PUBLIC.token_issuer], [settings.client_id]
-        super().__init__(JwtValidationOptions(issuers, audiences, settings.keys_url))
-        self._jwks_client = self  # type: ignore[assignment]
-        self._client, self._turn = client, asyncio.Lock()
-        self._keys: dict[str, JsonObject] = {}
-        self._fetched = 0.0
-
-    async def claims(self, token: str) -> JsonObject:
-        try:
-            await self._refresh(str(jwt.get_unverified_header(token).get("kid")))
-            return await self.validate_token(token)
-        except (jwt.PyJWTError, KeyError):
-            raise NotSignedIn("This request was not signed by Teams.") from None
-
-    def get_signing_key_from_jwt(self, token: str) -> jwt.PyJWK:
-        return jwt.PyJWK(self._keys[jwt.get_unverified_header(token)["kid"]])
-
-    async def _refresh(self, key: str) -> None:
-        async with self._turn:
-            age = time.time() - self._fetched
-            if age < (KEYS_SECONDS if key in self._keys else UNKNOWN_KEY_SECONDS):
-                return
-            try:
-                keys = (await self._client.get(self.options.jwks_uri)).json()["keys"]
-            except (httpx2.HTTPError, ValueError, KeyError):
-                raise Unavailable("The keys of Teams cannot be fetched just now.") from None
-            self._keys = {k["kid"]: k for k in keys if CHANNEL in k.get("endorsements", ())}
-            self._fetched = time.time()
 
 
 class _Sender:

@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from mapae.server.console import oversight, pages, work
+from mapae.server.console import oversight, work
 from mapae.server.site import Site
 
 
@@ -13,4 +13,3 @@ def mount(app: FastAPI, site: Site) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for routes in (work, oversight):
         app.include_router(routes.router, include_in_schema=False)
-    app.state.error_page = pages.error_page

@@ -26,7 +26,7 @@ async def page(request: Request, desk: Desk, template: str, **values: Any) -> Re
     return render(request, template, waiting=waiting, paused=paused, **values)
 
 
-async def error_page(request: Request, failure: Failure) -> Response:
+def error_page(request: Request, failure: Failure) -> Response:
     """It reads nothing from the journal, which may be what failed."""
     template = "sign_in" if failure.status == 401 else "error"
     response = render(request, template, failure=failure, waiting=0, paused=False)

@@ -33,13 +33,12 @@ class RunView:
 
     @classmethod
     async def read(cls, desk: Desk, run: str) -> Self:
-        standing, runtime = await desk.standing(run), desk.site.runtime
-        log, policy = await runtime.journal.load(run), runtime.services.policy
+        standing, log = await desk.open(run)
+        people, policy = desk.site.runtime.people, desk.site.runtime.services.policy
         state, vault = log.state, Vault(policy, log.hidden)
         seen = [access.as_seen_by(standing, present(vault, event)) for event in state.events]
         cards = [
-            await pending(runtime.people, policy, log, call, desk.user)
-            for call in state.calls.values()
+            await pending(people, policy, log, call, desk.user) for call in state.calls.values()
         ]
         return cls(
             id=run,
@@ -80,7 +79,6 @@ class RunView:
 
 
 async def request_of(desk: Desk, row: RunRow) -> str:
-    """What was asked, for a row that `desk` gave. Empty once it is erased."""
-    runtime = desk.site.runtime
-    log = await runtime.journal.load(row.id)
-    return present(Vault(runtime.services.policy, log.hidden), log.state.started).message
+    """What was asked. Empty once it is erased."""
+    _, log = await desk.open(row.id)
+    return present(Vault(desk.site.runtime.services.policy, log.hidden), log.state.started).message

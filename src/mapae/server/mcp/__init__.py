@@ -1,10 +1,12 @@
 """Mapae as an MCP server: the governed tools, for an agent that lives elsewhere."""
 
 import secrets
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
+from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -13,12 +15,14 @@ from starlette.types import Receive, Scope, Send
 
 from mapae.agents.start import agent_named
 from mapae.runtime import Runtime
-from mapae.server.caller import Caller
 from mapae.server.desk import Desk
 from mapae.server.entry import program_desk_of
+from mapae.server.failures import failure_of
 from mapae.server.mcp import calls, library
-from mapae.server.mcp.visit import Finder, Visit, handler
+from mapae.server.signin import Caller
 from mapae.server.site import Site
+
+T = TypeVar("T")
 
 INSTRUCTIONS = (
     "These tools act for one user, within that user's rights, and every call is recorded. "
@@ -28,13 +32,9 @@ INSTRUCTIONS = (
 
 
 def mount(app: FastAPI, site: Site) -> None:
-    def find(context: ServerRequestContext[Any, Request]) -> Visit:
-        assert context.request
-        visit: Visit = context.request.state.visit
-        return visit
-
     # Without sessions, any server can take any request, and each request is signed in anew.
-    manager = StreamableHTTPSessionManager(_server(find), json_response=True, stateless=True)
+    server = _server(lambda request: request.state.visitor)
+    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     site.lifespans.append(manager.run())
 
     class Handover(Response):
@@ -44,7 +44,7 @@ def mount(app: FastAPI, site: Site) -> None:
     @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
     async def mcp(request: Request, agent: str | None = None) -> Response:
         desk = await program_desk_of(request)
-        request.state.visit = Visit(desk, agent_named(site.runtime.services, agent))
+        request.state.visitor = desk, agent_named(site.runtime.services, agent)
         return Handover()
 
 
@@ -52,22 +52,37 @@ async def serve_stdio(runtime: Runtime, user: str | None, agent: str | None) -> 
     """Until the client closes its end. The process is one conversation."""
     person = await runtime.people.identify(user, must_exist=True)
     desk = Desk(Site(runtime, ""), Caller(person, False, secrets.token_hex(6)))
-    visit = Visit(desk, agent_named(runtime.services, agent))
-    server = _server(lambda context: visit)
+    visitor = desk, agent_named(runtime.services, agent)
+    server = _server(lambda request: visitor)
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _server(find: Finder) -> Server[Any]:
+def _server(visitor: Callable[[Any], tuple[Desk, str]]) -> Server[Any]:
+    """`visitor` gives who is behind a request, and the agent whose tools they are offered."""
+
+    def handler(answer: Callable[[Desk, str, Any], Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+        async def handle(context: ServerRequestContext[Any, Any], params: Any) -> T:
+            try:
+                return await answer(*visitor(context.request), params)
+            except MCPError:
+                raise
+            except Exception as error:
+                status, message, _ = failure_of(error)
+                code = types.INVALID_PARAMS if status in (400, 404) else types.INTERNAL_ERROR
+                raise MCPError(code, message) from None
+
+        return handle
+
     return Server(
         "mapae",
         version=version("mapae"),
         instructions=INSTRUCTIONS,
-        on_list_tools=handler(find, calls.list_tools),
-        on_call_tool=handler(find, calls.call_tool),
-        on_list_resources=handler(find, library.list_resources),
-        on_list_resource_templates=handler(find, library.list_templates),
-        on_read_resource=handler(find, library.read_resource),
-        on_list_prompts=handler(find, library.list_prompts),
-        on_get_prompt=handler(find, library.get_prompt),
+        on_list_tools=handler(calls.list_tools),
+        on_call_tool=handler(calls.call_tool),
+        on_list_resources=handler(library.list_resources),
+        on_list_resource_templates=handler(library.list_templates),
+        on_read_resource=handler(library.read_resource),
+        on_list_prompts=handler(library.list_prompts),
+        on_get_prompt=handler(library.get_prompt),
     )

@@ -13,8 +13,6 @@ from mapae.messages import JsonObject
 from mapae.privacy.vault import admit_placeholders
 from mapae.server.desk import Desk
 from mapae.server.failures import Unavailable
-from mapae.server.mcp.visit import Visit
-from mapae.server.threads import conversation_of
 from mapae.tools import Tool
 
 CHECK = "mapae_check_call"
@@ -33,29 +31,27 @@ _CHECK_TOOL = types.Tool(
 )
 
 
-async def list_tools(visit: Visit, params: object) -> types.ListToolsResult:
-    return types.ListToolsResult(
-        tools=[*map(_offered, await visit.desk.tools(visit.agent)), _CHECK_TOOL]
-    )
+async def list_tools(desk: Desk, agent: str, params: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=[*map(_offered, await desk.tools(agent)), _CHECK_TOOL])
 
 
-async def call_tool(visit: Visit, params: types.CallToolRequestParams) -> types.CallToolResult:
-    desk, arguments = visit.desk, params.arguments or {}
+async def call_tool(
+    desk: Desk, agent: str, params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    arguments = params.arguments or {}
     try:
         if params.name == CHECK:
             run = await _earlier_run(desk, str(arguments.get("call", "")))
         else:
             # One for each credential, so that placeholders carry over.
-            conversation = await conversation_of(desk, "mcp", desk.caller.credential)
-            options = {"agent": visit.agent, "conversation": conversation}
-            run = (await desk.call(params.name, arguments, **options)).run
+            conversation = await desk.conversation_for("mcp", desk.caller.credential)
+            run, _ = await desk.call(params.name, arguments, agent=agent, conversation=conversation)
     except (Busy, NotFound) as error:
         return _refusal(str(error), {"status": "denied"})
     with suppress(TimeoutError, Unavailable):
         async with asyncio.timeout(WAIT_SECONDS):
             await desk.wait(run)
-    # From the journal, since a model is to read it: with placeholders, not as people see it.
-    return _result(desk, (await desk.site.runtime.journal.load(run)).state)
+    return _result(desk, await desk.own(run))
 
 
 def _offered(tool: Tool) -> types.Tool:
@@ -74,12 +70,10 @@ def _offered(tool: Tool) -> types.Tool:
 async def _earlier_run(desk: Desk, call: str) -> str:
     runtime = desk.site.runtime
     with suppress(NotFound):
-        if await desk.standing(run := run_of(call)) == "owner":
-            state = (await runtime.journal.load(run)).state
-            if state.started.only_call:
-                if await runtime.journal.due(run):  # over stdio nothing else would pick it up
-                    runtime.engine.wake(run)
-                return run
+        if (await desk.own(run := run_of(call))).started.only_call:
+            if await runtime.journal.due(run):  # over stdio nothing else would pick it up
+                runtime.engine.wake(run)
+            return run
     raise NotFound(f"There is no call {call[:100]!r}.")
 
 

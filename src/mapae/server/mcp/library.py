@@ -6,14 +6,14 @@ from mcp import MCPError, types
 
 from mapae.config.prompts import PromptConfig
 from mapae.errors import NotFound, UsageError
-from mapae.server.mcp.visit import Visit
+from mapae.server.desk import Desk
 
 SCHEME = "knowledge://"
 MARKDOWN = "text/markdown"
 
 
-async def list_resources(visit: Visit, params: object) -> types.ListResourcesResult:
-    documents = await visit.desk.site.runtime.knowledge.documents(visit.desk.user)
+async def list_resources(desk: Desk, agent: str, params: object) -> types.ListResourcesResult:
+    documents = await desk.site.runtime.knowledge.documents(desk.user)
     resources = [
         types.Resource(
             uri=f"{SCHEME}{quote(document.collection, safe='')}/{quote(document.source)}",
@@ -27,24 +27,26 @@ async def list_resources(visit: Visit, params: object) -> types.ListResourcesRes
     return types.ListResourcesResult(resources=resources)
 
 
-async def list_templates(visit: Visit, params: object) -> types.ListResourceTemplatesResult:
+async def list_templates(
+    desk: Desk, agent: str, params: object
+) -> types.ListResourceTemplatesResult:
     return types.ListResourceTemplatesResult(resource_templates=[])
 
 
 async def read_resource(
-    visit: Visit, params: types.ReadResourceRequestParams
+    desk: Desk, agent: str, params: types.ReadResourceRequestParams
 ) -> types.ReadResourceResult:
-    runtime, user, uri = visit.desk.site.runtime, visit.desk.user, params.uri
+    uri = params.uri
     collection, _, source = map(unquote, uri.removeprefix(SCHEME).partition("/"))
     try:
-        text = await runtime.knowledge.text(user, collection, source)
+        text = await desk.site.runtime.knowledge.text(desk.user, collection, source)
     except NotFound:
         raise MCPError(types.INVALID_PARAMS, "There is no such resource.", {"uri": uri}) from None
     contents = types.TextResourceContents(uri=uri, text=text, mime_type=MARKDOWN)
     return types.ReadResourceResult(contents=[contents])
 
 
-async def list_prompts(visit: Visit, params: object) -> types.ListPromptsResult:
+async def list_prompts(desk: Desk, agent: str, params: object) -> types.ListPromptsResult:
     prompts = [
         types.Prompt(
             name=name,
@@ -54,13 +56,15 @@ async def list_prompts(visit: Visit, params: object) -> types.ListPromptsResult:
                 for n in prompt.names
             ],
         )
-        for name, prompt in _prompts(visit).items()
+        for name, prompt in _prompts(desk).items()
     ]
     return types.ListPromptsResult(prompts=prompts)
 
 
-async def get_prompt(visit: Visit, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-    prompt, given = _prompts(visit).get(params.name), params.arguments or {}
+async def get_prompt(
+    desk: Desk, agent: str, params: types.GetPromptRequestParams
+) -> types.GetPromptResult:
+    prompt, given = _prompts(desk).get(params.name), params.arguments or {}
     if prompt is None:
         raise NotFound(f"There is no prompt {params.name[:100]!r}.")
     if missing := [name for name in prompt.names if name not in given]:
@@ -72,9 +76,9 @@ async def get_prompt(visit: Visit, params: types.GetPromptRequestParams) -> type
     )
 
 
-def _prompts(visit: Visit) -> dict[str, PromptConfig]:
+def _prompts(desk: Desk) -> dict[str, PromptConfig]:
     return {
         name: prompt
-        for name, prompt in visit.desk.site.config.prompts.items()
-        if prompt.roles is None or visit.desk.user.has_any(prompt.roles)
+        for name, prompt in desk.site.config.prompts.items()
+        if prompt.roles is None or desk.user.has_any(prompt.roles)
     }

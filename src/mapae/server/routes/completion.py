@@ -64,7 +64,7 @@ class Completion:
         stop = ending.stop_reason if isinstance(ending, ev.Error) else ""
         if isinstance(ending, ev.Error) and stop == "model_error" and not outcome.receipts:
             raise HTTPException(502, ending.message)
-        usage = ending.usage if ending else (await site.runtime.journal.load(run)).state.usage
+        usage = ending.usage if ending else (await self.desk.own(run)).usage
         facts = {"run": run, "status": outcome.status, "url": site.link(run)}
         self._last = {
             "finish": _FINISH.get(stop, "stop"),

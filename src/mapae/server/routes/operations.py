@@ -1,7 +1,7 @@
 """For whoever keeps the server running."""
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn, api_router, site_of
@@ -28,9 +28,11 @@ async def readiness(request: Request) -> JsonObject:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(request: Request) -> Response:
+async def metrics(desk: SignedIn) -> Response:
     """For Prometheus: counts and times, with no user's name or text."""
-    return Response(await request.app.state.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+    return Response(
+        generate_latest(await desk.site.metrics.fresh()), media_type=CONTENT_TYPE_LATEST
+    )
 
 
 @router.get("/v1/me")

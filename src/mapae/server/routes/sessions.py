@@ -14,8 +14,8 @@ from fastapi.responses import RedirectResponse
 
 from mapae.errors import NotFound
 from mapae.messages import JsonObject
-from mapae.server.caller import NotSignedIn
 from mapae.server.entry import SignedIn, cookie_name, site_of
+from mapae.server.failures import NotSignedIn
 from mapae.server.site import Site
 
 router = APIRouter(include_in_schema=False)
