@@ -61,7 +61,7 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
     for part in (mcp, a2a, chat, console):
         part.mount(app, site)
 
-    runtime.journal.signals.observers += [site.metrics.observe, log_event]
+    runtime.journal.signals.observers.append(log_event)
     site.jobs += [runtime.work, partial(_sweep, site)]
     if settings.webhook:
         site.jobs.append(Webhook(site, settings.webhook).work)

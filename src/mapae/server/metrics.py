@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-import sqlalchemy as sa
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -17,26 +16,19 @@ from prometheus_client import (
 
 from mapae.errors import UsageError
 from mapae.journal import events as ev
-from mapae.journal.journal import ADMINISTRATION, Journal
+from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
-from mapae.journal.tables import changes, runs
+from mapae.runtime import Runtime
 
 WORK = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 WAITS = (10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
-
-_OPEN_RUNS = (
-    sa.select(runs.c.reason, sa.func.count())
-    .where(runs.c.status.in_(("running", "waiting")))
-    .group_by(runs.c.reason)
-)
-_UNKNOWN = sa.select(sa.func.count()).where(changes.c.status == "unknown")
 
 
 class Metrics:
     """Counters are this process's own. Gauges are read from the journal, and so are everyone's."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -67,12 +59,13 @@ class Metrics:
         self._open = gauge("open_runs", "Runs at work, or what they wait for.", "state")
         self._unknown = gauge("unknown_outcomes", "Changes whose outcome nobody knows yet.")
         self._paused = gauge("paused", "1 while changes are paused.")
+        runtime.journal.signals.observers.append(self._observe)
 
     def request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
         self._request_time.labels(route).observe(seconds)
 
-    def observe(self, state: RunState, event: ev.Event) -> None:
+    def _observe(self, state: RunState, event: ev.Event) -> None:
         match event:
             case ev.ModelReplied():
                 self._model_time.labels(event.model).observe(event.seconds)
@@ -95,21 +88,18 @@ class Metrics:
                 self._run_time.labels(agent).observe(state.worked)
 
     async def fresh(self) -> CollectorRegistry:
-        database = self._journal.database
-        rows = await database.read(lambda connection: connection.execute(_OPEN_RUNS).all())
-        counts = {reason or "running": count for reason, count in rows}
+        counts = await self._runtime.figures.open_runs()
         for state in ("running", "approval", "unknown", "question", "paused"):
-            self._open.labels(state).set(counts.get(state, 0))
-        self._unknown.set(await database.read(lambda c: c.execute(_UNKNOWN).scalar_one()))
-        self._paused.set(await self._journal.paused())
+            self._open.labels(state).set(counts[state])
+        self._unknown.set(await self._runtime.figures.unknown_outcomes())
+        self._paused.set(await self._runtime.journal.paused())
         return self._registry
 
 
 @asynccontextmanager
-async def exposed(journal: Journal, host: str, port: int) -> AsyncIterator[int]:
+async def exposed(runtime: Runtime, host: str, port: int) -> AsyncIterator[int]:
     """A worker has no API, so its metrics get a port of their own. Port 0 takes a free one."""
-    metrics, loop = Metrics(journal), asyncio.get_running_loop()
-    journal.signals.observers.append(metrics.observe)
+    metrics, loop = Metrics(runtime), asyncio.get_running_loop()
 
     class Scraped(CollectorRegistry):
         def collect(self) -> Iterable[Metric]:

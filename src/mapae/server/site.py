@@ -25,7 +25,7 @@ class Site:
         self.hosts = {name.lower() for name in names}
         self.sign_in = SignIn(runtime)
         self.rate = Rate(runtime.journal, self.config.server.requests_per_minute)
-        self.metrics = Metrics(runtime.journal)
+        self.metrics = Metrics(runtime)
         self.lifespans: list[AbstractAsyncContextManager[Any]] = []
         """Entered when the server starts, and left when it stops."""
         self.jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []

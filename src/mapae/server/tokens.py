@@ -112,9 +112,8 @@ class Tokens:
         grant = await self.find(kind, secret)
         if grant is None or grant.reusable:
             return grant
-        taken: list[Json] = []
-        await self._records.update(_hash(secret), taken.append)
-        return grant if any(taken) else None
+        before, _ = await self._records.swap(_hash(secret), lambda kept: None)
+        return grant if before else None
 
     async def live(self, user: str | None = None) -> list[Grant]:
         grants = (await self._all()).values()

@@ -1,31 +1,28 @@
-"""Brings answers to those who asked, and cards to those who may decide.
-
-It reads the journal, not this process's events, so that it also tells of what happened in the
-console, in the CLI, or while every server was down.
-"""
+"""Brings answers to those who asked, and cards to those who may decide, wherever the run moved on."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from mapae.errors import MapaeError
 from mapae.gate.approval import may_decide
 from mapae.gate.inbox import pending
 from mapae.journal import events as ev
-from mapae.journal.changes import Change, undecided
+from mapae.journal.changes import Change
 from mapae.journal.records import Records
 from mapae.journal.state import RunState
 from mapae.messages import Json, JsonObject
 from mapae.server.chat.posts import Post, Send, Writer
+from mapae.server.rounds import NEVER, Rounds
 from mapae.server.site import Site
 
 POLL_SECONDS = 2.0
 RETRY_SECONDS = 30.0
 GIVE_UP_SECONDS = 24 * 3600
-SENT = 1e18
 
 logger = logging.getLogger("mapae")
 
@@ -36,15 +33,17 @@ class Courier:
     ) -> None:
         self._runtime, self._journal = site.runtime, site.runtime.journal
         self._platform, self._accounts, self._writer, self._send = platform, accounts, writer, send
+        self._users = {account.lower(): user for account, user in accounts.items()}
         # Each record has `due`: by post, when it may be tried again.
         self._runs = Records(self._journal, f"{platform} runs")
         self._cards = Records(self._journal, f"{platform} cards")
-        self._deal_at: dict[str, float] = {}
-        """By open card: when to try those who do not have it yet."""
         self._told: dict[str, object] = {}
         """By run: when it had last changed, as far as its requester knows."""
         self._news = asyncio.Event()
         self._journal.signals.observers.append(self._observe)
+
+    def user_of(self, account: str) -> str | None:
+        return self._users.get(account.lower())
 
     async def watch(self, run: str, account: str, thread: str) -> None:
         first = {"account": account, "thread": thread, "due": {}}
@@ -52,14 +51,24 @@ class Courier:
         self._news.set()
 
     async def work(self) -> None:
-        self._deal_at = dict.fromkeys(await self._cards.items(), 0)
+        rounds = Rounds(self._cards, at_once=1)  # so that a run's cards arrive in their order
+        rounds.due = dict.fromkeys(await self._cards.items(), 0)
         while True:
             self._news.clear()
             watched = await self._runs.items()
             self._told = {run: at for run, at in self._told.items() if run in watched}
             for run, asker in watched.items():
-                await self._trying(run, self._tell(run, asker))
-            await self._deal_cards(watched)
+                try:
+                    await self._tell(run, asker)
+                except MapaeError as error:  # a run that cannot be read must hold up no other
+                    logger.error("%s cannot be told of %s: %s", self._platform, run, error)
+            # A confirmation is asked for in chat only if the request came from there.
+            cards = {
+                f"{change.call} {change.status} {change.at}": change
+                for change in await self._runtime.figures.undecided()
+                if change.roles or change.run in watched
+            }
+            await rounds.make(cards, partial(self._deal, watched))
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
                     await self._news.wait()
@@ -70,8 +79,7 @@ class Courier:
 
     async def _tell(self, run: str, asker: JsonObject) -> None:
         rows = await self._runtime.runs(id=run)
-        users = {account.lower(): user for account, user in self._accounts.items()}
-        if not rows or users.get(asker["account"].lower()) != rows[0].user:  # or no longer theirs
+        if not rows or self.user_of(asker["account"]) != rows[0].user:  # or no longer theirs
             await self._runs.put({run: None})
             return
         row = rows[0]
@@ -90,25 +98,11 @@ class Courier:
         elif is_told:
             self._told[run] = row.updated
 
-    async def _deal_cards(self, watched: JsonObject) -> None:
-        waiting = await self._journal.database.read(lambda c: list(undecided(c, None)))
-        # A confirmation is asked for in chat only if the request came from there.
-        cards = {
-            f"{change.call} {change.status} {change.at}": change
-            for change in waiting
-            if change.roles or change.run in watched
-        }
-        if over := self._deal_at.keys() - cards.keys():
-            await self._cards.put(dict.fromkeys(over))
-        self._deal_at = {id: self._deal_at.get(id, 0) for id in cards}
-        for id, change in cards.items():
-            if self._deal_at[id] <= time.time():
-                await self._trying(change.call, self._deal(id, change, watched.get(change.run)))
-
-    async def _deal(self, id: str, change: Change, asker: JsonObject | None) -> None:
+    async def _deal(self, watched: JsonObject, id: str, change: Change) -> float:
+        asker = watched.get(change.run)
         people, log = self._runtime.people, await self._journal.load(change.run)
         if not log.state.at_rest:  # it may yet settle an unknown outcome itself
-            return
+            return 0
         await self._cards.update(id, lambda kept: kept or {"due": {}})
         results = []
         for account, name in self._accounts.items():
@@ -120,34 +114,25 @@ class Courier:
                     to = asker if asker and own else {"account": account, "thread": ""}
                     post = self._writer.card(found)
                     results.append(await self._once(self._cards, id, account, to, post))
-        self._deal_at[id] = SENT if all(results) else time.time() + RETRY_SECONDS
+        return NEVER if all(results) else time.time() + RETRY_SECONDS
 
     async def _once(self, records: Records, name: str, what: str, to: Json, post: Post) -> bool:
         """Send it unless this or another server has, or is trying. True once it has arrived."""
-        is_mine = False
 
         def due_at(moment: float, kept: Json) -> Json:
             return kept and kept | {"due": kept["due"] | {what: moment}}
 
         def claim(kept: Json) -> Json:
-            nonlocal is_mine
-            is_mine = bool(kept) and kept["due"].get(what, 0) <= time.time()
-            return due_at(time.time() + RETRY_SECONDS, kept) if is_mine else kept
+            is_due = kept and kept["due"].get(what, 0) <= time.time()
+            return due_at(time.time() + RETRY_SECONDS, kept) if is_due else kept
 
-        kept = await records.update(name, claim)
-        if not is_mine:
-            return not kept or kept["due"][what] == SENT
+        before, kept = await records.swap(name, claim)
+        if kept == before:
+            return not kept or kept["due"][what] == NEVER
         try:
             await self._send(to["account"], to["thread"], post)
         except Exception as error:  # each platform's library has errors of its own
             logger.warning("%s took no message for %s: %r", self._platform, to["account"], error)
             return False
-        await records.update(name, lambda kept: due_at(SENT, kept))
+        await records.update(name, lambda kept: due_at(NEVER, kept))
         return True
-
-    async def _trying(self, about: str, step: Awaitable[Any]) -> None:
-        """One run that cannot be read must not hold up the others."""
-        try:
-            await step
-        except MapaeError as error:
-            logger.error("%s cannot be told of %s: %s", self._platform, about, error)

@@ -27,13 +27,10 @@ class Relay:
         for account, user in settings.accounts.items():
             if user not in config.users:
                 raise config.missing((*place, "accounts", account), "user", user, config.users)
-        agents = config.agent_configs()
-        if (settings.agent or len(agents) > 1) and (
-            name := settings.agent or "default"
-        ) not in agents:
+        agents, name = config.agent_configs(), settings.agent or "default"
+        if name not in agents and (settings.agent or len(agents) > 1):
             raise config.missing((*place, "agent"), "agent", name, agents)
         self._site, self._platform, self._settings, self._send = site, platform, settings, send
-        self._accounts = {account.lower(): user for account, user in settings.accounts.items()}
         self._writer = Writer(Words(settings.language), site.link)
         self._courier = Courier(site, platform, settings.accounts, self._writer, send)
         self._seen = Records(site.runtime.journal, f"{platform} messages")
@@ -71,7 +68,7 @@ class Relay:
             await self._send(account, answer_in, Post(recorded))
 
     async def _desk(self, account: str) -> Desk:
-        if not (name := self._accounts.get(account.lower())):
+        if not (name := self._courier.user_of(account)):
             raise Refused(f"{self._writer.words.say('post.stranger')}: {account}")
         await self._site.rate.admit(name)
         user = await self._site.runtime.people.get(name)
@@ -98,11 +95,5 @@ class Relay:
         if now - self._swept > SEEN_SECONDS:
             self._swept, seen = now, await self._seen.items()
             await self._seen.put({old: None for old, at in seen.items() if now - at > SEEN_SECONDS})
-        found: list[Json] = []
-
-        def note(at: Json) -> Json:
-            found.append(at)
-            return at or now
-
-        await self._seen.update(id, note)
-        return found[-1] is None
+        before, _ = await self._seen.swap(id, lambda at: at or now)
+        return before is None

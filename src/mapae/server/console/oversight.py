@@ -1,7 +1,10 @@
 """The pages that watch over the work: the overview, the tools and the audit trail."""
 
+from bisect import bisect
+from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime, time
+from statistics import median
 from tempfile import TemporaryFile
 from typing import IO, Annotated, BinaryIO, Literal, cast, get_args
 
@@ -12,7 +15,6 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from mapae import audit
 from mapae.config.contract import Risk
 from mapae.server import access
-from mapae.server.console import figures
 from mapae.server.console.pages import page, render
 from mapae.server.console.work import PAGE
 from mapae.server.entry import SignedIn
@@ -20,6 +22,8 @@ from mapae.server.entry import SignedIn
 router = APIRouter()
 
 OVERSEERS = ("auditor", "admin")
+DAYS = 14
+WAIT_BANDS = (60, 600, 3600, 4 * 3600)
 
 Day = Annotated[
     Annotated[date, Field(ge=date(2000, 1, 1), le=date(2999, 1, 1))] | None,
@@ -52,13 +56,24 @@ class Search(BaseModel):
 async def overview(request: Request, desk: SignedIn) -> Response:
     runtime, user = desk.site.runtime, desk.user
     if user.has_any(OVERSEERS):
-        found = await figures.overview(runtime.journal, tenant=desk.require(*OVERSEERS))
+        found = await runtime.figures.activity(DAYS, tenant=desk.require(*OVERSEERS))
         seals = await runtime.audit.seals()
     else:
-        found = await figures.overview(runtime.journal, user=user.id, tenant=user.tenant)
+        found = await runtime.figures.activity(DAYS, user=user.id, tenant=user.tenant)
         seals = None
-    may_pause = access.may_pause(desk.site.config, user)
-    return await page(request, desk, "overview", figures=found, seals=seals, may_pause=may_pause)
+    bands = Counter(bisect(WAIT_BANDS, wait) for wait in found.waits)
+    names = [*map(str, WAIT_BANDS), "longer"] if bands else []
+    return await page(
+        request,
+        desk,
+        "overview",
+        figures=found,
+        busiest=max(counts.total() for counts in found.days.values()),
+        median_wait=median(found.waits) if found.waits else None,
+        wait_bands=[(name, bands[band]) for band, name in enumerate(names)],
+        seals=seals,
+        may_pause=access.may_pause(desk.site.config, user),
+    )
 
 
 @router.get("/tools")

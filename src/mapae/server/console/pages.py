@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mapae.server.console import figures, text
+from mapae.server.console import text
 from mapae.server.desk import Desk
 from mapae.server.entry import site_of
 from mapae.server.failures import Failure
@@ -21,8 +21,8 @@ POLICY = (
 
 
 async def page(request: Request, desk: Desk, template: str, **values: Any) -> Response:
-    journal = desk.site.runtime.journal
-    waiting, paused = await figures.inbox_size(journal, desk.user), await journal.paused()
+    runtime = desk.site.runtime
+    waiting, paused = await runtime.count_approvals(desk.user.id), await runtime.journal.paused()
     return render(request, template, waiting=waiting, paused=paused, **values)
 
 
