@@ -11,9 +11,10 @@ from databases import on_sqlite
 from support import approve
 
 from mapae import tool
-from mapae.audit import erasure
+from mapae.audit import storage
 from mapae.errors import NotFound, Refused, StorageError
 from mapae.journal.events import now
+from mapae.journal.tables import conversations
 from mapae.testing import call
 from mapae.users import User
 
@@ -94,7 +95,7 @@ async def test_no_byte_of_an_erased_key_or_text_stays_on_disk(paid, sql, monkeyp
     query = "SELECT wrapped FROM keys WHERE name LIKE 'conv%' UNION SELECT content FROM events"
     secrets = [row[0][:40] for row in await sql(paid, query)]
     assert all(secret in on_disk(paid) for secret in secrets)
-    monkeypatch.setattr(erasure, "SCRUB_SECONDS", 0)
+    monkeypatch.setattr(storage, "SCRUB_SECONDS", 0)
     with closing(sqlite3.connect(paid.journal.database.folder / "mapae.db")) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM events").fetchone()
@@ -116,7 +117,7 @@ async def test_no_key_stays_behind_where_sqlite_has_moved_rows_about(open_runtim
         for number in range(800):
             name = f"{number}-" + "c" * chance.randrange(60)
             row = {"id": name, "user": chance.choice(users), "tenant": ""}
-            connection.execute(erasure.conversations.insert(), row)
+            connection.execute(conversations.insert(), row)
             runtime.journal.keys.get_or_make(connection, f"conversation:{name}")
 
     await runtime.journal.database.write(fill)

@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from mapae.audit.sealer import Sealer, latest
-from mapae.audit.storage import begin_snapshot, copy_tables
+from mapae.audit.storage import copy_tables, open_database, stored_at
 from mapae.config import Config
 from mapae.errors import UsageError
 from mapae.journal.database import Database
@@ -24,12 +24,7 @@ seal_files = sa.Table(
 )
 
 
-def stored_at(config: Config, url: str, key: Path) -> Config:
-    storage = config.storage.model_copy(update={"url": url, "key": str(key.absolute())})
-    return config.model_copy(update={"storage": storage})
-
-
-def sqlite_url(file: Path) -> str:
+def _url(file: Path) -> str:
     return sa.URL.create("sqlite", database=str(file.absolute())).render_as_string()
 
 
@@ -39,9 +34,7 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
     journal = sealer.journal
 
     def copy(target: sa.Connection) -> None:
-        with journal.database.engine.connect() as source:
-            begin_snapshot(source)
-            copy_tables(source, target)
+        copy_tables(journal.database, target)
         seal_files.create(target)
         for number in range(1, latest(target).number + 1):
             if line := sealer.folder.line(number):
@@ -53,9 +46,7 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
             await sealer.seal()
             draft = Path(folder, "backup")
             draft.touch(0o600)
-            database = Database(stored_at(config, sqlite_url(draft), journal.keys.file))
-            async with aclosing(database):
-                await database.migrate()
+            async with open_database(stored_at(config, url=_url(draft))) as database:
                 await database.write(copy)
             draft.rename(file)
     except OSError as error:
@@ -63,21 +54,20 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
 
 
 @asynccontextmanager
-async def open_copy(config: Config, file: Path, folder: Path, key: Path) -> AsyncIterator[Journal]:
+async def open_copy(config: Config, file: Path, beside: Database) -> AsyncIterator[Journal]:
     """The backup as a journal that may be changed, at today's schema. The file stays as it is."""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+    with tempfile.TemporaryDirectory(dir=beside.folder, prefix=".") as scratch:
         try:
             copy = shutil.copyfile(file, Path(scratch, "backup"))
         except OSError as error:
             raise UsageError(f"{file} cannot be read: {error.strerror}.") from error
-        engine = sa.create_engine(sqlite_url(copy), poolclass=sa.NullPool)
+        engine = sa.create_engine(_url(copy), poolclass=sa.NullPool)
         try:
             is_backup = sa.inspect(engine).has_table(seal_files.name)
         except sa.exc.DatabaseError:
             is_backup = False
         if not is_backup:
             raise UsageError(f"{file} is damaged, or was not made by `mapae backup`.")
-        async with aclosing(
-            await Journal.open(stored_at(config, sqlite_url(copy), key))
-        ) as journal:
+        its_config = stored_at(config, url=_url(copy), key=str(beside.key_file.absolute()))
+        async with aclosing(await Journal.open(its_config)) as journal:
             yield journal

@@ -1,53 +1,46 @@
 """Destroy content and keep the facts, so that the chain still verifies."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
 from mapae.agents import ending
 from mapae.audit.sealer import Sealer
-from mapae.audit.storage import scrub
-from mapae.errors import NotFound, Refused, StorageError
+from mapae.audit.storage import leave_no_copy
+from mapae.errors import NotFound, Refused
 from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
 from mapae.journal.journal import Journal
-from mapae.journal.keys import conversation_key
+from mapae.journal.keys import conversation_key, destroy, records_key
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.records import Records
-from mapae.journal.tables import changes, conversations, events, hidden, keys, records, runs
+from mapae.journal.tables import changes, conversations, keys, runs
 from mapae.knowledge.memory.book import space_of
 from mapae.knowledge.memory.erasure import forget_conversation
-from mapae.messages import JsonObject
+from mapae.messages import Frozen, JsonObject
 from mapae.users import User, os_account
 
-SCRUB_SECONDS = 60
 SIGN_IN_RECORDS = ("people", "credentials")
 
 UNFINISHED = runs.c.status.in_(("running", "waiting"))
 UNSETTLED = changes.c.status.in_(("running", "unknown"))
 
 
-@dataclass(frozen=True)
-class Erased:
+class Erased(Frozen):
     conversations: int
     cancelled: int
     """How many runs were still working or waiting."""
-    copies_in: list[str] = field(default_factory=list)
+    copies_in: list[str] = []
     """Other conversations that hold a memory made in it. Their model no longer reads it."""
-
-    def to_json(self) -> JsonObject:
-        return dict(vars(self))
 
 
 async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
     journal, space = sealer.journal, space_of(sealer.journal, user)
     theirs = conversations.c.user == user
-    erased = await _erase(sealer, theirs, by, "erase", {"user": user}, [f"records:{space}"])
+    erased = await _erase(sealer, theirs, by, "erase", {"user": user}, [records_key(space)])
     for by_user in SIGN_IN_RECORDS:
         await Records(journal, by_user).put({user: None})
-    await leave_no_copy(journal)
+    await leave_no_copy(journal.database)
     return erased
 
 
@@ -60,8 +53,8 @@ async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User |
         raise NotFound(f"There is no conversation {name}.")
     erased = await _erase(sealer, this, by, "delete_conversation", {"conversation": name}, [])
     copies_in = await forget_conversation(journal, User(id=row.user, tenant=row.tenant), name)
-    await leave_no_copy(journal)
-    return replace(erased, copies_in=copies_in)
+    await leave_no_copy(journal.database)
+    return erased.model_copy(update={"copies_in": copies_in})
 
 
 async def _erase(
@@ -95,25 +88,12 @@ async def _erase(
         await cancel(journal, run, by)
     await sealer.key()
     await journal.administer(by, kind, details, work)
-    return Erased(len(names), len(cancelled))
+    return Erased(conversations=len(names), cancelled=len(cancelled))
 
 
 def with_content() -> sa.Select[str]:
     name = conversation_key("") + conversations.c.id
     return sa.select(conversations.c.id).where(sa.exists().where(keys.c.name == name))
-
-
-def destroy(connection: sa.Connection, key_names: Sequence[str]) -> None:
-    """Remove these keys, and all that they encrypted."""
-    for name in key_names:
-        kind, _, of = name.partition(":")
-        connection.execute(keys.delete().where(keys.c.name == name))
-        if kind == "records":
-            connection.execute(records.delete().where(records.c.space == of))
-        else:
-            its = events.c.run.in_(sa.select(runs.c.id).where(runs.c.conversation == of))
-            connection.execute(events.update().where(its).values(content=None))
-            connection.execute(hidden.delete().where(hidden.c.conversation == of))
 
 
 async def cancel(journal: Journal, run: str, by: User) -> None:
@@ -137,14 +117,6 @@ async def close(log: RunLog, why: str) -> None:
     state, stop = log.state, Stopped("cancelled", why)
     await log.decide(lambda: [] if state.ending else ending.closing_results(state))
     await log.decide(lambda: [] if state.ending else [ending.error(state, stop, why, False)])
-
-
-async def leave_no_copy(journal: Journal) -> None:
-    if not await scrub(journal.database, SCRUB_SECONDS):
-        raise StorageError(
-            "Another program is reading the database, so SQLite's log still holds a copy of "
-            "what was destroyed. Close it, and do this again."
-        )
 
 
 def _unknown(call: str) -> Refused:

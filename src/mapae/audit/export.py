@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
@@ -70,36 +71,26 @@ def write_lines(
 
 def verify_export(path: Path, key: Ed25519PublicKey) -> Report:
     """It needs no config, no database and no secret."""
-    report = Report()
-    try:
-        with closing(Proof(key, report)) as proof:
-            _verify(path, key, proof)
-    except Tampered as fault:
-        report.fault = str(fault)
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
-    return report
+    with Proof() as proof:
+        digest, last = hashlib.sha256(), b""
+        for _, line in _lines(path):
+            digest.update(last)
+            last = line
+        if not last.startswith(_END):
+            raise Tampered(f"{path} is cut short, or is not an export in JSON Lines.")
+        end = End.read(last, key, "The export's last line")
 
-
-def _verify(path: Path, key: Ed25519PublicKey, proof: Proof) -> None:
-    digest, last = hashlib.sha256(), b""
-    for _, line in _lines(path):
-        digest.update(last)
-        last = line
-    if not last.startswith(_END):
-        raise Tampered(f"{path} is cut short, or is not an export in JSON Lines.")
-    end = End.read(last, key, "The export's last line")
-
-    for number, line in _lines(path):
-        if line.startswith(_SEAL):
-            proof.add_seal(line, f"The seal on line {number}", may_skip=bool(end.query))
-    rows = (_stored(*each) for each in _lines(path) if not each[1].startswith((_SEAL, _END)))
-    for run, its in groupby(rows, lambda row: row.run):
-        proof.check_run(run, list(its))
-    if not end.query:
-        proof.check_none_is_left()
-    if digest.hexdigest() != end.sha256:
-        raise Tampered("Lines of the export were removed, added or edited after it was signed.")
+        for number, line in _lines(path):
+            if line.startswith(_SEAL):
+                proof.add_seal(line, key, f"The seal on line {number}", may_skip=bool(end.query))
+        rows = (_stored(*each) for each in _lines(path) if not each[1].startswith((_SEAL, _END)))
+        for run, its in groupby(rows, lambda row: row.run):
+            proof.check_run(run, list(its))
+        if not end.query:
+            proof.check_none_is_left()
+        if digest.hexdigest() != end.sha256:
+            raise Tampered("Lines of the export were removed, added or edited after it was signed.")
+    return proof.report
 
 
 def _event_line(row: Stored, requester: str) -> bytes:
@@ -118,10 +109,13 @@ def _stored(number: int, line: bytes) -> Stored:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    with path.open("rb") as file:
-        for number, raw in enumerate(file, 1):
-            if line := raw.removeprefix(b"\xef\xbb\xbf").strip():
-                yield number, line
+    try:
+        with path.open("rb") as file:
+            for number, raw in enumerate(file, 1):
+                if line := raw.removeprefix(BOM_UTF8).strip():
+                    yield number, line
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def read_public_key(pem: bytes) -> Ed25519PublicKey:

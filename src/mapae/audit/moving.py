@@ -1,18 +1,14 @@
 """Move a SQLite installation to PostgreSQL. Its key and its seals stay where they are."""
 
-from contextlib import aclosing
-
 import sqlalchemy as sa
 
-from mapae.audit.backup import stored_at
 from mapae.audit.proof import Report
 from mapae.audit.sealer import Sealer
-from mapae.audit.storage import copy_tables
+from mapae.audit.storage import copy_tables, has_runs, open_database, stored_at
 from mapae.audit.verify import verify
 from mapae.config import Config
 from mapae.errors import Refused, UsageError
-from mapae.journal.database import Database
-from mapae.journal.tables import metadata, runs
+from mapae.journal.tables import metadata
 from mapae.users import User
 
 MOVED = "it has moved to PostgreSQL, so set storage.url"
@@ -23,19 +19,18 @@ async def migrate(config: Config, sealer: Sealer, url: str, by: User) -> Report:
     journal = sealer.journal
     if not journal.database.is_sqlite or not url.startswith(("postgresql://", "postgres://")):
         raise UsageError("This moves SQLite to PostgreSQL: give --to postgresql://HOST/DATABASE.")
-    async with aclosing(Database(stored_at(config, url, journal.keys.file))) as target:
+    async with open_database(stored_at(config, url=url)) as target:
 
         def check_empty(connection: sa.Connection) -> None:
-            if connection.scalar(sa.select(runs.c.id).limit(1)):
+            if has_runs(connection):
                 raise Refused("That database holds runs already; give an empty one.")
 
         def move(source: sa.Connection) -> None:
             with target.engine.begin() as connection:
                 check_empty(connection)
-                copy_tables(source, connection)
+                copy_tables(journal.database, connection)
                 _close_for_good(source)
 
-        await target.migrate()
         await target.read(check_empty)
         await journal.administer(by, "migrate")
         await sealer.seal()

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic_core import from_json
@@ -33,12 +34,14 @@ class Report:
 
 
 class Proof:
-    """Give it the seals in order, then the runs. What the seals say is kept on disk."""
+    """Give it the seals in order, then the runs. What the seals say is kept on disk.
 
-    def __init__(self, key: Ed25519PublicKey, report: Report) -> None:
-        self._key = key
-        self._report = report
-        self.last = (0, "")
+    A `Tampered` ends its `with` block, and becomes the report's fault.
+    """
+
+    def __init__(self) -> None:
+        self.report = Report()
+        self._last = (0, "")
         """The number and the hash of the last seal."""
         self._said = sqlite3.connect("")
         self._said.executescript(
@@ -46,19 +49,27 @@ class Proof:
             "CREATE TABLE erased (name PRIMARY KEY) WITHOUT ROWID"
         )
 
-    def close(self) -> None:
-        self._said.close()
+    def __enter__(self) -> Self:
+        return self
 
-    def add_seal(self, line: bytes, what: str, *, may_skip: bool = False) -> None:
-        seal = Seal.read(line, self._key, what)
-        number, previous = self.last
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        self._said.close()
+        if isinstance(error, Tampered):
+            self.report.fault = str(error)
+        return isinstance(error, Tampered)
+
+    def add_seal(
+        self, line: bytes, key: Ed25519PublicKey, what: str, *, may_skip: bool = False
+    ) -> None:
+        seal = Seal.read(line, key, what)
+        number, previous = self._last
         if seal.number == number + 1 and seal.previous != previous:
             raise Tampered(f"Seal {seal.number} does not follow from seal {number}.")
         if seal.number <= number or (seal.number > number + 1 and not may_skip):
             raise Tampered(f"Seal {number + 1} is missing: seal {seal.number} is in its place.")
         if seal.restored is not None:
             self._said.execute("DELETE FROM heads")
-            self._report.notes.append(
+            self.report.notes.append(
                 f"A backup was restored on {seal.at:%Y-%m-%d %H:%M} UTC (seal {seal.number}). "
                 f"Events between seal {seal.restored} and then are not in this journal."
             )
@@ -66,8 +77,8 @@ class Proof:
         self._said.executemany("INSERT INTO heads VALUES (?, ?, ?, ?)", heads)
         self._said.executemany("DELETE FROM heads WHERE run = ?", zip(seal.removed))
         self._said.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(seal.erased))
-        self.last = (seal.number, hash_of(line))
-        self._report.seals += 1
+        self._last = (seal.number, hash_of(line))
+        self.report.seals += 1
 
     def check_run(self, run: str, rows: Sequence[chain.Stored]) -> int:
         """Returns how many of its events are sealed."""
@@ -91,9 +102,9 @@ class Proof:
                     f"Run {run} was edited: its events up to {sealed} are not those of seal {seal}."
                 )
         self._said.execute("DELETE FROM heads WHERE run = ?", [run])
-        self._report.runs += 1
-        self._report.events += len(rows)
-        self._report.unsealed += len(rows) - sealed
+        self.report.runs += 1
+        self.report.events += len(rows)
+        self.report.unsealed += len(rows) - sealed
         return sealed
 
     def check_none_is_left(self) -> None:

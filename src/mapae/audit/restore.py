@@ -1,79 +1,62 @@
 """Bring a backup back. The world went on after it was made, so no change is taken up blindly."""
 
-from contextlib import aclosing
-from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from mapae.audit.backup import open_copy, seal_files
-from mapae.audit.erasure import UNFINISHED, close, destroy, leave_no_copy
+from mapae.audit.erasure import UNFINISHED, close
 from mapae.audit.sealer import Sealer, latest
 from mapae.audit.seals import Folder, seal_folder
-from mapae.audit.storage import copy_tables
+from mapae.audit.storage import copy_tables, has_runs, leave_no_copy, open_database
 from mapae.audit.verify import verify
 from mapae.config import Config
 from mapae.errors import Refused, Tampered
 from mapae.gate.results import about, verdict
 from mapae.journal import events as ev
-from mapae.journal.database import Database
 from mapae.journal.journal import Journal
+from mapae.journal.keys import destroy
 from mapae.journal.log import RunLog
 from mapae.journal.tables import runs
-from mapae.messages import JsonObject
+from mapae.messages import Frozen
 from mapae.users import User
 
 MAY_HAVE_RUN = "A backup was restored, and this may have run after it was made. Do not repeat it."
 
 
-@dataclass(frozen=True)
-class Restored:
-    unknown: list[str]
+class Restored(Frozen):
+    paused: bool = True
+    unknown: list[str] = []
     """The calls that a person must settle."""
-    stopped: list[str]
+    stopped: list[str] = []
     """The runs that were working, and had no change under way."""
-
-    def to_json(self) -> JsonObject:
-        return {"paused": True, **vars(self)}
 
 
 async def restore(
     config: Config, file: Path, by: User, *, replace: bool = False, unverified: bool = False
 ) -> Restored:
     """All is prepared on a copy, and enters the database in one transaction."""
-    async with aclosing(Database(config)) as database:
-        key = (
-            config.path(config.storage.key)
-            if config.storage.key
-            else database.folder / "master.key"
-        )
-        folder = seal_folder(config, database)
-        async with open_copy(config, file, database.folder, key) as copy:
-            await database.migrate()
-            if not replace and await database.read(
-                lambda c: c.scalar(sa.select(runs.c.id).limit(1))
-            ):
-                raise Refused(
-                    "The database holds runs. Restore into an empty one, or give --replace to "
-                    "lose all that it holds."
-                )
-            last = await copy.database.read(lambda connection: _put_back_seals(connection, folder))
-            report = await copy.database.read(
-                lambda c: verify(c, copy.keys, folder, is_backup=True)
+    async with open_database(config) as database, open_copy(config, file, database) as copy:
+        if not replace and await database.read(has_runs):
+            raise Refused(
+                "The database holds runs. Restore into an empty one, or give --replace to "
+                "lose all that it holds."
             )
-            if report.fault and not unverified:
-                raise Tampered(
-                    f"The backup does not verify. {report.fault} "
-                    "Give --unverified to restore it even so."
-                )
-            await copy.set_paused(True, by)
-            await copy.administer(by, "restore", {"seal": last, "verified": report.ok})
-            restored = await _hold_runs(copy)
-            sealer = Sealer(copy, folder)
-            await sealer.key()
-            await database.write(lambda c: _take_over(c, sealer, last), serial=True)
-    async with aclosing(await Journal.open(config)) as journal:
-        await leave_no_copy(journal)
+        folder = seal_folder(config, database)
+        last = await copy.database.read(lambda connection: _put_back_seals(connection, folder))
+        report = await copy.database.read(lambda c: verify(c, copy.keys, folder, is_backup=True))
+        if report.fault and not unverified:
+            raise Tampered(
+                f"The backup does not verify. {report.fault} "
+                "Give --unverified to restore it even so."
+            )
+        await copy.set_paused(True, by)
+        await copy.administer(by, "restore", {"seal": last, "verified": report.ok})
+        restored = await _hold_runs(copy)
+        sealer = Sealer(copy, folder)
+        await sealer.key()
+        await database.write(lambda c: _take_over(c, sealer, last), serial=True)
+        await leave_no_copy(database)
     return restored
 
 
@@ -90,7 +73,7 @@ def _put_back_seals(connection: sa.Connection, folder: Folder) -> int:
 
 
 async def _hold_runs(journal: Journal) -> Restored:
-    restored = Restored([], [])
+    restored = Restored()
     query = sa.select(runs.c.id).where(UNFINISHED).order_by(runs.c.started)
     for run in await journal.database.read(lambda connection: connection.scalars(query).all()):
         log = await journal.claim(run)
@@ -121,8 +104,7 @@ async def _mark_unknown(log: RunLog) -> list[str]:
 
 
 def _take_over(target: sa.Connection, sealer: Sealer, last: int) -> None:
-    with sealer.journal.database.engine.connect() as source:
-        copy_tables(source, target)
+    copy_tables(sealer.journal.database, target)
     for number in range(last + 1, sealer.folder.last() + 1):
         if seal := sealer.folder.peek(number):
             destroy(target, seal.erased)  # what was erased since stays erased

@@ -4,11 +4,11 @@ import time
 
 import sqlalchemy as sa
 
-from mapae.audit.erasure import UNFINISHED, UNSETTLED, destroy, with_content
+from mapae.audit.erasure import UNFINISHED, UNSETTLED, with_content
 from mapae.audit.sealer import Sealer
 from mapae.audit.storage import scrub, set_setting, setting
 from mapae.config import Config
-from mapae.journal.keys import conversation_key
+from mapae.journal.keys import conversation_key, destroy
 from mapae.journal.tables import changes, conversations, events, runs
 
 BATCH = 200

@@ -4,7 +4,7 @@ import os
 
 import sqlalchemy as sa
 
-from mapae.audit.erasure import leave_no_copy
+from mapae.audit.storage import leave_no_copy
 from mapae.journal.journal import Journal
 from mapae.journal.keys import fingerprint
 from mapae.journal.tables import keys
@@ -24,4 +24,4 @@ async def rotate_key(journal: Journal, by: User) -> None:
 
     await journal.administer(by, "rotate_key", {"key": fingerprint(new)}, rewrap)
     await journal.database.write(forget_others, serial=True)
-    await leave_no_copy(journal)
+    await leave_no_copy(journal.database)

@@ -13,7 +13,7 @@ from mapae.audit.storage import set_setting, setting
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.tables import runs
-from mapae.messages import Frozen, JsonObject
+from mapae.messages import Frozen
 
 SIGNING = "signing"
 HEADS_PER_SEAL = 5000
@@ -35,9 +35,6 @@ class SealState(Frozen):
     unsealed: int
     """How many runs have events that no seal covers yet."""
     in_folder: bool
-
-    def to_json(self) -> JsonObject:
-        return self.model_dump(mode="json")
 
 
 def latest(connection: sa.Connection) -> Latest:

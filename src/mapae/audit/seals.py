@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from bisect import bisect_left
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -16,6 +15,7 @@ from pydantic import AwareDatetime, ValidationError
 from mapae.config import Config
 from mapae.errors import StorageError, Tampered
 from mapae.journal.database import Database
+from mapae.journal.keys import write_durably
 from mapae.messages import Frozen
 
 CLOCK_SKEW = timedelta(minutes=5)
@@ -104,16 +104,8 @@ class Folder:
         file = self.file(number)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".") as draft:
-                draft.write(line + b"\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-                os.link(draft.name, file)
-            if os.name == "posix":
-                file.chmod(0o444)
-                folder = os.open(file.parent, os.O_RDONLY)
-                os.fsync(folder)
-                os.close(folder)
+            write_durably(file, line + b"\n", os.link)
+            file.chmod(0o444)
         except OSError as error:
             raise StorageError(f"Seal {number} cannot be written: {error}.") from error
 

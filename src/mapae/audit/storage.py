@@ -3,14 +3,18 @@
 import asyncio
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, closing
 
 import sqlalchemy as sa
 
+from mapae.config import Config
+from mapae.errors import StorageError
 from mapae.journal.database import Database
-from mapae.journal.tables import metadata, settings
+from mapae.journal.tables import metadata, runs, settings
 
 ROWS_AT_ONCE = 200
+SCRUB_SECONDS = 60
 
 
 def setting(connection: sa.Connection, name: str) -> str | None:
@@ -29,23 +33,49 @@ def begin_snapshot(connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN")
     else:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        allow_pauses(connection)
+        _allow_pauses(connection)
 
 
-def allow_pauses(connection: sa.Connection) -> None:
+def _allow_pauses(connection: sa.Connection) -> None:
     """PostgreSQL is told to end a transaction that idles, as this one may while it reads files."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
 
-def copy_tables(source: sa.Connection, target: sa.Connection) -> None:
-    """Make the target's rows those of the source."""
-    allow_pauses(target)
-    for table in metadata.sorted_tables:
-        target.execute(table.delete())
-        found = source.execute(sa.select(table).execution_options(yield_per=ROWS_AT_ONCE))
-        for rows in found.mappings().partitions():
-            target.execute(table.insert(), [dict(row) for row in rows])
+def has_runs(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(runs.c.id).limit(1)) is not None
+
+
+def stored_at(config: Config, **storage: str) -> Config:
+    return config.model_copy(update={"storage": config.storage.model_copy(update=storage)})
+
+
+@asynccontextmanager
+async def open_database(config: Config) -> AsyncIterator[Database]:
+    """One to copy into: at today's schema, and without keys of its own."""
+    async with aclosing(Database(config)) as database:
+        await database.migrate()
+        yield database
+
+
+def copy_tables(source: Database, target: sa.Connection) -> None:
+    """Make the target's rows those that the source has at this moment."""
+    _allow_pauses(target)
+    with source.engine.connect() as connection:
+        begin_snapshot(connection)
+        for table in metadata.sorted_tables:
+            target.execute(table.delete())
+            found = connection.execute(sa.select(table).execution_options(yield_per=ROWS_AT_ONCE))
+            for rows in found.mappings().partitions():
+                target.execute(table.insert(), [dict(row) for row in rows])
+
+
+async def leave_no_copy(database: Database) -> None:
+    if not await scrub(database, SCRUB_SECONDS):
+        raise StorageError(
+            "Another program is reading the database, so SQLite's log still holds a copy of "
+            "what was destroyed. Close it, and do this again."
+        )
 
 
 async def scrub(database: Database, seconds: float) -> bool:

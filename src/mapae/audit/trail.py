@@ -36,9 +36,6 @@ class Trail(Frozen):
     started: datetime
     entries: list[Entry]
 
-    def to_json(self) -> JsonObject:
-        return self.model_dump(mode="json")
-
 
 _OF_RUN = ("run", "conversation", "user", "tenant", "agent")
 _WORDS = {"approve": ("denied", "approved"), "done": ("not done", "done")}

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
@@ -41,34 +40,30 @@ def verify(
     is_backup: bool = False,
 ) -> Report:
     """A backup is checked only against the seals that it knows of."""
-    report = Report()
     # Before the snapshot, so that no seal can speak of events which the snapshot lacks.
     in_folder = 0 if is_backup else folder.last()
     begin_snapshot(connection)
-    try:
+    with Proof() as proof:
         if keys.get(connection, DIGESTS) is None:
             raise Tampered("The key of the digests was removed.")
-        known = latest(connection)
-        last = max(known.number, in_folder)
-        with closing(Proof(public_key or _own_key(connection, keys, last), report)) as proof:
-            for number in range(1, last + 1):
-                if (line := folder.line(number)) is None:
-                    raise Tampered(f"Seal {number} is missing: there is no {folder.file(number)}.")
-                proof.add_seal(line, f"Seal {number}")
-            for run, rows in whole_runs(connection, _RUNS.add_columns(_HAS_CHANGES, _HAS_HIDDEN)):
-                sealed = proof.check_run(run.id, rows)
-                _check_indexes(connection, run, rows)
-                _check_content(connection, keys, proof, run, rows)
-                if not run.unsealed and sealed < len(rows):
-                    raise Tampered(f"Run {run.id} is marked as sealed, but no seal has its end.")
-            proof.check_none_is_left()
+        last = max(latest(connection).number, in_folder)
+        key = public_key or _own_key(connection, keys, last)
+        for number in range(1, last + 1):
+            if (line := folder.line(number)) is None:
+                raise Tampered(f"Seal {number} is missing: there is no {folder.file(number)}.")
+            proof.add_seal(line, key, f"Seal {number}")
+        for run, rows in whole_runs(connection, _RUNS.add_columns(_HAS_CHANGES, _HAS_HIDDEN)):
+            sealed = proof.check_run(run.id, rows)
+            _check_indexes(connection, run, rows)
+            _check_content(connection, keys, proof, run, rows)
+            if not run.unsealed and sealed < len(rows):
+                raise Tampered(f"Run {run.id} is marked as sealed, but no seal has its end.")
+        proof.check_none_is_left()
         for table in (events, changes):
             strays = sa.select(table.c.run).where(~sa.exists().where(runs.c.id == table.c.run))
             if stray := connection.scalar(strays.limit(1)):
                 raise Tampered(f"Run {stray} was deleted from the index, but has {table.name}.")
-    except Tampered as fault:
-        report.fault = str(fault)
-    return report
+    return proof.report
 
 
 def _own_key(connection: sa.Connection, keys: Keys, seals: int) -> Ed25519PublicKey:
