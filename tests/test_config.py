@@ -93,6 +93,22 @@ def test_variables_and_files_are_inserted_as_text(read, tmp_path, monkeypatch):
     assert config.users["kim"].roles == ["x-abc", "${STEPS} $5"]
 
 
+def test_files_that_may_hold_a_key_are_known_also_to_a_copy(read, tmp_path):
+    (tmp_path / "token.txt").write_text("abc")
+    config = read("default_user: ${file:token.txt}\nstorage: {key: our.key}\n")
+    copy = config.model_copy(update={"storage": read("").storage})
+    assert copy.secret_files == [tmp_path / n for n in ("mapae.yaml", "token.txt", "our.key")]
+
+
+def test_weights_that_do_not_exist_are_named_with_their_line(read, tmp_path):
+    (tmp_path / "here.gguf").touch()
+    config = read("  a: {local: here.gguf}\n  b: {local: Qwen/Qwen3-4B}\n  c: {local: m/x.gguf}\n")
+    for model in ("default", "a", "b"):
+        config.check_weights(model)
+    with pytest.raises(ConfigError, match=r"line 5: models.c.local: there is no /.*x.gguf"):
+        config.check_weights("c")
+
+
 def test_aliases_and_merges(read):
     config = read("tools:\n  a: &a {risk: read, roles: [x]}\n  b:\n    risk: Write\n    <<: *a\n")
     assert (config.tools["b"].risk, config.tools["b"].roles) == ("write", ["x"])
@@ -135,12 +151,23 @@ def test_aliases_and_merges(read):
         ("x: " + "[" * 5000, "nested more than 50"),
         ("x: &x [*x]\n", "aliases written out"),
         ("x: &x {<<: *x}\n", "aliases written out"),
+        ("privacy: {allow: [a, 1,000 won]}\n", "line 3: inside [ ], write numbers without"),
+        ("tools:\n  a:\n    precheck:\n      tool:\n", "line 6: tools.a.precheck.tool: this key"),
         ("#" * 2_000_000, "larger than 2,000,000 bytes"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_fault_is_named_with_its_line(refusal, text, expected):
     assert expected in refusal(text)
+
+
+def test_commas_between_items_need_no_space(read):
+    config = read(
+        "users: {kim: {roles: [a,b,2026,100, 200]}}\n"
+        "sources: {s: {screen: {browser: 'http://127.0.0.1', size: [800,600]}}}\n"
+    )
+    assert config.users["kim"].roles == ["a", "b", "2026", "100", "200"]
+    assert config.sources["s"].screen.size == [800, 600]
 
 
 def test_a_billion_laughs_are_refused(refusal):

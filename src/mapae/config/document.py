@@ -7,14 +7,14 @@ the text that was written, unless its field takes the boolean or number that it 
 import json
 import os
 import re
-from collections.abc import Mapping
+from itertools import pairwise
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel
 
-from mapae.config.schema import Config, Place
+from mapae.config.places import Place, Places
 
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
@@ -43,10 +43,10 @@ class Composer(yaml.BaseLoader):
 
 
 class Document:
-    """Reads one file. `config` is still empty; it holds the file's name and collects its lines."""
+    """Reads one file, and notes the line of each value in `places`."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, places: Places) -> None:
+        self.places = places
         self.keys: dict[Place, list[str]] = {}
         """The keys that each section takes."""
         self.inserted: set[str] = set()
@@ -59,9 +59,11 @@ class Document:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, kinds, place)
         if isinstance(node, yaml.SequenceNode):
-            item = next((get_args(kind)[0] for kind in kinds if _is_list(kind)), Any)
+            item = _inner(kinds, list)
+            if {str, float} & set(_alternatives(item)):
+                _refuse_split_numbers(node)
             for index, child in enumerate(node.value):
-                self.config._lines[*place, index] = child.start_mark.line + 1
+                self.places.lines[*place, index] = child.start_mark.line + 1
             return [self.value(child, item, (*place, i)) for i, child in enumerate(node.value)]
         if _is_blank(node):
             return _empty(kinds)
@@ -83,10 +85,10 @@ class Document:
             for name, field in kind.model_fields.items()
         }
         self.keys[place] = list(fields)
-        other = next((get_args(kind)[1] for kind in kinds if _is_dict(kind)), Any)
+        other = _inner(kinds, dict)
         values = {}
         for key, (line, child) in self._entries(node, len(place)).items():
-            self.config._lines[*place, key] = line
+            self.places.lines[*place, key] = line
             values[key] = self.value(child, fields.get(key, other), (*place, key))
             if key in fields and values[key] is None and _is_blank(child):
                 del values[key]
@@ -130,30 +132,49 @@ class Document:
             return "${"
         if variable:
             if variable not in os.environ:
-                raise self.config.error(place, f"the environment variable {variable} is not set.")
+                raise self.places.error(place, f"the environment variable {variable} is not set.")
             text = os.environ[variable]
         elif file:
             text = self._file_text(file.strip(), place)
         else:
-            raise self.config.error(place, "write ${NAME}, ${file:PATH}, or $${ for a plain ${.")
+            raise self.places.error(place, "write ${NAME}, ${file:PATH}, or $${ for a plain ${.")
         self.inserted.add(text)
         return text
 
     def _file_text(self, name: str, place: Place) -> str:
+        self.places.included.add(name)
         try:
-            with self.config.path(name).open(encoding="utf-8-sig") as file:
+            with self.places.path(name).open(encoding="utf-8-sig") as file:
                 text = file.read(MAX_BYTES + 1)
         except OSError as error:
-            raise self.config.error(place, f"cannot read {name}: {error.strerror}.") from None
+            raise self.places.error(place, f"cannot read {name}: {error.strerror}.") from None
         except ValueError:
-            raise self.config.error(place, f"{name} is not UTF-8 text.") from None
+            raise self.places.error(place, f"{name} is not UTF-8 text.") from None
         if len(text) > MAX_BYTES:
-            raise self.config.error(place, f"{name} has over {MAX_BYTES:,} characters.")
+            raise self.places.error(place, f"{name} has over {MAX_BYTES:,} characters.")
         return text.rstrip("\n")
 
 
 def _bad(problem: str, mark: yaml.Mark) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _refuse_split_numbers(node: yaml.SequenceNode) -> None:
+    """YAML reads [58,000] as 58 and 000."""
+    plain = [part for part in node.value if isinstance(part, yaml.ScalarNode) and not part.style]
+    for first, second in pairwise(plain):
+        touch = first.end_mark.index + 1 == second.start_mark.index
+        if touch and re.search(r"(?<!\d)\d{1,3}\n\d{3}(?!\d)", f"{first.value}\n{second.value}"):
+            raise _bad(
+                "inside [ ], write numbers without commas, quote text that holds a comma, "
+                "and put a space after a comma between items",
+                first.start_mark,
+            )
+
+
+def _inner(kinds: list[Any], container: type) -> Any:
+    """The type of a list's items or of a dict's values."""
+    return next((get_args(kind)[-1] for kind in kinds if get_origin(kind) is container), Any)
 
 
 def _alternatives(annotation: Any) -> list[Any]:
@@ -173,9 +194,8 @@ def _takes(kind: Any, plain: object) -> bool:
 
 def _empty(kinds: list[Any]) -> Any:
     """`roles:` with nothing after it means no role, never any role."""
-    if any(_is_model(kind) or _is_dict(kind) for kind in kinds):
-        return {}
-    return [] if any(map(_is_list, kinds)) else None
+    containers = [dict if _is_model(kind) else get_origin(kind) for kind in kinds]
+    return {} if dict in containers else [] if list in containers else None
 
 
 def _is_blank(node: yaml.Node) -> bool:
@@ -184,11 +204,3 @@ def _is_blank(node: yaml.Node) -> bool:
 
 def _is_model(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, BaseModel)
-
-
-def _is_dict(kind: Any) -> bool:
-    return get_origin(kind) in (dict, Mapping)
-
-
-def _is_list(kind: Any) -> bool:
-    return get_origin(kind) in (list, tuple, set, frozenset)

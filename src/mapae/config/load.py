@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mapae.config.document import MAX_BYTES, Composer, Document
-from mapae.config.models import ModelConfig
-from mapae.config.schema import Config, Place
+from mapae.config.places import Place, Places
+from mapae.config.schema import Config
 from mapae.errors import ConfigError, nearest
 
 _EXPECTED = {
@@ -35,12 +35,11 @@ def load(path: str | Path) -> Config:
     return read_yaml(file, Config)[0]
 
 
-def read_yaml(file: Path, model: type[M]) -> tuple[M, Config]:
-    """The file as `model`, and an empty config whose `error` names the file's lines."""
-    blank = Config.model_construct(models={"default": ModelConfig.model_construct()})
-    blank._file = file
-    document = Document(blank)
-    content = _read(file)
+def read_yaml(file: Path, model: type[M], text: str | None = None) -> tuple[M, Places]:
+    """The file as `model`, or else `text` as if it stood in that file."""
+    places = Places(file)
+    document = Document(places)
+    content = _read(file) if text is None else text.encode()
     try:
         root = yaml.compose(content, Composer)
         values = document.value(root, model) if root else {}
@@ -52,7 +51,7 @@ def read_yaml(file: Path, model: type[M]) -> tuple[M, Config]:
         first = next(iter(model.model_fields))
         raise ConfigError(f"{file.name} must hold sections such as `{first}:`.")
     try:
-        return model.model_validate(values, context={"file": file, "lines": blank._lines}), blank
+        return model.model_validate(values, context=places), places
     except ValidationError as error:
         # Without the cause, whose text quotes the values.
         raise _invalid(document, error.errors()) from None
@@ -88,27 +87,28 @@ def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
 
 
 def _invalid(document: Document, errors: list[ErrorDetails]) -> ConfigError:
-    config = document.config
-    found = [(_place(config, error), error) for error in errors]
+    places = document.places
+    found = [(_place(places, error), error) for error in errors]
     # A misspelt key also shows as a missing one, and each branch of a union reports apart.
     place, error = min(found, key=lambda f: (f[1]["type"] != "extra_forbidden", -len(f[0])))
     if error["type"] == "extra_forbidden":
         keys = document.keys.get(place[:-1], [])
         hint = nearest(str(place[-1]), keys) or f" The keys here are {', '.join(keys)}."
-        return config.error(place, f"unknown key.{hint}")
+        return places.error(place, f"unknown key.{hint}")
     problem = _problem([error for at, error in found if at == place])
     for secret in document.inserted:
         problem = problem.replace(secret, "…") if len(secret) > 5 else problem
-    return config.error(place, problem) if place else ConfigError(problem)
+    return places.error(place, problem) if place else ConfigError(problem)
 
 
-def _place(config: Config, error: ErrorDetails) -> Place:
+def _place(places: Places, error: ErrorDetails) -> Place:
     """Pydantic's location, without the names of union branches that it puts in."""
     place: Place = ()
-    for part in error["loc"]:
-        if (*place, part) in config._lines:
+    *outer, key = error["loc"] or [""]
+    for part in outer:
+        if (*place, part) in places.lines:
             place = (*place, part)
-    return (*place, error["loc"][-1]) if error["type"] == "missing" else place
+    return (*place, key) if error["type"] == "missing" or (*place, key) in places.lines else place
 
 
 def _problem(errors: list[ErrorDetails]) -> str:

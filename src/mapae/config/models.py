@@ -1,5 +1,6 @@
 """`models:` says where each model runs."""
 
+import re
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
@@ -82,6 +83,11 @@ class ModelConfig(Section):
         elif not self.name:
             raise ValueError("give `name`, the model's name on the server")
         return self
+
+    @property
+    def is_hub_name(self) -> bool:
+        is_file = self.local.lower().endswith(".gguf")
+        return not is_file and re.fullmatch(r"\w[\w.-]*/[\w.-]+", self.local) is not None
 
     @property
     def base_url(self) -> str:

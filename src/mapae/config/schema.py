@@ -17,14 +17,13 @@ from mapae.config.engine import TemporalConfig
 from mapae.config.knowledge import Collections
 from mapae.config.models import ModelConfig
 from mapae.config.network import NetworkConfig
+from mapae.config.places import Place, Places
 from mapae.config.privacy import PrivacyConfig
 from mapae.config.prompts import PromptConfig
 from mapae.config.server import AuthConfig, ServerConfig, TelemetryConfig
 from mapae.config.sources import SourceConfig
 from mapae.config.storage import StorageConfig
-from mapae.errors import ConfigError, nearest
-
-Place = tuple[str | int, ...]
+from mapae.errors import ConfigError
 
 
 class UserConfig(Section):
@@ -76,13 +75,19 @@ class Config(Section):
     engine: Literal["local"] | TemporalConfig = "local"
     """Who advances runs: this machine, or Temporal's workers."""
 
-    _file: Path | None = PrivateAttr(None)
-    _lines: dict[Place, int] = PrivateAttr(default_factory=dict)
+    _places: Places = PrivateAttr(default_factory=Places)
+    _secret_files: list[Path] = PrivateAttr(default_factory=list)
 
     def model_post_init(self, context: Any) -> None:
-        if context:
-            self._file, self._lines = context["file"], context["lines"]
+        self._places = context or self._places
+        named = [self._places.file, *self._places.included, self.storage.key, self.network.key]
+        self._secret_files = [self.path(file) for file in named if file]
         self._check_names()
+
+    @property
+    def secret_files(self) -> list[Path]:
+        """Those that may hold a key. A copy with other storage, as an eval makes, keeps them."""
+        return self._secret_files
 
     def agent_configs(self) -> dict[str, AgentConfig]:
         return self.agents or {"default": AgentConfig()}
@@ -120,16 +125,18 @@ class Config(Section):
                 if named and other not in self.agents:
                     raise self.missing((*place, kind, position), "agent", other, self.agents)
 
+    def check_weights(self, model: str) -> None:
+        """For a runtime's start. A command that only reads the journal needs no weights."""
+        local = self.models[model].local
+        if local and not (self.models[model].is_hub_name or self.path(local).exists()):
+            problem = f"there is no {self.path(local)}, and a hub name looks like OWNER/MODEL."
+            raise self.error(("models", model, "local"), problem)
+
     def path(self, relative: str | Path) -> Path:
-        """A path from the config: relative to its file, or to the working folder without one."""
-        return (self._file.parent if self._file else Path.cwd()) / Path(relative).expanduser()
+        return self._places.path(relative)
 
     def error(self, place: Place, problem: str) -> ConfigError:
-        """An error that names the line of `place`, such as ("agents", "default", "tools", 0)."""
-        lines = (self._lines.get(place[:depth]) for depth in range(len(place), 0, -1))
-        line = next(filter(None, lines), None)
-        where = f"{self._file.name}, line {line}: " if self._file and line else ""
-        return ConfigError(f"{where}{'.'.join(map(str, place))}: {problem}")
+        return self._places.error(place, problem)
 
     def missing(self, place: Place, kind: str, name: str, known: Iterable[str]) -> ConfigError:
-        return self.error(place, f"there is no {kind} {name!r}.{nearest(name, known)}")
+        return self._places.missing(place, kind, name, known)

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from mapae.config import Config
 from mapae.config.base import Section
 from mapae.config.load import read_yaml
-from mapae.config.schema import Place
+from mapae.config.places import Place
 from mapae.errors import UsageError, nearest
 from mapae.journal.events import Status, StopReason, WaitReason
 
@@ -156,12 +156,12 @@ class CaseFile(Section):
 
 class Cases:
     def __init__(self, path: Path) -> None:
-        self._file, self._origin = read_yaml(path.absolute(), CaseFile)
+        self._file, self._places = read_yaml(path.absolute(), CaseFile)
         file, names = self._file, set()
         self.all = []
         for number, case in enumerate(file.cases):
             if case.name in names:
-                raise self._origin.error(("cases", number, "name"), "another case has this name.")
+                raise self._places.error(("cases", number, "name"), "another case has this name.")
             names.add(case.name)
             shared = {"user": case.user or file.user, "agent": case.agent or file.agent}
             self.all.append(case.model_copy(update=shared | {"tools": file.tools | case.tools}))
@@ -184,7 +184,7 @@ class Cases:
         for place, kind, name in self._names():
             # Without `users`, the config takes any name.
             if name and name not in known[kind] and (kind != "user" or config.users):
-                raise self._origin.missing(place, kind.split()[-1], name, known[kind])
+                raise self._places.missing(place, kind.split()[-1], name, known[kind])
 
     def _names(self) -> Iterator[tuple[Place, str, str]]:
         cases = [(("cases", number), case) for number, case in enumerate(self._file.cases)]

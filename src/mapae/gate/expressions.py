@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from mapae.config import Config
-from mapae.config.schema import Place
+from mapae.config.places import Place
 from mapae.errors import nearest
 from mapae.messages import Json, JsonObject
 from mapae.tools import Tool

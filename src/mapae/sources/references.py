@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from string import Formatter
 
 from mapae.config import Config
-from mapae.config.schema import Place
+from mapae.config.places import Place
 from mapae.errors import ConfigError, nearest
 from mapae.sources.functions import FunctionExecutor
 from mapae.tools import Tool

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from mapae.agents.patterns.imports import imported, schema_at
 from mapae.config import Config
 from mapae.config.agents import CodeCriterion
-from mapae.config.schema import Place
+from mapae.config.places import Place
 from mapae.gate.expressions import check_syntax, holds
 from mapae.gate.valid import problems
 from mapae.messages import JsonObject

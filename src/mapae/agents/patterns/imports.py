@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from mapae.config import Config
-from mapae.config.schema import Place
+from mapae.config.places import Place
 from mapae.errors import ConfigError
 from mapae.messages import JsonObject
 from mapae.schemas import validator

@@ -11,7 +11,7 @@ from microsoft_teams.api.auth.cloud_environment import PUBLIC
 
 from mapae import http
 from mapae.config.chat import TeamsConfig
-from mapae.config.openapi import OAuth
+from mapae.config.sources import OAuth
 from mapae.errors import Refused, UsageError
 from mapae.messages import JsonObject
 from mapae.server.chat.posts import Post

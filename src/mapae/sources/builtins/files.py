@@ -20,8 +20,7 @@ class Folder:
         self._root = config.path(settings.folder).resolve()
         if not self._root.is_dir():
             raise config.error(("builtins", "file_read", "folder"), f"{self._root} is no folder.")
-        own = filter(None, [config._file, config.storage.key])
-        self._secret = {config.path(file).resolve() for file in own}
+        self._secret = config.secret_files
 
     @tool(risk="read")
     def file_read(self, path: str, page: int = 1) -> JsonObject:

@@ -8,7 +8,7 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-from mapae.config.openapi import OAuth
+from mapae.config.sources import OAuth
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
 from mapae.tools import SIGN_IN, InputNeeded, ToolError, Unreachable
