@@ -11,7 +11,6 @@ import httpx2
 
 from mapae import http
 from mapae.config.server import WebhookConfig
-from mapae.errors import MapaeError
 from mapae.journal.changes import Change
 from mapae.journal.records import Records
 from mapae.messages import Json, JsonObject

@@ -35,9 +35,7 @@ async def command(
 
         assert isinstance(runtime.engine, TemporalEngine)
         runtime.journal.signals.observers.append(log_event)
-        metrics = (
-            nullcontext() if metrics_port is None else exposed(runtime.journal, host, metrics_port)
-        )
+        metrics = nullcontext() if metrics_port is None else exposed(runtime, host, metrics_port)
         async with metrics as port, runtime.engine.worker():
             working = asyncio.create_task(runtime.work())
             for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,12 +1,11 @@
-"""Brings answers to those who asked, and cards to those who may decide, wherever the run moved on."""
+"""Brings answers to those who asked, and cards to those who may decide."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from mapae.errors import MapaeError
 from mapae.gate.approval import may_decide

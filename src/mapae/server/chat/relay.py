@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from mapae.config.chat import ChatKeys
 from mapae.errors import MapaeError, Refused, UsageError
 from mapae.journal.records import Records
-from mapae.messages import Json
 from mapae.server.chat.courier import Courier
 from mapae.server.chat.posts import Post, Send, Writer
 from mapae.server.desk import Desk
