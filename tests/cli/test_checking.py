@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from support import in_turn
 
 from mapae.testing import call
@@ -31,6 +32,15 @@ def test_a_run_becomes_a_case_and_eval_gates_on_it(mapae, shop):
 
     done = mapae("eval", "mine.yaml", "--repeat", "3", "--min-rate", "0.6", "--json")
     assert (done.status, done.of("summary")[0]["passed"]) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    "options", ["--html tools.py", "--html r.xml --junit ./r.xml", "--compare mapae.yaml"]
+)
+def test_eval_refuses_what_would_lose_a_file_or_a_result(mapae, shop, options):
+    server = shop()
+    assert mapae("eval", "cases.yaml", *options.split()).status == 2
+    assert not server.requests
 
 
 def test_show_sets_the_plan_beside_what_ran(mapae, shop):

@@ -139,6 +139,13 @@ async def test_only_a_readable_yes_passes_the_judge(project, verdict, faults):
     )
     assert [(trial.faults, trial.model_judged) for trial in variant.trials] == [(faults, True)]
     assert "2345" not in str(project.server.requests)
+    assert ElementTree.fromstring(junit([variant])).find(".//property").get("value") == "model"
+
+
+async def test_calls_out_of_order_are_named(project):
+    project.script = in_turn(LOOKUP, call("calculate", expression="1 + 1"), "2")
+    found = await project.faults("expect: {calls: [{tool: calculate}, {tool: get_order}]}")
+    assert found == [["There was no call of get_order after that of calculate."]]
 
 
 async def test_personal_data_is_compared_for_real_and_reported_hidden(project):
@@ -185,6 +192,7 @@ async def test_two_configs_and_a_sweep_are_reported(project):
     assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "<polyline" in page
     suites = ElementTree.fromstring(junit(variants))
     assert [suite.get("failures") for suite in suites] == ["0", "1", "1", "1"]
+    assert (suites.get("tests"), suites.get("failures")) == ("4", "3")
     assert "<script>" in suites.find(".//failure").text
 
 
@@ -193,12 +201,23 @@ def test_the_statistics():
     assert pass_hat([1] * 8 + [0] * 2, 1, 1) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
     assert Comparison("a", "b", ["x"] * 8, ["y"]).p == pytest.approx(20 / 512)
     assert Comparison("a", "b", [], []).p == 1
+    assert str(pass_hat([1] * 299 + [0], 1, 1)) == "99% (98% to 99%)"
+    assert str(pass_hat([3] * 10, 3, 3)) == "100% (72% to 100%)"
+    assert str(pass_hat([2] * 10, 3, 3)) == "0% (0% to 28%)"
 
 
 @pytest.mark.parametrize(
     ("expect", "error"),
     [
         ("{}", "line 4.*merely ended"),
+        ("{calls: [], text: [a]}", "line 4.*empty `calls` checks nothing.*first_tool: none"),
+        ("{text: [' ']}", "line 4.*at least 1 character"),
+        ("{text: [58,000 won]}", "line 4.*numbers without commas"),
+        ("{calls: [{tool: refund, arguments: {amont: 1}}]}", "no argument 'amont'.*'amount'"),
+        (
+            "{not_text: [a]}\n  tools: {get_order: {when: {order: O-1}, result: 1}}",
+            "line 5.*no argument 'order'.*'order_id'",
+        ),
         ("{forbiden: [refund]}", "line 4.*'forbidden'"),
         ("{forbidden: [refunds]}", "line 4.*no tool 'refunds'.*'refund'"),
     ],

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich import progress as rich
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
 from mapae.cli.output import Output, as_text
 
@@ -12,9 +12,10 @@ from mapae.cli.output import Output, as_text
 @contextmanager
 def progress(out: Output) -> Iterator[Callable[[str, int, int], None]]:
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    bars = Progress(*columns, console=console, transient=True)
-    tasks: dict[str, TaskID] = {}
+    label = rich.TextColumn("{task.description}", markup=False)
+    columns = label, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
+    bars = rich.Progress(*columns, console=console, transient=True)
+    tasks: dict[str, rich.TaskID] = {}
     tenths: dict[str, int] = {}
 
     def advance(doing: str, done: int, total: int) -> None:

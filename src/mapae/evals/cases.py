@@ -1,19 +1,24 @@
 """The file of cases. It is read as the config is, so that its errors name the line too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
+from mapae.agents.pages import READ_MORE
+from mapae.agents.selection import FIND_TOOLS
 from mapae.config import Config
 from mapae.config.base import Section
 from mapae.config.load import read_yaml
 from mapae.config.places import Place
 from mapae.errors import UsageError, nearest
 from mapae.journal.events import Status, StopReason, WaitReason
+from mapae.tools import Tool
 
 NO_TOOL = "none"
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class StandIn(Section):
@@ -34,6 +39,10 @@ class StandIn(Section):
 
 
 StandIns = dict[str, Annotated[list[StandIn], Field(min_length=1)] | StandIn]
+
+
+def entries(given: list[StandIn] | StandIn) -> list[StandIn]:
+    return list(given) if isinstance(given, list) else [given]
 
 
 class Act(Section):
@@ -59,6 +68,11 @@ class Act(Section):
         if bool(self.resolve) != (self.done is not None):
             raise ValueError("`resolve` and `done` go together")
         return self
+
+    @property
+    def who(self) -> str:
+        """Empty for the requester's reply."""
+        return self.approve or self.deny or self.resolve
 
     @property
     def answers(self) -> WaitReason:
@@ -90,11 +104,11 @@ class Expect(Section):
     """Tools that the model must not even propose."""
     numbers: list[float] = []
     """In the answer, however written: 39000 is also 39,000 and 3만 9천."""
-    text: list[Annotated[str, Field(min_length=1)]] = []
+    text: list[Words] = []
     """In the answer, in any letter case."""
-    not_text: list[Annotated[str, Field(min_length=1)]] = []
+    not_text: list[Words] = []
     """Not in the answer."""
-    citations: list[Annotated[str, Field(min_length=1)]] = []
+    citations: list[Words] = []
     """Each is part of the file name or section of a retrieved source that the answer cites."""
     receipts: list[ExpectedReceipt] | None = None
     """Exactly these changes, in this order. `[]` means none."""
@@ -107,6 +121,10 @@ class Expect(Section):
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
+        for key in sorted(self.model_fields_set - {"receipts"}):
+            if getattr(self, key) == []:
+                hint = "; for no call at all, write `first_tool: none`" if key == "calls" else ""
+                raise ValueError(f"an empty `{key}` checks nothing{hint}")
         if not self.model_dump(exclude_defaults=True):
             raise ValueError("state what to expect: a run that merely ended has not passed")
         return self
@@ -173,35 +191,50 @@ class Cases:
                 raise UsageError(f"There is no case or group {name!r}.{nearest(name, known)}")
         return [case for case in self.all if not only or {case.name, case.group} & set(only)]
 
-    def check_names(self, config: Config, tools: set[str], own_tools: set[str]) -> None:
-        """A misspelt name under `forbidden` would otherwise pass for ever."""
-        known = {
-            "tool": tools,
-            "called tool": tools | own_tools,
-            "agent": set(config.agent_configs()),
-            "user": set(config.users),
-        }
-        for place, kind, name in self._names():
-            # Without `users`, the config takes any name.
-            if name and name not in known[kind] and (kind != "user" or config.users):
-                raise self._places.missing(place, kind.split()[-1], name, known[kind])
+    def check_names(self, config: Config, tools: Mapping[str, Tool]) -> None:
+        """A misspelt name under `forbidden` or `when` would otherwise pass for ever."""
 
-    def _names(self) -> Iterator[tuple[Place, str, str]]:
-        cases = [(("cases", number), case) for number, case in enumerate(self._file.cases)]
-        holders: list[tuple[Place, Case | CaseFile]] = [((), self._file), *cases]
+        def check(place: Place, kind: str, name: str, known: Collection[str]) -> None:
+            if name and name not in known:
+                raise self._places.missing(place, kind, name, known)
+
+        def check_user(place: Place, name: str) -> None:
+            check(place, "user", name, config.users or [name])  # without `users`, any name goes
+
+        def check_arguments(place: Place, tool: str, names: Collection[str]) -> None:
+            schema = tools[tool].parameters if tool in tools else {}
+            if "properties" in schema and not schema.get("additionalProperties"):
+                for name in names:
+                    check((*place, name), "argument", name, schema["properties"])
+
+        cases: dict[Place, Case] = {
+            ("cases", number): case for number, case in enumerate(self._file.cases)
+        }
+        holders: list[tuple[Place, Case | CaseFile]] = [((), self._file), *cases.items()]
         for at, holder in holders:
-            yield (*at, "user"), "user", holder.user
-            yield (*at, "agent"), "agent", holder.agent
-            yield from (((*at, "tools", name), "tool", name) for name in holder.tools)
-        for at, case in cases:
+            check_user((*at, "user"), holder.user)
+            check((*at, "agent"), "agent", holder.agent, config.agent_configs())
+            for tool, given in holder.tools.items():
+                check((*at, "tools", tool), "tool", tool, tools)
+                for entry in entries(given):
+                    check_arguments((*at, "tools", tool, "when"), tool, entry.when)
+        callable_tools = {*tools, *_own_tools(config)}
+        for at, case in cases.items():
             for number, act in enumerate(case.people):
-                yield (*at, "people", number), "user", act.approve or act.deny or act.resolve
-            expect = case.expect
-            called = {
-                "first_tool": [expect.first_tool] if expect.first_tool != NO_TOOL else [],
-                "calls": [call.tool for call in expect.calls],
-                "forbidden": expect.forbidden,
-                "receipts": [receipt.tool for receipt in expect.receipts or ()],
-            }
-            for key, names in called.items():
-                yield from (((*at, "expect", key), "called tool", name) for name in names)
+                check_user((*at, "people", number), act.who)
+            at, expect = (*at, "expect"), case.expect
+            check((*at, "first_tool"), "tool", expect.first_tool, {*callable_tools, NO_TOOL})
+            for number, tool in enumerate(expect.forbidden):
+                check((*at, "forbidden", number), "tool", tool, callable_tools)
+            for number, receipt in enumerate(expect.receipts or ()):
+                check((*at, "receipts", number), "tool", receipt.tool, callable_tools)
+            for number, call in enumerate(expect.calls):
+                check((*at, "calls", number), "tool", call.tool, callable_tools)
+                if call.status != "invalid":
+                    check_arguments((*at, "calls", number, "arguments"), call.tool, call.arguments)
+
+
+def _own_tools(config: Config) -> set[str]:
+    """Those that a run gives its agents, beside the config's."""
+    passing = {f"{verb}_{agent}" for verb in ("ask", "handoff_to") for agent in config.agents}
+    return passing | {"ask_user", "follow_plan", FIND_TOOLS, READ_MORE}

@@ -46,15 +46,16 @@ def _calls(expect: Expect, record: Record) -> Iterator[str]:
     yield from (
         f"It called {tool}, which is forbidden." for tool in expect.forbidden if tool in called
     )
-    rest = record.calls
+    rest, previous = record.calls, ""
     for wanted in expect.calls:
         found = next((n for n, call in enumerate(rest) if _fits(call, wanted)), None)
         if found is not None:
-            rest = rest[found + 1 :]
+            rest, previous = rest[found + 1 :], wanted.tool
             continue
         arguments = f" with {to_text(wanted.arguments)}" if wanted.arguments else ""
         status = f" that ended {wanted.status}" if wanted.status else ""
-        order = " at that point" if any(_fits(call, wanted) for call in record.calls) else ""
+        came_earlier = any(_fits(call, wanted) for call in record.calls)
+        order = f" after that of {previous}" if came_earlier else ""
         yield f"There was no call of {wanted.tool}{arguments}{status}{order}."
 
 

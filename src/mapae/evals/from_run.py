@@ -26,9 +26,7 @@ async def as_case(runtime: Runtime, run: str) -> JsonObject:
         raise UsageError(f"Run {run} holds no message to make a case from.")
     if not log.state.at_rest:
         raise UsageError(f"Run {run} has neither ended nor come to wait.")
-    record = Record()
-    for each in [*started.earlier, run]:
-        await record.add(runtime, each)
+    record = await Record.read(runtime, [*started.earlier, run])
     messages = [event.message for event in record.all(ev.RunStarted)]
     case = {
         "name": f"run {run}",

@@ -16,9 +16,13 @@ def junit(variants: Sequence[Variant]) -> str:
         for case, trials in variant.cases.items():
             seconds = f"{sum(trial.seconds for trial in trials):.3f}"
             test = SubElement(suite, "testcase", classname=name, name=visible(case), time=seconds)
+            if any(trial.model_judged for trial in trials):
+                SubElement(SubElement(test, "properties"), "property", name="judged", value="model")
             if failed := [trial for trial in trials if not trial.passed]:
                 message = f"Failed {len(failed)} of {len(trials)}: {' '.join(failed[0].faults)}"
                 failure = SubElement(test, "failure", message=visible(message))
                 failure.text = visible("\n".join(map(": ".join, failed[0].trace)))
+    for total in ("tests", "failures"):
+        root.set(total, str(sum(int(suite.attrib[total]) for suite in root)))
     indent(root)
     return tostring(root, encoding="unicode", xml_declaration=True) + "\n"

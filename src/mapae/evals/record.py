@@ -1,7 +1,8 @@
 """What one conversation did, read from the journal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from mapae.journal import events as ev
 from mapae.messages import Json, Usage, map_text, to_text
@@ -30,7 +31,14 @@ class Record:
     answer: str = ""
     """The last one, with real values. Only for comparing."""
 
-    async def add(self, runtime: Runtime, run: str) -> None:
+    @classmethod
+    async def read(cls, runtime: Runtime, runs: Sequence[str]) -> Self:
+        record = cls()
+        for run in runs:
+            await record._add(runtime, run)
+        return record
+
+    async def _add(self, runtime: Runtime, run: str) -> None:
         log = await runtime.journal.load(run)
         vault = Vault(runtime.services.policy, log.hidden)
 

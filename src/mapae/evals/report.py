@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import cycle
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -10,6 +11,7 @@ from mapae.evals.scores import Estimate, Variant, comparisons
 from mapae.messages import visible
 
 _LONGEST_TEXT = 4000
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Plot:
     title: str
     axis: str
     lines: dict[str, dict[int, Estimate]]
+    colours: dict[str, str]
 
     @property
     def ticks(self) -> list[int]:
@@ -28,26 +31,29 @@ def html(variants: Sequence[Variant], title: str) -> str:
         loader=PackageLoader("mapae.evals", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["text"] = _text
+    colours = dict(zip((variant.name for variant in variants), cycle(_COLOURS)))
     return templates.get_template("report.html").render(
         title=title,
         made=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
         variants=variants,
         repeat=variants[0].repeat,
-        plots=_plots(variants),
+        colours=colours,
+        plots=_plots(variants, colours),
         comparisons=comparisons(variants),
     )
 
 
-def _plots(variants: Sequence[Variant]) -> list[Plot]:
+def _plots(variants: Sequence[Variant], colours: dict[str, str]) -> list[Plot]:
     plots = []
     if (repeat := variants[0].repeat) > 1:
         lines = {v.name: {k: v.pass_hat(k) for k in range(1, repeat + 1)} for v in variants}
-        plots.append(Plot("pass^k: a case passes k times in a row", "k", lines))
+        plots.append(Plot("pass^k: a case passes k times in a row", "k", lines, colours))
     sweep: dict[str, dict[int, Estimate]] = {}
     for variant in variants:
         sweep.setdefault(variant.config, {})[variant.distractors] = variant.pass_hat(1)
     if len(sweep) < len(variants):
-        plots.append(Plot("Pass rate as tools are added", "distractor tools", sweep))
+        of_first_row = {v.config: colours[v.name] for v in reversed(variants)}
+        plots.append(Plot("Pass rate as tools are added", "distractor tools", sweep, of_first_row))
     return plots
 
 

@@ -18,6 +18,7 @@ from mapae.sources.remote import RemoteSource
 from mapae.tools import Executor, Tool
 
 Report = Callable[[str], None]
+Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ class Sandbox:
 
 
 @asynccontextmanager
-async def open_sandbox(config: Config, report: Report) -> AsyncIterator[Sandbox]:
+async def open_sandbox(
+    config: Config, report: Report, progress: Progress
+) -> AsyncIterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="mapae-eval-") as folder:
         template = Path(folder, "template")
         async with Runtime.open(_stored_in(config, template), report=report) as runtime:
@@ -53,7 +56,7 @@ async def open_sandbox(config: Config, report: Report) -> AsyncIterator[Sandbox]
             for name, source in runtime.catalog.sources.items():
                 if isinstance(source, RemoteSource) and source.problem:
                     raise MapaeError(f"The source {name} is down. {source.problem}")
-            await runtime.knowledge.index(lambda doing, done, total: None)
+            await runtime.knowledge.index(progress)
         models = Models(config, report=report)
         try:
             yield Sandbox(_pinned(config, tools), tools, models, template, report)
@@ -76,18 +79,10 @@ def _stored_in(config: Config, folder: Path) -> Config:
 
 def _pinned(config: Config, tools: Mapping[str, Tool]) -> Config:
     """A tool that a server adds during the eval would have no stand-in, so it is left out."""
-    sources = {
-        name: source.model_copy(
-            update={
-                "only": [
-                    tool.name.removeprefix(source.prefix)
-                    for tool in tools.values()
-                    if tool.source == name
-                ]
-            }
-        )
-        for name, source in config.sources.items()
-    }
+    sources = {}
+    for name, source in config.sources.items():
+        only = [t.name.removeprefix(source.prefix) for t in tools.values() if t.source == name]
+        sources[name] = source.model_copy(update={"only": only})
     return config.model_copy(update={"sources": sources})
 
 

@@ -1,7 +1,8 @@
 """What the trials add up to."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import comb, sqrt
 from statistics import NormalDist, fmean, median
 from typing import NamedTuple
@@ -18,7 +19,12 @@ class Estimate(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
+        return "{}% ({}% to {}%)".format(*map(_percent, self))
+
+
+def _percent(share: float) -> int:
+    """Only all is 100, and only none is 0."""
+    return min(max(round(100 * share), 1), 99) if 0 < share < 1 else round(100 * share)
 
 
 def pass_hat(passes: Sequence[int], repeat: int, k: int) -> Estimate:
@@ -30,7 +36,8 @@ def pass_hat(passes: Sequence[int], repeat: int, k: int) -> Estimate:
     share, n = fmean(comb(passed, k) / comb(repeat, k) for passed in passes), len(passes)
     middle, scale = share + _Z**2 / (2 * n), 1 + _Z**2 / n
     half = _Z * sqrt(share * (1 - share) / n + _Z**2 / (4 * n**2))
-    return Estimate(share, max((middle - half) / scale, 0), min((middle + half) / scale, 1))
+    low, high = (middle - half) / scale, (middle + half) / scale
+    return Estimate(share, low if share > 0 else 0, high if share < 1 else 1)
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Variant:
     distractors: int
     models: str
     repeat: int
-    cases: dict[str, list[Trial]] = field(default_factory=dict)
+    cases: dict[str, list[Trial]]
 
     @property
     def name(self) -> str:
@@ -53,6 +60,10 @@ class Variant:
     def trials(self) -> list[Trial]:
         return [trial for trials in self.cases.values() for trial in trials]
 
+    @property
+    def rate(self) -> float:
+        return fmean(trial.passed for trial in self.trials)
+
     def passes(self, case: str) -> int:
         return sum(trial.passed for trial in self.cases[case])
 
@@ -61,10 +72,8 @@ class Variant:
 
     def summary(self) -> JsonObject:
         trials = self.trials
-        groups = {trial.group: {"passed": 0, "trials": 0} for trial in trials if trial.group}
-        for trial in (trial for trial in trials if trial.group):
-            groups[trial.group]["passed"] += trial.passed
-            groups[trial.group]["trials"] += 1
+        tried = Counter(trial.group for trial in trials if trial.group)
+        passed = Counter(trial.group for trial in trials if trial.passed)
         return {
             "config": self.config,
             "distractors": self.distractors,
@@ -73,7 +82,7 @@ class Variant:
             "trials": len(trials),
             "passed": sum(trial.passed for trial in trials),
             "model_judged": sum(trial.model_judged for trial in trials),
-            "groups": groups,
+            "groups": {name: {"passed": passed[name], "trials": n} for name, n in tried.items()},
             "pass_k": {k: self.pass_hat(k)._asdict() for k in range(1, self.repeat + 1)},
             "median_seconds": median(trial.seconds for trial in trials),
             "mean_model_calls": fmean(trial.usage.model_calls for trial in trials),

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 
-from mapae.evals.cases import Case, StandIn
+from mapae.evals.cases import Case, StandIn, entries
 from mapae.messages import Json, JsonObject, to_text
 from mapae.sources.catalog import BUILTIN
 from mapae.tools import Context, Executor, NoReply, Tool, ToolError
@@ -19,8 +19,8 @@ def executors(case: Case, tools: Mapping[str, Tool], real_changes: bool) -> dict
         if (tool.changes or tool.assess) and (tool.source, name) not in _CONTAINED
     ]
     given = {name: [StandIn(result="Done.")] for name in changes if not real_changes}
-    given |= {name: v if isinstance(v, list) else [v] for name, v in case.tools.items()}
-    return {name: _executor(name, list(entries)) for name, entries in given.items()}
+    given |= {name: entries(stand_ins) for name, stand_ins in case.tools.items()}
+    return {name: _executor(name, left) for name, left in given.items()}
 
 
 def includes(actual: Json, expected: Json) -> bool:
@@ -36,14 +36,14 @@ def includes(actual: Json, expected: Json) -> bool:
     return bool(actual == expected) if are_numbers else to_text(actual) == to_text(expected)
 
 
-def _executor(tool: str, entries: list[StandIn]) -> Executor:
+def _executor(tool: str, left: list[StandIn]) -> Executor:
     async def execute(arguments: JsonObject, context: Context) -> Json:
-        fitting = [entry for entry in entries if includes(arguments, entry.when)]
+        fitting = [entry for entry in left if includes(arguments, entry.when)]
         if not fitting:
             raise ToolError("Nothing was found.")
         entry = fitting[0]
         if any(later.when == entry.when for later in fitting[1:]):
-            entries.remove(entry)
+            left.remove(entry)
         match entry.fault:
             case "error":
                 raise ToolError(entry.message or f"{tool} failed.")

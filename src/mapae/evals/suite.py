@@ -1,17 +1,16 @@
 """Every case, on every config and number of distractors, as often as asked."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from mapae.agents.pages import READ_MORE
-from mapae.agents.selection import FIND_TOOLS
 from mapae.config import Config
-from mapae.errors import UsageError
-from mapae.evals.cases import Case, Cases
+from mapae.errors import ConfigError
+from mapae.evals.cases import Cases
 from mapae.evals.distractors import distractors
-from mapae.evals.sandbox import Report, Sandbox, open_sandbox
+from mapae.evals.sandbox import Progress, Report, Sandbox, open_sandbox
 from mapae.evals.scores import Variant
 from mapae.evals.standins import executors
 from mapae.evals.trial import Trial, try_case
@@ -33,44 +32,48 @@ async def evaluate(
     cases: Cases,
     configs: Mapping[str, Config],
     settings: Settings,
-    on_trial: Callable[[Variant, Trial, int, int], None],
+    on_trial: Callable[[Variant, Trial], None],
     report: Report,
+    progress: Progress = lambda doing, done, total: None,
 ) -> list[Variant]:
-    """`on_trial` also gets how many trials are done, and how many there are."""
     chosen = cases.chosen(settings.only)
     async with AsyncExitStack() as stack:
         boxes = {
-            name: await stack.enter_async_context(open_sandbox(config, report))
+            name: await stack.enter_async_context(open_sandbox(config, report, progress))
             for name, config in configs.items()
         }
-        for box in boxes.values():
-            cases.check_names(box.config, set(box.tools), _own_tools(box.config))
+        for name, box in boxes.items():
+            try:
+                cases.check_names(box.config, box.tools)
+            except ConfigError as error:
+                raise ConfigError(f"{error} (Against {name}.)") from None
         taken = {name for box in boxes.values() for name in box.tools}
         extras = {count: distractors(count, taken) for count in settings.distractors}
         judge = next(iter(boxes.values())).models.get(settings.judge)
+        if any(case.expect.judge for case in chosen):
+            await judge.prepare()
         variants = []
         for name, box in boxes.items():
             models = await _prepare(box)
-            variants += [Variant(name, count, models, settings.repeat) for count in extras]
+            variants += [
+                Variant(name, count, models, settings.repeat, {case.name: [] for case in chosen})
+                for count in extras
+            ]
         # Repeat by repeat, so that a server that slows down slows every variant alike.
         work = [(v, case) for _ in range(settings.repeat) for v in variants for case in chosen]
-        queue = iter(work)
-
-        async def run(variant: Variant, case: Case) -> None:
-            box = boxes[variant.config]
-            replaced = executors(case, box.tools, settings.real_changes)
-            async with box.runtime(replaced, extras[variant.distractors]) as runtime:
-                trial = await try_case(runtime, case, judge)
-            variant.cases[case.name].append(trial)
-            on_trial(variant, trial, next(done), len(work))
+        queue, done = iter(work), itertools.count(1)
 
         async def worker() -> None:
             for variant, case in queue:
-                await run(variant, case)
+                box = boxes[variant.config]
+                replaced = executors(case, box.tools, settings.real_changes)
+                async with box.runtime(replaced, extras[variant.distractors]) as runtime:
+                    trial = await try_case(runtime, case, judge)
+                variant.cases[case.name].append(trial)
+                on_trial(variant, trial)
+                progress("Trials", next(done), len(work))
 
-        done = iter(range(1, len(work) + 1))
-        for variant in variants:
-            variant.cases.update({case.name: [] for case in chosen})
+        progress("Trials", 0, len(work))
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(settings.jobs):
@@ -80,22 +83,8 @@ async def evaluate(
     return variants
 
 
-def counts(text: str) -> list[int]:
-    """Such as `0,10,30`."""
-    parts = text.replace(",", " ").split()
-    if not parts or not all(part.isdecimal() and len(part) < 6 for part in parts):
-        raise UsageError("Write the numbers of distractors as in --distractors 0,10,30.")
-    return sorted(set(map(int, parts)))
-
-
 async def _prepare(box: Sandbox) -> str:
     """A server that is down ends the eval here, and loading counts in no trial's time."""
     agents = box.config.agent_configs().values()
     used = dict.fromkeys(name for a in agents for name in (a.model, *a.models.values()))
     return ", ".join([(await box.models.get(name).prepare()).name for name in used])
-
-
-def _own_tools(config: Config) -> set[str]:
-    """Those that a run gives its agents, beside the config's."""
-    passing = {f"{verb}_{agent}" for verb in ("ask", "handoff_to") for agent in config.agents}
-    return passing | {"ask_user", "follow_plan", FIND_TOOLS, READ_MORE}

@@ -43,9 +43,7 @@ async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
     seconds = time.monotonic() - began
     if acts:
         found.append(f"Nothing waited for {_named(acts[0])}.")
-    record = Record()
-    for run in runs:
-        await record.add(runtime, run)
+    record = await Record.read(runtime, runs)
     found = faults(case.expect, record) + found
     is_judged = bool(case.expect.judge) and not found
     if is_judged:
@@ -81,6 +79,5 @@ async def _play(runtime: Runtime, act: Act, call: str, case: Case) -> list[str]:
 
 
 def _named(act: Act) -> str:
-    who = act.approve or act.deny or act.resolve or "the requester"
-    what = "approval" if act.approve else "denial" if act.deny else "word" if act.resolve else ""
-    return f"{who}'s {what or 'reply'}"
+    what = "approval" if act.approve else "denial" if act.deny else "word"
+    return f"{act.who}'s {what}" if act.who else "the requester's reply"

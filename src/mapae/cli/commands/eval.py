@@ -1,9 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from mapae.cli.context import FINE, STOPPED, Cli
+from mapae.errors import UsageError
 
 
 async def command(
@@ -31,15 +33,33 @@ async def command(
     ] = False,
 ) -> int:
     """Try the agent on cases, away from the journal and with no real change."""
-    from mapae.cli.scoreboard import Scoreboard
+    from mapae.cli import scoreboard
+    from mapae.cli.progress import progress
     from mapae.config.load import load
+    from mapae.evals import junit as junit_report
+    from mapae.evals import report
     from mapae.evals.cases import Cases
-    from mapae.evals.suite import Settings, counts, evaluate
+    from mapae.evals.suite import Settings, evaluate
 
-    configs = {str(file): load(file) for file in [cli.config, *(compare or ())]}
-    settings = Settings(repeat, counts(distractors), only or (), judge, real_changes, jobs)
-    with Scoreboard(cli.out, cases, html, junit) as board:
-        variants = await evaluate(Cases(cases), configs, settings, board.add, cli.out.notice)
-    board.finish(variants)
-    rates = [sum(trial.passed for trial in v.trials) / len(v.trials) for v in variants]
-    return FINE if min(rates) >= min_rate else STOPPED
+    out, files = cli.out, [cli.config, *(compare or ())]
+    configs = {str(file): load(file) for file in files}
+    if len(configs) < len(files):
+        raise UsageError("--compare takes another config than -c, and each only once.")
+    settings = Settings(repeat, _counts(distractors), only or (), judge, real_changes, jobs)
+    scoreboard.check_reports([file for file in (html, junit) if file])
+    with progress(out) as advance:
+        on_trial = partial(scoreboard.record_trial, out)
+        variants = await evaluate(Cases(cases), configs, settings, on_trial, out.notice, advance)
+    scoreboard.print_scores(out, variants)
+    if html:
+        scoreboard.write_report(out, html, report.html(variants, cases.name))
+    if junit:
+        scoreboard.write_report(out, junit, junit_report.junit(variants))
+    return FINE if all(variant.rate >= min_rate for variant in variants) else STOPPED
+
+
+def _counts(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and len(part) < 6 for part in parts):
+        raise UsageError("Write the numbers of distractors as in --distractors 0,10,30.")
+    return sorted(set(map(int, parts)))
