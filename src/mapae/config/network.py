@@ -16,3 +16,5 @@ class NetworkConfig(Section):
     """A PEM file with the client certificate, for servers that ask for one."""
     key: str = ""
     """Its private key, without a password, unless it is in the same file."""
+    hub: str = Field("", pattern=r"^(https?://\S+)?$")
+    """The model hub. Once `network` has any key, `local` models are downloaded only from here."""

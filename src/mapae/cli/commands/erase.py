@@ -31,5 +31,10 @@ async def command(
         cli.out.line(f"{user or conversation} had no content left. Is the name spelt right?")
     if erased.cancelled:
         cli.out.line(f"Cancelled {counted(erased.cancelled, 'unfinished run')}.")
+    for other in erased.copies_in:
+        cli.out.line(
+            f"Conversation {other} holds one of those memories. The model no longer reads it "
+            f"there. To destroy it too: {cli.spell('erase', '--conversation', other)}"
+        )
     where = "backups" if audit.journal.database.is_sqlite else "PostgreSQL's files and in backups"
     cli.out.line(f"In {where}, erasure is complete after: {cli.spell('rotate-key')}")
