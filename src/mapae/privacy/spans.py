@@ -89,10 +89,5 @@ def has_hangul(text: str) -> bool:
     return not text.isascii() and HANGUL.search(text) is not None
 
 
-def storable(text: str) -> str:
-    """A lone surrogate, which JSON and command lines let through, is not text."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
 def digits_of(text: str) -> str:
     return re.sub(r"[^0-9]", "", text)

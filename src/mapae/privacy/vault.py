@@ -6,13 +6,12 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 
 from mapae.config.contract import FieldRule
-from mapae.messages import Json, JsonObject, map_text
+from mapae.messages import Json, JsonObject, map_text, storable
 from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
 from mapae.privacy.known import Known
 from mapae.privacy.masking import Masking
 from mapae.privacy.policy import Policy
 from mapae.privacy.schemas import admit_placeholders, in_form
-from mapae.privacy.spans import storable
 from mapae.privacy.stream import Stream
 from mapae.schemas import branches, parts_under
 
