@@ -76,6 +76,7 @@ async def test_branches_merge_in_their_stated_order(open_runtime):
             "no `merge`",
         ),
         (graph({"a": says(cuont=1)}, {"a": END}), "pattern_error", "'count'"),
+        (graph({"a": lambda *_: "done"}, {"a": END}), "pattern_error", "a returned a str"),
         (graph({"a": says(count="many")}, {"a": END}), "pattern_error", "valid integer"),
         (
             graph({"a": says()}, {"a": Choose(lambda s: "a", ["a", END])}, max_visits=4),

@@ -64,28 +64,23 @@ class Graph(Generic[S]):
     """Of any one node."""
 
     def __post_init__(self) -> None:
-        branches = {
-            n for edge in self.edges.values() if isinstance(edge, Parallel) for n in edge.nodes
-        }
         arrows = self._arrows()
         for source, target, _ in arrows:
             for name in {source, target} - {"START", END, *self.nodes}:
                 raise ConfigError(f"The graph has no node {name!r}.{nearest(name, self.nodes)}")
-        reached, count = {"START"}, 0
-        while count < (count := len(reached)):
-            reached |= {target for source, target, _ in arrows if source in reached}
+        reached = {"START"}
+        while more := {target for source, target, _ in arrows if source in reached} - reached:
+            reached |= more
+        branches = {target for _, target, label in arrows if label == "parallel"}
         direct = {target for _, target, label in arrows if label != "parallel"}
-        fields = self.state.model_fields
+        fields, left = self.state.model_fields, {*self.edges, *self.on_error}
         checks = {
             "nothing leads to": (self.nodes.keys() | {END}) - reached,
             "no edge leaves": self.nodes.keys() - self.edges.keys() - (branches - direct),
-            "a parallel branch is one node, with no edge of its own": branches
-            & {*self.edges, *self.on_error},
+            "a parallel branch is one node, with no edge of its own": branches & left,
             "these names are reserved": self.nodes.keys() & {"START", END},
             "the state has no field": self.merge.keys() - fields.keys(),
-            "the state needs a default for": {
-                name for name in fields if fields[name].is_required()
-            },
+            "the state needs a default for": {n for n in fields if fields[n].is_required()},
         }
         for problem, names in checks.items():
             if names:
@@ -101,15 +96,11 @@ class Graph(Generic[S]):
                 continue
             state, edge = self._changed(state, [outcome]), self.edges[name]
             if isinstance(edge, Parallel):
-                outcomes = await run.gather(
-                    *(self._visit(run, n, state, visits) for n in edge.nodes)
-                )
-                state, name = self._changed(state, outcomes), edge.then
+                branches = (self._visit(run, node, state, visits) for node in edge.nodes)
+                state, name = self._changed(state, await run.gather(*branches)), edge.then
             elif isinstance(edge, Choose):
                 if (name := edge.by(state)) not in edge.among:
-                    raise Stopped(
-                        "pattern_error", f"An edge chose {name!r}, which it does not list."
-                    )
+                    raise _mistake(f"An edge chose {name!r}, which it does not list.")
             else:
                 name = edge
         return self.answer(state)
@@ -151,22 +142,23 @@ class Graph(Generic[S]):
             if name not in self.on_error or isinstance(error, StorageError | Superseded):
                 raise
             return {"error": f"{type(error).__name__}: {error}"}
+        if not isinstance(changes, Mapping | BaseModel | None):
+            kind = type(changes).__name__
+            raise _mistake(f"The node {name} returned a {kind}. Return the changes as a dict.")
         return {"changes": to_jsonable_python(changes or {})}
 
     def _changed(self, state: S, outcomes: Sequence[JsonObject]) -> S:
         fields, update = self.state.model_fields, dict[str, Any]()
-        for name, given in (
-            change for outcome in outcomes for change in outcome["changes"].items()
-        ):
+        for name, given in (pair for outcome in outcomes for pair in outcome["changes"].items()):
             if name not in fields:
-                raise Stopped(
-                    "pattern_error", f"The state has no field {name!r}.{nearest(name, fields)}"
-                )
+                raise _mistake(f"The state has no field {name!r}.{nearest(name, fields)}")
             if name in update and name not in self.merge:
-                raise Stopped(
-                    "pattern_error", f"Two branches changed {name}, which has no `merge`."
-                )
+                raise _mistake(f"Two branches changed {name}, which has no `merge`.")
             value = TypeAdapter(fields[name].rebuild_annotation()).validate_python(given)
             join = self.merge.get(name, lambda old, new: new)
             update[name] = join(update.get(name, getattr(state, name)), value)
         return state.model_copy(update=update)
+
+
+def _mistake(message: str) -> Stopped:
+    return Stopped("pattern_error", message)

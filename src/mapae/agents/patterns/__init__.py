@@ -5,12 +5,11 @@ from functools import partial
 
 from mapae.agents.graph import Graph
 from mapae.agents.loop import react
-from mapae.agents.patterns.criteria import load_check
 from mapae.agents.patterns.decompose import decompose
-from mapae.agents.patterns.imports import imported, model_at, schema_at
+from mapae.agents.patterns.imports import imported, schema_at
 from mapae.agents.patterns.output import with_output
 from mapae.agents.patterns.plan_execute import plan_execute
-from mapae.agents.patterns.reflect import reflect
+from mapae.agents.patterns.reflect import load_check, reflect
 from mapae.agents.patterns.router import router
 from mapae.agents.patterns.workflows import parallel, sequence
 from mapae.agents.tree import Pattern
@@ -33,11 +32,7 @@ def load_patterns(config: Config) -> dict[str, Pattern]:
     for name, agent in config.agent_configs().items():
         patterns[name] = load_pattern(config, name)
         if agent.output is not None:
-            place = ("agents", name, "output")
-            schema, model = (
-                schema_at(config, place, agent.output),
-                model_at(config, place, agent.output),
-            )
+            schema, model = schema_at(config, ("agents", name, "output"), agent.output)
             patterns[name] = partial(with_output, patterns[name], schema, model)
     return patterns
 
@@ -60,8 +55,10 @@ def load_pattern(config: Config, name: str) -> Pattern:
     if agent.pattern not in BUILT_IN:
         raise config.missing((*place, "pattern"), "pattern", agent.pattern, BUILT_IN)
     if agent.pattern == "reflect":
-        code = [(n, given) for n, given in enumerate(agent.criteria) if not isinstance(given, str)]
-        return partial(
-            reflect, checks=[load_check(config, (*place, "criteria", n), c) for n, c in code]
-        )
+        checks = [
+            load_check(config, (*place, "criteria", n), criterion)
+            for n, criterion in enumerate(agent.criteria)
+            if not isinstance(criterion, str)
+        ]
+        return partial(reflect, checks=checks)
     return BUILT_IN[agent.pattern]

@@ -11,11 +11,8 @@ from mapae.messages import system
 
 
 async def decompose(run: Run, depth: int = 0) -> str:
-    parts = (
-        await run.step("parts", lambda: _split(run), kind="parts")
-        if depth < run.config.depth
-        else []
-    )
+    may_split = depth < run.config.depth
+    parts = await run.step("parts", partial(_split, run), kind="parts") if may_split else []
     if len(parts) < 2:
         return await run.agent("solve", model=run.config.model_for("worker"), final=True)
     deeper = partial(decompose, depth=depth + 1)

@@ -25,21 +25,19 @@ def imported(config: Config, place: Place, reference: str) -> Any:
     return getattr(module, name)
 
 
-def model_at(config: Config, place: Place, given: object) -> type[BaseModel] | None:
-    found = imported(config, place, given) if isinstance(given, str) else given
-    return found if isinstance(found, type) and issubclass(found, BaseModel) else None
-
-
-def schema_at(config: Config, place: Place, given: object) -> JsonObject:
-    """A JSON Schema as written, or that of a Pydantic model."""
+def schema_at(
+    config: Config, place: Place, given: object
+) -> tuple[JsonObject, type[BaseModel] | None]:
+    """A JSON Schema as written, or a Pydantic model's, with that model."""
     from jsonschema import SchemaError
 
-    if model := model_at(config, place, given):
-        return model.model_json_schema()
+    model = imported(config, place, given) if isinstance(given, str) else given
+    if isinstance(model, type) and issubclass(model, BaseModel):
+        return model.model_json_schema(), model
     if not isinstance(given, dict):
         raise config.error(place, "give a JSON Schema, or FILE:NAME of a Pydantic model.")
     try:
         validator(given).check_schema(given)
     except SchemaError as error:
         raise config.error(place, f"this is no JSON Schema: {error.message}.") from None
-    return given
+    return given, None

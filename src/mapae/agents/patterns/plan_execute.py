@@ -2,14 +2,22 @@
 
 import asyncio
 from dataclasses import replace
-from graphlib import TopologicalSorter
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
 
-from mapae.agents.patterns.plans import approved, make_plan
-from mapae.agents.patterns.work import Work, conclude, work
+from mapae.agents.own import own_tool
+from mapae.agents.patterns.work import Work, conclude, last_changes, work
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
+from mapae.agents.selection import ALL_UP_TO, fitting
+from mapae.agents.structured import record, structured
+from mapae.config.contract import Approval
 from mapae.gate.flow import Failed
-from mapae.messages import JsonObject
+from mapae.gate.listed import may_call
+from mapae.messages import Json, JsonObject, ToolCall, system, user
+from mapae.tools import Context
+
+MAX_STEPS = 12
 
 
 async def plan_execute(run: Run) -> str:
@@ -17,17 +25,18 @@ async def plan_execute(run: Run) -> str:
     missing: list[Work] = []
     for number in range(1, run.config.replans + 2):
         try:
-            plan = await make_plan(run, number, done + missing)
+            ask = partial(_plan, run, number, done + missing)
+            plan = await run.step(f"plan {number}", ask, kind="plan")
         except Failed:
             if number == 1:
                 raise
             break
         if number > 1 and not plan["steps"]:
             break
-        if refusal := await approved(run, number, plan):
+        if refusal := await _refusal(run, number, plan):
             missing.append(Work(plan["goal"], "denied", refusal))
             break
-        steps = await _execute(run, number, plan, list(done))
+        steps = await _execute(run, number, plan, done)
         done += [step for step in steps if step.status == "done"]
         missing = [step for step in steps if step.status != "done"]
         # What a person or a rule has refused is not tried in another way.
@@ -36,22 +45,86 @@ async def plan_execute(run: Run) -> str:
     return await conclude(run, done + missing)
 
 
+async def _plan(run: Run, number: int, so_far: list[Work]) -> Json:
+    tools = [tool for tool in run.tools.values() if may_call(run.user, tool)]
+    shown = tools if len(tools) <= ALL_UP_TO else fitting(tools, run.request, ALL_UP_TO)
+    messages = [system(prompt("planner", tools=shown, instructions=run.config.instructions))]
+    messages += [*run.messages, *([user(prompt("replan", steps=so_far))] if so_far else [])]
+    schema, model = _schema([tool.name for tool in shown]), run.config.model_for("planner")
+    return await structured(
+        run, f"plan {number}, try", messages, schema, model=model, check=_faults
+    )
+
+
+async def _refusal(run: Run, number: int, plan: JsonObject) -> str:
+    """Why the plan may not run, if it may not. Its changes still need their own approvals."""
+    terms = run.config.approve_plan
+    if not terms or not plan["steps"]:
+        return ""
+
+    async def go_ahead(arguments: JsonObject, context: Context) -> str:
+        return "The plan is approved."
+
+    fields: JsonObject = {"properties": {"goal": {}, "steps": {}}}
+    approval = terms if isinstance(terms, Approval) else None
+    contract: JsonObject = {
+        "risk": "sensitive",
+        "approval": approval,
+        "same_if": False,
+        "card": "{goal}",
+    }
+    tool = own_tool("follow_plan", "Follow this plan.", fields, go_ahead, **contract)
+    steps = [f"{step['description']} [{', '.join(step['tools_needed'])}]" for step in plan["steps"]]
+    call = ToolCall(id="plan", name=tool.name, arguments={"goal": plan["goal"], "steps": steps})
+    [result] = await replace(run, tools={tool.name: tool}).call(f"approval {number}", [call])
+    return "" if result.status == "ok" else str(result.value)
+
+
+def _schema(tools: list[str]) -> JsonObject:
+    id, text = {"type": ["integer", "string"]}, {"type": "string", "minLength": 1}
+    needed = {"items": {"enum": tools}, "maxItems": len(tools)} if tools else {"maxItems": 0}
+    step = record(
+        step_id=id,
+        description=text,
+        tools_needed={"type": "array", **needed},
+        depends_on={"type": "array", "items": id, "maxItems": MAX_STEPS},
+    )
+    return record(goal=text, steps={"type": "array", "items": step, "maxItems": MAX_STEPS})
+
+
+def _faults(plan: JsonObject) -> list[str]:
+    """Ids become text here, so that 1 and "1" are one step."""
+    for step in plan["steps"]:
+        step["step_id"] = str(step["step_id"])
+        step["depends_on"] = [str(other) for other in step["depends_on"]]
+    needs = {step["step_id"]: step["depends_on"] for step in plan["steps"]}
+    if len(needs) < len(plan["steps"]):
+        return ["Two steps have the same step_id."]
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        return [f"These steps depend on each other in a cycle: {', '.join(error.args[1])}."]
+    return [
+        f"Step {id} depends on {other}, which is no step."
+        for id, others in needs.items()
+        for other in others
+        if other not in needs
+    ]
+
+
 async def _execute(run: Run, number: int, plan: JsonObject, known: list[Work]) -> list[Work]:
     steps = {step["step_id"]: step for step in plan["steps"]}
-    tasks: dict[int | str, asyncio.Future[Work]] = {}
+    tasks: dict[str, asyncio.Future[Work]] = {}
 
-    async def when_ready(step: JsonObject) -> Work:
-        needed = [await tasks[other] for other in step["depends_on"]]
+    async def when_ready(id: str) -> Work:
+        needed = [await tasks[other] for other in steps[id]["depends_on"]]
         if any(other.status != "done" for other in needed):
-            return Work(step["description"], "skipped", "A step that it needs was not done.")
-        return await _step(
-            run, f"step {number}.{step['step_id']}", plan["goal"], step, known + needed
-        )
+            return Work(steps[id]["description"], "skipped", "A step that it needs was not done.")
+        return await _step(run, f"step {number}.{id}", plan["goal"], steps[id], known + needed)
 
-    for id in TopologicalSorter(
-        {id: step["depends_on"] for id, step in steps.items()}
-    ).static_order():
-        tasks[id] = asyncio.ensure_future(when_ready(steps[id]))
+    order = TopologicalSorter({id: step["depends_on"] for id, step in steps.items()})
+    for id in order.static_order():
+        tasks[id] = asyncio.ensure_future(when_ready(id))
     return await run.gather(*(tasks[id] for id in steps))
 
 
@@ -76,7 +149,6 @@ async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Wo
     first = judged(await attempt(name, known, step["tools_needed"]))
     if first.status != "failed":
         return first
-    last = {call["tool"]: call["status"] for call in first.evidence if call["changes"]}
-    left = [tool for tool in step["tools_needed"] if last.get(tool) != "ok"]
+    left = [tool for tool in step["tools_needed"] if last_changes(first.evidence).get(tool) != "ok"]
     second = await attempt(f"{name} again", [*known, first], left)
     return judged(replace(second, evidence=first.evidence + second.evidence))

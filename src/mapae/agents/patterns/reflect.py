@@ -1,15 +1,26 @@
 """Draft, review and revise. Every draft is reviewed, and an unreadable review is not a pass."""
 
-from collections.abc import Sequence
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from mapae.agents.evidence import evidence
-from mapae.agents.patterns.criteria import Check
+from mapae.agents.patterns.imports import imported, schema_at
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.agents.structured import record, structured
+from mapae.config import Config
+from mapae.config.agents import CodeCriterion
+from mapae.config.places import Place
+from mapae.gate.expressions import check_syntax, holds
 from mapae.gate.flow import Failed
-from mapae.messages import user
+from mapae.gate.valid import problems
+from mapae.messages import JsonObject, user
+from mapae.schemas import validator
+
+Check = Callable[[str, list[JsonObject]], Awaitable[str]]
+"""Given the draft and the evidence, it gives the fault or nothing."""
 
 
 async def reflect(run: Run, checks: Sequence[Check] = ()) -> str:
@@ -53,3 +64,39 @@ async def _review(run: Run, number: int, draft: str, checks: Sequence[Check]) ->
         return [*faults, "The review could not be read."]
     unmet = [key for key in criteria if not verdicts[key]["met"]]
     return faults + [f"{criteria[key]} ({verdicts[key]['why']})" for key in unmet]
+
+
+def load_check(config: Config, place: Place, criterion: CodeCriterion) -> Check:
+    """A criterion that code checks: a schema, a function or a CEL rule."""
+    function: Callable[[str, list[JsonObject]], object]
+    if criterion.json_schema:
+        schema, _ = schema_at(config, (*place, "schema"), criterion.json_schema)
+        function = partial(_by_schema, schema)
+    elif criterion.function:
+        function = imported(config, (*place, "function"), criterion.function)
+        if not callable(function):
+            raise config.error((*place, "function"), "this is no function.")
+    else:
+        check_syntax(config, (*place, "rule"), criterion.rule)
+        function = partial(_by_rule, criterion.rule)
+
+    async def check(draft: str, calls: list[JsonObject]) -> str:
+        verdict = function(draft, calls)
+        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        if verdict is None or verdict is True:
+            return ""
+        return criterion.otherwise or str(verdict or f"{criterion.function} does not accept it.")
+
+    return check
+
+
+def _by_schema(schema: JsonObject, draft: str, _: list[JsonObject]) -> str | None:
+    try:
+        return " ".join(problems(json.loads(draft), schema, validator(schema))) or None
+    except (ValueError, RecursionError):
+        return "The answer must be JSON."
+
+
+def _by_rule(rule: str, draft: str, calls: list[JsonObject]) -> str | None:
+    passed = holds(rule, {"answer": draft, "evidence": calls})
+    return None if passed else f"It must hold that {rule}."

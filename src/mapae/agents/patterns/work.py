@@ -27,11 +27,15 @@ async def work(run: Run, name: str, description: str, task: str | None, **option
     except Failed as stop:
         result, stopped = str(stop), True
     calls = evidence(run, name)
-    last = {call["tool"]: call["status"] for call in calls if call["changes"]}
-    statuses = {*last.values(), *(call["status"] for call in calls[-1:])} - {"ok"}
+    statuses = {*last_changes(calls).values(), *(call["status"] for call in calls[-1:])} - {"ok"}
     if "denied" in statuses:
         return Work(description, "denied", result, calls)
     return Work(description, "failed" if stopped or statuses else "done", result, calls)
+
+
+def last_changes(calls: list[JsonObject]) -> dict[str, str]:
+    """For each tool that changes things, the status of its last call."""
+    return {call["tool"]: call["status"] for call in calls if call["changes"]}
 
 
 async def conclude(run: Run, steps: list[Work]) -> str:

@@ -13,12 +13,8 @@ async def sequence(run: Run) -> str:
             steps.append(Work(agent, "skipped", ""))
             continue
         notes = [prompt("step", goal="the request below", steps=steps)] if steps else []
-        is_last = position == len(run.config.agents)
-        steps.append(
-            await work(
-                run, f"{position} {agent}", agent, None, agent=agent, notes=notes, final=is_last
-            )
-        )
+        name, is_last = f"{position} {agent}", position == len(run.config.agents)
+        steps.append(await work(run, name, agent, None, agent=agent, notes=notes, final=is_last))
     return with_shortfall([step for step in steps if step.status != "skipped"][-1].result, steps)
 
 
