@@ -25,8 +25,9 @@ from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
 from mapae.messages import Usage, assistant, to_text
 from mapae.models.base import Reply
-from mapae.models.local import DEFAULT_LOCAL, start_server
+from mapae.models.local import start_server
 from mapae.models.pool import Models
+from mapae.models.weights import DEFAULT_LOCAL
 from mapae.tools import Tool
 
 MAX_TOKENS = 300

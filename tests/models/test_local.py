@@ -45,11 +45,11 @@ def test_a_folder_gives_its_best_gguf(tmp_path):
 async def test_the_real_model_calls_a_tool_and_serves_nobody_else(notices):
     schema = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
     tool = ToolSpec(name="get_order", description="Look up one order.", parameters=schema)
-    pool = models(local.DEFAULT_LOCAL, notices)
+    pool = models(weights.DEFAULT_LOCAL, notices)
     model = pool.get("default")
     info, again = await asyncio.gather(model.prepare(), model.prepare())
     assert info == again and info.context == 8192
-    assert info.name == local.DEFAULT_LOCAL or info.name in notices[0]
+    assert info.name == weights.DEFAULT_LOCAL or info.name in notices[0]
     reply = await model.complete(Request([user("Where is order O-17?")], [tool]), print)
     assert [(c.name, c.arguments) for c in reply.message.calls] == [("get_order", {"id": "O-17"})]
     url = f"{model._server.listening_address}/v1/chat/completions"

@@ -20,6 +20,8 @@ Matrix = NDArray[np.float32]
 QUERY_SECONDS = 8
 """A person is waiting, and a search can do without either model."""
 SHORTEST_CUT = 100
+_FAILURES = (Fault, ValueError, LookupError, TypeError, AttributeError)
+"""A request that failed, or a reply of another form."""
 
 
 class _Endpoint:
@@ -47,7 +49,9 @@ class _Endpoint:
         except httpx2.HTTPError as error:
             raise Fault(0, str(error) or type(error).__name__) from None
         if not response.is_success:
-            raise Fault(response.status_code, f"{response.status_code} {response.text[:200]}")
+            said, key = response.text, self._model.api_key
+            said = said.replace(key.get_secret_value(), "***") if key else said
+            raise Fault(response.status_code, f"{response.status_code} {said[:200]}")
         return response.json()
 
     def _error(self, cause: Exception) -> ModelError:
@@ -68,7 +72,7 @@ class Embedder(_Endpoint):
                 rows = np.array(await self._rows(texts, seconds), dtype=np.float32)
                 if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
                     raise ValueError
-            except (Fault, ValueError, LookupError, TypeError) as error:
+            except _FAILURES as error:
                 if not (isinstance(error, Fault) and error.status and error.passing and pauses):
                     raise self._error(error) from None
                 await asyncio.sleep(pauses.pop(0))
@@ -101,5 +105,5 @@ class Reranker(_Endpoint):
             reply = await self._post("rerank", {"query": query, "documents": texts}, QUERY_SECONDS)
             scores = {row["index"]: float(row["relevance_score"]) for row in reply["results"]}
             return [scores[n] for n in range(len(texts))]
-        except (Fault, ValueError, LookupError, TypeError) as error:
+        except _FAILURES as error:
             raise self._error(error) from None

@@ -18,9 +18,7 @@ from mapae.errors import ConfigError
 from mapae.models.api import Server
 from mapae.models.base import ModelError, ModelInfo, Reply, Request
 from mapae.models.client import ServedModel
-from mapae.models.weights import DEFAULT_LOCAL, SUBSTITUTE, find_weights
-
-__all__ = ["DEFAULT_LOCAL", "SUBSTITUTE", "LocalModel", "start_server"]
+from mapae.models.weights import SUBSTITUTE, find_weights
 
 _CONTEXT = 8192
 _MAX_TOKENS = 1024  # a small model that rambles would otherwise fill its context, for minutes
