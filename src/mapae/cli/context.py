@@ -3,8 +3,8 @@
 import inspect
 import re
 import shlex
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from mapae.errors import MapaeError, UsageError
 
 if TYPE_CHECKING:
     from mapae.runtime import Cursor, Runtime
+    from mapae.sources.mcp.source import McpSource
 
 FINE, STOPPED, WAITING, INTERRUPTED = 0, 1, 3, 130
 _EXIT_STATUS = {"answered": FINE, "stopped": STOPPED, "waiting": WAITING}
@@ -43,10 +44,20 @@ class Cli:
             self.out.notice(f"\nInterrupted.{resume or ''}")
             return INTERRUPTED
 
-    def runtime(self, **replacements: Any) -> "AbstractAsyncContextManager[Runtime]":
+    def runtime(self) -> "AbstractAsyncContextManager[Runtime]":
         from mapae.runtime import Runtime
 
-        return Runtime.open(self.config, report=self.out.notice, **replacements)
+        return Runtime.open(self.config, report=self.out.notice)
+
+    @asynccontextmanager
+    async def mcp_source(self, name: str) -> "AsyncIterator[tuple[Runtime, McpSource]]":
+        from mapae.tools import NoReply, RemoteError, ToolError
+
+        async with self.runtime() as runtime:
+            try:
+                yield runtime, runtime.catalog.mcp(name)
+            except (ToolError, NoReply, RemoteError) as error:
+                raise MapaeError(f"{name}: {error}") from None
 
     async def follow(self, runtime: "Runtime", cursor: "Cursor", hints: bool = True) -> int:
         """Print a run's events until it ends or waits, and give the exit status for that."""

@@ -81,13 +81,18 @@ class Output:
 
     def document(self, text: str) -> None:
         """Text to be saved: exact in a file or a pipe, and made harmless on a terminal."""
-        if self.console.is_terminal:
+        if sys.stdout.isatty():  # not the console's word, which FORCE_COLOR sways
             self.line(text)
         elif not self.as_json:
-            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.write(text.encode(errors="replace"))
 
-    def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    def table(
+        self, headings: Sequence[str], rows: Sequence[Sequence[str]], empty: str = ""
+    ) -> None:
         """One line per row, never cut, so that ids can be copied and lines can be searched."""
+        if empty and not rows:
+            self.line(empty)
+            return
         cells = [[as_text(" ".join(cell.split())) for cell in row] for row in (headings, *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         for number, row in enumerate(cells):

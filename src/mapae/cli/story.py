@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager
 from rich.live import Live
 from rich.text import Text
 
-from mapae.cli.card import print_card
 from mapae.cli.output import Output, Part, styled
 from mapae.cli.plans import is_plan, outline
 from mapae.journal import events as e
 from mapae.messages import literal, to_text
+from mapae.runtime import Pending
+from mapae.server.cards import card_rows
 
-MARKS = {
+_MARKS = {
     "ok": ("✓", "green"),
     "invalid": ("✗", "yellow"),
     "denied": ("✗", "red"),
@@ -64,7 +65,7 @@ class Story(AbstractContextManager["Story"]):
                 arguments = self._brief(_arguments(event.arguments))
                 self._step(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
             case e.ToolResult():
-                mark, style = MARKS[event.status]
+                mark, style = _MARKS[event.status]
                 status = f"{event.tool} {event.status}{' (late)' if event.late else ''}  "
                 result = self._brief(to_text(event.result))
                 self._step(event, (mark, style), (status, style), (result, "dim"))
@@ -107,7 +108,7 @@ class Story(AbstractContextManager["Story"]):
             unseen = "" if citation.seen else " (named by the model, never retrieved)"
             self.out.line(place, (unseen, "bold red"), margin=("  Source: ", "dim"))
         for receipt in event.receipts:
-            status = (f"{receipt.tool} {receipt.status}", MARKS[receipt.status][1])
+            status = (f"{receipt.tool} {receipt.status}", _MARKS[receipt.status][1])
             self.out.line(("  Receipt: ", "bold"), status, (f"  {receipt.call}", "dim"))
         if event.no_changes:
             self.out.line(("  No changes were made.", "bold"))
@@ -133,6 +134,17 @@ class Story(AbstractContextManager["Story"]):
         if self._live is not None:
             self._live.stop()
         self._live, self._draft = None, ""
+
+
+def print_card(out: Output, request: Pending | e.ApprovalNeeded) -> None:
+    title, rows = card_rows(request)
+    out.line((f"  ┏ {title}", "bold yellow"), (f"  {request.call}", "dim"))
+    for row in rows:
+        text = (row.text, "bold red" if row.warning else "")
+        note = (row.note and f"  ({row.note})", "bold red" if row.warning else "dim")
+        margin, hang = ((f"  ┃ {label:<10}", "yellow") for label in (row.label, ""))
+        out.line(text, note, margin=margin, hang=hang)
+    out.line(("  ┗", "yellow"))
 
 
 def print_next_commands(out: Output, spell: Callable[..., str], reason: str, call: str) -> None:

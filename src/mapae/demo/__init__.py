@@ -1,1 +1,1 @@
-"""The demo shop."""
+"""The demo shop, and the projects that `mapae init` writes."""

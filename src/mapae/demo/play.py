@@ -30,6 +30,10 @@ REFUND = ("O-1002", 39000)
 REQUESTER, APPROVERS = "kim", ("lee", "park")
 
 
+def language_of(model: str) -> str:
+    return "en" if "smollm" in model.lower() else "ko"
+
+
 class Audience(Protocol):
     def scene(self, title: str) -> None: ...
     def say(self, text: str) -> None: ...
@@ -52,10 +56,9 @@ class Play:
             f"The model is {model}. Nothing here is scripted but the people: "
             f"{REQUESTER} at the support desk, and the approvers {' and '.join(APPROVERS)}."
         )
-        if language is None and "smollm" in model.lower():
+        if not language and language_of(model) == "en":
             self.audience.say("This model cannot answer in Korean, so it is asked in English.")
-            language = "en"
-        order, rules, refund = REQUESTS[language or "ko"]
+        order, rules, refund = REQUESTS[language or language_of(model)]
 
         self.audience.scene("1. A question about an order")
         claim = "The model looked the order up, and said that it is in Daejeon."
@@ -90,17 +93,15 @@ class Play:
             if pending.run == outcome.run
             and (pending.arguments["order_id"], pending.arguments["amount"]) == REFUND
         ]
-        self.checks["The model proposed the refund that was asked for, and it waited."] = bool(
-            calls
-        )
+        claim = "The model proposed the refund that was asked for, and it waited."
+        self.checks[claim] = bool(calls)
         if not calls:
             return
         call, (first, second) = calls[0], APPROVERS
 
         self.audience.say(f"{REQUESTER}, who asked for it, tries to approve it.")
-        self.checks["The requester's own approval was refused."] = await self._refused(
-            call, REQUESTER
-        )
+        claim = "The requester's own approval was refused."
+        self.checks[claim] = await self._refused(call, REQUESTER)
         self.audience.say(f"{first} approves.")
         await self._watch(await self.runtime.approve(call, first))
         self.checks["After one approval, nothing had been paid."] = not self._ledger()

@@ -30,16 +30,18 @@ def write_project(config: Path, url: str = "", model: str = "", key_env: str = "
     return list(texts)
 
 
-def write_scratch_project(url: str = "", model: str = "", key_env: str = "") -> Path:
+def write_scratch_project(url: str, model: str, key_env: str) -> Path:
     """A new shop for each demo. It is left in place, so that its record can be read."""
-    _config_text(url, model, key_env)  # wrong options leave no folder behind
+    own_server(url, model, key_env)  # wrong options leave no folder behind
     config = Path(tempfile.mkdtemp(prefix="mapae-demo-"), "mapae.yaml")
     write_project(config, url, model, key_env)
     return config
 
 
-def own_server(url: str, model: str, key_env: str) -> dict[str, str]:
-    """An entry of `models:`, from the command line's options."""
+def own_server(url: str, model: str, key_env: str) -> dict[str, str] | None:
+    """An entry of `models:`, if the command line's options name one."""
+    if not (url or model or key_env):
+        return None
     if not (url and model):
         raise UsageError("For your own model server, give both --url and --model.")
     return {"url": url, "name": model} | ({"api_key": f"${{{key_env}}}"} if key_env else {})
@@ -47,8 +49,7 @@ def own_server(url: str, model: str, key_env: str) -> dict[str, str]:
 
 def _config_text(url: str, model: str, key_env: str) -> str:
     text = (SHOP / "mapae.yaml").read_text(encoding="utf-8")
-    if not (url or model or key_env):
+    if not (fields := own_server(url, model, key_env)):
         return text
-    fields = own_server(url, model, key_env)
     server = ", ".join(f"{name}: {json.dumps(value)}" for name, value in fields.items())
     return re.sub(r"  # Your own server.*\n.*\n", lambda _: f"  default: {{{server}}}\n", text)

@@ -18,7 +18,7 @@ from mapae.models.embeddings import Embedder, Reranker
 from mapae.models.local import LocalModel
 from mapae.models.pool import Models
 
-SMALL_CONTEXT = 8192
+_SMALL_CONTEXT = 8192
 _SECONDS = 180
 
 _ARGUMENTS = {"parcel_id": "P-7301"}
@@ -80,7 +80,7 @@ def _context(name: str, settings: ModelConfig, server: Server, served: str) -> F
         fix = f"Set models.{name}.context, so that history is compacted before it overflows."
         return Finding("model", name, "warning", f"{text}, does not say its context size.", fix)
     text += f", has a context of {server.context:,} tokens."
-    if server.context >= SMALL_CONTEXT:
+    if server.context >= _SMALL_CONTEXT:
         return Finding("model", name, "ok", text)
     is_own = server.context == settings.context
     fix = f"Raise models.{name}.context." if is_own else context_flags(server)

@@ -8,7 +8,7 @@ from mapae.knowledge.terms import terms
 from mapae.sources.catalog import BUILTIN
 from mapae.tools import Tool
 
-OVERLAP = 0.75
+_OVERLAP = 0.75
 """The share of their terms that two descriptions have in common."""
 _MOST_PAIRS = 20
 _SAYS_NOTHING = set(
@@ -46,5 +46,5 @@ def _overlapping(tools: Sequence[Tool]) -> Iterator[tuple[str, str]]:
     described = [(tool.name, words) for tool in tools if (words := _telling(tool))]
     for (first, these), (second, those) in combinations(described, 2):
         shared = len(these & those)
-        if shared >= OVERLAP * (len(these) + len(those) - shared):
+        if shared >= _OVERLAP * (len(these) + len(those) - shared):
             yield first, second

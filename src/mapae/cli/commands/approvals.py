@@ -14,15 +14,14 @@ async def command(
     limit: Limit = 200,
 ) -> None:
     """Show the card of each call that waits, oldest first."""
-    from mapae.cli.card import print_card
-    from mapae.cli.story import print_next_commands
+    from mapae.cli.story import print_card, print_next_commands
 
     async with cli.runtime() as runtime:
         waiting = await runtime.approvals(user=user, limit=limit)
     for pending in waiting:
         cli.out.record(pending.to_json())
         cli.out.line((f"Run {pending.run}", "dim"))
-        print_card(cli.out, pending, pending.signed, unknown=pending.reason == "unknown")
+        print_card(cli.out, pending)
         print_next_commands(cli.out, cli.spell, pending.reason, pending.call)
     if len(waiting) == limit:
         cli.out.notice("More may wait; raise --limit to see them.")

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -5,6 +6,7 @@ from typer import Argument, Option
 
 from mapae.cli.context import Cli
 from mapae.cli.options import KeyVariable, ModelName, ServerUrl
+from mapae.errors import UsageError
 
 
 async def command(
@@ -29,16 +31,34 @@ async def command(
     ] = "",
 ) -> None:
     """Write a starter project. It is the demo's shop, or a contract for each of your tools."""
-    from mapae.demo.project import write_project
+    from mapae.demo.project import own_server, write_project
 
     if folder:
         cli.config = folder / cli.config.name
-    if mcp or openapi or api_url or token_env:
-        from mapae.cli.connect import init_connected
-
-        await init_connected(cli, mcp, openapi, api_url, token_env, (url, model, api_key_env))
+    if not (mcp or openapi or api_url or token_env):
+        for file in write_project(cli.config, url, model, api_key_env):
+            cli.out.record({"file": str(file)})
+            cli.out.line(f"Wrote {file}")
+        cli.out.line("Next: ", (cli.spell("run", "Where is order O-1001?"), "bold"))
         return
-    for file in write_project(cli.config, url, model, api_key_env):
-        cli.out.record({"file": str(file)})
-        cli.out.line(f"Wrote {file}")
-    cli.out.line("Next: ", (cli.spell("run", "Where is order O-1001?"), "bold"))
+
+    from mapae.demo import connected
+
+    file, models = cli.config, connected.models_section(own_server(url, model, api_key_env))
+    text = connected.sources_section(file.parent, mcp, openapi, api_url, token_env)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        text += "\n" + await connected.tools_section(file.absolute(), text)
+        if file.exists():
+            cli.out.notice(f"{file} exists, so nothing was written. Add this to it:")
+            cli.out.record({"text": text})
+            cli.out.line(text)
+            return
+        file.write_text(f"{models}\n{text}", encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    if mcp and (not api_key_env or api_key_env in os.environ):
+        async with cli.runtime():  # pins the definitions that are about to be reviewed
+            pass
+    cli.out.record({"file": str(file)})
+    cli.out.line(f"Wrote {file}. Review each tool in it, then: ", (cli.spell("tools"), "bold"))

@@ -20,7 +20,6 @@ def command(
     ] = "utf-8-sig",
 ) -> None:
     """Print a text as the model would see it. A config is used if there is one."""
-    from mapae.cli.output import as_text
     from mapae.config.load import load
     from mapae.privacy.vault import Policy, Vault
 
@@ -29,8 +28,7 @@ def command(
     vault = Vault(Policy(load(cli.config) if has_config else None), table)
     masked = vault.mask(_read(file, encoding))
     cli.out.record({"text": masked, "placeholders": list(table)})
-    if not cli.out.as_json:
-        sys.stdout.write(as_text(masked) if sys.stdout.isatty() else masked)
+    cli.out.document(masked)
 
 
 def _read(file: Path | None, encoding: str) -> str:

@@ -19,12 +19,11 @@ async def command(
     agent: AgentName = None,
 ) -> int:
     """List an MCP server's prompts, or print or run one."""
-    from mapae.cli.connect import mcp_source
     from mapae.journal.events import Note
 
     if not all("=" in argument for argument in arguments or ()) or (run and not name):
         raise UsageError("Name a prompt, and give its arguments as NAME=VALUE.")
-    async with mcp_source(cli, source) as (runtime, server):
+    async with cli.mcp_source(source) as (runtime, server):
         if not name:
             rows = []
             for prompt in await server.listing("prompts"):

@@ -12,10 +12,9 @@ async def command(
     uri: Annotated[str, Argument(metavar="[URI]", help="The one to print.")] = "",
 ) -> None:
     """List an MCP server's resources, or print one."""
-    from mapae.cli.connect import mcp_source
     from mapae.tools import RemoteError
 
-    async with mcp_source(cli, source) as (_, server):
+    async with cli.mcp_source(source) as (_, server):
         if uri:
             text = await server.resource(uri)
             cli.out.record({"uri": uri, "text": text})

@@ -20,7 +20,8 @@ async def command(
         found = await runtime.reveal(run, user, reason=reason, only=value)
     for one in found:
         cli.out.record(one.model_dump())
-    if found:
-        cli.out.table(["SHOWN AS", "VALUE"], [[one.shown, one.value] for one in found])
-    else:
-        cli.out.line("This run holds no personal data.")
+    cli.out.table(
+        ["SHOWN AS", "VALUE"],
+        [[one.shown, one.value] for one in found],
+        "This run holds no personal data.",
+    )

@@ -21,20 +21,9 @@ async def command(
 
     async with cli.runtime() as runtime:
         runs = await runtime.runs(user=user, status=status, conversation=conversation, limit=limit)
+    rows = []
     for run in runs:
         cli.out.record(run.to_json())
-    rows = [
-        [
-            run.id,
-            local_time(run.started),
-            run.user,
-            run.agent,
-            run.conversation,
-            f"{run.status} ({run.reason})" if run.reason else run.status,
-        ]
-        for run in runs
-    ]
-    if rows:
-        cli.out.table(["RUN", "STARTED", "USER", "AGENT", "CONVERSATION", "STATUS"], rows)
-    else:
-        cli.out.line("No runs.")
+        state = f"{run.status} ({run.reason})" if run.reason else run.status
+        rows.append([run.id, local_time(run.started), run.user, run.agent, run.conversation, state])
+    cli.out.table(["RUN", "STARTED", "USER", "AGENT", "CONVERSATION", "STATUS"], rows, "No runs.")

@@ -21,7 +21,4 @@ async def command(
         [g.id, g.kind, g.user, "yes" if g.can_decide else "no", local_time(g.expires), g.name]
         for g in grants
     ]
-    if rows:
-        cli.out.table(["ID", "KIND", "USER", "DECIDES", "EXPIRES", "NAME"], rows)
-    else:
-        cli.out.line("No tokens.")
+    cli.out.table(["ID", "KIND", "USER", "DECIDES", "EXPIRES", "NAME"], rows, "No tokens.")

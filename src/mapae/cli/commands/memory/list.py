@@ -11,7 +11,6 @@ async def command(cli: Cli, user: UserName = None) -> None:
         cli.out.record(entry.model_dump())
         dates = (f"{moment.astimezone():%Y-%m-%d}" for moment in (entry.at, entry.expires))
         rows.append([entry.topic, entry.kind, *dates, entry.source, entry.value])
-    if rows:
-        cli.out.table(["TOPIC", "KIND", "DATE", "EXPIRES", "SOURCE", "VALUE"], rows)
-    else:
-        cli.out.line("Nothing is remembered.")
+    cli.out.table(
+        ["TOPIC", "KIND", "DATE", "EXPIRES", "SOURCE", "VALUE"], rows, "Nothing is remembered."
+    )
