@@ -174,9 +174,8 @@ async def measure(cases: list[Case], options: argparse.Namespace, results: list[
     if options.url:
         model = ModelConfig(url=options.url, name=options.model, **keys)
     else:
-        _server, model = start_server(
-            ModelConfig(local=options.model, **keys), Path(options.model), print
-        )
+        local = ModelConfig(local=options.model, **keys)
+        _server, model = start_server(Config(models={"default": local}), local, print)
     pool = Models(Config(models={"default": model.model_copy(update={"concurrency": AT_ONCE})}))
     remaining = iter(todo)
 

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from mapae.config import Config
 from mapae.errors import MapaeError
 from mapae.models.weights import DEFAULT_LOCAL, find_weights
 
@@ -48,7 +49,8 @@ def add_wheels(folder, extras):
 
 def add_model(folder, model):
     """A hub's model is laid out as the hub's cache is, so that its name works without the hub."""
-    name, file = find_weights(model, Path(model), print)
+    config = Config(models={"default": {"local": model}})
+    name, file = find_weights(config, config.models["default"], print)
     place = folder / "models"
     if not Path(model).exists():
         place = place / f"models--{name.replace('/', '--')}" / "snapshots" / "bundle"

@@ -37,7 +37,8 @@ async def test_the_missing_extra_is_named(monkeypatch, notices):
 def test_a_folder_gives_its_best_gguf(tmp_path):
     for name in ("mmproj-Q4_K_M.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"):
         (tmp_path / name).touch()
-    assert weights.find_weights("x", tmp_path, print)[1].name == "m-Q4_K_M.gguf"
+    config = Config(models={"default": {"local": str(tmp_path)}})
+    assert weights.find_weights(config, config.models["default"], print)[1].name == "m-Q4_K_M.gguf"
 
 
 @pytest.mark.real_model

@@ -58,8 +58,7 @@ class LocalModel:
 
     def _load(self, loading: Future[ServedModel]) -> None:
         try:
-            path = self._config.path(self._model.local)
-            self._server, served = start_server(self._model, path, self._report)
+            self._server, served = start_server(self._config, self._model, self._report)
             loading.set_result(ServedModel(self._config, served, self._report))
         except ConfigError as error:  # found only now, in the middle of a run
             loading.set_exception(ModelError(str(error)))
@@ -68,13 +67,13 @@ class LocalModel:
 
 
 def start_server(
-    model: ModelConfig, path: Path, report: Callable[[str], None]
+    config: Config, model: ModelConfig, report: Callable[[str], None]
 ) -> tuple[Any, ModelConfig]:
     """The server, which runs for as long as it is referred to, and the config that reaches it."""
     if not find_spec("xllamacpp"):
         raise ConfigError("A `local` model needs the extra `local`: pip install 'mapae[local]'.")
     key = secrets.token_urlsafe(24)
-    name, file = find_weights(model.local, path, report)
+    name, file = find_weights(config, model, report)
     server = _serve(file, model, key)
     temperature = 0.0 if name == SUBSTITUTE else 0.6 if model.thinking else 0.7
     served = {

@@ -7,6 +7,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from mapae.config import Config
+from mapae.config.models import ModelConfig
 from mapae.errors import ConfigError
 from mapae.models.base import ModelError
 
@@ -19,46 +21,36 @@ _QUANTIZATIONS = ("q4_k_m", "q8_0", "")
 _CONVERTIBLE = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 
 
-def find_weights(local: str, path: Path, report: Report) -> tuple[str, Path]:
+def find_weights(config: Config, model: ModelConfig, report: Report) -> tuple[str, Path]:
     """The name and the file of the model that will really run."""
+    local, path = model.local, config.path(model.local)
     if path.is_file():
         return path.stem, path
     if path.is_dir():
         return path.name, _in_folder(path, path.name, report)
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", local) or local.lower().endswith(".gguf"):
+    if not model.is_hub_name:
         raise ConfigError(f"The model {path} does not exist.")
     try:
-        return local, _from_hub(local, report)
+        return local, _from_hub(config, local, report)
     except ModelError:
         if local != DEFAULT_LOCAL:
             raise
     report(f"The hub did not give {DEFAULT_LOCAL}, so {SUBSTITUTE} runs in its place.")
-    return SUBSTITUTE, _from_hub(SUBSTITUTE, report)
+    return SUBSTITUTE, _from_hub(config, SUBSTITUTE, report)
 
 
-def _from_hub(name: str, report: Report) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import httpx2
-    import huggingface_hub as hub
-    from huggingface_hub.constants import HF_HUB_CACHE
+def _from_hub(config: Config, name: str, report: Report) -> Path:
+    from mapae.models import hub
 
-    # What is on disk needs no network.
-    cache = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
-    for folder in sorted(cache.glob("*")):
-        if _wanted(file.name for file in folder.iterdir()):
-            return _in_folder(folder, name, report)
-    try:
-        files = _wanted(
-            entry.rfilename for entry in hub.model_info(name, timeout=10).siblings or ()
-        )
-        if not files:
+    def choose(listed: list[str]) -> list[str]:
+        if not (files := _wanted(listed)):
             raise ConfigError(f"{name} has no GGUF in one file. Name a repository that has.")
         report(f"Downloading {name}, once.")
-        folder = [Path(hub.hf_hub_download(name, file)) for file in files][-1].parent
-    except (OSError, httpx2.HTTPError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ModelError(f"{name} could not be downloaded: {cause}.") from None
-    return _in_folder(folder, name, report)
+        return files
+
+    # What is on disk needs no network.
+    on_disk = (folder for folder in hub.snapshots(name) if _wanted_in(folder))
+    return _in_folder(next(on_disk, None) or hub.download(config, name, choose), name, report)
 
 
 def _wanted(names: Iterable[str]) -> list[str]:
@@ -73,8 +65,12 @@ def _wanted(names: Iterable[str]) -> list[str]:
     return list(_CONVERTIBLE) if set(_CONVERTIBLE) <= set(files) else []
 
 
+def _wanted_in(folder: Path) -> list[str]:
+    return _wanted(file.name for file in folder.iterdir())
+
+
 def _in_folder(folder: Path, name: str, report: Report) -> Path:
-    files = _wanted(file.name for file in folder.iterdir())
+    files = _wanted_in(folder)
     if not files:
         raise ConfigError(f"{folder} holds no GGUF in one file. Name the file itself.")
     if len(files) == 1:
