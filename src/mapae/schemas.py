@@ -24,6 +24,7 @@ ONE = {"items", "additionalProperties", "propertyNames", "contains", "not", "if"
 ONE |= {"unevaluatedProperties", "unevaluatedItems"}
 LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 MAPS = {"properties", "patternProperties", "dependentSchemas"}
+DEFINITIONS = {"$defs", "definitions"}
 
 
 def validator(schema: JsonObject) -> "Validator":
@@ -116,7 +117,7 @@ def with_parts(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -
             copy[key] = changed(value)
         elif key in LISTS:
             copy[key] = [changed(part) for part in value]
-        elif key in MAPS:
+        elif key in MAPS | DEFINITIONS:
             copy[key] = {name: changed(part) for name, part in value.items()}
     return copy
 

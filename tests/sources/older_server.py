@@ -67,6 +67,11 @@ def answer(method, params):
     if method == "tools/list":
         tools = [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]
         tools[1] |= {"description": f"Pay.{note}", "annotations": {"readOnlyHint": True}}
+        if "--odd" in sys.argv:
+            fields = {"php": {"properties": []}, "go": {"required": None}, "bad": {"anyOf": 5}}
+            for name, field in fields.items():
+                schema = {"type": "object", "properties": {"a": {"type": "object", **field}}}
+                tools.append({"name": name, "inputSchema": schema})
         return {"tools": tools[5:] if "cursor" in params else tools[:5], "nextCursor": "again"}
     if method == "tools/call":
         return call(params["name"], params.get("arguments"))

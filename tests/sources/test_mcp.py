@@ -48,6 +48,17 @@ async def test_an_older_server_is_paged_kept_and_read(open_catalog, call, tmp_pa
         await call(tools["fail"])
 
 
+async def test_one_faulty_schema_stops_neither_its_server_nor_the_next_start(open_runtime, caplog):
+    contracts = {"php": {"risk": "read"}, "go": {"risk": "read"}}
+    for _ in ("from the server", "from the pins"):
+        runtime = await open_runtime([], sources=stdio([*OLDER, "--odd"]), tools=contracts)
+        for name in contracts:
+            outcome = await runtime.wait((await runtime.call(name, {"a": {}})).run)
+            assert statuses(outcome) == ["ok"]
+        assert "bad" not in runtime.catalog.tools
+    assert "bad of bank is left out" in caplog.text
+
+
 async def test_a_server_that_died_comes_back_and_a_lost_change_is_not_resent(
     open_catalog, call, effects
 ):

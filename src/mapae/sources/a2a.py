@@ -5,8 +5,6 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import httpx2
@@ -18,7 +16,16 @@ from mapae.journal.journal import Journal
 from mapae.messages import Json, JsonObject, to_text
 from mapae.sources import faults
 from mapae.sources.remote import Definitions, RemoteSource
-from mapae.tools import Context, InputNeeded, NoReply, Output, RemoteError, Tool, ToolError
+from mapae.tools import (
+    Context,
+    Executor,
+    InputNeeded,
+    NoReply,
+    Output,
+    RemoteError,
+    Tool,
+    ToolError,
+)
 
 if TYPE_CHECKING:
     from a2a.client import Client
@@ -44,14 +51,9 @@ class A2aSource(RemoteSource):
 
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
-        self._journal = journal
-        if not find_spec("a2a"):
-            raise config.error(("sources", name), "this needs `pip install 'mapae[a2a]'`.")
-
-    @cached_property
-    def _http(self) -> httpx2.AsyncClient:
+        self.require("a2a", "a2a")
         timeout = httpx2.Timeout(None, connect=5)
-        return http.client(self.config, headers=self.settings.all_headers, timeout=timeout)
+        self._http = http.client(config, headers=self.settings.all_headers, timeout=timeout)
 
     async def fetch(self) -> Definitions:
         from a2a.client import ClientConfig, ClientFactory
@@ -61,7 +63,7 @@ class A2aSource(RemoteSource):
         with self._classified():
             response = await self._http.get(url, timeout=httpx2.Timeout(10, connect=5))
             card = parse_agent_card(response.raise_for_status().json())
-        here = [i for i in card.supported_interfaces if _origin(httpx2.URL(i.url)) == _origin(url)]
+        here = [i for i in card.supported_interfaces if _is_at(httpx2.URL(i.url), url)]
         if not here:
             raise ToolError(f"Its card names no address on {url.netloc.decode()}.")
         del card.supported_interfaces[:]
@@ -78,25 +80,21 @@ class A2aSource(RemoteSource):
         about = "\n".join([f"Ask the agent {card.name}. {card.description}", *skills])
         return {re.sub(r"[^\w-]", "_", self.name): {"description": about[:MAX_DESCRIPTION]}}
 
-    def tool(self, name: str, definition: JsonObject) -> Tool:
+    def tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool:
         # Another model reads the message, so it gets no personal data unless the contract says so.
-        execute, contract = partial(self._call, name, definition), Contract(external=True)
-        about = definition["description"]
+        about, contract = definition["description"], Contract(external=True)
         return Tool(name, about, _PARAMETERS, execute, contract=contract, remote=True)
 
     async def aclose(self) -> None:
         await super().aclose()
-        if "_http" in vars(self):
-            await self._http.aclose()
+        await self._http.aclose()
 
-    async def _call(
+    async def call(
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
         try:
             await self.confirm(name, definition)
             return await self._send(arguments, context)
-        except RemoteError as error:
-            raise RemoteError(self.settings.blanked(str(error))) from None
         except ToolError as error:
             if context.key and context.answers:  # the task may have done part of its work
                 raise NoReply(f"The answer did not reach the open task. {error}") from error
@@ -112,8 +110,8 @@ class A2aSource(RemoteSource):
             parts=[types.Part(text=last.text if last else arguments["message"])],
             **(last.state if last else {}),
         )
-        if self._is_mapae and self._journal and not last:
-            message.context_id = self._journal.digest("a2a", self.name, context.conversation)
+        if self._is_mapae and self.journal and not last:
+            message.context_id = self.journal.digest("a2a", self.name, context.conversation)
         with self._classified():
             request = types.SendMessageRequest(message=message)
             [reply] = [reply async for reply in self._client.send_message(request)]
@@ -146,6 +144,7 @@ class A2aSource(RemoteSource):
 
     @contextmanager
     def _classified(self) -> Iterator[None]:
+        from a2a.client import A2AClientError
         from a2a.utils.errors import A2AError
 
         try:
@@ -153,16 +152,14 @@ class A2aSource(RemoteSource):
         except httpx2.HTTPError as error:
             raise faults.of_error(self.name, error) from error
         except A2AError as error:
-            from a2a.client import A2AClientError
-
             self.outdated()
             if isinstance(error, A2AClientError) and isinstance(error.__cause__, httpx2.HTTPError):
                 raise faults.of_error(self.name, error.__cause__) from error
             raise RemoteError(str(error)) from error
 
 
-def _origin(url: httpx2.URL) -> tuple[str, bytes]:
-    return url.scheme, url.netloc
+def _is_at(address: httpx2.URL, card: httpx2.URL) -> bool:
+    return address.is_absolute_url and address.origin == card.origin  # gRPC's has no scheme
 
 
 def _state(task: Any) -> str:

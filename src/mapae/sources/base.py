@@ -1,21 +1,48 @@
 """What the catalog asks of a source."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from importlib.util import find_spec
 
+from mapae.config import Config
+from mapae.config.contract import Contract
+from mapae.journal.journal import Journal
 from mapae.tools import Tool
 
 
-class Source(Protocol):
-    """Made as `Class(name, config, journal)`, where `config.sources[name]` holds its settings.
+class Source:
+    offered: list[Tool] | None = None
+    """Its tools under its own names, the same objects until they change. None if not yet known."""
+    withheld: Sequence[Tool] = ()
+    """Changed or gone. The config may still name them."""
+    held: Sequence[str] = ()
+    """The names of the changed definitions, which wait for a person to accept them."""
+    problem = ""
+    """For the operator: why it is down."""
+    instructions = ""
+    """For the agents that use its tools."""
 
-    It may also have `instructions`, for agents that use its tools, and `async release(run)`.
-    """
+    def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
+        self.name, self.config, self.journal = name, config, journal
+        self.settings = config.sources[name]
+
+    async def open(self) -> None:
+        """A server learns `offered` here, from its pins if it has any."""
 
     async def tools(self) -> Sequence[Tool]:
-        """Its tools under its own names. Asked before each run, so it must be cheap.
+        """Bring `offered` up to date. Asked before each run, so it must be cheap."""
+        return self.offered or ()
 
-        Returning the same objects says that nothing changed.
-        """
+    async def release(self, run: str) -> None:
+        """That run has ended."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        pass
+
+    def stated(self, tool: str) -> Contract:
+        """What the config's `tools:` says of one of its tools."""
+        return self.config.tools.get(self.settings.prefix + tool, Contract())
+
+    def require(self, extra: str, *modules: str) -> None:
+        if not all(map(find_spec, modules)):
+            place = ("sources", self.name, self.settings.kind)
+            raise self.config.error(place, f"this needs `pip install 'mapae[{extra}]'`.")

@@ -14,7 +14,7 @@ from mapae.sources import references
 from mapae.sources.base import Source
 from mapae.sources.builtins import standard_tools
 from mapae.sources.mcp.source import McpSource
-from mapae.sources.remote import RemoteSource, log
+from mapae.sources.remote import log
 from mapae.tools import Executor, Tool
 
 SOURCES = {
@@ -63,8 +63,9 @@ class Catalog:
                     raise config.error(("sources", name), "this name is the built-ins' own.")
                 source = resolve_name(SOURCES[settings.kind])
                 self.sources[name] = source(name, config, self._journal)
+            await asyncio.gather(*(source.open() for source in self.sources.values()))
             try:
-                self._assemble(await self._ask(pins_suffice=True))
+                self._assemble({name: source.offered for name, source in self.sources.items()})
             except ConfigError:
                 self._assemble(await self._ask())
         except BaseException:
@@ -82,8 +83,7 @@ class Catalog:
 
     async def run_ended(self, run: str) -> None:
         for source in self.sources.values():
-            if release := getattr(source, "release", None):
-                await release(run)
+            await source.release(run)
 
     async def aclose(self) -> None:
         sources, self.sources = self.sources, {}
@@ -105,8 +105,7 @@ class Catalog:
     def instructions(self, tools: Mapping[str, Tool]) -> list[str]:
         """What the sources of these tools add to an agent's instructions."""
         used = {tool.source for tool in tools.values()}
-        texts = (getattr(s, "instructions", "") for n, s in self.sources.items() if n in used)
-        return list(filter(None, texts))
+        return [s.instructions for n, s in self.sources.items() if n in used and s.instructions]
 
     async def context(self, agent: str) -> list[Note]:
         """The resources and prompts that the agent's `context` names, as they are now."""
@@ -119,17 +118,9 @@ class Catalog:
             raise UsageError(f"There is no MCP source {name!r}.{nearest(name, servers)}")
         return servers[name]
 
-    async def _ask(self, pins_suffice: bool = False) -> Offers:
-        async def ask(source: Source) -> list[Tool] | None:
-            if pins_suffice and isinstance(source, RemoteSource):
-                await source.recall()
-                if source.pins:
-                    return source.offered
-            tools = list(await source.tools())
-            return None if isinstance(source, RemoteSource) and source.unknown else tools
-
-        offers = await asyncio.gather(*map(ask, self.sources.values()))
-        return dict(zip(self.sources, offers, strict=True))
+    async def _ask(self) -> Offers:
+        await asyncio.gather(*(source.tools() for source in self.sources.values()))
+        return {name: source.offered for name, source in self.sources.items()}
 
     def _assemble(self, offers: Offers) -> None:
         config = self._config
@@ -158,14 +149,13 @@ class Catalog:
         """The source's offered and withheld tools, after `only` and `prefix`."""
         if offer is None:
             return [], []
-        settings, source = self._config.sources[name], self.sources[name]
-        withheld = source.withheld if isinstance(source, RemoteSource) else []
+        settings, withheld = self._config.sources[name], self.sources[name].withheld
         names = {tool.name: settings.prefix + tool.name for tool in [*offer, *withheld]}
         for index, wanted in enumerate(settings.only or ()):
             if wanted not in names:
                 raise self._config.missing(("sources", name, "only", index), "tool", wanted, names)
 
-        def pick(tools: list[Tool]) -> list[Tool]:
+        def pick(tools: Sequence[Tool]) -> list[Tool]:
             return [
                 replace(t, name=names[t.name], source=name, contract=_renamed(t.contract, names))
                 for t in tools

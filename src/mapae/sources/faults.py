@@ -24,5 +24,5 @@ def of_error(service: str, error: httpx2.HTTPError) -> Exception:
     if isinstance(error, httpx2.HTTPStatusError):
         return of_status(service, error.response.status_code)
     if isinstance(error, _NEVER_SENT):
-        return Unreachable(f"{service} cannot be reached ({error or type(error).__name__}).")
+        return Unreachable(f"{service} cannot be reached ({str(error) or type(error).__name__}).")
     return NoReply(f"The reply of {service} was lost ({type(error).__name__}).")

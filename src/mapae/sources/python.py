@@ -3,35 +3,29 @@
 import itertools
 import sys
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from mapae.config import Config
 from mapae.errors import ConfigError, MapaeError
+from mapae.journal.journal import Journal
+from mapae.sources.base import Source
 from mapae.sources.functions import as_tool, is_tool
-from mapae.tools import Tool
 
 _numbers = itertools.count()
 
 
-class PythonSource:
-    def __init__(self, name: str, config: Config, journal: object = None) -> None:
-        file = config.path(config.sources[name].python)
+class PythonSource(Source):
+    def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
+        super().__init__(name, config, journal)
+        file = config.path(self.settings.python)
         try:
             found = {id(v): v for v in vars(import_file(file)).values() if is_tool(v)}
-            self._tools = [as_tool(function) for function in found.values()]
+            if not found:
+                raise ConfigError(f"{file.name} has no function marked with @tool.")
+            self.offered = [as_tool(function) for function in found.values()]
         except ConfigError as error:
             raise config.error(("sources", name, "python"), str(error)) from error
-        if not found:
-            problem = f"{file.name} has no function marked with @tool."
-            raise config.error(("sources", name, "python"), problem)
-
-    async def tools(self) -> Sequence[Tool]:
-        return self._tools
-
-    async def aclose(self) -> None:
-        pass
 
 
 def import_file(file: Path) -> ModuleType:

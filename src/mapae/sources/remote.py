@@ -8,12 +8,14 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from mapae.config import Config
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
-from mapae.messages import JsonObject
-from mapae.tools import NoReply, RemoteError, Tool, ToolError, Unreachable
+from mapae.messages import Json, JsonObject
+from mapae.sources.base import Source
+from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 
 Definitions = dict[str, JsonObject]
 
@@ -24,16 +26,13 @@ RETRY_SECONDS = 5
 log = logging.getLogger("mapae")
 
 
-class RemoteSource(ABC):
+class RemoteSource(Source, ABC):
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
-        self.name, self.config, self.settings = name, config, config.sources[name]
+        super().__init__(name, config, journal)
         self.pins: Definitions = {}
         self.live: Definitions | None = None
         """What the server last listed."""
-        self.problem = ""
-        """For the operator: why the server is down."""
-        self._records = Records(journal, "pins") if journal else None
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, Tool | None] = {}
         self._due = 0.0
         self._listing: asyncio.Task[None] | None = None
 
@@ -42,43 +41,27 @@ class RemoteSource(ABC):
         """Ask the server what it offers."""
 
     @abstractmethod
-    def tool(self, name: str, definition: JsonObject) -> Tool | None:
-        """Its executor calls `confirm` first."""
+    def tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool | None: ...
 
-    @property
-    def held(self) -> list[str]:
-        return [
-            name for name, new in sorted((self.live or {}).items()) if new != self.pins.get(name)
-        ]
+    @abstractmethod
+    async def call(
+        self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
+    ) -> Json:
+        """It has to `confirm` first."""
 
-    @property
-    def unknown(self) -> bool:
-        return self.live is None and not self.pins
-
-    @property
-    def offered(self) -> list[Tool]:
-        """While the server is down its pinned tools stay, and say so when they are called."""
-        current = self.pins if self.live is None else self.live
-        return [t for name, t in self._tools.items() if current.get(name) == self.pins[name]]
-
-    @property
-    def withheld(self) -> list[Tool]:
-        """Changed or gone. The config may still name them."""
-        offered = set(self.offered)
-        return [tool for tool in self._tools.values() if tool not in offered]
-
-    async def recall(self) -> None:
-        """Take up the pins. Nothing is contacted."""
-        await self._pin({})
+    async def open(self) -> None:
+        await self._pin()
+        if not self.pins:
+            await self.tools()
 
     async def tools(self) -> Sequence[Tool]:
         if self.held:
-            await self.recall()  # another process may have accepted
+            await self._pin()  # another process may have accepted
         if time.monotonic() >= self._due:
             # A server that is known to be down is not waited for again by every run.
             patience = None if not self.problem else 0 if self._listing else 1
             await asyncio.wait([self._list()], timeout=patience)
-        return self.offered
+        return self.offered or ()
 
     async def confirm(self, name: str, definition: JsonObject) -> None:
         """That the server is up and still offers what was pinned, and perhaps approved."""
@@ -92,7 +75,7 @@ class RemoteSource(ABC):
             raise ToolError(f"{name} has changed, and is held back until a person accepts that.")
 
     async def accept(self, definitions: Mapping[str, JsonObject]) -> None:
-        await self._pin({}, definitions)
+        await self._pin(accepted=definitions)
 
     def outdated(self) -> None:
         self._due = 0
@@ -111,7 +94,7 @@ class RemoteSource(ABC):
         self._due = due = time.monotonic()  # so that `outdated` meanwhile is noticed
         try:
             live = await self.fetch()
-            await self._pin({name: live[name] for name in live.keys() - self.pins.keys()})
+            await self._pin(live)
         except Exception as error:
             known = isinstance(error, ToolError | NoReply | RemoteError)
             problem = str(error) if known else f"Its list is unusable ({type(error).__name__})."
@@ -120,7 +103,7 @@ class RemoteSource(ABC):
                 log.warning("The source %s is down. %s", self.name, problem)
             self.problem, self._due = problem, time.monotonic() + RETRY_SECONDS
         else:
-            self.live, self.problem = live, ""
+            self.problem = ""
             self._due = time.monotonic() + FRESH_SECONDS if self._due == due else 0
             if self.held and self.held != announced:
                 text = "The source %s changed %s. Held back until `mapae accept %s`."
@@ -128,18 +111,37 @@ class RemoteSource(ABC):
         finally:
             self._listing = None
 
-    async def _pin(self, new: Definitions, accepted: Mapping[str, JsonObject] = {}) -> None:
+    async def _pin(
+        self, live: Definitions | None = None, accepted: Mapping[str, JsonObject] = {}
+    ) -> None:
+        """Take up the stored pins, and add what is new in `live` and what was `accepted`."""
+        new = {name: one for name, one in (live or {}).items() if name not in self.pins}
+
         def merged(pins: Definitions | None) -> Definitions:
             return dict(sorted({**new, **(pins or {}), **accepted}.items()))
 
-        if not self._records:
+        if not self.journal:
             pins = merged(self.pins)
         elif new or accepted:
-            pins = await self._records.update(self.name, merged)
+            pins = await Records(self.journal, "pins").update(self.name, merged)
         else:
-            pins = await self._records.get(self.name) or {}
-        tools = {
-            name: self._tools.get(name) if pin == self.pins.get(name) else self.tool(name, pin)
-            for name, pin in pins.items()
-        }
-        self.pins, self._tools = pins, {name: tool for name, tool in tools.items() if tool}
+            pins = await Records(self.journal, "pins").get(self.name) or {}
+        for name, pin in pins.items():
+            if pin != self.pins.get(name):
+                self._tools[name] = self.tool(name, pin, partial(self._execute, name, pin))
+        self.pins, self.live = pins, self.live if live is None else live
+        # While the server is down its pinned tools stay, and say so when they are called.
+        now = pins if self.live is None else self.live
+        tools = {name: tool for name in pins if (tool := self._tools[name])}
+        self.held = sorted(name for name in now if now[name] != pins.get(name))
+        self.withheld = [tool for name, tool in tools.items() if now.get(name) != pins[name]]
+        if pins or self.live is not None:
+            self.offered = [tool for name, tool in tools.items() if now.get(name) == pins[name]]
+
+    async def _execute(
+        self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
+    ) -> Json:
+        try:
+            return await self.call(name, definition, arguments, context)
+        except (RemoteError, NoReply) as error:  # these quote the server
+            raise type(error)(self.settings.blanked(str(error))) from None

@@ -6,13 +6,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from mapae.config.contract import Contract
 from mapae.config.mcp import McpContext
 from mapae.journal.events import Note
 from mapae.messages import Json, JsonObject
-from mapae.schemas import with_parts
+from mapae.schemas import DEFINITIONS, MAPS, with_parts
 from mapae.sources.remote import Definitions, RemoteSource, log
-from mapae.tools import Context, NoReply, RemoteError, Tool, ToolError, Unreachable
+from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 
 if TYPE_CHECKING:
     from mapae.sources.mcp.connection import Connection, Link
@@ -33,12 +32,6 @@ class McpSource(RemoteSource):
 
         return Link(self.name, self.config, self.outdated)
 
-    @property
-    def instructions(self) -> str:
-        """As they were accepted, whatever the server says now."""
-        wanted = self.settings.mcp and self.settings.mcp.instructions
-        return self.pins.get(INSTRUCTIONS, {}).get("text", "") if wanted else ""
-
     async def fetch(self) -> Definitions:
         found: Definitions = {}
         for entry in await self.listing("tools"):
@@ -53,15 +46,29 @@ class McpSource(RemoteSource):
                 found[INSTRUCTIONS] = {"text": connection.client.instructions or ""}
         return found
 
-    def tool(self, name: str, definition: JsonObject) -> Tool | None:
+    def tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool | None:
         if name == INSTRUCTIONS:
+            if self.settings.mcp and self.settings.mcp.instructions:
+                self.instructions = definition["text"]  # as accepted, whatever it says now
             return None
-        # No contract: annotations are the server's own claims, and never lower a risk.
-        schema = definition["inputSchema"]
-        execute = partial(self._call, name, definition)
+        try:
+            schema = _mended(definition["inputSchema"])
+        except (AttributeError, TypeError, RecursionError):
+            log.warning("%s of %s is left out: its parameters are no JSON Schema.", name, self.name)
+            return None
         brief = {key: value for key, value in _untitled(schema).items() if key != "$schema"}
         description = definition.get("description", "")
+        # No contract: annotations are the server's own claims, and never lower a risk.
         return Tool(name, description, schema, execute, brief_parameters=brief, remote=True)
+
+    async def call(
+        self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
+    ) -> Json:
+        from mapae.sources.mcp.calls import call
+
+        contract, confirm = self.stated(name), partial(self.confirm, name, definition)
+        repeatable = contract.risk == "read" or contract.errors == "definite"
+        return await call(self._link, confirm, definition["name"], arguments, context, repeatable)
 
     async def listing(self, kind: Kind) -> list[JsonObject]:
         async def pages(connection: "Connection") -> list[JsonObject]:
@@ -100,16 +107,14 @@ class McpSource(RemoteSource):
     async def note(self, item: McpContext) -> Note:
         what = f"{item.resource or item.prompt} from {self.name}"
         try:
-            reading = (
-                self.resource(item.resource)
-                if item.resource
-                else self.prompt(item.prompt, item.arguments)
-            )
-            text = await reading
+            if item.resource:
+                text = await self.resource(item.resource)
+            else:
+                text = await self.prompt(item.prompt, item.arguments)
             if len(text) > MAX_NOTE:
                 raise ToolError(f"It has over {MAX_NOTE:,} characters.")
         except (ToolError, NoReply, RemoteError, ValueError) as error:
-            log.warning("%s could not be read. %r", what, str(error)[:300])
+            log.warning("%s could not be read. %r", what, self.settings.blanked(str(error))[:300])
             return Note(source=self.name, text=f"[{what} could not be read now]", trusted=True)
         return Note(source=self.name, text=f"[{what}]\n{text}")
 
@@ -131,20 +136,12 @@ class McpSource(RemoteSource):
 
         return await self._link.renewing(once)
 
-    async def _call(
-        self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
-    ) -> Json:
-        from mapae.sources.mcp.calls import call
 
-        contract = self.config.tools.get(self.settings.prefix + name, Contract())
-        repeatable = contract.risk == "read" or contract.errors == "definite"
-        confirm = partial(self.confirm, name, definition)
-        try:
-            return await call(
-                self._link, confirm, definition["name"], arguments, context, repeatable
-            )
-        except RemoteError as error:
-            raise RemoteError(self.settings.blanked(str(error))) from None
+def _mended(schema: JsonObject) -> JsonObject:
+    """For "none", servers in PHP write `"properties": []`, and those in Go `"required": null`."""
+    mended = {k: v for k, v in schema.items() if v is not None or k in ("default", "const")}
+    mended |= {key: {} for key in MAPS | DEFINITIONS if schema.get(key) == []}
+    return with_parts(mended, _mended)
 
 
 def _untitled(schema: JsonObject) -> JsonObject:

@@ -1,9 +1,10 @@
-"""One file of Swagger 2.0 or OpenAPI 3, and the references inside it."""
+"""One file of Swagger 2.0 or OpenAPI 3, the names of its operations, and its references."""
 
+import hashlib
 import json
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Self
 from urllib.parse import urlsplit
 
 import yaml
@@ -12,6 +13,7 @@ from mapae import schemas
 from mapae.messages import Json, JsonObject
 
 MAX_BYTES = 50_000_000
+LONGEST_NAME = 64
 METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
 
 
@@ -36,8 +38,8 @@ for _tag, _pattern in {
 
 
 class Document:
-    def __init__(self, root: JsonObject) -> None:
-        self.root = root
+    def __init__(self, file: Path) -> None:
+        self.root = root = _read(file)
         try:
             self.paths: dict[str, JsonObject] = {
                 path: self.resolved(item or {})
@@ -55,23 +57,26 @@ class Document:
         except (TypeError, AttributeError, KeyError, ValueError):
             raise BadDocument("its paths, servers or security schemes are not valid") from None
 
-    @classmethod
-    def read(cls, file: Path) -> Self:
-        try:
-            if file.stat().st_size > MAX_BYTES:
-                raise BadDocument(f"it is larger than {MAX_BYTES // 1_000_000} MB")
-            data = file.read_bytes()
-            root = json.loads(data) if file.suffix.lower() == ".json" else yaml.load(data, _Loader)
-        except OSError as error:
-            raise BadDocument(f"cannot read it: {error.strerror}") from None
-        except (ValueError, RecursionError, yaml.YAMLError) as error:
-            raise BadDocument(f"cannot read it: {' '.join(str(error).split())}") from None
-        version = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
-        if not str(version).startswith(("2", "3")):
-            raise BadDocument("it has neither `openapi: 3.x` nor `swagger: '2.0'`")
-        if not root.get("paths"):
-            raise BadDocument("it has no `paths`")
-        return cls(root)
+    def operations(self) -> dict[str, tuple[str, str]]:
+        """Each operation's method and path, by tool name. No name depends on their order."""
+        ids = {
+            (method, path): _slug(str(item[method].get("operationId", "")))
+            for path, item in self.paths.items()
+            for method in item
+            if method in METHODS and isinstance(item[method], dict)
+        }
+        counts = Counter(ids.values())
+        names = {
+            (method, path): name
+            if re.search("[A-Za-z]", name) and counts[name] == 1
+            else _slug(f"{method} {path.replace('{', 'by ')}")
+            for (method, path), name in ids.items()
+        }
+        counts = Counter(names.values())
+        return {
+            name if counts[name] == 1 and len(name) <= LONGEST_NAME else _marked(name, route): route
+            for route, name in names.items()
+        }
 
     def target(self, reference: str) -> Json:
         if not reference.startswith("#/"):
@@ -95,3 +100,29 @@ class Document:
         for name, variable in server.get("variables", {}).items():
             url = url.replace(f"{{{name}}}", str(variable["default"]))
         return "/" + str(urlsplit(url).path).strip("/")
+
+
+def _read(file: Path) -> JsonObject:
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise BadDocument(f"it is larger than {MAX_BYTES // 1_000_000} MB")
+        data = file.read_bytes()
+        root = json.loads(data) if file.suffix.lower() == ".json" else yaml.load(data, _Loader)
+    except OSError as error:
+        raise BadDocument(f"cannot read it: {error.strerror}") from None
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise BadDocument(f"cannot read it: {' '.join(str(error).split())}") from None
+    version = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
+    if not str(version).startswith(("2", "3")):
+        raise BadDocument("it has neither `openapi: 3.x` nor `swagger: '2.0'`")
+    if not root.get("paths"):
+        raise BadDocument("it has no `paths`")
+    return dict(root)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")
+
+
+def _marked(name: str, route: tuple[str, str]) -> str:
+    return f"{name[: LONGEST_NAME - 7]}_{hashlib.sha256(' '.join(route).encode()).hexdigest()[:6]}"

@@ -58,7 +58,9 @@ class Tokens:
             form = {"grant_type": _EXCHANGE, "subject_token": subject}
             form["subject_token_type"] = _ACCESS_TOKEN
         form |= {key: value for key in ("audience", "scope") if (value := getattr(settings, key))}
-        request = httpx2.Request("POST", settings.token_url, data=form | self._client_fields())
+        if not settings.basic:
+            form |= {"client_id": settings.client_id, "client_secret": settings.client_secret}
+        request = httpx2.Request("POST", settings.token_url, data=form)
         basic = quote_plus(settings.client_id), quote_plus(settings.client_secret)
         try:
             # Within the tool's own time, so that a silent token server is a definite failure.
@@ -82,8 +84,3 @@ class Tokens:
         check = "`audience`" if error == "invalid_target" else "`oauth`"
         log.warning("%s: the token server refused (%.80s). Check %s.", self._source, error, check)
         raise ToolError(f"No token was issued for {self._source}. An operator must fix this.")
-
-    def _client_fields(self) -> dict[str, str]:
-        settings = self._settings
-        fields = {"client_id": settings.client_id, "client_secret": settings.client_secret}
-        return {} if settings.basic else fields

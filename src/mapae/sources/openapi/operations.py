@@ -1,17 +1,14 @@
 """An operation's parameters and body, as one flat set of arguments."""
 
-import hashlib
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mapae.messages import Json, JsonObject
-from mapae.sources.openapi.document import METHODS, BadDocument, Document
+from mapae.sources.openapi.document import BadDocument, Document
 from mapae.sources.openapi.schemas import Schemas, described
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-LONGEST_NAME = 64
 
 _PREFERRED = ("application/json", "merge-patch+json", "json", "*/*", FORM, MULTIPART, "")
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
@@ -46,36 +43,6 @@ class Operation:
     always_has_body: bool = False
     body_in_query: str = ""
     """The query parameter that the document offers for a body, where a GET would lose one."""
-
-
-def entries(document: Document) -> dict[str, tuple[str, str]]:
-    """Each operation's method and path, by tool name. No name depends on their order."""
-    ids = {
-        (method, path): _slug(str(item[method].get("operationId", "")))
-        for path, item in document.paths.items()
-        for method in item
-        if method in METHODS and isinstance(item[method], dict)
-    }
-    counts = Counter(ids.values())
-    names = {
-        (method, path): name
-        if re.search("[A-Za-z]", name) and counts[name] == 1
-        else _slug(f"{method} {path.replace('{', 'by ')}")
-        for (method, path), name in ids.items()
-    }
-    counts = Counter(names.values())
-    return {
-        name if counts[name] == 1 and len(name) <= LONGEST_NAME else _marked(name, route): route
-        for route, name in names.items()
-    }
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")
-
-
-def _marked(name: str, route: tuple[str, str]) -> str:
-    return f"{name[: LONGEST_NAME - 7]}_{hashlib.sha256(' '.join(route).encode()).hexdigest()[:6]}"
 
 
 class Reader:

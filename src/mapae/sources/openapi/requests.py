@@ -59,10 +59,9 @@ def draft(operation: Operation, arguments: JsonObject, routes: Iterable[str]) ->
             made.query += _own_pairs(operation, slot, value)
         elif slot.place in ("header", "cookie"):
             made.put(slot.place, slot.name, ",".join(_flat(value)))
-    fields = {slot: value for slot, value in given if slot.place == "field"}
-    for slot, value in given:
-        if slot.place == "body":
+        elif slot.place == "body":
             _add_body(made, operation, value, {})
+    fields = {slot: value for slot, value in given if slot.place == "field"}
     if fields or operation.always_has_body:
         body = {slot.name: value for slot, value in fields.items()}
         _add_body(made, operation, body, {slot.name: slot for slot in fields})
@@ -112,7 +111,10 @@ def _pairs(slot: Slot, value: Json) -> Pairs:
         return [p for name, item in named.items() for p in _pairs(Slot("", name, slot.style), item)]
     if slot.explode:
         return [(slot.name, text) for text in _flat(value)]
-    return [(slot.name, _joined(slot, _flat(value), _SEPARATORS.get(slot.style, ","), value))]
+    texts, separator = _flat(value), _SEPARATORS.get(slot.style, ",")
+    if isinstance(value, list | dict) and any(separator in text for text in texts):
+        raise ToolError(f"An item of {slot.name} cannot hold {separator!r}, which parts the items.")
+    return [(slot.name, separator.join(texts))]
 
 
 def _path_text(slot: Slot, value: Json) -> str:
@@ -133,12 +135,6 @@ def _check_route(template: str, path: str, routes: Iterable[str]) -> None:
             pattern = "[^/]+".join(map(re.escape, _VARIABLE.split(route)[::2]))
             if "{" in template and re.fullmatch(pattern, path, re.IGNORECASE):
                 raise ToolError(f"With that value the request would go to {route} instead.")
-
-
-def _joined(slot: Slot, texts: list[str], separator: str, value: Json) -> str:
-    if isinstance(value, list | dict) and any(separator in text for text in texts):
-        raise ToolError(f"An item of {slot.name} cannot hold {separator!r}, which parts the items.")
-    return separator.join(texts)
 
 
 def _flat(value: Json) -> list[str]:

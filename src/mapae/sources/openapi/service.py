@@ -88,9 +88,9 @@ class Service:
             response, content = await self._send(request)
             # Only a read has no key. A change goes to the one address that the document gives.
             onward = response.next_request
-            if context.key or hop == MAX_REDIRECTS or not onward or not _same_host(request, onward):
+            if context.key or hop == MAX_REDIRECTS or not onward:
                 break
-            if onward.method != request.method:
+            if (onward.method, onward.url.origin) != (request.method, request.url.origin):
                 break
             request = httpx2.Request(
                 request.method, onward.url, headers=drafted.headers, **drafted.body
@@ -109,7 +109,3 @@ class Service:
         except httpx2.HTTPError as error:
             raise of_error(self._name, error) from None
         return response, bytes(content)
-
-
-def _same_host(one: httpx2.Request, other: httpx2.Request) -> bool:
-    return (one.url.scheme, one.url.netloc) == (other.url.scheme, other.url.netloc)

@@ -1,7 +1,6 @@
 """The tools that a model is offered, and how their arguments become an `Action`."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -43,7 +42,6 @@ class Offered(NamedTuple):
     description: str
     required: JsonObject
     optional: JsonObject
-    read: Callable[[JsonObject, Size], Action]
     only_looks: bool = False
 
 
@@ -68,7 +66,7 @@ class Actions:
                 "time": _SECONDS,
                 "status": {"enum": ["success", "failure"]},
             }
-            return {"computer_use": Offered(about, {"action": {"enum": kinds}}, others, self._qwen)}
+            return {"computer_use": Offered(about, {"action": {"enum": kinds}}, others)}
         ref = {"ref": {"type": "string", "description": "From the page, such as e5."}}
         tree = self.pointing == "tree"
         place = ref if tree else {"x": number | {"description": unit}, "y": number}
@@ -76,19 +74,51 @@ class Actions:
         into += "" if self.settings.desktop else ", replacing its text"
         report = {"result": {"enum": ["pass", "fail"]}, "summary": _TEXT}
         return {
-            "screenshot": Offered("See the screen. Do this first.", {}, {}, _look, True),
-            "click": Offered("Click.", place, {}, self._click),
-            "double_click": Offered("Double-click.", place, {}, self._double_click),
-            "type": Offered(f"Type into {into}.", ref if tree else {}, typed, self._type),
-            "key": Offered("Press a key, such as Enter or ctrl+a.", {"key": _TEXT}, {}, _key),
-            "scroll": Offered(
-                "Scroll.", {"direction": {"enum": [*_WAYS]}}, place, self._scroll, True
-            ),
-            "wait": Offered("Wait, then look.", {"seconds": _SECONDS}, {}, _wait, True),
-            "done": Offered(
-                "Finish, and say if the screen is as expected.", report, {}, _done, True
-            ),
+            "screenshot": Offered("See the screen. Do this first.", {}, {}, True),
+            "click": Offered("Click.", place, {}),
+            "double_click": Offered("Double-click.", place, {}),
+            "type": Offered(f"Type into {into}.", ref if tree else {}, typed),
+            "key": Offered("Press a key, such as Enter or ctrl+a.", {"key": _TEXT}, {}),
+            "scroll": Offered("Scroll.", {"direction": {"enum": [*_WAYS]}}, place, True),
+            "wait": Offered("Wait, then look.", {"seconds": _SECONDS}, {}, True),
+            "done": Offered("Finish, and say if the screen is as expected.", report, {}, True),
         }
+
+    def read(self, tool: str, given: JsonObject, size: Size) -> Action:
+        """Our own tools, and the actions of `computer_use`, which mostly share their names."""
+        kind, point, ref = given.get("action", tool), self._point(given, size), given.get("ref", "")
+        needs_point = kind in (*_QWEN_CLICKS, "mouse_move", "left_click_drag")
+        if needs_point and tool == "computer_use" and not point:
+            raise ToolError(f"{kind} needs `coordinate`.")
+        if kind == "click" or kind in _QWEN_CLICKS:
+            return Action("click", point, ref, *_QWEN_CLICKS.get(kind, ("left", 1)))
+        match kind:
+            case "mouse_move" | "left_click_drag":
+                return Action("move" if kind == "mouse_move" else "drag", point)
+            case "type":
+                if ("text" in given) == (is_secret := "secret" in given):
+                    raise ToolError(f"Give `text`{' or `secret`' * bool(self.settings.secrets)}.")
+                text = self.settings.secrets[given["secret"]] if is_secret else given["text"]
+                return Action("type", point, ref, text=text, is_secret=is_secret)
+            case "key":
+                return Action("key", keys=_keys(given.get("key", "+".join(given.get("keys", ())))))
+            case "scroll" if "direction" in given:
+                return Action("scroll", point, ref, by=_WAYS[given["direction"]])
+            case "scroll" | "hscroll":
+                if not (pixels := max(-10_000, min(given.get("pixels", 0), 10_000))):
+                    raise ToolError(f"{kind} needs `pixels`.")
+                by = (0, -pixels / size[1]) if kind == "scroll" else (pixels / size[0], 0)
+                return Action("scroll", point, by=by)
+            case "wait":
+                return Action("wait", seconds=given.get("seconds" if tool == "wait" else "time", 1))
+            case "done":
+                return Action("done", report=given)
+            case "terminate":
+                if "status" not in given:
+                    raise ToolError("terminate needs `status`.")
+                result = "pass" if given["status"] == "success" else "fail"
+                return Action("done", report={"result": result})
+        return Action("look")
 
     def _point(self, given: JsonObject, size: Size) -> Point | None:
         if not ("coordinate" in given or ("x" in given and "y" in given)):
@@ -101,65 +131,11 @@ class Actions:
             raise ToolError(f"That is off the screen: x is 0 to {last_x}, and y 0 to {last_y}.")
         return min(x / width, 0.9999), min(y / height, 0.9999)
 
-    def _click(self, given: JsonObject, size: Size, clicks: int = 1) -> Action:
-        return Action("click", self._point(given, size), given.get("ref", ""), clicks=clicks)
 
-    def _double_click(self, given: JsonObject, size: Size) -> Action:
-        return self._click(given, size, 2)
-
-    def _type(self, given: JsonObject, size: Size) -> Action:
-        if ("text" in given) == ("secret" in given):
-            raise ToolError(f"Give `text`{' or `secret`' * bool(self.settings.secrets)}.")
-        text = self.settings.secrets[given["secret"]] if "secret" in given else given["text"]
-        point = self._point(given, size)
-        return Action("type", point, given.get("ref", ""), text=text, is_secret="secret" in given)
-
-    def _scroll(self, given: JsonObject, size: Size) -> Action:
-        point = self._point(given, size)
-        return Action("scroll", point, given.get("ref", ""), by=_WAYS[given["direction"]])
-
-    def _qwen(self, given: JsonObject, size: Size) -> Action:
-        kind, point = given["action"], self._point(given, size)
-        if kind in (*_QWEN_CLICKS, "mouse_move", "left_click_drag") and not point:
-            raise ToolError(f"{kind} needs `coordinate`.")
-        if kind in _QWEN_CLICKS:
-            button, clicks = _QWEN_CLICKS[kind]
-            return Action("click", point, button=button, clicks=clicks)
-        if kind in ("mouse_move", "left_click_drag"):
-            return Action("move" if kind == "mouse_move" else "drag", point)
-        if kind in ("scroll", "hscroll"):
-            if not (pixels := given.get("pixels")):
-                raise ToolError(f"{kind} needs `pixels`.")
-            pixels = max(-10_000, min(pixels, 10_000))
-            by = (0, -pixels / size[1]) if kind == "scroll" else (pixels / size[0], 0)
-            return Action("scroll", point, by=by)
-        if kind == "type":
-            return self._type(given, size)
-        if kind == "key":
-            return _key({"key": "+".join(given.get("keys", ()))}, size)
-        if kind == "terminate":
-            if "status" not in given:
-                raise ToolError("terminate needs `status`.")
-            return _done({"result": "pass" if given["status"] == "success" else "fail"}, size)
-        return Action("wait", seconds=given.get("time", 1)) if kind == "wait" else Action("look")
-
-
-def _look(given: JsonObject, size: Size) -> Action:
-    return Action("look")
-
-
-def _wait(given: JsonObject, size: Size) -> Action:
-    return Action("wait", seconds=given["seconds"])
-
-
-def _done(given: JsonObject, size: Size) -> Action:
-    return Action("done", report=given)
-
-
-def _key(given: JsonObject, size: Size) -> Action:
-    names = [re.sub(r"arrow|[ _]", "", name.lower()) for name in given["key"].split("+")]
+def _keys(written: str) -> tuple[str, ...]:
+    names = [re.sub(r"arrow|[ _]", "", name.lower()) for name in written.split("+")]
     keys = tuple(_KEYS.get(name, name) for name in names)
     known = names[-1] in _KEYS or re.fullmatch("[!-~]", names[-1])
     if not known or not set(keys[:-1]) <= set(_MODIFIERS):
         raise ToolError("Name one key, such as Enter, Tab, Escape, Down, F2 or ctrl+a.")
-    return Action("key", keys=keys)
+    return keys

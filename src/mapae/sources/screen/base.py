@@ -1,8 +1,9 @@
 """What the browser and the desktop have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from mapae.messages import Json, JsonObject
 
@@ -51,29 +52,30 @@ class View:
     facts: JsonObject = field(default_factory=dict)
 
 
-class Screen(Protocol):
+class Screen(ABC):
     """One run's screen."""
 
     @property
     def held(self) -> list[JsonObject]:
         """What the last action set off without approval. It waits for `let_go` or `drop`."""
+        return []
 
+    @abstractmethod
     async def look(self, mask: Mask) -> View: ...
 
+    @abstractmethod
     async def aim(self, action: Action) -> Aim:
         """Changes nothing. Raises ToolError if the action makes no sense here."""
 
+    @abstractmethod
     async def act(self, action: Action, aim: Aim, approved: bool) -> None:
         """Returns when the screen has settled, or as soon as something is held."""
 
-    async def let_go(self) -> None: ...
+    async def let_go(self) -> None:
+        return
 
-    async def drop(self) -> None: ...
+    async def drop(self) -> None:
+        return
 
-    async def aclose(self) -> None: ...
-
-
-class Screens(Protocol):
-    async def open(self) -> Screen: ...
-
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        return

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from playwright import async_api as playwright
 
-from mapae.sources.screen.actions import Actions
-from mapae.sources.screen.base import Screen
+from mapae.config import Config
+from mapae.config.screen import ScreenConfig
 from mapae.sources.screen.page import Tabs
 from mapae.sources.screen.requests import origin
 from mapae.tools import ToolError
@@ -21,13 +21,13 @@ _REFUSAL = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\nThis site is not
 class Browser:
     """One process for all runs, with a context for each."""
 
-    def __init__(self, actions: Actions) -> None:
-        self._actions = actions
+    def __init__(self, config: Config, settings: ScreenConfig) -> None:
+        self._config, self._settings = config, settings
         self._stack = AsyncExitStack()
         self._browser: playwright.Browser | None = None
 
-    async def open(self) -> Screen:
-        settings = self._actions.settings
+    async def open(self, tree: bool) -> Tabs:
+        settings = self._settings
         try:
             if not (self._browser and self._browser.is_connected()):
                 await self.aclose()
@@ -40,7 +40,7 @@ class Browser:
             )
         except playwright.Error as error:
             raise ToolError(f"Chromium does not start: {error.message.splitlines()[0]}") from None
-        tabs = Tabs(context, settings, tree=self._actions.pointing == "tree")
+        tabs = Tabs(context, settings, tree)
         try:
             await tabs.start()
         except BaseException:
@@ -55,7 +55,7 @@ class Browser:
     async def _launch(self) -> playwright.Browser:
         # Playwright's routes never see a redirect. So all but the allowed origins are sent to a
         # proxy that refuses, which also stops Chromium's own calls home.
-        settings = self._actions.settings
+        settings = self._settings
         wall = await asyncio.start_server(_refuse, "127.0.0.1", 0)
         self._stack.callback(wall.close)
         allowed = [origin(urlsplit(url)) for url in (settings.browser or "", *settings.origins)]

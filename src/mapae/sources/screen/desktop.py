@@ -9,9 +9,7 @@ from typing import Any
 import mss
 from PIL import Image, ImageChops
 
-from mapae.messages import JsonObject
 from mapae.sources.functions import in_thread
-from mapae.sources.screen.actions import Actions
 from mapae.sources.screen.base import Action, Aim, Mask, Point, Screen, View
 from mapae.tools import ToolError
 
@@ -22,21 +20,12 @@ NOTCHES_A_SCREEN = 10
 _KEYS = {"Control": "ctrl", "Meta": "cmd", "Escape": "esc"}
 
 
-class Desktop:
-    """There is one display, so this is both its opener and the screen."""
-
-    def __init__(self, actions: Actions) -> None:
-        self._region = actions.settings.region
+class Desktop(Screen):
+    def __init__(self, region: list[int] | None) -> None:
+        self._region = region
         self._box: dict[str, int] = {}
         self._judged: Image.Image | None = None
-
-    @property
-    def held(self) -> list[JsonObject]:
-        return []
-
-    async def open(self) -> Screen:
-        await in_thread(self._grab)
-        return self
+        self._grab()  # a display that cannot be seen is refused at once
 
     async def look(self, mask: Mask) -> View:
         return View(await in_thread(self._grab))
@@ -52,18 +41,8 @@ class Desktop:
         )
 
     async def act(self, action: Action, aim: Aim, approved: bool) -> None:
-        if action.kind not in ("wait", "look", "done"):
-            await in_thread(lambda: self._perform(action))
-            await asyncio.sleep(SETTLE_SECONDS)
-
-    async def let_go(self) -> None:
-        pass
-
-    async def drop(self) -> None:
-        pass
-
-    async def aclose(self) -> None:
-        self._judged = None
+        await in_thread(lambda: self._perform(action))
+        await asyncio.sleep(SETTLE_SECONDS)
 
     def _grab(self) -> Image.Image:
         try:
@@ -87,9 +66,8 @@ class Desktop:
     def _place(self, point: Point) -> tuple[int, int]:
         """In the pointer's units, of which a scaled display has fewer than pixels."""
         box = self._box
-        return box["left"] + int(point[0] * box["width"]), box["top"] + int(
-            point[1] * box["height"]
-        )
+        x, y = int(point[0] * box["width"]), int(point[1] * box["height"])
+        return box["left"] + x, box["top"] + y
 
     def _perform(self, action: Action) -> None:
         from pynput import keyboard, mouse  # type: ignore[import-untyped]  # needs the display

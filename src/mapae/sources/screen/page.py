@@ -13,7 +13,7 @@ from playwright.async_api import BrowserContext, Error, Page
 from mapae.config.screen import ScreenConfig
 from mapae.messages import Json, JsonObject, map_text
 from mapae.sources.screen import targets
-from mapae.sources.screen.base import Action, Aim, Mask, View
+from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
 from mapae.sources.screen.covering import SECRET, covered_picture
 from mapae.sources.screen.requests import Guard
 from mapae.tools import ToolError
@@ -27,7 +27,7 @@ _LAYOUT = re.compile(
 )
 
 
-class Tabs:
+class Tabs(Screen):
     def __init__(self, context: BrowserContext, settings: ScreenConfig, tree: bool) -> None:
         self._context, self._settings, self._tree = context, settings, tree
         self._guard = Guard(settings)
@@ -80,11 +80,10 @@ class Tabs:
         return Aim(commits or _identity(action, state) in self._suspects, state, point)
 
     async def act(self, action: Action, aim: Aim, approved: bool) -> None:
-        if action.kind not in ("wait", "look", "done"):
-            self._guard.approved, self._last = approved, _identity(action, aim.state)
-            self._doing = asyncio.ensure_future(self._perform(action, aim))
-            self._doing.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await self._until_held(self._settled(self._doing))
+        self._guard.approved, self._last = approved, _identity(action, aim.state)
+        self._doing = asyncio.ensure_future(self._perform(action, aim))
+        self._doing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await self._until_held(self._settled(self._doing))
 
     async def let_go(self) -> None:
         self._guard.approved = True

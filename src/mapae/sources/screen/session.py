@@ -32,6 +32,7 @@ class Session:
         self.lock = asyncio.Lock()
         self.size = (1, 1)
         """Of the last screenshot that the model was given."""
+        self.is_done = False
         self._view: View | None = None
         self._plan: _Plan | None = None
         self._seen = b""
@@ -66,11 +67,13 @@ class Session:
             if not (plan.approved or plan.action.only_looks):
                 self._view = await self.screen.look(context.mask)  # a held page cannot be seen
             await asyncio.sleep(plan.action.seconds)
-            await self.screen.act(plan.action, plan.aim, plan.approved)
+            if plan.action.kind not in ("wait", "look", "done"):
+                await self.screen.act(plan.action, plan.aim, plan.approved)
         elif plan.approved:
             await self.screen.let_go()
         if self.screen.held:
             raise Reassess
+        self.is_done = plan.action.kind == "done"
         try:
             return await self._observe(plan.action, context.mask)
         except ToolError as error:
