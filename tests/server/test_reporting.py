@@ -12,9 +12,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 from support import approve, config_for, in_turn
 
-from mapae import Runtime
+from mapae import Runtime, http
+from mapae.errors import UsageError
 from mapae.server import webhook
 from mapae.server.logs import JsonLines
+from mapae.server.metrics import exposed
 from mapae.testing import ScriptedModel, call
 from mapae.tools import NoReply
 
@@ -154,3 +156,13 @@ async def test_the_webhook_is_signed_retried_and_told_by_one_server(
         text = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + request.body
         expected = b64encode(hmac.digest(SECRET.encode(), text, "sha256")).decode()
         assert headers["webhook-signature"] == f"v1,{expected}"
+
+
+async def test_a_workers_metrics_have_a_port_of_their_own(open_runtime, shop):
+    runtime = await open_runtime(SCRIPT, *shop.tools)
+    async with exposed(runtime, "127.0.0.1", 0) as port, http.client(runtime.config) as client:
+        await runtime.run(TEXT)
+        text = (await client.get(f"http://127.0.0.1:{port}/metrics")).text
+        with pytest.raises(UsageError, match="Cannot listen"):
+            await exposed(runtime, "127.0.0.1", port).__aenter__()
+    assert 'mapae_open_runs{state="approval"} 1' in text and "mapae_model_seconds_count" in text
