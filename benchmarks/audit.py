@@ -41,7 +41,7 @@ async def write_runs(config, runs):
         kim = await runtime.people.get("kim")
 
         async def copy():
-            log = await runtime.journal.new_run(kim, None)
+            log, _ = await runtime.journal.new_run(kim, None)
             new = {"conversation": log.conversation, "call": f"{log.id}-1"}
             copies = [
                 e.model_copy(update={k: new[k] for k in new if hasattr(e, k)}) for e in events

@@ -8,9 +8,6 @@ from mapae.journal.state import Call, RunState
 from mapae.knowledge.memory import forgetting
 from mapae.messages import Message, assistant, map_text, to_text, user
 
-TURNS = 100
-"""How many earlier runs of a conversation a new run is shown."""
-
 
 def result_message(call: Call, result: ev.ToolResult) -> Message:
     text = result.shown or to_text(result.result)

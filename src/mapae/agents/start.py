@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from mapae.agents.asking import masked_call
 from mapae.agents.guarding import guarded_start
-from mapae.agents.history import TURNS, settled_since, status_line
+from mapae.agents.history import settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
 from mapae.errors import Busy, Conflict, UsageError, nearest
@@ -56,13 +56,8 @@ async def start(services: Services, user: User, order: Order) -> str:
     guard = partial(_check_room, user, order.at_once) if order.at_once else None
     if guard:
         await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
-    log = await journal.new_run(user, order.conversation, order.key)
-    rows = (
-        await journal.runs(conversation=order.conversation, limit=TURNS)
-        if order.conversation
-        else []
-    )
-    earlier = await journal.states(log.conversation, [row.id for row in reversed(rows)])
+    log, history = await journal.new_run(user, order.conversation, order.key)
+    earlier = await journal.states(log.conversation, history)
     vault = Vault(services.policy, log.hidden)
     message = await _masked(vault, order.message)
     context = [] if order.only_call else await services.catalog.context(agent)

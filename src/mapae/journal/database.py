@@ -2,12 +2,12 @@
 
 import asyncio
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
@@ -15,6 +15,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from mapae.config import Config
 from mapae.errors import StorageError
 from mapae.journal.tables import REVISION, metadata
+from mapae.messages import JsonObject
 
 T = TypeVar("T")
 
@@ -36,33 +37,35 @@ class Database:
             self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
         except OSError as error:
             raise StorageError(f"The journal cannot be opened: {error}.") from error
-        self._threads = ThreadPoolExecutor(THREADS, "journal")
-        # SQLite makes a second writer sleep and try again; a lock hands over at once.
-        self._writer = threading.Lock()
+        self._readers = ThreadPoolExecutor(THREADS, "journal")
+        # SQLite makes a second writer sleep and try again; a queue hands over at once.
+        self._writers = ThreadPoolExecutor(1, "journal") if self.is_sqlite else self._readers
         self._writing: sa.Connection | None = None
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
-        return await self._in_thread(self._read, work)
+        return await self._in_thread(self._readers, self._read, work)
 
     async def write(self, work: Callable[[sa.Connection], T], *, serial: bool = False) -> T:
         """One transaction. A `serial` one overlaps no other serial one, on any machine."""
-        return await self._in_thread(self._write, work, serial)
+        return await self._in_thread(self._writers, self._write, work, serial)
 
     async def migrate(self) -> None:
         if await self.read(_revision) != REVISION:
             await self.write(_bring_up_to_date, serial=True)
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self._threads.shutdown)
+        for threads in (self._readers, self._writers):
+            await asyncio.to_thread(threads.shutdown)
         if self._writing:
             self._writing.close()
         self.engine.dispose()
 
-    async def _in_thread(self, function: Callable[..., T], *arguments: object) -> T:
+    async def _in_thread(
+        self, threads: ThreadPoolExecutor, function: Callable[..., T], *arguments: object
+    ) -> T:
         try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._threads, function, *arguments)
-        except (SQLAlchemyError, sqlite3.Error) as error:
+            return await asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
+        except (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error) as error:
             cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
             raise StorageError(f"The journal cannot be used: {cause}.") from error
 
@@ -72,15 +75,33 @@ class Database:
 
     def _write(self, work: Callable[[sa.Connection], T], serial: bool) -> T:
         if self.is_sqlite:
-            with self._writer:
-                connection = self._writing = self._writing or self.engine.connect()
-                with connection.begin():
-                    connection.connection.cursor().execute("BEGIN IMMEDIATE")
-                    return work(connection)
+            connection = self._writing = self._writing or self.engine.connect()
+            with connection.begin():
+                connection.connection.cursor().execute("BEGIN IMMEDIATE")
+                return work(connection)
         with self.engine.begin() as connection:
             if serial:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(SERIAL_LOCK)))
             return work(connection)
+
+
+def direct(connection: sa.Connection, statement: sa.ClauseElement, *rows: JsonObject) -> Any:
+    """The driver's cursor, for the statements of every run: `execute` costs more than they do."""
+    text, constants = _compiled(statement, connection.dialect, *rows[0])
+    cursor = connection.connection.cursor()
+    if len(rows) == 1:
+        cursor.execute(text, constants | rows[0])
+    else:
+        cursor.executemany(text, [constants | row for row in rows])
+    return cursor
+
+
+@lru_cache(maxsize=256)
+def _compiled(
+    statement: sa.ClauseElement, dialect: sa.Dialect, *names: str
+) -> tuple[str, JsonObject]:
+    compiled = statement.compile(dialect=dialect, column_keys=names)
+    return str(compiled), dict(compiled.params or {})
 
 
 def _url(config: Config) -> sa.URL:
@@ -104,7 +125,9 @@ def _sqlite(url: sa.URL) -> sa.Engine:
         connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
         return connection
 
-    return sa.create_engine(url, creator=connect, pool_use_lifo=True, hide_parameters=True)
+    return sa.create_engine(
+        url, creator=connect, paramstyle="named", pool_use_lifo=True, hide_parameters=True
+    )
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from mapae.config import Config
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
-from mapae.journal.database import Database
+from mapae.journal.database import Database, direct
 from mapae.journal.ids import new_id
 from mapae.journal.keys import DIGESTS, Keys, conversation_key
 from mapae.journal.log import Guard, News, RunLog
@@ -26,11 +26,17 @@ from mapae.users import User, os_account
 
 ADMINISTRATION = "administration"
 """The conversation and the agent of the runs that record what administrators did."""
+TURNS = 100
+"""How many earlier runs of a conversation a new run is shown."""
 
 _ID = sa.bindparam("this", type_=sa.Text)
 _CONVERSATION_OF = sa.select(runs.c.conversation).where(runs.c.id == _ID)
-_OWNER = sa.select(conversations).where(conversations.c.id == _ID)
-_HIDDEN = sa.select(hidden).where(hidden.c.conversation == _ID)
+_OWNER = sa.select(conversations.c.user, conversations.c.tenant).where(conversations.c.id == _ID)
+_ADD_CONVERSATION = conversations.insert()
+_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(hidden.c.conversation == _ID)
+_LATEST = (
+    sa.select(runs.c.id).where(runs.c.conversation == _ID).order_by(runs.c.started.desc())
+).limit(TURNS)
 _CLAIM = runs.update().where(runs.c.id == _ID).values(epoch=runs.c.epoch + 1)
 _PAUSED = sa.exists().where(settings.c.name == "paused")
 _DUE = sa.select(runs.c.id).where(
@@ -92,26 +98,30 @@ class Journal:
         canonical = json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
         return hmac.digest(self._digest_key, canonical, "sha256")[:16].hex()
 
-    async def new_run(self, user: User, conversation: str | None, key: str = "") -> RunLog:
-        """An empty log in one of the user's conversations. The same `key` gives the same id."""
+    async def new_run(
+        self, user: User, conversation: str | None, key: str = ""
+    ) -> tuple[RunLog, list[str]]:
+        """An empty log in one of the user's conversations, and the runs of its history.
+
+        The same `key` gives the same id.
+        """
         seed = self._seed(user, key) if key else None
         name = new_id("c", seed) if conversation is None else conversation
         if not re.fullmatch(r"[\w.:-]{1,128}", name) or name == ADMINISTRATION:
             raise UsageError("A conversation id is up to 128 letters, digits or any of _ . : -")
 
-        def join(connection: sa.Connection) -> RunLog:
-            owner = connection.execute(_OWNER, {"this": name}).first()
-            if owner is None:
+        def join(connection: sa.Connection) -> tuple[RunLog, list[str]]:
+            if not (owners := direct(connection, _OWNER, {"this": name}).fetchall()):
                 row = {"id": name, "user": user.id, "tenant": user.tenant}
-                connection.execute(conversations.insert(), row)
+                direct(connection, _ADD_CONVERSATION, row)
                 key = self.keys.get_or_make(connection, conversation_key(name))
-                return RunLog(self.database, self.signals, new_id("r", seed), name, key)
-            if (owner.user, owner.tenant) != (user.id, user.tenant):
+                return RunLog(self.database, self.signals, new_id("r", seed), name, key), []
+            if owners != [(user.id, user.tenant)]:
                 raise NotFound(f"{user.id} has no conversation {name}.")
             log = self._log(connection, new_id("r", seed), name)
             if log.erased:
                 raise Refused(f"Conversation {name} was erased; start a new one.")
-            return log
+            return log, list(connection.scalars(_LATEST, {"this": name}))[::-1]
 
         return await self.database.write(join, serial=True)
 
@@ -128,7 +138,7 @@ class Journal:
         """Become the run's owner. Whoever owned it before can record no further step."""
 
         def raise_epoch(connection: sa.Connection) -> tuple[RunLog, News]:
-            connection.execute(_CLAIM, {"this": run})
+            direct(connection, _CLAIM, {"this": run})
             log = self._log(connection, run)
             return log, log.news(connection)
 
@@ -175,7 +185,7 @@ class Journal:
     async def due(self, run: str | None = None) -> list[str]:
         """The runs that are working, have lost their owner, or have reached their wake time."""
         query, values = _IS_DUE if run else _DUE, {"now": time.time(), "this": run}
-        return await self.database.read(lambda connection: list(connection.scalars(query, values)))
+        return await self.database.read(lambda c: [id for (id,) in direct(c, query, values)])
 
     async def paused(self) -> bool:
         return await self.database.read(is_paused)
@@ -210,12 +220,12 @@ class Journal:
 
     def _log(self, connection: sa.Connection, run: str, conversation: str | None = None) -> RunLog:
         if conversation is None and re.fullmatch(r"\w{1,64}", run):
-            conversation = connection.scalar(_CONVERSATION_OF, {"this": run})
+            [conversation] = direct(connection, _CONVERSATION_OF, {"this": run}).fetchone() or [None]
         if conversation is None:
             raise NotFound(f"There is no run {run}.")
         key = self.keys.get(connection, conversation_key(conversation))
         log = RunLog(self.database, self.signals, run, conversation, key)
-        log.take_hidden(connection.execute(_HIDDEN, {"this": conversation}).all())
+        log.take_hidden(direct(connection, _HIDDEN, {"this": conversation}).fetchall())
         return log
 
 

@@ -12,6 +12,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from mapae.errors import StorageError, Tampered
+from mapae.journal.database import direct
 from mapae.journal.tables import events, hidden, keys, records, runs
 
 DIGESTS = "digests"
@@ -54,15 +55,14 @@ class Keys:
         return self._add(connection, DIGESTS, fingerprint(self.read_file()[0]))
 
     def get(self, connection: sa.Connection, name: str) -> bytes | None:
-        row = connection.execute(_BY_NAME, {"name": name}).first()
-        if row is None:
-            return None
-        return self._master(row.master).decrypt(row.wrapped, name.encode(), f"The key {name}")
+        for master, wrapped in direct(connection, _BY_NAME, {"name": name}).fetchall():
+            return self._master(master).decrypt(wrapped, name.encode(), f"The key {name}")
+        return None
 
     def get_or_make(self, connection: sa.Connection, name: str) -> bytes:
         if (existing := self.get(connection, name)) is not None:
             return existing
-        current = connection.execute(_BY_NAME, {"name": DIGESTS}).one().master
+        [(current, _)] = direct(connection, _BY_NAME, {"name": DIGESTS})
         return self._add(connection, name, current)
 
     def rewrap(self, connection: sa.Connection, master: bytes) -> None:
@@ -99,7 +99,7 @@ class Keys:
     def _add(self, connection: sa.Connection, name: str, master: str) -> bytes:
         key = os.urandom(32)
         wrapped = self._master(master).encrypt(key, name.encode())
-        connection.execute(_ADD, {"name": name, "master": master, "wrapped": wrapped})
+        direct(connection, _ADD, {"name": name, "master": master, "wrapped": wrapped})
         return key
 
     def _master(self, wanted: str) -> Cipher:

@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
 from mapae.errors import MapaeError, NotFound, Tampered
 from mapae.journal import chain, index
 from mapae.journal import events as ev
-from mapae.journal.database import Database
+from mapae.journal.database import Database, direct
 from mapae.journal.keys import Cipher
 from mapae.journal.signals import Signals
 from mapae.journal.state import RunState
@@ -27,11 +26,12 @@ _EVENTS = (
     .where(events.c.run == _RUN, events.c.seq > _AFTER, events.c.seq <= _UNTIL)
     .order_by(events.c.seq)
 )
-_HIDDEN = sa.select(hidden).where(hidden.c.run == _RUN, hidden.c.seq > _AFTER)
+_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(hidden.c.run == _RUN, hidden.c.seq > _AFTER)
 _MOVE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
 _MOVE_AS_OWNER = _MOVE.where(runs.c.epoch == sa.bindparam("owner"))
 _SET_CHANGE = changes.update().where(changes.c.call == _RUN)
-_ADD_RUN, _ADD_EVENT, _ADD_CHANGE = runs.insert(), events.insert(), changes.insert()
+_ADD_RUN, _ADD_EVENT = runs.insert(), events.insert()
+_ADD_HIDDEN, _ADD_CHANGE = hidden.insert(), changes.insert()
 
 
 class Superseded(MapaeError):
@@ -42,7 +42,7 @@ class Superseded(MapaeError):
 class News:
     epoch: int
     events: list[chain.Stored]
-    hidden: Sequence[Any]
+    hidden: Sequence[tuple[str, bytes]]
 
 
 class RunLog:
@@ -105,17 +105,17 @@ class RunLog:
 
     def news(self, connection: sa.Connection, until: int | None = None) -> News:
         """Runs inside a transaction; `take` then applies it."""
-        head = connection.execute(_HEAD, {"this": self.id}).first()
-        if head is None:
+        if not (found := direct(connection, _HEAD, {"this": self.id}).fetchall()):
             raise NotFound(f"There is no run {self.id}.")
-        until = min(until or head.seq, head.seq)
-        if until <= self.seq <= head.seq:
-            return News(head.epoch, [], [])
+        [(head, epoch)] = found
+        until = min(until or head, head)
+        if until <= self.seq <= head:
+            return News(epoch, [], [])
         span = {"this": self.id, "after": self.seq, "until": until}
-        rows = [chain.Stored(*row) for row in connection.execute(_EVENTS, span)]
+        rows = [chain.Stored(*row) for row in direct(connection, _EVENTS, span)]
         if self.seq + len(rows) != until:
             raise Tampered(f"Events of run {self.id} were removed.")
-        return News(head.epoch, rows, connection.execute(_HIDDEN, span).all())
+        return News(epoch, rows, direct(connection, _HIDDEN, span).fetchall())
 
     def take(self, news: News) -> None:
         if news.epoch != self.epoch:
@@ -132,13 +132,13 @@ class RunLog:
             self.hash = row.hash
         self.take_hidden(news.hidden)
 
-    def take_hidden(self, rows: Sequence[Any]) -> None:
+    def take_hidden(self, rows: Sequence[tuple[str, bytes]]) -> None:
         if self._cipher is None:
             return
-        for row in rows:
-            value = self._cipher.decrypt(row.value, row.placeholder.encode(), "A masked value")
-            self.hidden[row.placeholder] = value.decode()
-            self._stored_hidden.add(row.placeholder)
+        for placeholder, stored in rows:
+            value = self._cipher.decrypt(stored, placeholder.encode(), "A masked value")
+            self.hidden[placeholder] = value.decode()
+            self._stored_hidden.add(placeholder)
 
     async def _commit(self, new: list[ev.Event], as_owner: bool, guard: Guard | None) -> bool:
         rows: list[JsonObject] = []
@@ -159,18 +159,18 @@ class RunLog:
 
         def write(connection: sa.Connection) -> bool:
             if new[0].seq == 1:
-                if connection.execute(_HEAD, expected).first():
+                if direct(connection, _HEAD, expected).fetchall():
                     return False
-                connection.execute(_ADD_RUN, columns | {"id": self.id, "epoch": 0})
+                direct(connection, _ADD_RUN, columns | {"id": self.id, "epoch": 0})
             else:
                 move = _MOVE_AS_OWNER if as_owner else _MOVE
-                if not connection.execute(move, columns | expected).rowcount:
+                if not direct(connection, move, columns | expected).rowcount:
                     return False
             if guard:
                 guard(connection)
-            connection.execute(_ADD_EVENT, rows)
+            direct(connection, _ADD_EVENT, *rows)
             if new_hidden:
-                connection.execute(hidden.insert(), new_hidden)
+                direct(connection, _ADD_HIDDEN, *new_hidden)
             for event in new_changes:
                 _index_change(connection, event)
             return True
