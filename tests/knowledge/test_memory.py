@@ -10,6 +10,7 @@ from support import approve, results, statuses
 from mapae import tool
 from mapae.errors import NotFound, UsageError
 from mapae.journal.events import Note
+from mapae.knowledge.memory.book import read_book
 from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.testing import call
 from mapae.users import User
@@ -200,3 +201,58 @@ async def test_what_only_a_field_gave_away_stays_masked(open_runtime, folder, em
         await runtime.memory.entries(KIM, real=False),
     ]
     assert not re.search("허준|1401234567|신용불량", repr(others))
+
+
+def remembering(request):
+    last = request.messages[-1]
+    if last.role == "user" and last.content.startswith("기억해"):
+        return remember("메모", last.content.removeprefix("기억해 "))
+    if last.content == "찾아":
+        return call("recall", query="메모")
+    return "땅콩을 빼겠습니다." if "[Memory]" in request.messages[-2].content else "네."
+
+
+@pytest.mark.parametrize("asked", ["내 메모는?", "찾아"])
+@pytest.mark.parametrize("forgotten_first", [False, True])
+async def test_a_deleted_conversations_memory_leaves_those_that_recalled_it(
+    open_runtime, asked, forgotten_first
+):
+    runtime = await open_runtime(remembering, agents=AGENTS)
+    await runtime.run("기억해 땅콩 알레르기 010-2345-6789", conversation="made")
+    await runtime.run(asked, conversation="recalled")
+    assert "땅콩 알레르기 [PHONE" in last_prompt(runtime)
+    await runtime.run("땅콩 쿠키 주세요", conversation="other", agent="plain")
+    if forgotten_first:
+        await runtime.memory.forget(KIM, "메모")
+
+    erased = await runtime.audit.delete_conversation("made", by=KIM)
+    assert erased.copies_in == ["recalled"]
+    await runtime.run("고마워", conversation="recalled")
+    assert "메모: [forgotten]" in last_prompt(runtime)
+    assert not re.search("땅콩|알레르기|PHONE", last_prompt(runtime))
+    await runtime.run("두 개요", conversation="other")
+    assert "땅콩 쿠키" in last_prompt(runtime)
+    assert (await runtime.audit.verify()).fault == ""
+
+
+async def test_a_withdrawn_value_goes_with_the_conversation_that_holds_it(
+    open_runtime,
+):
+    runtime = await open_runtime(remembering, agents=AGENTS)
+    await runtime.run("기억해 땅콩", conversation="made")
+    await runtime.run("찾아", conversation="recalled")
+    await runtime.audit.delete_conversation("made", by=KIM)
+    assert "땅콩" not in repr(await read_book(runtime.journal, KIM))
+    assert [each.text for each in await runtime.memory.forgotten(KIM, "recalled")] == ["땅콩"]
+    with time_machine.travel(datetime.now(UTC) + timedelta(91)):
+        await open_runtime([])  # retention
+    assert await runtime.memory.forgotten(KIM, "recalled") == []
+
+
+async def test_forgetting_copies_no_word_into_a_conversation_that_never_had_it(open_runtime):
+    runtime = await open_runtime(["."] * 2)
+    await runtime.run("I like peanuts.", conversation="c")
+    await runtime.memory.remember(KIM, "health", "peanut allergy")
+    await runtime.memory.forget(KIM, "health")
+    outcome = await runtime.run("Hello", conversation="c")
+    assert list((await runtime.journal.load(outcome.run)).state.started.forgotten) == ["peanut"]

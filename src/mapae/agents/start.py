@@ -95,15 +95,14 @@ async def _with_memory(
 ) -> tuple[list[ev.Note], dict[str, datetime]]:
     """The order's notes after the user's relevant memories, and what earlier turns must lose."""
     memory, policy = services.memory, services.policy
-    gone = await memory.forgotten(user) if earlier or order.notes else []
+    gone = await memory.forgotten(user, log.conversation) if earlier or order.notes else []
     notes = [forgetting.from_note(note, gone, policy) for note in order.notes]
     listed = services.catalog.for_agent(agent)
     offered = MEMORY_TOOLS.intersection(listed, listed if order.tools is None else order.tools)
     if not order.only_call and any(may_call(user, listed[name]) for name in offered):
         vault = Vault(policy, log.hidden)
         notes = [*await memory.notes(user, storable(order.message), vault), *notes]
-    since = [each for each in gone if earlier and each.at >= earlier[0].started.at]
-    return notes, forgetting.words(since, policy, log.hidden)
+    return notes, forgetting.words_in(earlier, gone, policy, log.hidden)
 
 
 async def _masked(vault: Vault, text: str) -> str:
