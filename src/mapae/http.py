@@ -20,8 +20,8 @@ def client(config: Config, **options: Any) -> httpx2.AsyncClient:
 
 
 def proxy_for(config: Config, host: str) -> str:
-    direct = any(_covers(entry, host) for entry in (*_LOOPBACK, *config.network.no_proxy))
-    return "" if direct else config.network.proxy
+    proxy, direct = config.network.proxy, (*_LOOPBACK, *config.network.no_proxy)
+    return "" if not proxy or any(_covers(entry, host) for entry in direct) else proxy
 
 
 def tls(config: Config) -> ssl.SSLContext:

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -84,6 +84,10 @@ def visible(text: str) -> str:
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+    def changed(self, **fields: Any) -> Self:
+        """With these fields, which are not validated. It is itself if they are what it has."""
+        return self if fields.items() <= vars(self).items() else self.model_copy(update=fields)
 
     def to_json(self) -> JsonObject:
         return self.model_dump(mode="json")

@@ -37,7 +37,7 @@ from mapae.journal.people import People
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
-from mapae.messages import JsonObject, ToolCall, storable
+from mapae.messages import JsonObject, ToolCall
 from mapae.models.base import Model
 from mapae.models.pool import Models
 from mapae.privacy.guardrails import Guardrails
@@ -88,6 +88,8 @@ class Runtime:
     ) -> AsyncIterator[Self]:
         """`tools` adds to the config's. `models` and `executors` replace its own, by name."""
         config = config if isinstance(config, Config) else load(Path(config))
+        for name in config.models.keys() - (models or {}).keys():
+            config.check_weights(name)
         patterns, guardrails = load_patterns(config), Guardrails(config, partial(imported, config))
         async with AsyncExitStack() as stack:
             journal = await Journal.open(config)
@@ -141,7 +143,7 @@ class Runtime:
     async def run(self, message: str, *, user: Who = None, **options: Any) -> Outcome:
         """Start a run, and return when it has ended or waits. It takes what `start` takes."""
         cursor = await self.start(message, user=user, **options)
-        return await self._outcome_at_rest(cursor.run)
+        return await following.until_rest(self.services, cursor.run, wake=False)
 
     async def start(
         self,
@@ -189,12 +191,7 @@ class Runtime:
 
     async def wait(self, run: str) -> Outcome:
         """Until the run has ended or waits. If nobody is advancing it, this process does."""
-        if await self.journal.due(run):
-            self.engine.wake(run)
-        return await self._outcome_at_rest(run)
-
-    async def _outcome_at_rest(self, run: str) -> Outcome:
-        return following.outcome(self.services, await following.until_rest(self.services, run))
+        return await following.until_rest(self.services, run, wake=True)
 
     async def outcome(self, run: str) -> Outcome:
         return following.outcome(self.services, await self.journal.load(run))
@@ -307,4 +304,4 @@ class Runtime:
             self.engine.wake(run)
 
     def _masked(self, log: RunLog, text: str) -> str:
-        return str(Vault(self.services.policy, log.hidden).mask(storable(text)))
+        return str(Vault(self.services.policy, log.hidden).mask(text))

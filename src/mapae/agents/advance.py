@@ -22,7 +22,7 @@ from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog, Superseded
-from mapae.messages import ToolCall, storable, to_text
+from mapae.messages import ToolCall, to_text
 from mapae.models.base import ModelError
 from mapae.privacy.vault import Vault
 
@@ -32,8 +32,8 @@ GRACE_SECONDS = 1
 """How long a run that stops waits for a change in flight, before it calls it unknown."""
 
 
-async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]], run: str) -> None:
-    """`check` raises if the run is behind its seal."""
+async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]], run: str) -> bool:
+    """True if it has ended. `check` raises if the run is behind its seal."""
     log = await services.journal.claim(run)
     try:
         await check(log)
@@ -49,6 +49,7 @@ async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]]
         raise
     finally:
         log.epoch = None
+    return log.state.ending is not None
 
 
 def _is_overdue(log: RunLog) -> bool:
@@ -100,7 +101,7 @@ async def _pass(services: Services, tree: Tree) -> bool:
         log.id, GRACE_SECONDS if any(c.in_flight for c in log.state.calls.values()) else 0
     )
     await log.decide(lambda: ending.closing_results(log.state))
-    text, could_change = scope.vault.mask(storable(str(result))), _could_change(tree)
+    text, could_change = scope.vault.mask(str(result)), _could_change(tree)
     if isinstance(result, Stopped):
         end: Callable[[], ev.Ending] = partial(ending.error, log.state, result, text, could_change)
     else:

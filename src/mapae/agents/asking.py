@@ -33,10 +33,7 @@ async def ask_model(
     scope, budget = tree.scope, tree.budget
     scope.stop_if_cancelled()
     info = await prepared(tree, model)
-    prompt, messages = tree.transcript.prompt(
-        path, request.messages, request.tools, scope.vault.mask
-    )
-    request = replace(request, messages=messages)
+    prompt, messages = tree.transcript.prompt(path, request, scope.vault.mask)
     signals, shown = scope.journal.signals, scope.vault.stream()
 
     def send(text: str) -> None:
@@ -45,21 +42,20 @@ async def ask_model(
 
     def on_text(text: str) -> None:
         if stream and signals.wants_text(scope.log.id):
-            send(shown.feed(storable(text)))
+            send(shown.feed(text))
 
     with budget.step():
         left = budget.tokens_left(tree.config.models[model].price)
         began = time.monotonic()
         try:
             reply = await tree.models.get(model).complete(
-                replace(request, token_budget=left), on_text
+                replace(request, messages=messages, token_budget=left), on_text
             )
         except ContextOverflow:
             raise
         except ModelError as error:
             raise Failed("model_error", str(error)) from error
         send(shown.flush())
-        prompt = prompt.model_copy(update={"force": request.force, "answer_schema": request.schema})
         message = _masked(scope.vault, reply.message)
 
         def replied() -> list[ev.Event]:
@@ -68,7 +64,7 @@ async def ask_model(
                 name=name,
                 step=scope.state.model_usage.model_calls + 1,
                 model=reply.model,
-                usage=reply.usage.model_copy(update={"model_calls": 1}),
+                usage=reply.usage.changed(model_calls=1),
                 seconds=round(time.monotonic() - began, 4),
                 worked=budget.worked(),
                 repairs=reply.repairs,
@@ -82,22 +78,24 @@ async def ask_model(
 
         event, *_ = await scope.log.decide(replied)
     assert isinstance(event, ev.ModelReplied)
-    tree.transcript.sent(event, request.messages)
+    tree.transcript.sent(event, messages)
     return event
 
 
 def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
     call = readable(call)
-    texts = {name: vault.mask(storable(getattr(call, name))) for name in ("name", "problem")}
-    return call.model_copy(
-        update=texts | {"id": storable(call.id), "arguments": vault.mask(call.arguments)}
+    return call.changed(
+        id=storable(call.id),
+        name=vault.mask(call.name),
+        arguments=vault.mask(call.arguments),
+        problem=vault.mask(call.problem),
     )
 
 
 def _masked(vault: Vault, message: Message) -> Message:
     """A model can write personal data of its own, and its words come back to it as history."""
-    texts = {
-        name: vault.mask(storable(getattr(message, name))) for name in ("content", "reasoning")
-    }
-    calls = tuple(masked_call(vault, call) for call in message.calls)
-    return message.model_copy(update=texts | {"calls": calls})
+    return message.changed(
+        content=vault.mask(message.content),
+        reasoning=vault.mask(message.reasoning),
+        calls=tuple(masked_call(vault, call) for call in message.calls),
+    )

@@ -1,8 +1,9 @@
 """Read a run as people see it: live, or as its outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from mapae.agents.advance import read_transcript
 from mapae.agents.services import Services
@@ -27,7 +28,12 @@ class Outcome:
     receipts: list[ev.Receipt]
     waiting: list[ev.Waiting]
     ending: ev.Ending | None
-    events: list[ev.Event]
+    _events: Callable[[], list[ev.Event]] = field(repr=False, compare=False)
+
+    @cached_property
+    def events(self) -> list[ev.Event]:
+        """The public ones. Most callers want only the answer, so they are prepared on demand."""
+        return self._events()
 
 
 class Exchange(Frozen):
@@ -51,13 +57,18 @@ def shown(
 
 
 def outcome(services: Services, log: RunLog) -> Outcome:
-    state, events = log.state, shown(services, log)
-    ending = next((event for event in reversed(events) if isinstance(event, ev.Ending)), None)
-    waits = {wait.seq for wait in state.waiting}
-    waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
-    content = ending.content if ending else ""
+    state, vault = log.state, Vault(services.policy, log.hidden)
+    ending = state.ending and present(vault, state.ending)
+    public = [event for event in state.events if event.PUBLIC]
     return Outcome(
-        log.id, log.conversation, state.status, content, state.receipts, waiting, ending, events
+        run=log.id,
+        conversation=log.conversation,
+        status=state.status,
+        content=ending.content if ending else "",
+        receipts=state.receipts,
+        waiting=[present(vault, wait) for wait in state.waiting],
+        ending=ending,
+        _events=lambda: [present(vault, event) for event in public],
     )
 
 
@@ -82,7 +93,7 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
             await log.refresh(signal.seq if signal else None)
 
 
-async def until_rest(services: Services, run: str) -> RunLog:
+async def until_rest(services: Services, run: str, *, wake: bool) -> Outcome:
     """As `follow`, for a caller that wants only the end: nothing is read on the way."""
     journal = services.journal
     with journal.signals.listen(run, every_step=False) as signals:
@@ -91,8 +102,11 @@ async def until_rest(services: Services, run: str) -> RunLog:
             log = signal.resting if isinstance(signal, Committed) else None
             if log is None and not await journal.due(run):
                 log = await journal.load(run)
+            elif wake:
+                services.sending.wake(run)
             if log and log.state.at_rest:
-                return log
+                return outcome(services, log)
+            wake = False
             signal = await _next(signals)
 
 

@@ -9,7 +9,6 @@ from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
-from mapae.messages import storable
 from mapae.privacy.guardrails import Checked, Guardrails
 from mapae.privacy.vault import Vault
 from mapae.users import User
@@ -47,7 +46,7 @@ def stop_if_blocked(state: RunState) -> None:
 async def guarded_reply(services: Services, log: RunLog, call: str, user: User, text: str) -> str:
     """The reply, masked. A blocked one is refused, and the question stays open."""
     vault = Vault(services.policy, log.hidden)
-    checked = await _check(services.guardrails, vault, "message", vault.mask(storable(text)))
+    checked = await _check(services.guardrails, vault, "message", vault.mask(text))
     notices = _notices("reply", checked, call=call, user=user.id)
     await log.decide(lambda: notices, as_owner=False)
     if checked.refusal:
@@ -76,7 +75,7 @@ async def end_guarded(
 
 
 async def _check(guardrails: Guardrails, vault: Vault, what: Place, text: str) -> Checked:
-    return await guardrails.check(what, text, lambda new: str(vault.mask(storable(new))))
+    return await guardrails.check(what, text, lambda new: str(vault.mask(new)))
 
 
 def _notices(what: str, checked: Checked, call: str = "", user: str = "") -> list[ev.Event]:

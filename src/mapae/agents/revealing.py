@@ -4,7 +4,7 @@ from mapae.agents.services import Services
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
-from mapae.messages import Frozen, storable
+from mapae.messages import Frozen
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
 
@@ -29,7 +29,7 @@ async def reveal(
             user=user.id,
             account=os_account(),
             details={"placeholders": [name.strip("[]") for name in placeholders]},
-            text=vault.mask(storable(reason)),
+            text=vault.mask(reason),
         )
         await log.decide(lambda: [notice], as_owner=False)
 

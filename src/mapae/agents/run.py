@@ -18,7 +18,7 @@ from mapae.gate.entry import plain
 from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
-from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, storable, to_text, user
+from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, to_text, user
 from mapae.models.base import Request
 from mapae.tools import Tool
 from mapae.users import User
@@ -148,7 +148,7 @@ class Run:
                 raise Failed("loop", f"Sub-agents may nest {MAX_DEPTH} deep.")
             listed = tree.tools_of(agent) if agent else self.tools
             config = tree.config.agent_configs()[agent] if agent else self.config
-            task = task if task is None else tree.scope.vault.mask(storable(task))
+            task = task if task is None else tree.scope.vault.mask(task)
             *history, request = self.messages if task is None else [user(task)]
             child = replace(
                 self,
@@ -164,9 +164,7 @@ class Run:
                 await log.append(ev.AgentStarted(**who, task=task or ""))
             try:
                 content = await (pattern or tree.patterns[agent or ""])(child)
-                done = ev.AgentFinished(
-                    **who, content=tree.scope.vault.mask(storable(to_text(content)))
-                )
+                done = ev.AgentFinished(**who, content=tree.scope.vault.mask(to_text(content)))
             except Failed as stop:
                 done = ev.AgentFinished(
                     **who, content=tree.scope.vault.mask(str(stop)), stop_reason=stop.reason
@@ -193,9 +191,7 @@ class Run:
 
         def ask() -> list[ev.Event]:
             id = call_id(self.id, f"q{len(scope.state.questions) + 1}")
-            return [
-                ev.Asked(call=id, path=self.path, name=name, text=scope.vault.mask(storable(text)))
-            ]
+            return [ev.Asked(call=id, path=self.path, name=name, text=scope.vault.mask(text))]
 
         with self.tree.step(self.path, name) as recorded:
             asked = self._find(recorded or await scope.log.decide(ask), ev.Asked)

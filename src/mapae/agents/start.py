@@ -109,7 +109,7 @@ async def _masked(vault: Vault, text: str) -> str:
     """A megabyte takes most of a second, for which other users' runs must not stand still."""
 
     def mask() -> str:
-        return str(vault.mask(storable(text)))
+        return str(vault.mask(text))
 
     return await asyncio.to_thread(mask) if len(text) > LONG_TEXT else mask()
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from mapae.agents.history import opening, result_message
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
-from mapae.messages import Message, ToolSpec, storable, system
+from mapae.messages import Message, ToolSpec, system
+from mapae.models.base import Request
 
 
 class Transcript:
@@ -33,22 +34,16 @@ class Transcript:
         return self._messages[seq]
 
     def prompt(
-        self,
-        path: ev.Path,
-        given: Sequence[Message],
-        tools: Sequence[ToolSpec],
-        mask: Callable[[str], str],
+        self, path: ev.Path, request: Request, mask: Callable[[str], str]
     ) -> tuple[ev.Prompt, list[Message]]:
         """The record of a prompt, and its messages. Those that a pattern wrote are masked here."""
         base, before = self._last.get(path) or self._last_recorded(path)
-        pairs = zip(before, given, strict=False)
-        shared = min(len(before), len(given))
-        keep = next(
-            (n for n, (old, new) in enumerate(pairs) if old is not new and old != new), shared
-        )
+        given, tools = list(request.messages), request.tools
+        keep = min(len(before), len(given))
+        if given[:keep] != before[:keep]:
+            keep = next(n for n in range(keep) if given[n] != before[n])
         added = [
-            self._references.get(id(m))
-            or m.model_copy(update={"content": mask(storable(m.content))})
+            self._references.get(id(m)) or m.model_copy(update={"content": mask(m.content)})
             for m in given[keep:]
         ]
         messages = before[:keep] + self._resolve(added)
@@ -56,11 +51,14 @@ class Transcript:
         for holder in (self.event_of(given[0]), self._state.events[base - 1] if base else None):
             if isinstance(holder, ev.Briefed) and holder.tools == offered:
                 offered = holder.seq
-            elif isinstance(holder, ev.ModelReplied) and tools and self.tools(holder) == offered:
+                break
+            if isinstance(holder, ev.ModelReplied) and tools and self.tools(holder) == offered:
                 offered = (
                     holder.prompt.tools if isinstance(holder.prompt.tools, int) else holder.seq
                 )
-        return ev.Prompt(base=base, keep=keep, added=added, tools=offered), messages
+                break
+        terms = {"tools": offered, "force": request.force, "answer_schema": request.schema}
+        return ev.Prompt(base=base, keep=keep, added=added, **terms), messages
 
     def event_of(self, message: Message) -> ev.Event | None:
         seq = self._references.get(id(message), 0)

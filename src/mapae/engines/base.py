@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-Advance = Callable[[str], Awaitable[None]]
+Advance = Callable[[str], Awaitable[bool]]
+"""True if the run has ended."""
 
 
 class Engine(Protocol):

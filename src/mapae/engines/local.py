@@ -60,8 +60,8 @@ class LocalEngine:
         try:
             is_due = True
             while is_due or run in self._woken:
-                if is_due and not await self._advance_if_free(run):
-                    await asyncio.sleep(LOCK_POLL_SECONDS)
+                if is_due and await self._advance_if_free(run):
+                    return
                 # It looks again after letting go: whoever woke the run may have found it locked.
                 self._woken.discard(run)
                 is_due = bool(await self._journal.due(run))
@@ -76,18 +76,19 @@ class LocalEngine:
             del self._tasks[run]
 
     async def _advance_if_free(self, run: str) -> bool:
+        """True if the run has ended."""
         file = self._locks / run
         lock = FileLock(file, thread_local=False)
         try:
             lock.acquire(blocking=False)
         except Timeout:
+            await asyncio.sleep(LOCK_POLL_SECONDS)
             return False
         except OSError as error:
             raise StorageError(f"The run cannot be locked: {error}.") from error
         try:
-            await self._advance(run)
+            return await self._advance(run)
         finally:
             with suppress(OSError):
                 file.unlink()
             lock.release()
-        return True

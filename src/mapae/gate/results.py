@@ -5,7 +5,7 @@ import re
 from mapae.gate.scope import Scope
 from mapae.journal.events import Asked, Event, Notice, Status, ToolResult
 from mapae.journal.state import Call
-from mapae.messages import Json, JsonObject, storable
+from mapae.messages import Json, JsonObject
 from mapae.tools import InputNeeded, Output, Tool
 
 
@@ -36,7 +36,7 @@ def outcome(
     **more: Json,
 ) -> ToolResult:
     """A result in a tool's words, which an outsider may have written."""
-    output = said if isinstance(said, Output) else Output(storable(str(said)))
+    output = said if isinstance(said, Output) else Output(str(said))
     value = scope.vault.mask(_adopted(scope, tool, output.value), tool.contract.fields)
     # A reference is stored in the clear, so it has to be an id and no personal data.
     is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
@@ -58,7 +58,7 @@ async def record(scope: Scope, call: Call, result: ToolResult) -> None:
 
 
 async def record_question(scope: Scope, call: Call, tool: Tool, needed: InputNeeded) -> None:
-    text = scope.vault.mask(_adopted(scope, tool, storable(str(needed))))
+    text = scope.vault.mask(_adopted(scope, tool, str(needed)))
     question = Asked(
         call=call.id, path=call.proposed.path, text=text, state=needed.state, begun=needed.begun
     )

@@ -26,7 +26,9 @@ _EVENTS = (
     .where(events.c.run == _RUN, events.c.seq > _AFTER, events.c.seq <= _UNTIL)
     .order_by(events.c.seq)
 )
-_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(hidden.c.run == _RUN, hidden.c.seq > _AFTER)
+_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(
+    hidden.c.run == _RUN, hidden.c.seq > _AFTER
+)
 _MOVE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
 _MOVE_AS_OWNER = _MOVE.where(runs.c.epoch == sa.bindparam("owner"))
 _SET_CHANGE = changes.update().where(changes.c.call == _RUN)

@@ -12,10 +12,10 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
 
     The result must not be, or refer to, that first argument.
     """
-    results: dict[tuple[int, ...], tuple[T, object, object]] = {}
+    results: dict[int | tuple[int, ...], tuple[T, object, object]] = {}
 
     def recall(owner: Any, *others: Any) -> T:
-        key = (id(owner), *map(id, others))
+        key = (id(owner), *map(id, others)) if others else id(owner)
         if not (known := results.get(key)):
             watch = weakref.ref(owner, lambda _: results.pop(key, None))
             known = results[key] = (function(owner, *others), others, watch)
