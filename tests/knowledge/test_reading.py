@@ -39,6 +39,7 @@ FORMS = {
     "notepad.txt": RULES.encode("utf-16"),
     "mac.txt": unicodedata.normalize("NFD", RULES),
     "spaced.txt": re.sub(r"제(\d)조(?=\(.*\) )", "  제 \\1 조\xa0", RULES),
+    "terminal.txt": RULES.replace("제3조(", "\x1b[1;32m제3조\x1b[0m("),
     "bold.md": re.sub(r"(?m)^(제\S+\)) ", r"**\1** ", RULES),
     "headings.md": re.sub(r"(?m)^(제\S+\)|제4조) ", r"### \1\n", RULES).replace(
         "\n제2장", "\n##제2장"
@@ -101,6 +102,25 @@ def test_word_keeps_notes_numbers_and_merged_cells_but_not_deleted_text(pieces):
         ("제1조 (반품)", "14일 [note: 식품은 제외]"),
         ("제2조 (배송)", "아래와 같다.\n| 서울 | 1일 |\n| 서울 | 2일 |"),
     ]
+
+
+def test_word_lists_of_one_kind_count_on_unless_one_starts_again(pieces):
+    def numbered(text, list_id):
+        return paragraph(
+            text, f'<w:numPr><w:ilvl w:val="0"/><w:numId w:val="{list_id}"/></w:numPr>'
+        )
+
+    again = '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="10"/></w:lvlOverride>'
+    lists = "".join(
+        f'<w:num w:numId="{list_id}"><w:abstractNumId w:val="0"/>{more}</w:num>'
+        for list_id, more in ((1, ""), (2, ""), (3, again))
+    )
+    data = docx(
+        "".join(numbered("(목적) 이와 같다.", list_id) for list_id in (1, 2, 1, 3, 3)),
+        numbering='<w:abstractNum w:abstractNumId="0"><w:lvl><w:lvlText w:val="제%1조"/></w:lvl>'
+        f"</w:abstractNum>{lists}",
+    )
+    assert [p.article for p in pieces("a.docx", data)] == [f"제{n}조" for n in (1, 2, 3, 10, 11)]
 
 
 def test_html_is_read_as_a_person_sees_it(pieces):
@@ -177,6 +197,7 @@ REFUSED = {
     "cut.docx": (FORMS["word.docx"][:300], "broken"),
     "cut.hwp": (base.COMPOUND_FILE + bytes(600), "broken"),
     "picture.txt": (b"\x89PNG\xff\xff\x00\x01", "neither UTF-8 nor CP949"),
+    "unmarked.txt": ("Rules".encode("utf-16le"), "NUL characters"),
     "blank.md": (" \n\n", "no text"),
     "sheet.xlsx": ("x", "format"),
     "big.txt": ("x" * 100_001, "is more than"),

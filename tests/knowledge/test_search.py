@@ -179,6 +179,34 @@ async def test_hybrid_finds_by_meaning_and_embeds_again_for_another_model(hybrid
     assert await found(runtime, "sick") == ["제5조"]
 
 
+async def test_a_search_that_a_change_overtakes_uses_no_vectors_of_the_new_files(
+    library, embeddings, folder, monkeypatch
+):
+    runtime = await library(models=embeddings.models())
+    await indexed(runtime)
+    asked, embedding, over = (asyncio.Event() for _ in range(3))
+    embedder = runtime.knowledge.meaning.embedder
+    embed = embedder.embed
+
+    async def in_step(texts, patient=False):
+        reached, awaited = (embedding, over) if patient else (asked, embedding)
+        reached.set()
+        await awaited.wait()
+        return await embed(texts)
+
+    monkeypatch.setattr(embedder, "embed", in_step)
+    search = asyncio.create_task(runtime.knowledge.search("병가", KIM))
+    await asked.wait()
+    (folder / "a.md").write_text("주차는 무료다.", "utf-8")
+    indexing = asyncio.create_task(indexed(runtime))
+    overtaken = await search
+    over.set()
+    await indexing
+    assert overtaken.hits[0].article == "제3조"
+    assert overtaken.faults == ["documents is being embedded."]
+    assert (await runtime.knowledge.search("sick", KIM)).tier == "hybrid"
+
+
 async def test_search_goes_by_keywords_while_embedding_fails(library, embeddings, folder):
     runtime = await library(models=embeddings.models(reranker=True))
     best = await runtime.knowledge.search("휴가", KIM)

@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from mapae.errors import Tampered
 from mapae.journal.journal import Journal
 from mapae.journal.keys import Cipher
 from mapae.messages import Json
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 BLOCK = 1 << 22
 """Arrays are encrypted in blocks, so that loading them needs no second copy."""
@@ -26,7 +26,7 @@ class Cache:
         key = "".join(journal.digest("cache key", name, half) for half in (1, 2))
         self._cipher = Cipher(bytes.fromhex(key))
 
-    def save(self, stamp: str, head: Json, arrays: Sequence[NDArray[Any]] = ()) -> None:
+    def save(self, stamp: str, head: Json, arrays: "Sequence[NDArray[Any]]" = ()) -> None:
         shapes = [(array.dtype.str, len(array)) for array in arrays]
         first = self._cipher.encrypt(json.dumps([head, shapes]).encode(), stamp.encode())
         with suppress(OSError):  # a full or read-only disk only costs time
@@ -38,8 +38,10 @@ class Cache:
                         file.write(self._cipher.encrypt(bytes(block), place))
                 draft.replace(self._file)
 
-    def load(self, stamp: str) -> tuple[Json, list[NDArray[Any]]] | None:
+    def load(self, stamp: str) -> "tuple[Json, list[NDArray[Any]]] | None":
         """Nothing, unless it was saved under this stamp."""
+        import numpy as np
+
         with suppress(OSError, Tampered), self._file.open("rb") as file:
             first = file.read(min(int.from_bytes(file.read(8)), self._file.stat().st_size))
             head, shapes = json.loads(self._cipher.decrypt(first, stamp.encode(), "The index"))
@@ -55,7 +57,7 @@ class Cache:
             self._file.unlink()
 
 
-def _blocks(stamp: str, arrays: Sequence[NDArray[Any]]) -> Iterator[tuple[memoryview, bytes]]:
+def _blocks(stamp: str, arrays: "Sequence[NDArray[Any]]") -> Iterator[tuple[memoryview, bytes]]:
     for number, array in enumerate(arrays):
         view = array.data.cast("B")
         for start in range(0, len(view), BLOCK):

@@ -1,8 +1,7 @@
-"""Keep one collection's pieces, keyword index and vectors in step with its folder."""
+"""Keep one collection's pieces and keyword index in step with its folder."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
@@ -10,20 +9,17 @@ from pathlib import Path
 
 from mapae.config import Config
 from mapae.journal.journal import Journal
-from mapae.journal.records import BATCH, Records
+from mapae.journal.records import BATCH
 from mapae.knowledge import readers
-from mapae.knowledge.cache import Cache
+from mapae.knowledge.embedding import Embedding
 from mapae.knowledge.folder import File, Folder
 from mapae.knowledge.index import Index
 from mapae.knowledge.readers.base import Unreadable
 from mapae.knowledge.splitting import SEPARATOR, Piece, Scrub, split
-from mapae.knowledge.store import CHUNK, Document, Gone, Store
-from mapae.knowledge.vectors import Chunk, StoredVectors, VectorError, Vectors
-from mapae.models.base import ModelError
+from mapae.knowledge.store import Document, Store, again_if_gone
+from mapae.knowledge.vectors import StoredVectors, Vectors
 from mapae.models.embeddings import Embedder
 
-RETRY_SECONDS = 30
-"""How long searches go by keywords alone after embedding has failed."""
 OUTLINE_ENTRIES = 60
 
 Progress = Callable[[str, int, int], None]
@@ -44,52 +40,40 @@ class Collection:
         self, config: Config, name: str, journal: Journal, scrub: Scrub, embedder: Embedder | None
     ) -> None:
         self.name, self.store = name, Store(journal, name)
-        self._config, self._journal, self._scrub, self._embedder = config, journal, scrub, embedder
+        self._config, self._journal, self._scrub = config, journal, scrub
         roots = {key: config.path(each.path).resolve() for key, each in config.knowledge.items()}
         self._folder = Folder(roots[name], [*roots.values(), journal.database.folder.resolve()])
         # A new release may read or detect more, so it reads everything again.
         self._reading = journal.digest(version("mapae"), config.privacy.model_dump(mode="json"))
-        self._saved_index, self._saved_digests = saved_files(journal, name)
         self._files: dict[str, File] | None = None
         self._lock = asyncio.Lock()
-        self.vectors = self._vectors(embedder) if embedder else None
-        self.embedded: Index | None = None
-        """The index that the vectors are complete for."""
-        self.fault = ""
-        self._retry_at = 0.0
+        self.embedding = embedder and Embedding(self.store, embedder, self._vectors(embedder))
+
+    @property
+    def fault(self) -> str:
+        return self.embedding.fault if self.embedding else ""
 
     async def refresh(self, progress: Progress) -> Changes:
         changes = Changes()
+
+        async def catch_up() -> None:
+            if files != self._files or self.store.lost_pieces:
+                await self._rebuild(files, changes, progress)
+            if self.embedding:
+                embedding = partial(progress, f"Embedding {self.name}")
+                changes.embedded += await self.embedding.catch_up(self.index, embedding)
+
         async with self._lock:
             files = await asyncio.to_thread(self._scan)
-            for is_last_try in (False, False, True):
-                try:
-                    if files != self._files:
-                        await self._rebuild(files, changes, progress)
-                    if self.embedded is not self.index and time.monotonic() >= self._retry_at:
-                        await self._embed(changes, progress)
-                    break
-                except Gone:
-                    self.distrust()
-                    if is_last_try:
-                        raise
+            await again_if_gone(catch_up)
         return changes
-
-    def distrust(self) -> None:
-        """Compare with the database again at the next refresh."""
-        self._files = None
-
-    def vectors_failed(self, error: Exception) -> None:
-        self.embedded, self.fault = None, str(error)
-        self._retry_at = time.monotonic() + RETRY_SECONDS
 
     async def clear(self) -> None:
         async with self._lock:
-            await self._journal.database.write(self.store.destroy, serial=True)
-            self._saved_index.delete()
-            self._files, self._retry_at = None, 0
-            if self.vectors:
-                await self.vectors.clear()
+            await self.store.destroy()
+            self._files = None
+            if self.embedding:
+                await self.embedding.clear()
 
     def _vectors(self, embedder: Embedder) -> Vectors:
         model = self._journal.digest("model", embedder.identity)
@@ -101,7 +85,7 @@ class Collection:
 
     def _scan(self) -> dict[str, File]:
         folder = self._folder
-        if self._files is None and (saved := self._saved_digests.load("")):
+        if self._files is None and (saved := self.store.saved_digests.load("")):
             folder.digests = saved[0]
         before = folder.digests
         try:
@@ -110,7 +94,7 @@ class Collection:
             problem = f"{error.filename} cannot be opened ({error.strerror})."
             raise self._config.error(("knowledge", self.name, "path"), problem) from None
         if folder.digests != before:
-            self._saved_digests.save("", folder.digests)
+            self.store.saved_digests.save("", folder.digests)
         return files
 
     async def _rebuild(self, files: dict[str, File], changes: Changes, progress: Progress) -> None:
@@ -133,11 +117,10 @@ class Collection:
                 changes.read += [document for document, _ in batch]
                 batch = []
         if unread:
-            await Records(self._journal, "knowledge").put({self.name: True})
             progress(f"Reading {self.name}", len(unread), len(unread))
         documents, stamp = [stored[key] for key in keys], self._journal.digest(*keys)
         indexing = partial(progress, f"Indexing {self.name}")
-        self.index = await Index.open(documents, self.store, self._saved_index, stamp, indexing)
+        self.index = await Index.open(documents, self.store, stamp, indexing)
         self._files = files
 
     def _read(self, key: str, source: str, file: File) -> tuple[Document, list[Piece]]:
@@ -154,45 +137,3 @@ class Collection:
         tops = dict.fromkeys(p.section.partition(SEPARATOR)[0] for p in pieces if p.section)
         about = {"title": pieces[0].title, "outline": list(tops)[:OUTLINE_ENTRIES]}
         return Document(**named, **about, pieces=len(pieces), problem=text.lost), pieces
-
-    async def _embed(self, changes: Changes, progress: Progress) -> None:
-        if not (self.vectors and self._embedder):
-            return
-        try:
-            lacking = await self.vectors.lacking(list(_chunks(self.index)))
-            total = changes.embedded + sum(len(chunk.places) for chunk in lacking)
-            for batch in _batches(lacking):
-                pieces = await self.store.pieces([p for chunk in batch for p in chunk.places])
-                rows = await self._embedder.embed([piece.whole for piece in pieces], patient=True)
-                for chunk in batch:
-                    await self.vectors.put(chunk, rows[: len(chunk.places)])
-                    rows = rows[len(chunk.places) :]
-                changes.embedded += len(pieces)
-                progress(f"Embedding {self.name}", changes.embedded, total)
-        except (ModelError, VectorError) as error:
-            self.vectors_failed(error)
-        else:
-            self.embedded, self.fault = self.index, ""
-
-
-def saved_files(journal: Journal, name: str) -> tuple[Cache, Cache]:
-    return Cache(journal, f"index {name}"), Cache(journal, f"digests {name}")
-
-
-def _chunks(index: Index) -> Iterator[Chunk]:
-    for document, position in zip(index.documents, index.starts, strict=False):
-        places = document.places()
-        for start in range(0, document.pieces, CHUNK):
-            yield Chunk(document.record(start), position + start, places[start : start + CHUNK])
-
-
-def _batches(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
-    """Short documents share a request."""
-    batch: list[Chunk] = []
-    for chunk in chunks:
-        if sum(len(each.places) for each in (*batch, chunk)) > CHUNK:
-            yield batch
-            batch = []
-        batch.append(chunk)
-    if batch:
-        yield batch

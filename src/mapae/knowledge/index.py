@@ -11,7 +11,6 @@ from itertools import accumulate
 from typing import Self
 
 from mapae.journal.records import BATCH
-from mapae.knowledge.cache import Cache
 from mapae.knowledge.keywords import Keywords
 from mapae.knowledge.splitting import Piece
 from mapae.knowledge.store import Document, Place, Store
@@ -31,11 +30,10 @@ class Index:
         cls,
         documents: list[Document],
         store: Store,
-        cache: Cache,
         stamp: str,
         progress: Callable[[int, int], None],
     ) -> Self:
-        if saved := await asyncio.to_thread(cache.load, stamp):
+        if saved := await asyncio.to_thread(store.saved_index.load, stamp):
             (size, vocabulary, articles), arrays = saved
             return cls(documents, Keywords.restored(size, vocabulary, arrays), articles)
         places = [place for document in documents for place in document.places()]
@@ -48,7 +46,7 @@ class Index:
             progress(len(texts), len(places))
         keywords = await asyncio.to_thread(Keywords, texts)
         head = [keywords.size, list(keywords.columns), articles]
-        await asyncio.to_thread(cache.save, stamp, head, keywords.arrays)
+        await asyncio.to_thread(store.saved_index.save, stamp, head, keywords.arrays)
         return cls(documents, keywords, articles)
 
     @cached_property

@@ -1,27 +1,25 @@
 """`runtime.knowledge`: the company's documents, as one user may see them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.util import find_spec
 from itertools import groupby
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from mapae.config import Config
 from mapae.errors import NotFound, UsageError
 from mapae.journal.journal import Journal
-from mapae.journal.records import Records
-from mapae.knowledge.results import Results
 from mapae.knowledge.splitting import SEPARATOR, Piece, Scrub
-from mapae.knowledge.store import Document, Gone, Store
+from mapae.knowledge.store import Document, Store, again_if_gone, stored_names
+from mapae.messages import storable
 from mapae.users import User
 
 if TYPE_CHECKING:
     from mapae.knowledge.collection import Changes, Collection, Progress
     from mapae.knowledge.meaning import Meaning
+    from mapae.knowledge.ranking import Results
     from mapae.models.embeddings import Reranker
-
-T = TypeVar("T")
 
 MAX_QUERY_CHARACTERS = 20_000
 MAX_TOP = 100
@@ -61,17 +59,20 @@ class Knowledge:
             if not collection.tenants or user.tenant in collection.tenants
         ]
 
-    async def search(self, query: str, user: User, top: int = 4) -> Results:
+    async def search(self, query: str, user: User, top: int = 4) -> "Results":
         from mapae.knowledge.ranking import Search
 
         if not query.strip() or len(query) > MAX_QUERY_CHARACTERS:
             raise UsageError(f"A query has 1 to {MAX_QUERY_CHARACTERS:,} characters.")
         if not 1 <= top <= MAX_TOP:
             raise UsageError(f"A search gives 1 to {MAX_TOP} hits.")
-        query = self._scrub(query.encode(errors="replace").decode())
-        results = await self._with_fresh(
-            user, lambda opened: Search(opened, query).run(top, self.meaning, self._reranker)
-        )
+        query = self._scrub(storable(query))
+
+        async def find() -> "Results":
+            search = Search(await self.refresh(user), query)
+            return await search.run(top, self.meaning, self._reranker)
+
+        results = await again_if_gone(find)
         for fault in set(results.faults) - self._reported:
             self._report(f"{fault} Searching without it.")
         self._reported = set(results.faults)
@@ -110,14 +111,9 @@ class Knowledge:
 
     async def index(self, progress: "Progress", rebuild: bool = False) -> "dict[str, Changes]":
         """Bring every collection up to date, and delete those that the config has dropped."""
-        from mapae.knowledge.collection import saved_files
-
-        known, changes = Records(self._journal, "knowledge"), {}
-        for name in (await known.items()).keys() - self._config.knowledge.keys():
-            await self._journal.database.write(Store(self._journal, name).destroy, serial=True)
-            for cache in saved_files(self._journal, name):
-                cache.delete()
-            await known.put({name: None})
+        for name in (await stored_names(self._journal).items()).keys() - {*self._config.knowledge}:
+            await Store(self._journal, name).destroy()
+        changes = {}
         for name in self._config.knowledge:
             if rebuild:
                 await self.collection(name).clear()
@@ -139,8 +135,8 @@ class Knowledge:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         meaning, reranker = vars(self).get("meaning"), vars(self).get("_reranker")
-        clients = [meaning and meaning.embedder, reranker]
-        for client in filter(None, [*clients, *(each.vectors for each in self._opened.values())]):
+        vectors = [each.embedding.vectors for each in self._opened.values() if each.embedding]
+        for client in filter(None, [meaning and meaning.embedder, reranker, *vectors]):
             await client.aclose()
 
     def _check(self) -> None:
@@ -166,27 +162,16 @@ class Knowledge:
             if document.problem:
                 self._report(f"Left out of {name}: {document.source}: {document.problem}.")
 
-    async def _with_fresh(
-        self, user: User, work: "Callable[[list[Collection]], Awaitable[T]]"
-    ) -> T:
-        for _ in range(2):
-            try:
-                return await work(await self.refresh(user))
-            except Gone:
-                for collection in self._opened.values():
-                    collection.distrust()
-        return await work(await self.refresh(user))
-
     async def _pieces(self, user: User, source: str, name: str | None = None) -> list[Piece]:
-        async def read(collections: "list[Collection]") -> list[Piece]:
+        async def read() -> list[Piece]:
             return [
                 piece
-                for collection in collections
+                for collection in await self.refresh(user)
                 for document in collection.index.documents
                 if document.source == source and name in (None, collection.name)
                 for piece in await collection.store.pieces(document.places())
             ]
 
-        if pieces := await self._with_fresh(user, read):
+        if pieces := await again_if_gone(read):
             return pieces
         raise NotFound(f"There is no document {source}.")

@@ -3,16 +3,16 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mapae.knowledge import keywords
 from mapae.knowledge.articles import mentions, without_mentions
 from mapae.knowledge.collection import Collection
 from mapae.knowledge.meaning import RELATED, Meaning
-from mapae.knowledge.results import Results
 from mapae.knowledge.splitting import Piece, names_of
 from mapae.knowledge.terms import terms
 from mapae.knowledge.vectors import VectorError
+from mapae.messages import Frozen, JsonObject
 from mapae.models.base import ModelError
 from mapae.models.embeddings import Reranker
 
@@ -22,9 +22,32 @@ MEANING_SHARE = 0.3
 WEAKEST = 0.35
 """A hit has at least this share of the best one's score."""
 CONTENTS_ENTRIES = 40
+NOTHING_FOUND = "Nothing in the documents matches. Say so, or search with other words."
 
 _REPEALED = re.compile(r"(삭제|생략)\.? ?(<[^<>]*>)?")
 """Such an article says nothing, yet its vector is close to almost any query's."""
+
+
+class Results(Frozen):
+    tier: Literal["hybrid", "keywords", "contents"]
+    hits: list[Piece] = []
+    reranked: bool = False
+    contents: list[str] = []
+    """In place of hits: what the documents are about."""
+    faults: list[str] = []
+    """Why a better tier was not used."""
+
+    def for_model(self) -> JsonObject:
+        """As few tokens as will do."""
+        if not self.hits:
+            return {"tier": self.tier, "message": NOTHING_FOUND, "contents": self.contents}
+        return {"tier": self.tier, "passages": [_passage(piece) for piece in self.hits]}
+
+
+def _passage(piece: Piece) -> JsonObject:
+    fields = piece.model_dump(include={"source", "title", "section", "page", "text"})
+    fields["title"] = "" if piece.title in piece.source else piece.title
+    return {name: value for name, value in fields.items() if value}
 
 
 class Spot(NamedTuple):
@@ -71,28 +94,23 @@ class Search:
 
     async def _closeness(self, meaning: Meaning) -> dict[Spot, float] | None:
         """Nothing, unless every collection's vectors are complete and answer."""
-        closeness: dict[Spot, float] = {}
+        embedded = [
+            (number, collection.embedding, self._indexes[number])
+            for number, collection in enumerate(self._collections)
+            if collection.embedding
+        ]
         try:
-            self._check_vectors()
+            for _, embedding, index in embedded:
+                embedding.check(index)  # before a server that is down is waited for again
             query = await meaning.query(self._query)
-            for number, collection in enumerate(self._collections):
-                assert collection.vectors
-                try:
-                    cosines = await collection.vectors.nearest(query.vector, NEAREST)
-                except (VectorError, KeyError) as error:
-                    collection.vectors_failed(error)
-                    break
-                closeness |= {Spot(number, n): query.closeness(c) for n, c in cosines.items()}
-            self._check_vectors()
+            return {
+                Spot(number, n): query.closeness(cosine)
+                for number, embedding, index in embedded
+                for n, cosine in (await embedding.nearest(index, query.vector, NEAREST)).items()
+            }
         except (ModelError, VectorError) as error:
             self._faults.append(str(error))
             return None
-        return closeness
-
-    def _check_vectors(self) -> None:
-        for collection, index in zip(self._collections, self._indexes, strict=True):
-            if collection.embedded is not index:
-                raise VectorError(collection.fault or f"{collection.name} is being embedded.")
 
     async def _candidates(self, closeness: dict[Spot, float], most: int) -> list[Candidate]:
         """The index picks them. Then their own text adjusts their scores. The best come first."""

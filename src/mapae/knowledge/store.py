@@ -1,18 +1,22 @@
-"""A collection's documents and pieces, encrypted in the database."""
+"""A collection's documents and pieces, encrypted in the database, and its caches on disk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from mapae.errors import StorageError
 from mapae.journal.journal import Journal
 from mapae.journal.records import BATCH, Records
+from mapae.knowledge.cache import Cache
 from mapae.knowledge.splitting import Piece
 from mapae.messages import Frozen
 
 CHUNK = 32
 """So many pieces are embedded in one request, and their vectors stored in one record."""
 
+T = TypeVar("T")
 Place = tuple["Document", int]
 
 
@@ -40,18 +44,36 @@ class Gone(StorageError):
     """Another process has deleted pieces since this one last looked."""
 
 
+async def again_if_gone(work: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(2):
+        with suppress(Gone):
+            return await work()
+    return await work()
+
+
+def stored_names(journal: Journal) -> Records:
+    """Of the collections that have anything stored, also those that the config has dropped."""
+    return Records(journal, "knowledge")
+
+
 class Store:
     def __init__(self, journal: Journal, name: str) -> None:
-        self.id = journal.digest("knowledge", name)
+        self._journal, self.name, self.id = journal, name, journal.digest("knowledge", name)
         self._documents, self._pieces, self.vectors = (
             Records(journal, f"knowledge:{self.id}:{part}")
             for part in ("documents", "pieces", "vectors")
         )
+        self.saved_index = Cache(journal, f"index {name}")
+        self.saved_digests = Cache(journal, f"digests {name}")
+        self.lost_pieces = False
+        """Some were gone, and the documents have not been listed since."""
 
     async def documents(self) -> dict[str, Document]:
+        self.lost_pieces = False
         return {key: Document(**fields) for key, fields in (await self._documents.items()).items()}
 
     async def add(self, read: Sequence[tuple[Document, list[Piece]]]) -> None:
+        await stored_names(self._journal).put({self.name: True})
         await self._mark([document for document, _ in read], whole=False)
         named = [(d.record(n), piece) for d, pieces in read for n, piece in enumerate(pieces)]
         for start in range(0, len(named), BATCH):
@@ -72,12 +94,19 @@ class Store:
         found = await self._pieces.items(names)
         if lost := [document for document, n in places if document.record(n) not in found]:
             await self._mark(lost, whole=False)
+            self.lost_pieces = True
             raise Gone("The documents keep changing. Do all machines have the same folders?")
         return [Piece(**found[name]) for name in names]
 
-    def destroy(self, connection: sa.Connection) -> None:
-        for records in (self._documents, self._pieces, self.vectors):
-            records.destroy(connection)
+    async def destroy(self) -> None:
+        def destroy_all(connection: sa.Connection) -> None:
+            for records in (self._documents, self._pieces, self.vectors):
+                records.destroy(connection)
+
+        await self._journal.database.write(destroy_all, serial=True)
+        self.saved_index.delete()
+        self.saved_digests.delete()
+        await stored_names(self._journal).put({self.name: None})
 
     async def _mark(self, documents: Iterable[Document], whole: bool) -> None:
         await self._documents.put({d.key: d.model_dump() | {"whole": whole} for d in documents})

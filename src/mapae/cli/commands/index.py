@@ -37,7 +37,7 @@ async def command(
             }
             cli.out.record({"collection": name, **counts})
             summary = "{files:,} files in {pieces:,} pieces; {read:,} read, {removed:,} removed"
-            summary += ", {embedded:,} pieces embedded." if collection.vectors else "."
+            summary += ", {embedded:,} pieces embedded." if collection.embedding else "."
             cli.out.line((f"{name}: ", "bold"), summary.format(**counts))
             if collection.fault:
                 cli.out.error(f"{collection.fault} Search goes by keywords until that is mended.")

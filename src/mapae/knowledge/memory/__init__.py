@@ -12,6 +12,7 @@ from mapae.knowledge.memory.book import Book, Entry, Forgotten, Kind, Slot, chan
 from mapae.knowledge.memory.erasure import withdrawn_from
 from mapae.knowledge.memory.recall import PREFACE, Recall
 from mapae.knowledge.splitting import Scrub
+from mapae.messages import storable
 from mapae.users import User
 
 if TYPE_CHECKING:
@@ -54,9 +55,7 @@ class Memory:
         personal: Mapping[str, str] | None = None,
     ) -> Entry:
         """It replaces whatever the topic held, however that was spaced or capitalised."""
-        topic, value = (
-            " ".join(t.encode(errors="replace").decode().split()) for t in (topic, value)
-        )
+        topic, value = (" ".join(storable(text).split()) for text in (topic, value))
         _check(topic, value, kind, days)
         expires = now() + timedelta(days or DAYS[kind])
         origin = {"source": source, "conversation": conversation}

@@ -19,7 +19,9 @@ READERS = {
     ".hwp": "hangul:read",
 }
 
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\xad\u200b\u2060\ufeff\ufffe\ud800-\udfff]")
+_INVISIBLE = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\xad\u200b\u2060\ufeff\ufffe\ud800-\udfff]"
+)
 
 
 def check(name: str, size: int) -> None:

@@ -19,7 +19,7 @@ from mapae.knowledge.readers.base import (
     check_streams,
     open_zip,
 )
-from mapae.knowledge.readers.office import Numbering, Walker, name_of, numeral
+from mapae.knowledge.readers.office import Level, Numbering, Walker, name_of
 
 warnings.filterwarnings("ignore", category=Hwp5ConversionWarning)  # about layout, not text
 
@@ -59,8 +59,14 @@ class Hangul(Walker):
             for shape in header.iter("{*}paraPr")
             for heading in shape.iter("{*}heading")
         }
-        self._lists = {e.get("id"): e.findall("{*}paraHead") for e in header.iter("{*}numbering")}
-        self._numbering = Numbering()
+        self._lists = {
+            numbering.get("id"): [
+                Level(int(level.get("start", "1")), level.get("numFormat", ""), level.text or "")
+                for level in numbering.findall("{*}paraHead")
+            ]
+            for numbering in header.iter("{*}numbering")
+        }
+        self._numbering = Numbering(r"\^(10|[1-9])")
         self._deleted = False
 
     def words(self, element: Element) -> str | None:
@@ -85,7 +91,8 @@ class Hangul(Walker):
         if heading.get("type") == "OUTLINE":
             section = paragraph.getroottree().find(".//{*}secPr")
             series = "" if section is None else section.get("outlineShapeIDRef", "")
-        return self._number(series, depth), (depth + 1) * (heading.get("type") == "OUTLINE")
+        number = self._numbering.next(series, self._lists.get(series, []), depth)
+        return number, (depth + 1) * (heading.get("type") == "OUTLINE")
 
     def cells(self, rows: list[list[Element]]) -> Iterator[list[Cell]]:
         def cell(element: Element) -> Cell:
@@ -94,15 +101,3 @@ class Hangul(Walker):
             return Cell(self.lines(element), *spans)
 
         return ([cell(element) for element in row] for row in rows)
-
-    def _number(self, series: str, depth: int) -> str:
-        levels = self._lists.get(series, [])
-        if depth >= len(levels):
-            return ""
-        counts = self._numbering.next(series, depth, int(levels[depth].get("start", "1")))
-
-        def written(match: re.Match[str]) -> str:
-            level = min(int(match[1]) - 1, depth)
-            return numeral(counts.get(level, 1), levels[level].get("numFormat", ""))
-
-        return re.sub(r"\^(10|[1-9])", written, levels[depth].text or "") + " "

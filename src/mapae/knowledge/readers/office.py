@@ -1,11 +1,20 @@
 """Word and Hangul both store paragraphs and tables as XML. This walks either."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from lxml.etree import _Element as Element
 
 from mapae.knowledge.readers.base import Cell, Line, table
+
+_NUMERALS = {
+    "circle": "①②③④⑤⑥⑦⑧⑨⑩⑪⑫⑬⑭⑮⑯⑰⑱⑲⑳",
+    "ganada|syllable": "가나다라마바사아자차카타파하",
+    "letter|latin": "abcdefghijklmnopqrstuvwxyz",
+    "roman": "ⅠⅡⅢⅣⅤⅥⅦⅧⅨⅩⅪⅫ",
+}
 
 
 def name_of(element: Element) -> str:
@@ -66,27 +75,37 @@ def _nearest(parent: Element, name: str) -> Iterator[Element]:
         yield from [child] if name_of(child) == name else _nearest(child, name)
 
 
+class Level(NamedTuple):
+    """How one level of a list is numbered."""
+
+    start: int
+    style: str
+    text: str
+    """Such as `제%1조` in Word and `제^1조` in Hangul: 1 is the first level's count."""
+
+
 class Numbering:
     """Numbers that the editor shows but does not store, such as 제3조 and ②."""
 
-    def __init__(self) -> None:
+    def __init__(self, slot: str) -> None:
+        """`slot` finds a level's number in a `Level.text`."""
+        self._slot = slot
         self._counts: dict[str, dict[int, int]] = {}
 
-    def next(self, series: str, level: int, start: int) -> dict[int, int]:
-        counts = self._counts.get(series, {})
-        above = {depth: count for depth, count in counts.items() if depth < level}
-        self._counts[series] = above | {level: counts.get(level, start - 1) + 1}
-        return self._counts[series]
+    def next(self, series: str, levels: list[Level], depth: int, restart: bool = False) -> str:
+        if depth >= len(levels):
+            return ""
+        before, start = self._counts.get(series, {}), levels[depth].start
+        count = start if restart else before.get(depth, start - 1) + 1
+        counts = self._counts[series] = {n: before[n] for n in before if n < depth} | {depth: count}
+
+        def written(match: re.Match[str]) -> str:
+            level = min(int(match[1]) - 1, depth)
+            return _numeral(counts.get(level, levels[level].start), levels[level].style)
+
+        return re.sub(self._slot, written, levels[depth].text) + " "
 
 
-def numeral(count: int, style: str) -> str:
-    alphabets = {
-        "circle": "①②③④⑤⑥⑦⑧⑨⑩⑪⑫⑬⑭⑮⑯⑰⑱⑲⑳",
-        "ganada": "가나다라마바사아자차카타파하",
-        "syllable": "가나다라마바사아자차카타파하",
-        "letter": "abcdefghijklmnopqrstuvwxyz",
-        "latin": "abcdefghijklmnopqrstuvwxyz",
-        "roman": "ⅠⅡⅢⅣⅤⅥⅦⅧⅨⅩⅪⅫ",
-    }
-    letters = next((signs for name, signs in alphabets.items() if name in style.lower()), "")
+def _numeral(count: int, style: str) -> str:
+    letters = next((signs for name, signs in _NUMERALS.items() if re.search(name, style, re.I)), "")
     return letters[count - 1] if 0 < count <= len(letters) else str(count)

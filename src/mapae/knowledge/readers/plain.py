@@ -16,11 +16,14 @@ _TIGHT_HEADING = re.compile(r"^(#{1,6})(?:[\xa0\u3000]|(?=제\s?\d|부\s?칙))",
 
 
 def decode(data: bytes) -> str:
-    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS[:2])
-    text = decoded.unicode_markup
-    if text is None or decoded.original_encoding not in _ENCODINGS or "\0" in text.strip("\0"):
+    """Any other encoding would be a guess of the library's, and is refused."""
+    decoded = UnicodeDammit(data, user_encodings=("utf-8", "cp949"))
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding not in _ENCODINGS:
         raise Unreadable("it is neither UTF-8 nor CP949 text")
-    return re.sub(r"\r\n?", "\n", text)
+    if "\0" in text.strip("\0"):
+        raise Unreadable("it holds NUL characters, as binary data or UTF-16 without a BOM does")
+    return text
 
 
 def read_text(data: bytes) -> Text:
@@ -28,7 +31,7 @@ def read_text(data: bytes) -> Text:
 
 
 def read_markdown(data: bytes) -> Text:
-    source, title = decode(data), ""
+    source, title = re.sub(r"\r\n?", "\n", decode(data)), ""
     if front := _FRONT_MATTER.match(source):
         source, title = source[front.end() :], "".join(_TITLE.findall(front[1])[:1])
     source = _TIGHT_HEADING.sub(r"\1 ", source)

@@ -1,6 +1,5 @@
 """DOCX, with its notes and automatic numbers, and as it reads with tracked changes accepted."""
 
-import re
 from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
@@ -10,7 +9,7 @@ from docx.oxml import parse_xml
 from lxml.etree import _Element as Element
 
 from mapae.knowledge.readers.base import COMPOUND_FILE, Cell, Text, Unreadable, open_zip
-from mapae.knowledge.readers.office import Numbering, Walker, name_of, numeral
+from mapae.knowledge.readers.office import Level, Numbering, Walker, name_of
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _SIGNS = {"tab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
@@ -39,7 +38,8 @@ class Word(Walker):
         self._notes = {
             f"{kind}Reference": by_id(f"{kind}s", kind, "id") for kind in ("footnote", "endnote")
         }
-        self._numbering = Numbering()
+        self._numbering = Numbering(r"%([1-9])")
+        self._begun: set[tuple[str, int]] = set()
 
     def words(self, element: Element) -> str | None:
         name = name_of(element)
@@ -72,17 +72,23 @@ class Word(Walker):
             yield cells
 
     def _number(self, list_id: str, depth: int) -> str:
-        kind = self._list_kinds.get(_value(self._lists.get(list_id), "abstractNumId"))
-        levels = [] if kind is None else kind.findall(W + "lvl")
-        if depth >= len(levels) or _value(levels[depth], "numFmt") == "bullet":
+        """Lists of one kind count on from each other, unless one is set to start again."""
+        own = self._lists.get(list_id)
+        series = _value(own, "abstractNumId")
+        kind = self._list_kinds.get(series)
+        levels = [] if kind is None else [_level(level) for level in kind.findall(W + "lvl")]
+        if own is None or depth >= len(levels) or levels[depth].style == "bullet":
             return ""
-        counts = self._numbering.next(list_id, depth, int(_value(levels[depth], "start") or 1))
+        start = _value(own.find(f"{W}lvlOverride[@{W}ilvl='{depth}']"), "startOverride")
+        if restart := bool(start) and (list_id, depth) not in self._begun:
+            levels[depth] = levels[depth]._replace(start=int(start))
+            self._begun.add((list_id, depth))
+        return self._numbering.next(series, levels, depth, restart)
 
-        def written(match: re.Match[str]) -> str:
-            level = min(int(match[1]) - 1, depth)
-            return numeral(counts.get(level, 1), _value(levels[level], "numFmt"))
 
-        return re.sub(r"%([1-9])", written, _value(levels[depth], "lvlText")) + " "
+def _level(level: Element) -> Level:
+    start = int(_value(level, "start") or 1)
+    return Level(start, _value(level, "numFmt"), _value(level, "lvlText"))
 
 
 def _value(element: Element | None, path: str) -> str:
