@@ -160,6 +160,20 @@ async def test_a_reply_answers_a_question_and_a_failed_post_is_tried_again(slack
     assert len(await served.runtime.runs()) == 1
 
 
+async def test_a_failed_post_is_logged_without_the_bots_token(slack, serve, caplog):
+    async def garble(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"This is not HTTP.\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(garble, "127.0.0.1", 0) as broken:
+        url = f"http://127.0.0.1:{broken.sockets[0].getsockname()[1]}"
+        await slack.serve(serve, ["Hello."], keys={"signing_secret": "secret", "api_url": url})
+        await slack.say("UKIM", "Hi", "1.0")
+        await until(lambda: "took no message for UKIM" in caplog.text)
+    assert "xoxb-1" not in caplog.text
+
+
 async def test_socket_mode(slack, serve):
     acks = []
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from aiohttp import ClientError
 from fastapi import FastAPI, Request, Response
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.adapter.starlette.async_handler import AsyncSlackRequestHandler
@@ -108,17 +109,20 @@ async def _send(client: AsyncWebClient, token: str, account: str, thread: str, p
     buttons = [_button(label, value=value) for label, value in post.buttons.items()]
     buttons += [_button(post.link[0], url=post.link[1])] if post.link else []
     blocks += [{"type": "actions", "elements": buttons}] if buttons else []
-    await client.chat_postMessage(
-        token=token,
-        channel=account,  # a member's id means their private chat with the app
-        thread_ts=thread or None,
-        text=parts[0],
-        blocks=blocks,
-        mrkdwn=False,
-        parse="none",
-        unfurl_links=False,
-        unfurl_media=False,
-    )
+    try:
+        await client.chat_postMessage(
+            token=token,
+            channel=account,  # a member's id means their private chat with the app
+            thread_ts=thread or None,
+            text=parts[0],
+            blocks=blocks,
+            mrkdwn=False,
+            parse="none",
+            unfurl_links=False,
+            unfurl_media=False,
+        )
+    except ClientError as error:  # it quotes the request's headers and the proxy's address
+        raise ConnectionError(type(error).__name__) from None
 
 
 def _plain(text: str) -> JsonObject:
