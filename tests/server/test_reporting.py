@@ -16,7 +16,7 @@ from mapae import Runtime, http
 from mapae.errors import UsageError
 from mapae.server import webhook
 from mapae.server.logs import JsonLines
-from mapae.server.metrics import exposed
+from mapae.server.worker import exposed
 from mapae.testing import ScriptedModel, call
 from mapae.tools import NoReply
 

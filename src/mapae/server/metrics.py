@@ -1,20 +1,7 @@
 """Prometheus metrics. Labels are names from the config and fixed words, never anyone's text."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    Metric,
-    ProcessCollector,
-    start_http_server,
-)
-
-from mapae.errors import UsageError
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
@@ -94,23 +81,3 @@ class Metrics:
         self._unknown.set(await self._runtime.figures.unknown_outcomes())
         self._paused.set(await self._runtime.journal.paused())
         return self._registry
-
-
-@asynccontextmanager
-async def exposed(runtime: Runtime, host: str, port: int) -> AsyncIterator[int]:
-    """A worker has no API, so its metrics get a port of their own. Port 0 takes a free one."""
-    metrics, loop = Metrics(runtime), asyncio.get_running_loop()
-
-    class Scraped(CollectorRegistry):
-        def collect(self) -> Iterable[Metric]:
-            return asyncio.run_coroutine_threadsafe(metrics.fresh(), loop).result(10).collect()
-
-    try:
-        server, _ = start_http_server(port, host, Scraped())
-    except OSError as error:
-        raise UsageError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-    with server:
-        try:
-            yield server.server_port
-        finally:
-            await asyncio.to_thread(server.shutdown)
