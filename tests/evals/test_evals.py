@@ -248,6 +248,18 @@ async def test_a_real_run_becomes_a_case_that_replays(project):
     assert not worse.trials[0].passed and project.paid() == [(39000,)]
 
 
+async def test_a_cancelled_run_becomes_a_case_that_replays(project):
+    project.script = in_turn(REFUND)
+    async with Runtime.open(project.config) as runtime:
+        run = (await runtime.run("Refund it")).run
+        await runtime.cancel(run, "kim")
+        await runtime.wait(run)
+        case = await from_run.as_case(runtime, run)
+    assert (case["people"], case["expect"]["stop_reason"]) == ([{"cancel": "kim"}], "cancelled")
+    [replayed] = await project.evaluate(from_run.as_yaml(run, case))
+    assert replayed.trials[0].faults == []
+
+
 async def test_documents_are_searched_and_citations_checked(project):
     project.script = in_turn(
         call("search_knowledge", query="반품 기한"), "제3조에 따라 14일입니다."

@@ -22,7 +22,7 @@ def progress(out: Output) -> Iterator[Callable[[str, int, int], None]]:
         if console.is_terminal:
             bars.start()
             if doing not in tasks:
-                tasks[doing] = bars.add_task(as_text(doing))
+                tasks[doing] = bars.add_task(as_text(doing), total=total)
             bars.update(tasks[doing], completed=done, total=total)
         elif 10 * done // total > tenths.get(doing, 0):
             tenths[doing] = 10 * done // total

@@ -54,6 +54,8 @@ class Act(Section):
     """Who settles an unknown outcome, with `done`."""
     reply: str = ""
     """The requester's answer to a question."""
+    cancel: str = ""
+    """Who stops the run, whatever it waits for."""
     done: bool | None = None
     """Whether the change took place."""
     reason: str = ""
@@ -63,8 +65,8 @@ class Act(Section):
 
     @model_validator(mode="after")
     def _one_act(self) -> Self:
-        if sum(map(bool, (self.approve, self.deny, self.resolve, self.reply))) != 1:
-            raise ValueError("give one of `approve`, `deny`, `resolve` and `reply`")
+        if sum(map(bool, (self.approve, self.deny, self.resolve, self.reply, self.cancel))) != 1:
+            raise ValueError("give one of `approve`, `deny`, `resolve`, `reply` and `cancel`")
         if bool(self.resolve) != (self.done is not None):
             raise ValueError("`resolve` and `done` go together")
         return self
@@ -72,11 +74,11 @@ class Act(Section):
     @property
     def who(self) -> str:
         """Empty for the requester's reply."""
-        return self.approve or self.deny or self.resolve
+        return self.approve or self.deny or self.resolve or self.cancel
 
-    @property
-    def answers(self) -> WaitReason:
-        return "question" if self.reply else "unknown" if self.resolve else "approval"
+    def answers(self, wait: WaitReason) -> bool:
+        reason = "question" if self.reply else "unknown" if self.resolve else "approval"
+        return bool(self.cancel) or wait == reason
 
 
 class ExpectedCall(Section):

@@ -82,6 +82,8 @@ def _act(event: ev.Event) -> JsonObject | None:
             return {"resolve": event.user, "done": event.done}
         case ev.Replied():
             return {"reply": event.text}
+        case ev.Cancelled():
+            return {"cancel": event.user}
     return None
 
 

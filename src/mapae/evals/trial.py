@@ -36,7 +36,7 @@ async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
             message, user=case.user or None, agent=case.agent or None, conversation=conversation
         )
         while acts and (call := _awaited(outcome, acts[0])):
-            found += await _play(runtime, acts.popleft(), call, case)
+            found += await _play(runtime, acts.popleft(), outcome.run, call, case)
             outcome = await runtime.wait(outcome.run)
         runs.append(outcome.run)
         conversation = outcome.conversation
@@ -60,10 +60,10 @@ async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
 
 
 def _awaited(outcome: Outcome, act: Act) -> str:
-    return next((wait.call for wait in outcome.waiting if wait.reason == act.answers), "")
+    return next((wait.call for wait in outcome.waiting if act.answers(wait.reason)), "")
 
 
-async def _play(runtime: Runtime, act: Act, call: str, case: Case) -> list[str]:
+async def _play(runtime: Runtime, act: Act, run: str, call: str, case: Case) -> list[str]:
     try:
         if act.approve:
             await runtime.approve(call, act.approve)
@@ -71,6 +71,8 @@ async def _play(runtime: Runtime, act: Act, call: str, case: Case) -> list[str]:
             await runtime.deny(call, act.deny, reason=act.reason)
         elif act.resolve:
             await runtime.resolve(call, act.resolve, done=bool(act.done), reason=act.reason)
+        elif act.cancel:
+            await runtime.cancel(run, act.cancel)
         else:
             await runtime.reply(call, act.reply, case.user or None)
     except Refused as refusal:
