@@ -126,6 +126,7 @@ def test_aliases_and_merges(read):
         ("tools:\n  a: {require: [{rule: x, els: y}]}\n", "Did you mean 'else'?"),
         ("tools:\n  a: {idempotency: {heder: K}}\n", "Did you mean 'header'?"),
         ("tools:\n  a: {idempotency: {}}\n", "give either `header` or `argument`."),
+        ("agents: {a: {criteria: [{else: x}]}}\n", "give one of `schema`, `rule` and `function`."),
         ("users:\n  kim: {zzz: 1}\n", "The keys here are roles, tenant"),
         ("tools:\n  a: {risk: critcal}\n", "Did you mean 'critical'?"),
         ("tools:\n  a: {roles: support}\n", "tools.a.roles: expected a list such as [a, b]."),

@@ -3,6 +3,7 @@ import sys
 import pytest
 from support import config_for
 
+from mapae import Config
 from mapae.doctor.examine import examine
 from mapae.doctor.hosts import hosts
 from mapae.testing import HttpError, Raw, ScriptedServer, call
@@ -124,3 +125,17 @@ async def test_the_embedding_model_is_asked_for_a_vector_and_no_call(storage):
         models = {name: {"url": server.url, "name": name} for name in ("default", "embedding")}
         found = [finding async for finding in examine(config_for(storage, models=models), print)]
     assert [f.text for f in found if f.subject == "embedding"] == ["It gives vectors of 2 numbers."]
+
+
+@pytest.mark.parametrize(
+    ("network", "host"),
+    [
+        ({}, "https://huggingface.co"),
+        ({"hub": "https://hub.corp.example"}, "https://hub.corp.example"),
+        ({"no_proxy": ["corp.example"]}, "none"),
+    ],
+)
+def test_the_hub_is_listed_where_a_download_would_go(monkeypatch, network, host):
+    monkeypatch.delenv("HF_ENDPOINT", raising=False)
+    config = Config(models={"default": {"local": "Qwen/Qwen3-4B-GGUF"}}, network=network)
+    assert [finding.subject for finding in hosts(config)] == [host]

@@ -41,11 +41,7 @@ class CodeCriterion(Section):
     otherwise: str = Field("", alias="else")
     """What the writer is told when it fails."""
 
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(map(bool, (self.json_schema, self.rule, self.function))) != 1:
-            raise ValueError("give one of `schema`, `rule` and `function`")
-        return self
+    ONE_OF = ("json_schema", "rule", "function")
 
 
 class AgentConfig(Section):

@@ -2,10 +2,10 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 366 * 86400}
 
@@ -42,6 +42,17 @@ class Section(BaseModel):
         defer_build=True,
         allow_inf_nan=False,
     )
+
+    ONE_OF: ClassVar[tuple[str, ...]] = ()
+    """Fields of which exactly one must be given."""
+
+    @model_validator(mode="after")
+    def _one_of(self) -> Self:
+        if self.ONE_OF and sum(bool(getattr(self, name)) for name in self.ONE_OF) != 1:
+            *keys, last = (f"`{type(self).model_fields[n].alias or n}`" for n in self.ONE_OF)
+            choice = f"one of {', '.join(keys)} and" if keys[1:] else f"either {keys[0]} or"
+            raise ValueError(f"give {choice} {last}")
+        return self
 
     def overridden_by(self, other: Self) -> Self:
         """With the keys that `other` states, and none of its defaults."""

@@ -1,8 +1,8 @@
 """`chat:` connects Slack and Teams."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from mapae.config.base import Address, Section
 
@@ -26,11 +26,7 @@ class SlackConfig(ChatKeys):
     api_url: Address = "https://slack.com/api/"
     """Slack's Web API."""
 
-    @model_validator(mode="after")
-    def _one_way_in(self) -> Self:
-        if bool(self.app_token) == bool(self.signing_secret):
-            raise ValueError("give either `app_token` or `signing_secret`")
-        return self
+    ONE_OF = ("app_token", "signing_secret")
 
 
 class TeamsConfig(ChatKeys):

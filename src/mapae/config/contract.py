@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 from decimal import Decimal
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from mapae.config.base import Duration, Section
 
@@ -59,11 +59,7 @@ class Idempotency(Section):
     argument: str = ""
     """The argument that carries the key. The model does not see it."""
 
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
-        if bool(self.header) == bool(self.argument):
-            raise ValueError("give either `header` or `argument`")
-        return self
+    ONE_OF = ("header", "argument")
 
 
 class Contract(Section):

@@ -1,8 +1,6 @@
 """An MCP server as a source, and what an agent takes from one."""
 
-from typing import Self
-
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from mapae.config.base import Address, Section
 
@@ -21,11 +19,7 @@ class McpConfig(Section):
     seconds: float = Field(30, gt=0)
     """For starting, and for a list, a resource or a prompt. A call has `limits.tool_seconds`."""
 
-    @model_validator(mode="after")
-    def _one_transport(self) -> Self:
-        if bool(self.command) == bool(self.url):
-            raise ValueError("give either `command` or `url`")
-        return self
+    ONE_OF = ("command", "url")
 
 
 class McpContext(Section):
@@ -38,8 +32,4 @@ class McpContext(Section):
     arguments: dict[str, str] = {}
     """The prompt's arguments."""
 
-    @model_validator(mode="after")
-    def _one_thing(self) -> Self:
-        if bool(self.resource) == bool(self.prompt):
-            raise ValueError("give either `resource` or `prompt`")
-        return self
+    ONE_OF = ("resource", "prompt")

@@ -40,10 +40,10 @@ class Guardrail(Section):
     say: str = ""
     """What the user is told when the pattern blocks."""
 
+    ONE_OF = ("pattern", "python")
+
     @model_validator(mode="after")
-    def _one_check(self) -> Self:
-        if bool(self.pattern) == bool(self.python):
-            raise ValueError("give either `pattern` or `python`")
+    def _only_a_pattern_has_words(self) -> Self:
         if self.python and (self.replace is not None or self.say):
             raise ValueError("`replace` and `say` go with `pattern`")
         return self

@@ -44,9 +44,10 @@ def _written(config: Config) -> Iterator[tuple[str, str]]:
 
 def _implied(config: Config) -> Iterator[tuple[str, str]]:
     for name, model in config.models.items():
-        if model.local and not config.path(model.local).exists():
-            hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-            yield f"models.{name}.local (with the hub's file servers, until it is on disk)", hub
+        if model.is_hub_name and not config.path(model.local).exists():
+            usual = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+            if hub := config.network.hub if config.network.model_fields_set else usual:
+                yield f"models.{name}.local (with the hub's file servers, until it is on disk)", hub
         elif model.base_url and not model.url:
             yield f"models.{name}.provider", model.base_url
     if (search := config.builtins.web_search) and not search.url:

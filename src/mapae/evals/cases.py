@@ -63,10 +63,10 @@ class Act(Section):
     refused: bool = False
     """Mapae must refuse this act."""
 
+    ONE_OF = ("approve", "deny", "resolve", "reply", "cancel")
+
     @model_validator(mode="after")
-    def _one_act(self) -> Self:
-        if sum(map(bool, (self.approve, self.deny, self.resolve, self.reply, self.cancel))) != 1:
-            raise ValueError("give one of `approve`, `deny`, `resolve`, `reply` and `cancel`")
+    def _says_what_was_found(self) -> Self:
         if bool(self.resolve) != (self.done is not None):
             raise ValueError("`resolve` and `done` go together")
         return self
