@@ -245,5 +245,7 @@ class Desk:
 
 
 def _narrowed(standing: Standing, outcome: Outcome) -> Outcome:
-    seen = [access.as_seen_by(standing, event) for event in outcome.events]
-    return replace(outcome, events=[event for event in seen if event])
+    def events() -> list[ev.Event]:
+        return [seen for event in outcome.events if (seen := access.as_seen_by(standing, event))]
+
+    return replace(outcome, _events=events)
