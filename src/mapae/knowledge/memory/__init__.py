@@ -92,7 +92,7 @@ class Memory:
         await change_book(self._journal, user, remove)
         return removed[0]
 
-    async def forgotten(self, user: User, conversation: str = "") -> list[Forgotten]:
+    async def forgotten(self, user: User, conversation: str) -> list[Forgotten]:
         """What the earlier turns of this conversation must not show."""
         book = await read_book(self._journal, user)
         return [*book.forgotten, *await withdrawn_from(self._journal, book, conversation)]

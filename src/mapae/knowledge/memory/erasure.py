@@ -1,7 +1,7 @@
 """Take a deleted conversation's memories out of the book, and hide them wherever they went.
 
 Another conversation's copy cannot be cut out of its events. So the value is withdrawn there:
-noted under the key of that conversation, which holds it already, and takes it along when it goes.
+it is noted under that conversation's key, so the note lasts no longer than the copy.
 """
 
 import re

@@ -61,7 +61,7 @@ class Hangul(Walker):
         }
         self._lists = {
             numbering.get("id"): [
-                Level(int(level.get("start", "1")), level.get("numFormat", ""), level.text or "")
+                Level(int(level.get("start") or 1), level.get("numFormat", ""), level.text or "")
                 for level in numbering.findall("{*}paraHead")
             ]
             for numbering in header.iter("{*}numbering")
