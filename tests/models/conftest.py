@@ -20,9 +20,9 @@ async def connect(notices):
     """connect(url, **keys) is the model that such a config gives."""
     pools = []
 
-    def connect(url, others={}, **keys):  # noqa: B006
+    def connect(url, others={}, network={}, **keys):  # noqa: B006
         models = {"default": {"url": url, "name": "m", **keys}, **others}
-        pools.append(Models(Config(models=models), report=notices.append))
+        pools.append(Models(Config(models=models, network=network), report=notices.append))
         return pools[-1].get("default")
 
     yield connect

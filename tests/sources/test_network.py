@@ -12,6 +12,7 @@ from support import config_for
 
 from mapae import http
 from mapae.errors import ConfigError
+from mapae.network import proxy_for
 from mapae.testing import ScriptedServer, call
 
 
@@ -45,7 +46,7 @@ async def test_the_proxy_is_the_config_s(storage):
         assert len(direct[1]) == 1
     config = config_for(storage, network={"proxy": proxy, "no_proxy": [".Corp.test", "10.0.0.0/8"]})
     hosts = ["corp.test", "a.corp.test", "10.1.2.3", "notcorp.test", "11.0.0.1"]
-    assert [bool(http.proxy_for(config, host)) for host in hosts] == [False] * 3 + [True] * 2
+    assert [bool(proxy_for(config, host)) for host in hosts] == [False] * 3 + [True] * 2
 
 
 WATCHED = """

@@ -28,12 +28,12 @@ class Outcome:
     receipts: list[ev.Receipt]
     waiting: list[ev.Waiting]
     ending: ev.Ending | None
-    _events: Callable[[], list[ev.Event]] = field(repr=False, compare=False)
+    read_events: Callable[[], list[ev.Event]] = field(repr=False, compare=False)
 
     @cached_property
     def events(self) -> list[ev.Event]:
         """The public ones. Most callers want only the answer, so they are prepared on demand."""
-        return self._events()
+        return self.read_events()
 
 
 class Exchange(Frozen):
@@ -68,7 +68,7 @@ def outcome(services: Services, log: RunLog) -> Outcome:
         receipts=state.receipts,
         waiting=[present(vault, wait) for wait in state.waiting],
         ending=ending,
-        _events=lambda: [present(vault, event) for event in public],
+        read_events=lambda: [present(vault, event) for event in public],
     )
 
 

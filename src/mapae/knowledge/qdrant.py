@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from qdrant_client import AsyncQdrantClient, models
 
-from mapae import http
+from mapae import network
 from mapae.config import Config
 from mapae.config.knowledge import QdrantConfig
 from mapae.knowledge.vectors import Chunk, VectorError
@@ -102,8 +102,8 @@ def _connect(config: Config, settings: QdrantConfig) -> AsyncQdrantClient:
         api_key=key,
         timeout=QUERY_SECONDS,
         check_compatibility=False,
-        verify=http.tls(config),
-        proxy=http.proxy_for(config, urlsplit(settings.url).hostname or "") or None,
+        verify=network.tls(config),
+        proxy=network.proxy_for(config, urlsplit(settings.url).hostname or "") or None,
         trust_env=False,
     )
 

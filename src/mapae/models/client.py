@@ -8,25 +8,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
+from itertools import chain
+from operator import attrgetter
 
-import httpx2
-
-from mapae import http
 from mapae.config import Config
 from mapae.config.models import ModelConfig, Price
 from mapae.errors import nearest
 from mapae.messages import Message, Usage
 from mapae.models.api import Api, Fault, Server
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Reply, Request
+from mapae.models.connection import BROKEN, Connection, cause
 from mapae.models.draft import Draft, estimate_tokens
 from mapae.models.live import LiveText
 from mapae.models.probe import probe
 from mapae.models.reading import read_reply
-from mapae.models.stream import cause, stream
+from mapae.models.stream import stream
 
 FIRST_WAIT = 0.25
 _LONGEST_WAIT = 60
 _LONGEST_REPLY = 500_000  # tokens
+_IMAGES = attrgetter("images")
 
 _OVERFLOW = re.compile(
     r"maximum context length|context (size|length|window)|prompt is too long|maximum model length"
@@ -44,7 +45,7 @@ class ServedModel:
         self._config, self._model, self._report = config, model, report
         self._in_flight = asyncio.Semaphore(model.concurrency)
         self._probing = asyncio.Lock()
-        self._http: httpx2.AsyncClient | None = None
+        self._http: Connection | None = None
         self._api: Api | None = None
         self._opens_thinking = bool(model.thinking) and model.provider == "openai"
 
@@ -59,7 +60,7 @@ class ServedModel:
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         api, client = await self._connect()
-        if not self._model.vision and any(message.images for message in request.messages):
+        if not self._model.vision and any(map(_IMAGES, request.messages)):
             request = replace(
                 request, messages=[_unseen(m) if m.images else m for m in request.messages]
             )
@@ -77,14 +78,11 @@ class ServedModel:
             self._http = None
             await client.aclose()
 
-    async def _connect(self) -> tuple[Api, httpx2.AsyncClient]:
+    async def _connect(self) -> tuple[Api, Connection]:
         model = self._model
-        self._http = self._http or http.client(
-            self._config,
-            headers=_headers(model),
-            timeout=httpx2.Timeout(model.timeout, connect=5, pool=None),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=model.concurrency),
-        )
+        self._http = self._http or Connection(self._config, model)
+        if self._api:
+            return self._api, self._http
         async with self._probing:
             if not self._api:
                 api = await self._probe(self._http)
@@ -95,10 +93,10 @@ class ServedModel:
                 self._api = api
         return self._api, self._http
 
-    async def _probe(self, client: httpx2.AsyncClient, failures: int = 0) -> Api:
+    async def _probe(self, client: Connection, failures: int = 0) -> Api:
         try:
             return await probe(self._model, client)
-        except httpx2.TransportError as error:
+        except BROKEN as error:
             raise self._error(Fault(0, cause(error)), []) from None
         except Fault as fault:
             await self._back_off(fault, failures, [])
@@ -110,9 +108,7 @@ class ServedModel:
             raise self._error(fault, served) from None
         await asyncio.sleep(_wait(fault, failures))
 
-    async def _draft(
-        self, api: Api, client: httpx2.AsyncClient, request: Request, live: LiveText
-    ) -> Draft:
+    async def _draft(self, api: Api, client: Connection, request: Request, live: LiveText) -> Draft:
         model, server = self._model, api.server
         limits = (request.token_budget, model.max_tokens, _LONGEST_REPLY)
         most = min(limit for limit in limits if limit is not None)
@@ -173,14 +169,6 @@ def _unseen(message: Message) -> Message:
     return message.model_copy(update={"content": content, "images": ()})
 
 
-def _headers(model: ModelConfig) -> dict[str, str]:
-    key = model.api_key.get_secret_value() if model.api_key else ""
-    headers = {"content-type": "application/json"}
-    if model.provider == "anthropic":
-        return headers | {"anthropic-version": "2023-06-01", "x-api-key": key}
-    return headers | ({"authorization": f"Bearer {key}"} if key else {})
-
-
 def _wait(fault: Fault, failures: int) -> float:
     asked = 0.0
     with suppress(ValueError):
@@ -191,7 +179,7 @@ def _wait(fault: Fault, failures: int) -> float:
 
 
 def _prompt_tokens(body: bytes, request: Request) -> int:
-    images = [len(image.data) for message in request.messages for image in message.images]
+    images = [len(image.data) for image in chain.from_iterable(map(_IMAGES, request.messages))]
     return estimate_tokens(len(body) - sum(images)) + 1000 * len(images)
 
 

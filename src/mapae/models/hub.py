@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx2
 
-from mapae import http
+from mapae import network
 from mapae.config import Config
 from mapae.errors import ConfigError
 from mapae.models.base import ModelError
@@ -56,13 +56,13 @@ class _Routes(httpx2.BaseTransport):
     """By each request's own host: the hub sends large files to other hosts."""
 
     def __init__(self, config: Config) -> None:
-        self._config, tls, url = config, http.tls(config), config.network.proxy
+        self._config, tls, url = config, network.tls(config), config.network.proxy
         proxy = url and httpx2.Proxy(url, ssl_context=tls if url.startswith("https") else None)
         self._direct = httpx2.HTTPTransport(verify=tls)
         self._proxied = httpx2.HTTPTransport(verify=tls, proxy=proxy or None)
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        is_proxied = http.proxy_for(self._config, request.url.host)
+        is_proxied = network.proxy_for(self._config, request.url.host)
         return (self._proxied if is_proxied else self._direct).handle_request(request)
 
     def close(self) -> None:

@@ -1,16 +1,19 @@
 """Ask a server what it is and what it can do. Every answer is optional."""
 
+import asyncio
+import json
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import quote
 
-import httpx2
+import aiohttp
 
 from mapae.config.models import ModelConfig
 from mapae.messages import Json, JsonObject
 from mapae.models.anthropic import Anthropic
-from mapae.models.api import Api, Fault, Server
+from mapae.models.api import Api, Fault, Server, encode
+from mapae.models.connection import Connection
 from mapae.models.ollama import Ollama
 from mapae.models.openai import OpenAI
 
@@ -20,7 +23,7 @@ _OLLAMA_CONTEXT = 16_384  # its own default, 4,096 on most machines, is too smal
 Page = Callable[..., Awaitable[JsonObject]]
 
 
-async def probe(config: ModelConfig, http: httpx2.AsyncClient) -> Api:
+async def probe(config: ModelConfig, http: Connection) -> Api:
     page = partial(_page, http)
     if config.provider == "anthropic":
         model = await page(f"{config.base_url}/models/{quote(config.name, safe='')}")
@@ -47,7 +50,7 @@ async def probe(config: ModelConfig, http: httpx2.AsyncClient) -> Api:
 
 
 async def _ollama(config: ModelConfig, server: Server, root: str, page: Page) -> None:
-    shown = await page(f"{root}/api/show", {"model": config.name})
+    shown = await page(f"{root}/api/show", encode({"model": config.name}))
     can = shown.get("capabilities") or ["tools"]
     server.kind, server.thinks = "ollama", "thinking" in can
     server.style = "native" if "tools" in can else "prompted"
@@ -62,15 +65,15 @@ async def _ollama(config: ModelConfig, server: Server, root: str, page: Page) ->
     server.context = min(wanted, trained or wanted)
 
 
-async def _page(http: httpx2.AsyncClient, url: str, body: JsonObject | None = None) -> JsonObject:
+async def _page(http: Connection, url: str, body: bytes | None = None) -> JsonObject:
     try:
-        response = await http.request("POST" if body else "GET", url, json=body, timeout=_SECONDS)
-        if response.status_code == 503:  # still loading: what it can do is not known yet
-            raise Fault(503, "it is not ready", response.headers.get("retry-after", ""))
-        found = response.json() if response.is_success else {}
-    except (httpx2.ConnectError, httpx2.ProxyError, httpx2.TimeoutException):
+        async with asyncio.timeout(_SECONDS), await http.send(url, body) as response:
+            if response.status == 503:  # still loading: what it can do is not known yet
+                raise Fault(503, "it is not ready", response.headers.get("retry-after", ""))
+            found = json.loads(await response.read()) if response.status < 300 else {}
+    except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError):
         raise
-    except (httpx2.RequestError, ValueError):
+    except (aiohttp.ClientError, ValueError):
         return {}
     return found if isinstance(found, dict) else {}
 

@@ -4,44 +4,43 @@ import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-import httpx2
+from aiohttp import ClientResponse
 
 from mapae.messages import Json
 from mapae.models.api import Api, Fault
+from mapae.models.connection import BROKEN, Connection, cause
 from mapae.models.draft import Draft
 
 _LONGEST_EVENT = 8_000_000  # bytes
 
 
-async def stream(
-    api: Api, client: httpx2.AsyncClient, body: bytes, draft: Draft, most: int
-) -> None:
+async def stream(api: Api, client: Connection, body: bytes, draft: Draft, most: int) -> None:
     try:
-        async with client.stream("POST", api.url, content=body) as response:
-            if not response.is_success:
-                said: Json = (await response.aread()).decode(errors="replace")
+        async with await client.send(api.url, body) as response:
+            if response.status >= 300:
+                said: Json = (await response.read()).decode(errors="replace")
                 with suppress(ValueError):
                     said = json.loads(said)
                 retry_after = response.headers.get("retry-after", "")
-                raise Fault(response.status_code, said or response.reason_phrase, retry_after)
+                raise Fault(response.status, said or response.reason, retry_after)
             async with aclosing(_events(response)) as events:
                 async for data in events:
                     _take(api, data, draft)
                     if draft.written > most and not draft.finished:
                         draft.cut_off = True
                         return
-    except httpx2.RequestError as error:
+    except BROKEN as error:
         if not draft.finished:
             raise Fault(0, cause(error)) from None
     if not draft.finished:
         raise Fault(0, "its reply broke off")
 
 
-async def _events(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+async def _events(response: ClientResponse) -> AsyncGenerator[bytes, None]:
     """The JSON texts of server-sent events, of JSON lines, or of one unstreamed reply."""
     whole = response.headers.get("content-type", "").startswith(("application/json", "text/html"))
     pending = bytearray()
-    async for received in response.aiter_bytes():
+    async for received in response.content.iter_any():
         pending += received
         if len(pending) > _LONGEST_EVENT:
             raise Fault(413, "a reply of more than 8 MB in one piece")
@@ -65,11 +64,3 @@ def _take(api: Api, data: bytes, draft: Draft) -> None:
             api.take(event, draft)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             raise Fault(502, "what it sent is not a model's reply; check `url`") from None
-
-
-def cause(error: Exception) -> str:
-    if isinstance(error, httpx2.TimeoutException):
-        return "it did not answer in time"
-    if str(error) == "All connection attempts failed":
-        return "nothing is listening there"
-    return str(error) or "the connection broke"

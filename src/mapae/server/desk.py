@@ -248,4 +248,4 @@ def _narrowed(standing: Standing, outcome: Outcome) -> Outcome:
     def events() -> list[ev.Event]:
         return [seen for event in outcome.events if (seen := access.as_seen_by(standing, event))]
 
-    return replace(outcome, _events=events)
+    return replace(outcome, read_events=events)

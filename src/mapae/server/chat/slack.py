@@ -17,7 +17,7 @@ from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.web.async_client import AsyncWebClient
 
-from mapae import http
+from mapae import network
 from mapae.config.chat import SlackConfig
 from mapae.messages import JsonObject
 from mapae.server.chat.posts import Post
@@ -32,9 +32,9 @@ logger = logging.getLogger("slack_bolt")
 
 def mount(app: FastAPI, site: Site, settings: SlackConfig) -> None:
     url = settings.api_url.rstrip("/") + "/"
-    client = AsyncWebClient(base_url=url, timeout=10, ssl=http.tls(site.config))
+    client = AsyncWebClient(base_url=url, timeout=10, ssl=network.tls(site.config))
     # Set afterwards, or the library would fall back on the environment's proxy.
-    client.proxy = http.proxy_for(site.config, urlsplit(url).hostname or "") or None
+    client.proxy = network.proxy_for(site.config, urlsplit(url).hostname or "") or None
     relay = Relay(site, "slack", settings, partial(_send, client, settings.bot_token))
     bolt = _listening(relay, client, settings)
     if settings.app_token:
