@@ -144,3 +144,11 @@ async def test_the_config_is_never_read_and_the_folder_must_exist(open_catalog, 
         await call(catalog.tools["file_read"], path="mapae.yaml")
     with pytest.raises(ConfigError, match=r"line 2: .* is no folder"):
         await open_catalog("builtins: {file_read: {folder: none}}")
+
+
+async def test_the_master_key_is_never_read_in_a_visible_data_folder(open_catalog, call, tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept/master.key").write_text("secret")
+    text = "storage: {url: 'sqlite:///kept/mapae.db'}\nbuiltins: {file_read: {folder: .}}"
+    with pytest.raises(ToolError, match="outside"):
+        await call((await open_catalog(text)).tools["file_read"], path="kept/master.key")

@@ -54,6 +54,7 @@ class Folder:
             real.is_relative_to(self._root)
             and real == Path(os.path.realpath(real))  # a loop of links is only half resolved
             and not any(part.startswith(".") for part in real.relative_to(self._root).parts)
+            and not real.name.lower().startswith("master.key")  # whichever journal's it is
             and not any(real.exists() and s.exists() and real.samefile(s) for s in self._secret)
         )
 
