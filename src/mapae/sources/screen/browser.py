@@ -1,21 +1,19 @@
 """Chromium, held to the configured origins."""
 
-import asyncio
 import os
 import shutil
 from contextlib import AsyncExitStack, suppress
-from urllib.parse import urlsplit
 
 from playwright import async_api as playwright
 
 from mapae.config import Config
 from mapae.config.screen import ScreenConfig
 from mapae.sources.screen.page import Tabs
-from mapae.sources.screen.requests import origin
+from mapae.sources.screen.relay import USER, Relay
+from mapae.sources.screen.requests import allowed_origins
 from mapae.tools import ToolError
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "microsoft-edge")
-_REFUSAL = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\nThis site is not allowed."
 
 
 class Browser:
@@ -53,20 +51,22 @@ class Browser:
             await self._stack.aclose()
 
     async def _launch(self) -> playwright.Browser:
-        # Playwright's routes never see a redirect. So all but the allowed origins are sent to a
-        # proxy that refuses, which also stops Chromium's own calls home.
-        settings = self._settings
-        wall = await asyncio.start_server(_refuse, "127.0.0.1", 0)
-        self._stack.callback(wall.close)
-        allowed = [origin(urlsplit(url)) for url in (settings.browser or "", *settings.origins)]
+        # Playwright's routes never see a redirect or Chromium's own calls home. The relay does.
+        settings, relay = self._settings, Relay(self._config, allowed_origins(self._settings))
+        await self._stack.enter_async_context(relay)
         driver = await self._stack.enter_async_context(playwright.async_playwright())
         browser = await driver.chromium.launch(
             executable_path=settings.chromium
             or next(filter(None, map(shutil.which, _PROGRAMS)), None),
             chromium_sandbox=not (hasattr(os, "geteuid") and os.geteuid() == 0),
+            proxy={
+                "server": relay.url,
+                "bypass": "<-loopback>",
+                "username": USER,
+                "password": relay.password,
+            },
             args=[
-                f"--proxy-server=127.0.0.1:{wall.sockets[0].getsockname()[1]}",
-                f"--proxy-bypass-list={';'.join(['<-loopback>', *allowed])}",
+                f"--ignore-certificate-errors-spki-list={relay.key_digest}",
                 "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
                 "--disable-quic",
                 "--disable-gpu",
@@ -75,10 +75,3 @@ class Browser:
         )
         self._stack.push_async_callback(browser.close)
         return browser
-
-
-async def _refuse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError, asyncio.CancelledError):
-        await reader.read(65536)
-        writer.write(_REFUSAL)
-    writer.close()

@@ -16,7 +16,7 @@ from mapae.sources.screen import targets
 from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
 from mapae.sources.screen.covering import SECRET, covered_picture
 from mapae.sources.screen.requests import Guard
-from mapae.tools import ToolError
+from mapae.tools import NoReply, ToolError
 
 QUIET_SECONDS = 0.15
 MAX_SETTLE_SECONDS = 5
@@ -44,9 +44,11 @@ class Tabs(Screen):
         await self._guard.watch(self._context)
         self._context.on("page", self._opened)
         try:
-            await (await self._context.new_page()).goto(self._settings.browser or "")
+            reply = await (await self._context.new_page()).goto(self._settings.browser or "")
         except Error as error:
             raise ToolError(f"The page does not open: {error.message.splitlines()[0]}") from None
+        if reply and reply.status == 502:  # where the relay says why
+            raise ToolError(f"The page does not open: {reply.status_text}")
 
     async def look(self, mask: Mask) -> View:
         problem = ""
@@ -81,6 +83,7 @@ class Tabs(Screen):
 
     async def act(self, action: Action, aim: Aim, approved: bool) -> None:
         self._guard.approved, self._last = approved, _identity(action, aim.state)
+        self._guard.lost = False
         self._doing = asyncio.ensure_future(self._perform(action, aim))
         self._doing.add_done_callback(lambda done: done.cancelled() or done.exception())
         await self._until_held(self._settled(self._doing))
@@ -162,6 +165,8 @@ class Tabs(Screen):
             await asyncio.sleep(0.03)
             quiet_since = time.monotonic() if self._guard.loading else quiet_since
         self._guard.loading.clear()
+        if self._guard.approved and self._guard.lost:
+            raise NoReply("The page sent its request, and the reply was lost or a server error.")
 
     async def _until_held(self, settling: Awaitable[None]) -> None:
         waits = [asyncio.ensure_future(settling), asyncio.ensure_future(self._guard.holding.wait())]

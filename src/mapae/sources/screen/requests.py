@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
-from playwright.async_api import BrowserContext, Dialog, Error, Request, Route, WebSocketRoute
+from playwright.async_api import (
+    BrowserContext,
+    Dialog,
+    Error,
+    Request,
+    Response,
+    Route,
+    WebSocketRoute,
+)
 
 from mapae.config.screen import ScreenConfig
 from mapae.messages import JsonObject
@@ -23,6 +31,10 @@ def origin(url: SplitResult) -> str:
     return f"{url.scheme}://{host}:{url.port or (443 if url.scheme == 'https' else 80)}"
 
 
+def allowed_origins(settings: ScreenConfig) -> set[str]:
+    return {origin(urlsplit(url)) for url in (settings.browser or "", *settings.origins)}
+
+
 @dataclass(frozen=True)
 class Held:
     about: JsonObject
@@ -32,7 +44,7 @@ class Held:
 
 class Guard:
     def __init__(self, settings: ScreenConfig) -> None:
-        self._origins = {origin(urlsplit(u)) for u in (settings.browser or "", *settings.origins)}
+        self._origins = allowed_origins(settings)
         self._safe = settings.safe_paths
         self.approved = False
         """Whether the last action was."""
@@ -40,6 +52,8 @@ class Guard:
         self.held: list[Held] = []
         self.holding = asyncio.Event()
         self.stopped_one = False
+        self.lost = False
+        """Since the last action, what may have changed something got no answer or a 5xx."""
         self.notes: list[str] = []
         self.loading: set[Request] = set()
 
@@ -47,6 +61,7 @@ class Guard:
         await context.route("**/*", self._route)
         await context.route_web_socket("**/*", self._socket)
         context.on("dialog", self._dialog)
+        context.on("response", self._answered)
         context.on("request", lambda request: self.loading.add(request))
         context.on("requestfinished", lambda request: self.loading.discard(request))
         context.on("requestfailed", lambda request: self.loading.discard(request))
@@ -77,11 +92,19 @@ class Guard:
                 if request.is_navigation_request():
                     self._note(f"{url.hostname} is not an allowed site.")
                 await _stop(route)
-            elif request.method in ("GET", "HEAD") or self.is_safe(request.url):
+            elif self._only_reads(request):
                 await route.continue_()
             else:
                 about = {"request": f"{request.method} {url.path}", **_sent(request)}
                 await self._decide(Held(about, route.continue_, partial(_stop, route)))
+
+    def _only_reads(self, request: Request) -> bool:
+        return request.method in ("GET", "HEAD") or self.is_safe(request.url)
+
+    def _answered(self, response: Response) -> None:
+        request = response.request  # an approved link can commit by GET
+        may_commit = request.is_navigation_request() or not self._only_reads(request)
+        self.lost |= may_commit and response.status >= 500
 
     async def _dialog(self, dialog: Dialog) -> None:
         with suppress(Error):

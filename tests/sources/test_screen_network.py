@@ -1,0 +1,160 @@
+"""`network:` holds for the browser. A name in .test is only handed to the test's own proxy."""
+
+import base64
+import gzip
+import io
+import select
+import shutil
+import socket
+import ssl
+
+import httpx2
+import pytest
+import trustme
+from clicker import clicker
+from remotes import web
+from support import approve, config_for, needs, results, statuses
+
+from mapae.sources.screen.relay import USER, Relay
+
+SEEING = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted", "vision": True}}
+GREEN = "#00cc00"
+LOGIN = f"Basic {base64.b64encode(b'corp:pw').decode()}"
+
+
+def page(action="/pay", more=""):
+    form = f"<form method=post action='{action}'><input name=amount value=100>"
+    return f"<title>in</title>{form}<button style='background: {GREEN}'>go</button></form>{more}"
+
+
+def posts(requests):
+    return [(request.path, request.body) for request in requests if request.command == "POST"]
+
+
+@pytest.fixture
+def browse(open_runtime):
+    needs(shutil.which("chromium"), "needs Chromium")
+
+    async def browse(url, network, *steps, **settings):
+        sources = {"old": {"screen": {"browser": url, "size": [512, 320], **settings}}}
+        script = clicker(*steps)
+        runtime = await open_runtime(script, sources=sources, models=SEEING, network=network)
+        outcome = await runtime.run("Go.")
+        return await approve(runtime, outcome, "kim") if outcome.waiting else outcome
+
+    return browse
+
+
+@pytest.fixture
+def private(tmp_path):
+    """A server's TLS that asks for a client certificate, and the `network` that satisfies it."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1", "intra.test").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    files = {"ca": str(tmp_path / "ca.pem"), "certificate": str(tmp_path / "me.pem")}
+    authority.cert_pem.write_to_path(files["ca"])
+    authority.issue_cert("mapae").private_key_and_cert_chain_pem.write_to_path(files["certificate"])
+    return tls, files
+
+
+async def test_pages_come_through_the_proxy_and_no_other_site_does(browse):
+    def answer(request):
+        request.location = "http://elsewhere.test/"
+        return (
+            (302, "") if "hop" in request.path else (200, page("/pay?to=%B1%E8", "<img src=/hop>"))
+        )
+
+    with web(answer) as (proxy, requests):
+        network = {"proxy": proxy.replace("//", "//corp:pw@")}
+        outcome = await browse("http://intra.test/", network, GREEN)
+    assert statuses(outcome) == ["ok", "ok"]
+    assert posts(requests) == [("http://intra.test/pay?to=%B1%E8", b"amount=100")]
+    assert "http://intra.test/hop" in [request.path for request in requests]
+    seen = {(r.path.split("/")[2], r.headers["Proxy-Authorization"]) for r in requests}
+    assert seen == {("intra.test", LOGIN)}
+
+
+async def test_a_private_ca_and_a_client_certificate_behind_the_proxy(browse, private):
+    def tunnel(request):
+        with socket.create_connection(("127.0.0.1", httpx2.URL(site).port)) as server:
+            request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {server: request.connection, request.connection: server}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+        request.wfile = io.BytesIO()
+        return 200, ""
+
+    tls, files = private
+    with web(lambda _: (200, page()), tls) as (site, requests), web(tunnel) as (proxy, tunnels):
+        outcome = await browse("https://intra.test/", files | {"proxy": proxy}, GREEN)
+    assert (statuses(outcome), posts(requests)) == (["ok", "ok"], [("/pay", b"amount=100")])
+    assert {tunnel.path for tunnel in tunnels} == {"intra.test:443"}
+    assert not any("Proxy-Authorization" in request.headers for request in requests)
+
+
+async def test_a_server_that_the_ca_does_not_vouch_for_is_not_opened(browse, private):
+    tls, files = private
+    trustme.CA().cert_pem.write_to_path(files["ca"])
+    with web(lambda _: (200, page()), tls) as (site, requests):
+        [result] = results(await browse(site, files))
+    assert ("CERTIFICATE_VERIFY_FAILED" in result.result, requests) == (True, [])
+
+
+@pytest.mark.parametrize("status", [None, 408])
+async def test_a_post_whose_reply_is_lost_is_sent_once_and_unknown(browse, status):
+    def answer(request):
+        request.protocol_version = "HTTP/1.1"  # Chromium by itself resends on a kept connection
+        request.close_connection = request.command == "POST"
+        if request.command == "GET":
+            return 200, page()
+        paid.append(request.body)
+        if not status:
+            request.wfile = io.BytesIO()
+        return status or 200, ""
+
+    paid = []
+    with web(answer) as (site, _), web(lambda _: (200, "")) as (proxy, proxied):
+        outcome = await browse(site, {"proxy": proxy}, GREEN)
+    assert (paid, proxied) == ([b"amount=100"], [])  # loopback is direct
+    assert statuses(outcome) == ["ok", "unknown"]
+
+
+async def test_the_relay_serves_only_its_browser_and_no_web_socket(storage):
+    with web(lambda _: (200, "in")) as (site, requests):
+        async with Relay(config_for(storage), [site]) as relay:
+
+            async def status(password, **headers):
+                proxy = httpx2.Proxy(relay.url, auth=(USER, password))
+                async with httpx2.AsyncClient(proxy=proxy, trust_env=False) as client:
+                    return (await client.get(site, headers=headers)).status_code
+
+            assert await status("another") == 407
+            assert await status(relay.password, Upgrade="websocket") == 403
+            assert not requests
+            assert await status(relay.password) == 200
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.0 200 OK\nSet-Cookie: a=\xb1\xe8\nSet-Cookie: b=2\n\nin",
+        b"HTTP/1.1 200\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nin\r\n0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(b"in", mtime=0),
+        b"HTTP/1.1 302 \xb1\xe8\r\nLocation: /a b?\xb1\xe8\r\nContent-Length: 2\r\n\r\nin",
+    ],
+    ids=["no length", "chunked", "gzip", "EUC-KR"],
+)
+async def test_an_old_server_s_reply_passes_the_relay(storage, reply):
+    def answer(request):
+        request.wfile.write(reply)
+        request.wfile = io.BytesIO()
+        return 200, ""
+
+    with web(answer) as (site, _):
+        async with Relay(config_for(storage), [site]) as relay:
+            proxy = httpx2.Proxy(relay.url, auth=(USER, relay.password))
+            async with httpx2.AsyncClient(proxy=proxy, trust_env=False) as client:
+                passed = await client.get(site)
+    assert passed.text == "in"
+    assert len(passed.headers.get_list("Set-Cookie")) == reply.count(b"Set-Cookie")
