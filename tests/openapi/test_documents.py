@@ -122,6 +122,20 @@ async def test_a_body_is_checked_in_full_and_a_patch_gets_no_defaults(api, servi
     assert "body_id: required" in (await call("accounts_update", id="7", frozen=True)).result
 
 
+async def test_a_default_that_breaks_its_own_schema_is_not_written_out(api, service):
+    schemas = {
+        "size": {"type": "integer", "minimum": 1, "default": 0},
+        "page": {"type": "integer", "default": True},
+        "code": {"type": "string", "pattern": "^[A-Z]+$", "default": ""},
+        "memo": {"type": ["string", "null"], "default": 5},
+        "rate": {"type": "number", "default": 2},
+    }
+    parameters = [{"name": name, "in": "query", "schema": one} for name, one in schemas.items()]
+    runtime = await api({"paths": {"/a": {"get": {"parameters": parameters}}}})
+    assert (await runtime.try_call("get_a")).status == "ok"
+    assert service.seen[0].query == [("rate", "2")]
+
+
 async def test_swagger_bodies(api, service):
     call = (await api(SWAGGER)).try_call
     await call("post_login", name="김&x=1", codes=[1, 2])

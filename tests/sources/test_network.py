@@ -13,6 +13,7 @@ from support import config_for
 from mapae import http
 from mapae.errors import ConfigError
 from mapae.network import proxy_for
+from mapae.sources import faults
 from mapae.testing import ScriptedServer, call
 
 
@@ -47,6 +48,11 @@ async def test_the_proxy_is_the_config_s(storage):
     config = config_for(storage, network={"proxy": proxy, "no_proxy": [".Corp.test", "10.0.0.0/8"]})
     hosts = ["corp.test", "a.corp.test", "10.1.2.3", "notcorp.test", "11.0.0.1"]
     assert [bool(proxy_for(config, host)) for host in hosts] == [False] * 3 + [True] * 2
+
+
+def test_a_failure_without_words_is_named_by_its_kind():
+    said = str(faults.of_error("core", httpx2.ConnectTimeout("")))
+    assert said == "core cannot be reached (ConnectTimeout)."
 
 
 WATCHED = """

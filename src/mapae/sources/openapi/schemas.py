@@ -3,7 +3,7 @@
 import re
 
 from mapae.messages import Json, JsonObject, to_text
-from mapae.schemas import LISTS, MAPS, ONE
+from mapae.schemas import LISTS, MAPS, ONE, validator
 from mapae.sources.openapi.document import BadDocument, Document
 
 MAX_SCHEMAS = 1_000_000
@@ -13,8 +13,6 @@ _PLAIN = {"type", "description", "enum", "const", "default", "format", "pattern"
 _PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
 _PLAIN |= {"minItems", "maxItems", "uniqueItems", "minContains", "maxContains"}
 _PLAIN |= {"minProperties", "maxProperties", "dependentRequired"}
-_TYPES: JsonObject = {"string": str, "integer": int, "number": int | float, "boolean": bool}
-_TYPES |= {"array": list, "object": dict}
 
 
 class Schemas:
@@ -102,16 +100,21 @@ class Schemas:
             schema |= {"type": "string", "format": "binary"}
         if schema.get("type") == "string" and "enum" in schema:
             schema["enum"] = [None if v is None else to_text(v) for v in schema["enum"]]
-        # The gate writes defaults out, so one that breaks its own schema would stop every call.
-        default, kind = schema.get("default"), _TYPES.get(str(schema.get("type")), object)
-        fits = isinstance(default, kind) and default in schema.get("enum", [default])
-        if not (self._defaults and fits):
-            schema.pop("default", None)
         try:
             re.compile(schema.get("pattern", ""))
         except re.error:  # such as Java's \p{L}, which the service itself will check
             words = f"{schema.get('description', '')} Pattern: {schema.pop('pattern')}"
             schema["description"] = words.strip()
+        if "default" in schema and not (self._defaults and _default_fits(schema)):
+            del schema["default"]
+
+
+def _default_fits(schema: JsonObject) -> bool:
+    """The gate writes defaults out, so one that breaks its own schema would stop every call."""
+    try:
+        return validator({k: schema[k] for k in _PLAIN & schema.keys()}).is_valid(schema["default"])
+    except Exception:  # such as an unknown type, which the gate will name
+        return False
 
 
 def described(title: Json, text: Json) -> str:
