@@ -12,7 +12,6 @@ from mapae.errors import MapaeError
 from mapae.models.pool import Models
 from mapae.runtime import Runtime
 from mapae.sources.base import Source
-from mapae.sources.remote import RemoteSource
 from mapae.tools import Tool
 
 
@@ -51,8 +50,8 @@ async def examine(config: Config, report: Callable[[str], None]) -> AsyncIterato
 
 def _source_faults(sources: Mapping[str, Source]) -> Iterator[Finding]:
     for name, source in sources.items():
-        if isinstance(source, RemoteSource) and source.problem:
+        if source.problem:
             yield Finding("config", f"sources.{name}", "failed", f"It is down. {source.problem}")
-        elif isinstance(source, RemoteSource) and source.held:
+        elif source.held:
             text = f"It has changed {', '.join(source.held)}, which no agent gets meanwhile."
             yield Finding("config", f"sources.{name}", "warning", text, f"mapae accept {name}")

@@ -14,7 +14,6 @@ from mapae.config.storage import StorageConfig
 from mapae.errors import MapaeError
 from mapae.models.pool import Models
 from mapae.runtime import Runtime
-from mapae.sources.remote import RemoteSource
 from mapae.tools import Executor, Tool
 
 Report = Callable[[str], None]
@@ -54,7 +53,7 @@ async def open_sandbox(
         async with Runtime.open(_stored_in(config, template), report=report) as runtime:
             tools = runtime.catalog.tools
             for name, source in runtime.catalog.sources.items():
-                if isinstance(source, RemoteSource) and source.problem:
+                if source.problem:
                     raise MapaeError(f"The source {name} is down. {source.problem}")
             await runtime.knowledge.index(progress)
         models = Models(config, report=report)

@@ -9,7 +9,7 @@ async def command(cli: Cli) -> int:
         for name, source in runtime.catalog.sources.items():
             kind = runtime.config.sources[name].kind
             count = sum(tool.source == name for tool in runtime.catalog.tools.values())
-            problem, held = getattr(source, "problem", ""), getattr(source, "held", [])
+            problem, held = source.problem, source.held
             cli.out.record(
                 {"name": name, "kind": kind, "tools": count, "problem": problem, "held": held}
             )
