@@ -3,7 +3,7 @@
 from mapae.gate.scope import Scope
 from mapae.messages import Json, JsonObject
 from mapae.privacy.vault import BadPlaceholder
-from mapae.schemas import branches
+from mapae.schemas import enum_values
 from mapae.tools import Tool
 
 
@@ -12,10 +12,8 @@ def audited(scope: Scope, tool: Tool, shown: JsonObject) -> JsonObject:
     fields = tool.parameters.get("properties", {})
 
     def fact(name: str, value: Json) -> Json:
-        options = [
-            o for part in branches(fields[name], tool.parameters) for o in part.get("enum", ())
-        ]
-        if value is None or isinstance(value, int | float) or value in options:
+        is_number = value is None or isinstance(value, int | float)
+        if is_number or value in enum_values(fields[name], tool.parameters):
             return value
         if name in tool.contract.audit:
             return scope.vault.display(value)

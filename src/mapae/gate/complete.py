@@ -5,7 +5,7 @@ from mapae.gate.scope import Proposal, Scope, restored
 from mapae.gate.valid import undeclared
 from mapae.journal.state import Call
 from mapae.messages import Json, JsonObject
-from mapae.schemas import branches, default_chooses
+from mapae.schemas import branches, default_chooses, enum_values
 from mapae.tools import Tool
 from mapae.users import User
 
@@ -54,7 +54,7 @@ def _with_defaults(value: Json, schema: Json, tool: Tool, where: str) -> Json:
         elif where + name in tool.hidden:
             continue
         elif tool.changes and default_chooses(field, tool.parameters):
-            options = [o for part in branches(field, tool.parameters) for o in part.get("enum", ())]
+            options = enum_values(field, tool.parameters)
             allowed = f"; one of {options}" if options else ""
             raise Refusal("invalid", "valid", f"{where}{name}: you must state it{allowed}.")
         elif isinstance(field, dict) and field.get("default") is not None:

@@ -33,7 +33,7 @@ class LiveText:
 
     def start(self, draft: Draft) -> Callable[[str], None]:
         """Begin an attempt. After one that showed text, the next is shown only when whole."""
-        self._draft = draft
+        self._reasoning = draft.reasoning  # not the draft, which would refer back to this
         self._holding = bool(self._shown or self._request.schema or self._request.force)
         self._in_thought = self._starts_in_thought
         self._pending = "\n"
@@ -70,7 +70,7 @@ class LiveText:
 
     def _past_thought(self, text: str) -> str:
         opened = text.lstrip().startswith("<think>")
-        self._in_thought = opened or (self._in_thought and not self._draft.reasoning)
+        self._in_thought = opened or (self._in_thought and not self._reasoning)
         if not self._in_thought:
             return text
         _, closer, rest = text.partition(_END_OF_THOUGHT)

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from mapae.config.contract import FieldRule
@@ -23,6 +23,8 @@ _MISCOPIED = re.compile(r"(?:\\?\[|(?<![A-Za-z_]))([A-Za-z]{3,12})\\?_([A-Za-z2-
 _BARE = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
 _FOREIGN = re.compile(r"(\[[A-Z][A-Z0-9_]*_[a-z2-9]{3,8}\])@(.+)")
 """In the table: another Mapae's placeholder, and the source that knows its value."""
+
+Match = re.Match[str]
 
 
 class BadPlaceholder(Exception):
@@ -63,7 +65,7 @@ class Vault:
     def adopt(self, value: Json, source: str) -> Json:
         """Our own placeholders for those of a source that is a Mapae. Only it gets them back."""
 
-        def own(match: re.Match[str]) -> str:
+        def own(match: Match) -> str:
             theirs = f"{match[0]}@{source}"
             is_made = _FOREIGN.fullmatch(theirs)
             return self._placeholder(theirs, match[1], True) if is_made else match[0]
@@ -79,7 +81,7 @@ class Vault:
     ) -> JsonObject:
         """Real values for a tool of `source`. With `kinds`, the tool may have only those."""
 
-        def real(match: re.Match[str]) -> str:
+        def real(match: Match) -> str:
             if match[0] not in self._table:
                 raise BadPlaceholder(
                     f"{match[0]} stands for nothing in this conversation. Copy a placeholder "
@@ -99,25 +101,7 @@ class Vault:
                 )
             return self._table[match[0]]
 
-        def walk(value: Json, parts: list[JsonObject]) -> Json:
-            if isinstance(value, dict):
-                return {
-                    walk(key, []) if "[" in key else key: walk(
-                        item, parts_under(parts, key, schema)
-                    )
-                    for key, item in value.items()
-                }
-            if isinstance(value, list):
-                return [walk(item, parts_under(parts, n, schema)) for n, item in enumerate(value)]
-            if not isinstance(value, str) or any(value in p.get("enum", ()) for p in parts):
-                return value
-            value = self._mended(value)
-            bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
-            if whole := bare or self.policy.placeholder.fullmatch(value):
-                return in_form(real(whole), whole[2][0] not in _DIGITS, parts)
-            return self.policy.placeholder.sub(real, value)
-
-        restored: JsonObject = walk(arguments, branches(schema, schema))
+        restored: JsonObject = self._restored(arguments, branches(schema, schema), schema, real)
         return restored
 
     def display(self, value: Json) -> Json:
@@ -133,6 +117,27 @@ class Vault:
         """The real values behind a text's placeholders."""
         found = (match[0] for match in self.policy.placeholder.finditer(self._mended(text)))
         return {name: self._table[name] for name in found if name in self._table}
+
+    def _restored(
+        self, value: Json, parts: list[JsonObject], root: JsonObject, real: Callable[[Match], str]
+    ) -> Json:
+        def below(step: str | int, item: Json) -> Json:
+            return self._restored(item, parts_under(parts, step, root), root, real)
+
+        if isinstance(value, dict):
+            return {
+                self._restored(key, [], root, real) if "[" in key else key: below(key, item)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [below(n, item) for n, item in enumerate(value)]
+        if not isinstance(value, str) or any(value in part.get("enum", ()) for part in parts):
+            return value
+        value = self._mended(value)
+        bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
+        if whole := bare or self.policy.placeholder.fullmatch(value):
+            return in_form(real(whole), whole[2][0] not in _DIGITS, parts)
+        return self.policy.placeholder.sub(real, value)
 
     def _catch_up(self) -> Known:
         if self._indexed < len(self._table):
@@ -161,14 +166,14 @@ class Vault:
     def _mended(self, text: str) -> str:
         """Small models drop a placeholder's brackets, change its case or escape it for Markdown."""
 
-        def mend(match: re.Match[str]) -> str:
+        def mend(match: Match) -> str:
             meant = f"[{match[1].upper()}_{match[2].lower()}]"
             return meant if meant in self._table else match[0]
 
         return _MISCOPIED.sub(mend, text) if self._table and "_" in text else text
 
     def _display_text(self, text: str) -> str:
-        def show(match: re.Match[str]) -> str:
+        def show(match: Match) -> str:
             value = self._table.get(match[0])
             return match[0] if value is None else self._show(match[1], value)
 
