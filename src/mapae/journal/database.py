@@ -76,8 +76,9 @@ class Database:
     def _write(self, work: Callable[[sa.Connection], T], serial: bool) -> T:
         if self.is_sqlite:
             connection = self._writing = self._writing or self.engine.connect()
-            with connection.begin():
-                connection.connection.cursor().execute("BEGIN IMMEDIATE")
+            sqlite: Any = connection.connection.driver_connection
+            with sqlite:  # commits, or rolls back
+                sqlite.execute("BEGIN IMMEDIATE")
                 return work(connection)
         with self.engine.begin() as connection:
             if serial:
