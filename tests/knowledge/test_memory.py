@@ -8,6 +8,7 @@ import time_machine
 from support import approve, results, statuses
 
 from mapae import tool
+from mapae.audit.restore import restore
 from mapae.errors import NotFound, UsageError
 from mapae.journal.events import Note
 from mapae.knowledge.memory.book import read_book
@@ -232,6 +233,20 @@ async def test_a_deleted_conversations_memory_leaves_those_that_recalled_it(
     assert not re.search("땅콩|알레르기|PHONE", last_prompt(runtime))
     await runtime.run("두 개요", conversation="other")
     assert "땅콩 쿠키" in last_prompt(runtime)
+    assert (await runtime.audit.verify()).fault == ""
+
+
+async def test_a_backup_does_not_bring_a_deleted_conversations_memory_back(open_runtime, tmp_path):
+    runtime = await open_runtime(remembering, agents=AGENTS)
+    await runtime.run("기억해 땅콩", conversation="made")
+    await runtime.run("찾아", conversation="recalled")
+    await runtime.audit.backup(tmp_path / "backup", by=KIM)
+    await runtime.audit.delete_conversation("made", by=KIM)
+    await restore(runtime.config, tmp_path / "backup", KIM, replace=True)
+    runtime = await open_runtime(remembering, agents=AGENTS)
+    assert await values(runtime) == []
+    await runtime.run("고마워", conversation="recalled")
+    assert "메모: [forgotten]" in last_prompt(runtime) and "땅콩" not in last_prompt(runtime)
     assert (await runtime.audit.verify()).fault == ""
 
 

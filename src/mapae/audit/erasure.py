@@ -45,16 +45,20 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
 
 
 async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User | None) -> Erased:
-    journal, this = sealer.journal, conversations.c.id == name.replace("\0", "?")
-    row = await journal.database.read(
-        lambda c: c.execute(conversations.select().where(this)).first()
-    )
-    if row is None or (owner and (owner.id, owner.tenant) != (row.user, row.tenant)):
+    journal, this = sealer.journal, conversations.c.id == name
+    whose = await owner_of(journal, name)
+    if whose is None or (owner and (owner.id, owner.tenant) != (whose.id, whose.tenant)):
         raise NotFound(f"There is no conversation {name}.")
     erased = await _erase(sealer, this, by, "delete_conversation", {"conversation": name}, [])
-    copies_in = await forget_conversation(journal, User(id=row.user, tenant=row.tenant), name)
+    copies_in = await forget_conversation(journal, whose, name)
     await leave_no_copy(journal.database)
     return erased.model_copy(update={"copies_in": copies_in})
+
+
+async def owner_of(journal: Journal, conversation: str) -> User | None:
+    query = conversations.select().filter_by(id=conversation.replace("\0", "?"))
+    row = await journal.database.read(lambda connection: connection.execute(query).first())
+    return User(id=row.user, tenant=row.tenant) if row else None
 
 
 async def _erase(
@@ -79,9 +83,10 @@ async def _erase(
         if started := unfinished(connection):
             raise Refused(f"Run {started[0]} has just started, so nothing was erased. Try again.")
         names.extend(connection.scalars(with_content().where(chosen)))
-        if destroyed := [*map(conversation_key, names), *more_keys]:
-            destroy(connection, destroyed)
-            sealer.write(connection, erased=destroyed)
+        destroyed = [*map(conversation_key, names), *more_keys]
+        destroy(connection, destroyed)
+        deleted = [details["conversation"]] if "conversation" in details else []
+        sealer.write(connection, erased=destroyed, deleted=deleted)
 
     cancelled = await journal.database.read(unfinished)
     for run in cancelled:

@@ -5,7 +5,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from mapae.audit.backup import open_copy, seal_files
-from mapae.audit.erasure import UNFINISHED, close
+from mapae.audit.erasure import UNFINISHED, close, owner_of
 from mapae.audit.sealer import Sealer, latest
 from mapae.audit.seals import Folder, seal_folder
 from mapae.audit.storage import copy_tables, has_runs, leave_no_copy, open_database
@@ -18,6 +18,7 @@ from mapae.journal.journal import Journal
 from mapae.journal.keys import destroy
 from mapae.journal.log import RunLog
 from mapae.journal.tables import runs
+from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.messages import Frozen
 from mapae.users import User
 
@@ -53,9 +54,10 @@ async def restore(
         await copy.set_paused(True, by)
         await copy.administer(by, "restore", {"seal": last, "verified": report.ok})
         restored = await _hold_runs(copy)
+        erased = await _erase_again(copy, folder, last)
         sealer = Sealer(copy, folder)
         await sealer.key()
-        await database.write(lambda c: _take_over(c, sealer, last), serial=True)
+        await database.write(lambda c: _take_over(c, sealer, last, erased), serial=True)
         await leave_no_copy(database)
     return restored
 
@@ -103,11 +105,20 @@ async def _mark_unknown(log: RunLog) -> list[str]:
     return [call.id for call in calls]
 
 
-def _take_over(target: sa.Connection, sealer: Sealer, last: int) -> None:
+async def _erase_again(journal: Journal, folder: Folder, last: int) -> list[str]:
+    """What was erased since stays erased. It forgets memories, and gives the keys to destroy."""
+    erased = []
+    for seal in filter(None, map(folder.peek, range(last + 1, folder.last() + 1))):
+        erased += seal.erased
+        for conversation in seal.deleted:
+            if owner := await owner_of(journal, conversation):
+                await forget_conversation(journal, owner, conversation)
+    return erased
+
+
+def _take_over(target: sa.Connection, sealer: Sealer, last: int, erased: list[str]) -> None:
     copy_tables(sealer.journal.database, target)
-    for number in range(last + 1, sealer.folder.last() + 1):
-        if seal := sealer.folder.peek(number):
-            destroy(target, seal.erased)  # what was erased since stays erased
+    destroy(target, erased)
     target.execute(runs.update().values(unsealed=True))
     sealer.write(target, restored=last)
     while sealer.seal_heads(target):

@@ -54,6 +54,8 @@ class Seal(Signed):
     """The runs that retention removed."""
     erased: list[str] = []
     """The names of the keys that were destroyed."""
+    deleted: list[str] = []
+    """The conversations that a person deleted, so that the memories made in them went too."""
     restored: int | None = None
     """The last seal of a backup that was restored. All earlier heads are void, and come again."""
 
