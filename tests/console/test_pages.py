@@ -14,6 +14,7 @@ from support import USERS, approve, in_turn
 
 from mapae import tool
 from mapae.journal import events as ev
+from mapae.journal.tables import events
 from mapae.messages import Image, Usage, assistant
 from mapae.models.base import ModelError, Reply
 from mapae.server import console
@@ -192,6 +193,18 @@ async def test_auditors_search_and_export_their_own_tenant(serve, shop):
     assert "role auditor" in (await read(kim, "/audit", 403)).text
     for path in ("/audit/export", "/audit/verify", f"/runs/{run}/reveal"):
         assert (await kim.post(path, data={"csrf": kim.csrf, "reason": "x"})).status_code == 403
+
+
+async def test_only_whoever_covers_all_tenants_learns_where_the_record_fails(serve):
+    served = await serve(["Hello."])
+    run = (await served.runtime.run("Hi")).run
+    edit = events.update().where(events.c.run == run).values(content=b"edited")
+    await served.runtime.journal.database.write(lambda connection: connection.execute(edit))
+    for user, is_told in [("hq", True), ("bae", False), ("oh", False)]:
+        client = await served.browser(user)
+        said = (await client.post("/audit/verify", data={"csrf": client.csrf})).text
+        assert "fails the check" in said
+        assert (run in said, "Checked:" in said) == (is_told, is_told)
 
 
 async def test_errors_are_pages_in_the_readers_language(serve):

@@ -272,6 +272,7 @@ seal:
   verify: [Verify the record, 무결성 검증]
   sound: [The record is intact, 기록에 이상이 없습니다]
   broken: [The record fails the check, 기록에서 이상이 발견되었습니다]
+  ask: ["Whoever runs this server can find the cause with `mapae audit verify`.", "서버 운영자가 `mapae audit verify`로 원인을 확인할 수 있습니다."]
   checked: ["Checked: {runs} runs, {events} events, {seals} seals.", "실행 {runs}건, 이벤트 {events}건, 봉인 {seals}건을 검증했습니다."]
 tools:
   about: ["What each tool may do, and on whose word.", 도구별 허용 범위와 결재 조건입니다.]

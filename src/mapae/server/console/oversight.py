@@ -97,8 +97,10 @@ async def search(request: Request, desk: SignedIn, search: Annotated[Search, Que
 
 @router.post("/audit/verify")
 async def verify(request: Request, desk: SignedIn) -> Response:
-    desk.require(*OVERSEERS)
-    return render(request, "parts/verified", report=await desk.site.runtime.audit.verify())
+    """The journal is one for all tenants, so whoever covers only one gets only the verdict."""
+    covers_all = desk.require(*OVERSEERS) is None
+    report = await desk.site.runtime.audit.verify()
+    return render(request, "parts/verified", ok=report.ok, report=report if covers_all else None)
 
 
 @router.post("/audit/export")
