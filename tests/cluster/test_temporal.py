@@ -42,6 +42,15 @@ async def test_only_the_worker_advances_and_temporal_learns_only_the_id(join, te
 
 
 @on_postgres
+async def test_a_run_with_no_worker_says_why_it_waits(join, caplog):
+    server = await join()
+    await server.start("Refund")
+    await server.start("Refund again")
+    await server.engine.aclose()
+    assert caplog.text.count("until `mapae worker` is started") == 1
+
+
+@on_postgres
 async def test_a_timer_expires_an_approval(join):
     runtime = await join(tools={"refund": {"approval": {"expires": "2s"}}})
     async with runtime.engine.worker():

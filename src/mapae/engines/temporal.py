@@ -10,7 +10,8 @@ from functools import cache
 
 import sqlalchemy as sa
 from temporalio import activity
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
 from temporalio.client import Client, TLSConfig
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
@@ -48,6 +49,7 @@ class TemporalEngine:
         self._connecting = asyncio.Lock()
         self._waking: set[asyncio.Task[bool]] = set()
         self._is_down = False
+        self._has_looked_for_workers = False
 
     def wake(self, run: str) -> None:
         task = asyncio.create_task(self._signal(run))
@@ -78,7 +80,7 @@ class TemporalEngine:
     @asynccontextmanager
     async def worker(self) -> AsyncIterator[None]:
         """Advance runs while the block lasts. At its end, changes in flight finish."""
-        settings = self._settings
+        settings, self._has_looked_for_workers = self._settings, True
         try:
             client = await self._connected()
             asked = DescribeNamespaceRequest(namespace=settings.namespace)
@@ -135,6 +137,7 @@ class TemporalEngine:
                 task_timeout=PATIENCE,
                 rpc_timeout=PATIENCE,
             )
+            await self._warn_if_no_worker(client)
         except (RPCError, RuntimeError, TimeoutError) as error:
             if not self._is_down:
                 logger.error("%s Runs wait, and none is lost.", self._unusable(error))
@@ -142,6 +145,18 @@ class TemporalEngine:
         else:
             self._is_down = False
         return not self._is_down
+
+    async def _warn_if_no_worker(self, client: Client) -> None:
+        """Once, since a first run would otherwise wait without a word."""
+        if self._has_looked_for_workers:
+            return
+        self._has_looked_for_workers = True
+        asked = DescribeTaskQueueRequest(
+            namespace=self._settings.namespace, task_queue=TaskQueue(name=self._queue)
+        )
+        queue = await client.workflow_service.describe_task_queue(asked, timeout=PATIENCE)
+        if not queue.pollers:
+            logger.warning("No worker is connected. Runs wait until `mapae worker` is started.")
 
     async def _connected(self) -> Client:
         settings = self._settings
