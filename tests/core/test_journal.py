@@ -1,5 +1,8 @@
+import asyncio
+import gc
 import sqlite3
 import stat
+import weakref
 
 import pytest
 import sqlalchemy as sa
@@ -8,13 +11,14 @@ from alembic.migration import MigrationContext
 from databases import on_sqlite
 from support import approve, config_for, in_turn
 
+from mapae import Runtime
 from mapae.errors import StorageError, Tampered
 from mapae.journal import chain, migrations, tables
 from mapae.journal.database import Database
 from mapae.journal.events import Recorded, Voted
 from mapae.journal.log import Superseded
 from mapae.journal.records import Records
-from mapae.testing import call
+from mapae.testing import ScriptedServer, call
 
 REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "비밀스러운 답변")
 
@@ -103,6 +107,25 @@ async def test_an_owner_that_was_replaced_can_record_no_step(open_runtime, shop)
     with pytest.raises(Superseded):
         await frozen.append(Recorded(name="stale"))
     assert len(await successor.append(Recorded(name="fresh"))) == 1
+
+
+@on_sqlite
+async def test_a_runs_text_leaves_memory_when_it_ends(storage):
+    script = [call("calculate", expression="6*7"), "42."]
+    states = []
+    with ScriptedServer(script) as server:
+        config = config_for(storage, models={"default": {"url": server.url, "name": "m"}})
+        async with Runtime.open(config) as runtime:
+            observers = runtime.journal.signals.observers
+            observers.append(lambda state, _: states.append(weakref.ref(state)))
+            gc.disable()
+            try:
+                assert (await runtime.run("Mail kim@example.com 6*7")).content == "42."
+                async with asyncio.timeout(5):  # the writing thread may still be letting go
+                    while states[-1]():
+                        await asyncio.sleep(0.01)
+            finally:
+                gc.enable()
 
 
 @on_sqlite

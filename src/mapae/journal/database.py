@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 THREADS = 4
 BUSY_SECONDS = 30
+CACHE_KB = 512
+"""For each SQLite connection. The system caches the same pages for them all."""
 SERIAL_LOCK = 0x6D61706165
 
 
@@ -124,6 +126,7 @@ def _sqlite(url: sa.URL) -> sa.Engine:
         )
         _use_wal(connection)
         connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+        connection.execute(f"PRAGMA cache_size=-{CACHE_KB}")
         return connection
 
     return sa.create_engine(
