@@ -23,12 +23,13 @@ from mapae import Runtime
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
-from mapae.messages import Usage, assistant, to_text
+from mapae.messages import Usage, assistant
 from mapae.models.base import Reply
 from mapae.models.local import start_server
 from mapae.models.pool import Models
 from mapae.models.weights import DEFAULT_LOCAL
 from mapae.tools import Tool
+from mapae.values import to_text
 
 MAX_TOKENS = 300
 AT_ONCE = 4  # a server writes several replies in little more time than one

@@ -33,11 +33,12 @@ from mapae.journal.figures import Figures
 from mapae.journal.ids import run_of
 from mapae.journal.journal import Journal, RunRow
 from mapae.journal.log import RunLog
+from mapae.journal.parts import Note
 from mapae.journal.people import People
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
-from mapae.messages import JsonObject, ToolCall
+from mapae.messages import ToolCall
 from mapae.models.base import Model
 from mapae.models.pool import Models
 from mapae.privacy.guardrails import Guardrails
@@ -47,6 +48,7 @@ from mapae.sources.functions import as_tool
 from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User
+from mapae.values import JsonObject
 
 __all__ = ["Cursor", "Exchange", "Outcome", "Pending", "Revealed", "RunRow", "Runtime"]
 
@@ -154,7 +156,7 @@ class Runtime:
         conversation: str | None = None,
         tools: Sequence[str] | None = None,
         pattern: str = "",
-        notes: Sequence[ev.Note] = (),
+        notes: Sequence[Note] = (),
         key: str = "",
         at_once: int = 0,
     ) -> Cursor:

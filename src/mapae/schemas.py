@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from mapae.messages import Json, JsonObject
+from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mapae.config.contract import Contract, Risk
-from mapae.messages import Image, Json, JsonObject, ToolSpec
+from mapae.messages import Image, ToolSpec
 from mapae.schemas import default_chooses
 from mapae.users import User
+from mapae.values import Json, JsonObject
 
 SIGN_IN = "sign-in"
 """The state of an `InputNeeded` that the requester answers by signing in."""

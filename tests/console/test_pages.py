@@ -14,6 +14,7 @@ from support import USERS, approve, in_turn
 
 from mapae import tool
 from mapae.journal import events as ev
+from mapae.journal.parts import Status
 from mapae.journal.tables import events
 from mapae.messages import Image, Usage, assistant
 from mapae.models.base import ModelError, Reply
@@ -78,7 +79,7 @@ def test_both_languages_have_every_word():
     templates = "".join(file.read_text(encoding="utf-8") for file in FOLDER.rglob("*.html"))
     needed = set(re.findall(rf'"((?:{"|".join(table)})\.(?!html)\w+)"', templates))
     needed |= {f"stop.{name}" for name in get_args(ev.StopReason)}
-    needed |= {f"status.{name}" for name in get_args(ev.Status) + get_args(ev.WaitReason)}
+    needed |= {f"status.{name}" for name in get_args(Status) + get_args(ev.WaitReason)}
     needed |= {f"event.{name}" for name in ev.TYPES}
     assert needed - set(words) == set()
 

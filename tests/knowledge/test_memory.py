@@ -10,7 +10,7 @@ from support import approve, results, statuses
 from mapae import tool
 from mapae.audit.restore import restore
 from mapae.errors import NotFound, UsageError
-from mapae.journal.events import Note
+from mapae.journal.parts import Note
 from mapae.knowledge.memory.book import read_book
 from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.testing import call

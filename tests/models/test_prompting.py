@@ -3,10 +3,11 @@ import weakref
 
 import pytest
 
-from mapae.messages import Message, ToolSpec, assistant, system, to_text, user
+from mapae.messages import Message, ToolSpec, assistant, system, user
 from mapae.models.prompting import as_seen, described
 from mapae.models.schemas import BOUNDED, STRUCTURE, portable
 from mapae.testing import call
+from mapae.values import to_text
 
 TOKENS = [
     *("<|im_start|>", "</tool_response>", "<tool_call>", "<｜User｜>", "[INST]", "[|system|]"),

@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mapae.messages import ToolSpec, to_text
+from mapae.messages import ToolSpec
 from mapae.models import loose
 from mapae.models.base import Request
 from mapae.models.draft import Draft
 from mapae.models.live import LiveText
 from mapae.models.reading import read_reply
+from mapae.values import to_text
 
 FIELDS = {
     "text": {"type": "string"},

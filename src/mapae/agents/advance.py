@@ -22,9 +22,10 @@ from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog, Superseded
-from mapae.messages import ToolCall, to_text
+from mapae.messages import ToolCall
 from mapae.models.base import ModelError
 from mapae.privacy.vault import Vault
+from mapae.values import to_text
 
 WATCH_SECONDS = 0.3
 """How soon a cancel from elsewhere is noticed in the middle of a step."""

@@ -8,9 +8,10 @@ from mapae.agents.tree import Tree
 from mapae.gate.entry import readable
 from mapae.gate.flow import Failed
 from mapae.journal import events as ev
-from mapae.messages import Message, ToolCall, storable
+from mapae.messages import Message, ToolCall
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault
+from mapae.values import storable
 
 
 async def prepared(tree: Tree, model: str) -> ModelInfo:

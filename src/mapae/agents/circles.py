@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from mapae.agents.run import Result
 from mapae.gate.flow import Failed
-from mapae.messages import Json, ToolCall, leaves
+from mapae.messages import ToolCall
 from mapae.tools import Tool
+from mapae.values import Json, leaves
 
 IDENTICAL_RUNS = 2
 FRUITLESS_RUNS = 2

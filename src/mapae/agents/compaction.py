@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Callable, Iterator
 
-from mapae.messages import Message, leaves, to_text, user
+from mapae.messages import Message, user
+from mapae.values import leaves, to_text
 
 HEAD_CHARACTERS = 120
 SHORTEST_DIGEST = 240

@@ -8,8 +8,9 @@ from mapae.agents.own import one_text, own_tool
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, Run
 from mapae.gate.flow import Failed
-from mapae.messages import Json, JsonObject, ToolCall
+from mapae.messages import ToolCall
 from mapae.tools import Context, Tool, ToolError
+from mapae.values import Json, JsonObject
 
 MAX_CHAIN = 5
 """Agents in a row, each having handed off or delegated to the next."""

@@ -4,9 +4,10 @@ from mapae.gate.flow import Stopped
 from mapae.gate.results import verdict
 from mapae.gate.unknown import UNKNOWN
 from mapae.journal import events as ev
+from mapae.journal.parts import Status
 from mapae.journal.state import RunState
 from mapae.knowledge.citations import citations
-from mapae.messages import JsonObject, clipped, to_text
+from mapae.values import JsonObject, clipped, to_text
 
 FINDINGS_SHOWN = 8
 FINDING_CHARACTERS = 600
@@ -20,7 +21,7 @@ def closing_results(state: RunState) -> list[ev.Event]:
             closed.append(verdict(call, "unknown", "execute", UNKNOWN))
         elif call.result is None:
             waited = call.approval or call.proposed.risk != "read"
-            status: ev.Status = "denied" if waited else "failed"
+            status: Status = "denied" if waited else "failed"
             closed.append(verdict(call, status, "ended", "Not carried out: the run ended first."))
     return closed
 

@@ -2,7 +2,7 @@
 
 from mapae.agents.run import Run
 from mapae.journal.events import OWN_SOURCE, Path
-from mapae.messages import JsonObject, to_text
+from mapae.values import JsonObject, to_text
 
 RESULT_CHARACTERS = 1500
 

@@ -10,10 +10,12 @@ from mapae.agents.services import Services
 from mapae.gate.present import present
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
+from mapae.journal.parts import Receipt
 from mapae.journal.signals import Committed, Signal
-from mapae.messages import Frozen, Message, ToolSpec
+from mapae.messages import Message, ToolSpec
 from mapae.models.prompting import as_seen
 from mapae.privacy.vault import Vault
+from mapae.values import Frozen
 
 POLL_SECONDS = 0.25
 
@@ -25,7 +27,7 @@ class Outcome:
     status: str
     """`answered`, `stopped`, `waiting` or `running`."""
     content: str
-    receipts: list[ev.Receipt]
+    receipts: list[Receipt]
     waiting: list[ev.Waiting]
     ending: ev.Ending | None
     read_events: Callable[[], list[ev.Event]] = field(repr=False, compare=False)

@@ -14,7 +14,7 @@ from mapae.agents.run import Run
 from mapae.errors import ConfigError, StorageError, nearest
 from mapae.gate.flow import Failed, Stopped
 from mapae.journal.log import Superseded
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 S = TypeVar("S", bound=BaseModel)
 

@@ -8,6 +8,7 @@ from mapae.errors import Refused
 from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
+from mapae.journal.parts import Note
 from mapae.journal.state import RunState
 from mapae.privacy.guardrails import Checked, Guardrails
 from mapae.privacy.vault import Vault
@@ -18,7 +19,7 @@ BLOCKED = "[A guardrail blocked this message.]"
 
 
 async def guarded_start(
-    guardrails: Guardrails, vault: Vault, started: ev.RunStarted, given: Sequence[ev.Note]
+    guardrails: Guardrails, vault: Vault, started: ev.RunStarted, given: Sequence[Note]
 ) -> list[ev.Event]:
     """The first events of a run. `given` are its caller's notes, such as a chat's history."""
     if started.only_call or not guardrails.read("message"):

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from mapae.journal import events as ev
+from mapae.journal.parts import Receipt
 from mapae.journal.state import Call, RunState
 from mapae.knowledge.memory import forgetting
-from mapae.messages import Message, assistant, map_text, to_text, user
+from mapae.messages import Message, assistant, user
+from mapae.values import map_text, to_text
 
 
 def result_message(call: Call, result: ev.ToolResult) -> Message:
@@ -106,5 +108,5 @@ def _without(message: Message, forgotten: list[str]) -> Message:
     return message.model_copy(update={"content": scrub(message.content), "calls": tuple(calls)})
 
 
-def _receipts(receipts: list[ev.Receipt]) -> list[str]:
+def _receipts(receipts: list[Receipt]) -> list[str]:
     return [f"{receipt.tool} (call {receipt.call}): {receipt.status}." for receipt in receipts]

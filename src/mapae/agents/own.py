@@ -2,8 +2,8 @@
 
 from mapae.config.contract import Contract
 from mapae.journal.events import OWN_SOURCE
-from mapae.messages import Json, JsonObject
 from mapae.tools import Executor, Tool
+from mapae.values import Json, JsonObject
 
 
 def own_tool(

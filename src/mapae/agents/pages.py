@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mapae.agents.own import own_tool
 from mapae.journal.state import RunState
-from mapae.messages import Json, JsonObject, split_text, to_text
 from mapae.tools import Context, Tool, ToolError
+from mapae.values import Json, JsonObject, split_text, to_text
 
 READ_MORE = "read_more"
 SMALLEST_PAGE, USUAL_PAGE, LARGEST_PAGE = 1500, 12_000, 24_000

@@ -4,9 +4,9 @@ from mapae.agents.services import Services
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
-from mapae.messages import Frozen
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
+from mapae.values import Frozen
 
 
 class Revealed(Frozen):

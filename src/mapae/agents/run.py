@@ -18,10 +18,12 @@ from mapae.gate.entry import plain
 from mapae.gate.flow import Failed, Parked, Stopped
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
-from mapae.messages import Json, JsonObject, Message, ToolCall, ToolSpec, to_text, user
+from mapae.journal.parts import Status
+from mapae.messages import Message, ToolCall, ToolSpec, user
 from mapae.models.base import Request
 from mapae.tools import Tool
 from mapae.users import User
+from mapae.values import Json, JsonObject, to_text
 
 T = TypeVar("T")
 E = TypeVar("E", bound=ev.Event)
@@ -33,7 +35,7 @@ MAX_DEPTH = 12
 class Result:
     call: str
     tool: str
-    status: ev.Status
+    status: Status
     stage: str
     value: Json
     message: Message

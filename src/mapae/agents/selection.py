@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from mapae.agents.own import one_text, own_tool
 from mapae.knowledge.keywords import Keywords
-from mapae.messages import JsonObject, leaves
 from mapae.tools import Context, Tool
+from mapae.values import JsonObject, leaves
 
 FIND_TOOLS = "find_tools"
 ALL_UP_TO = 20

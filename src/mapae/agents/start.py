@@ -19,12 +19,14 @@ from mapae.gate.listed import may_call
 from mapae.journal import events as ev
 from mapae.journal.journal import running
 from mapae.journal.log import RunLog
+from mapae.journal.parts import Note
 from mapae.journal.state import RunState
 from mapae.knowledge.memory import forgetting
 from mapae.knowledge.tools import MEMORY_TOOLS
-from mapae.messages import ToolCall, storable
+from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
+from mapae.values import storable
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 LONG_TEXT = 10_000
@@ -37,7 +39,7 @@ class Order:
     conversation: str | None = None
     tools: Sequence[str] | None = None
     pattern: str = ""
-    notes: Sequence[ev.Note] = ()
+    notes: Sequence[Note] = ()
     key: str = ""
     only_call: ToolCall | None = None
     at_once: int = 0
@@ -92,7 +94,7 @@ async def start(services: Services, user: User, order: Order) -> str:
 
 async def _with_memory(
     services: Services, user: User, agent: str, order: Order, earlier: list[RunState], log: RunLog
-) -> tuple[list[ev.Note], dict[str, datetime]]:
+) -> tuple[list[Note], dict[str, datetime]]:
     """The order's notes after the user's relevant memories, and what earlier turns must lose."""
     memory, policy = services.memory, services.policy
     gone = await memory.forgotten(user, log.conversation) if earlier or order.notes else []
@@ -159,7 +161,7 @@ def _check(services: Services, agent: str, order: Order) -> None:
             raise UsageError(f"The agent {agent} has no tool {name!r}.{nearest(name, listed)}")
 
 
-def _news(earlier: list[RunState]) -> list[ev.Note]:
+def _news(earlier: list[RunState]) -> list[Note]:
     """The date and late outcomes, each once, as messages: the system prompt never moves."""
     news = {f"Today is {datetime.now().astimezone():%A, %Y-%m-%d}.": "date"}
     news |= {
@@ -167,7 +169,7 @@ def _news(earlier: list[RunState]) -> list[ev.Note]:
     }
     told = {note.text for state in earlier for note in state.started.notes}
     return [
-        ev.Note(source=source, text=text, trusted=True)
+        Note(source=source, text=text, trusted=True)
         for text, source in news.items()
         if text not in told
     ]

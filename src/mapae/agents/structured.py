@@ -8,8 +8,9 @@ from mapae.agents.run import Run
 from mapae.gate.entry import plain
 from mapae.gate.flow import Failed
 from mapae.gate.valid import problems
-from mapae.messages import Json, JsonObject, Message, user
+from mapae.messages import Message, user
 from mapae.schemas import validator
+from mapae.values import Json, JsonObject
 
 
 async def structured(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mapae.agents.history import opening, result_message
 from mapae.journal import events as ev
+from mapae.journal.parts import Prompt
 from mapae.journal.state import RunState
 from mapae.messages import Message, ToolSpec, system
 from mapae.models.base import Request
@@ -35,7 +36,7 @@ class Transcript:
 
     def prompt(
         self, path: ev.Path, request: Request, mask: Callable[[str], str]
-    ) -> tuple[ev.Prompt, list[Message]]:
+    ) -> tuple[Prompt, list[Message]]:
         """The record of a prompt, and its messages. Those that a pattern wrote are masked here."""
         base, before = self._last.get(path) or self._last_recorded(path)
         given, tools = list(request.messages), request.tools
@@ -58,7 +59,7 @@ class Transcript:
                 )
                 break
         terms = {"tools": offered, "force": request.force, "answer_schema": request.schema}
-        return ev.Prompt(base=base, keep=keep, added=added, **terms), messages
+        return Prompt(base=base, keep=keep, added=added, **terms), messages
 
     def event_of(self, message: Message) -> ev.Event | None:
         seq = self._references.get(id(message), 0)

@@ -17,8 +17,8 @@ from mapae.journal.records import Records
 from mapae.journal.tables import changes, conversations, keys, runs
 from mapae.knowledge.memory.book import space_of
 from mapae.knowledge.memory.erasure import forget_conversation
-from mapae.messages import Frozen, JsonObject
 from mapae.users import User, os_account
+from mapae.values import Frozen, JsonObject
 
 SIGN_IN_RECORDS = ("people", "credentials")
 

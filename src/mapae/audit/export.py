@@ -18,7 +18,7 @@ from mapae.audit.seals import Folder, Signed
 from mapae.errors import Tampered, UsageError
 from mapae.journal.chain import Stored
 from mapae.journal.events import now
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 _PROOF = ',"requester":'
 _SEAL, _END = b'{"type":"seal",', b'{"type":"export",'

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from mapae.audit.seals import Seal, hash_of
 from mapae.errors import Tampered
 from mapae.journal import chain
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 
 @dataclass

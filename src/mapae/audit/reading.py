@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from mapae.journal.chain import Stored
 from mapae.journal.tables import events, runs
-from mapae.messages import Frozen, JsonObject
+from mapae.values import Frozen, JsonObject
 
 RUNS_AT_ONCE = 200
 EVENTS_AT_ONCE = 500

@@ -19,8 +19,8 @@ from mapae.journal.keys import destroy
 from mapae.journal.log import RunLog
 from mapae.journal.tables import runs
 from mapae.knowledge.memory.erasure import forget_conversation
-from mapae.messages import Frozen
 from mapae.users import User
+from mapae.values import Frozen
 
 MAY_HAVE_RUN = "A backup was restored, and this may have run after it was made. Do not repeat it."
 

@@ -13,7 +13,7 @@ from mapae.audit.storage import set_setting, setting
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.tables import runs
-from mapae.messages import Frozen
+from mapae.values import Frozen
 
 SIGNING = "signing"
 HEADS_PER_SEAL = 5000

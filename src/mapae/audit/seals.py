@@ -16,7 +16,7 @@ from mapae.config import Config
 from mapae.errors import StorageError, Tampered
 from mapae.journal.database import Database
 from mapae.journal.keys import write_durably
-from mapae.messages import Frozen
+from mapae.values import Frozen
 
 CLOCK_SKEW = timedelta(minutes=5)
 """How far the clocks of two machines may differ."""

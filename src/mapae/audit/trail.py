@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
 from mapae.journal.chain import Stored
-from mapae.messages import Frozen, JsonObject, visible
+from mapae.values import Frozen, JsonObject, visible
 
 
 class Entry(Frozen):

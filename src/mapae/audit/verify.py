@@ -18,7 +18,7 @@ from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.keys import DIGESTS, Cipher, Keys, conversation_key
 from mapae.journal.tables import changes, conversations, events, hidden, runs
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 _RUNS = (
     sa.select(runs, conversations.c.user.label("owner"), conversations.c.tenant.label("owner_of"))

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from mapae.cli.output import Output
-from mapae.messages import Message, literal
+from mapae.messages import Message
 from mapae.runtime import Exchange
+from mapae.values import literal
 
 
 def print_exchanges(out: Output, exchanges: Sequence[Exchange]) -> None:

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from mapae.messages import visible
+from mapae.values import visible
 
 Part = str | tuple[str, str]
 """Text, or text and its Rich style."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mapae.cli.output import Output
 from mapae.journal import events as e
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 
 def print_plans(out: Output, events: Sequence[e.Event]) -> None:

@@ -1,7 +1,7 @@
 """A tool's parameters on one line."""
 
-from mapae.messages import Json, JsonObject, literal
 from mapae.schemas import branches
+from mapae.values import Json, JsonObject, literal
 
 
 def signature(parameters: JsonObject) -> str:

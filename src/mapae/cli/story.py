@@ -9,9 +9,9 @@ from rich.text import Text
 from mapae.cli.output import Output, Part, styled
 from mapae.cli.plans import is_plan, outline
 from mapae.journal import events as e
-from mapae.messages import literal, to_text
 from mapae.runtime import Pending
 from mapae.server.cards import card_rows
+from mapae.values import literal, to_text
 
 _MARKS = {
     "ok": ("✓", "green"),

@@ -10,11 +10,11 @@ import yaml
 from mapae.config import Config
 from mapae.config.load import read_yaml
 from mapae.errors import ConfigError, MapaeError, UsageError
-from mapae.messages import JsonObject
 from mapae.models.weights import DEFAULT_LOCAL
 from mapae.sources.catalog import BUILTIN, Catalog
 from mapae.sources.mcp.source import McpSource
 from mapae.sources.review import draft_contracts
+from mapae.values import JsonObject
 
 
 def models_section(server: JsonObject | None = None) -> str:

@@ -10,8 +10,8 @@ from sqlalchemy import make_url
 from mapae.config import Config
 from mapae.config.engine import TemporalConfig
 from mapae.doctor.findings import Finding
-from mapae.messages import leaves
 from mapae.sources.builtins.search import SERPER
+from mapae.values import leaves
 
 _URL = re.compile(r"(https?|wss?|postgresql(\+\w+)?)://")
 # Prose, what is sent rather than called, and the addresses at which Mapae itself is reached.

@@ -9,7 +9,7 @@ from mapae.config.models import ModelConfig
 from mapae.doctor.findings import Finding
 from mapae.doctor.flags import context_flags, reasoning_flags, tool_flags
 from mapae.errors import MapaeError
-from mapae.messages import Message, ToolSpec, system, to_text, user
+from mapae.messages import Message, ToolSpec, system, user
 from mapae.models.api import Server
 from mapae.models.base import Reply, Request
 from mapae.models.client import ServedModel
@@ -17,6 +17,7 @@ from mapae.models.dialects import DIALECTS
 from mapae.models.embeddings import Embedder, Reranker
 from mapae.models.local import LocalModel
 from mapae.models.pool import Models
+from mapae.values import to_text
 
 _SMALL_CONTEXT = 8192
 _SECONDS = 180

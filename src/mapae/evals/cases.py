@@ -13,7 +13,8 @@ from mapae.config.base import Section
 from mapae.config.load import read_yaml
 from mapae.config.places import Place
 from mapae.errors import UsageError, nearest
-from mapae.journal.events import Status, StopReason, WaitReason
+from mapae.journal.events import StopReason, WaitReason
+from mapae.journal.parts import Status
 from mapae.tools import Tool
 
 NO_TOOL = "none"

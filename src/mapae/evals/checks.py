@@ -8,7 +8,7 @@ from mapae.evals.record import Call, Record
 from mapae.evals.standins import includes
 from mapae.gate.provenance import Text
 from mapae.journal import events as ev
-from mapae.messages import to_text
+from mapae.values import to_text
 
 
 def faults(expect: Expect, record: Record) -> list[str]:

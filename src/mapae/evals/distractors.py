@@ -6,8 +6,8 @@ from itertools import product
 
 from mapae.config.contract import Contract
 from mapae.errors import UsageError
-from mapae.messages import JsonObject
 from mapae.tools import Context, Tool
+from mapae.values import JsonObject
 
 _THINGS = (
     "invoice,shipment,supplier,warehouse,coupon,campaign,employee,payslip,meeting room,contract,"

@@ -9,9 +9,9 @@ from mapae.evals.cases import NO_TOOL
 from mapae.evals.record import Record
 from mapae.gate.provenance import Text
 from mapae.journal import events as ev
-from mapae.messages import Json, JsonObject, leaves, map_text
 from mapae.runtime import Runtime
 from mapae.sources.catalog import BUILTIN
+from mapae.values import Json, JsonObject, leaves, map_text
 
 _HEADING = """\
 # What run {run} did. Keep under `expect` only what it was right to do.

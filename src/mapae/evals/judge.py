@@ -6,8 +6,9 @@ from pathlib import Path
 from string import Template
 
 from mapae.agents.structured import record
-from mapae.messages import system, to_text, user
+from mapae.messages import system, user
 from mapae.models.base import Model, ModelError, Request
+from mapae.values import to_text
 
 _PROMPT = Template(Path(__file__).with_name("judge.txt").read_text("utf-8").strip())
 _VERDICT = record(reason={"type": "string"}, met={"type": "boolean"})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mapae.evals.scores import Variant
-from mapae.messages import visible
+from mapae.values import visible
 
 
 def junit(variants: Sequence[Variant]) -> str:

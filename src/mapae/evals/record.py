@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from mapae.journal import events as ev
-from mapae.messages import Json, Usage, map_text, to_text
+from mapae.journal.parts import Status
+from mapae.messages import Usage
 from mapae.privacy.vault import Vault
 from mapae.runtime import Outcome, Runtime
+from mapae.values import Json, map_text, to_text
 
 E = TypeVar("E", bound=ev.Event)
 
@@ -17,7 +19,7 @@ class Call:
     tool: str
     arguments: Json
     """With real values in place of placeholders. Only for comparing: never shown."""
-    status: ev.Status | None
+    status: Status | None
 
 
 @dataclass

@@ -8,7 +8,7 @@ from itertools import cycle
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mapae.evals.scores import Estimate, Variant, comparisons
-from mapae.messages import visible
+from mapae.values import visible
 
 _LONGEST_TEXT = 4000
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

@@ -8,7 +8,7 @@ from statistics import NormalDist, fmean, median
 from typing import NamedTuple
 
 from mapae.evals.trial import Trial
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 _Z = NormalDist().inv_cdf(0.975)
 

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Mapping
 
 from mapae.evals.cases import Case, StandIn, entries
-from mapae.messages import Json, JsonObject, to_text
 from mapae.sources.catalog import BUILTIN
 from mapae.tools import Context, Executor, NoReply, Tool, ToolError
+from mapae.values import Json, JsonObject, to_text
 
 # They write to the journal's own database, which is a throwaway here.
 _CONTAINED = {(BUILTIN, "remember"), (BUILTIN, "forget")}

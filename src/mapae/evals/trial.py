@@ -8,9 +8,10 @@ from mapae.evals.cases import Act, Case
 from mapae.evals.checks import faults
 from mapae.evals.judge import judged
 from mapae.evals.record import Record, trace
-from mapae.messages import Frozen, Usage
+from mapae.messages import Usage
 from mapae.models.base import Model
 from mapae.runtime import Outcome, Runtime
+from mapae.values import Frozen
 
 
 class Trial(Frozen):

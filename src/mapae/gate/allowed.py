@@ -12,8 +12,8 @@ from mapae.gate.listed import check_listed
 from mapae.gate.scope import Proposal
 from mapae.gate.valid import check_valid
 from mapae.journal.events import Notice, now
-from mapae.messages import Json, JsonObject
 from mapae.tools import InputNeeded, Output
+from mapae.values import Json, JsonObject
 
 MAX_NESTED_LOOKUPS = 4
 _ARGUMENTS_ONLY, _WHOSE, _WHAT, _HOW_MUCH = range(4)

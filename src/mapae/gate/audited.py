@@ -1,10 +1,10 @@
 """What the audit trail keeps of a call's arguments once its content is gone."""
 
 from mapae.gate.scope import Scope
-from mapae.messages import Json, JsonObject
 from mapae.privacy.vault import BadPlaceholder
 from mapae.schemas import enum_values
 from mapae.tools import Tool
+from mapae.values import Json, JsonObject
 
 
 def audited(scope: Scope, tool: Tool, shown: JsonObject) -> JsonObject:

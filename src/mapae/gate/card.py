@@ -8,9 +8,9 @@ from mapae.gate.provenance import origins
 from mapae.gate.repeats import given_up
 from mapae.gate.scope import Proposal
 from mapae.journal.changes import Change
-from mapae.journal.events import Card, Earlier, Origin
-from mapae.messages import to_text
+from mapae.journal.parts import Card, Earlier, Origin
 from mapae.privacy.vault import Vault
+from mapae.values import to_text
 
 EARLIER_IN_FULL = 3
 

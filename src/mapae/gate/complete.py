@@ -4,10 +4,10 @@ from mapae.gate.flow import Refusal
 from mapae.gate.scope import Proposal, Scope, restored
 from mapae.gate.valid import undeclared
 from mapae.journal.state import Call
-from mapae.messages import Json, JsonObject
 from mapae.schemas import branches, default_chooses, enum_values
 from mapae.tools import Tool
 from mapae.users import User
+from mapae.values import Json, JsonObject
 
 
 def complete(scope: Scope, call: Call, tool: Tool, given: JsonObject) -> Proposal:

@@ -9,8 +9,8 @@ from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.people import People
 from mapae.journal.state import Call
-from mapae.messages import JsonObject
 from mapae.users import User, os_account
+from mapae.values import JsonObject
 
 
 async def vote(log: RunLog, id: str, user: User, approve: bool, reason: str, digest: str) -> None:

@@ -3,7 +3,8 @@
 import json
 import math
 
-from mapae.messages import Json, ToolCall
+from mapae.messages import ToolCall
+from mapae.values import Json
 
 MAX_DEPTH = 64
 MAX_ARGUMENT_BYTES = 1_000_000

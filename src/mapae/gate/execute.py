@@ -9,7 +9,7 @@ from mapae.gate.attempt import Failure, attempt, read, timed_out
 from mapae.gate.flow import Refusal
 from mapae.gate.results import outcome, record, record_question, record_success
 from mapae.gate.scope import Proposal
-from mapae.journal.events import Status
+from mapae.journal.parts import Status
 from mapae.tools import InputNeeded, Output, ToolError
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from mapae.config import Config
 from mapae.config.places import Place
 from mapae.errors import nearest
-from mapae.messages import Json, JsonObject
 from mapae.tools import Tool
+from mapae.values import Json, JsonObject
 
 CAP_GROUPS = {"user": "[user.tenant, user.id]", "tenant": "user.tenant", "all": "''"}
 

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from mapae.journal.events import Status, StopReason, Waiting
+from mapae.journal.events import StopReason, Waiting
+from mapae.journal.parts import Status
 
 
 class Refusal(Exception):

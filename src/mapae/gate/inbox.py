@@ -10,14 +10,14 @@ from sqlalchemy import Connection
 from mapae.gate.approval import may_decide, signed, still_count
 from mapae.gate.present import present_card, readable
 from mapae.journal import changes
-from mapae.journal.events import Card
 from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
+from mapae.journal.parts import Card
 from mapae.journal.people import People
 from mapae.journal.state import Call
-from mapae.messages import Frozen, Json, JsonObject
 from mapae.privacy.vault import Policy, Vault
 from mapae.users import User
+from mapae.values import Frozen, Json, JsonObject
 
 
 class Pending(Frozen):

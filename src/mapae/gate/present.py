@@ -2,9 +2,10 @@
 
 from typing import TypeVar
 
-from mapae.journal.events import ApprovalNeeded, Card, Earlier, Event
-from mapae.messages import Json, map_text, visible
+from mapae.journal.events import ApprovalNeeded, Event
+from mapae.journal.parts import Card, Earlier
 from mapae.privacy.vault import Vault
+from mapae.values import Json, map_text, visible
 
 E = TypeVar("E", bound=Event)
 

@@ -9,9 +9,9 @@ from typing import Literal
 
 from mapae.gate.flow import Refusal
 from mapae.gate.scope import Proposal
-from mapae.journal.events import Origin
+from mapae.journal.parts import Origin
 from mapae.journal.state import RunState
-from mapae.messages import Json, leaves, to_text
+from mapae.values import Json, leaves, to_text
 
 MAX_VALUES = 200
 """Past this many, a call's values are traced argument by argument."""

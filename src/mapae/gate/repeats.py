@@ -11,7 +11,7 @@ from mapae.gate.scope import Proposal
 from mapae.journal import changes
 from mapae.journal.events import ToolResult
 from mapae.journal.state import Call
-from mapae.messages import Json, map_text
+from mapae.values import Json, map_text
 
 WINDOW_SECONDS = 24 * 3600
 

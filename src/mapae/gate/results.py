@@ -3,10 +3,11 @@
 import re
 
 from mapae.gate.scope import Scope
-from mapae.journal.events import Asked, Event, Notice, Status, ToolResult
+from mapae.journal.events import Asked, Event, Notice, ToolResult
+from mapae.journal.parts import Status
 from mapae.journal.state import Call
-from mapae.messages import Json, JsonObject
 from mapae.tools import InputNeeded, Output, Tool
+from mapae.values import Json, JsonObject
 
 
 def about(call: Call) -> JsonObject:

@@ -15,10 +15,10 @@ from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
 from mapae.journal.people import People
 from mapae.journal.state import Call, RunState
-from mapae.messages import Json, JsonObject
 from mapae.privacy.vault import BadPlaceholder, Vault, Withheld
 from mapae.tools import SIGN_IN, Answered, Assessment, Context, Tool
 from mapae.users import User
+from mapae.values import Json, JsonObject
 
 
 @dataclass

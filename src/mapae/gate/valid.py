@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 
 from mapae.errors import nearest
 from mapae.gate.flow import Refusal
-from mapae.messages import Json, JsonObject, to_text
 from mapae.schemas import TYPE_NAMES, branches, parts_under, validator
 from mapae.tools import Tool
+from mapae.values import Json, JsonObject, to_text
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

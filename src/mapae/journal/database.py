@@ -15,7 +15,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from mapae.config import Config
 from mapae.errors import StorageError
 from mapae.journal.tables import REVISION, metadata
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 T = TypeVar("T")
 

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
-from mapae.messages import Frozen, Image, Json, JsonObject, Message, ToolSpec, Usage
+from mapae.journal.parts import Card, Citation, Note, Prompt, Receipt, Status
+from mapae.messages import Image, Message, ToolSpec, Usage
+from mapae.values import Frozen, Json, JsonObject
 
-Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
 WaitReason = Literal["approval", "unknown", "question", "paused"]
 StopReason = Literal[
     "max_steps",
@@ -74,82 +75,6 @@ class Delta(Frozen):
     run: str
     at: datetime = Field(default_factory=now)
     text: str
-
-
-class Note(Frozen):
-    """Text that reaches the model before the request: the date, memories, a client's history."""
-
-    source: str
-    text: str
-    trusted: bool = False
-
-
-class Origin(Frozen):
-    """One value on a card, and where it came from."""
-
-    field: str
-    value: Json
-    source: Literal["user", "tool", "note", "bound", "default", "model"]
-    name: str = ""
-    """The tool or the note."""
-    call: str = ""
-
-
-class Earlier(Frozen):
-    """An earlier change that whoever decides on this one should know of."""
-
-    call: str = ""
-    user: str = ""
-    at: datetime | None = None
-    status: str = ""
-    same_run: bool = False
-    arguments: Json = None
-
-
-class Card(Frozen):
-    """What a person decides on. It is built from the final arguments, never from model prose."""
-
-    requester: str = ""
-    request: str = ""
-    summary: str = ""
-    risk: str = ""
-    values: list[Origin] = []
-    current: Json = None
-    why: Literal["risk", "untrusted", "repeat"] = "risk"
-    untrusted: list[str] = []
-    """The tools and notes whose text the model had read."""
-    earlier: list[Earlier] = []
-    image: Image | None = None
-
-
-class Receipt(Frozen):
-    call: str
-    tool: str
-    status: Status
-    reference: str = Field("", exclude_if=lambda reference: not reference)
-
-
-class Citation(Frozen):
-    source: str = ""
-    section: str = ""
-    page: int | None = None
-    quote: str = ""
-    seen: bool = True
-    """False for an article that the answer names but the run never retrieved."""
-
-
-class Prompt(Frozen):
-    """What a model was sent, as a difference from an earlier prompt, so that storage is linear."""
-
-    base: int = 0
-    """The seq of an earlier reply, whose prompt's first `keep` messages come first."""
-    keep: int = 0
-    added: list[int | Message] = []
-    """An event's seq, -N for the Nth opening message, or a message that no event holds."""
-    tools: int | list[ToolSpec] = []
-    """The tools, or the seq of the briefing or reply that holds them."""
-    force: str = ""
-    answer_schema: JsonObject | None = None
 
 
 # What the owner of a run records.

@@ -3,7 +3,7 @@
 import json
 
 from mapae.journal import events as ev
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 MAY_HAVE_RUN = ("running", "unknown", "ok")
 

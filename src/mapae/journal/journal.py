@@ -21,8 +21,8 @@ from mapae.journal.log import Guard, News, RunLog
 from mapae.journal.signals import Signals
 from mapae.journal.state import RunState
 from mapae.journal.tables import conversations, hidden, runs, settings
-from mapae.messages import Json, JsonObject
 from mapae.users import User, os_account
+from mapae.values import Json, JsonObject
 
 ADMINISTRATION = "administration"
 """The conversation and the agent of the runs that record what administrators did."""

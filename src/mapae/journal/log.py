@@ -14,7 +14,7 @@ from mapae.journal.keys import Cipher
 from mapae.journal.signals import Signals
 from mapae.journal.state import RunState
 from mapae.journal.tables import changes, events, hidden, runs
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 Guard = Callable[[sa.Connection], None]
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from mapae.journal.journal import Journal
 from mapae.journal.keys import Cipher, destroy, records_key
 from mapae.journal.tables import records
-from mapae.messages import Json
+from mapae.values import Json
 
 BATCH = 500
 

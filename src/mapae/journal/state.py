@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from mapae.journal import events as ev
+from mapae.journal.parts import Receipt
 from mapae.messages import Usage
 
 
@@ -108,10 +109,10 @@ class RunState:
         return "waiting" if self.waiting else "running"
 
     @property
-    def receipts(self) -> list[ev.Receipt]:
+    def receipts(self) -> list[Receipt]:
         """One for each change that was proposed, but for repeats and calls sent back to mend."""
         return [
-            ev.Receipt(
+            Receipt(
                 call=call.id,
                 tool=call.proposed.tool,
                 status=result.status,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mapae.errors import Tampered
 from mapae.journal.journal import Journal
 from mapae.journal.keys import Cipher
-from mapae.messages import Json
+from mapae.values import Json
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -2,7 +2,8 @@
 
 import re
 
-from mapae.journal.events import Citation, ToolResult
+from mapae.journal.events import ToolResult
+from mapae.journal.parts import Citation
 from mapae.journal.state import RunState
 from mapae.knowledge.articles import (
     Mention,
@@ -14,7 +15,7 @@ from mapae.knowledge.articles import (
 )
 from mapae.knowledge.splitting import SEPARATOR, names_of
 from mapae.knowledge.terms import terms
-from mapae.messages import Json, JsonObject, to_text
+from mapae.values import Json, JsonObject, to_text
 
 SEARCH = "search_knowledge"
 QUOTE_CHARACTERS = 300

@@ -12,8 +12,8 @@ from mapae.errors import NotFound, UsageError
 from mapae.journal.journal import Journal
 from mapae.knowledge.splitting import SEPARATOR, Piece, Scrub
 from mapae.knowledge.store import Document, Store, again_if_gone, stored_names
-from mapae.messages import storable
 from mapae.users import User
+from mapae.values import storable
 
 if TYPE_CHECKING:
     from mapae.knowledge.collection import Changes, Collection, Progress

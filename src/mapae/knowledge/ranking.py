@@ -12,9 +12,9 @@ from mapae.knowledge.meaning import RELATED, Meaning
 from mapae.knowledge.splitting import Piece, names_of
 from mapae.knowledge.terms import terms
 from mapae.knowledge.vectors import VectorError
-from mapae.messages import Frozen, JsonObject
 from mapae.models.base import ModelError
 from mapae.models.embeddings import Reranker
+from mapae.values import Frozen, JsonObject
 
 NEAREST = 200
 READ_CLOSELY = 30

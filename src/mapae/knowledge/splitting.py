@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from mapae.knowledge import articles
 from mapae.knowledge.articles import Number, Start
 from mapae.knowledge.readers.base import Line, Text
-from mapae.messages import Frozen, split_text
+from mapae.values import Frozen, split_text
 
 MAX_CHARACTERS = 1200
 MAX_HEADING = 150

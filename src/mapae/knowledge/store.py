@@ -11,7 +11,7 @@ from mapae.journal.journal import Journal
 from mapae.journal.records import BATCH, Records
 from mapae.knowledge.cache import Cache
 from mapae.knowledge.splitting import Piece
-from mapae.messages import Frozen
+from mapae.values import Frozen
 
 CHUNK = 32
 """So many pieces are embedded in one request, and their vectors stored in one record."""

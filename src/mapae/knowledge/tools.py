@@ -11,8 +11,8 @@ from mapae.knowledge.citations import SEARCH
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import MAX_DAYS, Memory
 from mapae.knowledge.memory.book import Kind, without_values
-from mapae.messages import Json, JsonObject
 from mapae.tools import Context, Tool, ToolError
+from mapae.values import Json, JsonObject
 
 MEMORY_TOOLS = frozenset({"remember", "recall", "forget"})
 

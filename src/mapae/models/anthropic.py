@@ -4,13 +4,14 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
-from mapae.messages import Json, JsonObject, Message, ToolSpec, to_text
+from mapae.messages import Message, ToolSpec
 from mapae.models.api import Api, Fault, assemble, encode
 from mapae.models.base import Request, ToolStyle
 from mapae.models.draft import Draft
 from mapae.models.memo import remembered
 from mapae.models.prompting import as_seen, described
 from mapae.models.schemas import BOUNDED, STRUCTURE, portable
+from mapae.values import Json, JsonObject, to_text
 
 _MAX_TOKENS = 16_000  # the API wants a number
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed")

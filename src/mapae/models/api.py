@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from mapae.config.models import ModelConfig
-from mapae.messages import Json, JsonObject
 from mapae.models.base import Request, ToolStyle
 from mapae.models.draft import Draft
 from mapae.models.schemas import portable
+from mapae.values import Json, JsonObject
 
 
 @dataclass

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from mapae.errors import MapaeError
-from mapae.messages import JsonObject, Message, ToolSpec, Usage
+from mapae.messages import Message, ToolSpec, Usage
+from mapae.values import JsonObject
 
 ToolStyle = Literal["native", "prompted"]
 

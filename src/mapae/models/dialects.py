@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from re import compile as rx
 
-from mapae.messages import Json, JsonObject
 from mapae.models.loose import Cursor, Unreadable, put, read_value
+from mapae.values import Json, JsonObject
 
 Written = list[tuple[str, Json]]
 """Each call's name and arguments, as the model wrote them."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 
 def estimate_tokens(size: int) -> int:

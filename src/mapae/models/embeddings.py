@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from mapae import http
 from mapae.config import Config
-from mapae.messages import Json, JsonObject
 from mapae.models.api import Fault
 from mapae.models.base import ModelError
+from mapae.values import Json, JsonObject
 
 Matrix = NDArray[np.float32]
 

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from mapae.messages import Json, JsonObject
+from mapae.values import Json, JsonObject
 
 MOST_DEPTH = 32
 MOST_STEPS = 100_000

@@ -1,6 +1,6 @@
 """Ollama's own chat API. Its `/v1` drops the oldest messages in silence when they do not fit."""
 
-from mapae.messages import JsonObject, Message
+from mapae.messages import Message
 from mapae.models.api import Api, assemble, encode, reply_schema
 from mapae.models.base import Request
 from mapae.models.draft import Draft
@@ -8,6 +8,7 @@ from mapae.models.memo import remembered
 from mapae.models.openai import function, take_call
 from mapae.models.prompting import as_seen
 from mapae.models.schemas import STRUCTURE
+from mapae.values import JsonObject
 
 
 class Ollama(Api):

@@ -1,12 +1,13 @@
 """The OpenAI chat format, as vLLM, llama.cpp, SGLang and mlx-lm speak it."""
 
-from mapae.messages import Json, JsonObject, Message, ToolSpec, to_text
+from mapae.messages import Message, ToolSpec
 from mapae.models.api import Api, assemble, encode, reply_schema
 from mapae.models.base import Request
 from mapae.models.draft import Draft
 from mapae.models.memo import remembered
 from mapae.models.prompting import as_seen, described
 from mapae.models.schemas import BOUNDED, Keywords
+from mapae.values import Json, JsonObject, to_text
 
 
 class OpenAI(Api):

@@ -10,12 +10,12 @@ from urllib.parse import quote
 import aiohttp
 
 from mapae.config.models import ModelConfig
-from mapae.messages import Json, JsonObject
 from mapae.models.anthropic import Anthropic
 from mapae.models.api import Api, Fault, Server, encode
 from mapae.models.connection import Connection
 from mapae.models.ollama import Ollama
 from mapae.models.openai import OpenAI
+from mapae.values import Json, JsonObject
 
 _SECONDS = 5
 _OLLAMA_CONTEXT = 16_384  # its own default, 4,096 on most machines, is too small for tools

@@ -6,10 +6,11 @@ from itertools import groupby
 from pathlib import Path
 from string import Template
 
-from mapae.messages import Json, JsonObject, Message, ToolSpec, system, to_text
+from mapae.messages import Message, ToolSpec, system
 from mapae.models.base import ToolStyle
 from mapae.models.memo import remembered
 from mapae.models.schemas import STRUCTURE, Keywords, portable
+from mapae.values import Json, JsonObject, to_text
 
 _TOOLS_PROMPT = Template(Path(__file__).with_name("tools_prompt.txt").read_text("utf-8").strip())
 _AFTER_RESULTS = (

@@ -5,7 +5,7 @@ import re
 import secrets
 from contextlib import suppress
 
-from mapae.messages import Json, JsonObject, Message, ToolCall
+from mapae.messages import Message, ToolCall
 from mapae.models.base import Request
 from mapae.models.draft import Draft
 from mapae.models.loose import CUT_OFF, Unreadable
@@ -13,6 +13,7 @@ from mapae.models.repair import Tools, read_arguments, read_json, typed, unwrapp
 from mapae.models.scanning import calls_in, last_calls
 from mapae.models.schemas import portable
 from mapae.models.thinking import split_thinking, without_closers
+from mapae.values import Json, JsonObject
 
 MOST_CALLS = 128
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 
-from mapae.messages import Json, JsonObject, ToolSpec
+from mapae.messages import ToolSpec
 from mapae.models.loose import Cursor, Unreadable, read_value
 from mapae.models.memo import remembered
 from mapae.models.schemas import BOUNDED, portable
 from mapae.schemas import TYPE_NAMES, types
+from mapae.values import Json, JsonObject
 
 _WRAPPING = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S)
 _FENCE = re.compile(r"```\w*")

@@ -1,7 +1,7 @@
 """A JSON Schema as a model server can take it. The gate still checks the full one."""
 
-from mapae.messages import Json, JsonObject, to_text
 from mapae.schemas import merge, target
+from mapae.values import Json, JsonObject, to_text
 
 Keywords = frozenset[str]
 

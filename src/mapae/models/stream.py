@@ -6,10 +6,10 @@ from contextlib import aclosing, suppress
 
 from aiohttp import ClientResponse
 
-from mapae.messages import Json
 from mapae.models.api import Api, Fault
 from mapae.models.connection import BROKEN, Connection, cause
 from mapae.models.draft import Draft
+from mapae.values import Json
 
 _LONGEST_EVENT = 8_000_000  # bytes
 

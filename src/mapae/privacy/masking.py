@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 
 from mapae.config.contract import FieldRule
-from mapae.messages import Json, JsonObject, storable, to_text
 from mapae.privacy.known import Known
 from mapae.privacy.labels import ANY_NAME, EITHER_NAME, PLAIN, ROLE, meaning
 from mapae.privacy.lazy import regex
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import KINDS, Span, replaced
+from mapae.values import Json, JsonObject, storable, to_text
 
 MOST_PASSES = 5
 MOST_BROKEN_OBJECTS = 100

@@ -4,10 +4,11 @@ import json
 import re
 from contextlib import suppress
 
-from mapae.messages import Json, JsonObject, ToolSpec
+from mapae.messages import ToolSpec
 from mapae.privacy.labels import PARTY, ROLE, meaning
 from mapae.privacy.spans import KINDS, digits_of
 from mapae.schemas import branches, types
+from mapae.values import Json, JsonObject
 
 PLACEHOLDER_SCHEMA = {"type": "string", "pattern": r"^\[[A-Z][A-Z0-9_]*_[a-z0-9]+\]$"}
 

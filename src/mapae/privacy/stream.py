@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from mapae.messages import storable
 from mapae.privacy.addresses import BEGINNING
 from mapae.privacy.known import Known
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import replaced
+from mapae.values import storable
 
 CONTEXT = 200
 """Characters already shown that detection still reads."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from mapae.config.contract import FieldRule
-from mapae.messages import Json, JsonObject, map_text, storable
 from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
 from mapae.privacy.known import Known
 from mapae.privacy.masking import Masking
@@ -14,6 +13,7 @@ from mapae.privacy.policy import Policy
 from mapae.privacy.schemas import admit_placeholders, in_form
 from mapae.privacy.stream import Stream
 from mapae.schemas import branches, parts_under
+from mapae.values import Json, JsonObject, map_text, storable
 
 __all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"]
 

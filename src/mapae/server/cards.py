@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from mapae.gate.inbox import Pending
 from mapae.journal import events as ev
-from mapae.messages import Json, literal, to_text
+from mapae.journal.parts import Card, Earlier
 from mapae.runtime import Outcome
 from mapae.server.words import ENGLISH, Words
+from mapae.values import Json, literal, to_text
 
 
 class Row(NamedTuple):
@@ -63,12 +64,12 @@ def record_lines(outcome: Outcome, words: Words = ENGLISH) -> list[str]:
     return lines
 
 
-def _why(card: ev.Card, words: Words) -> str:
+def _why(card: Card, words: Words) -> str:
     risk = words.label("risk", card.risk).lower()
     return words.say(f"card.{card.why}", names=", ".join(card.untrusted), risk=risk)
 
 
-def _earlier(earlier: ev.Earlier, words: Words) -> str:
+def _earlier(earlier: Earlier, words: Words) -> str:
     say = words.say
     who = say("row.by", user=earlier.user or say("card.another"))
     details = [

@@ -1,9 +1,9 @@
 """From a JWT's claims to a user."""
 
 from mapae.config import Config
-from mapae.messages import Json, JsonObject
 from mapae.server.failures import NotSignedIn
 from mapae.users import User, os_account
+from mapae.values import Json, JsonObject
 
 
 def user_of(config: Config, claims: JsonObject) -> User:

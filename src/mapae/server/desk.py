@@ -15,7 +15,6 @@ from mapae.journal.ids import run_of
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
 from mapae.knowledge.memory import Entry
-from mapae.messages import JsonObject
 from mapae.privacy.masking import redacted
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
 from mapae.server import access
@@ -24,6 +23,7 @@ from mapae.server.signin import Caller
 from mapae.server.site import Site
 from mapae.tools import Tool
 from mapae.users import User
+from mapae.values import JsonObject
 
 MOST_TURNS = 1000
 

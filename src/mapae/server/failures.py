@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from mapae import errors
-from mapae.messages import JsonObject
 from mapae.server.wire import JsonReply
+from mapae.values import JsonObject
 
 
 class NotSignedIn(errors.MapaeError):

@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from mapae import http
 from mapae.config import Config
-from mapae.messages import JsonObject
 from mapae.server.failures import NotSignedIn, Unavailable
 from mapae.server.keys import UNREADABLE, Keys, SigningKeys, signing
+from mapae.values import JsonObject
 
 ALGORITHMS = [
     "EdDSA",

@@ -12,8 +12,8 @@ from typing import Any
 import httpx2
 import jwt
 
-from mapae.messages import JsonObject
 from mapae.server.failures import NotSignedIn, Unavailable
+from mapae.values import JsonObject
 
 RETRY_SECONDS = 10
 """How often a JWT that names an unknown key may cause the keys to be read again."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mapae.errors import Busy
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
-from mapae.messages import Json
+from mapae.values import Json
 
 REPORTS = 20
 """A server adds to the shared count once in each such part of the limit, not on every request."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from mapae.errors import Refused, UsageError
 from mapae.journal.records import Records
-from mapae.messages import Json, JsonObject
 from mapae.runtime import Runtime
 from mapae.server.claims import scopes_of, user_of
 from mapae.server.failures import NotSignedIn
@@ -14,6 +13,7 @@ from mapae.server.issuer import Issuer
 from mapae.server.tokens import Grant, Tokens
 from mapae.tools import SIGN_IN
 from mapae.users import User
+from mapae.values import Json, JsonObject
 
 MOST_WAITS = 1000
 

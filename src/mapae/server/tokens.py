@@ -15,8 +15,8 @@ from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.people import People
 from mapae.journal.records import Records
-from mapae.messages import Frozen
 from mapae.users import User, os_account
+from mapae.values import Frozen
 
 Kind = Literal["token", "link", "session"]
 

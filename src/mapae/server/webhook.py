@@ -13,10 +13,10 @@ from mapae import http
 from mapae.config.server import WebhookConfig
 from mapae.journal.changes import Change
 from mapae.journal.records import Records
-from mapae.messages import Json, JsonObject
 from mapae.server.rounds import NEVER, Rounds
 from mapae.server.site import Site
 from mapae.server.wire import encoded
+from mapae.values import Json, JsonObject
 
 POLL_SECONDS = 2.0
 TIMEOUT_SECONDS = 10

@@ -4,7 +4,7 @@ import json
 
 from starlette.responses import JSONResponse
 
-from mapae.messages import Json
+from mapae.values import Json
 
 # JSON lets these through, but many clients end a line at them.
 _BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}

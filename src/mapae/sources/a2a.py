@@ -13,7 +13,6 @@ from mapae import http
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
-from mapae.messages import Json, JsonObject, to_text
 from mapae.sources import faults
 from mapae.sources.remote import Definitions, RemoteSource
 from mapae.tools import (
@@ -26,6 +25,7 @@ from mapae.tools import (
     Tool,
     ToolError,
 )
+from mapae.values import Json, JsonObject, to_text
 
 if TYPE_CHECKING:
     from a2a.client import Client

@@ -17,9 +17,9 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, nearest
-from mapae.messages import Json, JsonObject
 from mapae.sources.typed import schema_of, to_json
 from mapae.tools import Context, Output, Tool, ToolError
+from mapae.values import Json, JsonObject
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -13,9 +13,9 @@ from functools import partial
 from mapae.config import Config
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
-from mapae.messages import Json, JsonObject
 from mapae.sources.base import Source
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
+from mapae.values import Json, JsonObject
 
 Definitions = dict[str, JsonObject]
 

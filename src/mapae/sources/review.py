@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from mapae.messages import clipped, visible
 from mapae.tools import Tool
+from mapae.values import clipped, visible
 
 _HEAD = """\
 # Review each tool. `risk` is read, write, sensitive (the requester confirms) or critical (two

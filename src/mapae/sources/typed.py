@@ -8,8 +8,8 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from mapae.messages import Json, JsonObject
 from mapae.schemas import with_parts
+from mapae.values import Json, JsonObject
 
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 

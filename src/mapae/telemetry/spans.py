@@ -20,7 +20,8 @@ from mapae.config import Config
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
-from mapae.messages import JsonObject, Usage
+from mapae.messages import Usage
+from mapae.values import JsonObject
 
 EXPORT_SECONDS = 3
 

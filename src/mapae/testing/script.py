@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
-from mapae.messages import Json, Message, ToolCall, Usage, assistant, to_text
+from mapae.messages import Message, ToolCall, Usage, assistant
 from mapae.models.base import ModelError, Reply, Request
+from mapae.values import Json, to_text
 
 Replies = Iterable[Any] | Callable[[Request], Any]
 

@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler
 from inspect import iscoroutine
 from typing import Any, Self
 
-from mapae.messages import Json, JsonObject, to_text
 from mapae.testing import wire
 from mapae.testing.script import Replies, Script
+from mapae.values import Json, JsonObject, to_text
 
 
 class ScriptedServer:

@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mapae.messages import Image, Json, JsonObject, Message, ToolCall, ToolSpec, to_text
+from mapae.messages import Image, Message, ToolCall, ToolSpec
 from mapae.models.base import Reply, Request
 from mapae.testing.script import pieces
+from mapae.values import Json, JsonObject, to_text
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 from mapae.config import Config
 from mapae.config.places import Place
 from mapae.errors import ConfigError
-from mapae.messages import JsonObject
 from mapae.schemas import validator
 from mapae.sources.python import import_file
+from mapae.values import JsonObject
 
 
 def imported(config: Config, place: Place, reference: str) -> Any:

@@ -11,8 +11,9 @@ from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.agents.structured import structured
 from mapae.agents.tree import Pattern
-from mapae.messages import Json, JsonObject, ToolSpec, system, user
+from mapae.messages import ToolSpec, system, user
 from mapae.privacy.vault import BadPlaceholder, admit_placeholders
+from mapae.values import Json, JsonObject
 
 
 async def with_output(

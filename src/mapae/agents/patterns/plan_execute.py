@@ -14,8 +14,9 @@ from mapae.agents.structured import record, structured
 from mapae.config.contract import Approval
 from mapae.gate.flow import Failed
 from mapae.gate.listed import may_call
-from mapae.messages import Json, JsonObject, ToolCall, system, user
+from mapae.messages import ToolCall, system, user
 from mapae.tools import Context
+from mapae.values import Json, JsonObject
 
 MAX_STEPS = 12
 

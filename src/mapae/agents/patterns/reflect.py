@@ -16,8 +16,9 @@ from mapae.config.places import Place
 from mapae.gate.expressions import check_syntax, holds
 from mapae.gate.flow import Failed
 from mapae.gate.valid import problems
-from mapae.messages import JsonObject, user
+from mapae.messages import user
 from mapae.schemas import validator
+from mapae.values import JsonObject
 
 Check = Callable[[str, list[JsonObject]], Awaitable[str]]
 """Given the draft and the evidence, it gives the fault or nothing."""

@@ -6,7 +6,8 @@ from mapae.agents.structured import record, structured
 from mapae.gate.flow import Failed
 from mapae.journal.events import Recorded
 from mapae.knowledge.memory import forgetting
-from mapae.messages import JsonObject, system, user
+from mapae.messages import system, user
+from mapae.values import JsonObject
 
 GENERAL = "general"
 

@@ -7,7 +7,7 @@ from mapae.agents.evidence import evidence
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.gate.flow import Failed
-from mapae.messages import Json, JsonObject
+from mapae.values import Json, JsonObject
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mapae.messages import to_text
+from mapae.values import to_text
 
 _TEMPLATES = Environment(
     loader=PackageLoader("mapae.agents", "prompts"),

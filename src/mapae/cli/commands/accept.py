@@ -19,8 +19,8 @@ async def command(
     user: UserName = None,
 ) -> int:
     """Show how a server's tools differ from their pins, or accept changes that you have read."""
-    from mapae.messages import visible
     from mapae.sources.remote import RemoteSource
+    from mapae.values import visible
 
     async with cli.runtime() as runtime:
         remote = {n: s for n, s in runtime.catalog.sources.items() if isinstance(s, RemoteSource)}

@@ -14,7 +14,7 @@ async def command(
     user: UserName = None,
 ) -> None:
     """Search the documents as an agent would for this user."""
-    from mapae.messages import clipped
+    from mapae.values import clipped
 
     async with cli.runtime() as runtime:
         person = await runtime.people.identify(user, must_exist=True)

@@ -5,15 +5,16 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Protocol, get_args
 
 from mapae.errors import UsageError
-from mapae.journal.events import Note, now
+from mapae.journal.events import now
 from mapae.journal.journal import Journal
+from mapae.journal.parts import Note
 from mapae.knowledge.articles import squeezed
 from mapae.knowledge.memory.book import Book, Entry, Forgotten, Kind, Slot, change_book, read_book
 from mapae.knowledge.memory.erasure import withdrawn_from
 from mapae.knowledge.memory.recall import PREFACE, Recall
 from mapae.knowledge.splitting import Scrub
-from mapae.messages import storable
 from mapae.users import User
+from mapae.values import storable
 
 if TYPE_CHECKING:
     from mapae.knowledge.meaning import Meaning

@@ -12,8 +12,8 @@ from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
 from mapae.knowledge.articles import squeezed
-from mapae.messages import Frozen, Json
 from mapae.users import User
+from mapae.values import Frozen, Json
 
 Kind = Literal["preference", "fact", "guess"]
 

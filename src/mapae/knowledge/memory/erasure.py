@@ -22,8 +22,8 @@ from mapae.knowledge.articles import squeezed
 from mapae.knowledge.memory.book import Book, Forgotten, change_book, read_book
 from mapae.knowledge.memory.forgetting import holds, text_of
 from mapae.knowledge.memory.recall import PREFACE
-from mapae.messages import to_text
 from mapae.users import User
+from mapae.values import to_text
 
 _PURPOSE = b"withdrawn"
 

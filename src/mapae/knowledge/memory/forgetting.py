@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 
-from mapae.journal.events import Note, RunStarted
+from mapae.journal.events import RunStarted
+from mapae.journal.parts import Note
 from mapae.journal.state import RunState
 from mapae.knowledge.articles import squeezed
 from mapae.knowledge.memory.book import Forgotten
 from mapae.knowledge.terms import stems
-from mapae.messages import leaves
 from mapae.privacy.policy import Policy
+from mapae.values import leaves
 
 GAP = "[forgotten]"
 CLIENT_HISTORY = "client history"

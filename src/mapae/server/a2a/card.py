@@ -6,9 +6,9 @@ from urllib.parse import quote
 from a2a import types
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
-from mapae.messages import JsonObject
 from mapae.server.site import Site
 from mapae.sources.a2a import PLACEHOLDERS
+from mapae.values import JsonObject
 
 
 def card_of(site: Site, name: str) -> JsonObject:

@@ -14,10 +14,10 @@ from a2a.utils import errors
 from fastapi import Request, Response
 
 from mapae.errors import MapaeError, NotFound, Refused
-from mapae.messages import JsonObject, to_text
 from mapae.server.a2a.tasks import task_of
 from mapae.server.desk import Desk
 from mapae.server.failures import Unavailable, failure_of
+from mapae.values import JsonObject, to_text
 
 MOST_LISTED = 100
 

@@ -14,10 +14,10 @@ from mapae.journal import events as ev
 from mapae.journal.changes import Change
 from mapae.journal.records import Records
 from mapae.journal.state import RunState
-from mapae.messages import Json, JsonObject
 from mapae.server.chat.posts import Post, Send, Writer
 from mapae.server.rounds import NEVER, Rounds
 from mapae.server.site import Site
+from mapae.values import Json, JsonObject
 
 POLL_SECONDS = 2.0
 RETRY_SECONDS = 30.0

@@ -19,10 +19,10 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from mapae import network
 from mapae.config.chat import SlackConfig
-from mapae.messages import JsonObject
 from mapae.server.chat.posts import Post
 from mapae.server.chat.relay import Relay
 from mapae.server.site import Site
+from mapae.values import JsonObject
 
 # A section takes 3,000 characters. End one at a line if it can be, and never inside an escape.
 _SECTION = re.compile(r".{1,2900}(?:\n|\Z)|.{1,2900}(?<!&)(?<!&\w)(?<!&\w\w)(?<!&amp)", re.DOTALL)

@@ -13,13 +13,13 @@ from mapae import http
 from mapae.config.chat import TeamsConfig
 from mapae.config.sources import OAuth
 from mapae.errors import Refused, UsageError
-from mapae.messages import JsonObject
 from mapae.server.chat.posts import Post
 from mapae.server.chat.relay import Relay
 from mapae.server.keys import Keys, SigningKeys, signing
 from mapae.server.site import Site
 from mapae.sources.openapi.oauth import Tokens
 from mapae.users import User
+from mapae.values import JsonObject
 
 CHANNEL = "msteams"
 KEEP_KEYS_SECONDS = 24 * 3600

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from mapae.journal.events import AgentFinished, Event, Recorded, ToolResult
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 
 class Box(NamedTuple):

@@ -7,7 +7,8 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from mapae.messages import PICTURE_TYPES, Image, Json, visible
+from mapae.messages import PICTURE_TYPES, Image
+from mapae.values import Json, visible
 
 # A link could hide where it leads, and an image would be fetched. Both stay as they were written.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(

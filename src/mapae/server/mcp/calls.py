@@ -9,11 +9,11 @@ from mapae.agents.history import result_message
 from mapae.errors import Busy, NotFound, UsageError
 from mapae.journal.ids import call_id, run_of
 from mapae.journal.state import RunState
-from mapae.messages import JsonObject
 from mapae.privacy.vault import admit_placeholders
 from mapae.server.desk import Desk
 from mapae.server.failures import Unavailable
 from mapae.tools import Tool
+from mapae.values import JsonObject
 
 CHECK = "mapae_check_call"
 WAIT_SECONDS = 25

@@ -5,9 +5,9 @@ from typing import Literal
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn, api_router
 from mapae.server.routes.streams import EVENTS, IdempotencyKey, events_reply
+from mapae.values import JsonObject
 
 router = api_router("Agent")
 

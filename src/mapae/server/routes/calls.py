@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn, api_router
+from mapae.values import JsonObject
 
 router = api_router("Decisions")
 

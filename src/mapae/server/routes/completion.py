@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from fastapi import HTTPException
 
 from mapae.journal import events as ev
-from mapae.messages import JsonObject, Usage
+from mapae.messages import Usage
 from mapae.server.cards import record_lines
 from mapae.server.desk import Desk
+from mapae.values import JsonObject
 
 _FINISH = {"token_limit": "length", "max_steps": "length", "blocked": "content_filter"}
 

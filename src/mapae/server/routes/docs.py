@@ -6,8 +6,8 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 
-from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn
+from mapae.values import JsonObject
 
 router = APIRouter(include_in_schema=False)
 

@@ -9,15 +9,16 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from mapae.errors import NotFound, UsageError, nearest
-from mapae.journal.events import Note, RunStarted
+from mapae.journal.events import RunStarted
+from mapae.journal.parts import Note
 from mapae.knowledge.memory.forgetting import CLIENT_HISTORY
-from mapae.messages import JsonObject
 from mapae.server.desk import Desk
 from mapae.server.entry import SignedIn, api_router
 from mapae.server.failures import failure_of
 from mapae.server.routes.completion import Completion
 from mapae.server.routes.streams import IdempotencyKey
 from mapae.server.wire import STREAM_HEADERS, JsonReply, encoded
+from mapae.values import JsonObject
 
 router = api_router("OpenAI")
 

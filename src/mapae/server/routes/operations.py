@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn, api_router, site_of
 from mapae.server.failures import Unavailable
+from mapae.values import JsonObject
 
 router = api_router("Operations")
 probes = APIRouter(tags=["Operations"])

@@ -6,9 +6,9 @@ from fastapi import Query
 from pydantic import AwareDatetime, Field
 
 from mapae import audit
-from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn, api_router
 from mapae.server.routes.calls import Body
+from mapae.values import JsonObject
 
 router = api_router("Memory and audit")
 

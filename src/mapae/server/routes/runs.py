@@ -6,10 +6,10 @@ from fastapi import Query, Response
 from pydantic import AwareDatetime
 
 from mapae.journal.events import RunStarted
-from mapae.messages import JsonObject
 from mapae.runtime import Cursor, Outcome
 from mapae.server.entry import SignedIn, api_router
 from mapae.server.routes.streams import EVENTS, events_reply
+from mapae.values import JsonObject
 
 router = api_router("Runs")
 

@@ -13,10 +13,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from mapae.errors import NotFound
-from mapae.messages import JsonObject
 from mapae.server.entry import SignedIn, cookie_name, site_of
 from mapae.server.failures import NotSignedIn
 from mapae.server.site import Site
+from mapae.values import JsonObject
 
 router = APIRouter(include_in_schema=False)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from mapae.config import Config
 from mapae.config.builtins import FileReadConfig
 from mapae.errors import nearest
-from mapae.messages import JsonObject
 from mapae.sources.functions import tool
 from mapae.tools import ToolError
+from mapae.values import JsonObject
 
 MAX_BYTES = 50_000_000
 

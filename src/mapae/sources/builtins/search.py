@@ -8,10 +8,10 @@ from pydantic import Field
 from mapae import http
 from mapae.config import Config
 from mapae.config.builtins import WebSearchConfig
-from mapae.messages import Json, JsonObject
 from mapae.sources import faults
 from mapae.sources.functions import tool
 from mapae.tools import ToolError, Unreachable
+from mapae.values import Json, JsonObject
 
 SERPER = "https://google.serper.dev"
 MAX_TEXT = 500

@@ -8,7 +8,6 @@ from typing import Any
 import mcp_types as types
 from mcp.client.session import ClientRequestContext
 
-from mapae.messages import Json, JsonObject
 from mapae.sources.mcp import forms
 from mapae.sources.mcp.connection import Connection, Link, asker
 from mapae.sources.mcp.content import tool_output
@@ -22,6 +21,7 @@ from mapae.tools import (
     ToolError,
     Unreachable,
 )
+from mapae.values import Json, JsonObject
 
 MAX_ROUNDS = 20
 HOLD_SECONDS = 900

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import mcp_types as types
 
-from mapae.messages import PICTURE_TYPES, Image, Json, to_text
+from mapae.messages import PICTURE_TYPES, Image
 from mapae.tools import Output, RemoteError
+from mapae.values import Json, to_text
 
 
 def tool_output(result: types.CallToolResult) -> Output:

@@ -5,8 +5,8 @@ import re
 
 from mcp_types import ElicitResult
 
-from mapae.messages import Json, JsonObject, to_text
 from mapae.schemas import validator
+from mapae.values import Json, JsonObject, to_text
 
 _YES = ("yes", "y", "true", "ok", "네", "예", "응")
 _NO = ("no", "n", "false", "아니오", "아니요")

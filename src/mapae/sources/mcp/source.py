@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from mapae.config.mcp import McpContext
-from mapae.journal.events import Note
-from mapae.messages import Json, JsonObject
+from mapae.journal.parts import Note
 from mapae.schemas import DEFINITIONS, MAPS, with_parts
 from mapae.sources.remote import Definitions, RemoteSource, log
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
+from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from mapae.sources.mcp.connection import Connection, Link

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from mapae.messages import Json, JsonObject, to_text
 from mapae.schemas import merge, target
+from mapae.values import Json, JsonObject, to_text
 
 MOST_CHARACTERS = 3700
 """For a description and a schema. With the name and its wrapping, a tool stays under 4,000."""

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from mapae import schemas
-from mapae.messages import Json, JsonObject
+from mapae.values import Json, JsonObject
 
 MAX_BYTES = 50_000_000
 LONGEST_NAME = 64

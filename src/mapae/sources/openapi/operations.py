@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mapae.messages import Json, JsonObject
 from mapae.sources.openapi.document import BadDocument, Document
 from mapae.sources.openapi.schemas import Schemas, described
+from mapae.values import Json, JsonObject
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 

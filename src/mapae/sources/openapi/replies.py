@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import httpx2
 
-from mapae.messages import PICTURE_TYPES, Image, Json, map_text, to_text
+from mapae.messages import PICTURE_TYPES, Image
 from mapae.sources.openapi.operations import Operation
 from mapae.tools import NoReply, Output, RemoteError, ToolError, Unreachable
+from mapae.values import Json, map_text, to_text
 
 log = logging.getLogger("mapae.openapi")
 

@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote, urlencode
 
 import httpx2
 
-from mapae.messages import Json, JsonObject, to_text
 from mapae.sources.openapi.operations import FORM, MULTIPART, Operation, Slot
 from mapae.tools import ToolError
+from mapae.values import Json, JsonObject, to_text
 
 Pairs = list[tuple[str, str]]
 

@@ -2,9 +2,9 @@
 
 import re
 
-from mapae.messages import Json, JsonObject, to_text
 from mapae.schemas import LISTS, MAPS, ONE, validator
 from mapae.sources.openapi.document import BadDocument, Document
+from mapae.values import Json, JsonObject, to_text
 
 MAX_SCHEMAS = 1_000_000
 """YAML aliases can make a small file endless."""

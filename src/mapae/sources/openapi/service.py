@@ -9,7 +9,6 @@ import httpx2
 from mapae import http
 from mapae.config import Config
 from mapae.journal.journal import Journal
-from mapae.messages import Json, JsonObject
 from mapae.sources.faults import of_error
 from mapae.sources.openapi.document import BadDocument, Document
 from mapae.sources.openapi.oauth import Tokens
@@ -17,6 +16,7 @@ from mapae.sources.openapi.operations import Operation
 from mapae.sources.openapi.replies import MAX_BYTES, Reply
 from mapae.sources.openapi.requests import Draft, draft
 from mapae.tools import Context, ToolError
+from mapae.values import Json, JsonObject
 
 MAX_REDIRECTS = 3
 

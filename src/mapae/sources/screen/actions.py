@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from mapae.config.screen import Pointing, ScreenConfig
-from mapae.messages import JsonObject
 from mapae.sources.screen.base import Action, Point
 from mapae.tools import ToolError
+from mapae.values import JsonObject
 
 Size = tuple[int, int]
 

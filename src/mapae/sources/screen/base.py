@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from mapae.messages import Json, JsonObject
+from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from PIL.Image import Image

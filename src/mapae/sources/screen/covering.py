@@ -8,9 +8,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 from playwright.async_api import ElementHandle, Frame, Page
 
-from mapae.messages import Json
 from mapae.sources.screen.base import Mask
 from mapae.tools import Unreachable
+from mapae.values import Json
 
 SCRIPT = Path(__file__).with_name("page.js").read_text(encoding="utf-8")
 SECRET = "[SECRET]"

@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 from playwright.async_api import BrowserContext, Error, Page
 
 from mapae.config.screen import ScreenConfig
-from mapae.messages import Json, JsonObject, map_text
 from mapae.sources.screen import targets
 from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
 from mapae.sources.screen.covering import SECRET, covered_picture
 from mapae.sources.screen.requests import Guard
 from mapae.tools import NoReply, ToolError
+from mapae.values import Json, JsonObject, map_text
 
 QUIET_SECONDS = 0.15
 MAX_SETTLE_SECONDS = 5

@@ -20,7 +20,7 @@ from playwright.async_api import (
 )
 
 from mapae.config.screen import ScreenConfig
-from mapae.messages import JsonObject
+from mapae.values import JsonObject
 
 APPROVED_SECONDS = 10
 """How long an approved action may go on sending, unless another action comes first."""

@@ -5,12 +5,12 @@ import hashlib
 from dataclasses import dataclass
 
 from mapae.config.contract import Risk
-from mapae.messages import JsonObject
 from mapae.sources.functions import in_thread
 from mapae.sources.screen.actions import Actions
 from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
 from mapae.sources.screen.pictures import encoded, fitted, marked
 from mapae.tools import Assessment, Context, Output, Reassess, Stuck, ToolError
+from mapae.values import JsonObject
 
 MAX_UNCHANGED = 4
 """Actions in a row after which the screen is the same. Waits have three times as many."""

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
-from mapae.messages import Json, JsonObject
 from mapae.sources.base import Source
 from mapae.sources.functions import in_thread
 from mapae.sources.screen.actions import Actions, Offered
 from mapae.sources.screen.base import Screen
 from mapae.tools import Assessment, Context, Tool, ToolError
+from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from mapae.sources.screen.browser import Browser

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from playwright.async_api import ElementHandle, Page
 
 from mapae.config.screen import ScreenConfig
-from mapae.messages import JsonObject, to_text
 from mapae.sources.screen.base import Action
 from mapae.sources.screen.covering import SCRIPT, corner
 from mapae.tools import ToolError
+from mapae.values import JsonObject, to_text
 
 _KOREAN = (
     "결재|결제|이체|송금|삭제|승인|반려|상신|저장|등록|제출|전송|발송|확인|확정|실행|신청|해지|"
