@@ -45,6 +45,7 @@ from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.vault import Policy, Vault
 from mapae.sources.catalog import Catalog
 from mapae.sources.functions import as_tool
+from mapae.sources.redefinitions import Redefinition, accept, redefinitions
 from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User
@@ -234,6 +235,10 @@ class Runtime:
         log, person = await self.journal.load(run), await self.people.identify(user)
         return await reveal(self.services, log, person, reason, only)
 
+    async def redefinitions(self, source: str) -> list[Redefinition]:
+        """The tools of an MCP or A2A source that have changed, and are held back."""
+        return await redefinitions(self.catalog, self.journal, source)
+
     def mermaid(self, agent: str | None = None) -> str:
         name = agent_named(self.services, agent)
         if not isinstance(graph := load_pattern(self.config, name), Graph):
@@ -276,6 +281,10 @@ class Runtime:
         async with self._acting(run, user) as (log, person, cursor):
             await decisions.wake(log, ev.Resumed, person)
         return Cursor(run, log.state.ending.seq - 1) if log.state.ending else cursor
+
+    async def accept(self, source: str, digests: Sequence[str], user: Who = None) -> None:
+        """Pin these of the source's `redefinitions`. It is recorded."""
+        await accept(self.catalog, self.journal, source, digests, await self.people.identify(user))
 
     async def pause(self, user: Who = None) -> None:
         """Stop all changes, on every process. Reads go on."""
