@@ -3,12 +3,15 @@
 import asyncio
 import json
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import trustme
 
 OLDER = [sys.executable, str(Path(__file__).parent / "sources/older_server.py")]
 CURRENT = [sys.executable, str(Path(__file__).parent / "sources/mcp_server.py")]
@@ -46,6 +49,18 @@ async def serving(command, port, **options):
         finally:
             process.kill()
     await asyncio.sleep(0.1)
+
+
+def mutual_tls(folder):
+    """A server's context that demands a certificate, and the `network` that gets past it."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    files = {"ca": str(folder / "ca.pem"), "certificate": str(folder / "me.pem")}
+    authority.cert_pem.write_to_path(files["ca"])
+    authority.issue_cert("mapae").private_key_and_cert_chain_pem.write_to_path(files["certificate"])
+    return tls, files
 
 
 @contextmanager

@@ -1,11 +1,9 @@
 """A chat model's connection obeys `network`, and shows its key to its own server alone."""
 
 import socket
-import ssl
 
 import pytest
-import trustme
-from remotes import web
+from remotes import mutual_tls, web
 
 from mapae.messages import user
 from mapae.models.base import ModelError, Request
@@ -19,13 +17,7 @@ async def said(model, request=HELLO):
 
 
 async def test_a_private_ca_and_a_client_certificate(connect, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.configure_trust(tls)
-    tls.verify_mode = ssl.CERT_REQUIRED
-    files = {"ca": str(tmp_path / "ca.pem"), "certificate": str(tmp_path / "me.pem")}
-    authority.cert_pem.write_to_path(files["ca"])
-    authority.issue_cert("mapae").private_key_and_cert_chain_pem.write_to_path(files["certificate"])
+    tls, files = mutual_tls(tmp_path)
     with web(lambda _: (200, REPLY), tls) as (url, _):
         assert await said(connect(url, network=files)) == "Hi."
         with pytest.raises(ModelError, match="certificate verify failed"):

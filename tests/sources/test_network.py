@@ -6,8 +6,7 @@ import sys
 
 import httpx2
 import pytest
-import trustme
-from remotes import OLDER, web
+from remotes import OLDER, mutual_tls, web
 from support import config_for
 
 from mapae import http
@@ -23,13 +22,7 @@ async def get(storage, url, **network):
 
 
 async def test_a_private_ca_and_a_client_certificate(storage, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.configure_trust(tls)
-    tls.verify_mode = ssl.CERT_REQUIRED
-    files = {"ca": str(tmp_path / "ca.pem"), "certificate": str(tmp_path / "me.pem")}
-    authority.cert_pem.write_to_path(files["ca"])
-    authority.issue_cert("mapae").private_key_and_cert_chain_pem.write_to_path(files["certificate"])
+    tls, files = mutual_tls(tmp_path)
     with web(lambda _: (200, "in"), tls) as (url, _):
         assert (await get(storage, url, **files)).text == "in"
         for name, file in files.items():

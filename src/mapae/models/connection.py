@@ -1,6 +1,6 @@
 """The connection to a chat model's server.
 
-It is aiohttp's, which takes about a third of the CPU of httpx2 for each token that streams in.
+It is aiohttp's, which takes far less CPU than httpx2 for each token that streams in.
 """
 
 import asyncio
