@@ -187,3 +187,17 @@ def test_schemas_admit_placeholders_only_where_personal_data_may_go(vault):
     real["rrn"] = "9001011234567"
     assert checker.is_valid(real) and checker.is_valid(vault.mask(real))
     assert not checker.is_valid({"contact": "tomorrow"})
+
+
+@pytest.mark.parametrize(
+    ("record", "rules", "secret"),
+    [
+        ({"name": "John Smith", "phone": "010-1234-5678", "price": 9}, {"price": "drop"}, "John"),
+        ({"name": "John Smith", "010-1234-5678": "main"}, {}, "John"),
+        ({"amount": "01012345678"}, {}, "12345678"),
+    ],
+)
+def test_one_masking_leaves_nothing_for_a_second(record, rules, secret):
+    vault = Vault(POLICY, {})
+    masked = vault.mask(record, rules)
+    assert secret not in str(masked) and vault.mask(masked, rules) == masked

@@ -59,15 +59,17 @@ class Masking:
         self._hidden = 0
         self._read: dict[tuple[str, str], int] = {}
         """Each text of the result, with its field: how many values were hidden when it was read."""
+        self._is_reshaped = False
+        """A field was dropped or renamed, so those beside it may now mean something else."""
         self._changes: list[tuple[str, str]] = []
 
     def apply(self, value: Json) -> Json:
         """Until nothing is left: a name learnt from one field may stand in an earlier one."""
         for _ in range(MOST_PASSES):
-            self._read = {}
+            self._read, self._is_reshaped = {}, False
             value = self._walk(value, (), "", None)
             stale = (read for read, hidden in self._read.items() if hidden < self._hidden)
-            if not any(self._find(*read)[1] for read in stale):
+            if not (self._is_reshaped or any(self._find(*read)[1] for read in stale)):
                 break
         return value
 
@@ -102,9 +104,11 @@ class Masking:
                 said, rule = self._about(label, (), path, rule)
                 field = said or field
             if rule == "drop":
+                self._is_reshaped = True
                 continue
             below, shown = (*path, key), storable(key)
             shown = shown if inherited == "show" else self._text(shown, "")
+            self._is_reshaped |= shown != key
             if heads and _is_table(heads, item):
                 masked[shown] = self._rows(heads, item, below, field, rule)
             else:

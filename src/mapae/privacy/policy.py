@@ -20,7 +20,7 @@ _OWN_ID = re.compile(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?
 _DULL = re.compile(r"[a-z_ .,-]*+|[A-Za-z_-]*+[0-9]{0,5}")
 """Most keys and short values: words in lower case, or one word. Only a field makes them telling."""
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_AMOUNT_OR_TIME = re.compile(r"[0-9]+|\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?")
+_AMOUNT_OR_TIME = re.compile(r"0|[1-9][0-9]*|\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?")
 _NUMBER = re.compile(r"[0-9+(][0-9 ().-]{7,30}")
 _WHOLE_FIELDS = {
     "PASSPORT": regex(r"(?=.*\d{4})[A-Za-z0-9]{6,12}"),
