@@ -1,11 +1,13 @@
 import asyncio
 
 import pytest
+import sqlalchemy as sa
 from databases import on_postgres
 from support import approve, in_turn, statuses
 
 from mapae.agents import following
 from mapae.errors import Refused, StorageError
+from mapae.journal.database import direct
 from mapae.testing import call
 from mapae.users import User
 
@@ -69,3 +71,16 @@ async def test_a_waiting_run_moves_to_postgres_and_only_there_goes_on(
     await new.audit.seal()
     assert (await new.audit.verify()).fault == ""
     assert len(shop.keys) == 1
+
+
+@on_postgres
+@pytest.mark.parametrize("how", ["read", "write"])
+async def test_a_connection_lost_in_a_statement_is_one_error_with_its_cause(
+    open_runtime, caplog, how
+):
+    runtime = await open_runtime(["Hello."])
+    end_it = sa.select(sa.func.pg_terminate_backend(sa.func.pg_backend_pid()))
+    with pytest.raises(StorageError, match="terminating connection"):
+        await getattr(runtime.journal.database, how)(lambda c: direct(c, end_it, {}))
+    assert not caplog.text
+    assert (await runtime.run("Hi")).content == "Hello."

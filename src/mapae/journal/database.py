@@ -92,10 +92,15 @@ def direct(connection: sa.Connection, statement: sa.ClauseElement, *rows: JsonOb
     """The driver's cursor, for the statements of every run: `execute` costs more than they do."""
     text, constants = _compiled(statement, connection.dialect, *rows[0])
     cursor = connection.connection.cursor()
-    if len(rows) == 1:
-        cursor.execute(text, constants | rows[0])
-    else:
-        cursor.executemany(text, [constants | row for row in rows])
+    try:
+        if len(rows) == 1:
+            cursor.execute(text, constants | rows[0])
+        else:
+            cursor.executemany(text, [constants | row for row in rows])
+    except connection.dialect.loaded_dbapi.Error as error:
+        if connection.dialect.is_disconnect(error, connection.connection, cursor):
+            connection.invalidate(error)  # or the rollback would fail, and hide this cause
+        raise
     return cursor
 
 
