@@ -1,9 +1,8 @@
 """Read a run as people see it: live, or as its outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from mapae.agents.advance import read_transcript
 from mapae.agents.services import Services
@@ -30,12 +29,7 @@ class Outcome:
     receipts: list[Receipt]
     waiting: list[ev.Waiting]
     ending: ev.Ending | None
-    read_events: Callable[[], list[ev.Event]] = field(repr=False, compare=False)
-
-    @cached_property
-    def events(self) -> list[ev.Event]:
-        """The public ones. Most callers want only the answer, so they are prepared on demand."""
-        return self.read_events()
+    events: list[ev.Event]
 
 
 class Exchange(Frozen):
@@ -59,18 +53,13 @@ def shown(
 
 
 def outcome(services: Services, log: RunLog) -> Outcome:
-    state, vault = log.state, Vault(services.policy, log.hidden)
-    ending = state.ending and present(vault, state.ending)
-    public = [event for event in state.events if event.PUBLIC]
+    state, events = log.state, shown(services, log)
+    ending = next((event for event in reversed(events) if isinstance(event, ev.Ending)), None)
+    waits = {wait.seq for wait in state.waiting}
+    waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
+    content = ending.content if ending else ""
     return Outcome(
-        run=log.id,
-        conversation=log.conversation,
-        status=state.status,
-        content=ending.content if ending else "",
-        receipts=state.receipts,
-        waiting=[present(vault, wait) for wait in state.waiting],
-        ending=ending,
-        read_events=lambda: [present(vault, event) for event in public],
+        log.id, log.conversation, state.status, content, state.receipts, waiting, ending, events
     )
 
 

@@ -245,7 +245,5 @@ class Desk:
 
 
 def _narrowed(standing: Standing, outcome: Outcome) -> Outcome:
-    def events() -> list[ev.Event]:
-        return [seen for event in outcome.events if (seen := access.as_seen_by(standing, event))]
-
-    return replace(outcome, read_events=events)
+    seen = [access.as_seen_by(standing, event) for event in outcome.events]
+    return replace(outcome, events=[event for event in seen if event])
