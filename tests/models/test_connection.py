@@ -1,6 +1,9 @@
 """A chat model's connection obeys `network`, and shows its key to its own server alone."""
 
+import asyncio
 import socket
+from base64 import b64encode
+from contextlib import asynccontextmanager
 
 import pytest
 from remotes import mutual_tls, web
@@ -45,6 +48,52 @@ async def test_a_proxy_never_sees_the_key_and_an_error_never_shows_its_password(
     assert "sesame" not in str(tunnel.headers) and "hunter2" not in str(raised.value)
     with pytest.raises(ModelError, match="at its proxy, nothing is listening"):
         await said(model)
+
+
+@pytest.mark.parametrize("login", ["CORP\\kim:p[w", "김:비밀é"])
+async def test_a_proxy_login_as_people_have_them(connect, login):
+    with web(lambda _: (200, REPLY)) as (proxy, requests):
+        network = {"proxy": proxy.replace("//", f"//{login}@")}
+        assert await said(connect("http://model.test", network=network)) == "Hi."
+    sent = requests[-1].headers["proxy-authorization"]
+    assert sent == f"Basic {b64encode(login.encode()).decode()}"
+
+
+@asynccontextmanager
+async def raw(*replies):
+    """Answers each POST with the next of these bytes, and closes. Gives its URL and their heads."""
+    heads = []
+
+    async def answer(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        if head.startswith(b"POST"):
+            await reader.readuntil(b"]}")
+            heads.append(head)
+            for piece in replies[len(heads) - 1]:
+                writer.write(piece)
+                await asyncio.sleep(0.02)
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
+
+
+HEAD = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
+WHOLE = b'Content-Type: application/json\r\n\r\n{"choices": [{"message": {"content": "Hi."}}]}'
+
+
+async def test_a_reply_whose_framing_breaks_is_asked_for_again(connect):
+    broken = [HEAD + b"Transfer-Encoding: chunked\r\n\r\n1\r\n\n\r\n", b"HTTP/1.1 502\r\n\r\n"]
+    async with raw(broken, [HEAD + WHOLE]) as (url, _), asyncio.timeout(10):
+        assert await said(connect(url, timeout=0.5)) == "Hi."
+
+
+async def test_a_load_balancers_cookie_goes_back_as_it_came(connect):
+    reply = [HEAD + b"Set-Cookie: LB=a/b+c==\r\nX-Long: " + b"x" * 9000 + b"\r\n" + WHOLE]
+    async with raw(reply, reply) as (url, heads):
+        model = connect(url)
+        assert [await said(model), await said(model)] == ["Hi.", "Hi."]
+    assert b"Cookie: LB=a/b+c==\r\n" in heads[1]
 
 
 async def test_a_redirect_is_not_followed(connect):

@@ -5,6 +5,7 @@ It is aiohttp's, which takes far less CPU than httpx2 for each token that stream
 
 import asyncio
 import errno
+from base64 import b64encode
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -16,6 +17,7 @@ from mapae.config.models import ModelConfig
 BROKEN = (aiohttp.ClientError, TimeoutError)
 
 _CONNECT_SECONDS = 5
+_LONGEST_HEADER = 65_536
 _IDLE_SECONDS = 4  # vLLM closes a connection after 5
 
 
@@ -24,33 +26,51 @@ class Connection:
 
     def __init__(self, config: Config, model: ModelConfig) -> None:
         url = urlsplit(model.base_url)
-        proxy = network.proxy_for(config, url.hostname or "")
-        tls = network.tls(config) if "https" in (url.scheme, urlsplit(proxy).scheme) else True
+        proxy, login = _without_login(network.proxy_for(config, url.hostname or ""))
+        is_secure = url.scheme == "https" or proxy.startswith("https")
         # Not the session's own headers: aiohttp would show those to the proxy, outside TLS.
-        self._headers = _headers(model)
+        self._headers = _headers(model) | (login if url.scheme == "http" else {})
+        self._for_tunnel = login
+        # Not aiohttp's `sock_read`, which misses a stalled upload and a reply with broken framing.
         self._silence = model.timeout
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=_IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(
+                ssl=network.tls(config) if is_secure else True,
+                limit=0,
+                keepalive_timeout=_IDLE_SECONDS,
+            ),
             proxy=proxy or None,
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=model.timeout),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            max_field_size=_LONGEST_HEADER,
             # A load balancer's cookie keeps a run on the server that has its prefix cached.
-            cookie_jar=aiohttp.CookieJar(unsafe=True),
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
         )
 
     async def send(self, url: str, body: bytes | None = None) -> aiohttp.ClientResponse:
         """GET, or POST with a body. Read the response under `async with`."""
-        async with asyncio.timeout(self._silence):  # aiohttp's starts once the body is sent
-            method = "POST" if body else "GET"
+        async with asyncio.timeout(self._silence):
             return await self._session.request(
-                method, url, data=body, headers=self._headers, allow_redirects=False
+                "POST" if body else "GET",
+                url,
+                data=body,
+                headers=self._headers,
+                proxy_headers=self._for_tunnel,
+                allow_redirects=False,
             )
+
+    async def receive(self, response: aiohttp.ClientResponse) -> bytes:
+        """What has arrived of the body. Nothing at its end."""
+        if arrived := response.content.read_nowait():
+            return arrived
+        async with asyncio.timeout(self._silence):
+            return await response.content.readany()
 
     async def aclose(self) -> None:
         await self._session.close()
 
 
 def cause(error: Exception) -> str:
-    """In our words where aiohttp's would quote a proxy's URL, which may hold a password."""
+    """In a few words: aiohttp's own quote the whole request."""
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, aiohttp.ClientHttpProxyError):
@@ -61,7 +81,7 @@ def cause(error: Exception) -> str:
         is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
         return f"at its proxy, {said}" if is_proxy else said
     if isinstance(error, aiohttp.ClientResponseError):
-        return "it does not speak HTTP"
+        return "its reply is not valid HTTP"
     if isinstance(error, aiohttp.InvalidURL):
         return "its address or the proxy's is not valid"
     return "the connection broke"
@@ -73,3 +93,14 @@ def _headers(model: ModelConfig) -> dict[str, str]:
     if model.provider == "anthropic":
         return headers | {"anthropic-version": "2023-06-01", "x-api-key": key}
     return headers | ({"authorization": f"Bearer {key}"} if key else {})
+
+
+def _without_login(proxy: str) -> tuple[str, dict[str, str]]:
+    """The proxy's address, and its header. aiohttp cannot read `CORP\\kim` or Hangul in a URL."""
+    if not proxy:
+        return "", {}
+    import httpx2
+
+    parsed = httpx2.Proxy(proxy)
+    login = b64encode(b":".join(parsed.raw_auth or ())).decode()
+    return str(parsed.url), {"proxy-authorization": f"Basic {login}"} if login else {}

@@ -1,5 +1,6 @@
 """Send one request, and fill a draft from the reply as it arrives."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -18,12 +19,13 @@ async def stream(api: Api, client: Connection, body: bytes, draft: Draft, most: 
     try:
         async with await client.send(api.url, body) as response:
             if response.status >= 300:
-                said: Json = (await response.read()).decode(errors="replace")
+                async with asyncio.timeout(api.config.timeout):
+                    said: Json = (await response.read()).decode(errors="replace")
                 with suppress(ValueError):
                     said = json.loads(said)
                 retry_after = response.headers.get("retry-after", "")
                 raise Fault(response.status, said or response.reason, retry_after)
-            async with aclosing(_events(response)) as events:
+            async with aclosing(_events(client, response)) as events:
                 async for data in events:
                     _take(api, data, draft)
                     if draft.written > most and not draft.finished:
@@ -36,11 +38,11 @@ async def stream(api: Api, client: Connection, body: bytes, draft: Draft, most: 
         raise Fault(0, "its reply broke off")
 
 
-async def _events(response: ClientResponse) -> AsyncGenerator[bytes, None]:
+async def _events(client: Connection, response: ClientResponse) -> AsyncGenerator[bytes, None]:
     """The JSON texts of server-sent events, of JSON lines, or of one unstreamed reply."""
     whole = response.headers.get("content-type", "").startswith(("application/json", "text/html"))
     pending = bytearray()
-    async for received in response.content.iter_any():
+    while received := await client.receive(response):
         pending += received
         if len(pending) > _LONGEST_EVENT:
             raise Fault(413, "a reply of more than 8 MB in one piece")
