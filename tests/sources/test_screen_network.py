@@ -101,7 +101,7 @@ async def test_a_server_that_the_ca_does_not_vouch_for_is_not_opened(browse, pri
     assert ("CERTIFICATE_VERIFY_FAILED" in result.result, requests) == (True, [])
 
 
-@pytest.mark.parametrize("status", [None, 408])
+@pytest.mark.parametrize("status", [None, "cut", 408, 421])
 async def test_a_post_whose_reply_is_lost_is_sent_once_and_unknown(browse, status):
     def answer(request):
         request.protocol_version = "HTTP/1.1"  # Chromium by itself resends on a kept connection
@@ -109,9 +109,12 @@ async def test_a_post_whose_reply_is_lost_is_sent_once_and_unknown(browse, statu
         if request.command == "GET":
             return 200, page()
         paid.append(request.body)
-        if not status:
-            request.wfile = io.BytesIO()
-        return status or 200, ""
+        if isinstance(status, int):
+            return status, ""
+        if status == "cut":
+            request.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n<p>Your pay")
+        request.wfile = io.BytesIO()
+        return 200, ""
 
     paid = []
     with web(answer) as (site, _), web(lambda _: (200, "")) as (proxy, proxied):
@@ -157,4 +160,5 @@ async def test_an_old_server_s_reply_passes_the_relay(storage, reply):
             async with httpx2.AsyncClient(proxy=proxy, trust_env=False) as client:
                 passed = await client.get(site)
     assert passed.text == "in"
+    assert passed.extensions["reason_phrase"] == reply.splitlines()[0][13:]  # a script may check it
     assert len(passed.headers.get_list("Set-Cookie")) == reply.count(b"Set-Cookie")

@@ -87,12 +87,15 @@ class Relay:
             reply = await client.send(request, stream=True)
         except Exception as error:  # whatever it is, the browser must get an answer
             raise _Refusal(502, f"No answer came ({str(error) or type(error).__name__}).") from None
+        status, reason = reply.status_code, reply.extensions["reason_phrase"]
         async with aclosing(reply):
-            if reply.status_code == 407:
+            if status == 407:
                 raise _Refusal(502, "The proxy in `network` did not accept our credentials.")
-            if reply.status_code == 408:  # on this too Chromium would send the request again
-                raise _Refusal(502, "The server timed out.")
-            await wire.send(h11.Response(status_code=reply.status_code, headers=reply.headers.raw))
+            if status in (408, 421):  # on these too Chromium would send the request again
+                raise _Refusal(502, f"The server answered {status}.")
+            await wire.send(
+                h11.Response(status_code=status, reason=reason, headers=reply.headers.raw)
+            )
             async for chunk in reply.aiter_raw():
                 await wire.send(h11.Data(chunk))
         await wire.send(h11.EndOfMessage())

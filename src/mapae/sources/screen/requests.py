@@ -25,6 +25,8 @@ from mapae.values import JsonObject
 APPROVED_SECONDS = 10
 """How long an approved action may go on sending, unless another action comes first."""
 
+_CUT_SHORT = ("net::ERR_CONTENT_LENGTH_MISMATCH", "net::ERR_INCOMPLETE_CHUNKED_ENCODING")
+
 
 def origin(url: SplitResult) -> str:
     host = f"[{url.hostname}]" if ":" in (url.hostname or "") else url.hostname
@@ -53,7 +55,7 @@ class Guard:
         self.holding = asyncio.Event()
         self.stopped_one = False
         self.lost = False
-        """Since the last action, what may have changed something got no answer or a 5xx."""
+        """Since the last action, what may have changed something got a 5xx, or no whole answer."""
         self.notes: list[str] = []
         self.loading: set[Request] = set()
 
@@ -64,7 +66,7 @@ class Guard:
         context.on("response", self._answered)
         context.on("request", lambda request: self.loading.add(request))
         context.on("requestfinished", lambda request: self.loading.discard(request))
-        context.on("requestfailed", lambda request: self.loading.discard(request))
+        context.on("requestfailed", self._failed)
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -101,10 +103,16 @@ class Guard:
     def _only_reads(self, request: Request) -> bool:
         return request.method in ("GET", "HEAD") or self.is_safe(request.url)
 
+    def _may_commit(self, request: Request) -> bool:
+        """An approved link can, even by GET."""
+        return request.is_navigation_request() or not self._only_reads(request)
+
     def _answered(self, response: Response) -> None:
-        request = response.request  # an approved link can commit by GET
-        may_commit = request.is_navigation_request() or not self._only_reads(request)
-        self.lost |= may_commit and response.status >= 500
+        self.lost |= self._may_commit(response.request) and response.status >= 500
+
+    def _failed(self, request: Request) -> None:
+        self.loading.discard(request)
+        self.lost |= self._may_commit(request) and request.failure in _CUT_SHORT
 
     async def _dialog(self, dialog: Dialog) -> None:
         with suppress(Error):
