@@ -271,3 +271,29 @@ async def test_forgetting_copies_no_word_into_a_conversation_that_never_had_it(o
     await runtime.memory.forget(KIM, "health")
     outcome = await runtime.run("Hello", conversation="c")
     assert list((await runtime.journal.load(outcome.run)).state.started.forgotten) == ["peanut"]
+
+
+async def test_a_name_used_again_is_rid_of_what_was_withdrawn_under_it(open_runtime):
+    runtime = await open_runtime(remembering, agents=AGENTS)
+    await runtime.run("기억해 땅콩", conversation="made")
+    await runtime.run("찾아", conversation="recalled")
+    await runtime.audit.delete_conversation("made", by=KIM)
+    with time_machine.travel(datetime.now(UTC) + timedelta(11 * 366)):
+        runtime = await open_runtime(remembering, agents=AGENTS)  # retention removes the runs
+        await runtime.run("땅콩 쿠키", conversation="recalled")
+        await runtime.run("두 개요", conversation="recalled")
+    assert "땅콩 쿠키" in last_prompt(runtime)
+
+
+async def test_a_forgotten_word_goes_also_from_the_start_of_a_line_in_a_result(open_runtime):
+    @tool(risk="read")
+    def chart() -> dict:
+        """The user's chart."""
+        return {"allergies": "Known:\npeanut\n\tlatex"}
+
+    runtime = await open_runtime([call("chart"), ".", "."], chart)
+    await runtime.run("My chart?", conversation="c")
+    await runtime.memory.remember(KIM, "health", "peanut, latex")
+    await runtime.memory.forget(KIM, "health")
+    await runtime.run("Hello", conversation="c")
+    assert not re.search("peanut|latex", last_prompt(runtime))

@@ -73,11 +73,14 @@ async def withdrawn_from(journal: Journal, book: Book, conversation: str) -> lis
     if conversation not in book.withdrawn:
         return []
     cipher = await journal.database.read(lambda c: _cipher(journal, c, conversation))
-    return [
-        Forgotten.model_validate_json(cipher.decrypt(b64decode(value), _PURPOSE, "A memory"))
-        for value in book.withdrawn[conversation]
-        if cipher
-    ]
+    if cipher is None:
+        return []
+    found = []
+    for value in book.withdrawn[conversation]:
+        with suppress(Tampered):  # of an earlier conversation by this name, which has expired
+            plain = cipher.decrypt(b64decode(value), _PURPOSE, "A memory")
+            found.append(Forgotten.model_validate_json(plain))
+    return found
 
 
 def _readable_runs(journal: Journal, connection: sa.Connection, user: User) -> Iterator[RunLog]:

@@ -19,6 +19,8 @@ GAP = "[forgotten]"
 CLIENT_HISTORY = "client history"
 
 _NOT_SAID = {"forgotten", "prompt", "system", "tools"}
+_AFTER_ESCAPE = r"(?<=\\[nrt])"
+"""A result is read as JSON, where a line break ends in a letter."""
 
 
 def words(
@@ -97,7 +99,7 @@ def _anywhere(word: str) -> str:
     if word.isdecimal():
         return rf"(?<!\d){'[,. -]?'.join(word)}(?!\d)"
     if word.isascii() and word.isalpha():
-        return rf"(?<![a-z]){word.removesuffix('s')}(?:e?s)?(?![a-z])"
+        return rf"(?:(?<![a-z])|{_AFTER_ESCAPE}){word.removesuffix('s')}(?:e?s)?(?![a-z])"
     if len(word) == 1:
-        return rf"(?<!\w){re.escape(word)}(?=\w?(?!\w))"
+        return rf"(?:(?<!\w)|{_AFTER_ESCAPE}){re.escape(word)}(?=\w?(?!\w))"
     return re.escape(unicodedata.normalize("NFC", word))
