@@ -30,14 +30,16 @@ print(find_weights(config, config.models["default"], lambda _: None)[1].read_byt
 
 
 @contextmanager
-def hub(files_at="", tls=None):
+def hub(files_at="", tls=None, login=None):
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
             status, body, headers = 200, WEIGHTS, {"ETag": '"a1"', "X-Repo-Commit": "c" * 40}
-            if "/api/models/" in self.path:
+            if self.headers["Authorization"] != login:
+                status = 500  # the library quotes the address of this one
+            elif "/api/models/" in self.path:
                 body = json.dumps({"id": "acme/tiny", "siblings": [{"rfilename": "m.gguf"}]})
                 body = body.encode()
             elif files_at and "/resolve/" in self.path:
@@ -101,3 +103,10 @@ def test_the_download_keeps_to_the_networks_certificates_and_proxy(find, tmp_pat
         assert find(network={"hub": mirror, "ca": ca, "proxy": proxy}) == str(WEIGHTS)
     assert set(proxied) == {"http://files.test/blob"}
     assert not find.environments
+
+
+def test_a_mirrors_password_goes_to_it_alone_and_into_no_error(find):
+    with hub() as (files, _), hub(files, login="Basic bWU6c0BjcmV0") as (mirror, _):
+        refused = find(network={"hub": mirror.replace("//", "//me:wr0ng@")})
+        assert "could not be downloaded" in refused and "wr0ng" not in refused
+        assert find(network={"hub": mirror.replace("//", "//me:s%40cret@")}) == str(WEIGHTS)

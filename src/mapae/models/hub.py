@@ -1,6 +1,7 @@
 """Download files from the Hugging Face hub, under the config's `network`."""
 
 import os
+from base64 import b64encode
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,7 +33,13 @@ def download(config: Config, name: str, choose: Callable[[list[str]], list[str]]
                 "Set `network.hub`, or give `local` a GGUF file."
             )
         _keep_to_network(config)
-    api = hub.HfApi(endpoint=config.network.hub.rstrip("/") or None)
+    # The library quotes addresses in its errors and its log, so a password goes as a header.
+    url = httpx2.URL(config.network.hub)
+    login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+    api = hub.HfApi(
+        endpoint=str(url.copy_with(userinfo=b"")).rstrip("/") or None,
+        headers={"authorization": f"Basic {login}"} if url.userinfo else None,
+    )
     try:
         listed = [file.rfilename for file in api.model_info(name, timeout=10).siblings or ()]
         return [Path(api.hf_hub_download(name, file)) for file in choose(listed)][-1].parent
