@@ -170,3 +170,25 @@ async def test_citations_questions_memory_and_the_pause_switch(serve, visit, tmp
     assert await served.runtime.journal.paused()
     await button(page, "Verify the record").click()
     await expect(page.get_by_role("dialog")).to_contain_text("The record is intact")
+
+
+async def test_deleting_a_conversation_names_those_that_hold_its_memory(serve, visit):
+    served = await serve(["Yes."] * 3, agents={"default": {"tools": ["recall"]}})
+    runtime = served.runtime
+    for name in ("made", "plain"):
+        await runtime.run("Hello.", user="kim", conversation=name)
+    user = await runtime.people.get("kim")
+    await runtime.memory.remember(user, "allergy", "peanuts", conversation="made")
+    await runtime.run("Any allergy?", user="kim", conversation="recalled")
+
+    async def delete(name):
+        page = await visit(served, "kim", f"/conversations/{name}")
+        page.on("dialog", lambda dialog: dialog.accept())
+        await button(page, "Delete conversation").click()
+        await expect(page.locator(".welcome")).to_be_visible()
+        return page.locator(".thread .note")
+
+    await expect(await delete("plain")).to_have_count(0)
+    note = await delete("made")
+    await note.get_by_role("link", name="recalled").click()
+    await expect(note.page.locator(".said")).to_have_text("Any allergy?")

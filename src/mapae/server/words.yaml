@@ -58,6 +58,7 @@ chat:
   latest: [Latest messages, 최근 메시지]
   delete: [Delete conversation, 대화 삭제]
   delete_sure: ["Delete this conversation for good? What waits in it is cancelled. The audit trail keeps the facts.", "이 대화를 영구 삭제할까요? 대기 중인 요청은 취소되며, 감사 기록은 남습니다."]
+  copies: ["Deleted. These conversations hold a copy of something remembered in it. The model no longer reads it there. To destroy it, delete them too.", "삭제했습니다. 이 대화에서 기억한 내용의 사본이 아래 대화에 남아 있습니다. 모델은 더 이상 읽지 않으며, 완전히 지우려면 아래 대화도 삭제하세요."]
   erased: [The text was erased., 삭제된 내용입니다.]
   receipts: [Receipt, 처리 결과]
   from_record: ["From the record, not from the model", 모델의 답변이 아닌 실행 기록 기준]

@@ -39,11 +39,17 @@ const actions = {
 async function change(form, fields) {
   const json = Object.fromEntries(fields);
   if ("done" in json) json.done = json.done === "true";
-  await send(form.dataset.api, { method: form.dataset.method ?? "POST", json });
+  const response = await send(form.dataset.api, { method: form.dataset.method ?? "POST", json });
   const live = form.closest(".live");
   if (live) await redraw(live).finally(() => void follow(live));
-  else if (form.dataset.then) location.assign(form.dataset.then);
+  else if (form.dataset.method === "DELETE") leave(await response.json());
   else location.reload();
+}
+
+/** From a deleted conversation to a new one, which names those that hold a copy of its memories. */
+function leave({ copies_in }) {
+  const query = new URLSearchParams(copies_in.map((name) => ["copy_in", name]));
+  location.assign(query.size ? `/?${query}` : "/");
 }
 
 /** Opens the server's reply in the dialog. */
