@@ -79,7 +79,8 @@ def as_seen(
             )
             continue
         for message in group:
-            seen.append(_as_text(message) if prompted and message.calls else _plain(message))
+            as_text = prompted and message.calls
+            seen.append(_as_text(message) if as_text else _defused(message) or message)
             answered = bool(message.content) and not message.calls and message.role != "tool"
     return seen
 
@@ -108,20 +109,20 @@ def _user_turn(last: Message, request: Message | None, *earlier: Message) -> Mes
 
 
 @remembered
-def _plain(message: Message) -> Message:
+def _defused(message: Message) -> Message | None:
+    """None if it is harmless as it is, since what is remembered may not be the message itself."""
     calls = tuple(
-        call.model_copy(
-            update={"name": harmless(call.name) or "unknown", "arguments": harmless(call.arguments)}
-        )
+        call.changed(name=harmless(call.name) or "unknown", arguments=harmless(call.arguments))
         for call in message.calls
     )
-    texts = {"content": harmless(message.content), "reasoning": harmless(message.reasoning)}
-    return message.model_copy(update={**texts, "calls": calls})
+    content, reasoning = harmless(message.content), harmless(message.reasoning)
+    defused = message.changed(content=content, reasoning=reasoning, calls=calls)
+    return None if defused is message else defused
 
 
 @remembered
 def _as_text(message: Message) -> Message:
-    plain = _plain(message)
+    plain = _defused(message) or message
     calls = to_text([{"name": call.name, "arguments": call.arguments} for call in plain.calls])
     return Message(
         role="assistant", content=f"{plain.content}\n<tool_call>{calls}</tool_call>".lstrip()
