@@ -52,6 +52,13 @@ def test_a_refused_call_is_not_said_to_have_run():
     assert "call a again" in told and "already run" not in told
 
 
+def test_a_denied_call_is_not_invited_again():
+    called = Message(role="assistant", calls=(call("a"),))
+    denied = Message(role="tool", tool="a", is_error=True, content="denied: Over the limit.")
+    told = as_seen([user("Go"), called, denied], [], "prompted")[-1].content
+    assert "Over the limit." in told and "a was refused" in told and "again" not in told
+
+
 def test_work_is_reused_but_keeps_no_text_alive():
     messages = [user("secret")]
     [seen] = as_seen(messages, [], "native")

@@ -21,6 +21,7 @@ _AFTER_ERROR = (
     "If the arguments were wrong, call {tool} again with them corrected. "
     "Otherwise tell me the outcome in one plain sentence."
 )
+_AFTER_DENIAL = "{tool} was refused. Tell me why in one plain sentence."
 _LONGEST_REPEATED_REQUEST = 600
 _NO_SYSTEM = system("")
 
@@ -103,6 +104,8 @@ def _user_turn(last: Message, request: Message | None, *earlier: Message) -> Mes
         reminder = f'My request was: "{request.content}" ' if short else ""
         refused = next((message for message in turn if message.is_error), None)
         advice = _AFTER_ERROR if refused else _AFTER_RESULTS
+        if refused and refused.content.startswith("denied:"):  # no correction would help
+            advice = _AFTER_DENIAL
         parts.append(reminder + advice.format(tool=(refused or last).tool or "the tool"))
     images = tuple(image for message in turn for image in message.images)
     return Message(role="user", content=harmless("\n\n".join(parts)), images=images)
