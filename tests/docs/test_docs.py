@@ -1,12 +1,14 @@
 """The docs' examples run, their commands and links exist, and the references are up to date."""
 
 import ast
+import asyncio
 import inspect
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -14,16 +16,18 @@ import yaml
 from pydantic import create_model
 from support import in_turn
 
-from mapae import Config
+from mapae import Config, Runtime
 from mapae.config.base import Section
 from mapae.config.load import read_yaml
 from mapae.demo.project import write_project
 from mapae.evals.cases import CaseFile
+from mapae.server.serving import serving
 from mapae.testing import ScriptedServer, call
 
 ROOT = Path(__file__).parent.parent.parent
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
 REFERENCES = runpy.run_path(str(ROOT / "scripts" / "references.py"))
+USUAL_SERVER = "http://127.0.0.1:8080"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 
 
@@ -58,8 +62,6 @@ def test_yaml_examples_load(text, tmp_path):
     text = re.sub(r"(?<!\$)\$\{[^}]+\}", "https://a-value-from-outside.example", text)
     (tmp_path / "example.yaml").write_text(text, "utf-8")
     keys = yaml.safe_load(text)
-    if not isinstance(keys, dict) or not (keys.keys() & {"cases", *Config.model_fields}):
-        pytest.skip("neither a config nor cases")
     fields = {k: (f.annotation, f) for k, f in Config.model_fields.items() if k in keys}
     model = CaseFile if "cases" in keys else create_model("Part", __base__=Section, **fields)
     read_yaml(tmp_path / "example.yaml", model)
@@ -68,11 +70,12 @@ def test_yaml_examples_load(text, tmp_path):
 @pytest.mark.parametrize("code", blocks("python"))
 async def test_python_examples_run_in_the_starter_project(code, tmp_path, monkeypatch):
     compiled = compile(code, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if "://" in code:
-        pytest.skip("it compiles, and would contact a server that is not this test's")
     monkeypatch.chdir(tmp_path)
     with ScriptedServer(clerk) as server:
         write_project(tmp_path / "mapae.yaml", server.url, "scripted")
+        if "://" in code:
+            await run_as_a_client(code, monkeypatch)
+            return
         if "asyncio.run(" in code:
             subprocess.run([sys.executable, "-c", code], check=True)
             return
@@ -82,6 +85,15 @@ async def test_python_examples_run_in_the_starter_project(code, tmp_path, monkey
             await started
         for test in [value for name, value in names.items() if name.startswith("test_")]:
             await test()
+
+
+async def run_as_a_client(code, monkeypatch):
+    assert set(re.findall(r"\w+://[^/\"]+", code)) == {USUAL_SERVER}
+    async with Runtime.open() as runtime, serving(runtime, port=0) as served:
+        token = await served.site.sign_in.tokens.issue("token", "kim", timedelta(hours=1))
+        monkeypatch.setenv("MAPAE_TOKEN", token)
+        await asyncio.to_thread(exec, code.replace(USUAL_SERVER, served.address), {})
+        assert [row.status for row in await runtime.runs()] == ["answered"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
