@@ -54,7 +54,7 @@ async def serving(command, port, **options):
 def mutual_tls(folder):
     """A server's context that demands a certificate, and the `network` that gets past it."""
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.issue_cert("127.0.0.1", "intra.test").configure_cert(tls)
     authority.configure_trust(tls)
     tls.verify_mode = ssl.CERT_REQUIRED
     files = {"ca": str(folder / "ca.pem"), "certificate": str(folder / "me.pem")}

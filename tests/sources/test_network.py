@@ -10,6 +10,7 @@ from remotes import OLDER, mutual_tls, web
 from support import config_for
 
 from mapae import http
+from mapae.config.load import load
 from mapae.errors import ConfigError
 from mapae.network import proxy_for
 from mapae.sources import faults
@@ -46,6 +47,16 @@ async def test_the_proxy_is_the_config_s(storage):
 def test_a_failure_without_words_is_named_by_its_kind():
     said = str(faults.of_error("core", httpx2.ConnectTimeout("")))
     assert said == "core cannot be reached (ConnectTimeout)."
+
+
+@pytest.mark.parametrize("key", ["proxy", "hub"])
+def test_a_password_that_would_end_the_address_is_refused_and_not_shown(tmp_path, key):
+    config = {"models": {"default": {"local": "a/b"}}}
+    config["network"] = {key: "http://kim:hunter/2@127.0.0.1:1"}
+    (tmp_path / "mapae.yaml").write_text(json.dumps(config))
+    with pytest.raises(ConfigError, match="write / as %2F") as raised:
+        load(tmp_path / "mapae.yaml")
+    assert "hunter" not in str(raised.value)
 
 
 WATCHED = """

@@ -6,13 +6,12 @@ import io
 import select
 import shutil
 import socket
-import ssl
 
 import httpx2
 import pytest
 import trustme
 from clicker import clicker
-from remotes import web
+from remotes import mutual_tls, web
 from support import approve, config_for, needs, results, statuses
 
 from mapae.sources.screen.relay import USER, Relay
@@ -47,15 +46,7 @@ def browse(open_runtime):
 
 @pytest.fixture
 def private(tmp_path):
-    """A server's TLS that asks for a client certificate, and the `network` that satisfies it."""
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1", "intra.test").configure_cert(tls)
-    authority.configure_trust(tls)
-    tls.verify_mode = ssl.CERT_REQUIRED
-    files = {"ca": str(tmp_path / "ca.pem"), "certificate": str(tmp_path / "me.pem")}
-    authority.cert_pem.write_to_path(files["ca"])
-    authority.issue_cert("mapae").private_key_and_cert_chain_pem.write_to_path(files["certificate"])
-    return tls, files
+    return mutual_tls(tmp_path)
 
 
 async def test_pages_come_through_the_proxy_and_no_other_site_does(browse):

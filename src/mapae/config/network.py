@@ -1,6 +1,8 @@
 """`network:` says how other hosts are reached."""
 
-from pydantic import Field
+import re
+
+from pydantic import Field, field_validator
 
 from mapae.config.base import Section
 
@@ -18,3 +20,11 @@ class NetworkConfig(Section):
     """Its private key, without a password, unless it is in the same file."""
     hub: str = Field("", pattern=r"^(https?://\S+)?$")
     """The model hub. Once `network` has any key, `local` models are downloaded only from here."""
+
+    @field_validator("proxy", "hub")
+    @classmethod
+    def _login_is_whole(cls, url: str) -> str:
+        """Or a client would take part of the password for the port, and quote it in its error."""
+        if re.search(r"//.*[/?#].*@", url):
+            raise ValueError("in a login, write / as %2F, ? as %3F and # as %23")
+        return url
