@@ -64,6 +64,19 @@ def mutual_tls(folder):
 
 
 @contextmanager
+def listening(handler, tls=None):
+    """Serves on a free loopback port, and gives the URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
 def web(answer, tls=None):
     """Gives its URL and the requests so far. `answer(request)` returns a status and a body."""
     requests = []
@@ -89,11 +102,5 @@ def web(answer, tls=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", requests
-        finally:
-            server.shutdown()
+    with listening(Handler, tls) as url:
+        yield url, requests

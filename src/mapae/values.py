@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -25,6 +26,10 @@ def literal(value: Json) -> str:
 def storable(text: str) -> str:
     """A lone surrogate, which JSON and command lines let through, is not text."""
     return text.encode(errors="replace").decode()
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def clipped(text: str, most: int) -> str:

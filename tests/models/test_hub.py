@@ -5,13 +5,13 @@ import os
 import ssl
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from importlib.util import find_spec
 
 import pytest
 import trustme
+from remotes import listening
 from support import needs
 
 WEIGHTS = b"GGUF, more or less"
@@ -58,14 +58,8 @@ def hub(files_at="", tls=None, login=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", asked
-        finally:
-            server.shutdown()
+    with listening(Handler, tls) as url:
+        yield url, asked
 
 
 @pytest.fixture

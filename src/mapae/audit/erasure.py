@@ -1,5 +1,6 @@
 """Destroy content and keep the facts, so that the chain still verifies."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -11,10 +12,10 @@ from mapae.errors import NotFound, Refused
 from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
 from mapae.journal.journal import Journal
-from mapae.journal.keys import conversation_key, destroy, records_key
+from mapae.journal.keys import conversation_key, destroy, has_key, records_key
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.records import Records
-from mapae.journal.tables import changes, conversations, keys, runs
+from mapae.journal.tables import changes, conversations, runs
 from mapae.knowledge.memory.book import space_of
 from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.users import User, os_account
@@ -37,7 +38,9 @@ class Erased(Frozen):
 async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
     journal, space = sealer.journal, space_of(sealer.journal, user)
     theirs = conversations.c.user == user
-    erased = await _erase(sealer, theirs, by, "erase", {"user": user}, [records_key(space)])
+    erased = await _erase(
+        sealer, theirs, by, "erase", {"user": user}, more_keys=[records_key(space)]
+    )
     for by_user in SIGN_IN_RECORDS:
         await Records(journal, by_user).put({user: None})
     await leave_no_copy(journal.database)
@@ -49,7 +52,9 @@ async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User |
     whose = await owner_of(journal, name)
     if whose is None or (owner and (owner.id, owner.tenant) != (whose.id, whose.tenant)):
         raise NotFound(f"There is no conversation {name}.")
-    erased = await _erase(sealer, this, by, "delete_conversation", {"conversation": name}, [])
+    erased = await _erase(
+        sealer, this, by, "delete_conversation", {"conversation": name}, deleted=[name]
+    )
     copies_in = await forget_conversation(journal, whose, name)
     await leave_no_copy(journal.database)
     return erased.model_copy(update={"copies_in": copies_in})
@@ -67,7 +72,9 @@ async def _erase(
     by: User,
     kind: str,
     details: JsonObject,
-    more_keys: list[str],
+    *,
+    more_keys: Sequence[str] = (),
+    deleted: Sequence[str] = (),
 ) -> Erased:
     journal = sealer.journal
     in_chosen = runs.c.conversation.in_(sa.select(conversations.c.id).where(chosen))
@@ -85,7 +92,6 @@ async def _erase(
         names.extend(connection.scalars(with_content().where(chosen)))
         destroyed = [*map(conversation_key, names), *more_keys]
         destroy(connection, destroyed)
-        deleted = [details["conversation"]] if "conversation" in details else []
         sealer.write(connection, erased=destroyed, deleted=deleted)
 
     cancelled = await journal.database.read(unfinished)
@@ -97,8 +103,7 @@ async def _erase(
 
 
 def with_content() -> sa.Select[str]:
-    name = conversation_key("") + conversations.c.id
-    return sa.select(conversations.c.id).where(sa.exists().where(keys.c.name == name))
+    return sa.select(conversations.c.id).where(has_key(conversations.c.id))
 
 
 async def cancel(journal: Journal, run: str, by: User) -> None:

@@ -4,11 +4,11 @@ import sqlalchemy as sa
 
 from mapae.audit.proof import Report
 from mapae.audit.sealer import Sealer
-from mapae.audit.storage import copy_tables, has_runs, open_database, stored_at
+from mapae.audit.storage import copy_tables, open_database, stored_at
 from mapae.audit.verify import verify
 from mapae.config import Config
 from mapae.errors import Refused, UsageError
-from mapae.journal.tables import metadata
+from mapae.journal.tables import has_runs, metadata
 from mapae.users import User
 
 MOVED = "it has moved to PostgreSQL, so set storage.url"

@@ -8,7 +8,7 @@ from mapae.audit.backup import open_copy, seal_files
 from mapae.audit.erasure import UNFINISHED, close, owner_of
 from mapae.audit.sealer import Sealer, latest
 from mapae.audit.seals import Folder, seal_folder
-from mapae.audit.storage import copy_tables, has_runs, leave_no_copy, open_database
+from mapae.audit.storage import copy_tables, leave_no_copy, open_database
 from mapae.audit.verify import verify
 from mapae.config import Config
 from mapae.errors import Refused, Tampered
@@ -17,7 +17,7 @@ from mapae.journal import events as ev
 from mapae.journal.journal import Journal
 from mapae.journal.keys import destroy
 from mapae.journal.log import RunLog
-from mapae.journal.tables import runs
+from mapae.journal.tables import has_runs, runs
 from mapae.knowledge.memory.erasure import forget_conversation
 from mapae.users import User
 from mapae.values import Frozen

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from mapae.config import Config
 from mapae.errors import StorageError
 from mapae.journal.database import Database
-from mapae.journal.tables import metadata, runs, settings
+from mapae.journal.tables import metadata, settings
 
 ROWS_AT_ONCE = 200
 SCRUB_SECONDS = 60
@@ -40,10 +40,6 @@ def _allow_pauses(connection: sa.Connection) -> None:
     """PostgreSQL is told to end a transaction that idles, as this one may while it reads files."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-
-
-def has_runs(connection: sa.Connection) -> bool:
-    return connection.scalar(sa.select(runs.c.id).limit(1)) is not None
 
 
 def stored_at(config: Config, **storage: str) -> Config:

@@ -33,10 +33,6 @@ def styled(*parts: Part) -> Text:
     return Text.assemble(*((as_text(text), style) for text, style in pairs))
 
 
-def local_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"
-
-
 class Output:
     """`record` prints only with `--json`, and `line` and `table` only without it."""
 

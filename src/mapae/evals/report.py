@@ -8,7 +8,7 @@ from itertools import cycle
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mapae.evals.scores import Estimate, Variant, comparisons
-from mapae.values import visible
+from mapae.values import local_time, visible
 
 _LONGEST_TEXT = 4000
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -34,7 +34,7 @@ def html(variants: Sequence[Variant], title: str) -> str:
     colours = dict(zip((variant.name for variant in variants), cycle(_COLOURS)))
     return templates.get_template("report.html").render(
         title=title,
-        made=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
+        made=local_time(datetime.now()),
         variants=variants,
         repeat=variants[0].repeat,
         colours=colours,

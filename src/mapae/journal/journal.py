@@ -220,9 +220,8 @@ class Journal:
 
     def _log(self, connection: sa.Connection, run: str, conversation: str | None = None) -> RunLog:
         if conversation is None and re.fullmatch(r"\w{1,64}", run):
-            [conversation] = direct(connection, _CONVERSATION_OF, {"this": run}).fetchone() or [
-                None
-            ]
+            found = direct(connection, _CONVERSATION_OF, {"this": run}).fetchone()
+            conversation = found[0] if found else None
         if conversation is None:
             raise NotFound(f"There is no run {run}.")
         key = self.keys.get(connection, conversation_key(conversation))

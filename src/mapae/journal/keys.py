@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from mapae.errors import StorageError, Tampered
 from mapae.journal.database import direct
-from mapae.journal.tables import events, hidden, keys, records, runs
+from mapae.journal.tables import events, has_runs, hidden, keys, records, runs
 
 DIGESTS = "digests"
 """The first key made. Its row also names the master key that is current."""
@@ -48,7 +48,7 @@ class Keys:
         """The digest key. Only a database that holds nothing yet gets a new master key."""
         if (existing := self.get(connection, DIGESTS)) is not None:
             return existing
-        if connection.scalar(sa.select(runs.c.id).limit(1)):
+        if has_runs(connection):
             raise Tampered("The database holds runs but its keys were removed.")
         if not self.file.exists():
             self.write_file([os.urandom(32)])
@@ -112,6 +112,11 @@ class Keys:
 
 def conversation_key(conversation: str) -> str:
     return f"conversation:{conversation}"
+
+
+def has_key(conversation: sa.ColumnElement[str]) -> sa.Exists:
+    """For a query: the conversation in this column has not been erased."""
+    return sa.exists().where(keys.c.name == conversation_key("") + conversation)
 
 
 def records_key(space: str) -> str:

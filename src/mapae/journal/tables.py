@@ -102,3 +102,7 @@ settings = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
 )
+
+
+def has_runs(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(runs.c.id).limit(1)) is not None

@@ -1,6 +1,5 @@
 """A card, and what the record says of a run, as lines of text: for the terminal and for chat."""
 
-from datetime import datetime
 from typing import NamedTuple
 
 from mapae.gate.inbox import Pending
@@ -8,7 +7,7 @@ from mapae.journal import events as ev
 from mapae.journal.parts import Card, Earlier
 from mapae.runtime import Outcome
 from mapae.server.words import ENGLISH, Words
-from mapae.values import Json, literal, to_text
+from mapae.values import Json, literal, local_time, to_text
 
 
 class Row(NamedTuple):
@@ -43,7 +42,7 @@ def card_rows(
     rows += [Row(say("row.earlier"), _earlier(one, words), warning=True) for one in card.earlier]
     rows += [Row(say("row.needs"), _needs(request, words))]
     rows += [Row(say("row.signed"), ", ".join(signed) or say("row.nobody"))]
-    rows += [Row(say("card.expires"), _time(request.expires) if request.expires else "")]
+    rows += [Row(say("card.expires"), local_time(request.expires) if request.expires else "")]
     kind = "card.approval" if request.roles else "card.confirmation"
     title = f"{say('status.unknown' if is_lost else kind)}: {request.tool}"
     return title, [row for row in rows if row.text]
@@ -76,7 +75,7 @@ def _earlier(earlier: Earlier, words: Words) -> str:
         earlier.call or say("row.same"),
         say("row.this_run") if earlier.same_run else who,
         say("row.with", arguments=_pairs(earlier.arguments)) if earlier.arguments else "",
-        say("row.at", time=_time(earlier.at)) if earlier.at else "",
+        say("row.at", time=local_time(earlier.at)) if earlier.at else "",
     ]
     return " ".join(filter(None, details)) + (earlier.status and f": {earlier.status}")
 
@@ -93,7 +92,3 @@ def _pairs(value: Json) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}: {literal(one)}" for name, one in value.items())
     return to_text(value)
-
-
-def _time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"

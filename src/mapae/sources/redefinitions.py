@@ -40,8 +40,9 @@ async def accept(
     waiting = {one.digest: one for one in await redefinitions(catalog, journal, source)}
     if stale := set(digests) - waiting.keys():
         raise UsageError(f"{min(stale)} is not a waiting change; the tool may have changed again.")
-    accepted = {waiting[digest].tool: waiting[digest].now for digest in digests}
-    details = {"source": source, "tools": list(accepted), "digests": list(digests)}
+    chosen = {digest: one for digest, one in waiting.items() if digest in digests}
+    accepted = {one.tool: one.now for one in chosen.values()}
+    details = {"source": source, "tools": list(accepted), "digests": list(chosen)}
     await journal.administer(by, "definitions_accepted", details)
     await _server(catalog, source).accept(accepted)
 

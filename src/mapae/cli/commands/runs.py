@@ -17,7 +17,7 @@ async def command(
     limit: Limit = 50,
 ) -> None:
     """List runs, newest first."""
-    from mapae.cli.output import local_time
+    from mapae.values import local_time
 
     async with cli.runtime() as runtime:
         runs = await runtime.runs(user=user, status=status, conversation=conversation, limit=limit)

@@ -10,8 +10,8 @@ async def command(
     user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
 ) -> None:
     """List the tokens, sign-in links and sessions that are good now."""
-    from mapae.cli.output import local_time
     from mapae.server.tokens import Tokens
+    from mapae.values import local_time
 
     async with Tokens.open(cli.config) as tokens:
         grants = await tokens.live(user)

@@ -14,10 +14,10 @@ import sqlalchemy as sa
 
 from mapae.errors import NotFound, Tampered
 from mapae.journal.journal import Journal
-from mapae.journal.keys import Cipher, conversation_key
+from mapae.journal.keys import Cipher, conversation_key, has_key
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
-from mapae.journal.tables import keys, runs
+from mapae.journal.tables import runs
 from mapae.knowledge.articles import squeezed
 from mapae.knowledge.memory.book import Book, Forgotten, change_book, read_book
 from mapae.knowledge.memory.forgetting import holds, text_of
@@ -84,8 +84,8 @@ async def withdrawn_from(journal: Journal, book: Book, conversation: str) -> lis
 
 
 def _readable_runs(journal: Journal, connection: sa.Connection, user: User) -> Iterator[RunLog]:
-    has_key = sa.exists().where(keys.c.name == conversation_key("") + runs.c.conversation)
-    theirs = sa.select(runs.c.id).filter_by(user=user.id, tenant=user.tenant).where(has_key)
+    theirs = sa.select(runs.c.id).filter_by(user=user.id, tenant=user.tenant)
+    theirs = theirs.where(has_key(runs.c.conversation))
     for run in connection.scalars(theirs.order_by(runs.c.started)).all():
         with suppress(NotFound, Tampered):  # what cannot be read reaches no model either
             yield journal.read_run(connection, run)
