@@ -131,6 +131,20 @@ async def test_a_step_whose_call_failed_is_not_drawn_as_done(serve, shop):
     assert texts(page, ".plan .badge") == ["Failed", "Not begun"]
 
 
+async def test_a_good_read_after_a_denied_change_does_not_make_a_step_done(serve, shop):
+    tools = ["refund", "get_order"]
+    step = {"step_id": 1, "description": "Refund", "tools_needed": tools, "depends_on": []}
+    calls = [call("refund", order_id="O-17", amount=100), call("get_order", order_id="O-17")]
+    script = [json.dumps({"goal": "All", "steps": [step]}), *calls, "Done!", "Nothing."]
+    agents = {"default": {"pattern": "plan_execute", "tools": tools, "replans": 0}}
+    served = await serve(script, *shop.tools, agents=agents)
+    [wait] = (await served.runtime.run("Go.")).waiting
+    outcome = await served.runtime.wait((await served.runtime.deny(wait.call, "lee")).run)
+    assert "Not done: Refund (denied)" in outcome.content
+    page = await read(await served.browser("kim"), f"/runs/{outcome.run}")
+    assert texts(page, ".plan .badge") == ["Denied"]
+
+
 async def test_an_erased_run_still_shows_its_facts(serve, shop):
     served = await serve([call("refund", order_id="O-17", amount=1), "Paid."], *shop.tools)
     runtime, seo = served.runtime, await served.browser("seo")

@@ -19,18 +19,22 @@ class Work:
 
 
 async def work(run: Run, name: str, description: str, task: str | None, **options: Json) -> Work:
-    """Whether it is done is read from the journal: its last call has to have succeeded, and so
-    has its last call to each tool that changes things.
-    """
+    """Whether it is done is read from the journal."""
     try:
         result, stopped = await run.agent(name, task, **options), False
     except Failed as stop:
         result, stopped = str(stop), True
     calls = evidence(run, name)
-    statuses = {*last_changes(calls).values(), *(call["status"] for call in calls[-1:])} - {"ok"}
+    statuses = setbacks(calls)
     if "denied" in statuses:
         return Work(description, "denied", result, calls)
     return Work(description, "failed" if stopped or statuses else "done", result, calls)
+
+
+def setbacks(calls: list[JsonObject]) -> list[str]:
+    """The last call has to have succeeded, and so has the last to each tool that changes things."""
+    decisive = [*last_changes(calls).values(), *(call["status"] for call in calls[-1:])]
+    return [status for status in decisive if status != "ok"]
 
 
 def last_changes(calls: list[JsonObject]) -> dict[str, str]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from mapae.journal.events import AgentFinished, Event, Recorded, ToolResult
+from mapae.agents.patterns.work import setbacks
+from mapae.journal.events import AgentFinished, Event, Recorded, ToolCalled, ToolResult
 from mapae.values import JsonObject
 
 
@@ -36,9 +37,16 @@ def draw(plan: Recorded, events: Sequence[Event]) -> Plan:
 
 
 def _status(events: list[Event]) -> str:
-    """As the pattern judges a step: by its last call, whatever its agent said."""
+    """As the pattern judges a step: by its calls, whatever its agent said."""
     finished = [event for event in events if isinstance(event, AgentFinished)]
     if not finished:
         return "begun" if events else "planned"
-    calls = [event.status for event in events if isinstance(event, ToolResult)]
-    return "stopped" if finished[0].stop_reason else calls[-1] if calls else "ok"
+    if finished[0].stop_reason:
+        return "stopped"
+    results = {event.call: event.status for event in events if isinstance(event, ToolResult)}
+    calls = [
+        {"tool": event.tool, "status": results[event.call], "changes": event.risk != "read"}
+        for event in events
+        if isinstance(event, ToolCalled) and event.call in results
+    ]
+    return next(iter(setbacks(calls)), "ok")
