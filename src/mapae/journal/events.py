@@ -311,6 +311,8 @@ class Answer(Ending):
 
     type: Literal["answer"] = "answer"
     citations: list[Citation] = []
+    unsupported: list[str] = []
+    """The figures and claims in it that no message, result or calculation backs."""
 
 
 class Error(Ending):

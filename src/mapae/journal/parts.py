@@ -9,6 +9,8 @@ from mapae.messages import Image, Message, ToolSpec
 from mapae.values import Frozen, Json, JsonObject
 
 Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
+Doubt = Literal["action", "record", "unchecked"]
+"""A change may not be the action, or the record, that was asked for; or the check gave no reply."""
 
 
 class Note(Frozen):
@@ -28,6 +30,10 @@ class Origin(Frozen):
     name: str = ""
     """The tool or the note."""
     call: str = ""
+    guess: bool = False
+    """An identifier or amount that nobody gave, or that was given as another kind of value."""
+    record: JsonObject | None = None
+    """For an identifier: the record of a tool's result that it came from."""
 
 
 class Earlier(Frozen):
@@ -50,7 +56,8 @@ class Card(Frozen):
     risk: str = ""
     values: list[Origin] = []
     current: Json = None
-    why: Literal["risk", "untrusted", "repeat"] = "risk"
+    why: Literal["risk", "untrusted", "repeat", "guess", "doubt"] = "risk"
+    doubt: Doubt | None = None
     untrusted: list[str] = []
     """The tools and notes whose text the model had read."""
     earlier: list[Earlier] = []

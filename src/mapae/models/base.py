@@ -29,6 +29,8 @@ class Request:
     """Constrain the reply's text to this JSON Schema."""
     token_budget: int | None = None
     """What the run can still afford. The client hangs up on a reply that goes past it."""
+    choices: Sequence[ToolSpec] = ()
+    """Constrain the reply to one call that fits one of these. The prompt stays as it is."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Reply:
 class ModelInfo:
     context: int | None = None
     name: str = ""
+    constrains: bool = False
+    """Its server is known to hold a reply to `Request.choices`."""
 
 
 class Model(Protocol):
