@@ -21,6 +21,7 @@ __all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"
 _LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
 _MISCOPIED = re.compile(r"(?:\\?\[|(?<![A-Za-z_]))([A-Za-z]{3,12})\\?_([A-Za-z2-9]{3,8})(?:\\?\])?")
 _BARE = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
+_SUFFIX_ALONE = re.compile(r"\[?_?([A-Za-z2-9]{3,7})\]?")
 _FOREIGN = re.compile(r"(\[[A-Z][A-Z0-9_]*_[a-z2-9]{3,8}\])@(.+)")
 """In the table: another Mapae's placeholder, and the source that knows its value."""
 
@@ -43,7 +44,7 @@ class Vault:
         # The table the other way round. It only grows, so each entry is read once, when needed.
         self._known = Known()
         self._placeholders: dict[str, str] = {}
-        self._suffixes: set[str] = set()
+        self._suffixes: dict[str, str] = {}
         self._looks: dict[str, set[str]] = {}
         self._indexed = self._looked_at = 0
 
@@ -104,6 +105,10 @@ class Vault:
         restored: JsonObject = self._restored(arguments, branches(schema, schema), schema, real)
         return restored
 
+    def mended(self, value: Json) -> Json:
+        """Arguments with each miscopied placeholder in its exact form."""
+        return map_text(value, self._mended_argument) if self._table else value
+
     def display(self, value: Json) -> Json:
         """The value as a person may see it."""
         return map_text(value, self._display_text) if self._table else value
@@ -133,7 +138,7 @@ class Vault:
             return [below(n, item) for n, item in enumerate(value)]
         if not isinstance(value, str) or any(value in part.get("enum", ()) for part in parts):
             return value
-        value = self._mended(value)
+        value = self._mended_argument(value)
         bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
         if whole := bare or self.policy.placeholder.fullmatch(value):
             return in_form(real(whole), whole[2][0] not in _DIGITS, parts)
@@ -145,7 +150,7 @@ class Vault:
                 kind, suffix = _parts(placeholder)
                 self._known.add(value, kind)
                 self._placeholders.setdefault(value, placeholder)
-                self._suffixes.add(suffix)
+                self._suffixes[suffix] = placeholder
                 self._indexed += 1
         return self._known
 
@@ -162,6 +167,14 @@ class Vault:
             self._table[f"[{kind}_{suffix}]"] = value
             self._catch_up()
         return self._placeholders[value]
+
+    def _mended_argument(self, text: str) -> str:
+        """Small models also give only the suffix: `f49` or `[f49]` for `[PHONE_f49]`."""
+        # Older conversations have suffixes such as `usd` and `250`, which may be meant as they are.
+        if (alone := _SUFFIX_ALONE.fullmatch(text)) and not (text.isalpha() or text.isdigit()):
+            self._catch_up()
+            return self._suffixes.get(alone[1].lower(), text)
+        return self._mended(text)
 
     def _mended(self, text: str) -> str:
         """Small models drop a placeholder's brackets, change its case or escape it for Markdown."""
@@ -197,9 +210,15 @@ class Vault:
 
 
 def _suffix(length: int, is_text: bool) -> str:
-    """It begins with a digit if the value was a JSON number, to restore that without a schema."""
-    rest = (secrets.choice(_LETTERS + _DIGITS) for _ in range(length - 1))
-    return secrets.choice(_LETTERS if is_text else _DIGITS) + "".join(rest)
+    """It begins with a digit if the value was a JSON number, to restore that without a schema.
+
+    It has both a letter and a digit, so that a suffix alone is never a word or an amount.
+    """
+    while True:
+        rest = "".join(secrets.choice(_LETTERS + _DIGITS) for _ in range(length - 1))
+        suffix = secrets.choice(_LETTERS if is_text else _DIGITS) + rest
+        if not (suffix.isalpha() or suffix.isdigit()):
+            return suffix
 
 
 def _parts(placeholder: str) -> tuple[str, str]:
