@@ -199,7 +199,8 @@ async def test_each_server_is_forced_in_its_own_way(connect):
     assert named["tool_choice"]["function"] == {"name": "get_order"} and len(named["tools"]) == 2
     schema = prompted["response_format"]["json_schema"]["schema"]
     assert schema["properties"]["arguments"]["required"] == ["id"]
-    assert llama["tool_choice"] == "required" and len(llama["tools"]) == 1
+    assert llama["tool_choice"] == "none" and len(llama["tools"]) == 2
+    assert llama["response_format"] == prompted["response_format"]
 
 
 async def test_a_structured_answer_is_constrained_and_mended(connect):

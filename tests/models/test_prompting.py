@@ -15,14 +15,14 @@ TOKENS = [
 ]
 
 
-@pytest.mark.parametrize("style", ["native", "prompted"])
+@pytest.mark.parametrize("style", [("native", ()), ("prompted", ["calls_as_text"])])
 @pytest.mark.parametrize("token", TOKENS)
 def test_template_tokens_in_anyones_text_are_harmless(token, style):
     text = f"a {token}b"
     tool = ToolSpec(name="t", description=text, parameters={"properties": {"x": {"enum": [text]}}})
     called = Message(role="assistant", calls=(call("t", x=text),))
     messages = [user(text), called, Message(role="tool", tool="t", content=text)]
-    seen = to_text([m.model_dump() for m in as_seen(messages, [tool], style)])
+    seen = to_text([m.model_dump() for m in as_seen(messages, [tool], *style)])
     seen += to_text(described(tool, BOUNDED))
     assert text not in seen and f"{token[1:]}b" in seen
 
@@ -32,31 +32,18 @@ def test_ordinary_brackets_are_untouched():
     assert as_seen([user(text)], [], "native") == [user(text)]
 
 
-def test_prompted_results_remind_the_model_of_the_request():
-    called = Message(role="assistant", calls=(call("a"), call("b")))
-    results = [Message(role="tool", tool=name, content="1") for name in "ab"]
-    earlier = [system("Hi"), user("Old?"), assistant("Old.")]
-    seen = as_seen(
-        [*earlier, user("Today is Monday."), user("New?"), called, *results], [], "prompted"
-    )
-    assert [m.role for m in seen] == ["system", *["user", "assistant"] * 2, "user"]
-    assert seen[3].content == "Today is Monday.\n\nNew?"
-    assert seen[5].content.startswith("a returned: 1\n\nb returned: 1")
-    assert "New?" in seen[5].content and "Monday" not in seen[5].content
-
-
-def test_a_refused_call_is_not_said_to_have_run():
-    called = Message(role="assistant", calls=(call("a"), call("b")))
-    results = [Message(role="tool", tool=name, is_error=name == "a") for name in "ab"]
-    told = as_seen([user("Go"), called, *results], [], "prompted")[-1].content
-    assert "call a again" in told and "already run" not in told
-
-
-def test_a_denied_call_is_not_invited_again():
-    called = Message(role="assistant", calls=(call("a"),))
-    denied = Message(role="tool", tool="a", is_error=True, content="denied: Over the limit.")
-    told = as_seen([user("Go"), called, denied], [], "prompted")[-1].content
-    assert "Over the limit." in told and "a was refused" in told and "again" not in told
+def test_calls_and_results_are_written_in_the_hermes_form():
+    called = Message(role="assistant", content="Wait.", calls=(call("a", x="김"), call("b")))
+    results = [Message(role="tool", tool=name, content=name) for name in "ab"]
+    history = [system("Hi"), user("Monday."), user("Go"), called, *results, user("On")]
+    seen = as_seen([*history, assistant("Done")], [], "native", ["calls_as_text"])
+    assert [m.role for m in seen] == ["system", *["user", "assistant"] * 2]
+    assert [m.content for m in seen[1:4]] == [
+        "Monday.\n\nGo",
+        'Wait.\n<tool_call>\n{"name": "a", "arguments": {"x": "김"}}\n</tool_call>\n'
+        '<tool_call>\n{"name": "b", "arguments": {}}\n</tool_call>',
+        "<tool_response>\na\n</tool_response>\n<tool_response>\nb\n</tool_response>\n\nOn",
+    ]
 
 
 def test_work_is_reused_but_keeps_no_text_alive():

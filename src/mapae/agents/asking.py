@@ -71,6 +71,7 @@ async def ask_model(
                 repairs=reply.repairs,
                 cut_off=reply.cut_off,
                 style=reply.style,
+                rewrites=reply.rewrites,
                 context=info.context,
                 prompt=prompt,
                 message=message,

@@ -12,6 +12,7 @@ from mapae.journal.log import RunLog
 from mapae.journal.parts import Receipt
 from mapae.journal.signals import Committed, Signal
 from mapae.messages import Message, ToolSpec
+from mapae.models.choices import ONLY_CHOICE
 from mapae.models.prompting import as_seen
 from mapae.privacy.vault import Vault
 from mapae.values import Frozen
@@ -41,6 +42,8 @@ class Exchange(Frozen):
     messages: list[Message]
     tools: list[ToolSpec]
     reply: Message
+    exact: bool = True
+    """False where 0.1.0 described the tools in the prompt: `messages` then lacks its wording."""
 
 
 def shown(
@@ -105,17 +108,24 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
     if log.erased:
         return []
     transcript = await read_transcript(services, log)
-    return [
-        Exchange(
+
+    def exchange(event: ev.ModelReplied) -> Exchange:
+        messages, tools = transcript.expand(event), transcript.tools(event)
+        exact = event.style == "native" or bool(event.rewrites)
+        return Exchange(
             step=event.step,
             path=event.path,
             model=event.model,
-            messages=as_seen(transcript.expand(event), transcript.tools(event), event.style),
-            tools=transcript.tools(event),
+            messages=as_seen(messages, tools, event.style if exact else "native", event.rewrites),
+            tools=tools,
             reply=event.message,
+            exact=exact,
         )
+
+    return [
+        exchange(event)
         for event in log.state.events
-        if isinstance(event, ev.ModelReplied)
+        if isinstance(event, ev.ModelReplied) and ONLY_CHOICE not in event.repairs
     ]
 
 

@@ -129,6 +129,7 @@ class ModelReplied(Step):
         "repairs",
         "cut_off",
         "style",
+        "rewrites",
         "context",
     }
 
@@ -142,6 +143,8 @@ class ModelReplied(Step):
     repairs: tuple[str, ...] = ()
     cut_off: bool = False
     style: Literal["native", "prompted"] = "native"
+    rewrites: tuple[str, ...] = ()
+    """How the history was changed to suit the model's chat template."""
     context: int | None = None
     prompt: Prompt = Field(default_factory=Prompt)
     message: Message = Message(role="assistant")

@@ -6,10 +6,10 @@ from itertools import groupby
 
 from mapae.messages import Message, ToolSpec
 from mapae.models.api import Api, Fault, assemble, encode
-from mapae.models.base import Request, ToolStyle
+from mapae.models.base import Request, Rewrite
 from mapae.models.draft import Draft
 from mapae.models.memo import remembered
-from mapae.models.prompting import as_seen, described
+from mapae.models.prompting import described
 from mapae.models.schemas import BOUNDED, STRUCTURE, portable
 from mapae.values import Json, JsonObject, to_text
 
@@ -22,15 +22,14 @@ class Anthropic(Api):
     def url(self) -> str:
         return f"{self.config.base_url}/messages"
 
-    def style(self, request: Request) -> ToolStyle:
+    def rewrites(self, request: Request) -> tuple[Rewrite, ...]:
         # Tool blocks need their tools, so a pass without tools tells earlier calls as text.
         told = not request.tools and any(message.calls for message in request.messages)
-        return "prompted" if told else self.server.style
+        return ("calls_as_text",) if told else super().rewrites(request)
 
     def body(self, request: Request, max_tokens: int | None) -> bytes:
-        style = self.style(request)
-        seen = as_seen(request.messages, request.tools, style)
-        tools = request.tools if style == "native" else ()
+        seen = self.seen(request)
+        tools = request.tools if self.server.style == "native" else ()
         fields: JsonObject = {
             "model": self.config.name,
             "max_tokens": max_tokens or _MAX_TOKENS,

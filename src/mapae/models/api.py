@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from mapae.config.models import ModelConfig
-from mapae.models.base import Request, ToolStyle
+from mapae.messages import Message
+from mapae.models.base import Request, Rewrite, ToolStyle
 from mapae.models.draft import Draft
-from mapae.models.schemas import portable
+from mapae.models.prompting import as_seen
 from mapae.values import Json, JsonObject
 
 
@@ -21,6 +22,11 @@ class Server:
     style: ToolStyle = "native"
     models: list[str] = field(default_factory=list)
     thinks: bool = False
+    rewrites: tuple[Rewrite, ...] = ()
+    """What its template needs in the `native` style."""
+    hermes: bool = False
+    """Its template writes a call as JSON inside `<tool_call>` tags."""
+    constrains: bool = False
 
 
 class Fault(Exception):
@@ -60,8 +66,11 @@ class Api(ABC):
     def take(self, event: JsonObject, draft: Draft) -> None:
         """Add one event of the stream, or a whole unstreamed reply, to the draft."""
 
-    def style(self, request: Request) -> ToolStyle:
-        return self.server.style
+    def rewrites(self, request: Request) -> tuple[Rewrite, ...]:
+        return self.server.rewrites if self.server.style == "native" else ("calls_as_text",)
+
+    def seen(self, request: Request) -> list[Message]:
+        return as_seen(request.messages, request.tools, self.server.style, self.rewrites(request))
 
     def without(self, fault: Fault, request: Request) -> Request | None:
         """The request less whatever this server has just refused, if it can do without."""
@@ -79,17 +88,3 @@ def assemble(fields: JsonObject, **lists: list[bytes]) -> bytes:
         if items:
             parts += [f', "{key}": ['.encode(), b", ".join(items), b"]"]
     return b"".join([*parts, b"}"])
-
-
-def reply_schema(request: Request) -> JsonObject | None:
-    """What the reply's text must fit. It forces a call where `tool_choice` cannot."""
-    for tool in request.tools:
-        if tool.name == request.force:
-            arguments = {"additionalProperties": False} | portable(tool.parameters)
-            return {
-                "type": "object",
-                "properties": {"name": {"enum": [tool.name]}, "arguments": arguments},
-                "required": ["name", "arguments"],
-                "additionalProperties": False,
-            }
-    return portable(request.schema) if request.schema else None

@@ -9,6 +9,10 @@ from mapae.messages import Message, ToolSpec, Usage
 from mapae.values import JsonObject
 
 ToolStyle = Literal["native", "prompted"]
+"""Whether tools go in the API's own field or are described in the system prompt."""
+
+Rewrite = Literal["calls_as_text", "one_call_per_turn", "short_ids", "reply_after_results"]
+"""A change to the history that the model's chat template needs."""
 
 
 class ModelError(MapaeError):
@@ -43,6 +47,7 @@ class Reply:
     style: ToolStyle = "native"
     repairs: tuple[str, ...] = ()
     """Fixed names of what was mended, such as `hermes` or `types`. Never the model's text."""
+    rewrites: tuple[Rewrite, ...] = ()
 
 
 @dataclass(frozen=True)

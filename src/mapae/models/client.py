@@ -17,11 +17,13 @@ from mapae.errors import nearest
 from mapae.messages import Message, Usage
 from mapae.models.api import Api, Fault, Server
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Reply, Request
+from mapae.models.choices import ONLY_CHOICE, allowed_calls, only_call
 from mapae.models.connection import BROKEN, Connection, cause
 from mapae.models.draft import Draft, estimate_tokens
 from mapae.models.live import LiveText
+from mapae.models.overrun import OverrunDetector
 from mapae.models.probe import probe
-from mapae.models.reading import read_reply
+from mapae.models.reading import read_reply, with_distinct_ids
 from mapae.models.stream import stream
 
 FIRST_WAIT = 0.25
@@ -51,7 +53,7 @@ class ServedModel:
 
     async def prepare(self) -> ModelInfo:
         api, _ = await self._connect()
-        return ModelInfo(context=api.server.context, name=self._model.name)
+        return ModelInfo(api.server.context, self._model.name, api.server.constrains)
 
     async def server(self) -> Server:
         """What has been learned of the server so far."""
@@ -60,6 +62,9 @@ class ServedModel:
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         api, client = await self._connect()
+        if call := only_call(allowed_calls(request)):
+            message = Message(role="assistant", calls=with_distinct_ids([call], request))
+            return Reply(message, Usage(), self._model.name, repairs=(ONLY_CHOICE,))
         if not self._model.vision and any(map(_IMAGES, request.messages)):
             request = replace(
                 request, messages=[_unseen(m) if m.images else m for m in request.messages]
@@ -71,7 +76,8 @@ class ServedModel:
         self._opens_thinking |= "unopened_thinking" in repairs
         live.finish(message.content)
         usage = _usage(draft, self._model.price or Price())
-        return Reply(message, usage, self._model.name, draft.cut_off, api.style(request), repairs)
+        style, rewrites = api.server.style, api.rewrites(request)
+        return Reply(message, usage, self._model.name, draft.cut_off, style, repairs, rewrites)
 
     async def aclose(self) -> None:
         if client := self._http:
@@ -121,8 +127,11 @@ class ServedModel:
                 continue
             draft = Draft(input_tokens=prompt)
             draft.on_text = live.start(draft)
+            as_text = request.tools and "calls_as_text" in api.rewrites(request)
+            overrun = OverrunDetector(request, draft) if as_text else None
+            limit = most if most != max_tokens else 2 * most
             try:
-                await stream(api, client, body, draft, most if most != max_tokens else 2 * most)
+                await stream(api, client, body, draft, limit, overrun)
             except Fault as fault:
                 if fault.status == 500 and _UNREADABLE.search(fault.text):
                     draft.problem = "the server found its syntax broken"

@@ -34,7 +34,8 @@ class LiveText:
     def start(self, draft: Draft) -> Callable[[str], None]:
         """Begin an attempt. After one that showed text, the next is shown only when whole."""
         self._reasoning = draft.reasoning  # not the draft, which would refer back to this
-        self._holding = bool(self._shown or self._request.schema or self._request.force)
+        request = self._request
+        self._holding = bool(self._shown or request.schema or request.force or request.choices)
         self._in_thought = self._starts_in_thought
         self._pending = "\n"
         return self._feed

@@ -1,12 +1,12 @@
 """Ollama's own chat API. Its `/v1` drops the oldest messages in silence when they do not fit."""
 
 from mapae.messages import Message
-from mapae.models.api import Api, assemble, encode, reply_schema
+from mapae.models.api import Api, assemble, encode
 from mapae.models.base import Request
+from mapae.models.choices import reply_schema
 from mapae.models.draft import Draft
 from mapae.models.memo import remembered
 from mapae.models.openai import function, take_call
-from mapae.models.prompting import as_seen
 from mapae.models.schemas import STRUCTURE
 from mapae.values import JsonObject
 
@@ -35,7 +35,7 @@ class Ollama(Api):
         return assemble(
             fields,
             tools=[function(tool, STRUCTURE) for tool in tools],
-            messages=[_message(m) for m in as_seen(request.messages, request.tools, server.style)],
+            messages=[_message(m) for m in self.seen(request)],
         )
 
     def take(self, event: JsonObject, draft: Draft) -> None:

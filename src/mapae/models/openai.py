@@ -1,11 +1,13 @@
 """The OpenAI chat format, as vLLM, llama.cpp, SGLang and mlx-lm speak it."""
 
 from mapae.messages import Message, ToolSpec
-from mapae.models.api import Api, assemble, encode, reply_schema
+from mapae.models.api import Api, assemble, encode
 from mapae.models.base import Request
+from mapae.models.choices import allowed_calls, reply_schema
 from mapae.models.draft import Draft
+from mapae.models.grammar import grammar
 from mapae.models.memo import remembered
-from mapae.models.prompting import as_seen, described
+from mapae.models.prompting import CALL_CLOSER, CALL_OPENER, described
 from mapae.models.schemas import BOUNDED, Keywords
 from mapae.values import Json, JsonObject, to_text
 
@@ -27,19 +29,35 @@ class OpenAI(Api):
         }
         if config.thinking is not None:
             fields["chat_template_kwargs"] = {"enable_thinking": config.thinking}
-        if forced := [tool for tool in tools if request.force == tool.name]:
-            if self.server.kind == "llama.cpp":  # it reads a named choice as "auto"
-                tools, fields["tool_choice"] = forced, "required"
-            else:
-                fields["tool_choice"] = {"type": "function", "function": {"name": request.force}}
-        elif schema := reply_schema(request):
-            wanted = {"name": "reply", "schema": schema}
-            fields["response_format"] = {"type": "json_schema", "json_schema": wanted}
+        if self.server.kind == "llama.cpp" and self.rewrites(request) == ("calls_as_text",):
+            fields["timings_per_token"] = True  # the counts survive a hang-up after the calls
         return assemble(
-            fields,
+            fields | self._constraint(request, with_tools=bool(tools)),
             tools=[function(tool, BOUNDED) for tool in tools],
-            messages=[_message(seen) for seen in as_seen(request.messages, request.tools, style)],
+            messages=[_message(seen) for seen in self.seen(request)],
         )
+
+    def _constraint(self, request: Request, *, with_tools: bool) -> JsonObject:
+        """The fields that hold the reply to its calls or schema. None changes the prompt."""
+        if not (schema := reply_schema(request)):
+            return {}
+        server, names = self.server, {name for name, _ in allowed_calls(request)}
+        as_text = "calls_as_text" in self.rewrites(request)
+        if with_tools and len(names) == 1 and not (server.constrains or as_text):
+            return {"tool_choice": {"type": "function", "function": {"name": names.pop()}}}
+        fields: JsonObject = {}
+        if server.kind == "llama.cpp":
+            if with_tools:  # it still renders them, and only then takes another constraint
+                fields["tool_choice"] = "none"
+            may_think, rules = self.config.thinking is not False, None
+            if names and (as_text or server.hermes):
+                rules = grammar(schema, CALL_OPENER, CALL_CLOSER, may_think=may_think)
+            elif (as_text or server.hermes) and not may_think:
+                rules = grammar(schema)
+            if rules:
+                return fields | {"grammar": rules}
+        wanted = {"name": "reply", "schema": schema}
+        return fields | {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
     def take(self, event: JsonObject, draft: Draft) -> None:
         if usage := event.get("usage"):
@@ -48,6 +66,10 @@ class OpenAI(Api):
             draft.cached_tokens = (usage.get("prompt_tokens_details") or {}).get(
                 "cached_tokens"
             ) or 0
+        elif timings := event.get("timings"):
+            draft.cached_tokens = timings.get("cache_n") or 0
+            draft.input_tokens = draft.cached_tokens + (timings.get("prompt_n") or 0)
+            draft.output_tokens = timings.get("predicted_n") or 0
         for choice in event.get("choices") or ():
             whole = choice.get("message")
             delta = choice.get("delta") or whole or {}

@@ -34,15 +34,19 @@ async def probe(config: ModelConfig, http: Connection) -> Api:
     model = models.get(config.name) or next(iter(models.values()), {})
     server = Server(context=_size(model.get("max_model_len")), models=list(models))
     if model.get("owned_by") in ("vllm", "sglang"):
-        server.kind = model["owned_by"]
+        server.kind, server.constrains = model["owned_by"], True
     elif {"chat_template_caps", "default_generation_settings"} & set(
         props := await page(f"{root}/props")
     ):
-        server.kind = "llama.cpp"
+        server.kind, server.constrains = "llama.cpp", True
         server.context = _size((props.get("default_generation_settings") or {}).get("n_ctx"))
         # Without tools in its template, llama-server drops them from the request and says nothing.
-        if (props.get("chat_template_caps") or {}).get("supports_tools") is False:
+        caps = props.get("chat_template_caps") or {}
+        if caps.get("supports_tools") is False:
             server.style = "prompted"
+        elif caps.get("supports_tool_calls") is False:
+            server.rewrites = ("calls_as_text",)
+        server.hermes = "<tool_call>\\n{" in str(props.get("chat_template"))
     elif "version" in await page(f"{root}/api/version"):
         await _ollama(config, server, root, page)
         return Ollama(config, server)
@@ -53,6 +57,7 @@ async def _ollama(config: ModelConfig, server: Server, root: str, page: Page) ->
     shown = await page(f"{root}/api/show", encode({"model": config.name}))
     can = shown.get("capabilities") or ["tools"]
     server.kind, server.thinks = "ollama", "thinking" in can
+    server.constrains = not shown.get("remote_host")  # its cloud ignores `format`
     server.style = "native" if "tools" in can else "prompted"
     # Asking for another size than the loaded one reloads the model, so a larger one is kept.
     loaded = (await page(f"{root}/api/ps")).get("models") or ()

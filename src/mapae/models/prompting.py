@@ -13,16 +13,7 @@ from mapae.models.schemas import STRUCTURE, Keywords, portable
 from mapae.values import Json, JsonObject, to_text
 
 _TOOLS_PROMPT = Template(Path(__file__).with_name("tools_prompt.txt").read_text("utf-8").strip())
-_AFTER_RESULTS = (
-    "{tool} has already run. "
-    "Tell me the outcome in one plain sentence, or call a different tool if a step is left."
-)
-_AFTER_ERROR = (
-    "If the arguments were wrong, call {tool} again with them corrected. "
-    "Otherwise tell me the outcome in one plain sentence."
-)
-_AFTER_DENIAL = "{tool} was refused. Tell me why in one plain sentence."
-_LONGEST_REPEATED_REQUEST = 600
+CALL_OPENER, CALL_CLOSER = "<tool_call>\n", "\n</tool_call>"
 _NO_SYSTEM = system("")
 
 # Servers tokenize the whole rendered prompt, so these would act as the template's own markup.
@@ -57,32 +48,26 @@ def described(tool: ToolSpec, keywords: Keywords) -> JsonObject:
 
 
 def as_seen(
-    messages: Sequence[Message], tools: Sequence[ToolSpec], style: ToolStyle
+    messages: Sequence[Message],
+    tools: Sequence[ToolSpec],
+    style: ToolStyle,
+    rewrites: Sequence[str] = (),
 ) -> list[Message]:
     """The messages exactly as the model gets them. More messages only add to the end."""
-    prompted = style == "prompted"
     seen = []
-    if prompted and tools:
+    if style == "prompted" and tools:
         has_system = bool(messages) and messages[0].role == "system"
         seen.append(_with_tools(messages[0] if has_system else _NO_SYSTEM.model_copy(), *tools))
         messages = messages[has_system:]
-    request: Message | None = None
-    answered = True
+    as_text = "calls_as_text" in rewrites
     # Many templates insist that user and assistant take turns.
-    users = ("user", "tool") if prompted else ("user",)
+    users = ("user", "tool") if as_text else ("user",)
     for from_user, group in groupby(messages, lambda message: message.role in users):
         if from_user:
-            turn = list(group)
-            if answered and turn[-1].role == "user":
-                request = turn[-1]
-            seen.append(
-                _user_turn(turn[-1], request if turn[-1].role == "tool" else None, *turn[:-1])
-            )
-            continue
-        for message in group:
-            as_text = prompted and message.calls
-            seen.append(_as_text(message) if as_text else _defused(message) or message)
-            answered = bool(message.content) and not message.calls and message.role != "tool"
+            *earlier, last = group
+            seen.append(_user_turn(last, *earlier))
+        else:
+            seen += (_as_text(m) if as_text and m.calls else _defused(m) or m for m in group)
     return seen
 
 
@@ -94,21 +79,16 @@ def _with_tools(message: Message, *tools: ToolSpec) -> Message:
 
 
 @remembered
-def _user_turn(last: Message, request: Message | None, *earlier: Message) -> Message:
+def _user_turn(last: Message, *earlier: Message) -> Message:
     turn = (*earlier, last)
-    parts = [f"{m.tool} returned: {m.content}" if m.role == "tool" else m.content for m in turn]
-    if request:
-        # A small model takes the result for a new request unless it is reminded of the real one.
-        # The reminder must not come last, or the model does it all over again.
-        short = len(request.content) <= _LONGEST_REPEATED_REQUEST
-        reminder = f'My request was: "{request.content}" ' if short else ""
-        refused = next((message for message in turn if message.is_error), None)
-        advice = _AFTER_ERROR if refused else _AFTER_RESULTS
-        if refused and refused.content.startswith("denied:"):  # no correction would help
-            advice = _AFTER_DENIAL
-        parts.append(reminder + advice.format(tool=(refused or last).tool or "the tool"))
+    parts = []
+    for is_result, group in groupby(turn, lambda message: message.role == "tool"):
+        texts = [harmless(message.content) for message in group]
+        if is_result:
+            texts = ["\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)]
+        parts += texts
     images = tuple(image for message in turn for image in message.images)
-    return Message(role="user", content=harmless("\n\n".join(parts)), images=images)
+    return Message(role="user", content="\n\n".join(parts), images=images)
 
 
 @remembered
@@ -126,7 +106,6 @@ def _defused(message: Message) -> Message | None:
 @remembered
 def _as_text(message: Message) -> Message:
     plain = _defused(message) or message
-    calls = to_text([{"name": call.name, "arguments": call.arguments} for call in plain.calls])
-    return Message(
-        role="assistant", content=f"{plain.content}\n<tool_call>{calls}</tool_call>".lstrip()
-    )
+    calls = (to_text({"name": call.name, "arguments": call.arguments}) for call in plain.calls)
+    parts = [plain.content, *(CALL_OPENER + call + CALL_CLOSER for call in calls)]
+    return Message(role="assistant", content="\n".join(filter(None, parts)))

@@ -22,7 +22,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def read_reply(draft: Draft, request: Request) -> tuple[Message, tuple[str, ...]]:
     """The message, and the names of the repairs that it took."""
-    tools = Tools(request.tools)
+    tools = Tools([*request.choices, *request.tools])
     reasoning = whole_characters("".join(draft.reasoning))
     text = whole_characters("".join(draft.text))
     thought, text, repair = split_thinking(text, tools, parsed=bool(reasoning))
@@ -38,7 +38,7 @@ def read_reply(draft: Draft, request: Request) -> tuple[Message, tuple[str, ...]
             repairs.append("" if calls[-1].problem or _is_json(arguments) else "syntax")
 
     block = None
-    if request.schema and not request.tools:
+    if request.schema and not (request.tools or request.choices):
         text = _structured(without_closers(text), request.schema)
     elif block := calls_in(text, tools):
         text = text[: block.start].rstrip()
@@ -61,7 +61,7 @@ def read_reply(draft: Draft, request: Request) -> tuple[Message, tuple[str, ...]
         role="assistant",
         content=without_closers(text),
         reasoning=reasoning,
-        calls=_with_distinct_ids(calls, request),
+        calls=with_distinct_ids(calls, request),
         signed_blocks=tuple(draft.signed_blocks),
     )
     return message, tuple(dict.fromkeys(filter(None, repairs)))
@@ -103,7 +103,7 @@ def _structured(text: str, schema: JsonObject) -> str:
     return text
 
 
-def _with_distinct_ids(calls: list[ToolCall], request: Request) -> tuple[ToolCall, ...]:
+def with_distinct_ids(calls: list[ToolCall], request: Request) -> tuple[ToolCall, ...]:
     used = {call.id for message in request.messages for call in message.calls}
     distinct: dict[str, ToolCall] = {}
     for call in calls:

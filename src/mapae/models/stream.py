@@ -10,12 +10,20 @@ from aiohttp import ClientResponse
 from mapae.models.api import Api, Fault
 from mapae.models.connection import BROKEN, Connection, cause
 from mapae.models.draft import Draft
+from mapae.models.overrun import OverrunDetector
 from mapae.values import Json
 
 _LONGEST_EVENT = 8_000_000  # bytes
 
 
-async def stream(api: Api, client: Connection, body: bytes, draft: Draft, most: int) -> None:
+async def stream(
+    api: Api,
+    client: Connection,
+    body: bytes,
+    draft: Draft,
+    most: int,
+    overrun: OverrunDetector | None,
+) -> None:
     try:
         async with await client.send(api.url, body) as response:
             if response.status >= 300:
@@ -28,6 +36,9 @@ async def stream(api: Api, client: Connection, body: bytes, draft: Draft, most: 
             async with aclosing(_events(client, response)) as events:
                 async for data in events:
                     _take(api, data, draft)
+                    if overrun and overrun.trim():
+                        draft.cut_off = False
+                        return
                     if draft.written > most and not draft.finished:
                         draft.cut_off = True
                         return
