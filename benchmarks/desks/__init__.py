@@ -1,0 +1,1 @@
+"""The call-centre desks of `tasks.py`. Their records and tasks are model-written."""
