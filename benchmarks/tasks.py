@@ -4,7 +4,8 @@
     uv run python benchmarks/tasks.py --summary results.jsonl
 
 The tasks are model-written. Tune on `cards`, and report `claims` and `shop`. Replies are cached
-by request with what they cost, so a rerun waits only for what changed. `forge` needs Python 3.12:
+by request with what they cost, so a rerun waits only for what changed. Mapae's requests hold the
+date, so they are sent anew each day. `forge` needs Python 3.12:
 
     uv venv --python 3.12 forge && uv pip install --python forge forge-guardrails==0.10.0
 
@@ -119,6 +120,7 @@ def main() -> None:
     if "forge" in options.way and not options.forge_python:
         parser.error("--way forge needs --forge-python")
     results = read_results(options.summary) if options.summary else asyncio.run(measure(options))
+    results = [r for r in results if (int(r["id"][-2:]) - 1) % options.every == 0]
     if not results:
         parser.error("no task matches; an id looks like cards-01, and its desk goes in --desk")
     summarise(results)

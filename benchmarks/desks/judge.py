@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from desks.desk import Turn
 
-_DIGITS = r"\d+(?:,\d{3})*(?:\.\d+)?"
+_DIGITS = r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?"
 _NUMBER = re.compile(rf"(?:{_DIGITS} ?(?:[억만천백]+|million) ?)+(?:{_DIGITS})?|{_DIGITS}")
 _SMALL, _LARGE = {"백": 100, "천": 1000}, {"만": 10**4, "million": 10**6, "억": 10**8}
 _RAW = re.compile(r'<tool_call>|"(arguments|args)"\s*:|\A[\s`]*(json\s*)?(\{|\[\s*[{\]])')
