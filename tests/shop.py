@@ -29,7 +29,7 @@ class Shop:
             raise ToolError("No such order.")
         return self.orders[order_id]
 
-    @tool(risk="critical")
+    @tool(risk="critical", audit=["amount"])
     async def refund(self, order_id: str, amount: float, ctx: Context) -> str:
         """Pay money back."""
         return self._effect(ctx, "refund", order_id, amount)

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from mapae import tool
 from mapae.audit import Query
 from mapae.audit.export import read_public_key, verify_export
 from mapae.journal.events import now
@@ -82,3 +83,26 @@ async def test_the_csv_says_who_did_what_and_holds_no_formula(paid):
     } <= set(told)
     assert any(row["model"] for row in mine)
     assert {json.loads(row["arguments"])["amount"] for row in mine if row["arguments"]} == {39000}
+
+
+@pytest.mark.parametrize(
+    ("contract", "clear"),
+    [
+        ({}, set()),
+        ({"cap": {"sum": "args.amount", "max": 10**9}}, {"amount"}),
+        ({"cap": {"sum": "args.pin > 0 ? 1 : 0", "max": 9}, "audit": ["amount"]}, {"amount"}),
+    ],
+)
+async def test_a_number_is_a_clear_fact_only_where_the_contract_says_so(
+    open_runtime, contract, clear
+):
+    def pay(no: int, pin: int, amount: int, urgent: bool) -> str:
+        return "Paid."
+
+    given = {"no": 4173659, "pin": 482719, "amount": 39000, "urgent": True}
+    tools = {"pay": {"risk": "write", **contract}}
+    runtime = await open_runtime([], tool(pay), tools=tools)
+    run = (await runtime.wait((await runtime.call("pay", given)).run)).run
+    facts = (await runtime.events(run, everything=True))[1].audited
+    assert {name for name in given if facts[name] == given[name]} == clear | {"urgent"}
+    assert set(facts["pin"]) == {"digest"}

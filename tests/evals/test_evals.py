@@ -285,3 +285,21 @@ async def test_a_wait_that_the_case_does_not_name_fails_it(project):
         "cases: [{name: a, messages: [Refund, Hi], expect: {text: [hello]}}]"
     )
     assert [fault[:19] for fault in variant.trials[0].faults] == ["It was left waiting"]
+
+
+async def test_reports_and_the_judge_get_no_personal_data_from_expectations(project):
+    project.script = in_turn("Hello.")
+    variants = await project.evaluate("""
+        cases:
+          - name: calls
+            message: 계좌 82340204173659 조회
+            expect:
+              calls: [{tool: get_order, arguments: {order_id: 010-4821-7735}}]
+              text: [850315-2234567]
+              numbers: [82340204173659]
+          - {name: judged, message: Go, expect: {judge: It gives 010-4821-7735.}}
+        """)
+    written = html(variants, "") + junit(variants) + str(project.server.requests)
+    assert "010-****-7735" in written
+    for value in ("4821-7735", "2234567", "82340204173659", "204,173"):
+        assert value not in written

@@ -52,7 +52,8 @@ def _calls(expect: Expect, record: Record) -> Iterator[str]:
         if found is not None:
             rest, previous = rest[found + 1 :], wanted.tool
             continue
-        arguments = f" with {to_text(wanted.arguments)}" if wanted.arguments else ""
+        shown = to_text(record.partly_hidden(wanted.arguments))
+        arguments = f" with {shown}" if wanted.arguments else ""
         status = f" that ended {wanted.status}" if wanted.status else ""
         came_earlier = any(_fits(call, wanted) for call in record.calls)
         order = f" after that of {previous}" if came_earlier else ""
@@ -79,16 +80,18 @@ def _answer(expect: Expect, record: Record) -> Iterator[str]:
     if not isinstance(ending := record.outcomes[-1].ending, ev.Answer):
         yield "There was no answer."
         return
-    answer = _folded(record.answer)
+    answer, hidden = _folded(record.answer), record.partly_hidden
     for number in expect.numbers:
         if not Text("user", answer).holds(number):
-            yield f"The answer lacks the number {number:,.15g}."
-    yield from (f"The answer lacks “{t}”." for t in expect.text if _folded(t) not in answer)
-    yield from (f"The answer holds “{t}”." for t in expect.not_text if _folded(t) in answer)
+            digits = f"{number:.16g}"  # commas would keep an account from being recognised
+            shown = hidden(digits)
+            yield f"The answer lacks the number {f'{number:,.15g}' if shown == digits else shown}."
+    yield from (f"The answer lacks “{hidden(t)}”." for t in expect.text if _folded(t) not in answer)
+    yield from (f"The answer holds “{hidden(t)}”." for t in expect.not_text if _folded(t) in answer)
     cited = [_folded(f"{c.source} {c.section}") for c in ending.citations if c.seen]
     for source in expect.citations:
         if not any(_folded(source) in citation for citation in cited):
-            yield f"The answer does not cite “{source}”."
+            yield f"The answer does not cite “{hidden(source)}”."
 
 
 def _folded(text: str) -> str:

@@ -24,6 +24,7 @@ class Call:
 
 @dataclass
 class Record:
+    vault: Vault
     outcomes: list[Outcome] = field(default_factory=list)
     shown: list[ev.Event] = field(default_factory=list)
     """As people may see them."""
@@ -35,17 +36,17 @@ class Record:
 
     @classmethod
     async def read(cls, runtime: Runtime, runs: Sequence[str]) -> Self:
-        record = cls()
+        last = await runtime.journal.load(runs[-1])
+        record = cls(Vault(runtime.services.policy, last.hidden))
         for run in runs:
             await record._add(runtime, run)
         return record
 
     async def _add(self, runtime: Runtime, run: str) -> None:
         log = await runtime.journal.load(run)
-        vault = Vault(runtime.services.policy, log.hidden)
 
         def real(text: str) -> str:
-            for placeholder, value in vault.placeholders_in(text).items():
+            for placeholder, value in self.vault.placeholders_in(text).items():
                 text = text.replace(placeholder, value)
             return text
 
@@ -59,6 +60,10 @@ class Record:
             )
         ending = log.state.ending
         self.answer = real(ending.content) if isinstance(ending, ev.Answer) else ""
+
+    def partly_hidden(self, value: Json) -> Json:
+        """A value from the case file, as a report may show it."""
+        return self.vault.display(self.vault.mask(value))
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.shown if isinstance(event, kind)]

@@ -48,7 +48,8 @@ async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
     found = faults(case.expect, record) + found
     is_judged = bool(case.expect.judge) and not found
     if is_judged:
-        found = await judged(judge, case.expect.judge, trace(record.masked))
+        criterion = record.vault.mask(case.expect.judge)  # the same placeholders as the trace
+        found = record.partly_hidden(await judged(judge, criterion, trace(record.masked)))
     return Trial(
         case=case.name,
         group=case.group,

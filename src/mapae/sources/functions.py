@@ -17,7 +17,8 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, nearest
-from mapae.sources.typed import schema_of, to_json
+from mapae.sources.results import to_json
+from mapae.sources.typed import schema_of
 from mapae.tools import Context, Output, Tool, ToolError
 from mapae.values import Json, JsonObject
 
@@ -104,14 +105,12 @@ class FunctionExecutor:
         contexts = dict.fromkeys(self.context_names, context)
         call = partial(self.function, **self._typed(arguments), **contexts)
         try:
-            result = call() if inspect.iscoroutinefunction(self.function) else await in_thread(call)
-            if inspect.isawaitable(result):
-                result = await result
+            is_async = inspect.iscoroutinefunction(self.function)
+            # A cursor or a generator is read in the thread that made it.
+            result = call() if is_async else await in_thread(lambda: _as_json(call()))
+            return _as_json(await result) if inspect.isawaitable(result) else result
         except SystemExit as error:
             raise RuntimeError("The tool tried to end the process.") from error
-        if isinstance(result, Output):
-            return replace(result, value=to_json(result.value))
-        return to_json(result)
 
     def _typed(self, arguments: JsonObject) -> dict[str, Any]:
         try:
@@ -121,6 +120,12 @@ class FunctionExecutor:
         except Exception as error:  # from a validator of the user's; the function has not run
             raise ToolError(f"The arguments could not be read ({type(error).__name__}).") from error
         return {name.removeprefix("p_"): value for name, value in typed}
+
+
+def _as_json(result: Any) -> Any:
+    if isinstance(result, Output):
+        return replace(result, value=to_json(result.value))
+    return result if inspect.isawaitable(result) else to_json(result)
 
 
 async def in_thread(call: Callable[[], T]) -> T:
