@@ -2,6 +2,9 @@
 models:
   default: {url: "${MODEL_URL}", name: "${MODEL_NAME}"}
 
+# A container's clock is UTC. Rules, cards and audit days go by this zone.
+timezone: Asia/Seoul
+
 users:
   admin: {roles: [admin, auditor]}
 

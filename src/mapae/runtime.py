@@ -24,7 +24,7 @@ from mapae.engines.base import Engine
 from mapae.engines.choice import engine_for
 from mapae.errors import Conflict, NotFound, UsageError
 from mapae.gate import decisions
-from mapae.gate.expressions import check_expressions
+from mapae.gate.expression_checks import check_expressions
 from mapae.gate.inbox import Pending, inbox, inbox_size
 from mapae.gate.listed import may_call
 from mapae.gate.sending import Sending
@@ -105,7 +105,7 @@ class Runtime:
             policy = Policy(config, journal.digest)
             knowledge = Knowledge(config, journal, policy.redact, report)
             stack.push_async_callback(knowledge.aclose)
-            memory = Memory(journal, policy.redact, lambda: knowledge.meaning)
+            memory = Memory(journal, policy.redact, lambda: knowledge.meaning, config.zone)
             own = builtin_tools(config, knowledge, memory)
             catalog = Catalog(
                 config, extra=extra, builtins=own, executors=executors or {}, journal=journal

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -28,8 +28,8 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def local_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"
+def local_time(moment: datetime, zone: tzinfo | None = None) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
 
 
 def clipped(text: str, most: int) -> str:

@@ -1,4 +1,5 @@
 import asyncio
+import traceback
 from decimal import Decimal
 from typing import Literal
 
@@ -8,6 +9,7 @@ from support import approve, asked, in_turn, results, statuses
 
 from mapae import tool
 from mapae.errors import ConfigError
+from mapae.gate.expressions import ExpressionError, evaluate
 from mapae.testing import call
 from mapae.tools import NoReply, Tool
 
@@ -75,9 +77,9 @@ async def test_undeclared_fields_are_refused_at_any_depth(open_runtime):
         ("args.amount", "denied"),
         ("'true'", "denied"),
         ("!(user.level > 3)", "denied"),
-        ("'1000000' <= '39000'", "denied"),
-        ("!(args.order_id >= 'P')", "denied"),
-        ("['a'].all(s, (s) < (args.order_id + 'x') || s > 'A')", "denied"),
+        ("user.roles.all(s, (s) < (args.order_id + 'x') || !(s > args.order_id))", "denied"),
+        ("args.order_id.matches('^O-[0-9]+$') && type(args.amount) == int", "ok"),
+        ("duration('90m').getHours() == 1 && (now - duration('1h')) < now", "ok"),
     ],
 )
 async def test_only_true_passes_a_rule(open_runtime, shop, rule, status):
@@ -88,11 +90,44 @@ async def test_only_true_passes_a_rule(open_runtime, shop, rule, status):
 
 
 @pytest.mark.parametrize(
-    ("rule", "says"), [("args.amount <=", "not valid CEL"), ("args.amuont < 5", "'amount'")]
+    ("rule", "says"),
+    [
+        ("args.amount <=", "not valid CEL"),
+        ("args.amuont < 5", "'amount'"),
+        ("arg.amount < 5", "there is no 'arg'"),
+        ("found.paid > 0", "precheck"),
+        ("now.getHour() < 16", "'getHours'"),
+        ("now.hour < 16", "types"),
+        ("now.getHours('KST') < 16", "zone such as"),
+        ("true || now.getHours(9) < 16", "zone such as"),
+        ("timestamp(user.since) + duration('30d') < now", "duration"),
+        ("user.desk.matches('(')", "matches"),
+        ("user.since >= '2027-01-01'", "text cannot be ordered"),
+        ("user.level > 3 && args.order_id > 5", "types"),
+        ("'support' in user.roles || args.order_id.startsWith(1)", "startsWith"),
+    ],
 )
 async def test_a_broken_rule_stops_start_up(open_runtime, shop, rule, says):
     with pytest.raises(ConfigError, match=says):
         await open_runtime([], *shop.tools, tools={"refund": {"require": [{"rule": rule}]}})
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("found.custmer == 1", "no key 'custmer'"),
+        ("found[found.name] == 1", "no such key"),
+        ("int(found.name) > 1", "int() cannot read its argument"),
+        ("'a'.matches(found.name + '(')", "matches() cannot read its argument"),
+        ("result.ok", "result has no value"),
+        ("1 / found.count > 0", "division by zero"),
+    ],
+)
+def test_an_error_names_its_cause_and_no_value(expression, cause):
+    with pytest.raises(ExpressionError) as raised:
+        evaluate(expression, {"found": {"name": "Hong", "count": 0}})
+    assert str(raised.value) == f"{expression} ({cause})"
+    assert "Hong" not in "".join(traceback.format_exception(raised.value, limit=0))
 
 
 async def test_decimals_reach_rules_as_numbers(open_runtime):

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from mapae import ToolError
 from mapae.errors import ConfigError
 from mapae.sources.builtins.calculator import calculate
-from mapae.sources.builtins.clock import get_current_time
+from mapae.sources.builtins.clock import Clock
 
 
 @pytest.mark.parametrize("zone", ["Asia/Seoul", "asia/seoul", "Seoul", "KST"])
 def test_the_clock_knows_time_zones(zone):
-    told = get_current_time(zone)
+    told = Clock(None).get_current_time(zone)
     now = datetime.fromisoformat(told["datetime"])
     assert (told["timezone"], now.utcoffset()) == ("Asia/Seoul", timedelta(hours=9))
     assert abs(now - datetime.now(UTC)) < timedelta(minutes=1)
@@ -23,7 +23,7 @@ def test_the_clock_knows_time_zones(zone):
 @pytest.mark.parametrize("zone", ["Mars/Olympus", "../../etc/passwd", "GMT+9"])
 def test_the_clock_refuses_other_names(zone):
     with pytest.raises(ToolError, match="such as Asia/Seoul"):
-        get_current_time(zone)
+        Clock(None).get_current_time(zone)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
     budget = Budget(config.limits.overridden_by(agent.limits), log.state)
     await services.catalog.refresh()
     scope = Scope(
+        config=config,
         journal=services.journal,
         people=services.people,
         log=log,

@@ -75,7 +75,7 @@ async def start(services: Services, user: User, order: Order) -> str:
         tenant=user.tenant,
         account=os_account(),
         message=message,
-        notes=[*_news(earlier), *given],
+        notes=[*_news(services, earlier), *given],
         earlier={
             state.started.run: "" if state.ending else status_line(state) for state in earlier
         },
@@ -161,9 +161,9 @@ def _check(services: Services, agent: str, order: Order) -> None:
             raise UsageError(f"The agent {agent} has no tool {name!r}.{nearest(name, listed)}")
 
 
-def _news(earlier: list[RunState]) -> list[Note]:
+def _news(services: Services, earlier: list[RunState]) -> list[Note]:
     """The date and late outcomes, each once, as messages: the system prompt never moves."""
-    news = {f"Today is {datetime.now().astimezone():%A, %Y-%m-%d}.": "date"}
+    news = {f"Today is {datetime.now(services.config.zone):%A, %Y-%m-%d}.": "date"}
     news |= {
         f"[From the record] {line}": "record" for state in earlier for line in settled_since(state)
     }

@@ -128,7 +128,7 @@ class Audit:
             last = latest(connection).number
             with matching(connection, query) as found:
                 if format == "csv":
-                    return write_csv(file, (trail(*run) for run in found))
+                    return write_csv(file, (trail(*run) for run in found), self.config.zone)
                 return write_lines(file, found, query, self._folder, last, key)
 
         return await self._database.read(write)

@@ -5,7 +5,7 @@ import csv
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, BinaryIO
 
 from mapae.journal.chain import Stored
@@ -73,7 +73,7 @@ def _entry(facts: JsonObject, tools: dict[str, str]) -> Entry:
     )
 
 
-def write_csv(file: BinaryIO, trails: Iterable[Trail]) -> int:
+def write_csv(file: BinaryIO, trails: Iterable[Trail], zone: tzinfo | None) -> int:
     """With the byte order mark, without which Korean Excel reads the file as CP949."""
     table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_ALL)
     columns = list(Entry.model_fields)[1:]
@@ -82,7 +82,7 @@ def write_csv(file: BinaryIO, trails: Iterable[Trail]) -> int:
     for run in trails:
         count += 1
         for entry in run.entries:
-            at = entry.at.astimezone().isoformat(" ", "seconds")
+            at = entry.at.astimezone(zone).isoformat(" ", "seconds")
             values = [getattr(run, n) for n in _OF_RUN] + [getattr(entry, n) for n in columns]
             table.writerow([at, *(_cell(str(value)) for value in values)])
     return count

@@ -4,7 +4,7 @@ import inspect
 import re
 import shlex
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,10 +44,13 @@ class Cli:
             self.out.notice(f"\nInterrupted.{resume or ''}")
             return INTERRUPTED
 
-    def runtime(self) -> "AbstractAsyncContextManager[Runtime]":
+    @asynccontextmanager
+    async def runtime(self) -> "AsyncIterator[Runtime]":
         from mapae.runtime import Runtime
 
-        return Runtime.open(self.config, report=self.out.notice)
+        async with Runtime.open(self.config, report=self.out.notice) as runtime:
+            self.out.zone = runtime.config.zone
+            yield runtime
 
     @asynccontextmanager
     async def mcp_source(self, name: str) -> "AsyncIterator[tuple[Runtime, McpSource]]":

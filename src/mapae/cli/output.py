@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
 
 from rich.cells import cell_len
@@ -38,6 +38,8 @@ class Output:
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        self.zone: tzinfo | None = None
+        """The config's, once a runtime is open."""
         if as_json:
             # From here on, whatever a tool or its child process prints goes to standard error.
             self._records = os.fdopen(os.dup(1), "w", encoding="utf-8")

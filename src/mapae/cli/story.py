@@ -137,7 +137,7 @@ class Story(AbstractContextManager["Story"]):
 
 
 def print_card(out: Output, request: Pending | e.ApprovalNeeded) -> None:
-    title, rows = card_rows(request)
+    title, rows = card_rows(request, zone=out.zone)
     out.line((f"  ┏ {title}", "bold yellow"), (f"  {request.call}", "dim"))
     for row in rows:
         text = (row.text, "bold red" if row.warning else "")

@@ -4,8 +4,11 @@ import re
 from datetime import timedelta
 from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mapae.errors import nearest
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 366 * 86400}
 
@@ -30,6 +33,20 @@ def _address(url: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_address)]
+
+
+def _time_zone(name: str) -> str:
+    try:
+        return name and ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        known = {zone.lower(): zone for zone in available_timezones()}
+    if spelled := known.get(name.strip().lower().replace(" ", "_")):
+        return spelled
+    hint = nearest(name, known.values()) if len(name) > 4 and name[-1].isalpha() else ""
+    raise ValueError(f"write a time zone such as Asia/Seoul or UTC.{hint}")
+
+
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
 
 
 class Section(BaseModel):

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import PrivateAttr
 
 from mapae.config.agents import AgentConfig, Limits
 from mapae.config.audit import AuditConfig
-from mapae.config.base import Section
+from mapae.config.base import Section, TimeZone
 from mapae.config.builtins import BuiltinsConfig
 from mapae.config.chat import ChatConfig
 from mapae.config.contract import Contract
@@ -38,6 +39,8 @@ class UserConfig(Section):
 class Config(Section):
     models: dict[str, ModelConfig]
     """The models by name. One must be `default`."""
+    timezone: TimeZone = ""
+    """Such as `Asia/Seoul`: for rules, prompts, cards and audit days. By default the machine's."""
     users: dict[str, UserConfig] = {}
     """Who may ask and decide, beside those who come from single sign-on."""
     default_user: str = ""
@@ -88,6 +91,11 @@ class Config(Section):
     def secret_files(self) -> list[Path]:
         """Those that may hold a key. A copy with other storage, as an eval makes, keeps them."""
         return self._secret_files
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        """None for the machine's, as `datetime.astimezone` takes it."""
+        return ZoneInfo(self.timezone) if self.timezone else None
 
     def agent_configs(self) -> dict[str, AgentConfig]:
         return self.agents or {"default": AgentConfig()}

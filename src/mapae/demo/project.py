@@ -4,6 +4,9 @@ import json
 import re
 import tempfile
 from pathlib import Path
+from zoneinfo import ZoneInfoNotFoundError
+
+from tzlocal import get_localzone_name
 
 from mapae.errors import UsageError
 
@@ -47,8 +50,17 @@ def own_server(url: str, model: str, key_env: str) -> dict[str, str] | None:
     return {"url": url, "name": model} | ({"api_key": f"${{{key_env}}}"} if key_env else {})
 
 
+def timezone_line() -> str:
+    """This machine's zone, written down so that the rules mean the same on another."""
+    try:
+        return f"timezone: {get_localzone_name() or 'UTC'}\n"
+    except ZoneInfoNotFoundError:  # such as TZ=KST-9, which has no name
+        return "# timezone: Asia/Seoul\n"
+
+
 def _config_text(url: str, model: str, key_env: str) -> str:
     text = (SHOP / "mapae.yaml").read_text(encoding="utf-8")
+    text = text.replace("\nusers:", f"\n{timezone_line()}\nusers:", 1)
     if not (fields := own_server(url, model, key_env)):
         return text
     server = ", ".join(f"{name}: {json.dumps(value)}" for name, value in fields.items())

@@ -20,7 +20,8 @@ _ARGUMENTS_ONLY, _WHOSE, _WHAT, _HOW_MUCH = range(4)
 
 
 def variables(proposal: Proposal) -> JsonObject:
-    known = {"args": proposal.real, "user": user_values(proposal.scope.user), "now": now()}
+    moment = now().astimezone(proposal.scope.config.zone)
+    known = {"args": proposal.real, "user": user_values(proposal.scope.user), "now": moment}
     return known if proposal.found is None else known | {"found": proposal.found}
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from uuid import UUID
 
+from mapae.config import Config
 from mapae.config.agents import Limits
 from mapae.config.contract import Risk
 from mapae.gate.flow import Refusal, Stopped
@@ -25,6 +26,7 @@ from mapae.values import Json, JsonObject
 class Scope:
     """One run, while its owner advances it."""
 
+    config: Config
     journal: Journal
     people: People
     log: RunLog

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 
 import sqlalchemy as sa
 
@@ -49,10 +49,11 @@ class Figures:
         rows = await self._read(lambda connection: connection.execute(_OPEN_RUNS).all())
         return Counter({reason or "running": count for reason, count in rows})
 
-    async def activity(self, days: int, **equal: str | None) -> Activity:
-        """The last days, as this machine counts them. `user` and `tenant` narrow the runs."""
-        dates = [date.today() - timedelta(days=back) for back in reversed(range(days))]
-        since = datetime.combine(dates[0], time.min).timestamp()
+    async def activity(self, days: int, zone: tzinfo | None, **equal: str | None) -> Activity:
+        """The last days, as that zone counts them. `user` and `tenant` narrow the runs."""
+        today = datetime.now(zone).date()
+        dates = [today - timedelta(days=back) for back in reversed(range(days))]
+        since = datetime.combine(dates[0], time.min, zone).timestamp()
         chosen = [runs.c[name] == value for name, value in equal.items() if value is not None]
         chosen += [runs.c.started >= since, runs.c.conversation != ADMINISTRATION]
         day = sa.func.floor((runs.c.started - since) / 86400).label("day")

@@ -53,7 +53,7 @@ def _memory_tools(memory: Memory) -> list[Tool]:
                 conversation=context.conversation,
                 personal=personal,
             )
-        return f"Remembered until {entry.expires.astimezone():%Y-%m-%d}."
+        return f"Remembered until {entry.expires.astimezone(memory.zone):%Y-%m-%d}."
 
     async def recall(arguments: JsonObject, context: Context) -> str:
         notes = await memory.notes(context.user, arguments["query"], context)

@@ -1,5 +1,6 @@
 """A card, and what the record says of a run, as lines of text: for the terminal and for chat."""
 
+from datetime import tzinfo
 from typing import NamedTuple
 
 from mapae.gate.inbox import Pending
@@ -20,7 +21,7 @@ class Row(NamedTuple):
 
 
 def card_rows(
-    request: Pending | ev.ApprovalNeeded, words: Words = ENGLISH
+    request: Pending | ev.ApprovalNeeded, words: Words = ENGLISH, zone: tzinfo | None = None
 ) -> tuple[str, list[Row]]:
     """Its title and its rows. Their text is others', and may hold line breaks."""
     card, say = request.card, words.say
@@ -39,10 +40,12 @@ def card_rows(
     ] or [Row(say("row.values"), _pairs(request.arguments))]
     rows += [Row(say("row.now"), "" if card.current is None else _pairs(card.current))]
     rows += [Row(say("row.why"), say("card.lost") if is_lost else _why(card, words))]
-    rows += [Row(say("row.earlier"), _earlier(one, words), warning=True) for one in card.earlier]
+    rows += [
+        Row(say("row.earlier"), _earlier(one, words, zone), warning=True) for one in card.earlier
+    ]
     rows += [Row(say("row.needs"), _needs(request, words))]
     rows += [Row(say("row.signed"), ", ".join(signed) or say("row.nobody"))]
-    rows += [Row(say("card.expires"), local_time(request.expires) if request.expires else "")]
+    rows += [Row(say("card.expires"), local_time(request.expires, zone) if request.expires else "")]
     kind = "card.approval" if request.roles else "card.confirmation"
     title = f"{say('status.unknown' if is_lost else kind)}: {request.tool}"
     return title, [row for row in rows if row.text]
@@ -68,14 +71,14 @@ def _why(card: Card, words: Words) -> str:
     return words.say(f"card.{card.why}", names=", ".join(card.untrusted), risk=risk)
 
 
-def _earlier(earlier: Earlier, words: Words) -> str:
+def _earlier(earlier: Earlier, words: Words, zone: tzinfo | None) -> str:
     say = words.say
     who = say("row.by", user=earlier.user or say("card.another"))
     details = [
         earlier.call or say("row.same"),
         say("row.this_run") if earlier.same_run else who,
         say("row.with", arguments=_pairs(earlier.arguments)) if earlier.arguments else "",
-        say("row.at", time=local_time(earlier.at)) if earlier.at else "",
+        say("row.at", time=local_time(earlier.at, zone)) if earlier.at else "",
     ]
     return " ".join(filter(None, details)) + (earlier.status and f": {earlier.status}")
 

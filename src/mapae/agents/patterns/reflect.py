@@ -13,7 +13,8 @@ from mapae.agents.structured import record, structured
 from mapae.config import Config
 from mapae.config.agents import CodeCriterion
 from mapae.config.places import Place
-from mapae.gate.expressions import check_syntax, holds
+from mapae.gate.expression_checks import check_expression
+from mapae.gate.expressions import holds
 from mapae.gate.flow import Failed
 from mapae.gate.valid import problems
 from mapae.messages import user
@@ -78,7 +79,7 @@ def load_check(config: Config, place: Place, criterion: CodeCriterion) -> Check:
         if not callable(function):
             raise config.error((*place, "function"), "this is no function.")
     else:
-        check_syntax(config, (*place, "rule"), criterion.rule)
+        check_expression(config, (*place, "rule"), criterion.rule, ("answer", "evidence"))
         function = partial(_by_rule, criterion.rule)
 
     async def check(draft: str, calls: list[JsonObject]) -> str:

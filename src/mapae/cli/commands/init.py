@@ -31,7 +31,7 @@ async def command(
     ] = "",
 ) -> None:
     """Write a starter project. It is the demo's shop, or a contract for each of your tools."""
-    from mapae.demo.project import own_server, write_project
+    from mapae.demo.project import own_server, timezone_line, write_project
 
     if folder:
         cli.config = folder / cli.config.name
@@ -54,7 +54,7 @@ async def command(
             cli.out.record({"text": text})
             cli.out.line(text)
             return
-        file.write_text(f"{models}\n{text}", encoding="utf-8")
+        file.write_text(f"{models}\n{timezone_line()}\n{text}", encoding="utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from None
     if mcp and (not api_key_env or api_key_env in os.environ):

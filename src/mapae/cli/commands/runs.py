@@ -25,5 +25,6 @@ async def command(
     for run in runs:
         cli.out.record(run.to_json())
         state = f"{run.status} ({run.reason})" if run.reason else run.status
-        rows.append([run.id, local_time(run.started), run.user, run.agent, run.conversation, state])
+        started = local_time(run.started, runtime.config.zone)
+        rows.append([run.id, started, run.user, run.agent, run.conversation, state])
     cli.out.table(["RUN", "STARTED", "USER", "AGENT", "CONVERSATION", "STATUS"], rows, "No runs.")

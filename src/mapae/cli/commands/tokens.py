@@ -10,6 +10,7 @@ async def command(
     user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
 ) -> None:
     """List the tokens, sign-in links and sessions that are good now."""
+    from mapae.config.load import load
     from mapae.server.tokens import Tokens
     from mapae.values import local_time
 
@@ -17,8 +18,9 @@ async def command(
         grants = await tokens.live(user)
     for grant in grants:
         cli.out.record(grant.model_dump(mode="json"))
+    zone = load(cli.config).zone
     rows = [
-        [g.id, g.kind, g.user, "yes" if g.can_decide else "no", local_time(g.expires), g.name]
+        [g.id, g.kind, g.user, "yes" if g.can_decide else "no", local_time(g.expires, zone), g.name]
         for g in grants
     ]
     cli.out.table(["ID", "KIND", "USER", "DECIDES", "EXPIRES", "NAME"], rows, "No tokens.")

@@ -1,7 +1,7 @@
 """`runtime.memory`: what is remembered for one user in one tenant, under that user's own key."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Protocol, get_args
 
 from mapae.errors import UsageError
@@ -36,7 +36,14 @@ class Conversation(Protocol):
 
 
 class Memory:
-    def __init__(self, journal: Journal, scrub: Scrub, meaning: "Callable[[], Meaning | None]"):
+    def __init__(
+        self,
+        journal: Journal,
+        scrub: Scrub,
+        meaning: "Callable[[], Meaning | None]",
+        zone: tzinfo | None,
+    ) -> None:
+        self.zone = zone
         self._journal, self._recall = journal, Recall(journal, scrub, meaning)
 
     async def entries(self, user: User, *, real: bool = True) -> list[Entry]:
@@ -108,7 +115,7 @@ class Memory:
         slots = await self._recall.best(user, query, into.found(query), RECALLED)
         for slot in slots:
             into.learn(slot.personal)
-        text = "\n".join([PREFACE, *(f"- {slot.entry}" for slot in slots)])
+        text = "\n".join([PREFACE, *(f"- {slot.entry.line(self.zone)}" for slot in slots)])
         return [Note(source="memory", text=text, trusted=True)] if slots else []
 
 

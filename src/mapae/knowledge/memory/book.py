@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Literal
 
 from pydantic import BaseModel
@@ -42,8 +42,8 @@ class Entry(Frozen):
         text = self.topic if _YES_OR_NO.fullmatch(squeezed(self.value)) else self.value
         return Forgotten(text=text, conversation=self.conversation, at=now())
 
-    def __str__(self) -> str:
-        return f"{self.at.astimezone():%Y-%m-%d}, {self.kind}: {self.topic}: {self.value}"
+    def line(self, zone: tzinfo | None) -> str:
+        return f"{self.at.astimezone(zone):%Y-%m-%d}, {self.kind}: {self.topic}: {self.value}"
 
 
 class Slot(BaseModel):

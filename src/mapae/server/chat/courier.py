@@ -111,7 +111,7 @@ class Courier:
                 if found := await pending(people, self._runtime.services.policy, log, call, user):
                     own = asker and asker["account"].lower() == account.lower()
                     to = asker if asker and own else {"account": account, "thread": ""}
-                    post = self._writer.card(found)
+                    post = self._writer.card(found, self._runtime.config.zone)
                     results.append(await self._once(self._cards, id, account, to, post))
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from datetime import tzinfo
 
 from mapae.runtime import Outcome, Pending
 from mapae.server.cards import Row, card_rows, record_lines
@@ -36,8 +37,8 @@ class Writer:
         whole = "\n\n".join(filter(None, [text, "\n".join(record_lines(outcome, self.words))]))
         return Post(whole or "…", link=(say("post.open"), self.link(outcome.run)))
 
-    def card(self, pending: Pending) -> Post:
-        say, (title, rows) = self.words.say, card_rows(pending, self.words)
+    def card(self, pending: Pending, zone: tzinfo | None = None) -> Post:
+        say, (title, rows) = self.words.say, card_rows(pending, self.words, zone)
         title, link = f"{title} ({pending.call})", (say("post.open"), self.link(pending.run))
         # A post is never brought up to date, so it does not say who has signed.
         lines = [self._line(row) for row in rows if row.label != say("row.signed")]

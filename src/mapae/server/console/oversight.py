@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
-from datetime import date, datetime, time
+from datetime import date, datetime, time, tzinfo
 from statistics import median
 from tempfile import TemporaryFile
 from typing import IO, Annotated, BinaryIO, Literal, cast, get_args
@@ -40,11 +40,11 @@ class Search(BaseModel):
     before: AwareDatetime | None = None
     format: Literal["csv", "jsonl"] = "csv"
 
-    def query(self, tenant: str | None) -> audit.Query:
-        """Both days are included, as the server's clock counts them."""
+    def query(self, tenant: str | None, zone: tzinfo | None) -> audit.Query:
+        """Both days are included, as that zone counts them."""
         return audit.Query(
-            since=self.since and datetime.combine(self.since, time.min).astimezone(),
-            until=self.until and datetime.combine(self.until, time.max).astimezone(),
+            since=self.since and datetime.combine(self.since, time.min, zone).astimezone(zone),
+            until=self.until and datetime.combine(self.until, time.max, zone).astimezone(zone),
             user=self.user.strip(),
             tool=self.tool.strip(),
             run=self.run.strip(),
@@ -54,12 +54,12 @@ class Search(BaseModel):
 
 @router.get("/overview")
 async def overview(request: Request, desk: SignedIn) -> Response:
-    runtime, user = desk.site.runtime, desk.user
+    runtime, user, zone = desk.site.runtime, desk.user, desk.site.config.zone
     if user.has_any(OVERSEERS):
-        found = await runtime.figures.activity(DAYS, tenant=desk.require(*OVERSEERS))
+        found = await runtime.figures.activity(DAYS, zone, tenant=desk.require(*OVERSEERS))
         seals = await runtime.audit.seals()
     else:
-        found = await runtime.figures.activity(DAYS, user=user.id, tenant=user.tenant)
+        found = await runtime.figures.activity(DAYS, zone, user=user.id, tenant=user.tenant)
         seals = None
     bands = Counter(bisect(WAIT_BANDS, wait) for wait in found.waits)
     names = [*map(str, WAIT_BANDS), "longer"] if bands else []
@@ -89,7 +89,8 @@ async def tools(request: Request, desk: SignedIn) -> Response:
 
 @router.get("/audit")
 async def search(request: Request, desk: SignedIn, search: Annotated[Search, Query()]) -> Response:
-    query, records = search.query(desk.require("auditor")), desk.site.runtime.audit
+    records, zone = desk.site.runtime.audit, desk.site.config.zone
+    query = search.query(desk.require("auditor"), zone)
     trails = await records.search(query, limit=PAGE + 1, before=search.before)
     older = trails[PAGE - 1].started if len(trails) > PAGE else None
     return await page(request, desk, "audit", search=search, trails=trails[:PAGE], older=older)
@@ -105,10 +106,11 @@ async def verify(request: Request, desk: SignedIn) -> Response:
 
 @router.post("/audit/export")
 async def export(desk: SignedIn, search: Annotated[Search, Form()]) -> Response:
-    query, records = search.query(desk.require("auditor")), desk.site.runtime.audit
+    records, zone = desk.site.runtime.audit, desk.site.config.zone
+    query = search.query(desk.require("auditor"), zone)
     file = TemporaryFile()  # noqa: SIM115  (closed once it is sent)
     await records.export(cast(BinaryIO, file), query, by=desk.user, format=search.format)
-    name = f"mapae-audit-{date.today()}.{search.format}"
+    name = f"mapae-audit-{datetime.now(zone).date()}.{search.format}"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingResponse(_pieces(file), headers=headers, media_type="application/octet-stream")
 

@@ -1,6 +1,7 @@
 """Renders a template in the reader's language."""
 
 import re
+from datetime import tzinfo
 from functools import cache
 from typing import Any
 
@@ -38,7 +39,7 @@ def error_page(request: Request, failure: Failure) -> Response:
 def render(request: Request, template: str, **values: Any) -> Response:
     desk: Desk | None = request.scope["state"].get("desk")
     html = (
-        _templates(_language(request))
+        _templates(_language(request), site_of(request).config.zone)
         .get_template(f"{template}.html")
         .render(
             request=request,
@@ -59,7 +60,7 @@ def _language(request: Request) -> str:
 
 
 @cache
-def _templates(language: str) -> Environment:
+def _templates(language: str, zone: tzinfo | None) -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -71,4 +72,5 @@ def _templates(language: str) -> Environment:
     words = Words(language)
     environment.globals |= {"t": words.say, "label": words.label, "language": language}
     environment.filters |= text.FILTERS | {"duration": words.duration}
+    environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
     return environment

@@ -8,25 +8,29 @@ from mapae.sources.functions import tool
 from mapae.tools import ToolError
 
 
-@tool(risk="read", trusted=True)
-def get_current_time(timezone: str = "") -> dict[str, str]:
-    """Get the current date and time.
+class Clock:
+    def __init__(self, zone: ZoneInfo | None) -> None:
+        self._zone = zone
 
-    Args:
-        timezone: Such as Asia/Seoul. Leave out for local time.
-    """
-    name = timezone.strip().lower().replace(" ", "_")
-    zone = None
-    if name not in ("", "local"):
-        if name not in _zones():
-            raise ToolError("Unknown time zone. Use a name such as Asia/Seoul or UTC.")
-        zone = ZoneInfo(_zones()[name])
-    now = datetime.now().astimezone(zone)
-    return {
-        "datetime": now.isoformat(timespec="seconds"),
-        "weekday": now.strftime("%A"),
-        "timezone": zone.key if zone else now.tzname() or "local",
-    }
+    @tool(risk="read", trusted=True)
+    def get_current_time(self, timezone: str = "") -> dict[str, str]:
+        """Get the current date and time.
+
+        Args:
+            timezone: Such as Asia/Seoul. Leave out for local time.
+        """
+        name = timezone.strip().lower().replace(" ", "_")
+        zone = self._zone
+        if name not in ("", "local"):
+            if name not in _zones():
+                raise ToolError("Unknown time zone. Use a name such as Asia/Seoul or UTC.")
+            zone = ZoneInfo(_zones()[name])
+        now = datetime.now().astimezone(zone)
+        return {
+            "datetime": now.isoformat(timespec="seconds"),
+            "weekday": now.strftime("%A"),
+            "timezone": zone.key if zone else now.tzname() or "local",
+        }
 
 
 @cache

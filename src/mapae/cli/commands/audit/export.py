@@ -1,6 +1,6 @@
 import os
 import sys
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +10,7 @@ from mapae.cli.auditing import administrator, counted, open_audit
 from mapae.cli.context import Cli
 from mapae.errors import UsageError
 
-_WHEN = "A day or a time, such as 2026-03-01 or 2026-03-01T09:00; local unless it says otherwise."
+_WHEN = "A day or a time, such as 2026-03-01 or 2026-03-01T09:00, in `timezone` unless it says."
 
 
 async def command(
@@ -28,8 +28,12 @@ async def command(
 ) -> None:
     """Write the facts of whole runs: JSON Lines with their seals, or CSV for a spreadsheet."""
     from mapae.audit import Query
+    from mapae.config.load import load
 
-    query = Query(since=_moment(since, 0), until=_moment(until, 1), user=user, tool=tool)
+    zone = load(cli.config).zone
+    query = Query(
+        since=_moment(since, 0, zone), until=_moment(until, 1, zone), user=user, tool=tool
+    )
     if query.since and query.until and query.since >= query.until:
         raise UsageError("--since must come before --until.")
     format = format or ("csv" if output and output.suffix.lower() == ".csv" else "jsonl")
@@ -50,13 +54,14 @@ async def command(
         cli.out.line(f"Wrote {counted(runs, 'run')} to {output}.")
 
 
-def _moment(text: str, days_later: int) -> datetime | None:
+def _moment(text: str, days_later: int, zone: tzinfo | None) -> datetime | None:
     if not (text := text.strip()):
         return None
     try:
         if len(text) > len("2026-03-01"):
-            return datetime.fromisoformat(text).astimezone()
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(zone)
         day = date.fromisoformat(text) + timedelta(days_later)
-        return datetime.combine(day, time()).astimezone()
+        return datetime.combine(day, time(), zone).astimezone(zone)
     except (ValueError, OverflowError):
         raise UsageError(f"{text!r} is not a time. {_WHEN}") from None

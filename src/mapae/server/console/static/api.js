@@ -22,21 +22,6 @@ export async function* lines(response) {
   }
 }
 
-/** For HTML that our own templates made. */
-export function fill(element, html) {
-  element.innerHTML = html;
-  localise(element);
-}
-
-export function localise(within) {
-  for (const time of within.querySelectorAll("time")) {
-    // Swedish writes dates as 2026-01-31 17:05:09, which reads alike in both languages.
-    const written = new Date(time.dateTime).toLocaleString("sv");
-    time.textContent = time.dataset.form === "clock" ? written.slice(11) : written.slice(0, 16);
-    time.title = written;
-  }
-}
-
 export function complain(place, { status = 0, message }) {
   const note = $("#failure").content.firstElementChild.cloneNode(true);
   const words = (code) => $(`[data-code="${code}"]`, note);

@@ -1,5 +1,5 @@
 // The composer, and the list of past conversations beside it.
-import { $, calm, complain, fill, lines, send } from "./api.js";
+import { $, calm, complain, lines, send } from "./api.js";
 import { follow, redraw } from "./live.js";
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -56,5 +56,5 @@ async function ask(form, key) {
 
 async function listConversations() {
   const response = await send(`/history?${new URLSearchParams({ conversation: $("#composer").dataset.conversation })}`);
-  fill($("#history"), await response.text());
+  $("#history").innerHTML = await response.text();
 }

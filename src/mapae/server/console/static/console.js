@@ -1,5 +1,5 @@
 // What buttons and forms do. Templates choose with `data-do`, `data-api` and `data-show`.
-import { $, calm, complain, fill, localise, send } from "./api.js";
+import { $, calm, complain, send } from "./api.js";
 import { compose } from "./chat.js";
 import { follow, redraw, watch } from "./live.js";
 
@@ -56,7 +56,7 @@ function leave({ copies_in }) {
 async function show(form, fields) {
   const body = new URLSearchParams(fields);
   const response = await (form.method === "post" ? send(form.action, { method: "POST", body }) : send(`${form.action}?${body}`));
-  fill($("div", dialog), await response.text());
+  $("div", dialog).innerHTML = await response.text();
   dialog.showModal();
 }
 
@@ -87,6 +87,5 @@ document.addEventListener("submit", async (event) => {
 });
 
 dialog.addEventListener("close", () => $("div", dialog).replaceChildren());
-localise(document);
 watch();
 if ($("#composer")) compose($("#composer"));

@@ -1,5 +1,5 @@
 // Keeps a `.live` element up with its run. The server draws it; only arriving text is drawn here.
-import { $, calm, complain, fill, lines, send } from "./api.js";
+import { $, calm, complain, lines, send } from "./api.js";
 
 const POLL_MS = 3000;
 const states = new WeakMap();
@@ -29,7 +29,7 @@ async function draw(live) {
   const html = await response.text();
   const before = [...live.querySelectorAll("[id]")];
   const focused = live.contains(document.activeElement) && document.activeElement;
-  fill(live, html);
+  live.innerHTML = html;
   for (const old of before) {
     const now = document.getElementById(old.id) ?? {};
     for (const name of ["open", "hidden", "value"]) if (name in old) now[name] = old[name];
