@@ -26,9 +26,9 @@ def load(data: Path, tuning: bool) -> list[Case]:
     """100 BFCL and 30 Korean cases, evenly spaced. The tuning rows are other rows."""
     cases = [case for kind in BFCL_KINDS for case in _bfcl(data / "bfcl", kind)[4 * tuning :: 8]]
     folder = data / "functionchat"
-    single = _rows(folder / "FunctionChat-Singlecall.jsonl")
+    single = read_rows(folder / "FunctionChat-Singlecall.jsonl")
     cases += [_single_call(row) for at, row in enumerate(single) if (at % 5 in (1, 3)) == tuning]
-    decisions = _rows(folder / "FunctionChat-CallDecision.jsonl")
+    decisions = read_rows(folder / "FunctionChat-CallDecision.jsonl")
     for category in ("CALL", "REJECT", "SLOT-all"):
         rows = [r for r in decisions if r["category"] == category and len(r["input_messages"]) == 2]
         cases += map(_decision, rows[tuning :: len(rows) // 5][:5])
@@ -71,35 +71,35 @@ def _same(value, wanted) -> bool:
     return value == wanted and isinstance(value, bool) == isinstance(wanted, bool)
 
 
-def _rows(file: Path) -> list[dict]:
+def read_rows(file: Path) -> list[dict]:
     return [json.loads(line) for line in file.read_bytes().splitlines()]
 
 
 def _bfcl(folder: Path, kind: str) -> list[Case]:
     name = f"BFCL_v4_{kind}.json"
-    answers = [] if kind == "irrelevance" else _rows(folder / "possible_answer" / name)
+    answers = [] if kind == "irrelevance" else read_rows(folder / "possible_answer" / name)
     expected = {a["id"]: [next(iter(c.items())) for c in a["ground_truth"]] for a in answers}
     return [
         Case(
             row["id"],
             kind,
             row["question"][0][-1]["content"],
-            [tool | {"parameters": _json_schema(tool["parameters"])} for tool in row["function"]],
+            [tool | {"parameters": json_schema(tool["parameters"])} for tool in row["function"]],
             expected.get(row["id"], []),
         )
-        for row in _rows(folder / name)
+        for row in read_rows(folder / name)
     ]
 
 
-def _json_schema(schema: dict) -> dict:
+def json_schema(schema: dict) -> dict:
     """BFCL writes Python's type names."""
     schema = {k: v for k, v in schema.items() if k != "optional" and (k, v) != ("type", "any")}
     if "type" in schema:
         schema["type"] = JSON_TYPES.get(schema["type"], schema["type"])
     if "items" in schema:
-        schema["items"] = _json_schema(schema["items"])
+        schema["items"] = json_schema(schema["items"])
     if "properties" in schema:
-        schema["properties"] = {k: _json_schema(v) for k, v in schema["properties"].items()}
+        schema["properties"] = {k: json_schema(v) for k, v in schema["properties"].items()}
     return schema
 
 

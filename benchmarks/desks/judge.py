@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from decimal import Decimal
 
-from desks.desk import Turn
+from desks.desk import Turn, same
 
 _DIGITS = r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?"
 _NUMBER = re.compile(rf"(?:{_DIGITS} ?(?:[억만천백]+|million) ?)+(?:{_DIGITS})?|{_DIGITS}")
@@ -65,8 +65,9 @@ def fault_in(turn: Turn, answer: str, changes: list[tuple], reads: list[tuple]) 
             return "value missing"
     if turn.asks and not _ASKS.search(_COURTESY.sub("", answer)):
         return "did not ask"
-    if turn.finds_nothing_in and turn.finds_nothing_in not in reads:
-        return "did not look"
-    if turn.finds_nothing_in and not _DENIES.search(answer):
-        return "did not say that nothing was found"
+    if turn.finds_nothing_in:
+        if not any(same(str(read), str(turn.finds_nothing_in)) for read in reads):
+            return "did not look"
+        if not _DENIES.search(answer):
+            return "did not say that nothing was found"
     return ""
