@@ -18,7 +18,7 @@ def test_two_others_approve_and_it_runs_once(mapae, shop):
     waits = re.search(r"mapae approve (\S+)", asked.out)[1]
     assert asked.status == 3
     assert """order_id = "O-1002"  (from the requester's words)""" in asked.out
-    assert "amount = 39000  (from nowhere: the model wrote it)" in asked.out
+    assert re.search(r"amount = 39000  \(.*the model", asked.out)
     assert "paid: 39000" in asked.out
 
     own = mapae("approve", waits)

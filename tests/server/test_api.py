@@ -91,7 +91,10 @@ async def test_two_others_approve_a_refund_and_it_runs_once(serve, shop):
     assert shop.ledger == []
     cursor = (await park.post(approve)).json()
     events = served.lines(await kim.get("/v1/runs/{run}/events?after={after}".format(**cursor)))
-    assert events[-1]["receipts"] == [{"call": waiting["call"], "tool": "refund", "status": "ok"}]
+    ran = {"order_id": "O-17", "amount": 39000}
+    assert events[-1]["receipts"] == [
+        {"call": waiting["call"], "tool": "refund", "status": "ok", "arguments": ran}
+    ]
     assert shop.ledger == [("refund", "O-17", 39000)]
 
 

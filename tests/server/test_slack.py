@@ -119,14 +119,17 @@ async def test_two_others_approve_with_buttons(slack, serve, pay):
     await slack.serve(serve, script, pay)  # a second server posts nothing twice
     await slack.say("UKIM", "Pay a.", "1.0")
     card = await slack.post("ULEE", "Approval needed")
-    assert 'to = "a\\n• b" (WARNING, from nowhere: the model wrote it)' in card["text"]
+    assert 'to = "a\\n• b" (' in card["text"]
     assert "Recorded" not in await slack.press("UKIM", card)
     assert "There is no call" in await slack.press("UYOON", card)
     assert "Recorded" in await slack.press("ULEE", card)
     assert "already" in await slack.press("ULEE", card)
     assert not pay.made
     await slack.press("UPARK", await slack.post("UPARK", "Approval needed"))
-    assert "Receipt: pay ok" in (await slack.post("UKIM", "Paid."))["text"]
+    said, divider, record, _ = (await slack.post("UKIM", "Paid."))["blocks"]
+    assert (said["text"]["text"], divider["type"]) == ("Paid.", "divider")
+    assert record["text"]["text"].startswith("Receipt: pay ok")
+    assert record["text"]["text"].endswith('to: "a\\n• b"')
     assert pay.made == ["a\n• b"]
     assert [post["channel"] for post in slack.posts(words="Approval needed")] in (
         ["ULEE", "UPARK"],

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from mapae.agents.advance import read_transcript
+from mapae.agents.drafts import DraftTracker
 from mapae.agents.services import Services
-from mapae.gate.present import present
+from mapae.gate.present import present, present_receipts
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.parts import Receipt
@@ -51,7 +52,9 @@ def shown(
 ) -> list[ev.Event]:
     vault = Vault(services.policy, log.hidden)
     return [
-        present(vault, event) for event in log.state.events[after:] if everything or event.PUBLIC
+        present(vault, log.state, event)
+        for event in log.state.events[after:]
+        if everything or event.PUBLIC
     ]
 
 
@@ -61,16 +64,19 @@ def outcome(services: Services, log: RunLog) -> Outcome:
     waits = {wait.seq for wait in state.waiting}
     waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
     content = ending.content if ending else ""
+    receipts = present_receipts(Vault(services.policy, log.hidden), state)
     return Outcome(
-        log.id, log.conversation, state.status, content, state.receipts, waiting, ending, events
+        log.id, log.conversation, state.status, content, receipts, waiting, ending, events
     )
 
 
 async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.Event | ev.Delta]:
     journal = services.journal
     with journal.signals.listen(run) as signals:
-        log = await journal.load(run)
+        log, draft = await journal.load(run), DraftTracker()
         while True:
+            if draft.withdrawn_by(log.state.events[after:]):
+                yield ev.Delta(run=run, text="", withdrawn=True)
             for event in shown(services, log, after):
                 yield event
             after = max(after, log.seq)
@@ -82,6 +88,8 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
             if log.state.at_rest:
                 services.sending.wake(run)  # its wait is over, and no server may be there to notice
             while isinstance(signal := await _next(signals), ev.Delta):
+                if draft.withdrawn_by([signal]):
+                    yield ev.Delta(run=run, text="", withdrawn=True)
                 yield signal
             # Only as far as the signal, so that text still in the queue comes before its answer.
             await log.refresh(signal.seq if signal else None)

@@ -1,8 +1,10 @@
 """A run's events as a person reads them, or as JSON lines."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from rich.cells import cell_len
 from rich.live import Live
 from rich.text import Text
 
@@ -10,7 +12,9 @@ from mapae.cli.output import Output, Part, styled
 from mapae.cli.plans import is_plan, outline
 from mapae.journal import events as e
 from mapae.runtime import Pending
+from mapae.server import record
 from mapae.server.cards import card_rows
+from mapae.server.words import Words, language_in
 from mapae.values import literal, to_text
 
 _MARKS = {
@@ -19,6 +23,8 @@ _MARKS = {
     "denied": ("✗", "red"),
     "failed": ("✗", "red"),
     "unknown": ("?", "bold magenta"),
+    "repeat": ("=", "yellow"),
+    "sent_back": ("↩", "yellow"),
 }
 _NEXT_COMMANDS: dict[str, list[tuple[str, ...]]] = {
     "approval": [("approve", "CALL", "--user", "USER"), ("deny", "CALL", "--user", "USER")],
@@ -41,6 +47,7 @@ class Story(AbstractContextManager["Story"]):
         self.out = out
         self.spell = spell
         self.whole = whole
+        self._words = terminal_words()
         self._draft = ""
         self._live: Live | None = None
 
@@ -50,6 +57,8 @@ class Story(AbstractContextManager["Story"]):
     def tell(self, event: e.Event | e.Delta) -> None:
         if self.out.as_json:
             self.out.record(event.to_json())
+        elif isinstance(event, e.Delta) and event.withdrawn:
+            self._drop_draft()
         elif isinstance(event, e.Delta):
             self._extend_draft(event.text)
         else:
@@ -65,8 +74,9 @@ class Story(AbstractContextManager["Story"]):
                 arguments = self._brief(_arguments(event.arguments))
                 self._step(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
             case e.ToolResult():
-                mark, style = _MARKS[event.status]
-                status = f"{event.tool} {event.status}{' (late)' if event.late else ''}  "
+                mark, style = _MARKS[record.result_status(event)]
+                label = record.result_label(event, self._words)
+                status = f"{event.tool} {label}{' (late)' if event.late else ''}  "
                 result = self._brief(to_text(event.result))
                 self._step(event, (mark, style), (status, style), (result, "dim"))
             case e.ApprovalNeeded():
@@ -75,6 +85,11 @@ class Story(AbstractContextManager["Story"]):
                 self._waiting(event)
             case e.Ending():
                 self._ending(event)
+            case e.Recorded() if steering := record.steering_line(event, self._words):
+                self._step(event, ("↩" if event.kind == "steering" else "·", "yellow"), steering)
+                if feedback := event.value.get("feedback"):
+                    told = f"{self._words.say('steering.feedback')}: {self._brief(feedback)}"
+                    self._step(event, (" ", ""), (told, "dim"))
             case _ if aside := _aside(event):
                 self._step(event, ("·", "dim"), self._brief(aside))
 
@@ -96,26 +111,37 @@ class Story(AbstractContextManager["Story"]):
             print_next_commands(self.out, self.spell, event.reason, event.call)
 
     def _ending(self, event: e.Ending) -> None:
+        words, say = self._words, self._words.say
         if isinstance(event, e.Error):
-            stopped = (f"Stopped ({event.stop_reason}): ", "bold red")
+            stopped = (f"{say('status.stopped')} ({event.stop_reason}): ", "bold red")
             self.out.line(stopped, event.message, margin="  ", hang="    ")
         if event.content:
             self.out.line(event.content, margin=("  │ ", "cyan"))
+        if isinstance(event, e.Answer) and event.unsupported:
+            self._warn(record.unsupported_line(event, words))
         citations = event.citations if isinstance(event, e.Answer) else []
         for citation in citations:
             page = f"page {citation.page}" if citation.page else ""
             place = ", ".join(filter(None, [citation.source, citation.section, page]))
-            unseen = "" if citation.seen else " (named by the model, never retrieved)"
-            self.out.line(place, (unseen, "bold red"), margin=("  Source: ", "dim"))
+            unseen = "" if citation.seen else f" ({say('chat.unseen')})"
+            self.out.line(place, (unseen, "bold red"), margin=(f"  {say('chat.source')}: ", "dim"))
         for receipt in event.receipts:
             status = (f"{receipt.tool} {receipt.status}", _MARKS[receipt.status][1])
-            self.out.line(("  Receipt: ", "bold"), status, (f"  {receipt.call}", "dim"))
+            label = (f"  {say('chat.receipts')}: ", "bold")
+            self.out.line(label, status, (f"  {receipt.call}", "dim"))
+            if values := record.value_list(receipt.arguments):
+                self.out.line(values, margin="    ")
+            if receipt.late_success:
+                self._warn(record.late_line(receipt, words))
         if event.no_changes:
-            self.out.line(("  No changes were made.", "bold"))
+            self.out.line((f"  {say('chat.no_changes')}.", "bold"))
         usage = event.usage
         cost = f", cost: {usage.cost:.4g}" if usage.cost else ""
         counts = f"model calls: {usage.model_calls}, tool runs: {usage.tool_runs}"
         self.out.line((f"  ({counts}, tokens: {usage.tokens:,}{cost})", "dim"))
+
+    def _warn(self, text: str) -> None:
+        self.out.line((text, "bold red"), margin=("  ! ", "bold red"), hang="    ")
 
     def _extend_draft(self, text: str) -> None:
         """The answer's last rows as they arrive. The recorded answer then takes their place."""
@@ -136,13 +162,19 @@ class Story(AbstractContextManager["Story"]):
         self._live, self._draft = None, ""
 
 
+def terminal_words() -> Words:
+    names = ("LC_ALL", "LC_MESSAGES", "LANG")
+    return Words(language_in(next(filter(None, map(os.environ.get, names)), "")))
+
+
 def print_card(out: Output, request: Pending | e.ApprovalNeeded) -> None:
-    title, rows = card_rows(request, zone=out.zone)
+    title, rows = card_rows(request, terminal_words(), out.zone)
     out.line((f"  ┏ {title}", "bold yellow"), (f"  {request.call}", "dim"))
     for row in rows:
         text = (row.text, "bold red" if row.warning else "")
         note = (row.note and f"  ({row.note})", "bold red" if row.warning else "dim")
-        margin, hang = ((f"  ┃ {label:<10}", "yellow") for label in (row.label, ""))
+        padded = row.label + " " * (10 - cell_len(row.label))
+        margin, hang = ((f"  ┃ {label}", "yellow") for label in (padded, " " * 10))
         out.line(text, note, margin=margin, hang=hang)
     out.line(("  ┗", "yellow"))
 

@@ -1,7 +1,7 @@
 """`server:`, `auth:` and `telemetry:` say how Mapae is reached, by whom, and what it reports."""
 
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -30,7 +30,7 @@ Origin = Annotated[str, AfterValidator(_origin)]
 
 class WebhookConfig(Section):
     url: Url = Field(min_length=1)
-    """Gets a POST for each call that waits for approval or whose outcome is unknown."""
+    """Gets a POST for each call that waits for approval, is unknown or succeeded late."""
     secret: str = Field(min_length=16, repr=False)
     """Signs each delivery, with HMAC-SHA256."""
 
@@ -42,6 +42,8 @@ class ServerConfig(Section):
     """Further names by which the server is reached, beside loopback and the host of `url`."""
     origins: list[Origin] = []
     """Web pages elsewhere that may call the API with a token (CORS)."""
+    language: Literal["en", "ko"] = "en"
+    """Of the console and of the lines below an answer, unless a request asks for another."""
     body_bytes: int = Field(1_048_576, gt=0)
     """The largest request body."""
     requests_per_minute: int = Field(1200, gt=0)

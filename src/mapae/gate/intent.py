@@ -35,6 +35,7 @@ async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
             cap=proposal.cap,
             amount=str(proposal.amount),
             audited=audited(scope, proposal.tool, proposal.shown),
+            arguments=proposal.shown,
         )
         return [intent]
 

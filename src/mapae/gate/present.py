@@ -2,8 +2,9 @@
 
 from typing import TypeVar
 
-from mapae.journal.events import ApprovalNeeded, Event
-from mapae.journal.parts import Card, Earlier
+from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice
+from mapae.journal.parts import Card, Earlier, Receipt
+from mapae.journal.state import RunState
 from mapae.privacy.vault import Vault
 from mapae.values import Json, map_text, visible
 
@@ -12,12 +13,40 @@ E = TypeVar("E", bound=Event)
 _NOT_TEXT = {"images", "prompt", "card", "forgotten", "state"}
 
 
-def present(vault: Vault, event: E) -> E:
+def present(vault: Vault, state: RunState, event: E) -> E:
+    if isinstance(event, Ending):
+        # An outcome may have become known since, and the ending must not contradict it.
+        receipts = present_receipts(vault, state)
+        unchanged = event.no_changes and all(receipt.status != "ok" for receipt in receipts)
+        return _displayed(vault, event).changed(receipts=receipts, no_changes=unchanged)
     if isinstance(event, ApprovalNeeded):
         card = present_card(vault, event.card, to_requester=True)
         return event.model_copy(
             update={"arguments": readable(vault, event.arguments), "card": card}
         )
+    return _displayed(vault, event)
+
+
+def present_receipts(vault: Vault, state: RunState) -> list[Receipt]:
+    return [
+        receipt.changed(arguments=readable(vault, receipt.arguments))
+        for receipt in full_receipts(state)
+    ]
+
+
+def full_receipts(state: RunState) -> list[Receipt]:
+    """With each call's values, as a model may read them. These must never be stored."""
+    late = {e.call for e in state.events if isinstance(e, Notice) and e.kind == "late_success"}
+    receipts = []
+    for receipt in state.receipts:
+        call = state.calls[receipt.call]
+        sent = call.intent and call.intent.arguments
+        arguments = sent or (call.approval or call.proposed).arguments
+        receipts.append(receipt.changed(arguments=arguments, late_success=call.id in late))
+    return receipts
+
+
+def _displayed(vault: Vault, event: E) -> E:
     content = event.model_dump(
         exclude=event.fact_names() | _NOT_TEXT, exclude_defaults=True, mode="json"
     )

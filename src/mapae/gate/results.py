@@ -2,6 +2,7 @@
 
 import re
 
+from mapae.gate.late import LateSuccesses
 from mapae.gate.scope import Scope
 from mapae.journal.events import Asked, Event, Notice, ToolResult
 from mapae.journal.parts import Status
@@ -83,3 +84,5 @@ async def record_success(scope: Scope, call: Call, result: ToolResult) -> None:
     recorded = await log.decide(success, as_owner=False)
     if recorded and getattr(recorded[0], "late", False):
         scope.sending.wake(log.id)
+    if any(isinstance(event, Notice) for event in recorded):
+        await LateSuccesses(scope.journal).add(log.state, call)

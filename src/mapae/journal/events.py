@@ -75,6 +75,8 @@ class Delta(Frozen):
     run: str
     at: datetime = Field(default_factory=now)
     text: str
+    withdrawn: bool = Field(False, exclude_if=lambda withdrawn: not withdrawn)
+    """The pieces so far are not the answer after all: drop them."""
 
 
 # What the owner of a run records.
@@ -241,6 +243,8 @@ class Intent(ChangeFacts):
     cap: str = ""
     amount: str = ""
     audited: JsonObject = {}
+    arguments: Json = None
+    """With defaults and bound values, for the receipt."""
 
 
 class Resent(AboutCall):

@@ -69,6 +69,11 @@ class Receipt(Frozen):
     tool: str
     status: Status
     reference: str = Field("", exclude_if=lambda reference: not reference)
+    # Receipts are stored in the clear, so these two are set only when one is presented.
+    arguments: Json = Field(None, exclude_if=lambda arguments: arguments is None)
+    """The values that ran, or that were refused."""
+    late_success: bool = Field(False, exclude_if=lambda late: not late)
+    """It succeeded after people had settled it as not done."""
 
 
 class Citation(Frozen):

@@ -1,12 +1,13 @@
-"""A card, and what the record says of a run, as lines of text: for the terminal and for chat."""
+"""A card as lines of text: for the terminal and for chat."""
 
+from collections.abc import Iterator
 from datetime import tzinfo
 from typing import NamedTuple
 
 from mapae.gate.inbox import Pending
 from mapae.journal import events as ev
-from mapae.journal.parts import Card, Earlier
-from mapae.runtime import Outcome
+from mapae.journal.parts import Card, Earlier, Origin
+from mapae.server.record import value_list
 from mapae.server.words import ENGLISH, Words
 from mapae.values import Json, literal, local_time, to_text
 
@@ -29,17 +30,11 @@ def card_rows(
     signed = request.signed if isinstance(request, Pending) else []
     rows = [Row(say("row.change"), card.summary)]
     rows += [Row(say("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
-    rows += [
-        Row(
-            "" if number else say("row.values"),
-            f"{origin.field} = {literal(origin.value)}",
-            say(f"origin.{origin.source}", name=origin.name),
-            warning=origin.source == "model",
-        )
-        for number, origin in enumerate(card.values)
-    ] or [Row(say("row.values"), _pairs(request.arguments))]
+    rows += list(_value_rows(card, words)) or [Row(say("row.values"), _pairs(request.arguments))]
     rows += [Row(say("row.now"), "" if card.current is None else _pairs(card.current))]
-    rows += [Row(say("row.why"), say("card.lost") if is_lost else _why(card, words))]
+    why = say("card.lost") if is_lost else _why(card, words)
+    rows += [Row(say("row.why"), why, warning=card.why == "guess" and not is_lost)]
+    rows += [Row(say("row.doubt"), say(f"doubt.{card.doubt}"), warning=True)] if card.doubt else []
     rows += [
         Row(say("row.earlier"), _earlier(one, words, zone), warning=True) for one in card.earlier
     ]
@@ -51,19 +46,20 @@ def card_rows(
     return title, [row for row in rows if row.text]
 
 
-def record_lines(outcome: Outcome, words: Words = ENGLISH) -> list[str]:
-    """They go below the answer, so that no model can write a later word."""
-    ending, say, lines = outcome.ending, words.say, []
-    if isinstance(ending, ev.Error):
-        lines.append(f"{say('status.stopped')} ({ending.stop_reason}): {ending.message}")
-    for cited in ending.citations if isinstance(ending, ev.Answer) else ():
-        place = ", ".join(filter(None, [cited.source, cited.section]))
-        unseen = "" if cited.seen else f" ({say('chat.unseen')})"
-        lines.append(f"{say('chat.source')}: {place}{unseen}")
-    lines += [f"{say('chat.receipts')}: {r.tool} {r.status} ({r.call})" for r in outcome.receipts]
-    if ending and ending.no_changes:
-        lines.append(f"{say('chat.no_changes')}.")
-    return lines
+def origin_note(origin: Origin, words: Words) -> str:
+    note = words.say(f"origin.{origin.source}", name=origin.name)
+    if not origin.guess:
+        return note
+    return words.say("origin.guess" if origin.source == "model" else "origin.misused", origin=note)
+
+
+def _value_rows(card: Card, words: Words) -> Iterator[Row]:
+    for number, origin in enumerate(card.values):
+        label = "" if number else words.say("row.values")
+        text = f"{origin.field} = {literal(origin.value)}"
+        yield Row(label, text, origin_note(origin, words), warning=origin.guess)
+        if origin.record:
+            yield Row("", f"↳ {words.say('origin.record')}: {value_list(origin.record)}")
 
 
 def _why(card: Card, words: Words) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from mapae.agents.revealing import Revealed
 from mapae.audit.erasure import Erased
 from mapae.errors import NotFound, Refused
+from mapae.gate.late import LateSuccess, LateSuccesses
 from mapae.journal import events as ev
 from mapae.journal.ids import run_of
 from mapae.journal.log import RunLog
@@ -148,7 +149,14 @@ class Desk:
     async def approvals(self, *, limit: int = 50, offset: int = 0) -> list[Pending]:
         return await self._runtime.approvals(self.user.id, limit=limit, offset=offset)
 
+    async def late_successes(self) -> list[LateSuccess]:
+        return await LateSuccesses(self._runtime.journal).unacknowledged(self.user)
+
     # Decide
+
+    async def acknowledge(self, call: str) -> None:
+        await self._decider(call)
+        await LateSuccesses(self._runtime.journal).acknowledge(call, self.user)
 
     async def approve(self, call: str, digest: str = "") -> Cursor:
         return await self._runtime.approve(call, await self._decider(call), digest=digest)

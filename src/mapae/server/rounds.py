@@ -7,18 +7,17 @@ the CLI, or while every server was down, is told too.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
 
 from mapae.errors import MapaeError
-from mapae.journal.changes import Change
 from mapae.journal.records import Records
 
 NEVER = 1e18
 """When something that has arrived is due again."""
 UNREADABLE_SECONDS = 30
 
-Attempt = Callable[[str, Change], Awaitable[float]]
-"""Tries to tell of one change, and gives the time at which to try again."""
+T = TypeVar("T")
 
 
 class Rounds:
@@ -27,7 +26,10 @@ class Rounds:
         self._records, self._at_once = records, at_once
         self.due: dict[str, float] = {}
 
-    async def make(self, waiting: dict[str, Change], attempt: Attempt) -> None:
+    async def make(
+        self, waiting: Mapping[str, T], attempt: Callable[[str, T], Awaitable[float]]
+    ) -> None:
+        """`attempt` tries to tell of one change, and gives the time at which to try again."""
         if over := self.due.keys() - waiting.keys():
             await self._records.put(dict.fromkeys(over))
         due = self.due = {id: self.due.get(id, 0) for id in waiting}

@@ -11,7 +11,9 @@ import httpx2
 
 from mapae import http
 from mapae.config.server import WebhookConfig
+from mapae.gate.late import LateSuccess, LateSuccesses
 from mapae.journal.changes import Change
+from mapae.journal.parts import Card
 from mapae.journal.records import Records
 from mapae.server.rounds import NEVER, Rounds
 from mapae.server.site import Site
@@ -40,14 +42,18 @@ class Webhook:
         async with http.client(self._site.config, timeout=None) as client:
             while True:
                 # A call that has to be approved anew is a new notice.
-                waiting = {
+                waiting: dict[str, Change | LateSuccess] = {
                     f"{change.call}_{change.status}_{round(change.at * 1000)}": change
                     for change in await self._site.runtime.figures.undecided()
                 }
+                for late in await LateSuccesses(self._journal).recent():
+                    waiting[f"{late.call}_late_success"] = late
                 await rounds.make(waiting, partial(self._attempt, client))
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _attempt(self, client: httpx2.AsyncClient, id: str, change: Change) -> float:
+    async def _attempt(
+        self, client: httpx2.AsyncClient, id: str, change: Change | LateSuccess
+    ) -> float:
         def claim(kept: Json) -> Json:
             if kept and kept["due"] > time.time():
                 return kept
@@ -90,8 +96,12 @@ class Webhook:
         except (httpx2.HTTPError, TimeoutError) as error:
             return type(error).__name__
 
-    async def _notice(self, change: Change) -> JsonObject | None:
+    async def _notice(self, change: Change | LateSuccess) -> JsonObject | None:
         """Facts only. Whoever may read the card gets it from the API, as themselves."""
+        url = self._site.link(change.run)
+        if isinstance(change, LateSuccess):
+            late = change.model_dump(mode="json", exclude={"acknowledged_by"})
+            return {"type": "late_success", **late, "url": url}
         state = (await self._journal.load(change.run)).state
         call, unknown = state.calls[change.call], change.status == "unknown"
         terms = (call.intent if unknown else None) or call.approval
@@ -103,5 +113,11 @@ class Webhook:
             "type": "outcome_unknown" if unknown else "approval_needed",
             **terms.model_dump(mode="json", include=facts if unknown else {*facts, "expires"}),
             "audited": call.proposed.audited,
-            "url": self._site.link(change.run),
+            **({} if unknown or not call.approval else _warnings(call.approval.card)),
+            "url": url,
         }
+
+
+def _warnings(card: Card) -> JsonObject:
+    guess = any(origin.guess for origin in card.values)
+    return {"why": card.why, "guess": guess, "doubt": card.doubt}

@@ -1,5 +1,6 @@
 """What the console, chat and cards say, in English and Korean."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +26,12 @@ class Words:
             if seconds >= size:
                 return self.say(f"unit.{unit}", n=f"{round(seconds / size, 1):g}")
         return f"{seconds * 1000:.0f} ms"
+
+
+def language_in(wishes: str, default: str = LANGUAGES[0]) -> str:
+    """The first of ours that an Accept-Language header or a locale names."""
+    found = re.search(rf"(?<![a-z])({'|'.join(LANGUAGES)})(?![a-z])", wishes.lower())
+    return found[1] if found else default
 
 
 @cache

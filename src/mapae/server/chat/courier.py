@@ -10,6 +10,7 @@ from functools import partial
 from mapae.errors import MapaeError
 from mapae.gate.approval import may_decide
 from mapae.gate.inbox import pending
+from mapae.gate.late import LateSuccess, LateSuccesses
 from mapae.journal import events as ev
 from mapae.journal.changes import Change
 from mapae.journal.records import Records
@@ -62,11 +63,13 @@ class Courier:
                 except MapaeError as error:  # a run that cannot be read must hold up no other
                     logger.error("%s cannot be told of %s: %s", self._platform, run, error)
             # A confirmation is asked for in chat only if the request came from there.
-            cards = {
+            cards: dict[str, Change | LateSuccess] = {
                 f"{change.call} {change.status} {change.at}": change
                 for change in await self._runtime.figures.undecided()
                 if change.roles or change.run in watched
             }
+            for late in await LateSuccesses(self._journal).recent():
+                cards[f"{late.call} late_success"] = late
             await rounds.make(cards, partial(self._deal, watched))
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
@@ -90,14 +93,18 @@ class Courier:
         post = self._writer.outcome(outcome)
         # Each vote parks the run anew, which is no news. A question is, even a repeated one.
         waits = [wait.seq if wait.reason == "question" else wait.reason for wait in outcome.waiting]
-        what = self._journal.digest(post.text, waits, [wait.call for wait in outcome.waiting])
+        what = self._journal.digest(
+            post.text, post.record, waits, [wait.call for wait in outcome.waiting]
+        )
         is_told = await self._once(self._runs, run, what, asker, post)
         if outcome.ending and (is_told or time.time() - row.updated.timestamp() > GIVE_UP_SECONDS):
             await self._runs.put({run: None})
         elif is_told:
             self._told[run] = row.updated
 
-    async def _deal(self, watched: JsonObject, id: str, change: Change) -> float:
+    async def _deal(self, watched: JsonObject, id: str, change: Change | LateSuccess) -> float:
+        if isinstance(change, LateSuccess):
+            return await self._correct(id, change)
         asker = watched.get(change.run)
         people, log = self._runtime.people, await self._journal.load(change.run)
         if not log.state.at_rest:  # it may yet settle an unknown outcome itself
@@ -113,6 +120,16 @@ class Courier:
                     to = asker if asker and own else {"account": account, "thread": ""}
                     post = self._writer.card(found, self._runtime.config.zone)
                     results.append(await self._once(self._cards, id, account, to, post))
+        return NEVER if all(results) else time.time() + RETRY_SECONDS
+
+    async def _correct(self, id: str, late: LateSuccess) -> float:
+        await self._cards.update(id, lambda kept: kept or {"due": {}})
+        post = self._writer.late_success(late)
+        results = [
+            await self._once(self._cards, id, account, {"account": account, "thread": ""}, post)
+            for account, name in self._accounts.items()
+            if late.concerns(await self._runtime.people.get(name))
+        ]
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 
     async def _once(self, records: Records, name: str, what: str, to: Json, post: Post) -> bool:

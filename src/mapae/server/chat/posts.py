@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
+from mapae.gate.late import LateSuccess
 from mapae.runtime import Outcome, Pending
-from mapae.server.cards import Row, card_rows, record_lines
+from mapae.server.cards import Row, card_rows
+from mapae.server.record import late_line, marked, model_text, record_lines
 from mapae.server.words import Words
 
 MOST_CHARACTERS = 8000
@@ -18,6 +20,8 @@ class Post:
     """By label: what comes back when it is pressed."""
     link: tuple[str, str] | None = None
     """A label and an address."""
+    record: str = ""
+    """What the journal says. It is drawn apart from `text`, where no model can write."""
 
 
 Send = Callable[[str, str, Post], Awaitable[None]]
@@ -31,11 +35,16 @@ class Writer:
 
     def outcome(self, outcome: Outcome) -> Post:
         say = self.words.say
-        text = "\n\n".join(filter(None, [outcome.content, *(w.text for w in outcome.waiting)]))
+        text = "\n".join(marked(line, self.words) for line in model_text(outcome).splitlines())
         if len(text) > MOST_CHARACTERS:
             text = f"{text[:MOST_CHARACTERS]}…\n{say('post.cut')}"
-        whole = "\n\n".join(filter(None, [text, "\n".join(record_lines(outcome, self.words))]))
-        return Post(whole or "…", link=(say("post.open"), self.link(outcome.run)))
+        record = "\n".join(record_lines(outcome, self.words))
+        link = say("post.open"), self.link(outcome.run)
+        return Post(text if text.strip() or record else "…", link=link, record=record)
+
+    def late_success(self, late: LateSuccess) -> Post:
+        link = self.words.say("post.open"), self.link(late.run)
+        return Post("", link=link, record=late_line(late, self.words))
 
     def card(self, pending: Pending, zone: tzinfo | None = None) -> Post:
         say, (title, rows) = self.words.say, card_rows(pending, self.words, zone)
@@ -53,4 +62,6 @@ class Writer:
         """One line, so that a value cannot pass for another row of the card."""
         text = " ".join(row.text.splitlines())
         warning = self.words.say("post.warning") if row.warning else ""
-        return f"• {text} ({warning}{row.note})" if row.note else f"{warning}{row.label}: {text}"
+        if row.note:
+            return f"• {text} ({warning}{row.note})"
+        return f"{warning}{row.label}: {text}" if row.label else text

@@ -103,9 +103,8 @@ def _as_typed(text: str) -> str:
 
 
 async def _send(client: AsyncWebClient, token: str, account: str, thread: str, post: Post) -> None:
-    text = html.escape(post.text, quote=False)
-    parts = [part for part in _SECTION.findall(text) if part.strip()]
-    blocks: list[JsonObject] = [{"type": "section", "text": _plain(part)} for part in parts]
+    said, record = _sections(post.text), _sections(post.record)
+    blocks: list[JsonObject] = [*said, {"type": "divider"}, *record] if record else [*said]
     buttons = [_button(label, value=value) for label, value in post.buttons.items()]
     buttons += [_button(post.link[0], url=post.link[1])] if post.link else []
     blocks += [{"type": "actions", "elements": buttons}] if buttons else []
@@ -114,7 +113,7 @@ async def _send(client: AsyncWebClient, token: str, account: str, thread: str, p
             token=token,
             channel=account,  # a member's id means their private chat with the app
             thread_ts=thread or None,
-            text=parts[0],
+            text="\n\n".join(part["text"]["text"] for part in said[:1] + record[:1]),
             blocks=blocks,
             mrkdwn=False,
             parse="none",
@@ -123,6 +122,11 @@ async def _send(client: AsyncWebClient, token: str, account: str, thread: str, p
         )
     except ClientError as error:  # it quotes the request's headers and the proxy's address
         raise ConnectionError(type(error).__name__) from None
+
+
+def _sections(text: str) -> list[JsonObject]:
+    parts = _SECTION.findall(html.escape(text, quote=False))
+    return [{"type": "section", "text": _plain(part)} for part in parts if part.strip()]
 
 
 def _plain(text: str) -> JsonObject:

@@ -107,16 +107,23 @@ class _Sender:
 
 
 def _card(post: Post) -> JsonObject:
-    """A TextRun, unlike a message's text or a TextBlock, is not read as Markdown."""
     actions: list[JsonObject] = [
         {"type": "Action.Submit", "title": label, "data": {"mapae": value}}
         for label, value in post.buttons.items()
     ]
     if post.link:
         actions.append({"type": "Action.OpenUrl", "title": post.link[0], "url": post.link[1]})
-    body = [
+    body = _lines(post.text)
+    if post.record:
+        items = _lines(post.record)
+        body.append({"type": "Container", "style": "emphasis", "separator": True, "items": items})
+    return {"type": "AdaptiveCard", "version": "1.4", "body": body, "actions": actions}
+
+
+def _lines(text: str) -> list[JsonObject]:
+    """A TextRun, unlike a message's text or a TextBlock, is not read as Markdown."""
+    return [
         {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]}
-        for line in post.text.splitlines()
+        for line in text.splitlines()
         if line.strip()
     ]
-    return {"type": "AdaptiveCard", "version": "1.4", "body": body, "actions": actions}

@@ -1,19 +1,20 @@
 """Renders a template in the reader's language."""
 
-import re
 from datetime import tzinfo
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from mapae.server import record
+from mapae.server.cards import origin_note
 from mapae.server.console import text
 from mapae.server.desk import Desk
 from mapae.server.entry import site_of
 from mapae.server.failures import Failure
-from mapae.server.words import LANGUAGES, Words
+from mapae.server.words import Words, language_in
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -24,7 +25,8 @@ POLICY = (
 async def page(request: Request, desk: Desk, template: str, **values: Any) -> Response:
     runtime = desk.site.runtime
     waiting, paused = await runtime.count_approvals(desk.user.id), await runtime.journal.paused()
-    return render(request, template, waiting=waiting, paused=paused, **values)
+    late = [] if template.startswith("parts/") else await desk.late_successes()
+    return render(request, template, waiting=waiting, paused=paused, late=late, **values)
 
 
 def error_page(request: Request, failure: Failure) -> Response:
@@ -55,8 +57,7 @@ def render(request: Request, template: str, **values: Any) -> Response:
 def _language(request: Request) -> str:
     """The one that the reader chose, or else the first of ours that their browser names."""
     wishes = f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
-    found = re.search(rf"\b({'|'.join(LANGUAGES)})\b", wishes.lower())
-    return found[1] if found else LANGUAGES[0]
+    return language_in(wishes, site_of(request).config.server.language)
 
 
 @cache
@@ -73,4 +74,7 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     environment.globals |= {"t": words.say, "label": words.label, "language": language}
     environment.filters |= text.FILTERS | {"duration": words.duration}
     environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
+    environment.filters["result_status"] = record.result_status
+    for worded in (text.markdown, origin_note, record.late_line, record.steering_line):
+        environment.filters[worded.__name__] = partial(worded, words=words)
     return environment

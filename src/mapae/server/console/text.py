@@ -8,6 +8,8 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from mapae.messages import PICTURE_TYPES, Image
+from mapae.server.markdown import contained
+from mapae.server.words import ENGLISH, Words
 from mapae.values import Json, visible
 
 # A link could hide where it leads, and an image would be fetched. Both stay as they were written.
@@ -16,8 +18,8 @@ _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(
 )
 
 
-def markdown(text: str) -> Markup:
-    tokens = _MARKDOWN.parse(text)
+def markdown(text: str, words: Words = ENGLISH) -> Markup:
+    tokens = _MARKDOWN.parse(contained(text, words))
     for token in tokens:
         if style := token.attrs.pop("style", ""):  # the CSP allows no inline style
             token.attrs["class"] = str(style).removeprefix("text-align:")
@@ -42,7 +44,6 @@ def data_url(image: Image) -> str:
 
 
 FILTERS: dict[str, Callable[[Any], str]] = {
-    "markdown": markdown,
     "pretty": pretty,
     "literal": literal,
     "data_url": data_url,

@@ -36,7 +36,7 @@ class RunView:
         standing, log = await desk.open(run)
         people, policy = desk.site.runtime.people, desk.site.runtime.services.policy
         state, vault = log.state, Vault(policy, log.hidden)
-        seen = [access.as_seen_by(standing, present(vault, event)) for event in state.events]
+        seen = [access.as_seen_by(standing, present(vault, state, event)) for event in state.events]
         cards = [
             await pending(people, policy, log, call, desk.user) for call in state.calls.values()
         ]
@@ -49,7 +49,7 @@ class RunView:
             usage=state.usage,
             worked=state.worked,
             events=[event for event in seen if event],
-            waits=[present(vault, wait) for wait in state.waiting],
+            waits=[present(vault, state, wait) for wait in state.waiting],
             cards={card.call: card for card in cards if card},
         )
 
@@ -81,4 +81,5 @@ class RunView:
 async def request_of(desk: Desk, row: RunRow) -> str:
     """What was asked. Empty once it is erased."""
     _, log = await desk.open(row.id)
-    return present(Vault(desk.site.runtime.services.policy, log.hidden), log.state.started).message
+    vault = Vault(desk.site.runtime.services.policy, log.hidden)
+    return present(vault, log.state, log.state.started).message

@@ -7,6 +7,7 @@ from mcp import types
 
 from mapae.agents.history import result_message
 from mapae.errors import Busy, NotFound, UsageError
+from mapae.gate.present import full_receipts
 from mapae.journal.ids import call_id, run_of
 from mapae.journal.state import RunState
 from mapae.privacy.vault import admit_placeholders
@@ -92,11 +93,14 @@ def _result(desk: Desk, state: RunState) -> types.CallToolResult:
         *(types.ImageContent(data=i.data, mime_type=i.media_type) for i in result.images),
     ]
     is_object = result.status == "ok" and isinstance(result.result, dict)
+    meta: JsonObject = {"mapae/call": id, "mapae/status": result.status}
+    for receipt in full_receipts(state):
+        meta["mapae/receipt"] = receipt.to_json()
     return types.CallToolResult(
         content=content,
         structured_content=result.result if is_object else None,
         is_error=result.status != "ok",
-        _meta={"mapae/call": id, "mapae/status": result.status},
+        _meta=meta,
     )
 
 

@@ -42,6 +42,19 @@ async def approvals(
     return {"approvals": [pending.to_json() for pending in waiting]}
 
 
+@router.get("/v1/late-successes")
+async def late_successes(desk: SignedIn) -> JsonObject:
+    """Changes that you asked for or settled, which succeeded after being settled as not done."""
+    return {"late_successes": [late.to_json() for late in await desk.late_successes()]}
+
+
+@router.post("/v1/calls/{call}/acknowledge")
+async def acknowledge(desk: SignedIn, call: str) -> JsonObject:
+    """Say that you have seen a late success. It is then no longer listed for you."""
+    await desk.acknowledge(call)
+    return {"call": call}
+
+
 @router.post("/v1/calls/{call}/approve")
 async def approve(desk: SignedIn, call: str, body: Approval | None = None) -> JsonObject:
     """Approve a call, or confirm one of your own."""

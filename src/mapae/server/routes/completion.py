@@ -7,8 +7,10 @@ from fastapi import HTTPException
 
 from mapae.journal import events as ev
 from mapae.messages import Usage
-from mapae.server.cards import record_lines
 from mapae.server.desk import Desk
+from mapae.server.markdown import MarkdownWriter, as_text
+from mapae.server.record import model_text, record_lines, result_label
+from mapae.server.words import Words
 from mapae.values import JsonObject
 
 _FINISH = {"token_limit": "length", "max_steps": "length", "blocked": "content_filter"}
@@ -19,11 +21,15 @@ class Completion:
     desk: Desk
     started: ev.RunStarted
     events: AsyncIterator[ev.Event | ev.Delta]
+    words: Words
     live: bool
     """Pass text on as it arrives."""
     bare: bool
-    """A program reads the reply, so nothing is added to an answer."""
+    """A program reads the reply, so an answer goes out just as it is."""
     _last: JsonObject = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._markdown = MarkdownWriter(self.words)
 
     async def whole(self) -> JsonObject:
         text = "".join([delta.get("content", "") async for delta in self._deltas()])
@@ -46,14 +52,17 @@ class Completion:
     async def _deltas(self) -> AsyncIterator[JsonObject]:
         draft = ""
         async for event in self.events:
-            if isinstance(event, ev.Delta) and self.live:
-                draft += event.text
-                yield {"content": event.text}
+            text = ""
+            if isinstance(event, ev.Delta) and event.withdrawn and draft:
+                draft, text = "", self._withdraw()
+            elif isinstance(event, ev.Delta) and self.live:
+                draft, text = draft + event.text, self._markdown.feed(event.text)
             elif isinstance(event, ev.ToolCalled) and draft:
-                draft = ""
-                yield {"content": "\n\n"}
+                draft, text = "", f"{self._markdown.close()}\n\n"
             elif isinstance(event, ev.ToolResult) and event.source:
-                yield {"reasoning_content": f"{event.tool}: {event.status}\n"}
+                yield {"reasoning_content": f"{event.tool}: {result_label(event, self.words)}\n"}
+            if text:
+                yield {"content": text}
         if rest := await self._close(draft):
             yield {"content": rest}
 
@@ -61,7 +70,7 @@ class Completion:
         """What remains to be said after `draft`, which the client has already."""
         site, run = self.desk.site, self.started.run
         outcome = await self.desk.outcome(run)
-        ending, answer = outcome.ending, outcome.content
+        ending, answer = outcome.ending, model_text(outcome)
         stop = ending.stop_reason if isinstance(ending, ev.Error) else ""
         if isinstance(ending, ev.Error) and stop == "model_error" and not outcome.receipts:
             raise HTTPException(502, ending.message)
@@ -72,17 +81,26 @@ class Completion:
             "usage": _usage(usage),
             "mapae": facts | {"receipts": [receipt.model_dump() for receipt in outcome.receipts]},
         }
-        lines = [wait.text for wait in outcome.waiting]
-        lines += [] if ending else [f"[Open it in the console]({site.link(run)})"]
-        lines += record_lines(outcome)
-        agent = site.config.agent_configs()[self.started.agent]
-        if isinstance(ending, ev.Answer) and (self.bare or agent.output):
-            lines = []
-        said = draft.strip()
-        rest = answer[len(said) :] if answer.startswith(said) else f"\n\n{answer}"
-        rest = rest.removeprefix(draft[len(draft.rstrip()) :])
-        rule = "\n\n---\n\n" if lines and (said or answer) else ""
-        return rest + rule + "\n\n".join(lines)
+        if isinstance(ending, ev.Answer):
+            self._last["mapae"]["unsupported"] = ending.unsupported
+            if self.bare:
+                return answer
+        lines = [as_text(line) for line in record_lines(outcome, self.words)]
+        lines += [] if ending else [f"[{self.words.say('post.open')}]({site.link(run)})"]
+        rule = "\n\n---\n\n" if draft.strip() or answer else "---\n\n"
+        return self._rest_of(answer, draft) + (rule if lines else "") + "\n\n".join(lines)
+
+    def _rest_of(self, answer: str, draft: str) -> str:
+        said, withdrawal = draft.strip(), ""
+        if answer.lstrip().startswith(said):
+            answer = answer.lstrip()[len(said) :].removeprefix(draft[len(draft.rstrip()) :])
+        else:
+            withdrawal = self._withdraw()
+        return withdrawal + self._markdown.feed(answer) + self._markdown.close()
+
+    def _withdraw(self) -> str:
+        """The protocol cannot take text back, so the reader is told to pass over it."""
+        return f"{self._markdown.close()}\n\n*({self.words.say('chat.withdrawn')})*\n\n"
 
     def _envelope(self, kind: str, choices: list[JsonObject]) -> JsonObject:
         return {

@@ -18,6 +18,7 @@ from mapae.server.failures import failure_of
 from mapae.server.routes.completion import Completion
 from mapae.server.routes.streams import IdempotencyKey
 from mapae.server.wire import STREAM_HEADERS, JsonReply, encoded
+from mapae.server.words import Words, language_in
 from mapae.values import JsonObject
 
 router = api_router("OpenAI")
@@ -76,6 +77,7 @@ async def completions(
     idempotency_key: IdempotencyKey = "",
     x_openwebui_chat_id: Annotated[str, Header(description="Keeps one conversation.")] = "",
     x_openwebui_task: Annotated[str, Header(description="If set, no tool is offered.")] = "",
+    accept_language: Annotated[str, Header(description="Of the lines below the answer.")] = "",
 ) -> Response:
     """Run an agent on the last message. The reply ends when the run ends or waits."""
     _model(desk, body.model)
@@ -87,9 +89,12 @@ async def completions(
     events = desk.ask(message, agent=body.model, key=idempotency_key, **options)
     started = await anext(events)
     assert isinstance(started, RunStarted)
-    # A repeated request may join in the middle of a sentence, so it waits for the whole.
-    live = bool(body.stream) and not idempotency_key
-    completion = Completion(desk, started, events, live=live, bare=chore)
+    config = desk.site.config
+    bare = chore or bool(config.agent_configs()[body.model].output)
+    # A repeated request may join in the middle of a sentence, and a program cannot skip a draft.
+    live = bool(body.stream) and not idempotency_key and not bare
+    words = Words(language_in(accept_language, config.server.language))
+    completion = Completion(desk, started, events, words, live=live, bare=bare)
     # Once a run exists, a client's own retry would start a second one.
     headers = {"X-Mapae-Run": started.run, "X-Should-Retry": "false"}
     if body.stream:

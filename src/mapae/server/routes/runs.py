@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import Query, Response
 from pydantic import AwareDatetime
 
-from mapae.journal.events import RunStarted
+from mapae.journal.events import Answer, RunStarted
 from mapae.runtime import Cursor, Outcome
 from mapae.server.entry import SignedIn, api_router
 from mapae.server.routes.streams import EVENTS, events_reply
@@ -80,6 +80,7 @@ def summary(outcome: Outcome) -> JsonObject:
         **started.model_dump(include={"run", "conversation", "user", "agent", "message"}),
         "status": outcome.status,
         "content": outcome.content,
+        "unsupported": outcome.ending.unsupported if isinstance(outcome.ending, Answer) else [],
         "receipts": [receipt.model_dump() for receipt in outcome.receipts],
         "waiting": [wait.to_json() for wait in outcome.waiting],
         "ending": outcome.ending and outcome.ending.to_json(),

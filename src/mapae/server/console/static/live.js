@@ -58,7 +58,7 @@ export async function follow(live, events) {
     state.lost = false;
     let drawing;
     for await (const event of events) {
-      if (event.type === "tool_call") state.draft = "";
+      if (event.type === "tool_call" || event.withdrawn) state.draft = "";
       if (event.type === "delta") state.draft += event.text;
       else (drawing = redraw(live)).catch(() => {});
       showDraft(live);
