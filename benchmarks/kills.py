@@ -83,7 +83,7 @@ def life(folder, kind, boundary=None, seconds=None):
         config = Config(
             models={"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
             users={"kim": {}, **{name: {"roles": ["approver"]} for name in APPROVERS}},
-            storage={"url": f"sqlite:///{folder}/mapae.db"},
+            storage={"url": f"sqlite:///{folder}/data/mapae.db"},
         )
         tools, models = [transfer, find_transfer], {"default": ScriptedModel(model)}
         async with Runtime.open(config, tools=tools, models=models) as runtime:

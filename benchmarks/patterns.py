@@ -35,7 +35,7 @@ async def four_steps_at_once(folder):
     config = Config(
         models={"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
         agents={"default": {"pattern": "plan_execute", "tools": ["wait"]}},
-        storage={"url": f"sqlite:///{folder}/mapae.db"},
+        storage={"url": f"sqlite:///{folder}/data/mapae.db"},
     )
     async with Runtime.open(
         config, tools=[wait], models={"default": ScriptedModel(model)}

@@ -62,7 +62,7 @@ async def searched(work: Path, queries: list[str], models: dict) -> list[list[Ar
         {
             "models": {"default": {"url": "http://127.0.0.1:9/v1", "name": "unused"}} | models,
             "knowledge": str(work / "acts"),
-            "storage": {"url": f"sqlite:///{work}/mapae.db"},
+            "storage": {"url": f"sqlite:///{work}/data/mapae.db"},
         }
     )
     found = []

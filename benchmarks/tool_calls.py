@@ -117,7 +117,7 @@ async def by_mapae(case: Case, model: ModelConfig, client) -> dict:
             models={"default": model},
             agents={"default": agent},
             limits={"seconds": 86_400, "tool_seconds": 3600},
-            storage={"url": f"sqlite:///{folder}/mapae.db"},
+            storage={"url": f"sqlite:///{folder}/data/mapae.db"},
         )
         tools = [tool(spec) for spec in case.tools]
         async with Runtime.open(config, tools=tools, models={"default": asked}) as runtime:

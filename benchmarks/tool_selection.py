@@ -43,7 +43,7 @@ async def main(data, tuning):
     with tempfile.TemporaryDirectory() as folder:
         config = Config(
             models={"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
-            storage={"url": f"sqlite:///{folder}/mapae.db"},
+            storage={"url": f"sqlite:///{folder}/data/mapae.db"},
         )
         tools = sorted(pool.values(), key=lambda tool: tool.name)
         async with Runtime.open(config, tools=tools, models={"default": model}) as runtime:

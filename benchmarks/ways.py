@@ -227,7 +227,7 @@ async def mapae(setup: Setup) -> AsyncIterator[Say]:
             users=USERS,
             agents={"default": {"instructions": setup.instructions, "tools": names}},
             limits={"seconds": PATIENCE},
-            storage={"url": f"sqlite:///{folder}/mapae.db"},
+            storage={"url": f"sqlite:///{folder}/data/mapae.db"},
         )
         async with Runtime.open(config, tools=setup.tools) as runtime:
             yield say

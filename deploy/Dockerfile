@@ -8,7 +8,7 @@ RUN uv sync --locked --no-cache --no-editable --no-default-groups \
     --extra postgres --extra temporal --extra a2a --extra otel
 
 FROM python:3.12-slim
-RUN useradd --uid 10001 --create-home mapae && install -d -o mapae -m 700 /data
+RUN useradd --uid 10001 --create-home mapae && install -d -o mapae -m 700 /data /data-keys
 COPY --from=build /opt/mapae /opt/mapae
 ENV PATH=/opt/mapae/bin:$PATH
 USER 10001

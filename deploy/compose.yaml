@@ -11,7 +11,8 @@ x-mapae: &mapae
     MAPAE_URL: ${MAPAE_URL:-http://127.0.0.1:8080}
   volumes:
     - ${MAPAE_PROJECT:-./project}:/project:ro
-    - data:/data  # the master key and the seals
+    - data:/data  # the seals
+    - keys:/data-keys  # the master key and the mark; never restore it with the other volumes
   networks: [default, state, model]
   depends_on:
     postgres: {condition: service_healthy}
@@ -82,4 +83,5 @@ networks:
 
 volumes:
   data:
+  keys:
   postgres:

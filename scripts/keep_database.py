@@ -40,5 +40,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         project = Path(shutil.copytree(RELEASES / "project", Path(folder) / "project"))
         asyncio.run(write(project))
-        locks = shutil.ignore_patterns("locks", "*.lock")
+        locks = shutil.ignore_patterns("locks", "*.lock", ".gitignore")
         shutil.copytree(project / ".mapae", RELEASES / version("mapae"), ignore=locks)
+        shutil.copy(project / ".mapae-keys/master.key", RELEASES / version("mapae"))

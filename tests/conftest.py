@@ -56,7 +56,7 @@ def example(tmp_path):
 
     def copy(name):
         source = Path(__file__).parent.parent / "examples" / name
-        skipped = shutil.ignore_patterns(".mapae", "__pycache__")
+        skipped = shutil.ignore_patterns(".mapae*", "__pycache__")
         return shutil.copytree(source, tmp_path / name, ignore=skipped) / "mapae.yaml"
 
     return copy

@@ -126,7 +126,7 @@ def life(folder, pattern):
         return "seen"
 
     async def play():
-        config = config_for({"url": f"sqlite:///{folder}/mapae.db"}, agents=AGENTS)
+        config = config_for({"url": f"sqlite:///{folder}/data/mapae.db"}, agents=AGENTS)
         models = {"default": ScriptedModel(model)}
         async with Runtime.open(config, tools=[pay, look], models=models) as runtime:
             RunLog._commit = last_commit

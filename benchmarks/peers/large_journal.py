@@ -135,7 +135,7 @@ async def print_plans(job):
     await use(job)
     sa.event.remove(sa.pool.Pool, "connect", trace)
     print("Plans that scan or sort:")
-    with closing(sqlite3.connect(job.folder / "mapae.db")) as database:
+    with closing(sqlite3.connect(job.folder / "data/mapae.db")) as database:
         for shape, statement in statements.items():
             if shape.startswith(("SELECT", "UPDATE", "DELETE")):
                 plan = [row[3] for row in database.execute(f"EXPLAIN QUERY PLAN {statement}")]
@@ -147,7 +147,7 @@ async def compare(url, root, events=1_000_000):
     small, large = (task.Job(url, root / name, needs_approval=True) for name in ("small", "large"))
     run = await seed(small)
     shutil.copytree(small.folder, large.folder)
-    events, runs = multiply(large.folder / "mapae.db", run, events)
+    events, runs = multiply(large.folder / "data/mapae.db", run, events)
     times = defaultdict(lambda: defaultdict(list))
     for job in (small, large) * ROUNDS:
         for name, took in (await use(job)).items():

@@ -26,7 +26,7 @@ def open_runtime(job):
         },
         users={"kim": {}},
         limits={"steps": 2000, "tokens": 10**9},
-        storage={"url": f"sqlite:///{job.folder}/mapae.db"},
+        storage={"url": f"sqlite:///{job.folder}/data/mapae.db"},
     )
     return Runtime.open(config, tools=[read_record, transfer])
 

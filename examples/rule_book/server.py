@@ -59,7 +59,7 @@ async def main(folder: Path) -> None:
         config = {
             "models": {"default": {"url": "http://127.0.0.1:8000/v1", "name": "never asked"}},
             "knowledge": str(folder),
-            "storage": {"url": f"sqlite:///{data}/index.db"},
+            "storage": {"url": f"sqlite:///{data}/journal/index.db"},
         }
         async with Runtime.open(Config.model_validate(config)) as runtime:
             await rule_book(runtime.knowledge).run_stdio_async()

@@ -20,9 +20,9 @@ def test_the_audit_commands_from_a_run_to_a_restore(mapae, shop, tmp_path):
 
     assert json.loads(mapae("erase", "--user", run["user"], "--json").out)["conversations"] == 1
     assert mapae("rotate-key").status == mapae("backup", "backup.db").status == 0
-    key = (tmp_path / ".mapae/master.key").read_bytes()
+    key = (tmp_path / ".mapae-keys/master.key").rename(tmp_path / "kept.key")
     shutil.rmtree(tmp_path / ".mapae")
     assert "master.key is missing" in mapae("restore", "backup.db").err
-    (tmp_path / ".mapae/master.key").write_bytes(key)
+    key.rename(tmp_path / ".mapae-keys/master.key")
     assert "paused" in mapae("restore", "backup.db").out
     assert "Verified" in mapae("audit", "verify").out

@@ -23,4 +23,6 @@ def test_the_compose_file_is_valid_and_gives_its_project_what_it_reads(monkeypat
     for name, value in services["worker"]["environment"].items():
         monkeypatch.setenv(name, value)
     config = load(DEPLOY / "project/mapae.yaml")
+    volumes = {v["target"] for v in services["worker"]["volumes"] if v["type"] == "volume"}
+    assert volumes == {config.storage.folder, f"{config.storage.folder}-keys"}
     assert config.engine.temporal.partition(":")[0] in services

@@ -50,7 +50,7 @@ class Promises(RuleBasedStateMachine):
                 raise NoReply
             return "paid"
 
-        config = config_for({"url": f"sqlite:///{self.folder.name}/mapae.db"})
+        config = config_for({"url": f"sqlite:///{self.folder.name}/data/mapae.db"})
         opening = Runtime.open(config, tools=[pay], models={"default": ScriptedModel(model)})
         self.runtime = await self.stack.enter_async_context(opening)
         write = self.runtime.journal.database.write

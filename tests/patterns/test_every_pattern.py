@@ -49,7 +49,7 @@ async def test_a_deep_approval_resumes_in_other_processes_killed_at_each_step(
     assert (expected.status, len(unbroken.model.requests)) == ("answered", len(steps))
 
     folder = tmp_path / "killed"
-    config = config_for({"url": f"sqlite:///{folder}/mapae.db"})
+    config = config_for({"url": f"sqlite:///{folder}/data/mapae.db"})
     async with Runtime.open(config) as watcher:
         # Every process dies as soon as it has recorded one step.
         for lives in itertools.count(1):

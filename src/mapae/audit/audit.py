@@ -19,6 +19,7 @@ from mapae.audit.export import write_lines
 from mapae.audit.moving import migrate
 from mapae.audit.proof import Report
 from mapae.audit.reading import Query, matching
+from mapae.audit.restore import restore_if_behind
 from mapae.audit.retention import Retention
 from mapae.audit.rotation import rotate_key
 from mapae.audit.sealer import Sealer, SealState, latest
@@ -28,9 +29,10 @@ from mapae.audit.trail import Trail, trail, write_csv
 from mapae.audit.verify import verify
 from mapae.audit.watch import Watch
 from mapae.config import Config
-from mapae.errors import StorageError
+from mapae.errors import StorageError, Tampered
 from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
+from mapae.journal.mark import BEHIND
 from mapae.tools import Tool
 from mapae.users import User
 
@@ -45,6 +47,7 @@ class Audit:
         self._folder = seal_folder(config, journal.database)
         self._sealer = Sealer(journal, self._folder)
         self._watch = Watch(journal, self._folder)
+        self._can_restore = True
 
     @classmethod
     @asynccontextmanager
@@ -60,6 +63,7 @@ class Audit:
         """Meanwhile, seal and apply retention. At the end, seal."""
         caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
         retention = Retention(self.config, self._sealer, max(caps, default=0))
+        await self._restore_if_behind()
         await _logging_faults(retention.apply())
         task = asyncio.create_task(self._keep(retention))
         try:
@@ -75,10 +79,20 @@ class Audit:
         if log.erased:
             await erasure.close(log, "Its conversation was erased.")
 
+    async def _restore_if_behind(self) -> None:
+        """A journal that does not verify stays behind, so it can be read but makes no change."""
+        try:
+            if self._can_restore:
+                await restore_if_behind(self._sealer)
+        except Tampered as error:
+            self._can_restore = False
+            logger.error("%s", error)
+
     async def _keep(self, retention: Retention) -> None:
         within, more = self.config.audit.seal_within.total_seconds(), False
         while True:
             await asyncio.sleep(0.1 if more else within / 4)
+            await _logging_faults(self._restore_if_behind())  # as after a failover
             await _logging_faults(self._sealer.seal(unless_within=within / 2))
             more = await _logging_faults(retention.apply())
 
@@ -102,7 +116,10 @@ class Audit:
 
     async def verify(self, public_key: Ed25519PublicKey | None = None) -> Report:
         keys = self.journal.keys
-        return await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
+        report = await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
+        if report.ok and await self._database.read(self.journal.mark.is_ahead):
+            report.fault = f"{BEHIND} The next start treats it as a restored backup."
+        return report
 
     async def public_key(self) -> str:
         from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat

@@ -1,8 +1,11 @@
-"""Bring a backup back. The world went on after it was made, so no change is taken up blindly."""
+"""Go on from an earlier state. The world has moved since, so no change is taken up blindly."""
 
+import logging
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
+from filelock import AsyncFileLock
 
 from mapae.audit.backup import open_copy, seal_files
 from mapae.audit.erasure import UNFINISHED, close, owner_of
@@ -16,10 +19,11 @@ from mapae.gate.results import about, verdict
 from mapae.journal import events as ev
 from mapae.journal.journal import Journal
 from mapae.journal.keys import destroy
-from mapae.journal.log import RunLog
+from mapae.journal.log import RunLog, Superseded
+from mapae.journal.mark import BEHIND, Mark
 from mapae.journal.tables import has_runs, runs
 from mapae.knowledge.memory.erasure import forget_conversation
-from mapae.users import User
+from mapae.users import User, os_account
 from mapae.values import Frozen
 
 MAY_HAVE_RUN = "A backup was restored, and this may have run after it was made. Do not repeat it."
@@ -51,15 +55,59 @@ async def restore(
                 f"The backup does not verify. {report.fault} "
                 "Give --unverified to restore it even so."
             )
-        await copy.set_paused(True, by)
-        await copy.administer(by, "restore", {"seal": last, "verified": report.ok})
-        restored = await _hold_runs(copy)
-        erased = await _erase_again(copy, folder, last)
-        sealer = Sealer(copy, folder)
-        await sealer.key()
-        await database.write(lambda c: _take_over(c, sealer, last, erased), serial=True)
+        sealer, mark = Sealer(copy, folder), Mark(database, copy.digest)
+        restored, erased = await _prepare(sealer, by, last, verified=report.ok)
+
+        def take_over(target: sa.Connection) -> None:
+            copy_tables(copy.database, target)
+            _seal_anew(target, sealer, mark, last, erased)
+
+        await database.write(take_over, serial=True)
+        await mark.save()
         await leave_no_copy(database)
     return restored
+
+
+async def restore_if_behind(sealer: Sealer) -> None:
+    """Treat a journal that was copied back as a restored backup. Until then it takes no change."""
+    journal, folder = sealer.journal, sealer.folder
+    database, mark = journal.database, journal.mark
+    if not await database.read(mark.is_ahead):
+        return
+    async with AsyncFileLock(database.folder / "restore.lock"):
+        if not await database.read(mark.is_ahead):
+            return
+        report = await database.read(lambda c: verify(c, journal.keys, folder, is_backup=True))
+        if report.fault:
+            raise Tampered(
+                f"{BEHIND} It does not verify, so it takes no changes. {report.fault} "
+                "To go on with it even so, stop all servers and workers, and run "
+                "`mapae backup FILE` and `mapae restore --replace --unverified FILE`."
+            )
+        last = (await database.read(latest)).number
+        restored, erased = await _prepare(sealer, User(id=os_account()), last, verified=True)
+        await database.write(lambda c: _seal_anew(c, sealer, mark, last, erased), serial=True)
+        await mark.save()
+    logging.getLogger("mapae").error(
+        "%s Changes are paused until `mapae unpause`. Unfinished changes, which may have run "
+        "since: %d (see `mapae approvals`). Runs that were working, and are now stopped: %d.",
+        BEHIND,
+        len(restored.unknown),
+        len(restored.stopped),
+    )
+    if erased:
+        await leave_no_copy(database)
+
+
+async def _prepare(
+    sealer: Sealer, by: User, last: int, *, verified: bool
+) -> tuple[Restored, list[str]]:
+    """Pause, and hold the unfinished runs. It also gives the keys that were erased since."""
+    journal = sealer.journal
+    await journal.set_paused(True, by)
+    await journal.administer(by, "restore", {"seal": last, "verified": verified})
+    await sealer.key()
+    return await _hold_runs(journal), await _erase_again(journal, sealer.folder, last)
 
 
 def _put_back_seals(connection: sa.Connection, folder: Folder) -> int:
@@ -78,13 +126,21 @@ async def _hold_runs(journal: Journal) -> Restored:
     restored = Restored()
     query = sa.select(runs.c.id).where(UNFINISHED).order_by(runs.c.started)
     for run in await journal.database.read(lambda connection: connection.scalars(query).all()):
-        log = await journal.claim(run)
+        while not await _hold(await journal.claim(run), restored):
+            pass
+    return restored
+
+
+async def _hold(log: RunLog, restored: Restored) -> bool:
+    """False if a process that is still running took the run meanwhile."""
+    with suppress(Superseded):
         if unknown := await _mark_unknown(log):
             restored.unknown.extend(unknown)
-        elif not log.state.waiting:
+        elif not log.state.at_rest:
             await close(log, "A backup was restored, and this run may have gone on after it.")
-            restored.stopped.append(run)
-    return restored
+            restored.stopped.append(log.id)
+        return True
+    return False
 
 
 async def _mark_unknown(log: RunLog) -> list[str]:
@@ -116,8 +172,10 @@ async def _erase_again(journal: Journal, folder: Folder, last: int) -> list[str]
     return erased
 
 
-def _take_over(target: sa.Connection, sealer: Sealer, last: int, erased: list[str]) -> None:
-    copy_tables(sealer.journal.database, target)
+def _seal_anew(
+    target: sa.Connection, sealer: Sealer, mark: Mark, last: int, erased: list[str]
+) -> None:
+    mark.catch_up(target)
     destroy(target, erased)
     target.execute(runs.update().values(unsealed=True))
     sealer.write(target, restored=last)

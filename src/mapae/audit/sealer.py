@@ -61,6 +61,8 @@ class Sealer:
         def is_due(connection: sa.Connection) -> bool:
             if not connection.execute(_UNSEALED.limit(1)).first():
                 return False
+            if self.journal.mark.is_ahead(connection):
+                return False  # the restore needs to know which seal was this journal's last
             at = latest(connection).at
             return at is None or abs(time.time() - at.timestamp()) >= unless_within
 
@@ -70,6 +72,7 @@ class Sealer:
             more = await database.write(lambda c: is_due(c) and self.seal_heads(c), serial=True)
             while more:
                 more = await database.write(self.seal_heads, serial=True)
+            await self.journal.mark.save()
 
     def seal_heads(self, connection: sa.Connection) -> bool:
         """Inside a serial transaction. True if there may be more."""
@@ -91,6 +94,7 @@ class Sealer:
         line = seal.sign(self._key)
         mark = Latest(number=seal.number, hash=hash_of(line), at=seal.at)
         set_setting(connection, "seal", mark.model_dump_json())
+        self.journal.mark.count(connection)
         self.folder.add(seal.number, line)
 
     def state(self, connection: sa.Connection) -> SealState:

@@ -65,7 +65,7 @@ async def open_sandbox(
 
 def _stored_in(config: Config, folder: Path) -> Config:
     apart = {
-        "storage": StorageConfig(url=f"sqlite:///{folder / 'mapae.db'}"),
+        "storage": StorageConfig(url=f"sqlite:///{folder}/mapae.db", key=f"{folder}/master.key"),
         "audit": AuditConfig(),
         "engine": "local",
         "telemetry": TelemetryConfig(),

@@ -70,6 +70,7 @@ async def _send(proposal: Proposal) -> Failure | None:
         """Only a first attempt can say that nothing happened, while there is no second."""
         return call.in_flight and not call.resends
 
+    await scope.journal.mark.save()
     try:
         output = await attempt(proposal)
     except InputNeeded as needed:

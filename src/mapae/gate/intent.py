@@ -46,6 +46,8 @@ async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
         if check_repeats(proposal, connection) != proposal.earlier:
             raise Stale
         check_cap(proposal, connection)
+        if proposal.risk != "read":
+            scope.journal.mark.count(connection)
 
     await scope.log.decide(intend, guard=guard)
 

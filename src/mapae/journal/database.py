@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from mapae.config import Config
 from mapae.errors import StorageError
+from mapae.journal.folders import default_key_file, make_private
 from mapae.journal.tables import REVISION, metadata
 from mapae.values import JsonObject
 
@@ -33,9 +34,9 @@ class Database:
         usual = Path(url.database or "").parent if self.is_sqlite else config.path(".mapae")
         self.folder = config.path(config.storage.folder) if config.storage.folder else usual
         key = config.storage.key
-        self.key_file = config.path(key) if key else self.folder / "master.key"
+        self.key_file = config.path(key) if key else default_key_file(self.folder)
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private(self.folder)
             self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
         except OSError as error:
             raise StorageError(f"The journal cannot be opened: {error}.") from error

@@ -18,6 +18,7 @@ from mapae.journal.database import Database, direct
 from mapae.journal.ids import new_id
 from mapae.journal.keys import DIGESTS, Keys, conversation_key
 from mapae.journal.log import Guard, News, RunLog
+from mapae.journal.mark import Mark
 from mapae.journal.signals import Signals
 from mapae.journal.state import RunState
 from mapae.journal.tables import conversations, hidden, runs, settings
@@ -75,6 +76,7 @@ class Journal:
 
             self.signals = Relay(database, keys)
         self._digest_key = digest_key
+        self.mark = Mark(database, self.digest)
 
     @classmethod
     async def open(cls, config: Config) -> Self:
@@ -83,7 +85,9 @@ class Journal:
         try:
             await database.migrate()
             digest_key = await database.read(lambda connection: keys.get(connection, DIGESTS))
-            digest_key = digest_key or await database.write(keys.first_use, serial=True)
+            digest_key = digest_key or await database.write(
+                lambda connection: keys.first_use(connection, database.folder), serial=True
+            )
         except BaseException:
             await database.aclose()
             raise

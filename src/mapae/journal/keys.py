@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from mapae.errors import StorageError, Tampered
 from mapae.journal.database import direct
+from mapae.journal.folders import check_new_key_lasts, keys_folder, make_private
 from mapae.journal.tables import events, has_runs, hidden, keys, records, runs
 
 DIGESTS = "digests"
@@ -44,14 +46,21 @@ class Keys:
         self.file = file
         self._masters: dict[str, Cipher] = {}
 
-    def first_use(self, connection: sa.Connection) -> bytes:
+    def first_use(self, connection: sa.Connection, data: Path) -> bytes:
         """The digest key. Only a database that holds nothing yet gets a new master key."""
         if (existing := self.get(connection, DIGESTS)) is not None:
             return existing
         if has_runs(connection):
             raise Tampered("The database holds runs but its keys were removed.")
-        if not self.file.exists():
+        if not os.path.lexists(self.file):
+            check_new_key_lasts(data, self.file)
             self.write_file([os.urandom(32)])
+            if self.file.parent == keys_folder(data):
+                logging.getLogger("mapae").warning(
+                    "Made the master key %s. Nothing stored can be read without it: keep a copy, "
+                    "apart from your backups.",
+                    self.file,
+                )
         return self._add(connection, DIGESTS, fingerprint(self.read_file()[0]))
 
     def get(self, connection: sa.Connection, name: str) -> bytes | None:
@@ -80,7 +89,7 @@ class Keys:
             masters = [base64.b64decode(line) for line in self.file.read_bytes().split()]
         except FileNotFoundError:
             raise StorageError(
-                f"The database's key {self.file} is missing; put it back, "
+                f"The database's key {self.file} is missing; put it back or set `storage.key`, "
                 "since nothing stored can be read without it."
             ) from None
         except (OSError, ValueError) as error:
@@ -91,10 +100,12 @@ class Keys:
 
     def write_file(self, masters: list[bytes]) -> None:
         try:
-            self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private(self.file.parent)
             write_durably(self.file, b"".join(base64.b64encode(m) + b"\n" for m in masters))
         except OSError as error:
-            raise StorageError(f"The key {self.file} cannot be written: {error}.") from error
+            raise StorageError(
+                f"The key {self.file} cannot be written: {error}. `storage.key` sets its place."
+            ) from error
 
     def _add(self, connection: sa.Connection, name: str, master: str) -> bytes:
         key = os.urandom(32)
@@ -151,7 +162,13 @@ def write_durably(file: Path, data: bytes, put: Callable[[str, Path], None] = os
         put(draft, file)
     finally:
         Path(draft).unlink(missing_ok=True)
+    sync_folder(file.parent)
+
+
+def sync_folder(folder: Path) -> None:
     if os.name == "posix":
-        folder = os.open(file.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

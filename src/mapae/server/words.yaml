@@ -156,7 +156,7 @@ card:
   doubt: ["Compare this change with the request before you decide.", "결정하기 전에 요청 내용과 비교해 확인하세요."]
   earlier: [Earlier change, 이전 처리 건]
   another: [another user, 다른 사용자]
-  lost: ["It was sent, and its result was lost. Check in the other system whether it took place. Settling it executes nothing.", "요청은 전송되었으나 결과를 받지 못했습니다. 해당 시스템에서 처리 여부를 확인한 뒤 기록하세요. 기록해도 다시 실행되지는 않습니다."]
+  lost: ["It may have been sent, and its result is not known. Check in the other system whether it took place. Settling it executes nothing.", "요청이 전송되었을 수 있으나 결과를 알 수 없습니다. 해당 시스템에서 처리 여부를 확인한 뒤 기록하세요. 기록해도 다시 실행되지는 않습니다."]
   signatures: ["{have} of {needs} signed", "{needs}명 중 {have}명 서명"]
   unsigned: [Open, 대기]
   expires: [Expires, 결재 기한]

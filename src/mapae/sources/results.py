@@ -148,7 +148,7 @@ def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     kind = type(value)
     if isinstance(value, Mapping):
         return value.items()
-    if hasattr(kind, "_fields") and isinstance(value, Iterable):  # also SQLAlchemy's rows
+    if hasattr(kind, "_fields") and hasattr(kind, "__iter__"):  # also SQLAlchemy's rows
         return zip(value._fields, value, strict=True)
     if hasattr(kind, "cursor_description"):  # pyodbc
         return zip((column[0] for column in value.cursor_description), value, strict=True)
