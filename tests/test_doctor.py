@@ -64,6 +64,16 @@ async def test_a_template_without_tools_and_a_small_context(doctor):
     assert (prompt.check, prompt.status) == ("agent", "warning")
 
 
+async def test_a_template_that_drops_calls_is_no_fault_of_the_server(storage):
+    with ScriptedServer([IN_TEXT, ANSWER]) as server:
+        server.pages["/props"] = {"chat_template_caps": {"supports_tool_calls": False}}
+        model = {"url": server.url, "name": "scripted", "context": 8192}
+        config = config_for(storage, models={"default": model})
+        found = [finding async for finding in examine(config, print) if finding.check == "model"]
+    assert [finding.status for finding in found] == ["ok", "info", "ok"]
+    assert "written as text" in found[1].text
+
+
 async def test_vague_overlapping_and_unclassified_tools(doctor, tmp_path):
     tools = {
         "get_data": ('(risk="read")', "Gets the data."),

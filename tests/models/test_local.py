@@ -5,7 +5,7 @@ import pytest
 
 from mapae.config import Config
 from mapae.errors import MapaeError
-from mapae.messages import ToolSpec, user
+from mapae.messages import Message, ToolSpec, user
 from mapae.models import local, weights
 from mapae.models.base import Request
 from mapae.models.pool import Models
@@ -41,6 +41,15 @@ def test_a_folder_gives_its_best_gguf(tmp_path):
     assert weights.find_weights(config, config.models["default"], print)[1].name == "m-Q4_K_M.gguf"
 
 
+def test_half_a_download_is_not_converted(tmp_path):
+    settings = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+    for name in (*settings, "model-00001-of-00002.safetensors"):
+        (tmp_path / name).touch()
+    config = Config(models={"default": {"local": str(tmp_path)}})
+    with pytest.raises(MapaeError, match="holds no GGUF"):
+        weights.find_weights(config, config.models["default"], print)
+
+
 @pytest.mark.real_model
 @pytest.mark.timeout(900)
 async def test_the_real_model_calls_a_tool_and_serves_nobody_else(notices):
@@ -53,6 +62,15 @@ async def test_the_real_model_calls_a_tool_and_serves_nobody_else(notices):
     assert info.name == weights.DEFAULT_LOCAL or info.name in notices[0]
     reply = await model.complete(Request([user("Where is order O-17?")], [tool]), print)
     assert [(c.name, c.arguments) for c in reply.message.calls] == [("get_order", {"id": "O-17"})]
+    await model.complete(Request([user("Is 2 > 1?")], schema={"type": "boolean"}), print)
+    found = Message(role="tool", content="not found", call_id=reply.message.calls[0].id)
+    narrowed = tool.changed(parameters=schema | {"properties": {"id": {"enum": ["O-1", "O-2"]}}})
+    asked = Request(
+        [user("Where is order O-17?"), reply.message, found], [tool], choices=[narrowed]
+    )
+    steered = await model.complete(asked, print)
+    assert steered.message.calls[0].arguments["id"] in ("O-1", "O-2")
+    assert steered.usage.cached_tokens >= reply.usage.input_tokens - 8  # despite the side request
     url = f"{model._server.listening_address}/v1/chat/completions"
     async with httpx2.AsyncClient(trust_env=False) as stranger:
         assert (await stranger.post(url, json={})).status_code == 401

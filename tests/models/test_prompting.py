@@ -46,6 +46,16 @@ def test_calls_and_results_are_written_in_the_hermes_form():
     ]
 
 
+def test_each_result_follows_its_own_call_where_a_turn_takes_one():
+    calls = tuple(call(name).changed(id=name) for name in "ab")
+    results = [Message(role="tool", call_id=name, content=name) for name in "ba"]
+    history = [user("Go"), Message(role="assistant", content="Wait.", calls=calls), *results]
+    seen = as_seen(history, [], "native", ["one_call_per_turn"])
+    assert [(m.content, *(c.id for c in m.calls)) for m in seen[1:]] == [
+        *(("Wait.", "a"), ("a",), ("", "b"), ("b",))
+    ]
+
+
 def test_work_is_reused_but_keeps_no_text_alive():
     messages = [user("secret")]
     [seen] = as_seen(messages, [], "native")

@@ -306,6 +306,7 @@ def test_markers_stay_out_of_the_answer(text, content):
         "<function=note>\n<parameter=text>\nx\n<parameter=count>\n1\n</parameter>\n</function>",
         "<function=note>\n<parameter=text>\nx\n</parameter>\n",
         "<function=note><parameter=text>a</parameter></function>\nb</parameter></function>",
+        "<function=note><parameter=text>a</parameter> b</function>",
         '[note("x")]',
         '[note(text=open("f").read())]',
         '{"name": "note", "arguments": {"text": "cut',
@@ -328,6 +329,7 @@ def test_a_broken_call_goes_back_and_is_never_the_answer(text):
             "{text: 'it\\'s', urgent: True, /* why */ count: 1,}}",
             {"text": "it's", "urgent": True, "count": 1},
         ),
+        ('{}{"text": "a"}', {"text": "a"}),
         ("{“text”: “a”}", {"text": "a"}),
         ('{"text": 005930}', {"text": "005930"}),
         ('{"text": 7203, "count": 3.0}', {"text": "7203", "count": 3}),
@@ -341,6 +343,11 @@ def test_a_broken_call_goes_back_and_is_never_the_answer(text):
 )
 def test_repair_that_loses_nothing(written, meant):
     assert js(runs(read(arguments=written)[0])) == js([("note", meant)])
+
+
+def test_the_last_parameter_may_be_closed_by_its_function_alone():
+    one = "<tool_call>\n<function=note>\n<parameter=text>\n%s\n</function>\n</tool_call>\n"
+    assert runs(read(one % "a", one % "b")[0]) == [("note", {"text": text}) for text in "ab"]
 
 
 @pytest.mark.parametrize(

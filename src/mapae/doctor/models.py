@@ -22,6 +22,13 @@ from mapae.values import to_text
 _SMALL_CONTEXT = 8192
 _SECONDS = 180
 
+_REWRITES = {
+    "calls_as_text": "earlier calls and results are written as text",
+    "one_call_per_turn": "several calls are sent one a turn",
+    "short_ids": "call ids are shortened",
+    "reply_after_results": "a short reply separates a result from the user's next message",
+}
+
 _ARGUMENTS = {"parcel_id": "P-7301"}
 _PLACE = "Gwangju"
 _TOOL = ToolSpec(
@@ -106,7 +113,7 @@ async def _round_trip(
         return [*findings, Finding("model", name, "ok", text)]
     text = f"It called a tool, but did not answer from the result: {_said(answer)}"
     fix = "The chat template may drop tool results; try `tool_style: prompted`."
-    is_native = reply.style == "native"
+    is_native = "calls_as_text" not in reply.rewrites
     return [*findings, Finding("model", name, "failed", text, fix if is_native else "")]
 
 
@@ -117,12 +124,17 @@ def _server_faults(
     if reply.style == "prompted" and settings.tool_style == "auto":
         cause = (
             "The model's chat template has no tools"
-            if server.kind in ("llama.cpp", "ollama")
+            if not server.refuses_tools
             else "The server refuses tools"
         )
-        fix = "Use a model that was trained for tools." if settings.local else tool_flags(server)
+        fix = "Use a model that was trained for tools."
+        if not settings.local and (server.refuses_tools or server.kind in ("llama.cpp", "ollama")):
+            fix = tool_flags(server)
         yield Finding("model", name, "warning", f"{cause}, so they go in the prompt.", fix)
-    elif reply.style == "native" and dialect:
+    elif reply.style == "native" and reply.rewrites:
+        text = f"To suit its chat template, {' and '.join(_REWRITES[r] for r in reply.rewrites)}."
+        yield Finding("model", name, "info", text)
+    if dialect and "calls_as_text" not in reply.rewrites:
         text = f"The server left the call in the text ({dialect}), where Mapae found it."
         yield Finding("model", name, "warning", text, tool_flags(server, dialect))
     if {"thinking", "unopened_thinking"} & set(reply.repairs):

@@ -22,11 +22,15 @@ class Server:
     style: ToolStyle = "native"
     models: list[str] = field(default_factory=list)
     thinks: bool = False
+    refuses_tools: bool = False
     rewrites: tuple[Rewrite, ...] = ()
     """What its template needs in the `native` style."""
     hermes: bool = False
     """Its template writes a call as JSON inside `<tool_call>` tags."""
     constrains: bool = False
+    takes_grammars: bool = False
+    tag_tokens: tuple[int, ...] = ()
+    """The ids of `<tool_call>` and `</tool_call>`, where each is one token."""
 
 
 class Fault(Exception):

@@ -146,7 +146,7 @@ class ServedModel:
                     "native",
                     "auto",
                 ):
-                    server.style = "prompted"
+                    server.style, server.refuses_tools = "prompted", server.kind != "ollama"
                     self._report(f"Tools go in the prompt, as the server says: {fault.text}")
                 elif simpler := api.without(fault, request):
                     request = simpler

@@ -46,14 +46,19 @@ class Connection:
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
         )
 
-    async def send(self, url: str, body: bytes | None = None) -> aiohttp.ClientResponse:
-        """GET, or POST with a body. Read the response under `async with`."""
+    async def send(
+        self, url: str, body: bytes | None = None, *, last: bool = False
+    ) -> aiohttp.ClientResponse:
+        """GET, or POST with a body. Read the response under `async with`.
+
+        `last`: the connection is not used again.
+        """
         async with asyncio.timeout(self._silence):
             return await self._session.request(
                 "POST" if body else "GET",
                 url,
                 data=body,
-                headers=self._headers,
+                headers=self._headers | {"connection": "close"} if last else self._headers,
                 proxy_headers=self._for_tunnel,
                 allow_redirects=False,
             )

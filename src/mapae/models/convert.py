@@ -1,4 +1,4 @@
-"""Write a SmolLM2 folder as a Q8_0 GGUF: the hub may have that model as safetensors alone."""
+"""Write a SmolLM3 folder as a Q4_0 GGUF: the hub may have that model as safetensors alone."""
 
 import json
 from pathlib import Path
@@ -7,70 +7,99 @@ from typing import Any
 import gguf
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
-from safetensors import safe_open
+from gguf import GGMLQuantizationType as Quantization
+from safetensors import SafetensorError, safe_open
 
 from mapae.errors import ConfigError
+
+_ROWS_AT_ONCE = 1024
+
+
+def convert(folder: Path, shards: list[Path], target: Path) -> None:
+    """One tensor is in memory at a time."""
+    config = _load(folder, "config.json")
+    if config.get("model_type") != "smollm3":
+        raise ConfigError("Only SmolLM3 is converted from safetensors. Name a GGUF of this model.")
+    out = gguf.GGUFWriter(target, "smollm3")
+    _add_dimensions(out, config)
+    _add_tokenizer(out, folder)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.SMOLLM3, config["num_hidden_layers"])
+    tensors = [(shard, key, shape) for shard in shards for key, shape in _shapes(shard).items()]
+    for _, key, shape in tensors:
+        kind = _quantization(key, shape)
+        size = int(np.prod(gguf.quant_shape_to_byte_shape(shape, kind)))
+        name = names.get_name(key, try_suffixes=(".weight",))
+        out.add_tensor_info(name, shape, np.dtype(np.float32), size, raw_dtype=kind)
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_ti_data_to_file()
+    for shard, key, _ in tensors:
+        out.write_tensor_data(_converted(shard, key, config))
+    out.close()
+
+
+def _load(folder: Path, name: str) -> Any:
+    return json.loads((folder / name).read_text(encoding="utf-8"))
+
+
+def _add_dimensions(out: gguf.GGUFWriter, config: Any) -> None:
+    out.add_block_count(config["num_hidden_layers"])
+    out.add_context_length(config["max_position_embeddings"])
+    out.add_embedding_length(config["hidden_size"])
+    out.add_feed_forward_length(config["intermediate_size"])
+    out.add_head_count(config["num_attention_heads"])
+    out.add_head_count_kv(config["num_key_value_heads"])
+    out.add_rope_freq_base(config["rope_theta"])
+    out.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    out.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0)
+
+
+def _add_tokenizer(out: gguf.GGUFWriter, folder: Path) -> None:
+    tokenizer = _load(folder, "tokenizer.json")
+    ids, types = tokenizer["model"]["vocab"], {}
+    for added in tokenizer["added_tokens"]:
+        ids[added["content"]] = added["id"]
+        # Control tokens are left out of a reply's text, and `<tool_call>` must stay in it.
+        types[added["content"]] = gguf.TokenType["CONTROL" if added["special"] else "USER_DEFINED"]
+    tokens, merges = sorted(ids, key=ids.get), tokenizer["model"]["merges"]
+    out.add_tokenizer_model("gpt2")
+    out.add_tokenizer_pre("smaug-bpe")
+    out.add_token_list(tokens)
+    out.add_token_types([types.get(token, gguf.TokenType.NORMAL) for token in tokens])
+    out.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
+    out.add_eos_token_id(ids[_load(folder, "tokenizer_config.json")["eos_token"]])
+    out.add_add_bos_token(False)
+    out.add_chat_template((folder / "chat_template.jinja").read_text(encoding="utf-8"))
+
+
+def _shapes(shard: Path) -> dict[str, list[int]]:
+    try:
+        with safe_open(shard, "numpy") as tensors:
+            keys = tensors.keys()
+            return {key: tensors.get_slice(key).get_shape() for key in keys}
+    except SafetensorError as error:
+        raise ConfigError(f"{shard} is damaged: {error}.") from None
+
+
+def _quantization(key: str, shape: list[int]) -> Quantization:
+    if len(shape) == 1:
+        return Quantization.F32
+    return Quantization.Q8_0 if "embed" in key else Quantization.Q4_0  # it is the output layer too
+
+
+def _converted(shard: Path, key: str, config: Any) -> Any:
+    with safe_open(shard, "numpy") as tensors:  # closing it frees the pages that were read
+        weight = tensors.get_tensor(key)
+    if key.endswith("q_proj.weight"):
+        weight = _interleave_rotary(weight, config["num_attention_heads"])
+    elif key.endswith("k_proj.weight"):
+        weight = _interleave_rotary(weight, config["num_key_value_heads"])
+    kind = _quantization(key, weight.shape)
+    parts = (weight[row : row + _ROWS_AT_ONCE] for row in range(0, len(weight), _ROWS_AT_ONCE))
+    return np.concatenate([gguf.quantize(part.astype(np.float32), kind) for part in parts])
 
 
 def _interleave_rotary(weight: Any, heads: int) -> Any:
     """Transformers keeps the two rotary halves apart; llama.cpp wants them in pairs."""
     rows, columns = weight.shape
     return weight.reshape(heads, 2, -1, columns).swapaxes(1, 2).reshape(rows, columns)
-
-
-def _add_tokenizer(out: gguf.GGUFWriter, tokenizer: Any, settings: Any) -> None:
-    ids = tokenizer["model"]["vocab"]
-    tokens = sorted(ids, key=ids.get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
-    merges = tokenizer["model"]["merges"]
-    out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre("smollm")
-    out.add_token_list(tokens)
-    out.add_token_types(
-        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
-    )
-    out.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
-    out.add_bos_token_id(ids[settings["bos_token"]])
-    out.add_eos_token_id(ids[settings["eos_token"]])
-    out.add_add_bos_token(False)
-    out.add_chat_template(settings["chat_template"])
-
-
-def convert(folder: Path, target: Path) -> None:
-    def load(name: str) -> Any:
-        return json.loads((folder / name).read_text(encoding="utf-8"))
-
-    config = load("config.json")
-    if (config.get("model_type"), config.get("vocab_size")) != ("llama", 49152):
-        raise ConfigError("Only SmolLM2 is converted from safetensors. Name a GGUF of this model.")
-    heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
-    out = gguf.GGUFWriter(target, "llama")
-    out.add_block_count(config["num_hidden_layers"])
-    out.add_context_length(config["max_position_embeddings"])
-    out.add_embedding_length(config["hidden_size"])
-    out.add_feed_forward_length(config["intermediate_size"])
-    out.add_head_count(heads)
-    out.add_head_count_kv(kv_heads)
-    out.add_rope_freq_base(config["rope_theta"])
-    out.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
-    _add_tokenizer(out, load("tokenizer.json"), load("tokenizer_config.json"))
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    q8 = gguf.GGMLQuantizationType.Q8_0
-    with safe_open(folder / "model.safetensors", "numpy") as tensors:
-        for key in tensors.keys():  # noqa: SIM118  (not a dict)
-            weight = tensors.get_tensor(key).astype(np.float32)
-            if key.endswith("q_proj.weight"):
-                weight = _interleave_rotary(weight, heads)
-            elif key.endswith("k_proj.weight"):
-                weight = _interleave_rotary(weight, kv_heads)
-            name = names.get_name(key, try_suffixes=(".weight",))
-            if weight.ndim == 1:
-                out.add_tensor(name, weight)
-            else:
-                out.add_tensor(name, gguf.quants.quantize(weight, q8), raw_dtype=q8)
-    out.write_header_to_file()
-    out.write_kv_data_to_file()
-    out.write_tensors_to_file()
-    out.close()

@@ -66,13 +66,18 @@ def _pythonic(cursor: Cursor, _: str) -> Written:
         cursor.python = False
 
 
-def _tagged(parameter: str, closer: str, end: str) -> Callable[[Cursor, str], Written]:
-    """Each value is plain text between tags. Only `end` shows that no parameter was cut off."""
+def _tagged(
+    parameter: str, closer: str, end: str, unclosed: str = "(?!)"
+) -> Callable[[Cursor, str], Written]:
+    """Each value is plain text between tags. Only `end` shows that no parameter was cut off.
+
+    `unclosed` ends a last value that lacks its own closing tag.
+    """
     # A closing tag counts only where the markup goes on after it; elsewhere it is the value's.
     opener, ending, value_end = (
         rx(parameter),
         rx(end),
-        rx(rf"{closer}(?=\s*+(?:{parameter}|{end}))"),
+        rx(rf"{closer}(?=\s*+(?:{parameter}|{end}))|{unclosed}"),
     )
 
     def read(cursor: Cursor, name: str) -> Written:
@@ -82,7 +87,8 @@ def _tagged(parameter: str, closer: str, end: str) -> Callable[[Cursor, str], Wr
         while not cursor.take(ending):
             key, is_text = cursor.need(opener, "a parameter or the closing tag").groups()
             value: Json = cursor.until(value_end)
-            if opener.search(value):
+            is_closed = cursor.text.endswith(closer, 0, cursor.position)
+            if opener.search(value) or (not is_closed and closer in value):
                 raise Unreadable(f"the parameter {key!r} has no closing tag")
             if is_text == "false":
                 value = read_value(value)
@@ -109,7 +115,11 @@ _PYTHON = rf"(?=\s*+(?:\[\s*+)?{NAME}\()"
 _HARMONY_HEAD = r"(?:<\|start\|>assistant\s?)?(?:<\|channel\|>\w+\s?)?"
 _DEEPSEEK = r"<[｜|]tool[▁_]call[▁_]begin[｜|]>"
 _DEEPSEEK_SEP = r"<[｜|]tool[▁_]sep[｜|]>"
-_QWEN = _tagged(_PARAMETER, "</parameter>", r"</function>|</invoke>|</tool_call>")
+# Only at the end of the call: elsewhere the tag may be part of the value.
+_LAST_FUNCTION_TAG = r"(?=</function>\s*+(?:</tool_call>\s*+)?(?:\Z|<tool_call>\s*+<function=))"
+_QWEN = _tagged(
+    _PARAMETER, "</parameter>", r"</function>|</invoke>|</tool_call>", _LAST_FUNCTION_TAG
+)
 _DSML = _tagged(_DSML_PARAMETER, "</｜DSML｜parameter>", "</｜DSML｜invoke>")
 _GLM = _tagged(_GLM_PARAMETER, "</arg_value>", "</tool_call>")
 

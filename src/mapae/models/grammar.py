@@ -5,8 +5,10 @@ A server's own conversion lets the model indent its JSON, which costs a token fo
 
 import json
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 
+from mapae.models.prompting import CALL_TAGS
 from mapae.values import Json, JsonObject
 
 _COMMON = r"""
@@ -32,18 +34,27 @@ class _Unsupported(Exception):
     pass
 
 
-def grammar(
-    schema: JsonObject, before: str = "", after: str = "", *, may_think: bool = False
-) -> str | None:
-    """For a `portable` schema between two fixed texts. None if the server must convert it."""
+def grammar(schema: JsonObject) -> str | None:
+    """For a `portable` schema. None if the server must convert it."""
+    return _grammar(schema, "", "")
+
+
+def call_grammar(schema: JsonObject, tag_tokens: Sequence[int], *, may_think: bool) -> str | None:
+    """The same inside `<tool_call>` tags."""
+    # A model that would rather write prose spells a tag out in pieces, which cost time and
+    # then miss the cache, so the tags go by token where they can.
+    opener, closer = [f"<[{id}]>" for id in tag_tokens] or map(_literal, CALL_TAGS)
+    return _grammar(schema, rf'{"thought? " * may_think}{opener} "\n"', rf'"\n" {closer}')
+
+
+def _grammar(schema: JsonObject, before: str, after: str) -> str | None:
     rules = _Rules()
     try:
-        body = rules.value(schema)
+        root = f"root ::= {before} {rules.value(schema)} {after}"
     except _Unsupported:
         return None
-    root = ["thought?" * may_think, before and _literal(before), body, after and _literal(after)]
     named = (f"r{number} ::= {rule}" for rule, number in rules.numbers.items())
-    return "\n".join([f"root ::= {' '.join(filter(None, root))}", *named]) + _COMMON
+    return "\n".join([root, *named]) + _COMMON
 
 
 class _Rules:

@@ -22,6 +22,7 @@ from mapae.models.weights import SUBSTITUTE, find_weights
 
 _CONTEXT = 8192
 _MAX_TOKENS = 1024  # a small model that rambles would otherwise fill its context, for minutes
+_CACHE_MIB = 2048  # a full context takes 576 MiB on SmolLM3-3B, and 1,152 on Qwen3-4B
 _SILENT = -1
 
 
@@ -99,7 +100,8 @@ def _serve(file: Path, model: ModelConfig, key: str) -> Any:
     params.ui = params.endpoint_slots = params.warmup = False
     params.offline = True
     params.verbosity = _SILENT
-    params.cache_ram_mib = 1024
+    # One slot. A conversation that a side request displaces comes back from the cache in RAM.
+    params.n_parallel, params.cache_ram_mib = 1, _CACHE_MIB
     params.n_batch = 128  # a hang-up is noticed only between batches
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
     # What Qwen advises.

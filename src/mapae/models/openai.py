@@ -1,13 +1,13 @@
 """The OpenAI chat format, as vLLM, llama.cpp, SGLang and mlx-lm speak it."""
 
 from mapae.messages import Message, ToolSpec
-from mapae.models.api import Api, assemble, encode
+from mapae.models.api import Api, Fault, assemble, encode
 from mapae.models.base import Request
 from mapae.models.choices import allowed_calls, reply_schema
 from mapae.models.draft import Draft
-from mapae.models.grammar import grammar
+from mapae.models.grammar import call_grammar, grammar
 from mapae.models.memo import remembered
-from mapae.models.prompting import CALL_CLOSER, CALL_OPENER, described
+from mapae.models.prompting import described
 from mapae.models.schemas import BOUNDED, Keywords
 from mapae.values import Json, JsonObject, to_text
 
@@ -34,11 +34,11 @@ class OpenAI(Api):
         return assemble(
             fields | self._constraint(request, with_tools=bool(tools)),
             tools=[function(tool, BOUNDED) for tool in tools],
-            messages=[_message(seen) for seen in self.seen(request)],
+            messages=[chat_message(seen) for seen in self.seen(request)],
         )
 
     def _constraint(self, request: Request, *, with_tools: bool) -> JsonObject:
-        """The fields that hold the reply to its calls or schema. None changes the prompt."""
+        """The fields that hold the reply to its calls or schema. They leave the prompt alone."""
         if not (schema := reply_schema(request)):
             return {}
         server, names = self.server, {name for name, _ in allowed_calls(request)}
@@ -46,18 +46,27 @@ class OpenAI(Api):
         if with_tools and len(names) == 1 and not (server.constrains or as_text):
             return {"tool_choice": {"type": "function", "function": {"name": names.pop()}}}
         fields: JsonObject = {}
-        if server.kind == "llama.cpp":
-            if with_tools:  # it still renders them, and only then takes another constraint
-                fields["tool_choice"] = "none"
-            may_think, rules = self.config.thinking is not False, None
-            if names and (as_text or server.hermes):
-                rules = grammar(schema, CALL_OPENER, CALL_CLOSER, may_think=may_think)
-            elif (as_text or server.hermes) and not may_think:
-                rules = grammar(schema)
+        # Both still render the tools. Under "auto", llama-server refuses a grammar and vLLM lets
+        # any call past the schema. SGLang would leave the tools out of the prompt.
+        if with_tools and names and server.kind in ("llama.cpp", "vllm"):
+            fields["tool_choice"] = "none"
+        # Other families wrap a reply in markup of their own, which the server's conversion knows.
+        if server.takes_grammars and (as_text or server.hermes):
+            may_think = self.config.thinking is not False
+            if names:
+                rules = call_grammar(schema, server.tag_tokens, may_think=may_think)
+            else:
+                rules = None if may_think or with_tools else grammar(schema)
             if rules:
                 return fields | {"grammar": rules}
         wanted = {"name": "reply", "schema": schema}
         return fields | {"response_format": {"type": "json_schema", "json_schema": wanted}}
+
+    def without(self, fault: Fault, request: Request) -> Request | None:
+        if self.server.takes_grammars and fault.status == 400 and "grammar" in fault.text:
+            self.server.takes_grammars = False  # older builds cannot name a token in one
+            return request
+        return None
 
     def take(self, event: JsonObject, draft: Draft) -> None:
         if usage := event.get("usage"):
@@ -119,7 +128,7 @@ def _text(content: Json) -> str | None:
 
 
 @remembered
-def _message(message: Message) -> bytes:
+def chat_message(message: Message) -> bytes:
     sent: JsonObject = {"role": message.role, "content": message.content}
     if message.images:
         urls = [f"data:{image.media_type};base64,{image.data}" for image in message.images]

@@ -2,12 +2,13 @@
 
 from mapae.models.base import Request
 from mapae.models.draft import Draft
+from mapae.models.prompting import CALL_TAGS
 from mapae.models.reading import MOST_CALLS
 from mapae.models.repair import Tools
 from mapae.models.scanning import calls_in
 from mapae.models.thinking import split_thinking
 
-_OPENER, _CLOSER = "<tool_call>", "</tool_call>"
+_OPENER, _CLOSER = CALL_TAGS
 
 
 class OverrunDetector:

@@ -1,20 +1,22 @@
 """The one place that turns a run's messages into those that the model gets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
 from string import Template
 
-from mapae.messages import Message, ToolSpec, system
+from mapae.messages import Message, ToolSpec, assistant, system
 from mapae.models.base import ToolStyle
 from mapae.models.memo import remembered
 from mapae.models.schemas import STRUCTURE, Keywords, portable
 from mapae.values import Json, JsonObject, to_text
 
 _TOOLS_PROMPT = Template(Path(__file__).with_name("tools_prompt.txt").read_text("utf-8").strip())
-CALL_OPENER, CALL_CLOSER = "<tool_call>\n", "\n</tool_call>"
+CALL_TAGS = ("<tool_call>", "</tool_call>")
 _NO_SYSTEM = system("")
+_ACKNOWLEDGEMENT = assistant("OK.")
 
 # Servers tokenize the whole rendered prompt, so these would act as the template's own markup.
 _TEMPLATE_TOKEN = re.compile(
@@ -59,16 +61,58 @@ def as_seen(
         has_system = bool(messages) and messages[0].role == "system"
         seen.append(_with_tools(messages[0] if has_system else _NO_SYSTEM.model_copy(), *tools))
         messages = messages[has_system:]
+    if "one_call_per_turn" in rewrites:
+        messages = list(_one_call_per_turn(messages))
+    if "short_ids" in rewrites:
+        messages = [_with_short_ids(m) if m.calls or m.call_id else m for m in messages]
     as_text = "calls_as_text" in rewrites
     # Many templates insist that user and assistant take turns.
     users = ("user", "tool") if as_text else ("user",)
     for from_user, group in groupby(messages, lambda message: message.role in users):
         if from_user:
+            if "reply_after_results" in rewrites and seen and seen[-1].role == "tool":
+                seen.append(_ACKNOWLEDGEMENT)
             *earlier, last = group
             seen.append(_user_turn(last, *earlier))
         else:
             seen += (_as_text(m) if as_text and m.calls else _defused(m) or m for m in group)
     return seen
+
+
+def _one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
+    """Each result follows its own call, which is how these templates pair them."""
+    waiting: list[Message] = []
+    for is_result, group in groupby(messages, lambda message: message.role == "tool"):
+        if is_result:
+            results = list(group)
+            for turn in waiting:
+                yield turn
+                yield from (result for result in results if result.call_id == turn.calls[0].id)
+            paired = {turn.calls[0].id for turn in waiting}
+            yield from (result for result in results if result.call_id not in paired)
+            waiting = []
+            continue
+        for message in group:
+            yield from waiting
+            waiting = _split(message) if len(message.calls) > 1 else []
+            if not waiting:
+                yield message
+    yield from waiting
+
+
+@remembered
+def _split(message: Message) -> list[Message]:
+    others = (Message(role="assistant", calls=(call,)) for call in message.calls[1:])
+    return [message.changed(calls=message.calls[:1]), *others]
+
+
+@remembered
+def _with_short_ids(message: Message) -> Message:
+    def short(id: str) -> str:
+        return id and sha256(id.encode()).hexdigest()[:9]  # Mistral's templates take no other size
+
+    calls = tuple(call.changed(id=short(call.id)) for call in message.calls)
+    return message.model_copy(update={"calls": calls, "call_id": short(message.call_id)})
 
 
 @remembered
@@ -107,5 +151,5 @@ def _defused(message: Message) -> Message | None:
 def _as_text(message: Message) -> Message:
     plain = _defused(message) or message
     calls = (to_text({"name": call.name, "arguments": call.arguments}) for call in plain.calls)
-    parts = [plain.content, *(CALL_OPENER + call + CALL_CLOSER for call in calls)]
+    parts = [plain.content, *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
     return Message(role="assistant", content="\n".join(filter(None, parts)))

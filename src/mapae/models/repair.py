@@ -52,14 +52,16 @@ def _inlined(tool: ToolSpec) -> JsonObject:
 
 
 def read_json(text: str) -> Json:
-    """One value, also in a fence, with a stray bracket after it, or repeated word for word."""
+    """One value: also in a fence, after an empty `{}`, before a stray bracket, or repeated."""
     cursor = Cursor(text)
     cursor.take(_FENCE)
     value = cursor.value()
     cursor.skip(_LEFTOVERS)
     while cursor.peek() == "{":
-        if repr(cursor.value()) != repr(value):
+        following = cursor.value()
+        if value != {} and repr(following) != repr(value):
             raise Unreadable("it joins different objects. Make one call for each")
+        value = following
         cursor.skip(_LEFTOVERS)
     if cursor.peek():
         raise cursor.expected("the end")

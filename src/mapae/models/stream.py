@@ -24,8 +24,10 @@ async def stream(
     most: int,
     overrun: OverrunDetector | None,
 ) -> None:
+    # llama-server drops the connection after a stream, which would fail the next request.
+    last = api.server.kind == "llama.cpp"
     try:
-        async with await client.send(api.url, body) as response:
+        async with await client.send(api.url, body, last=last) as response:
             if response.status >= 300:
                 async with asyncio.timeout(api.config.timeout):
                     said: Json = (await response.read()).decode(errors="replace")

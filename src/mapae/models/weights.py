@@ -13,12 +13,13 @@ from mapae.errors import ConfigError
 from mapae.models.base import ModelError
 
 DEFAULT_LOCAL = "Qwen/Qwen3-4B-GGUF"
-SUBSTITUTE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SUBSTITUTE = "HuggingFaceTB/SmolLM3-3B"
 
 Report = Callable[[str], None]
 
 _QUANTIZATIONS = ("q4_k_m", "q8_0", "")
-_CONVERTIBLE = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+_SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_SHARD = re.compile(r"model(?:-\d+-of-(\d+))?\.safetensors")
 
 
 def find_weights(config: Config, model: ModelConfig, report: Report) -> tuple[str, Path]:
@@ -62,7 +63,11 @@ def _wanted(names: Iterable[str]) -> list[str]:
             whole = not re.search(r"mmproj|-of-\d+\.gguf|/", name)
             if name.endswith(".gguf") and quantization in name and whole:
                 return [file]
-    return list(_CONVERTIBLE) if set(_CONVERTIBLE) <= set(files) else []
+    shards = [shard for file in files if (shard := _SHARD.fullmatch(file))]
+    complete = shards and len(shards) == int(shards[0][1] or 1)  # a download may have broken off
+    if not complete or not set(_SETTINGS) <= set(files):
+        return []
+    return [*_SETTINGS, *(shard[0] for shard in shards)]
 
 
 def _wanted_in(folder: Path) -> list[str]:
@@ -77,8 +82,9 @@ def _in_folder(folder: Path, name: str, report: Report) -> Path:
         return folder / files[0]
     from filelock import FileLock
 
-    weights = (folder / "model.safetensors").resolve()
-    version = sha256(f"{weights} {weights.stat().st_mtime_ns}".encode()).hexdigest()[:12]
+    shards = [(folder / file).resolve() for file in files if _SHARD.fullmatch(file)]
+    stamps = " ".join(f"{shard} {shard.stat().st_mtime_ns}" for shard in shards)
+    version = sha256(stamps.encode()).hexdigest()[:12]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mapae")
     target = cache / f"{name.rpartition('/')[2]}-{version}.gguf"
     if not target.exists():
@@ -90,7 +96,7 @@ def _in_folder(folder: Path, name: str, report: Report) -> Path:
             with FileLock(target.with_suffix(".lock")):
                 if not target.exists():
                     report(f"Converting {name} for llama.cpp, once.")
-                    convert(folder, partial)
+                    convert(folder, shards, partial)
                     partial.replace(target)
         except OSError as error:
             with suppress(OSError):
