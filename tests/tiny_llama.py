@@ -20,8 +20,8 @@ def write_model(path, template):
     out.add_token_list(tokens)
     out.add_token_types([gguf.TokenType[kind] for kind in kinds])
     out.add_chat_template(template)
-    # It always prefers to stop, then these characters in this order.
-    liked = ["</s>", "<tool_call>", *(f"<0x{byte:02X}>" for byte in b'"}],{\\1')]
+    # It always prefers to stop, then these tokens in this order.
+    liked = ["</s>", *(f"<0x{byte:02X}>" for byte in b'"}],{\\1'), "<tool_call>"]
     output = np.zeros((len(tokens), width), np.float32)
     for rank, token in enumerate(liked):
         output[tokens.index(token)] = len(liked) - rank

@@ -1,7 +1,9 @@
 """Where generation stops when calls are text, and what each server is sent for `choices`."""
 
 import pytest
+from support import config_for
 
+from mapae import Runtime, tool
 from mapae.messages import ToolSpec, user
 from mapae.models.base import Request
 from mapae.testing import Chunks, HttpError, ScriptedServer
@@ -90,3 +92,19 @@ async def test_vllm_is_asked_to_render_and_a_router_for_its_model(connect):
             await connect(server.url).complete(Request(ASK, TOOLS), print)
             [sent] = server.requests
             assert "tools" not in sent and "note" in sent["messages"][0]["content"]
+
+
+async def test_the_model_view_is_what_was_sent(storage):
+    @tool(risk="read")
+    def note(text: str) -> str:
+        """Find a note."""
+        return "found"
+
+    with ScriptedServer([written("a"), "Done."], native_tools=False) as server:
+        model, agent = {"url": server.url, "name": "m"}, {"tools": ["note"]}
+        config = config_for(storage, models={"default": model}, agents={"default": agent})
+        async with Runtime.open(config, tools=[note]) as runtime:
+            view = await runtime.model_view((await runtime.run("Find note a")).run)
+    sent = [[message["content"] for message in body["messages"]] for body in server.requests]
+    assert [[message.content for message in one.messages] for one in view] == sent
+    assert A in sent[1] and all(one.exact for one in view)

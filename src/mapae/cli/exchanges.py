@@ -15,6 +15,8 @@ def print_exchanges(out: Output, exchanges: Sequence[Exchange]) -> None:
         out.record(exchange.model_dump(mode="json"))
         place = f" of {'/'.join(exchange.path)}" if exchange.path else ""
         out.line((f"Step {exchange.step}{place}, to {exchange.model}", "bold magenta"))
+        if not exchange.exact:
+            out.line(("Shown without the wording that version 0.1.0 added for tools.", "dim"))
         if before and exchange.tools and exchange.tools == before.tools:
             out.line(("The same tools.", "dim"))
         else:
