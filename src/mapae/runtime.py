@@ -1,6 +1,8 @@
 """Builds everything from the config. Every front end acts through `Runtime`."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 from functools import partial
@@ -12,19 +14,18 @@ from mapae.agents.advance import advance
 from mapae.agents.following import Exchange, Outcome
 from mapae.agents.graph import Graph
 from mapae.agents.guarding import guarded_reply
-from mapae.agents.patterns import load_pattern, load_patterns
-from mapae.agents.patterns.imports import imported
+from mapae.agents.patterns import load_pattern
 from mapae.agents.revealing import Revealed, reveal
 from mapae.agents.services import Services
 from mapae.agents.start import Order, agent_named, start
+from mapae.assembly import Assembly
 from mapae.audit import Audit
 from mapae.config import Config
-from mapae.config.load import load
+from mapae.config.watch import ConfigFile
 from mapae.engines.base import Engine
 from mapae.engines.choice import engine_for
-from mapae.errors import Conflict, NotFound, UsageError
+from mapae.errors import ConfigError, Conflict, NotFound, UsageError
 from mapae.gate import decisions
-from mapae.gate.expression_checks import check_expressions
 from mapae.gate.inbox import Pending, inbox, inbox_size
 from mapae.gate.listed import may_call
 from mapae.gate.sending import Sending
@@ -37,12 +38,11 @@ from mapae.journal.parts import Note
 from mapae.journal.people import People
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
-from mapae.knowledge.tools import builtin_tools
 from mapae.messages import ToolCall
 from mapae.models.base import Model
 from mapae.models.pool import Models
-from mapae.privacy.guardrails import Guardrails
-from mapae.privacy.vault import Policy, Vault
+from mapae.privacy.vault import Vault
+from mapae.reloading import Reloader
 from mapae.sources.catalog import Catalog
 from mapae.sources.functions import as_tool
 from mapae.sources.redefinitions import Redefinition, accept, redefinitions
@@ -50,8 +50,13 @@ from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User
 from mapae.values import JsonObject
+from mapae.waiting import Waits
 
 __all__ = ["Cursor", "Exchange", "Outcome", "Pending", "Revealed", "RunRow", "Runtime"]
+
+CHORE_SECONDS = 1
+READ_PATIENCE = 2
+"""How many seconds a read waits for a reload, before it goes on under the old config."""
 
 Who = str | User | None
 """A user's id, a signed-in `User` that the caller vouches for, or None for the default user."""
@@ -65,18 +70,39 @@ class Cursor(NamedTuple):
 
 
 class Runtime:
-    def __init__(self, services: Services, engine: Engine, audit: Audit) -> None:
-        self.services = services
-        self.config = services.config
-        self.journal = services.journal
-        self.people = services.people
-        self.models = services.models
-        self.catalog = services.catalog
-        self.knowledge = services.knowledge
-        self.memory = services.memory
-        self.figures = Figures(services.journal)
+    def __init__(self, reloader: Reloader, engine: Engine, audit: Audit) -> None:
+        self.reloader = reloader
+        self.journal = reloader.services.journal
+        self.people = reloader.services.people
+        self.figures = Figures(self.journal)
         self.engine = engine
         self.audit = audit
+        self._waits = Waits(reloader, engine.wake)
+
+    @property
+    def services(self) -> Services:
+        """A reload replaces them, and so the parts below."""
+        return self.reloader.services
+
+    @property
+    def config(self) -> Config:
+        return self.services.config
+
+    @property
+    def models(self) -> Models:
+        return self.services.models
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.services.catalog
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return self.services.knowledge
+
+    @property
+    def memory(self) -> Memory:
+        return self.services.memory
 
     @classmethod
     @asynccontextmanager
@@ -89,11 +115,14 @@ class Runtime:
         executors: Mapping[str, Executor] | None = None,
         report: Callable[[str], None] | None = None,
     ) -> AsyncIterator[Self]:
-        """`tools` adds to the config's. `models` and `executors` replace its own, by name."""
-        config = config if isinstance(config, Config) else load(Path(config))
-        for name in config.models.keys() - (models or {}).keys():
-            config.check_weights(name)
-        patterns, guardrails = load_patterns(config), Guardrails(config, partial(imported, config))
+        """`tools` adds to the config's. `models` and `executors` replace its own, by name.
+
+        Given a file, it takes up edits to that file for as long as it is open.
+        """
+        file = None
+        if not isinstance(config, Config):
+            file = ConfigFile(config)
+            config = file.first_load()
         async with AsyncExitStack() as stack:
             journal = await Journal.open(config)
             stack.push_async_callback(journal.aclose)
@@ -101,45 +130,58 @@ class Runtime:
                 spans = open_spans(config)
                 journal.signals.observers.append(spans.observe)
                 stack.push_async_callback(spans.aclose)
-            extra = [as_tool(tool) for tool in tools]
-            policy = Policy(config, journal.digest)
-            knowledge = Knowledge(config, journal, policy.redact, report)
-            stack.push_async_callback(knowledge.aclose)
-            memory = Memory(journal, policy.redact, lambda: knowledge.meaning, config.zone)
-            own = builtin_tools(config, knowledge, memory)
-            catalog = Catalog(
-                config, extra=extra, builtins=own, executors=executors or {}, journal=journal
-            )
-            stack.push_async_callback(catalog.aclose)
-            await catalog.open()
-            check_expressions(config, catalog.tools)
-            audit = Audit(config, journal)
-            await stack.enter_async_context(audit.keeping(catalog.tools.values()))
-            pool = Models(config, models or {}, report)
-            stack.push_async_callback(pool.aclose)
             sending = Sending(wake=lambda run: engine.wake(run))
-            stack.push_async_callback(sending.aclose)
-            people = People(config, journal)
-            services = Services(
-                config,
-                journal,
-                people,
-                policy,
-                pool,
-                catalog,
-                patterns,
-                sending,
-                knowledge,
-                memory,
-                guardrails,
+            extra, people = [as_tool(tool) for tool in tools], People(config, journal)
+            reloader = Reloader(
+                Assembly(journal, people, sending, extra, models or {}, executors or {}, report),
+                file,
             )
-            engine: Engine = engine_for(config, journal, partial(advance, services, audit.check))
+            await reloader.open(config)
+            stack.push_async_callback(reloader.aclose)
+            audit = Audit(config, journal)
+            await stack.enter_async_context(audit.keeping(reloader.services.catalog.tools.values()))
+            reloader.observers.append(
+                lambda new: audit.configure(new.config, new.catalog.tools.values())
+            )
+            stack.push_async_callback(sending.aclose)
+
+            async def advance_run(run: str) -> bool:
+                await reloader.refresh(READ_PATIENCE)
+                async with reloader.in_use() as services:
+                    return await advance(services, audit.check, run)
+
+            engine: Engine = engine_for(config, journal, advance_run)
             stack.push_async_callback(engine.aclose)
-            yield cls(services, engine, audit)
+            runtime = cls(reloader, engine, audit)
+            if file:
+                await stack.enter_async_context(_in_background(runtime._watch_file))
+            yield runtime
 
     async def work(self) -> None:
         """For servers: until cancelled, advance whatever is due or has lost its owner."""
-        await self.engine.work()
+        async with _in_background(partial(self._waits.review, everyones=True)):
+            await self.engine.work()
+
+    async def reload(self) -> list[str]:
+        """Take up the config's file now. Gives the edited sections that need a restart.
+
+        Raises `ConfigError` if the file is invalid. Reads then go on, and changes wait.
+        """
+        if not self.reloader.file:
+            raise UsageError("This runtime was not opened from a file, so it cannot reload.")
+        await self.reloader.reload()
+        if self.reloader.problem:
+            raise ConfigError(self.reloader.problem)
+        await self._waits.review()
+        return self.reloader.needs_restart
+
+    async def refresh(self) -> None:
+        """For a front end, before it judges a request: take up the file if it was edited."""
+        await self.reloader.refresh(READ_PATIENCE)
+
+    async def _watch_file(self) -> None:
+        await self.reloader.tend()
+        await self._waits.review()
 
     # Start
 
@@ -194,6 +236,8 @@ class Runtime:
 
     async def wait(self, run: str) -> Outcome:
         """Until the run has ended or waits. If nobody is advancing it, this process does."""
+        await self.refresh()
+        await self._waits.review()
         return await following.until_rest(self.services, run, wake=True)
 
     async def outcome(self, run: str) -> Outcome:
@@ -215,6 +259,7 @@ class Runtime:
         self, user: Who = None, *, limit: int = 200, offset: int = 0
     ) -> list[Pending]:
         """Waiting approvals and unknown outcomes: those that concern `user`, or all."""
+        await self.refresh()
         person = None if user is None else await self.people.identify(user)
         return await inbox(self.journal, self.people, self.services.policy, person, limit, offset)
 
@@ -223,6 +268,7 @@ class Runtime:
 
     async def tools(self, user: Who = None, agent: str | None = None) -> list[Tool]:
         """The agent's tools that this user may call."""
+        await self.refresh()
         person = await self.people.identify(user, must_exist=True)
         await self.catalog.refresh()
         listed = self.catalog.for_agent(agent_named(self.services, agent))
@@ -232,6 +278,7 @@ class Runtime:
         self, run: str, user: Who = None, *, reason: str, only: str = ""
     ) -> list[Revealed]:
         """A run's personal data in full, or `only` one value as it is shown. It is recorded."""
+        await self.reloader.refresh()
         log, person = await self.journal.load(run), await self.people.identify(user)
         return await reveal(self.services, log, person, reason, only)
 
@@ -250,16 +297,19 @@ class Runtime:
     async def approve(self, call: str, user: Who = None, *, digest: str = "") -> Cursor:
         """`digest`, from the card that the person saw, refuses the vote if the call has changed."""
         async with self._acting(run_of(call), user, call) as (log, person, cursor):
-            await decisions.vote(log, call, person, True, "", digest)
+            await decisions.vote(log, self.people, call, person, True, "", digest)
         return cursor
 
     async def deny(self, call: str, user: Who = None, reason: str = "") -> Cursor:
         async with self._acting(run_of(call), user, call) as (log, person, cursor):
-            await decisions.vote(log, call, person, False, self._masked(log, reason), "")
+            await decisions.vote(
+                log, self.people, call, person, False, self._masked(log, reason), ""
+            )
         return cursor
 
     async def resolve(self, call: str, user: Who = None, *, done: bool, reason: str = "") -> Cursor:
         async with self._acting(run_of(call), user, call) as (log, person, cursor):
+            await self._require_valid_config()
             await decisions.resolve(log, self.people, call, person, done, self._masked(log, reason))
         return cursor
 
@@ -284,6 +334,7 @@ class Runtime:
 
     async def accept(self, source: str, digests: Sequence[str], user: Who = None) -> None:
         """Pin these of the source's `redefinitions`. It is recorded."""
+        await self._require_valid_config()
         await accept(self.catalog, self.journal, source, digests, await self.people.identify(user))
 
     async def pause(self, user: Who = None) -> None:
@@ -291,12 +342,15 @@ class Runtime:
         await self.journal.set_paused(True, await self.people.identify(user))
 
     async def unpause(self, user: Who = None) -> list[Cursor]:
+        await self._require_valid_config()
         held = await self.runs(status="waiting", reason="paused", limit=1000)
         await self.journal.set_paused(False, await self.people.identify(user))
         return [await self.resume(row.id, user) for row in reversed(held)]
 
     async def _start(self, user: Who, order: Order) -> Cursor:
-        run = await start(self.services, await self.people.identify(user, must_exist=True), order)
+        await self.refresh()
+        async with self.reloader.in_use() as services:
+            run = await start(services, await self.people.identify(user, must_exist=True), order)
         self.engine.wake(run)
         return Cursor(run, 0)
 
@@ -304,6 +358,7 @@ class Runtime:
     async def _acting(
         self, run: str, user: Who, call: str = ""
     ) -> AsyncIterator[tuple[RunLog, User, Cursor]]:
+        await self.reloader.refresh()
         try:
             log = await self.journal.load(run)
         except NotFound:
@@ -314,5 +369,31 @@ class Runtime:
         if not log.state.ending:
             self.engine.wake(run)
 
+    async def _require_valid_config(self) -> None:
+        """For a decision that, unlike an approval, is not checked again before it takes effect."""
+        await self.reloader.refresh()
+        if self.reloader.problem:
+            raise Conflict("This must wait until an administrator has corrected the config.")
+
     def _masked(self, log: RunLog, text: str) -> str:
         return str(Vault(self.services.policy, log.hidden).mask(text))
+
+
+@asynccontextmanager
+async def _in_background(chore: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Does it every second while the block lasts."""
+
+    async def repeat() -> None:
+        while True:
+            await asyncio.sleep(CHORE_SECONDS)
+            try:
+                await chore()
+            except Exception:
+                logging.getLogger("mapae").exception("A background job failed, and starts again.")
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])

@@ -144,3 +144,52 @@ def test_the_demo_has_a_link_for_each_of_its_people(project):
         browser.get(link["url"])
         assert browser.get("/v1/me").json()["user"] == link["user"]
     assert [link["user"] for link in links] == ["kim", "lee", "park"]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_lets_the_change_of_a_command_finish(project, number):
+    (project.folder / "tools.py").write_text(SLOW_TOOL)
+    project.configure([call("book"), "Booked.", "Booked."], "sources: {s: {python: tools.py}}")
+    process = project.start("run", "Book it.", "--json")
+    until((project.folder / "ledger").exists)
+    for _ in range(2):
+        process.send_signal(number)
+        time.sleep(0.2)
+    (project.folder / "go").touch()
+    _, err = process.communicate()
+    assert process.returncode == -number and "Traceback" not in err
+    resumed = project.run(*err.partition("To go on: mapae ")[2].split(), "--json")
+    assert [r["status"] for r in json.loads(resumed.splitlines()[-1])["receipts"]] == ["ok"]
+
+
+def test_a_server_takes_up_edits_and_tells_of_an_invalid_one(project):
+    project.configure([], "users:\n  kim: {roles: [admin]}\n  lee: {}\n")
+    file = project.folder / "mapae.yaml"
+    process, url = project.serve()
+    lee = project.client(url, project.run("token", "lee").strip())
+    file.write_text(valid := file.read_text().replace("lee: {}", "seo: {roles: [admin]}"))
+    assert lee.get("/v1/me").status_code == 401
+    seo = project.client(url, project.run("token", "seo").strip())
+    assert seo.get("/v1/me").json()["roles"] == ["admin"]
+
+    file.write_text(valid + "sources: {s: {python: tools.py}}\n")
+    assert "mapae_config_invalid 1.0" in seo.get("/metrics").text
+    assert "cannot read" in seo.get("/inbox").text
+    assert seo.get("/readyz").json() == {"status": "ok", "config": "invalid"}
+    (project.folder / "tools.py").write_text(SLOW_TOOL)
+    process.send_signal(signal.SIGHUP)
+    until(lambda: seo.get("/readyz").json() == {"status": "ok"})
+    process.terminate()
+    log = process.communicate()[1]
+    assert (process.returncode, log.count("config_reloaded"), log.count("not taken up")) == (
+        0,
+        2,
+        1,
+    )

@@ -70,6 +70,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
     await services.catalog.refresh()
     scope = Scope(
         config=config,
+        config_state=services.config_state,
         journal=services.journal,
         people=services.people,
         log=log,
@@ -93,9 +94,12 @@ async def _pass(services: Services, tree: Tree) -> bool:
     result = await _watched(tree)
     if isinstance(result, Parked):
         waits = (tree.waits | {(wait.call, wait.reason): wait for wait in result.waits}).values()
+        is_held = any(wait.reason == "config" for wait in waits)
+        if is_held and await services.config_state() == "replaced":
+            return True  # the run stays due, and goes on under the new config
         until = min((wait.until for wait in waits if wait.until), default=None)
         # The index keeps the last wait's reason, and an unpause looks for its own there.
-        ordered = sorted(waits, key=lambda wait: wait.reason == "paused")
+        ordered = sorted(waits, key=lambda wait: wait.reason in ("paused", "config"))
         update = {"until": until, "worked": scope.worked(), "at": ev.now()}
         parking = [wait.model_copy(update=update) for wait in ordered]
         return bool(await log.decide(lambda: parking if log.state.arrivals == arrivals else []))

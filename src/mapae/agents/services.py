@@ -1,10 +1,11 @@
-"""What starting and advancing a run need. The runtime builds it once."""
+"""What starting and advancing a run need. A reload of the config builds it anew."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
 from mapae.agents.tree import Pattern
 from mapae.config import Config
+from mapae.gate.scope import ConfigState
 from mapae.gate.sending import Sending
 from mapae.journal.journal import Journal
 from mapae.journal.people import People
@@ -19,6 +20,7 @@ from mapae.sources.catalog import Catalog
 @dataclass(frozen=True)
 class Services:
     config: Config
+    config_state: Callable[[], Awaitable[ConfigState]]
     journal: Journal
     people: People
     policy: Policy

@@ -58,14 +58,19 @@ class Audit:
 
     # For the runtime
 
+    def configure(self, config: Config, tools: Iterable[Tool]) -> None:
+        """At the start, and after each reload."""
+        self.config = config
+        caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
+        self._retention = Retention(config, self._sealer, max(caps, default=0))
+
     @asynccontextmanager
     async def keeping(self, tools: Iterable[Tool]) -> AsyncIterator[None]:
         """Meanwhile, seal and apply retention. At the end, seal."""
-        caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
-        retention = Retention(self.config, self._sealer, max(caps, default=0))
+        self.configure(self.config, tools)
         await self._restore_if_behind()
-        await _logging_faults(retention.apply())
-        task = asyncio.create_task(self._keep(retention))
+        await _logging_faults(self._retention.apply())
+        task = asyncio.create_task(self._keep())
         try:
             yield
         finally:
@@ -88,13 +93,13 @@ class Audit:
             self._can_restore = False
             logger.error("%s", error)
 
-    async def _keep(self, retention: Retention) -> None:
+    async def _keep(self) -> None:
         within, more = self.config.audit.seal_within.total_seconds(), False
         while True:
             await asyncio.sleep(0.1 if more else within / 4)
             await _logging_faults(self._restore_if_behind())  # as after a failover
             await _logging_faults(self._sealer.seal(unless_within=within / 2))
-            more = await _logging_faults(retention.apply())
+            more = await _logging_faults(self._retention.apply())
 
     # Read
 

@@ -24,25 +24,33 @@ class Cli:
 
         self.config = config
         self.out = Output(as_json)
+        self._runtimes: list[Runtime] = []
         self.following: str | None = None
         """The run to name if the command is interrupted."""
 
     def execute(self, command: Callable[..., Any], arguments: dict[str, Any]) -> int:
         import asyncio
 
+        from mapae.cli.signals import until_signalled
+
         try:
             # How Python keeps bytes that it could not decode, as from a terminal set to CP949.
             if any(re.search("[\udc80-\udcff]", str(value)) for value in arguments.values()):
                 raise UsageError("An argument is not UTF-8 text; set the terminal to UTF-8.")
             status = command(self, **arguments)
-            return (asyncio.run(status) if inspect.iscoroutine(status) else status) or FINE
+            if inspect.iscoroutine(status):
+                status = asyncio.run(until_signalled(status, self._runtimes, self._say_interrupted))
+            return status or FINE
         except MapaeError as error:
             self.out.error(str(error))
             return error.exit_status
         except KeyboardInterrupt:
-            resume = self.following and f" To go on: {self.spell('resume', self.following)}"
-            self.out.notice(f"\nInterrupted.{resume or ''}")
+            self._say_interrupted()
             return INTERRUPTED
+
+    def _say_interrupted(self) -> None:
+        resume = self.following and f" To go on: {self.spell('resume', self.following)}"
+        self.out.notice(f"\nInterrupted.{resume or ''}")
 
     @asynccontextmanager
     async def runtime(self) -> "AsyncIterator[Runtime]":
@@ -50,6 +58,7 @@ class Cli:
 
         async with Runtime.open(self.config, report=self.out.notice) as runtime:
             self.out.zone = runtime.config.zone
+            self._runtimes.append(runtime)
             yield runtime
 
     @asynccontextmanager

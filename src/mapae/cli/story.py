@@ -34,6 +34,7 @@ _NEXT_COMMANDS: dict[str, list[tuple[str, ...]]] = {
     ],
     "question": [("reply", "CALL", "TEXT", "--user", "USER")],
     "paused": [("unpause",)],
+    "config": [],
 }
 _BRIEF = 300
 _DRAFT_ROWS = 8

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import PrivateAttr
@@ -91,6 +91,24 @@ class Config(Section):
     def secret_files(self) -> list[Path]:
         """Those that may hold a key. A copy with other storage, as an eval makes, keeps them."""
         return self._secret_files
+
+    @property
+    def included_files(self) -> list[Path]:
+        """Each PATH of a `${file:PATH}`."""
+        return [self.path(file) for file in self._places.included]
+
+    def differences(self, other: Self) -> list[str]:
+        """The sections that differ. A key that is stated differs from one left at its default."""
+        mine, theirs = (c.model_dump(exclude_unset=True, warnings=False) for c in (self, other))
+        return [name for name in type(self).model_fields if mine.get(name) != theirs.get(name)]
+
+    def keeping(self, other: Self, sections: Iterable[str]) -> Self:
+        """A copy that has these sections from `other`."""
+        kept = self.model_copy(update={name: getattr(other, name) for name in sections})
+        kept._secret_files = [*self._secret_files, *other._secret_files]
+        stated = (self.model_fields_set - {*sections}) | (other.model_fields_set & {*sections})
+        kept.model_fields_set.intersection_update(stated)
+        return kept
 
     @property
     def zone(self) -> ZoneInfo | None:

@@ -50,10 +50,10 @@ class LocalEngine:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def aclose(self) -> None:
-        self._closed = True
         tasks = list(self._tasks.values())
-        for task in tasks:
+        for task in [] if self._closed else tasks:  # a second cancel would not let changes finish
             task.cancel()
+        self._closed = True
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _drive(self, run: str) -> None:

@@ -39,7 +39,10 @@ async def still_count(people: People, names: list[str], on: ApprovalNeeded | Int
 
 
 async def signed(people: People, call: Call) -> list[str]:
-    names = [vote.user for vote in call.votes if vote.approve]
+    if not (votes := [vote for vote in call.votes if vote.approve]):
+        return []
+    revoked = await people.revocations(*(vote.user for vote in votes))
+    names = [vote.user for vote in votes if not revoked.covers(vote.user, vote.at)]
     return await still_count(people, names, call.approval) if call.approval else []
 
 

@@ -13,10 +13,12 @@ from mapae.users import User, os_account
 from mapae.values import JsonObject
 
 
-async def vote(log: RunLog, id: str, user: User, approve: bool, reason: str, digest: str) -> None:
+async def vote(
+    log: RunLog, people: People, id: str, user: User, approve: bool, reason: str, digest: str
+) -> None:
     """`digest`, where given, is that of the card which the person saw."""
     call = _call(log, id)
-    seen = call.approval
+    seen, revoked = call.approval, await people.revocations(user.id)
 
     def cast() -> list[ev.Event]:
         asked = _open_request(log, call)
@@ -25,7 +27,9 @@ async def vote(log: RunLog, id: str, user: User, approve: bool, reason: str, dig
         withdraws = not approve and user.id == asked.user
         if not withdraws:
             _check_decider(user, asked, "approve" if approve else "deny")
-        if approve and any(earlier.user == user.id for earlier in call.votes):
+        if approve and any(
+            v.user == user.id and not revoked.covers(v.user, v.at) for v in call.votes
+        ):
             raise Conflict(f"{user.id} has already approved call {id}.")
         return [ev.Voted(call=id, approve=approve, asked=asked.seq, reason=reason, **_who(user))]
 
@@ -41,6 +45,7 @@ async def resolve(
     # Those who may decide are known beforehand, since others may resolve at the same moment.
     everyone = [user.id, *(other.id for other in await people.everyone())]
     deciders = await still_count(people, everyone, terms) if terms else []
+    revoked = await people.revocations()
 
     def settle() -> list[ev.Event]:
         if call.in_flight:
@@ -48,7 +53,7 @@ async def resolve(
         if terms is None or call.result is None or call.settled:
             raise Conflict(f"The outcome of call {id} is not waiting to be settled.")
         _check_decider(user, terms, "resolve")
-        said = {earlier.user: earlier.done for earlier in call.resolutions}
+        said = {r.user: r.done for r in call.resolutions if not revoked.covers(r.user, r.at)}
         if said.get(user.id) == done:
             raise Conflict(f"{user.id} has already said so of call {id}.")
         said[user.id] = done

@@ -64,7 +64,9 @@ async def _refuse(scope: Scope, call: Call, refusal: Refusal) -> None:
 async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failure | None:
     """An approved call comes through here again, so stages 1 to 5 see today's facts."""
     check_alive(call)
-    if call.proposed.risk != "read" or call.approval:
+    changes = call.proposed.risk != "read" or bool(call.approval)
+    await scope.check_config(call, changes=changes)
+    if changes:
         await _check_requester(scope)
     proposal = _proposal(scope, call, listed)  # 1 to 3
     tool = proposal.tool
@@ -115,6 +117,8 @@ def _as_sent(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Proposal |
 
 
 async def _check_requester(scope: Scope) -> None:
+    if await scope.people.has_left(scope.state.started):
+        raise Refusal("denied", "listed", "The requester was removed or revoked. Nothing was done.")
     scope.user = await scope.people.get(scope.user.id)
     if scope.user.tenant != scope.state.started.tenant:
         raise Refusal("denied", "listed", "The user no longer belongs to this tenant.")

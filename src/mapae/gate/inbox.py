@@ -73,7 +73,9 @@ async def pending(
 ) -> Pending | None:
     asked, started = call.approval, log.state.started
     if call.result and not call.settled and (terms := call.intent or asked):
-        names = await still_count(people, [word.user for word in call.resolutions], terms)
+        revoked = await people.revocations()
+        names = [r.user for r in call.resolutions if not revoked.covers(r.user, r.at)]
+        names = await still_count(people, names, terms)
     elif (terms := asked) and not (
         call.result or call.in_flight or call.denial or log.state.cancelled
     ):

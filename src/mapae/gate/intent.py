@@ -49,6 +49,7 @@ async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
         if proposal.risk != "read":
             scope.journal.mark.count(connection)
 
+    await scope.check_config(call, changes=proposal.risk != "read")
     await scope.log.decide(intend, guard=guard)
 
 

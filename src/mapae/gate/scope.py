@@ -1,17 +1,19 @@
 """What the gate's checks work on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from typing import Literal
 from uuid import UUID
 
 from mapae.config import Config
 from mapae.config.agents import Limits
 from mapae.config.contract import Risk
-from mapae.gate.flow import Refusal, Stopped
+from mapae.gate.flow import Parked, Refusal, Stopped
 from mapae.gate.sending import Sending
 from mapae.journal.changes import Change
+from mapae.journal.events import Waiting
 from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
 from mapae.journal.people import People
@@ -21,12 +23,16 @@ from mapae.tools import SIGN_IN, Answered, Assessment, Context, Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
+ConfigState = Literal["current", "replaced", "invalid"]
+
 
 @dataclass
 class Scope:
     """One run, while its owner advances it."""
 
     config: Config
+    config_state: Callable[[], Awaitable[ConfigState]]
+    """Looks at the config's file, and says whether `config` is still what it holds."""
     journal: Journal
     people: People
     log: RunLog
@@ -43,6 +49,13 @@ class Scope:
     @property
     def state(self) -> RunState:
         return self.log.state
+
+    async def check_config(self, call: Call, *, changes: bool = True) -> None:
+        """Nothing is judged by a replaced config, and no change while its file is invalid."""
+        state = await self.config_state()
+        if state == "replaced" or (changes and state == "invalid"):
+            text = f"{call.proposed.tool} is waiting until an administrator corrects the config."
+            raise Parked(Waiting(call=call.id, reason="config", text=text))
 
     def stop_if_cancelled(self) -> None:
         if self.state.cancelled:

@@ -38,6 +38,10 @@ class Sending:
             if owner == run and (left := min(deadline, end) - time.monotonic()) > 0:
                 await asyncio.wait([task], timeout=left)
 
+    def has_overdue(self) -> bool:
+        """Whether a change that has timed out is still listened to."""
+        return any(deadline < time.monotonic() for _, deadline in self._tasks.values())
+
     async def aclose(self) -> None:
         if tasks := list(self._tasks):
             for task in tasks:

@@ -57,6 +57,7 @@ async def _resend(proposal: Proposal) -> None:
 
     while proposal.tool.contract.idempotency and call.resends < len(RESEND_PAUSES) and resend():
         await asyncio.sleep(RESEND_PAUSES[call.resends])
+        await scope.check_config(call)
         if await scope.log.decide(resend, guard=partial(check_not_paused, call)):
             await send_change(proposal)
 

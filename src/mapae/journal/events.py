@@ -13,7 +13,7 @@ from mapae.journal.parts import Card, Citation, Note, Prompt, Receipt, Status
 from mapae.messages import Image, Message, ToolSpec, Usage
 from mapae.values import Frozen, Json, JsonObject
 
-WaitReason = Literal["approval", "unknown", "question", "paused"]
+WaitReason = Literal["approval", "unknown", "question", "paused", "config"]
 StopReason = Literal[
     "max_steps",
     "token_limit",

@@ -46,6 +46,8 @@ class Guard:
 
         try:
             self._check(scope)
+            if scope["path"] not in PROBES:
+                await self._site.runtime.refresh()
             await self._app(scope, await self._bounded(Request(scope, receive)), reply)
         except ClientDisconnect:
             pass

@@ -46,6 +46,8 @@ class Metrics:
         self._open = gauge("open_runs", "Runs at work, or what they wait for.", "state")
         self._unknown = gauge("unknown_outcomes", "Changes whose outcome nobody knows yet.")
         self._paused = gauge("paused", "1 while changes are paused.")
+        self._invalid = gauge("config_invalid", "1 while this process's config file is invalid.")
+        self._restart = gauge("config_needs_restart", "1 while an edit waits for a restart.")
         runtime.journal.signals.observers.append(self._observe)
 
     def request(self, route: str, status: int, seconds: float) -> None:
@@ -76,8 +78,10 @@ class Metrics:
 
     async def fresh(self) -> CollectorRegistry:
         counts = await self._runtime.figures.open_runs()
-        for state in ("running", "approval", "unknown", "question", "paused"):
+        for state in ("running", "approval", "unknown", "question", "paused", "config"):
             self._open.labels(state).set(counts[state])
         self._unknown.set(await self._runtime.figures.unknown_outcomes())
         self._paused.set(await self._runtime.journal.paused())
+        self._invalid.set(bool(self._runtime.reloader.problem))
+        self._restart.set(bool(self._runtime.reloader.needs_restart))
         return self._registry

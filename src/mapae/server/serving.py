@@ -17,6 +17,7 @@ from fastapi import FastAPI
 from mapae.errors import MapaeError, UsageError
 from mapae.runtime import Runtime
 from mapae.server.app import create_app
+from mapae.server.hangups import Hangups
 from mapae.server.logs import log_as_json
 from mapae.server.site import Site
 
@@ -63,6 +64,7 @@ async def as_process(
     _allow_open_files()
     loop = asyncio.get_running_loop()
     async with (
+        Hangups() as hangups,
         Runtime.open(config, report=report or logging.getLogger("mapae").info) as runtime,
         serving(runtime, host, port) as server,
     ):
@@ -72,6 +74,7 @@ async def as_process(
             loop.remove_signal_handler(signal.SIGINT)
             server.stop()
 
+        hangups.reload(runtime)
         loop.add_signal_handler(signal.SIGTERM, server.stop)
         loop.add_signal_handler(signal.SIGINT, interrupt)
         gc.freeze()  # a full collection would walk every loaded module, with all requests held up

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from mapae.config import Config
 from mapae.errors import Refused, UsageError
 from mapae.journal.records import Records
 from mapae.runtime import Runtime
@@ -32,14 +33,23 @@ class Caller:
 
 class SignIn:
     def __init__(self, runtime: Runtime) -> None:
-        self.tokens = Tokens(runtime.config, runtime.journal)
+        self.tokens = Tokens(runtime.config, runtime.journal, runtime.people)
         self.issuer = Issuer(runtime.config)
         self._runtime = runtime
         self._auth = runtime.config.auth
         self._credentials = Records(runtime.journal, "credentials")
         self._issued = Records(runtime.journal, "sign-ins")
-        sources = runtime.config.sources.values()
-        self._keeps_tokens = any(source.oauth and source.oauth.exchange for source in sources)
+        runtime.reloader.checks.append(Issuer)
+        runtime.reloader.observers.append(lambda services: self._configure(services.config))
+
+    def _configure(self, config: Config) -> None:
+        if config.auth != self._auth:
+            self.issuer, self._auth = Issuer(config), config.auth
+
+    @property
+    def _keeps_tokens(self) -> bool:
+        sources = self._runtime.config.sources.values()
+        return any(source.oauth and source.oauth.exchange for source in sources)
 
     async def bearer(self, token: str) -> Caller:
         if self._auth.audience and token.count(".") == 2:

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+from mapae.config import Config
 from mapae.runtime import Runtime
 from mapae.server.failures import Unavailable
 from mapae.server.metrics import Metrics
@@ -18,7 +19,6 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 class Site:
     def __init__(self, runtime: Runtime, url: str) -> None:
         self.runtime = runtime
-        self.config = runtime.config
         self.url = self.config.server.url or url
         """Where people reach this server, with no slash at its end."""
         names = [*LOOPBACK, urlsplit(self.url).hostname or "", *self.config.server.hosts]
@@ -32,6 +32,10 @@ class Site:
         """Each runs from the server's start until it is cancelled at its stop."""
         self.closing = False
         self._waits: set[asyncio.Timeout] = set()
+
+    @property
+    def config(self) -> Config:
+        return self.runtime.config
 
     def link(self, run: str) -> str:
         """The console's page for a run."""

@@ -42,10 +42,10 @@ class Grant(Frozen):
 
 
 class Tokens:
-    def __init__(self, config: Config, journal: Journal) -> None:
+    def __init__(self, config: Config, journal: Journal, people: People | None = None) -> None:
         self._config = config
         self._journal = journal
-        self._people = People(config, journal)
+        self._people = people or People(config, journal)
         self._records = Records(journal, "tokens")
         self._server = Records(journal, "server")
 
@@ -132,6 +132,12 @@ class Tokens:
         found = {name: g for name, g in (await self._all()).items() if g.user == user}
         if not found:  # a misspelt name must not look like a job done
             await self._people.identify(user, must_exist=True)
+        await self._people.revoke(user)
+        await self._journal.administer(
+            User(id=os_account(), tenant=(await self._people.get(user)).tenant),
+            "user_revoked",
+            {"holder": user},
+        )
         await Records(self._journal, "credentials").put({user: None})
         if seen := await self._people.seen.get(user):
             await self._people.seen.put({user: seen | {"roles": []}})

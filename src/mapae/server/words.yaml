@@ -16,6 +16,8 @@ shell:
   close: [Close, 닫기]
   previous: [Previous, 이전]
   next: [Next, 다음]
+  config_invalid: ["The config file is invalid. Lookups go on, and changes wait until an administrator corrects it.", "설정 파일에 오류가 있습니다. 조회는 계속되며, 변경 작업은 관리자가 설정을 고칠 때까지 대기합니다."]
+  needs_restart: ["These edits to the config take effect only after a restart:", "다음 설정은 서버를 다시 시작해야 적용됩니다:"]
   paused: ["Changes are paused. Lookups go on, and changes wait until an administrator resumes them.", "변경 작업이 일시 중지되었습니다. 조회는 가능하며, 변경 건은 관리자가 재개하면 이어서 처리됩니다."]
 unit:
   hours: ["{n} h", "{n}시간"]
@@ -92,6 +94,7 @@ status:
   pending: [Awaiting approval, 결재 대기]
   question: [Awaiting a reply, 답변 대기]
   paused: [Paused, 일시 중지]
+  config: [Awaiting a valid config, 설정 수정 대기]
   not_done: [Not carried out, 미처리]
   repeat: [Not run again, 재실행 안 함]
   sent_back: [Sent back, 실행 전 반송]

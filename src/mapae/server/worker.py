@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from mapae.config.load import load
 from mapae.errors import UsageError
 from mapae.runtime import Runtime
+from mapae.server.hangups import Hangups
 from mapae.server.logs import log_as_json, log_event
 from mapae.server.metrics import Metrics
 
@@ -24,7 +25,7 @@ async def work(
         advice = 'a worker needs `engine: {temporal: "HOST:7233"}`. `mapae serve` needs no worker.'
         raise config.error(("engine",), advice)
     log_as_json()
-    async with Runtime.open(config) as runtime:
+    async with Hangups() as hangups, Runtime.open(file) as runtime:
         from mapae.engines.temporal import TemporalEngine
 
         assert isinstance(runtime.engine, TemporalEngine)
@@ -34,6 +35,7 @@ async def work(
             working = asyncio.create_task(runtime.work())
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, working.cancel)
+            hangups.reload(runtime)
             ready(port)
             await asyncio.wait([working])
     if not working.cancelled():

@@ -24,6 +24,7 @@ class Source:
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         self.name, self.config, self.journal = name, config, journal
         self.settings = config.sources[name]
+        self._stamp = self._file_stamp()
 
     async def open(self) -> None:
         """A server learns `offered` here, from its pins if it has any."""
@@ -37,6 +38,24 @@ class Source:
 
     async def aclose(self) -> None:
         pass
+
+    def fits(self, config: Config) -> bool:
+        """Whether it can go on as it is under an edited config."""
+        if config.sources.get(self.name) != self.settings or self._file_stamp() != self._stamp:
+            return False
+        if self.settings.kind in ("python", "mcp", "a2a"):  # they build no tool from a contract
+            return True
+        names = [self.settings.prefix + tool.name for tool in self.offered or ()]
+        same_contracts = all(config.tools.get(n) == self.config.tools.get(n) for n in names)
+        return same_contracts and config.models == self.config.models
+
+    def _file_stamp(self) -> tuple[int, int] | None:
+        file = self.settings.python or self.settings.openapi
+        try:
+            found = self.config.path(file).stat() if file else None
+        except (OSError, ValueError):
+            return None
+        return (found.st_mtime_ns, found.st_size) if found else None
 
     def stated(self, tool: str) -> Contract:
         """What the config's `tools:` says of one of its tools."""

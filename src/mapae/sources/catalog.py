@@ -53,24 +53,33 @@ class Catalog:
         self.sources: dict[str, Source] = {}
         self.tools: Mapping[str, Tool] = {}
 
-    async def open(self) -> None:
-        """A server whose pinned tools fit the config is not contacted until it is needed."""
+    async def open(self, old: "Catalog | None" = None) -> None:
+        """A server whose pinned tools fit the config is not contacted until it is needed.
+
+        The sources of `old` that fit this config are shared, with their connections.
+        """
         config = self._config
+        shared = {n: s for n, s in old.sources.items() if s.fits(config)} if old else {}
         self._builtins = [*standard_tools(config), *self._builtins]
         try:
             for name, settings in config.sources.items():
                 if name == BUILTIN:
                     raise config.error(("sources", name), "this name is the built-ins' own.")
                 source = resolve_name(SOURCES[settings.kind])
-                self.sources[name] = source(name, config, self._journal)
-            await asyncio.gather(*(source.open() for source in self.sources.values()))
+                self.sources[name] = shared.get(name) or source(name, config, self._journal)
+            await asyncio.gather(*(s.open() for n, s in self.sources.items() if n not in shared))
             try:
                 self._assemble({name: source.offered for name, source in self.sources.items()})
             except ConfigError:
                 self._assemble(await self._ask())
         except BaseException:
-            await self.aclose()
+            await self.aclose(old)
             raise
+
+    def adopt_sources(self) -> None:
+        """Once this catalog replaces the one that it shares them with."""
+        for source in self.sources.values():
+            source.config = self._config
 
     async def refresh(self) -> None:
         for name, offer in (await self._ask()).items():
@@ -85,9 +94,11 @@ class Catalog:
         for source in self.sources.values():
             await source.release(run)
 
-    async def aclose(self) -> None:
+    async def aclose(self, keep: "Catalog | None" = None) -> None:
+        """All sources but those that `keep` shares."""
         sources, self.sources = self.sources, {}
-        await asyncio.gather(*(source.aclose() for source in sources.values()))
+        kept = keep.sources if keep else {}
+        await asyncio.gather(*(s.aclose() for n, s in sources.items() if kept.get(n) is not s))
 
     def for_agent(self, name: str) -> dict[str, Tool]:
         agents = self._config.agents

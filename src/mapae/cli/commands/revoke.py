@@ -12,7 +12,8 @@ async def command(
         str, Argument(metavar="[TOKEN]", help="Itself, or its id from `mapae tokens`.")
     ] = "",
     user: Annotated[
-        str, Option("--user", metavar="USER", help="All their tokens, links and sessions.")
+        str,
+        Option("--user", metavar="USER", help="All their credentials, votes and waiting changes."),
     ] = "",
 ) -> None:
     """Revoke a token, at once and on every server."""
@@ -27,3 +28,5 @@ async def command(
         cli.out.line(f"Revoked {grant.user}'s {grant.kind} {grant.id}.")
     if not revoked:
         cli.out.line(f"{user} has no token, link or session.")
+    if user:
+        cli.out.line(f"The votes and waiting changes of {user} no longer count.")

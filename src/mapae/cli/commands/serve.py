@@ -15,6 +15,7 @@ async def command(
     """Serve the API and the console.
 
     The log goes to standard error, as JSON lines. SIGTERM or Ctrl-C lets changes in flight finish.
+    Edits to the config are taken up as they are saved, and on SIGHUP.
     """
     from mapae.server.serving import as_process
 

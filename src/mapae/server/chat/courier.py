@@ -28,12 +28,9 @@ logger = logging.getLogger("mapae")
 
 
 class Courier:
-    def __init__(
-        self, site: Site, platform: str, accounts: Mapping[str, str], writer: Writer, send: Send
-    ) -> None:
+    def __init__(self, site: Site, platform: str, writer: Writer, send: Send) -> None:
         self._runtime, self._journal = site.runtime, site.runtime.journal
-        self._platform, self._accounts, self._writer, self._send = platform, accounts, writer, send
-        self._users = {account.lower(): user for account, user in accounts.items()}
+        self._platform, self._writer, self._send = platform, writer, send
         # Each record has `due`: by post, when it may be tried again.
         self._runs = Records(self._journal, f"{platform} runs")
         self._cards = Records(self._journal, f"{platform} cards")
@@ -42,8 +39,13 @@ class Courier:
         self._news = asyncio.Event()
         self._journal.signals.observers.append(self._observe)
 
+    @property
+    def _accounts(self) -> Mapping[str, str]:
+        settings = getattr(self._runtime.config.chat, self._platform)
+        return settings.accounts if settings else {}
+
     def user_of(self, account: str) -> str | None:
-        return self._users.get(account.lower())
+        return {known.lower(): user for known, user in self._accounts.items()}.get(account.lower())
 
     async def watch(self, run: str, account: str, thread: str) -> None:
         first = {"account": account, "thread": thread, "due": {}}

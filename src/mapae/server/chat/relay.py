@@ -3,7 +3,9 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
+from mapae.config import Config
 from mapae.config.chat import ChatKeys
 from mapae.errors import MapaeError, Refused, UsageError
 from mapae.journal.records import Records
@@ -20,18 +22,25 @@ SEEN_SECONDS = 2 * 3600
 """Longer than either platform goes on redelivering."""
 
 
+def _check_names(platform: str, config: Config) -> None:
+    settings, place = getattr(config.chat, platform), ("chat", platform)
+    if settings is None:
+        return
+    for account, user in settings.accounts.items():
+        if user not in config.users:
+            raise config.missing((*place, "accounts", account), "user", user, config.users)
+    agents, name = config.agent_configs(), settings.agent or "default"
+    if name not in agents and (settings.agent or len(agents) > 1):
+        raise config.missing((*place, "agent"), "agent", name, agents)
+
+
 class Relay:
     def __init__(self, site: Site, platform: str, settings: ChatKeys, send: Send) -> None:
-        config, place = site.config, ("chat", platform)
-        for account, user in settings.accounts.items():
-            if user not in config.users:
-                raise config.missing((*place, "accounts", account), "user", user, config.users)
-        agents, name = config.agent_configs(), settings.agent or "default"
-        if name not in agents and (settings.agent or len(agents) > 1):
-            raise config.missing((*place, "agent"), "agent", name, agents)
+        _check_names(platform, site.config)
+        site.runtime.reloader.checks.append(partial(_check_names, platform))
         self._site, self._platform, self._settings, self._send = site, platform, settings, send
         self._writer = Writer(Words(settings.language), site.link)
-        self._courier = Courier(site, platform, settings.accounts, self._writer, send)
+        self._courier = Courier(site, platform, self._writer, send)
         self._seen = Records(site.runtime.journal, f"{platform} messages")
         self._swept = 0.0
         site.jobs.append(self._courier.work)
@@ -67,6 +76,7 @@ class Relay:
             await self._send(account, answer_in, Post(recorded))
 
     async def _desk(self, account: str) -> Desk:
+        await self._site.runtime.refresh()
         if not (name := self._courier.user_of(account)):
             raise Refused(f"{self._writer.words.say('post.stranger')}: {account}")
         await self._site.rate.admit(name)

@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mapae.server import record
+from mapae.server import access, record
 from mapae.server.cards import origin_note
 from mapae.server.console import text
 from mapae.server.desk import Desk
@@ -46,6 +46,8 @@ def render(request: Request, template: str, **values: Any) -> Response:
         .render(
             request=request,
             config=site_of(request).config,
+            reloader=site_of(request).runtime.reloader,
+            runs_server=desk and access.may_pause(desk.site.config, desk.user),
             me=desk and desk.user,
             csrf=desk and desk.caller.csrf,
             **values,

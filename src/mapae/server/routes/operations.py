@@ -24,7 +24,8 @@ async def readiness(request: Request) -> JsonObject:
     if site.closing:
         raise Unavailable("The server is stopping.")
     await site.runtime.journal.paused()
-    return {"status": "ok"}
+    # Still ready, since reads go on, and every server that shares the file would drop out.
+    return {"status": "ok"} | ({"config": "invalid"} if site.runtime.reloader.problem else {})
 
 
 @router.get("/metrics", response_class=Response)

@@ -1,0 +1,55 @@
+"""SIGTERM and SIGHUP end a command only once its changes in flight are recorded."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from mapae.runtime import Runtime
+
+T = TypeVar("T")
+
+CLOSING_SECONDS = 5
+"""After the changes. A thread that waits for standard input would otherwise hold the command."""
+
+
+async def until_signalled(
+    command: Coroutine[Any, Any, T], runtimes: Sequence["Runtime"], last_words: Callable[[], None]
+) -> T:
+    """`runtimes` are those that the command has open. The process then dies of the signal."""
+    loop, main = asyncio.get_running_loop(), asyncio.current_task()
+    stopping: list[tuple[int, asyncio.Task[None]]] = []
+
+    def die(number: int) -> None:
+        with suppress(OSError):  # the terminal may be gone
+            last_words()
+            sys.stdout.flush()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        sys.exit(128 + number)  # a container's first process ignores it
+
+    async def stop(number: int) -> None:
+        engines = [runtime.engine for runtime in runtimes]
+        for engine in engines:
+            await engine.aclose()
+        assert main
+        main.cancel()
+        if engines:
+            await asyncio.sleep(CLOSING_SECONDS)
+            die(number)
+
+    def on_signal(number: int) -> None:
+        if not stopping:  # a closing terminal and `timeout` each send theirs twice
+            stopping.append((number, loop.create_task(stop(number))))
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(number, on_signal, number)
+    try:
+        return await command
+    finally:
+        if stopping:
+            die(stopping[0][0])
