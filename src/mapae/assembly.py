@@ -58,7 +58,7 @@ class Assembly:
             if old and keeps("knowledge", "models", "privacy"):
                 knowledge = old.knowledge
             else:
-                knowledge = Knowledge(config, journal, policy.redact, self.report)
+                knowledge = Knowledge(config, journal, policy, self.report)
                 opened.push_async_callback(knowledge.aclose)
             memory = Memory(journal, policy.redact, lambda: knowledge.meaning, config.zone)
             catalog = Catalog(

@@ -241,10 +241,12 @@ class Runtime:
         return await following.until_rest(self.services, run, wake=True)
 
     async def outcome(self, run: str) -> Outcome:
-        return following.outcome(self.services, await self.journal.load(run))
+        return await following.outcome(self.services, await self.journal.load(run))
 
     async def events(self, run: str, *, everything: bool = False) -> list[ev.Event]:
-        return following.shown(self.services, await self.journal.load(run), everything=everything)
+        return await following.shown(
+            self.services, await self.journal.load(run), everything=everything
+        )
 
     async def model_view(self, run: str) -> list[Exchange]:
         return await following.exchanges(self.services, await self.journal.load(run))

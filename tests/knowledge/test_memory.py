@@ -297,3 +297,33 @@ async def test_a_forgotten_word_goes_also_from_the_start_of_a_line_in_a_result(o
     await runtime.memory.forget(KIM, "health")
     await runtime.run("Hello", conversation="c")
     assert not re.search("peanut|latex", last_prompt(runtime))
+
+
+@pytest.mark.parametrize("how", ["forget", "erase"])
+async def test_a_memory_that_is_gone_is_hidden_from_readers_of_its_copies(open_runtime, how):
+    script = [remember("건강", "갑상선암 치료중, 010-2345-6789", "fact"), "."]
+    script += [
+        "갑상선암 보험을 권합니다.",
+        "갑상선암 특약도 있습니다.",
+        "갑상선암 치료중인 분도 됩니다.",
+    ]
+    runtime = await open_runtime(script, agents=AGENTS, privacy={"reveal_roles": ["support"]})
+    made = await runtime.run("기억해 줘")
+    first = await runtime.run("건강 보험 추천해 줘")
+    second = await runtime.run("더 있나?", conversation=first.conversation)
+    unrelated = await runtime.run("누가 가입하나?", agent="plain")
+
+    async def readable(run):
+        views = [runtime.events(run, everything=True), runtime.model_view(run), runtime.wait(run)]
+        views.append(runtime.reveal(run, reason="check"))
+        return str([await asyncio.gather(*views), [event async for event in runtime.follow(run)]])
+
+    assert "갑상선암" in await readable(first.run) and "2345" in await readable(first.run)
+    if how == "forget":
+        await runtime.memory.forget(KIM, "건강")
+    else:
+        await runtime.audit.delete_conversation(made.conversation, by=KIM)
+    for later in (first, second):
+        assert not re.search("갑상선암|-6789", await readable(later.run))
+    assert (await runtime.outcome(first.run)).content == "[forgotten] 보험을 권합니다."
+    assert (await runtime.outcome(unrelated.run)).content == "갑상선암 치료중인 분도 됩니다."

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import shutil
 import time
 import unicodedata
@@ -264,3 +265,56 @@ async def test_an_earlier_runs_search_supports_no_citation(library):
 async def test_a_missing_folder_stops_start_up(library):
     with pytest.raises(ConfigError, match=r"knowledge\.rules\.path: there is no folder"):
         await library(knowledge={"rules": "nowhere"})
+
+
+DESK = "# 분실 신고\n\n분실 신고는 02-2073-7114로 한다. 야간 당직은 010-2345-6789이다.\n"
+
+
+def quoting(request):
+    if request.messages[-1].role != "tool":
+        return call("search_knowledge", query="분실 신고")
+    return " 또는 ".join(re.findall(r"\[PHONE_\w+\]", request.messages[-1].content))
+
+
+@pytest.mark.parametrize(("roles", "office"), [([], "02-2073-7114"), (["support"], "02-****-7114")])
+async def test_a_documents_values_reach_its_reader_and_not_the_model(
+    library, folder, roles, office
+):
+    (folder / "desk.md").write_text(DESK, "utf-8")
+    rules = {"path": str(folder)} | ({"roles": roles} if roles else {})
+    runtime = await library(quoting, knowledge={"rules": rules})
+    events = [event async for event in runtime.follow((await runtime.start("분실 신고는?")).run)]
+    streamed = "".join(event.text for event in events if event.type == "delta")
+    assert events[-1].content == streamed == f"{office} 또는 010-****-6789"
+    [cited] = await runtime.knowledge.passage(KIM, "desk.md", "")
+    assert cited.filled() in DESK
+    outside = await runtime.wait((await runtime.call("search_knowledge", {"query": "분실"})).run)
+    assert "2073" not in str([runtime.model.requests, outside.events])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "민원_김서연_850315-2234567_010-4821-7735.md",
+        "민원-김서연-010-4821-7735.md",
+        "850315-2234567/김서연.md",
+    ],
+)
+async def test_a_file_name_gives_no_personal_data_away(library, folder, name):
+    for each in (name, name.replace("7735", "7736").replace("567", "568")):
+        (folder / each).parent.mkdir(exist_ok=True)
+        (folder / each).write_text("김서연 고객님의 중도상환 수수료 환급 민원이다.", "utf-8")
+    runtime = await library()
+    hits = (await runtime.knowledge.search("중도상환", KIM)).hits
+    listed = await runtime.knowledge.documents(KIM)
+    texts = [await runtime.knowledge.text(KIM, hit.collection, hit.source) for hit in hits]
+    assert len({hit.source for hit in hits}) == 2
+    assert not re.search("김서연|850315|4821", str([hits, listed, texts]))
+
+
+async def test_documents_are_read_again_under_new_masking_rules(library, monkeypatch):
+    await indexed(await library())
+    assert not (await indexed(await library())).read
+    monkeypatch.setattr("mapae.knowledge.collection.masking_rules", lambda: "newer")
+    changes = await indexed(await library())
+    assert (len(changes.read), changes.removed) == (1, 0)

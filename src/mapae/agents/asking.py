@@ -8,6 +8,7 @@ from mapae.agents.tree import Tree
 from mapae.gate.entry import readable
 from mapae.gate.flow import Failed
 from mapae.journal import events as ev
+from mapae.knowledge.office_numbers import ReaderVault
 from mapae.messages import Message, ToolCall
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault
@@ -35,7 +36,7 @@ async def ask_model(
     scope.stop_if_cancelled()
     info = await prepared(tree, model)
     prompt, messages = tree.transcript.prompt(path, request, scope.vault.mask)
-    signals, shown = scope.journal.signals, scope.vault.stream()
+    signals, shown = scope.journal.signals, ReaderVault(scope.vault.policy, scope.log).stream()
 
     def send(text: str) -> None:
         if text:

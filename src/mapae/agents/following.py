@@ -1,7 +1,7 @@
 """Read a run as people see it: live, or as its outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from mapae.agents.advance import read_transcript
@@ -12,6 +12,8 @@ from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.parts import Receipt
 from mapae.journal.signals import Committed, Signal
+from mapae.knowledge.memory.copies import forgotten_in, scrubbed
+from mapae.knowledge.office_numbers import ReaderVault
 from mapae.messages import Message, ToolSpec
 from mapae.models.choices import ONLY_CHOICE
 from mapae.models.prompting import as_seen
@@ -47,19 +49,29 @@ class Exchange(Frozen):
     """False where 0.1.0 described the tools in the prompt: `messages` then lacks its wording."""
 
 
-def shown(
-    services: Services, log: RunLog, after: int = 0, *, everything: bool = False
+async def shown(services: Services, log: RunLog, *, everything: bool = False) -> list[ev.Event]:
+    forgotten = await forgotten_in(services.journal, services.policy, log)
+    return _shown(services, log, forgotten, everything=everything)
+
+
+def _shown(
+    services: Services,
+    log: RunLog,
+    forgotten: Sequence[str],
+    after: int = 0,
+    *,
+    everything: bool = False,
 ) -> list[ev.Event]:
-    vault = Vault(services.policy, log.hidden)
+    vault = ReaderVault(services.policy, log)
     return [
-        present(vault, log.state, event)
+        present(vault, log.state, scrubbed(event, forgotten))
         for event in log.state.events[after:]
         if everything or event.PUBLIC
     ]
 
 
-def outcome(services: Services, log: RunLog) -> Outcome:
-    state, events = log.state, shown(services, log)
+async def outcome(services: Services, log: RunLog) -> Outcome:
+    state, events = log.state, await shown(services, log)
     ending = next((event for event in reversed(events) if isinstance(event, ev.Ending)), None)
     waits = {wait.seq for wait in state.waiting}
     waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
@@ -74,10 +86,11 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
     journal = services.journal
     with journal.signals.listen(run) as signals:
         log, draft = await journal.load(run), DraftTracker()
+        forgotten = await forgotten_in(journal, services.policy, log)
         while True:
             if draft.withdrawn_by(log.state.events[after:]):
                 yield ev.Delta(run=run, text="", withdrawn=True)
-            for event in shown(services, log, after):
+            for event in _shown(services, log, forgotten, after):
                 yield event
             after = max(after, log.seq)
             if log.state.at_rest and (log.state.ending or not await journal.due(run)):
@@ -107,7 +120,7 @@ async def until_rest(services: Services, run: str, *, wake: bool) -> Outcome:
             elif wake:
                 services.sending.wake(run)
             if log and log.state.at_rest:
-                return outcome(services, log)
+                return await outcome(services, log)
             wake = False
             signal = await _next(signals)
 
@@ -116,6 +129,7 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
     if log.erased:
         return []
     transcript = await read_transcript(services, log)
+    forgotten = await forgotten_in(services.journal, services.policy, log)
 
     def exchange(event: ev.ModelReplied) -> Exchange:
         messages, tools = transcript.expand(event), transcript.tools(event)
@@ -131,7 +145,7 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
         )
 
     return [
-        exchange(event)
+        scrubbed(exchange(event), forgotten)
         for event in log.state.events
         if isinstance(event, ev.ModelReplied) and ONLY_CHOICE not in event.repairs
     ]

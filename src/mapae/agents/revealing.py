@@ -4,6 +4,7 @@ from mapae.agents.services import Services
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
+from mapae.knowledge.memory.copies import forgotten_in, scrubbed
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
 from mapae.values import Frozen
@@ -39,7 +40,12 @@ async def reveal(
         await record("reveal_refused", [])
         needed = f"it takes the role {' or '.join(roles)} in the run's tenant"
         raise Refused(f"{user.id} cannot see full values: {needed if roles else 'nobody may'}.")
-    values = vault.placeholders_in("\n".join(event.model_dump_json() for event in log.state.events))
+    forgotten = await forgotten_in(services.journal, services.policy, log)
+    events = [scrubbed(event, forgotten) for event in log.state.events]
+    # The details of an earlier reveal name placeholders too.
+    values = vault.placeholders_in(
+        "\n".join(e.model_dump_json(exclude={"details"}) for e in events)
+    )
     found = [Revealed(placeholder=n, shown=vault.display(n), value=v) for n, v in values.items()]
     if only := only.strip():
         found = [one for one in found if only in _names(one)]

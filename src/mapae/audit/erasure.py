@@ -32,7 +32,7 @@ class Erased(Frozen):
     cancelled: int
     """How many runs were still working or waiting."""
     copies_in: list[str] = []
-    """Other conversations that hold a memory made in it. Their model no longer reads it."""
+    """Other conversations that hold a memory made in it. It is no longer shown there."""
 
 
 async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:

@@ -26,7 +26,7 @@ _SENTENCE = re.compile(r"\n|(?<=[^\d\s][.!?]) ")
 
 def citations(state: RunState, answer: str) -> list[Citation]:
     results = [c.result for c in state.calls.values() if c.result and c.result.status == "ok"]
-    passages = [passage for result in results for passage in _passages(result)]
+    passages = retrieved(state)
     said = set(terms(without_mentions(answer)))
     cited = {n: _citation(passage, said) for n, passage in enumerate(passages)}
     support = {n: len(said.intersection(terms(citation.quote))) for n, citation in cited.items()}
@@ -46,6 +46,12 @@ def citations(state: RunState, answer: str) -> list[Citation]:
         quoted = []
     flagged = [Citation(section=name, seen=False) for name in dict.fromkeys(unseen)]
     return [*dict.fromkeys(cited[n] for n in (*named, *quoted)), *flagged[:MOST_FLAGGED]]
+
+
+def retrieved(state: RunState) -> list[JsonObject]:
+    """The passages that a run's searches found."""
+    results = [c.result for c in state.calls.values() if c.result and c.result.status == "ok"]
+    return [passage for result in results for passage in _passages(result)]
 
 
 def _is_search(result: ToolResult) -> bool:

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from mapae.config import Config
 from mapae.journal.journal import Journal
@@ -14,11 +13,14 @@ from mapae.knowledge import readers
 from mapae.knowledge.embedding import Embedding
 from mapae.knowledge.folder import File, Folder
 from mapae.knowledge.index import Index
+from mapae.knowledge.personal import Markers, masking_rules, redacted
 from mapae.knowledge.readers.base import Unreadable
-from mapae.knowledge.splitting import SEPARATOR, Piece, Scrub, split
+from mapae.knowledge.splitting import SEPARATOR, Piece, split, title_of
 from mapae.knowledge.store import Document, Store, again_if_gone
 from mapae.knowledge.vectors import StoredVectors, Vectors
 from mapae.models.embeddings import Embedder
+from mapae.privacy.policy import Policy
+from mapae.values import JsonObject
 
 OUTLINE_ENTRIES = 60
 
@@ -37,14 +39,14 @@ class Collection:
     index: Index
 
     def __init__(
-        self, config: Config, name: str, journal: Journal, scrub: Scrub, embedder: Embedder | None
+        self, config: Config, name: str, journal: Journal, policy: Policy, embedder: Embedder | None
     ) -> None:
         self.name, self.store = name, Store(journal, name)
-        self._config, self._journal, self._scrub = config, journal, scrub
+        self._config, self._journal, self._policy = config, journal, policy
         roots = {key: config.path(each.path).resolve() for key, each in config.knowledge.items()}
         self._folder = Folder(roots[name], [*roots.values(), journal.database.folder.resolve()])
         # A new release may read or detect more, so it reads everything again.
-        self._reading = journal.digest(version("mapae"), config.privacy.model_dump(mode="json"))
+        self._reading = journal.digest(masking_rules(), config.privacy.model_dump(mode="json"))
         self._files: dict[str, File] | None = None
         self._lock = asyncio.Lock()
         self.embedding = embedder and Embedding(self.store, embedder, self._vectors(embedder))
@@ -105,7 +107,7 @@ class Collection:
         stored = await self.store.documents()
         if outdated := [document for key, document in stored.items() if key not in keys]:
             await self.store.drop(outdated)
-            changes.removed += sum(document.source not in files for document in outdated)
+            changes.removed += sum((d.file or d.source) not in files for d in outdated)
         unread = [key for key in keys if key not in stored or not stored[key].whole]
         batch: list[tuple[Document, list[Piece]]] = []
         for done, key in enumerate(unread, 1):
@@ -124,16 +126,30 @@ class Collection:
         self._files = files
 
     def _read(self, key: str, source: str, file: File) -> tuple[Document, list[Piece]]:
-        named = {"key": key, "collection": self.name, "source": source}
+        named, markers = (
+            {"key": key, "collection": self.name, "file": source},
+            Markers(self._policy),
+        )
         try:
             if file.problem:
                 raise Unreadable(file.problem)
             text = readers.read(Path(file.path))
         except Unreadable as error:
-            return Document(**named, problem=str(error)), []
-        pieces = [
-            p.model_copy(update={"collection": self.name}) for p in split(source, text, self._scrub)
-        ]
+            return Document(**named, source=markers.file_name(source), problem=str(error)), []
+        marked = split(source, text, markers)
+        name = named["source"] = markers.file_name(source)
+        title = redacted(marked[0].title) if title_of(text) else PurePosixPath(name).stem
+        shared = {"collection": self.name, "source": name, "title": title}
+        pieces = [piece.model_copy(update=shared | _unmarked(piece, markers)) for piece in marked]
         tops = dict.fromkeys(p.section.partition(SEPARATOR)[0] for p in pieces if p.section)
         about = {"title": pieces[0].title, "outline": list(tops)[:OUTLINE_ENTRIES]}
         return Document(**named, **about, pieces=len(pieces), problem=text.lost), pieces
+
+
+def _unmarked(piece: Piece, markers: Markers) -> JsonObject:
+    """A heading that holds a value is repeated above the marked text, to bring that back too."""
+    headings = [piece.title, *piece.section.split(SEPARATOR)]
+    marked = "\n".join([*filter(markers.values_in, headings), piece.text])
+    fields: JsonObject = {"section": redacted(piece.section), "text": redacted(piece.text)}
+    values = markers.values_in(marked)
+    return fields | {"marked": marked, "values": values} if values else fields

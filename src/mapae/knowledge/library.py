@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from mapae.config import Config
 from mapae.errors import NotFound, UsageError
 from mapae.journal.journal import Journal
-from mapae.knowledge.splitting import SEPARATOR, Piece, Scrub
+from mapae.knowledge.splitting import SEPARATOR, Piece
 from mapae.knowledge.store import Document, Store, again_if_gone, stored_names
+from mapae.privacy.policy import Policy
 from mapae.users import User
 from mapae.values import storable
 
@@ -27,9 +28,9 @@ MAX_TOP = 100
 
 class Knowledge:
     def __init__(
-        self, config: Config, journal: Journal, scrub: Scrub, report: Callable[[str], None] | None
+        self, config: Config, journal: Journal, policy: Policy, report: Callable[[str], None] | None
     ) -> None:
-        self._config, self._journal, self._scrub = config, journal, scrub
+        self._config, self._journal, self._policy = config, journal, policy
         self._report = report or (lambda notice: None)
         self._opened: dict[str, Collection] = {}
         self._tasks: set[asyncio.Task[Changes]] = set()
@@ -66,7 +67,7 @@ class Knowledge:
             raise UsageError(f"A query has 1 to {MAX_QUERY_CHARACTERS:,} characters.")
         if not 1 <= top <= MAX_TOP:
             raise UsageError(f"A search gives 1 to {MAX_TOP} hits.")
-        query = self._scrub(storable(query))
+        query = self._policy.redact(storable(query))
 
         async def find() -> "Results":
             search = Search(await self.refresh(user), query)
@@ -126,7 +127,7 @@ class Knowledge:
         if name not in self._opened:
             embedder = self.meaning.embedder if self.meaning else None
             self._opened[name] = Collection(
-                self._config, name, self._journal, self._scrub, embedder
+                self._config, name, self._journal, self._policy, embedder
             )
         return self._opened[name]
 

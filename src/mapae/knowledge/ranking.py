@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Literal, NamedTuple
 
 from mapae.knowledge import keywords
@@ -37,15 +37,17 @@ class Results(Frozen):
     faults: list[str] = []
     """Why a better tier was not used."""
 
-    def for_model(self) -> JsonObject:
-        """As few tokens as will do."""
+    def for_model(self, mask: Callable[[str, str], str], restricted: Container[str]) -> JsonObject:
+        """As few tokens as will do. `mask` gives the placeholder for a kind and a value."""
         if not self.hits:
             return {"tier": self.tier, "message": NOTHING_FOUND, "contents": self.contents}
-        return {"tier": self.tier, "passages": [_passage(piece) for piece in self.hits]}
+        passages = [_passage(p, mask, p.collection in restricted) for p in self.hits]
+        return {"tier": self.tier, "passages": passages}
 
 
-def _passage(piece: Piece) -> JsonObject:
+def _passage(piece: Piece, mask: Callable[[str, str], str], is_restricted: bool) -> JsonObject:
     fields = piece.model_dump(include={"source", "title", "section", "page", "text"})
+    fields |= {"text": piece.filled(mask), "restricted": is_restricted and bool(piece.values)}
     fields["title"] = "" if piece.title in piece.source else piece.title
     return {name: value for name, value in fields.items() if value}
 

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from pydantic import Field
+
 from mapae.knowledge import articles
 from mapae.knowledge.articles import Number, Start
+from mapae.knowledge.personal import filled
 from mapae.knowledge.readers.base import Line, Text
 from mapae.values import Frozen, split_text
 
@@ -34,6 +37,15 @@ class Piece(Frozen):
     """Such as `제43조의2` or `부칙 제1조`."""
     page: int | None = None
     text: str
+    """With its kind, such as `[PHONE]`, in place of each personal value."""
+    marked: str = Field("", repr=False)
+    """Where it or its headings have such values: the text with a marker for each."""
+    values: dict[str, str] = Field({}, repr=False)
+    """By marker. They are for those who may read the document, and never indexed."""
+
+    def filled(self, show: Callable[[str, str], str] = lambda kind, value: value) -> str:
+        """The text with what `show` makes of each value, by default the value itself."""
+        return filled(self.marked, self.values, show) if self.values else self.text
 
     @property
     def heading(self) -> str:
@@ -57,7 +69,8 @@ class _Section:
 
 
 def split(source: str, text: Text, scrub: Scrub) -> list[Piece]:
-    title = text.title or _title(text.lines) or PurePosixPath(source).stem
+    """A document without a title is called after `source`."""
+    title = title_of(text) or PurePosixPath(source).stem
     sections = [section for section in _Outline(text.lines, title).sections if section.lines]
     pieces, title = [], scrub(title)
     for section in sections or [_Section([], lines=[line for line in text.lines if line.text])]:
@@ -72,8 +85,10 @@ def split(source: str, text: Text, scrub: Scrub) -> list[Piece]:
     return pieces
 
 
-def _title(lines: list[Line]) -> str:
-    first = next(line for line in lines if line.text)
+def title_of(text: Text) -> str:
+    if text.title:
+        return text.title
+    first = next(line for line in text.lines if line.text)
     fits = first.level == 1 or (len(first.text) <= 40 and not first.text.endswith((".", "|")))
     return first.text[:MAX_HEADING] if fits and not articles.may_start_section(first.text) else ""
 

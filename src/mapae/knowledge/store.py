@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 import sqlalchemy as sa
+from pydantic import Field
 
 from mapae.errors import StorageError
 from mapae.journal.journal import Journal
@@ -25,6 +26,8 @@ class Document(Frozen):
     """A digest of the file's name and bytes, and of how it was read."""
     collection: str
     source: str
+    """The file's name without its personal data. Only this one is given out."""
+    file: str = Field("", repr=False)
     title: str = ""
     outline: list[str] = []
     pieces: int = 0

@@ -1,7 +1,9 @@
 """The built-in tools `search_knowledge`, `remember`, `recall` and `forget`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import get_args
 
 from mapae.config import Config
@@ -21,16 +23,19 @@ _TOPIC = {"type": "string", "description": "What it is about, in a few words."}
 
 
 def builtin_tools(config: Config, knowledge: Knowledge, memory: Memory) -> list[Tool]:
-    return [*([_search(knowledge)] if config.knowledge else []), *_memory_tools(memory)]
+    return [*([_search(config, knowledge)] if config.knowledge else []), *_memory_tools(memory)]
 
 
-def _search(knowledge: Knowledge) -> Tool:
+def _search(config: Config, knowledge: Knowledge) -> Tool:
+    restricted = {name for name, collection in config.knowledge.items() if collection.roles}
+
     async def search(arguments: JsonObject, context: Context) -> Json:
         if not knowledge.open_to(context.user):
             raise ToolError("No documents are open to this user.")
         query = without_values(arguments["query"], context.found(arguments["query"]))
         with _definite():
-            return (await knowledge.search(query, context.user)).for_model()
+            results = await knowledge.search(query, context.user)
+        return results.for_model(partial(_placeholder, context), restricted)
 
     async def prepare(context: Context) -> None:
         with suppress(Exception):  # the search will meet it again, and say so
@@ -40,6 +45,13 @@ def _search(knowledge: Knowledge) -> Tool:
     return Tool(
         SEARCH, about, _takes(query=_TEXT), search, contract=Contract(risk="read"), prepare=prepare
     )
+
+
+def _placeholder(context: Context, kind: str, value: str) -> str:
+    """The conversation's own, so that tools can use the value and people can recognise it."""
+    context.learn({value: kind})
+    masked = str(context.mask(value))
+    return masked if re.fullmatch(r"\[\w+\]", masked) else f"[{kind}]"
 
 
 def _memory_tools(memory: Memory) -> list[Tool]:

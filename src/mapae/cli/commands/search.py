@@ -11,6 +11,9 @@ async def command(
     cli: Cli,
     query: Annotated[list[str], Argument(metavar="QUERY", help="Words, or a whole question.")],
     top: Annotated[int, Option("--top", metavar="N", help="At most so many hits.")] = 5,
+    full: Annotated[
+        bool, Option("--full", help="Whole passages, with their personal data as it is written.")
+    ] = False,
     user: UserName = None,
 ) -> None:
     """Search the documents as an agent would for this user."""
@@ -25,12 +28,14 @@ async def command(
         results = await runtime.knowledge.search(" ".join(query), person, top)
     tier = results.tier + ", reranked" * results.reranked
     for hit in results.hits:
-        cli.out.record(hit.model_dump() | {"tier": results.tier, "reranked": results.reranked})
+        text = hit.filled() if full else hit.text
+        fields = hit.model_dump(exclude={"marked", "values"}) | {"text": text}
+        cli.out.record(fields | {"tier": results.tier, "reranked": results.reranked})
         page = f", page {hit.page}" if hit.page else ""
-        text = " ".join(hit.text.split())
+        text = " ".join(text.split())
         cli.out.line(
             (f"{hit.source}{page}  {hit.section}  ", "bold"),
-            clipped(text, 200),
+            text if full else clipped(text, 200),
             (f"  [{tier}]", "dim"),
         )
     if not results.hits:

@@ -44,10 +44,10 @@ async def forget_conversation(journal: Journal, user: User, conversation: str) -
     def find_copies(connection: sa.Connection) -> dict[str, list[str]]:
         held: dict[str, set[Forgotten]] = defaultdict(set)
         for log in _readable_runs(journal, connection, user) if made or forgotten else ():
-            recalled = {squeezed(_real(log, line)) for line in _recalled(log.state)}
-            held[log.conversation].update(made[line] for line in recalled & made.keys())
+            lines = {squeezed(with_values(log, line)) for line in recalled(log.state)}
+            held[log.conversation].update(made[line] for line in lines & made.keys())
             # What the user had asked to forget stays hidden also where they said it themselves.
-            text = _real(log, text_of(log.state)) if forgotten else ""
+            text = with_values(log, text_of(log.state)) if forgotten else ""
             held[log.conversation].update(f for f in forgotten if holds(text, f.text))
         return {
             name: [_encrypted(cipher, each) for each in values]
@@ -91,7 +91,7 @@ def _readable_runs(journal: Journal, connection: sa.Connection, user: User) -> I
             yield journal.read_run(connection, run)
 
 
-def _recalled(state: RunState) -> list[str]:
+def recalled(state: RunState) -> list[str]:
     """The topic and the value of each entry that a run was given, at its start or by `recall`."""
     texts = [note.text for note in state.started.notes]
     texts += [to_text(call.result.result) for call in state.calls.values() if call.result]
@@ -99,7 +99,7 @@ def _recalled(state: RunState) -> list[str]:
     return [line.partition(": ")[2] for line in lines]
 
 
-def _real(log: RunLog, text: str) -> str:
+def with_values(log: RunLog, text: str) -> str:
     """With the values behind its placeholders."""
     return re.sub(r"\[\w+\]", lambda name: log.hidden.get(name[0], name[0]), text)
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
+from mapae.agents.following import shown
 from mapae.gate.inbox import pending
 from mapae.gate.present import present
 from mapae.journal import events as ev
+from mapae.knowledge.memory.copies import forgotten_in, scrubbed
 from mapae.messages import Usage
 from mapae.privacy.vault import Vault
 from mapae.runtime import Pending, RunRow
@@ -36,7 +38,8 @@ class RunView:
         standing, log = await desk.open(run)
         people, policy = desk.site.runtime.people, desk.site.runtime.services.policy
         state, vault = log.state, Vault(policy, log.hidden)
-        seen = [access.as_seen_by(standing, present(vault, state, event)) for event in state.events]
+        events = await shown(desk.site.runtime.services, log, everything=True)
+        seen = [access.as_seen_by(standing, event) for event in events]
         cards = [
             await pending(people, policy, log, call, desk.user) for call in state.calls.values()
         ]
@@ -81,5 +84,7 @@ class RunView:
 async def request_of(desk: Desk, row: RunRow) -> str:
     """What was asked. Empty once it is erased."""
     _, log = await desk.open(row.id)
-    vault = Vault(desk.site.runtime.services.policy, log.hidden)
-    return present(vault, log.state, log.state.started).message
+    services = desk.site.runtime.services
+    forgotten = await forgotten_in(services.journal, services.policy, log)
+    started = scrubbed(log.state.started, forgotten)
+    return present(Vault(services.policy, log.hidden), log.state, started).message
