@@ -37,7 +37,11 @@ class Results(Frozen):
     faults: list[str] = []
     """Why a better tier was not used."""
 
-    def for_model(self, mask: Callable[[str, str], str], restricted: Container[str]) -> JsonObject:
+    def for_model(
+        self,
+        mask: Callable[[str, str], str] = lambda kind, value: f"[{kind}]",
+        restricted: Container[str] = (),
+    ) -> JsonObject:
         """As few tokens as will do. `mask` gives the placeholder for a kind and a value."""
         if not self.hits:
             return {"tier": self.tier, "message": NOTHING_FOUND, "contents": self.contents}

@@ -33,7 +33,7 @@ async def command(
         cli.out.line(f"Cancelled {counted(erased.cancelled, 'unfinished run')}.")
     for other in erased.copies_in:
         cli.out.line(
-            f"Conversation {other} holds one of those memories. The model no longer reads it "
+            f"Conversation {other} holds one of those memories. It is no longer shown "
             f"there. To destroy it too: {cli.spell('erase', '--conversation', other)}"
         )
     where = "backups" if audit.journal.database.is_sqlite else "PostgreSQL's files and in backups"
