@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from jwt.algorithms import ECAlgorithm
 from support import in_turn, statuses
 
+from mapae import tool
 from mapae.errors import ConfigError
 from mapae.journal.records import Records
 from mapae.server import keys
@@ -245,6 +246,30 @@ async def test_oidc_signs_a_browser_in(serve, sso, bank):
     assert (await browser.get("/v1/me")).status_code == 401
     assert (await served.runtime.people.get("jung")).roles == ()
     assert await credentials.get("jung") is None
+
+
+async def test_an_issuer_with_only_pairwise_subjects_needs_another_claim(serve, sso):
+    sso.moved = {"subject_types_supported": ["pairwise"]}
+    auth = {"issuer": sso.url, "client_id": "console", "audience": "mapae"}
+    with pytest.raises(ConfigError, match="`oid`"):
+        await serve([], auth=auth)
+    await serve([], auth=auth | {"claims": {"user": "oid"}})
+
+
+@pytest.mark.parametrize(
+    ("client", "settings", "status"),
+    [("other", {}, 403), ("app", {}, 200), ("other", {"public_subjects": True}, 200)],
+)
+async def test_ids_from_two_applications_may_be_one_person(serve, auth, client, settings, status):
+    @tool(approval={"count": 1})
+    def pay() -> None:
+        """Pay."""
+
+    served = await serve(in_turn(call("pay"), "Paid."), pay, auth=auth | settings)
+    second = served.anyone(signed(sub="b", azp=client, roles=["approver"], scope="decide"))
+    await second.get("/v1/me")
+    *_, waiting = await served.ask(served.anyone(signed(sub="a", azp="app")), "Pay.")
+    assert (await second.post(f"/v1/calls/{waiting['call']}/approve")).status_code == status
 
 
 async def test_keys_at_a_url_may_be_rotated(serve, sso, monkeypatch):

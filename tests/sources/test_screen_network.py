@@ -6,6 +6,7 @@ import io
 import select
 import shutil
 import socket
+import time
 
 import httpx2
 import pytest
@@ -112,6 +113,25 @@ async def test_a_post_whose_reply_is_lost_is_sent_once_and_unknown(browse, statu
         outcome = await browse(site, {"proxy": proxy}, GREEN)
     assert (paid, proxied) == ([b"amount=100"], [])  # loopback is direct
     assert statuses(outcome) == ["ok", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "outcome"),
+    [("", 200, "ok"), ("", 504, "unknown"), ("signal: AbortSignal.timeout(500)", 200, "unknown")],
+)
+async def test_a_scripts_request_is_followed_to_its_reply(
+    browse, monkeypatch, options, status, outcome
+):
+    def answer(request):
+        if request.command == "GET":
+            send = f"setTimeout(() => fetch('/pay', {{method: 'POST', {options}}}), 500); return !1"
+            return 200, page(more=f"<script>document.forms[0].onsubmit = () => {{{send}}}</script>")
+        time.sleep(1)
+        return status, ""
+
+    monkeypatch.setattr("mapae.sources.screen.page.MAX_SETTLE_SECONDS", 0.2)
+    with web(answer) as (site, _):
+        assert statuses(await browse(site, {}, GREEN)) == ["ok", outcome]
 
 
 async def test_the_relay_serves_only_its_browser_and_no_web_socket(storage):

@@ -107,7 +107,10 @@ class Story(AbstractContextManager["Story"]):
         return text if len(text) <= _BRIEF else f"{text[:_BRIEF]}… ({len(text):,} characters)"
 
     def _waiting(self, event: e.Waiting) -> None:
-        self._step(event, ("…", "yellow"), (event.text or f"Waiting: {event.reason}", "yellow"))
+        first, _, rest = (event.text or f"Waiting: {event.reason}").partition("\n")
+        self._step(event, ("…", "yellow"), (first, "yellow"))
+        if rest:  # a question is the model's, and its lines must not pass for ours
+            self.out.line((rest, "yellow"), margin=("  │ ", "cyan"))
         if self.spell:
             print_next_commands(self.out, self.spell, event.reason, event.call)
 

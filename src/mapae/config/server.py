@@ -84,6 +84,8 @@ class AuthConfig(Section):
     """What the console asks the issuer for."""
     claims: Claims = Claims()
     """Where a token says who its bearer is."""
+    public_subjects: bool = False
+    """States that the issuer gives a person the same `sub` in every application."""
     accounts: dict[str, str] = {}
     """Single sign-on ids that stand for configured users. No other id may take such a name."""
     session: Duration = timedelta(hours=8)

@@ -159,15 +159,13 @@ class Desk:
         await LateSuccesses(self._runtime.journal).acknowledge(call, self.user)
 
     async def approve(self, call: str, digest: str = "") -> Cursor:
-        return await self._runtime.approve(call, await self._decider(call), digest=digest)
+        return await self._runtime.approve(call, await self._signer(call), digest=digest)
 
     async def deny(self, call: str, reason: str = "") -> Cursor:
         return await self._runtime.deny(call, await self._decider(call), reason)
 
     async def resolve(self, call: str, *, done: bool, reason: str = "") -> Cursor:
-        return await self._runtime.resolve(
-            call, await self._decider(call), done=done, reason=reason
-        )
+        return await self._runtime.resolve(call, await self._signer(call), done=done, reason=reason)
 
     async def reply(self, call: str, text: str) -> Cursor:
         return await self._runtime.reply(call, text, await self._decider(call))
@@ -238,6 +236,14 @@ class Desk:
             raise NotFound(f"There is no call {call}.") from None
         self.require_person()
         return self.user.id
+
+    async def _signer(self, call: str) -> str:
+        """A decider who counts as one more person beside the requester and those who signed."""
+        user, (_, log) = await self._decider(call), await self.open(run_of(call))
+        found = log.state.calls.get(call)
+        signed = [act.user for act in (*found.votes, *found.resolutions)] if found else []
+        await self.site.sign_in.subjects.check_distinct(user, [log.state.started.user, *signed])
+        return user
 
     async def _stream(
         self, standing: Standing, run: str, after: int

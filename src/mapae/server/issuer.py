@@ -45,17 +45,20 @@ class Issuer:
             leeway=CLOCK_SKEW_SECONDS,
         )
 
-    async def endpoint(self, name: str, setting: str = "") -> str:
-        """One that Mapae calls itself has a `setting`, which alone may name another host."""
-        if setting and (given := getattr(self._auth, setting)):
-            return str(given)
+    async def description(self) -> JsonObject:
         if not self._described:
             url = f"{self._auth.issuer.rstrip('/')}/.well-known/openid-configuration"
             described = await self.ask("GET", url)
             if described.get("issuer") != self._auth.issuer:
                 raise Unavailable(f"{url} names another issuer than `auth.issuer`.")
             self._described = described
-        if not isinstance(found := self._described.get(name), str):
+        return self._described
+
+    async def endpoint(self, name: str, setting: str = "") -> str:
+        """One that Mapae calls itself has a `setting`, which alone may name another host."""
+        if setting and (given := getattr(self._auth, setting)):
+            return str(given)
+        if not isinstance(found := (await self.description()).get(name), str):
             raise Unavailable(f"The single sign-on service states no {name}.")
         if setting and urlsplit(found.lower())[:2] != urlsplit(self._auth.issuer.lower())[:2]:
             raise Unavailable(f"The issuer's {name} is on another host. Set `auth.{setting}`.")

@@ -90,6 +90,7 @@ async def serving(
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         address = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
         app = create_app(runtime, address)
+        await app.state.site.sign_in.subjects.check_config()
         config = uvicorn.Config(
             app,
             log_config=None,

@@ -11,6 +11,7 @@ from mapae.runtime import Runtime
 from mapae.server.claims import scopes_of, user_of
 from mapae.server.failures import NotSignedIn
 from mapae.server.issuer import Issuer
+from mapae.server.subjects import Subjects
 from mapae.server.tokens import Grant, Tokens
 from mapae.tools import SIGN_IN
 from mapae.users import User
@@ -35,6 +36,7 @@ class SignIn:
     def __init__(self, runtime: Runtime) -> None:
         self.tokens = Tokens(runtime.config, runtime.journal, runtime.people)
         self.issuer = Issuer(runtime.config)
+        self.subjects = Subjects(runtime, self.issuer)
         self._runtime = runtime
         self._auth = runtime.config.auth
         self._credentials = Records(runtime.journal, "credentials")
@@ -83,6 +85,7 @@ class SignIn:
         claims = await self.issuer.verify(token, self._auth.audience)
         user = await self.vouched(claims, token, float(claims["exp"]))
         client = claims.get("azp") or claims.get("client_id") or ""
+        await self.subjects.note(user.id, f"client {client}")
         credential = self._runtime.journal.digest("client", user.id, client)[:12]
         return Caller(user, self._auth.decide_scope in scopes_of(claims), credential)
 

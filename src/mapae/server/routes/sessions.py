@@ -75,6 +75,7 @@ async def from_issuer(request: Request, code: str = "", state: str = "") -> Resp
     life = given.get("expires_in")
     expires = time.time() + float(life) if life else float(claims["exp"])
     user = await site.sign_in.vouched(claims, given.get("access_token", ""), expires)
+    await site.sign_in.subjects.note(user.id, "console")
     response = await _begin(request, user.id, unquote(next))
     response.delete_cookie(**_cookie(site, "attempt"))
     return response

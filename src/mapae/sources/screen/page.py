@@ -20,6 +20,9 @@ from mapae.values import Json, JsonObject, map_text
 
 QUIET_SECONDS = 0.15
 MAX_SETTLE_SECONDS = 5
+MAX_SEND_SECONDS = 3
+"""How long an approved action that has sent nothing is watched: a page may send on a timer."""
+MAX_REPLY_SECONDS = 60
 MAX_WINDOWS = 10
 
 _LAYOUT = re.compile(
@@ -83,7 +86,8 @@ class Tabs(Screen):
 
     async def act(self, action: Action, aim: Aim, approved: bool) -> None:
         self._guard.approved, self._last = approved, _identity(action, aim.state)
-        self._guard.lost = False
+        self._guard.lost = self._guard.sent = False
+        self._guard.unanswered.clear()
         self._doing = asyncio.ensure_future(self._perform(action, aim))
         self._doing.add_done_callback(lambda done: done.cancelled() or done.exception())
         await self._until_held(self._settled(self._doing))
@@ -160,12 +164,17 @@ class Tabs(Screen):
                 raise RuntimeError(self._scrubbed(error.message.splitlines()[0])) from None
         with suppress(Error, ToolError):
             await self._page.evaluate("new Promise((ready) => setTimeout(ready, 50))")
+        guard, acted = self._guard, time.monotonic()
+        while guard.approved and not guard.sent and time.monotonic() < acted + MAX_SEND_SECONDS:
+            await asyncio.sleep(0.03)
         began = quiet_since = time.monotonic()
         while time.monotonic() < min(quiet_since + QUIET_SECONDS, began + MAX_SETTLE_SECONDS):
             await asyncio.sleep(0.03)
-            quiet_since = time.monotonic() if self._guard.loading else quiet_since
-        self._guard.loading.clear()
-        if self._guard.approved and self._guard.lost:
+            quiet_since = time.monotonic() if guard.loading else quiet_since
+            if guard.approved and guard.unanswered and time.monotonic() < acted + MAX_REPLY_SECONDS:
+                began = quiet_since = time.monotonic()  # a change has no outcome before its reply
+        guard.loading.clear()
+        if guard.approved and (guard.lost or guard.unanswered):
             raise NoReply("The page sent its request, and the reply was lost or a server error.")
 
     async def _until_held(self, settling: Awaitable[None]) -> None:

@@ -56,15 +56,19 @@ class Guard:
         self.stopped_one = False
         self.lost = False
         """Since the last action, what may have changed something got a 5xx, or no whole answer."""
+        self.sent = False
+        """Since the last action, something went out that may change something."""
         self.notes: list[str] = []
         self.loading: set[Request] = set()
+        self.unanswered: set[Request] = set()
+        """What the last action has sent that may change something, until its reply begins."""
 
     async def watch(self, context: BrowserContext) -> None:
         await context.route("**/*", self._route)
         await context.route_web_socket("**/*", self._socket)
         context.on("dialog", self._dialog)
         context.on("response", self._answered)
-        context.on("request", lambda request: self.loading.add(request))
+        context.on("request", self._began)
         context.on("requestfinished", lambda request: self.loading.discard(request))
         context.on("requestfailed", self._failed)
 
@@ -93,12 +97,12 @@ class Guard:
             if origin(url) not in self._origins:
                 if request.is_navigation_request():
                     self._note(f"{url.hostname} is not an allowed site.")
-                await _stop(route)
+                await self._stop(route)
             elif self._only_reads(request):
                 await route.continue_()
             else:
                 about = {"request": f"{request.method} {url.path}", **_sent(request)}
-                await self._decide(Held(about, route.continue_, partial(_stop, route)))
+                await self._decide(Held(about, route.continue_, partial(self._stop, route)))
 
     def _only_reads(self, request: Request) -> bool:
         return request.method in ("GET", "HEAD") or self.is_safe(request.url)
@@ -107,12 +111,27 @@ class Guard:
         """An approved link can, even by GET."""
         return request.is_navigation_request() or not self._only_reads(request)
 
+    async def _stop(self, route: Route) -> None:
+        self.unanswered.discard(request := route.request)
+        # With 204 the page stays as it is, where an abort would put an error page in its place.
+        await (route.fulfill(status=204) if request.is_navigation_request() else route.abort())
+
+    def _began(self, request: Request) -> None:
+        self.loading.add(request)
+        if self._may_commit(request):
+            self.unanswered.add(request)
+            self.sent = True
+
     def _answered(self, response: Response) -> None:
+        self.unanswered.discard(response.request)
         self.lost |= self._may_commit(response.request) and response.status >= 500
 
     def _failed(self, request: Request) -> None:
         self.loading.discard(request)
         self.lost |= self._may_commit(request) and request.failure in _CUT_SHORT
+        # The page gave up on it, by a timeout of its own or by moving on. The server may not have.
+        self.lost |= request in self.unanswered and not self._only_reads(request)
+        self.unanswered.discard(request)
 
     async def _dialog(self, dialog: Dialog) -> None:
         with suppress(Error):
@@ -145,11 +164,6 @@ class Guard:
     def _note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < 5:
             self.notes.append(text)
-
-
-async def _stop(route: Route) -> None:
-    # With 204 the page stays as it is, where an abort would put an error page in its place.
-    await (route.fulfill(status=204) if route.request.is_navigation_request() else route.abort())
 
 
 def _sent(request: Request) -> JsonObject:
