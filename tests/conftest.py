@@ -18,6 +18,8 @@ pytest_plugins = ["databases"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The terminal is written to in the locale's language.
+os.environ["LC_ALL"] = "C.UTF-8"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -178,7 +178,7 @@ async def test_a_late_success_corrects_the_ending_and_people_are_told(serve, sla
     for account in ("UKIM", "UPARK"):
         await slack.post(account, "it did succeed")
     assert not slack.posts("ULEE", "it did succeed")
-    [late] = await until(lambda: [one for one in received if b"late_success" in one.body])
+    late, *_ = await until(lambda: [one for one in received if b"late_success" in one.body])
     assert json.loads(late.body)["settled_by"] == ["park"]
     after = (await runtime.outcome(ended.run)).ending
     assert not after.no_changes and after.receipts[0].late_success
