@@ -62,7 +62,6 @@ async def test_the_real_model_calls_a_tool_and_serves_nobody_else(notices):
     assert info.name == weights.DEFAULT_LOCAL or info.name in notices[0]
     reply = await model.complete(Request([user("Where is order O-17?")], [tool]), print)
     assert [(c.name, c.arguments) for c in reply.message.calls] == [("get_order", {"id": "O-17"})]
-    await model.complete(Request([user("Is 2 > 1?")], schema={"type": "boolean"}), print)
     found = Message(role="tool", content="not found", call_id=reply.message.calls[0].id)
     narrowed = tool.changed(parameters=schema | {"properties": {"id": {"enum": ["O-1", "O-2"]}}})
     asked = Request(
@@ -70,7 +69,7 @@ async def test_the_real_model_calls_a_tool_and_serves_nobody_else(notices):
     )
     steered = await model.complete(asked, print)
     assert steered.message.calls[0].arguments["id"] in ("O-1", "O-2")
-    assert steered.usage.cached_tokens >= reply.usage.input_tokens - 8  # despite the side request
+    assert steered.usage.cached_tokens >= reply.usage.tokens - 1  # the call, as it was generated
     url = f"{model._server.listening_address}/v1/chat/completions"
     async with httpx2.AsyncClient(trust_env=False) as stranger:
         assert (await stranger.post(url, json={})).status_code == 401

@@ -91,6 +91,15 @@ async def test_the_history_suits_the_template_and_choices_leave_it_alone(
     assert reply.usage.input_tokens == free.usage.input_tokens == reply.usage.cached_tokens + 1
 
 
+async def test_a_side_request_does_not_cost_a_conversation_its_prefix(serve):
+    model, shared = serve(template("", "")), system("The template's own opening. " * 4)
+    conversation = Request([shared, user("A long request. " * 20)])
+    first = await model.complete(conversation, print)
+    await model.complete(Request([shared, user("Right?")]), print)
+    again = await model.complete(conversation, print)
+    assert again.usage.cached_tokens == first.usage.input_tokens - 1
+
+
 async def test_a_reply_fits_its_schema_with_no_token_to_spare(serve):
     model = serve(template(TOOLS, ""))
     text = {"type": "string"}

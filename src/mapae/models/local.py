@@ -102,6 +102,9 @@ def _serve(file: Path, model: ModelConfig, key: str) -> Any:
     params.verbosity = _SILENT
     # One slot. A conversation that a side request displaces comes back from the cache in RAM.
     params.n_parallel, params.cache_ram_mib = 1, _CACHE_MIB
+    # Above this likeness to the last prompt the cache may be skipped. At the default, 0.1, the
+    # template's own opening is enough.
+    params.slot_prompt_similarity = 0.9
     params.n_batch = 128  # a hang-up is noticed only between batches
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
     # What Qwen advises.
