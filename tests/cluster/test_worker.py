@@ -1,10 +1,12 @@
 import asyncio
+import signal
 
 import httpx2
 from databases import need
 from services import Postgres, Temporal
 
 from mapae import Runtime
+from mapae.config.load import load
 
 TOOLS = '''
 import time
@@ -43,3 +45,26 @@ async def test_a_worker_has_metrics_and_lets_its_change_finish_when_told_to_stop
             assert [r.status for r in (await runtime.outcome(cursor.run)).receipts] == ["ok"]
             assert (await runtime.audit.seals()).unsealed == 0
         assert all(line.startswith("{") for line in worker.log.read_text().splitlines())
+
+
+async def test_a_worker_holds_changes_while_its_file_is_invalid_and_reloads_on_sighup():
+    need(Postgres, Temporal)
+    from cluster import Cluster
+
+    with Cluster([], sources={"own": {"python": "tools.py"}}) as cluster:
+        (cluster.folder / "tools.py").write_text(TOOLS.replace("time.sleep(2)", ""))
+        cluster.first_line(worker := cluster.launch("worker"))
+        valid = cluster.config.read_text()
+        async with Runtime.open(load(cluster.config)) as runtime:  # which watches no file
+            cluster.config.write_text(valid + "{")
+            worker.send_signal(signal.SIGHUP)
+            held = await runtime.wait((await runtime.call("slow", {})).run)
+            assert [wait.reason for wait in held.waiting] == ["config"]
+            assert not (cluster.folder / "begun").exists()
+
+            cluster.config.write_text(valid)
+            async with asyncio.timeout(60):
+                while not (outcome := await runtime.outcome(held.run)).ending:
+                    await asyncio.sleep(0.1)
+            assert [receipt.status for receipt in outcome.receipts] == ["ok"]
+        assert worker.poll() is None
