@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -34,7 +34,7 @@ class Reloader:
         """Why the file cannot be taken up. Meanwhile changes wait."""
         self.needs_restart: list[str] = []
         """The edited sections that keep their old values until then."""
-        self.checks: list[Callable[[Config], object]] = []
+        self.checks: list[Callable[[Config], Awaitable[None] | None]] = []
         """What a front end checks at its start. Each may raise `ConfigError`."""
         self.observers: list[Callable[[Services], None]] = []
         self._assembly = assembly
@@ -124,7 +124,8 @@ class Reloader:
         old, written = self.services, await file.load(contents)
         config = written.keeping(self._first, NEEDS_RESTART)
         for check in self.checks:
-            check(config)
+            if checking := check(config):
+                await checking
         restart = _needing_restart(written, self._first)
         new = await self._assembly.build(config, partial(self._state, config), old)
         try:

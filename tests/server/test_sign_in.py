@@ -14,10 +14,11 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from jwt.algorithms import ECAlgorithm
 from support import in_turn, statuses
 
-from mapae import tool
+from mapae import Runtime, tool
 from mapae.errors import ConfigError
 from mapae.journal.records import Records
 from mapae.server import keys
+from mapae.server.serving import serving
 from mapae.testing import call
 
 KEY = ec.generate_private_key(ec.SECP256R1())
@@ -254,6 +255,20 @@ async def test_an_issuer_with_only_pairwise_subjects_needs_another_claim(serve, 
     with pytest.raises(ConfigError, match="`oid`"):
         await serve([], auth=auth)
     await serve([], auth=auth | {"claims": {"user": "oid"}})
+
+
+async def test_a_reload_takes_up_sign_on_settings_and_checks_them(sso, tmp_path, storage):
+    sso.moved = {"subject_types_supported": ["pairwise"]}
+    auth = {"issuer": sso.url, "client_id": "console", "audience": "mapae"}
+    base = {"models": {"default": {"url": sso.url, "name": "m"}}, "storage": storage}
+    (file := tmp_path / "mapae.yaml").write_text(json.dumps(base))
+    async with Runtime.open(file) as runtime, serving(runtime, port=0) as server:
+        file.write_text(json.dumps(base | {"auth": auth}))
+        with pytest.raises(ConfigError, match="`oid`"):
+            await runtime.reload()
+        file.write_text(json.dumps(base | {"auth": auth | {"claims": {"user": "oid"}}}))
+        assert await runtime.reload() == []
+        assert (await server.site.sign_in.issuer.description())["issuer"] == sso.url
 
 
 @pytest.mark.parametrize(

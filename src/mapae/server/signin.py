@@ -36,17 +36,22 @@ class SignIn:
     def __init__(self, runtime: Runtime) -> None:
         self.tokens = Tokens(runtime.config, runtime.journal, runtime.people)
         self.issuer = Issuer(runtime.config)
-        self.subjects = Subjects(runtime, self.issuer)
+        self.subjects = Subjects(runtime.config, runtime.journal, self.issuer)
         self._runtime = runtime
         self._auth = runtime.config.auth
         self._credentials = Records(runtime.journal, "credentials")
         self._issued = Records(runtime.journal, "sign-ins")
-        runtime.reloader.checks.append(Issuer)
+        runtime.reloader.checks.append(self._check)
         runtime.reloader.observers.append(lambda services: self._configure(services.config))
+
+    async def _check(self, config: Config) -> None:
+        if config.auth != self._auth:
+            await Subjects(config, self._runtime.journal, Issuer(config)).check_config()
 
     def _configure(self, config: Config) -> None:
         if config.auth != self._auth:
             self.issuer, self._auth = Issuer(config), config.auth
+            self.subjects = Subjects(config, self._runtime.journal, self.issuer)
 
     @property
     def _keeps_tokens(self) -> bool:

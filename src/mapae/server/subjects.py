@@ -6,9 +6,10 @@ Two ids then do not prove two people, and a requester could approve their own re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from mapae.config import Config
 from mapae.errors import Refused
+from mapae.journal.journal import Journal
 from mapae.journal.records import Records
-from mapae.runtime import Runtime
 from mapae.server.failures import Unavailable
 from mapae.server.issuer import Issuer
 
@@ -19,12 +20,12 @@ ADVICE = (
 
 
 class Subjects:
-    def __init__(self, runtime: Runtime, issuer: Issuer) -> None:
-        self._config, self._issuer = runtime.config, issuer
-        auth = runtime.config.auth
+    def __init__(self, config: Config, journal: Journal, issuer: Issuer) -> None:
+        self._config, self._issuer = config, issuer
+        auth = config.auth
         several_applications = auth.audience and (auth.client_id or auth.decide_scope)
         self._at_risk = bool(several_applications) and auth.claims.user == "sub"
-        self._applications = Records(runtime.journal, "applications")
+        self._applications = Records(journal, "applications")
         """By user: the applications through which they have signed in."""
 
     async def check_config(self) -> None:
