@@ -62,7 +62,7 @@ def seen(value, fields=None, policy=POLICY):
         "메일은<EMAIL kim.cs+a@corp.co.kr>로, '<EMAIL a@b.io>'.",
         "<CARD 4111-1111-1111-1111>로 결제",
         "<CARD 4111111111111111>로 결제",
-        "<CARD 4111 1111 1111 1111> 12/28",
+        "<CARD 4111 1111 1111 1111> <SECRET 12/28>",
         "<CARD 3782-822463-10005>",
         "<ACCOUNT 110-123-456789>로 보내",
         "주문 취소하고 <ACCOUNT 1002-849-203117>로 환불",

@@ -2,9 +2,12 @@
 
 import logging
 import re
+from datetime import date
 from pathlib import Path
+from typing import Annotated
 
 import pytest
+from pydantic import Field
 from support import USERS, approve, asked, config_for, results, statuses
 
 from mapae import ToolError, tool
@@ -172,3 +175,56 @@ async def test_a_full_value_takes_a_role_and_a_reason_and_is_recorded(open_runti
         ("revealed", "root", "call back"),
     ]
     assert notices[-1].details == {"placeholders": [one.placeholder[1:-1]]}
+
+
+async def test_a_secret_reaches_the_tool_and_no_person(open_runtime):
+    given = []
+
+    @tool(risk="critical")
+    def unlock(pin: Annotated[int, Field(le=9999)], born: date) -> str:
+        """Unlock an account."""
+        given.append((pin, born))
+        return "unlocked"
+
+    def script(request):
+        pin, born = placeholders(request)[:2]
+        return pin if request.messages[-1].role == "tool" else call("unlock", pin=pin, born=born)
+
+    users = USERS | {"root": {"roles": ["admin"], "tenant": "seoul"}}
+    runtime = await open_runtime(script, unlock, users=users)
+    waiting = await runtime.run("비밀번호는 7391이고 생년월일은 85년 3월 15일")
+    assert asked(waiting).arguments == {"pin": "****", "born": "**년 *월 **일"}
+    done = await approve(runtime, waiting, "lee", "park")
+    assert given == [(7391, date(1985, 3, 15))] and done.content == "****"
+    revealed = await runtime.reveal(done.run, "root", reason="audit")
+    assert [one.value for one in revealed] == ["85년 3월 15일"]
+    pin = placeholders(runtime.model.requests[0])[0]
+    with pytest.raises(Refused, match="Nobody is shown"):
+        await runtime.reveal(done.run, "root", reason="audit", only=pin)
+
+
+async def test_a_card_never_hides_an_amount(open_runtime):
+    @tool(risk="read", fields={"balance": "mask"})
+    def look() -> dict:
+        """Look up."""
+        return {"acct_no": "1523481927", "balance": 730000}
+
+    @tool(risk="critical", card="Send {amount}")
+    def pay(amount: int | str) -> str:
+        """Pay."""
+        return "paid"
+
+    def script(request):
+        if request.messages[-1].role != "tool":
+            return call("look")
+        if sum(message.role == "tool" for message in request.messages) > 1:
+            return "no"
+        account, balance = placeholders(request)
+        which = [m for m in request.messages if m.role == "user"][-1].content.split()[-1]
+        return call("pay", amount={"same": 1523481927, "all": balance, "account": account}[which])
+
+    runtime = await open_runtime(script, look, pay)
+    for message, amount in (("same", "1523481927"), ("all", "730000")):
+        card = asked(await runtime.run(message)).card
+        assert (card.summary, str(card.values[0].value)) == (f"Send {amount}", amount)
+    assert statuses(await runtime.run("account")) == ["ok", "invalid"]

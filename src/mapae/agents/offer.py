@@ -53,7 +53,7 @@ class Offer:
             if name in self.run.tools and name not in self.names
         ]
         if new:
-            self.specs = [*self.specs, *(admit_placeholders(self.run.tools[n].spec) for n in new)]
+            self.specs = [*self.specs, *(self._spec(self.run.tools[n]) for n in new)]
         return bool(new)
 
     async def _briefing(self) -> tuple[str, list[ToolSpec]]:
@@ -65,7 +65,10 @@ class Offer:
         added = self.run.tree.catalog.instructions(self.run.tools)
         instructions = "\n\n".join(filter(None, [self.run.config.instructions, *added]))
         text = prompt("system", tools=names, instructions=instructions)
-        return text, [admit_placeholders(tool.spec) for tool in tools]
+        return text, [self._spec(tool) for tool in tools]
+
+    def _spec(self, tool: Tool) -> ToolSpec:
+        return admit_placeholders(tool.spec, self.run.tree.scope.vault.policy.glossary)
 
     def _selected(self) -> list[Tool]:
         """By the request first. A follow-up such as "and for Busan?" draws on those before it."""

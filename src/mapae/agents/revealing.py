@@ -51,6 +51,11 @@ async def reveal(
         found = [one for one in found if only in _names(one)]
         if not found:
             raise NotFound(f"Run {log.id} holds no such value. Give it just as it is shown.")
+    secrets = [one for one in found if one.placeholder.startswith("[SECRET_")]
+    if only and secrets == found:
+        await record("reveal_refused", [one.placeholder for one in secrets])
+        raise Refused("That is a password, a code or a key. Nobody is shown one.")
+    found = [one for one in found if one not in secrets]
     if found:
         await record("revealed", [one.placeholder for one in found])
     return found

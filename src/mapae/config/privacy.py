@@ -8,6 +8,39 @@ from pydantic import AfterValidator, Field, model_validator
 from mapae.config.base import Section
 
 Place = Literal["message", "answer"]
+WordClass = Literal[
+    "name",
+    "rrn",
+    "phone",
+    "email",
+    "card",
+    "account",
+    "passport",
+    "license",
+    "address",
+    "birth",
+    "plate",
+    "secret",
+    "token",
+    "expiry",
+    "party",
+    "person",
+    "user",
+    "organisation",
+    "thing",
+    "corporation",
+    "amount",
+    "reference",
+    "attribute",
+    "date",
+    "network",
+    "text",
+    "label",
+    "number",
+    "id",
+    "back",
+    "filler",
+]
 
 
 def _regex(pattern: str) -> str:
@@ -23,6 +56,12 @@ def _kind(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,29}", name):
         raise ValueError("name a kind in ASCII letters, digits and _, such as employee_no")
     return name
+
+
+def _word(word: str) -> str:
+    if not any(char.isalpha() for char in word) or len(word) > 40:
+        raise ValueError("a word of the glossary has a letter, and at most 40 characters")
+    return word
 
 
 Regex = Annotated[str, AfterValidator(_regex)]
@@ -52,6 +91,8 @@ class Guardrail(Section):
 class PrivacyConfig(Section):
     patterns: dict[Annotated[str, AfterValidator(_kind)], Regex] = {}
     """Further kinds of personal data, each a name and a regular expression."""
+    glossary: dict[WordClass, list[Annotated[str, AfterValidator(_word)]]] = {}
+    """Your own words in names of fields and labels, by class, such as `account: [gjno]`."""
     allow: list[str] = []
     """Values that are never masked, such as the company's own phone number."""
     kiwi: bool = False

@@ -21,13 +21,17 @@ async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card
     current = assessment.state if assessment and proposal.found is None else proposal.found
     current = scope.vault.mask(current, fields)
     replies = [Origin(field=asked, value=text, source="user") for asked, text in proposal.replies]
+    values = [
+        one.model_copy(update={"value": scope.vault.with_amounts(one.value, one.field)})
+        for one in await origins(proposal)
+    ]
     return Card.model_validate(
         {
             "requester": scope.user.id,
             "request": scope.state.started.message,
             "summary": _summary(proposal),
             "risk": proposal.risk,
-            "values": [*await origins(proposal), *replies],
+            "values": [*values, *replies],
             "current": current,
             "why": why,
             "untrusted": untrusted,
@@ -41,7 +45,7 @@ def _summary(proposal: Proposal) -> str:
     """The contract's template. A value cannot add a line to it."""
     parts = []
     for words, name, spec, _ in Formatter().parse(proposal.tool.contract.card):
-        value = proposal.shown.get(name or "", "")
+        value = proposal.scope.vault.with_amounts(proposal.shown.get(name or "", ""), name or "")
         text = " ".join(to_text(value).split())
         with suppress(ValueError, TypeError):
             text = format(value, spec) if spec and type(value) in (int, float) else text

@@ -3,12 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from mapae.privacy.labels import label_before
+from mapae.privacy.labels import Glossary
 from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span, has_hangul
 
-_LOCAL_PART = regex(r"[A-Za-z0-9._%+'-]{1,64}$")
-_DOMAIN = regex(r"(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}")
+_LOCAL_PART = regex(r"[A-Za-z0-9._%+'-]{1,64} ?$")
+_AT = ("@", "%40", "(at)", "[at]", "골뱅이")
+_DOMAIN = regex(
+    rf"(?:{'|'.join(map(re.escape, _AT))}) ?"
+    r"(?:(?:[A-Za-z0-9가-힣-]{1,63}(?:\.|\(dot\)|\[dot\]| ?[점닷] ?)){1,8}[A-Za-z]{2,24}|"
+    r"naver|gmail|daum|hanmail|nate|네이버|지메일|다음|한메일)"
+)
 _NOT_MAIL = regex(r"@\dx\.(?:png|jpe?g|svg|webp)")
 
 _HOUSE = regex(
@@ -38,20 +43,38 @@ _DETAIL = regex(
     r"(?: ?\([가-힣\d]{1,8}[동가리](?:, ?[가-힣A-Za-z\d ]{1,20})?\)"
     rf"(?:,? ?{_UNIT}){{0,3}})?"
 )
-_FLAT = regex(r"\d{1,4}동 ?\d{3,4}호")
+_MOVING = regex(r" ?(?:번지|(?:으?로|에서?) ?(?:주소|배송|발송|이사|전입|거주|살|등기|우편))")
+_FLAT = regex(r"[\dA-Z가나다라](?<![\d가-힣].)\d{0,3}동 ?\d{3,4}호?(?![\d,]|[원만천개건명년])")
+_ESTATE = regex(
+    r"(?:아파트|APT|빌라|오피스텔|맨션|타운|래미안|자이|힐스테이트|푸르지오|아이파크|캐슬|편한세상|"
+    r"더샵|위브)"
+    r"[가-힣\d]{0,8} ?(?:\d{1,4}-\d{3,4}(?![\d-])|\d{3,4}호)"
+)
+_GLUED = regex(
+    rf"{_PROVINCE}[가-힣]{{1,4}}[시군구][가-힣\d]{{2,16}}[로길동] ?\d{{1,5}}(?:-\d{{1,4}})?(?![\d,%"
+    rf"가-힣])"
+)
+_ABROAD = regex(
+    r"\d(?<![\w-].)\d{0,4}(?:-\d+)?,? (?:(?:[A-Z][a-z]+ ){1,3}(?:St|Street|Ave|Avenue|Rd|Road|Blvd|"
+    r"Drive|Lane)\b"
+    r"|[A-Z][a-z]+-(?:ro|daero|gil)\b(?: \d+-gil)?)(?:\.?,? (?:Apt|Suite|Unit|#)\.? ?\w{1,5})?"
+)
 _BUILDING_BEFORE = regex(rf"(?<![가-힣]){_BUILDING} ?$")
 
 
 def find_emails(text: str) -> Iterator[Span]:
-    for domain in _DOMAIN.finditer(text) if "@" in text or "%40" in text else ():
+    for domain in _DOMAIN.finditer(text) if any(map(text.__contains__, _AT)) else ():
         at = domain.start()
         local = _LOCAL_PART.search(text, max(0, at - 64), at)
-        if local and (name := local[0].lstrip("'.")) and not _NOT_MAIL.match(text, at):
+        name = local[0].lstrip("'.") if local else ""
+        is_mention = name.endswith(" ") and domain[0][0] == "@" and domain[0][1] != " "
+        if name.strip() and not is_mention and not _NOT_MAIL.match(text, at):
             yield Span(at - len(name), domain.end(), "EMAIL")
 
 
-def find_addresses(text: str) -> Iterator[Span]:
+def find_addresses(text: str, glossary: Glossary) -> Iterator[Span]:
     """Down to the house or flat. A town or a district alone is nobody's address."""
+    yield from (Span(*match.span(), "ADDRESS") for match in _ABROAD.finditer(text))
     if not has_hangul(text):
         return
     end = 0
@@ -61,23 +84,28 @@ def find_addresses(text: str) -> Iterator[Span]:
             continue
         side = _SIDE_STREET.match(text, house.end())
         detail = side and _DETAIL.match(text, side.end())
-        if side and detail and _is_address(text, street, side, detail):
+        if side and detail and _is_address(street, side, detail, glossary):
             end = detail.end()
             yield Span(street.start(), end, "ADDRESS")
-    for flat in _FLAT.finditer(text) if "호" in text else ():
+    yield from (Span(*match.span(), "ADDRESS") for match in _ESTATE.finditer(text))
+    for flat in _FLAT.finditer(text) if "동" in text else ():
         building = _BUILDING_BEFORE.search(text, max(0, flat.start() - 20), flat.start())
         yield Span((building or flat).start(), flat.end(), "ADDRESS")
 
 
 def _is_address(
-    text: str, street: re.Match[str], side: re.Match[str], detail: re.Match[str]
+    street: re.Match[str], side: re.Match[str], detail: re.Match[str], glossary: Glossary
 ) -> bool:
-    name = street["street"]
+    text, name = street.string, street["street"]
     if _NO_STREET.search(name):
         return False
     lead = text[max(0, street.start() - 12) : street.start()]
+    if _GLUED.match(text, street.start()):
+        return True
     if not (street["province"] or street["places"] or "주소" in lead):
-        if label_before(text, street.start()) == "ADDRESS":
+        if glossary.label_before(text, street.start()) == "ADDRESS":
+            return True
+        if name[-1] in "로길" and len(name) > 2 and _MOVING.match(text, detail.end()):
             return True
         return (
             len(name) > 2

@@ -15,6 +15,7 @@ _KEPT = {
     "ACCOUNT": (3, 4),
     "PASSPORT": (3, 0),
     "LICENSE": (4, 0),
+    "PLATE": (3, 0),
 }
 """Characters left at the start and at the end."""
 
@@ -32,7 +33,9 @@ def partly_hidden(kind: str, value: str) -> str:
         return f"{value[:at]}***"
     if kind == "PHONE":
         return _starred(value, 2 if value.startswith("02") else 3, 4)
-    if kind == "HIDDEN":
+    if kind == "BIRTH":
+        return re.sub("[0-9A-Za-z]", "*", value)
+    if kind in ("HIDDEN", "SECRET"):
         return "****"
     return _starred(value, *_KEPT.get(kind, (0, min(4, len(value) // 4))))
 

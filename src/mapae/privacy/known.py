@@ -3,36 +3,55 @@
 import re
 from collections.abc import Iterator
 
+from mapae.privacy.lazy import regex
 from mapae.privacy.names import WORD_END
-from mapae.privacy.spans import HANGUL, Span, digits_of
+from mapae.privacy.numbers import UNIT
+from mapae.privacy.spans import HANGUL, Span
 
 FEW = 48
 """Up to so many beginnings are each searched for. With more, the text is read once."""
 
-_NUMBER = re.compile(r"[0-9+(][0-9 ().-]*")
+_NUMBER = re.compile(r"^(?=(?:[^0-9\n]*+[0-9]){9})[0-9+(][0-9 ().-]*+$", re.MULTILINE)
+_SEPARATORS = str.maketrans("", "", "+() .-")
+_DISTINCT = regex(
+    r"[0-9]{6,}|(?![0-9]+\Z|true\Z|false\Z)(?:.{4,}|(?=.*[^\0-\x7f]).{2,})", re.DOTALL
+)
+"""A shorter value, such as a grade of "A", is masked only in its own field."""
 _ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
 class Known:
     def __init__(self) -> None:
-        self.numbers: dict[str, str] = {}
-        """Kinds by digits: a number is the same with and without hyphens."""
+        self._added: list[tuple[list[str], str]] = []
+        """Not yet in the indexes, which a large table may never need."""
+        self._numbers: dict[str, str] = {}
         self._texts: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}
         """Of the texts that begin with each two characters."""
 
-    def add(self, value: str, kind: str) -> None:
-        if _NUMBER.fullmatch(value) and len(digits := digits_of(value)) >= 9:
-            self.numbers.setdefault(digits, kind)
-        if value in ("true", "false"):
-            return
-        # A shorter value, such as a grade of "A", is masked only in its own field.
-        if len(value) >= (6 if value.isdigit() else 4 if value.isascii() else 2):
-            self._texts.setdefault(value, kind)
-            self._lengths.setdefault(value[:2], set()).add(len(value))
+    def add(self, values: list[str], kind: str) -> None:
+        self._added.append((values, kind))
+
+    @property
+    def numbers(self) -> dict[str, str]:
+        """Kinds by digits: a number is the same with and without hyphens."""
+        self._index()
+        return self._numbers
+
+    def _index(self) -> None:
+        added, self._added = self._added, []
+        for values, kind in added:
+            numbers = "\n".join(_NUMBER.findall("\n".join(values))).translate(_SEPARATORS)
+            self._numbers.update(dict.fromkeys(numbers.split(), kind))
+            texts = list(filter(_DISTINCT.fullmatch, values))
+            if kind == "SECRET":  # a password may be an ordinary word
+                texts = [text for text in texts if len(text) > 12 or not text.isalpha()]
+            self._texts.update(dict.fromkeys(texts, kind))
+            for beginning, length in {(text[:2], len(text)) for text in texts}:
+                self._lengths.setdefault(beginning, set()).add(length)
 
     def may_be_in(self, text: str) -> bool:
-        return bool(self._starts(text))
+        return bool(self._starts(text)) or text in self._numbers
 
     def find(self, text: str) -> Iterator[Span]:
         for start in self._starts(text):
@@ -52,6 +71,8 @@ class Known:
         return len(text)
 
     def _starts(self, text: str) -> list[int]:
+        if self._added:
+            self._index()
         if len(self._lengths) > FEW:
             return [at for at in range(len(text)) if text[at : at + 2] in self._lengths]
         starts = []
@@ -65,6 +86,8 @@ class Known:
 def _stands_alone(text: str, start: int, end: int) -> bool:
     """Not 이수 in 이수하다, nor Jones in Jonestown."""
     if not "가" <= text[start] <= "힣":
+        if text[start:end].isdigit() and text[start] != "0" and UNIT.match(text, end):
+            return False
         before = start > 0 and _ALPHANUMERIC.match(text, start - 1)
         return not (
             before or (_ALPHANUMERIC.match(text, end - 1) and _ALPHANUMERIC.match(text, end))

@@ -1,7 +1,10 @@
 """What a field's name, or the label before a value in a text, says about the value."""
 
 import re
-from functools import lru_cache
+import tomllib
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 from mapae.privacy.lazy import regex
 
@@ -11,113 +14,239 @@ AMOUNT = "amount"
 """Nor is one here, if it is written as an amount is."""
 ROLE = "role"
 """A person, or perhaps a user id or a company: `owner`, `수취인`."""
+PERSON_ID = "person id"
+"""A customer's number. Some systems use the resident number or the mobile number as one."""
 PARTY = "party"
 """Where something goes or comes from: an account, a place or a time."""
 COMPANY = "company"
 """A corporation's number, which is shaped like a resident's."""
+PUBLIC = "public"
+"""The name, phone or address of a branch or a merchant."""
+THING = "thing"
+"""A product's name."""
 ANY_NAME = "any name"
-"""A person's name or a product's."""
+"""A bare `name`. The fields beside it say whether it is a person's or a product's."""
 EITHER_NAME = "either name"
 """In a record of both a person and goods: an order, a loan."""
+SOME_NAME = "some name"
+"""The name of something that the glossary does not know."""
+ACCOUNT_ID = "account id"
+"""An account's number only if it is as long as a bank's."""
+ACCOUNT_PART, CARD_PART = "account part", "card part"
+"""One of the fields that a number is spread over: `cardNo2`."""
+TOKEN = "token"
+"""A secret, if it looks generated."""
+EXPIRY = "expiry"
+"""A secret, if it is a card's."""
 
-ROLE_WORDS = (
-    "고객|회원|담당자?|신청[인자]|청구인|민원인|신고[인자]|대표자?|소유[자주]|가입자|계약자|보험자|"
-    "수익자|수[취신령][인자]|[송입]금[인자]|발신[인자]|"
-    "받는 ?(?:분|사람|이)|보[내낸]는? ?(?:분|사람|이)|"
-    "임[대차]인|양[도수]인|매[도수]인|채[무권]자|"
-    "보증인|대리인|명의[인자]|보호자|배우자|환자|근로자|"
-    "직원|상담[원사]|작성자|승인자|결재자|요청자|주문자|구매자|예약자|지원자|대상자|사용자|이용자|"
-    "소비자|피해자|피의자|피고인?|원고|고[소발]인|"
-    "진술인|참고인|증인|의무자|납세자|세대주|차주|본인|"
-    "위임[인자]|수임[인자]|상속인|운전자|학생|수검자|책임자|관리자|확인자|평가자|면접관|참석자"
-)
-_ROLES = (
-    "customer|cust|client|member|user|employee|emp|staff|person|people|holder|cardholder|owner|"
-    "recipient|receiver|sender|payee|payer|beneficiary|depositor|remitter|applicant|borrower|"
-    "guarantor|insured|patient|buyer|orderer|contact|manager|approver|requester|author|guardian|"
-    "spouse|passenger|guest|driver|student|assignee|representative|ceo|dpstr|rcvr"
-)
-_PERSON = rf"(?:(?<![a-z])(?:{_ROLES})s?|{ROLE_WORDS})"
-
-
-def _ending(english: str, korean: str) -> re.Pattern[str]:
-    return regex(rf"(?:(?<![a-z])(?:{english})(?:e?s)?|{korean})$")
-
-
-_MEANINGS = {
-    "EMAIL": _ending("e?_?mail(?:_addr(?:ess)?)?|eml", "메일_?(?:주소)?"),
-    "RRN": _ending(
-        "rrn|rrno|rnno|frn|ssn|jumin|(?:resident|alien|foreigner)(?:_reg(?:istration)?)?|national",
-        "(?:주민|외국인)_?(?:등록)?증?|실명|주민_?법인_?(?:등록)?",
-    ),
-    COMPANY: _ending("corp(?:orat(?:e|ion))?(?:_reg(?:istration)?)?|jurir|crno", "법인_?(?:등록)?"),
-    "PHONE": _ending(
-        "(?:tele|cell|mobile|hand)?phone|tel|mobile|mbl|cell|hp|fax|msisdn",
-        "전화|연락처|[휴핸][대드]폰|팩스",
-    ),
-    "CARD": _ending("(?:credit)?card|pan|crd", "카드"),
-    "ACCOUNT": _ending("account|acc?n?t|acc|acno|iban", "계좌|통장"),
-    "PASSPORT": _ending("passport", "여권"),
-    "LICENSE": _ending("licen[cs]e", "면허증?"),
-    "ADDRESS": _ending(
-        "(?<!ip_)(?<!mac_)addr(?:ess)?(?:_line|_detail)?|street", "주소지?|거주지|배송지"
-    ),
-    "NAME": regex(
-        r"(?:(?<![a-z])(?:(?:full|first|last|given|family|sur|real|middle|maiden)_?name"
-        r"|(?:account|card)_?holder)"
-        rf"|(?<![a-z])(?!user){_PERSON}_?(?:name|nm|명|이름)|성명|성함|예금주명?"
-        r"|(?:^|_)(?:제|내|저의|my|his|her)_?(?:이름|name))$"
-    ),
-    ROLE: regex(rf"(?:{_PERSON}(?:_?name|_nm)?|account_name|_by|수신|발신|참조)$"),
-    PARTY: regex("^(?:from|to|src|dst|dest|destination)$"),
-    ANY_NAME: regex(r"^(?:(?:kor?|eng?|kr|korean|english|display)_)?(?:name|nm)s?$|이름$"),
-    AMOUNT: _ending(
-        "amount|amt|balance|bal|price|total|sum|fee|cost|limit|paid|salary|revenue|count|quantity|"
-        "qty|volume|cap|size|bytes|asset|liabilitie|equity|capital|debt|income|profit|loss|sale|"
-        "expense|principal|deposit|turnover|aum|krw|usd",
-        "[가-힣]액|[합총소누]계|(?:대|원|자본|잉여|예수|대출|보증)금|잔고|가격|한도|매출|수량|"
-        "손익|[이수]익|손실|자산|부채|자본|비용|시총",
-    ),
-    PLAIN: _ending(
-        "order|ord|invoice|tracking|transaction|txn?|trace|ref|reference|receipt|serial|seq|sku|"
-        "isbn|barcode|code|uuid|key|version|time|timestamp|ts|date|at|ms|epoch|created|updated|"
-        "expires|policy|ticket|approval",
-        "주문|송장|거래|승인|접수|증권|문서|관리|일련|예약|계약|사건|상품|코드|"
-        "사업자_?(?:등록)?|시각|일시|타임스탬프",
-    ),
+LONGEST_WORD = 20
+_UNKNOWN, _DIGITS = "?", "digits"
+_ENDINGS = ("number", "id", "back", "filler", _DIGITS)
+_PEOPLE = ("party", "person")
+_BY_LAST_WORD = {
+    **{kind: kind.upper() for kind in ("name", "rrn", "passport", "license", "birth", "plate")},
+    "secret": "SECRET",
+    "token": TOKEN,
+    "expiry": EXPIRY,
+    "corporation": COMPANY,
+    "reference": PLAIN,
 }
-_NUMBER = regex(
-    r"(?:_?(?:number|num|nbr|(?<!\b(?:ac|r[rn]|cr))(?<!_(?:ac|r[rn]))no|번호)"
-    r"|(?:^|_)(?:id|value|list|info|kor?|eng?|kr|front|back))s?$"
-)
-_LINES = regex("line|detail|road|base|full|상세|도로명|지번")
-_WORD_BREAK = regex(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+")
+_BY_EARLIER_WORD = {
+    **{kind: kind.upper() for kind in ("phone", "card", "passport", "license")},
+    "account": ACCOUNT_ID,
+    "secret": TOKEN,
+}
+_NAME_OF = {
+    **dict.fromkeys((*_PEOPLE, "name", "rrn", "passport"), "NAME"),
+    **dict.fromkeys(("user", "account"), ROLE),
+    **dict.fromkeys(("thing", "attribute", "corporation"), THING),
+    "organisation": PUBLIC,
+    "text": "",
+    "network": "",
+}
+_DIRECTIONS = ("from", "to", "src", "dst", "dest", "destination")
+
+_TOKENS = regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W\dA-Za-z_]+")
+_ASIDE = regex(r"(?<=\w) ?\([^()]*\)\W*$")
+_ADDRESS_LINES = regex("(?i)line|detail|road|base|full|상세|도로명|지번")
 _LABEL = regex(
-    r"""([A-Za-z가-힣][\w ]*?)(?:[은는이가을를]| is)?(?:\([^()]*\))?[\\"'*\s:=(#./\[>]*$"""
+    r"([A-Za-z가-힣][\w /-]*?)(?:[은는이가을를]| is| are| IN)?(?:\([^()]*\))?"
+    r"""(?: (?:다음|아래)[과와] 같\w+)?((?:[\\"'*\s:=(#./\[>|•-]|(?<=\n)\d\d?[.)] )*)$"""
 )
-_NEXT_CELL = regex(r"</t[hd]>\s*<td[^<>]*>|<!\[CDATA\[")
+_MARKUP = regex(r"""(?:</\w+>\s*)+<(?:td|dd)[^<>]*>(?:<\w[^<>]*>)*|<!\[CDATA\[|["'] value=""")
+_MAY_BREAK = regex(r"(?<=..)(?=key|code|card|name|키|번호|코드|카드|월일|뒷면|분$|사람)")
+_SEPARATOR = regex(r"[:=>|]")
 
 
-@lru_cache(maxsize=4096)
-def meaning(field: str, parent: str = "") -> str:
-    """A kind, one of the meanings above, or nothing. The last word of a name decides."""
-    words = _WORD_BREAK.sub("_", field[-60:]).strip("_").lower()
-    head = _NUMBER.sub("", words)
-    if not head and parent:  # account.number
-        return meaning(f"{parent}_{words}")
-    found = next((name for name, rule in _MEANINGS.items() if rule.search(head)), "")
-    if found == ANY_NAME and parent:
-        return {ROLE: ROLE, "NAME": "NAME", "": ANY_NAME}.get(meaning(parent), ANY_NAME)
-    if not found and parent and meaning(parent) == "ADDRESS" and _LINES.search(head):
-        return "ADDRESS"
-    if found == AMOUNT and head != words:  # sale_no
-        return PLAIN
-    is_id = re.search(r"(?:^|_)ids?$", words)
-    return PLAIN if is_id and found in ("", "NAME", ANY_NAME) else found
+class Glossary:
+    """Reads a name by its parts: `rcvAcntNo` is a party, an account and a number."""
+
+    def __init__(self, more: Iterable[tuple[str, list[str]]] = ()) -> None:
+        """`more` has a company's own words, by class."""
+        self._more = list(more)
+        self.meaning = lru_cache(maxsize=4096)(self._meaning)
+        self._label = lru_cache(maxsize=4096)(self._label_meaning)
+
+    @cached_property
+    def classes(self) -> dict[str, str]:
+        """The class of each word."""
+        own = tomllib.loads(Path(__file__).with_name("glossary.toml").read_text(encoding="utf-8"))
+        classes = {word: name for name, words in own.items() for word in words.split()}
+        for name, words in self._more:
+            classes |= {"".join(_TOKENS.findall(word)).lower(): name for word in words}
+        return classes
+
+    @cached_property
+    def secret_words(self) -> re.Pattern[str]:
+        """Finds the words for secrets and birth dates in a text that is in lower case."""
+        return self._any_of("secret", "token", "birth")
+
+    @cached_property
+    def party_words(self) -> re.Pattern[str]:
+        return self._any_of("party", "name")
+
+    def label_before(self, text: str, at: int) -> str:
+        """The meaning of the words that lead up to a place, as in `계좌번호: ` or `"phone": "`."""
+        return self._label(text[max(0, at - 40) : at])
+
+    def knows(self, name: str) -> bool:
+        """Every part of it is in the glossary."""
+        parts = self._parts(name)
+        return bool(parts) and _UNKNOWN not in parts and parts != [_DIGITS]
+
+    def _label_meaning(self, before: str) -> str:
+        label = _LABEL.search(_MARKUP.sub(":", before))
+        if not label:
+            return ""
+        words = " ".join(label[1].split()[-4:])
+        if not _SEPARATOR.search(label[2]):
+            # In a sentence, 내일 or 상태 says nothing about the number that follows it.
+            last = [part for part in self._parts(words) if part not in _ENDINGS][-1:]
+            if last == [_UNKNOWN]:
+                return ""
+            if last in (["attribute"], ["date"]) and self.meaning(words) == PLAIN:
+                return ""
+        found = self.meaning(words)
+        return "" if found in (PUBLIC, THING) else found
+
+    def _meaning(self, field: str, parent: str = "") -> str:
+        """A kind, one of the meanings above, or nothing. The last word of a name decides."""
+        field = field[-60:]
+        if field.lower() in _DIRECTIONS:
+            return PARTY
+        parts, endings = self._parts(field), set()
+        while parts and parts[-1] in _ENDINGS:
+            endings.add(parts.pop())
+        above = self.meaning(parent) if parent else ""
+        if above == "ADDRESS" and _ADDRESS_LINES.search(field):
+            return above
+        if not parts:  # account.number
+            return self.meaning(f"{parent}_{field}") if parent else PLAIN * ("id" in endings)
+        if parts == ["label"]:
+            return {ROLE: ROLE, "NAME": "NAME", "ACCOUNT": ROLE}.get(above, ANY_NAME)
+        if parts == ["date"] and above in ("BIRTH", EXPIRY):
+            return above
+        if above == PUBLIC and parts in (["phone"], ["address"], ["email"]):
+            return PUBLIC
+        found = _meaning_of(parts, endings) or _qualified(parts)
+        if not found and (aside := _ASIDE.search(field)):  # 성명(자필)
+            return self.meaning(field[: aside.start()])
+        return found
+
+    def _parts(self, name: str) -> list[str]:
+        """The classes of its words, in order."""
+        tokens = [token.lower() for token in _TOKENS.findall(name)]
+        parts: list[str] = []
+        while tokens:
+            for count in range(min(4, len(tokens)), 0, -1):
+                if found := self._class("".join(tokens[-count:])):
+                    parts[:0], tokens[-count:] = [found], []
+                    break
+            else:
+                parts[:0] = self._split(tokens.pop())
+        return parts
+
+    def _class(self, word: str) -> str:
+        found = self.classes.get(word)
+        if not found and len(word) > 3 and word[-1] == "s":
+            found = self.classes.get(word[:-1]) or self.classes.get(word.removesuffix("es"))
+        return found or ""
+
+    def _split(self, token: str) -> list[str]:
+        """A word with no breaks, such as `custnm` or 출금계좌번호, as far back as it is known."""
+        if token.isdigit():
+            return [_DIGITS]
+        reached: dict[int, list[str]] = {len(token): []}
+        for end in range(len(token), 0, -1):
+            for start in range(max(0, end - LONGEST_WORD), end) if end in reached else ():
+                if start not in reached and (found := self.classes.get(token[start:end])):
+                    reached[start] = [found, *reached[end]]
+        if not (first := min(reached)):
+            return reached[0]
+        # Not the `tel` of hotel, nor the `no` of casino.
+        is_chance = token.isascii() and len(token) - first < 5
+        is_chance &= not token.endswith(("nm", "amt", "pwd", "acno", "cd", "yn", "dt", "addr"))
+        return [_UNKNOWN] if is_chance else [_UNKNOWN, *reached[first]]
+
+    def _any_of(self, *classes: str) -> re.Pattern[str]:
+        words = [word for word, name in self.classes.items() if name in classes]
+        return re.compile(_trie([_MAY_BREAK.sub(" ", word) for word in words]))
 
 
-def label_before(text: str, at: int) -> str:
-    """The meaning of the words that lead up to that place, as in `계좌번호: ` or `"phone": "`."""
-    before = text[max(0, at - 32) : at]
-    label = _LABEL.search(_NEXT_CELL.sub(":", before) if "<" in before else before)
-    return meaning(" ".join(label[1].split()[-3:])) if label else ""
+def _meaning_of(parts: list[str], endings: set[str]) -> str:
+    """`parts` are the classes of a name's words, without `endings` such as "number"."""
+    last, is_numbered = parts[-1], bool(endings & {"number", "id"})
+    owners = [part for part in parts[:-1] if part not in _ENDINGS]
+    owner = owners[-1] if owners else _UNKNOWN
+    match last:
+        case "phone" | "email" | "address" if owner in ("network", "organisation"):
+            return PUBLIC if owner == "organisation" else PLAIN
+        case "reference" if owner == "phone" and "id" not in endings:  # telSeq
+            return "PHONE"
+        case "reference" if owner == "secret":  # passwordHash
+            return TOKEN
+        case "address" if owner == "email":
+            return "EMAIL"
+        case "card" | "account" if "back" in endings:
+            return PLAIN
+        case "card" | "account" if _DIGITS in endings:
+            return CARD_PART if last == "card" else ACCOUNT_PART
+        case "account" if "id" in endings:
+            return ACCOUNT_ID
+        case "phone" | "email" | "address" | "card" | "account":
+            return last.upper()
+        case "name" | "label" | "token" | "secret" if "id" in endings:
+            return PLAIN
+        case "label":
+            return _NAME_OF.get(owner, SOME_NAME)
+        case "party" | "person" | "user":
+            return PERSON_ID if is_numbered else ROLE
+        case "date" if owner in ("birth", "expiry"):
+            return _BY_LAST_WORD[owner]
+        case "amount" | "organisation" | "thing" if not is_numbered:
+            return {"amount": AMOUNT, "organisation": PUBLIC, "thing": THING}[last]
+        case "amount" | "organisation" | "thing" | "date" | "attribute":
+            return PLAIN
+    return _BY_LAST_WORD.get(last, PLAIN if "id" in endings else "")
+
+
+def _qualified(parts: list[str]) -> str:
+    """`mblTelHno` ends in a word that we do not know. Its value decides whether it is a phone."""
+    known = [part for part in parts if part not in (_UNKNOWN, *_ENDINGS)]
+    return _BY_EARLIER_WORD.get(known[-1], "") if known else ""
+
+
+def _trie(words: list[str]) -> str:
+    """A pattern for the longest of these words. It is several times as fast as a plain list."""
+    rests: dict[str, list[str]] = {}
+    for word in filter(None, words):
+        rests.setdefault(word[0], []).append(word[1:])
+    branches = "|".join(
+        ("[ _-]?" if first == " " else re.escape(first)) + _trie(rest)
+        for first, rest in rests.items()
+    )
+    return f"(?:{branches})" + "?" * ("" in words) if branches else ""
+
+
+GLOSSARY = Glossary()
+"""Without a company's own words."""

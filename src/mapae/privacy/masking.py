@@ -2,15 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from decimal import Decimal
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain, filterfalse, groupby
+from json.encoder import encode_basestring
 
 from mapae.config.contract import FieldRule
+from mapae.privacy.fields import FIGURE, PERSONAL, beside, judged
 from mapae.privacy.known import Known
-from mapae.privacy.labels import ANY_NAME, EITHER_NAME, PLAIN, ROLE, meaning
+from mapae.privacy.labels import AMOUNT, ANY_NAME, EITHER_NAME, EXPIRY, PLAIN, ROLE, THING
 from mapae.privacy.lazy import regex
 from mapae.privacy.policy import Policy
+from mapae.privacy.ranges import as_range
 from mapae.privacy.spans import KINDS, Span, replaced
+from mapae.privacy.tables import Table, find_tables
 from mapae.values import Json, JsonObject, storable, to_text
 
 MOST_PASSES = 5
@@ -19,28 +23,31 @@ MOST_BROKEN_OBJECTS = 100
 _ESCAPED_HANGUL = regex(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{|\[\s*\[)\s*"')
 _OBJECT_START = regex(r'\{\s*"')
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_AMOUNT = regex(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
-_RANGE = regex(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
+_JSON_TOKEN = regex(r"""("(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]++)""")
 _OF_GOODS = regex(r"(?i)product|item|goods|menu|sku|price|stock|brand|상품|제품|품목|가격")
 _OF_PEOPLE = regex(
-    r"(?i)birth|dob|gender|^age$|rrn|resident|passport|mobile|phone|e_?-?mail|account_?n|"
+    r"(?i)birth|dob|gender|nationality|^age$|rrn|resident|passport|mobile|phone|e_?-?mail|"
+    r"account_?n|"
     r"(?:customer|cust|member|employee)_?(?:id|no)|생년|성별|주민|연락처|전화|휴대|메일|계좌"
 )
 
-_HEADS = ("columns", "headers", "header", "fields")
-_LABELS = ("key", "name", "label", "field")
+_HEADS = ("columns", "headers", "header", "fields", "cols", "column_names", "columnNames")
+_LABELS = ("key", "name", "label", "field", "id")
 
 Path = tuple[str, ...]
+Column = tuple[Path, str, FieldRule | None]
+"""Where it lies, its meaning and its rule."""
+Hide = Callable[[list[str], str, bool], list[str]]
+"""Takes values, their kind and whether they were text, and gives their stand-ins."""
 
 
 def redacted(policy: Policy, value: Json) -> Json:
     """As `Policy.redact`, with the names of fields as context."""
     known = Known()
 
-    def hide(real: str, kind: str, _: bool) -> str:
-        known.add(real, kind)
-        return f"[{kind}]"
+    def hide(values: list[str], kind: str, _: bool) -> list[str]:
+        known.add(values, kind)
+        return [f"[{kind}]"] * len(values)
 
     return Masking(policy, known, hide, {}).apply(value)
 
@@ -50,18 +57,16 @@ class Masking:
         self,
         policy: Policy,
         known: Known,
-        hide: Callable[[str, str, bool], str],
+        hide: Hide,
         fields: Mapping[str, FieldRule],
     ) -> None:
-        """`hide` takes a value, its kind and whether it was text, and gives its stand-in."""
-        self._policy, self._known, self._stand_in = policy, known, hide
+        self._policy, self._known, self._stand_ins = policy, known, hide
         self._rules = {_path(name): rule for name, rule in fields.items()}
         self._hidden = 0
         self._read: dict[tuple[str, str], int] = {}
         """Each text of the result, with its field: how many values were hidden when it was read."""
         self._is_reshaped = False
         """A field was dropped or renamed, so those beside it may now mean something else."""
-        self._changes: list[tuple[str, str]] = []
 
     def apply(self, value: Json) -> Json:
         """Until nothing is left: a name learnt from one field may stand in an earlier one."""
@@ -79,17 +84,11 @@ class Masking:
             if rule:
                 return self._by_rule(text, field, rule)
             is_json = _JSON_START.match(text)
-            text = self._json_text(text, path) if is_json else self._prose(text, path, field)
-            if text != value:
-                self._changes.append((value, text))
-            return text
+            return self._json_text(text, path) if is_json else self._prose(text, path, field)
         if isinstance(value, dict):
             return self._object(value, path, rule)
         if isinstance(value, (list, tuple)):
-            if value and _is_table(value[0], value[1:]):
-                first = self._walk(value[0], path, field, rule)
-                return [first, *self._rows(value[0], value[1:], path, field, rule)]
-            return [self._walk(item, path, field, rule) for item in value]
+            return self._list(value, path, field, rule)
         if rule:
             return self._by_rule(value, field, rule)
         return self._number(value, field) if type(value) in (int, float) else value
@@ -99,43 +98,117 @@ class Masking:
         for key, item in value.items():
             # {"key": "accountNo", "value": ...} is a field too.
             label = key == "value" and next(filter(None, map(value.get, _LABELS)), None)
-            field, rule = self._about(key, value, path, inherited)
+            below, field, rule = self._about(key, value, path, inherited)
             if isinstance(label, str):
-                said, rule = self._about(label, (), path, rule)
+                _, said, rule = self._about(label, (), path, rule)
                 field = said or field
             if rule == "drop":
                 self._is_reshaped = True
-                continue
-            below, shown = (*path, key), storable(key)
-            shown = shown if inherited == "show" else self._text(shown, "")
-            self._is_reshaped |= shown != key
-            if heads and _is_table(heads, item):
-                masked[shown] = self._rows(heads, item, below, field, rule)
+            elif heads and _is_table(heads, item):
+                masked[self._key(key, inherited)] = self._rows(heads, item, below, field, rule)
             else:
-                masked[shown] = self._walk(item, below, field, rule)
+                masked[self._key(key, inherited)] = self._walk(item, below, field, rule)
         return masked
+
+    def _key(self, key: str, inherited: FieldRule | None) -> str:
+        shown = storable(key) if inherited == "show" else self._sentences(storable(key), "")
+        self._is_reshaped |= shown != key
+        return shown
+
+    def _list(
+        self, items: Sequence[Json], path: Path, field: str, rule: FieldRule | None
+    ) -> list[Json]:
+        if len(items) > 1 and isinstance(first := items[0], list | tuple):
+            if _is_table(first, items[1:]) and self._is_heading(first):
+                heads = self._walk(first, path, field, rule)
+                return [heads, *self._rows(list(first), items[1:], path, field, rule)]
+            if _is_table(nameless := [""] * len(first), items):
+                return self._rows(nameless, items, path, field, rule)
+        return self._columns([items], [(path, field, rule)])[0]
+
+    def _is_heading(self, row: Sequence[str]) -> bool:
+        return not any(self._policy.in_sentences(cell) or cell.isdigit() for cell in row)
+
+    def _records(self, records: Sequence[Json], path: Path, rule: FieldRule | None) -> list[Json]:
+        """Objects with the same fields are a table."""
+        about = {key: self._about(key, records[0], path, rule) for key in records[0]}
+        kept = {key: column for key, column in about.items() if column[2] != "drop"}
+        self._is_reshaped |= len(kept) < len(about)
+        columns = self._columns([[one[key] for one in records] for key in kept], [*kept.values()])
+        keys = [self._key(key, rule) for key in kept]
+        rows = zip(*columns, strict=True) if kept else [()] * len(records)
+        return [dict(zip(keys, row, strict=True)) for row in rows]
 
     def _rows(
         self, heads: list[str], rows: Json, path: Path, field: str, rule: FieldRule | None
     ) -> list[Json]:
         """As a database gives them. A dropped cell is null, so that the rest keep their columns."""
-        columns = [((*path, head), *self._about(head, heads, path, rule)) for head in heads]
+        about = [self._about(head, heads, path, rule) for head in heads]
+        about = [(below, said or field, own) for below, said, own in about]
+        columns = self._columns(list(zip(*rows, strict=True)), about)
+        return list(map(list, zip(*columns, strict=True)))
+
+    def _columns(self, columns: Sequence[Sequence[Json]], about: list[Column]) -> list[list[Json]]:
+        """Whole values go first, in bulk, so that the other cells are read knowing them."""
+        fields = judged([field for _, field, _ in about], columns)
+        wholes = [
+            {} if rule else self._whole(cells, field)
+            for cells, field, (_, _, rule) in zip(columns, fields, about, strict=True)
+        ]
         return [
-            [
-                None if own == "drop" else self._walk(cell, below, said or field, own)
-                for cell, (below, said, own) in zip(row, columns, strict=True)
-            ]
-            for row in rows
+            self._column(cells, whole, (path, field, rule))
+            for cells, whole, field, (path, _, rule) in zip(
+                columns, wholes, fields, about, strict=True
+            )
         ]
 
+    def _whole(self, cells: Sequence[Json], field: str) -> dict[Json, Json]:
+        """Stand-ins for the cells that are personal from end to end."""
+        hidden: dict[Json, Json] = {}
+        for sort in {str, int} & set(map(type, cells)) if field in PERSONAL else ():
+            texts = {str(cell): cell for cell in cells if type(cell) is sort}
+            if storable(joined := "".join(texts)) == joined:
+                for kind, values in self._policy.whole(texts, field):
+                    stand_ins = self._hide(values, kind, sort is str)
+                    hidden.update(zip(map(texts.get, values), stand_ins, strict=True))
+        return hidden
+
+    def _column(self, cells: Sequence[Json], done: dict[Json, Json], about: Column) -> list[Json]:
+        path, field, rule = about
+        sorts = set(map(type, cells))
+        if rule == "drop":
+            return [None] * len(cells)
+        if sorts == {dict} and _are_alike(cells):
+            return self._records(cells, path, rule)
+        if not sorts <= {str, int, type(None)}:
+            is_done = (type(cell) in (str, int) and cell in done for cell in cells)
+            return [
+                done[cell] if known else self._walk(cell, path, field, rule)
+                for cell, known in zip(cells, is_done, strict=True)
+            ]
+        rest = list(filterfalse(done.__contains__, dict.fromkeys(cells)))
+        if field == AMOUNT and not (rule or self._policy.patterns):
+            rest = [cell for cell in rest if type(cell) is str and not FIGURE.fullmatch(cell)]
+        done.update((cell, self._walk(cell, path, field, rule)) for cell in rest)
+        return list(map(done.get, cells, cells))
+
     def _about(
-        self, key: str, beside: Iterable[str], path: Path, inherited: FieldRule | None
-    ) -> tuple[str, FieldRule | None]:
-        """A field's meaning and its rule."""
-        parent = path[-1] if path else ""
-        field = meaning(key, parent)
-        rule = self._rule((*path, key)) or inherited if self._rules else None
-        return _whose_name(beside, parent) if field == ANY_NAME else field, rule
+        self, key: str, others: Collection[str], path: Path, inherited: FieldRule | None
+    ) -> Column:
+        parent, below, meaning = (
+            path[-1] if path else "",
+            (*path, key),
+            self._policy.glossary.meaning,
+        )
+        field = meaning(key, parent) if key else ""
+        if field in (ANY_NAME, EXPIRY):
+            fields = [
+                meaning(other, parent) for other in others if not other.lower().endswith("id")
+            ]
+            field = (
+                _whose_name(others, fields, parent) if field == ANY_NAME else beside(field, fields)
+            )
+        return below, field, self._rule(below) or inherited if self._rules else None
 
     def _prose(self, text: str, path: Path, field: str) -> str:
         """Field rules also hold for the objects in JSON Lines, or in an error message."""
@@ -160,47 +233,82 @@ class Masking:
 
     def _json_text(self, text: str, path: Path) -> str:
         """Field rules and fields as context also hold for JSON that comes as text."""
-        earlier = len(self._changes)
         try:
-            walked = self._walk(json.loads(text), path, "", None)
-        except (ValueError, RecursionError):
+            given = json.loads(text)
+            walked = self._walk(given, path, "", None)
+            if self._rules:
+                return to_text(walked)
+            # In place, so that a tool gets the text back as it was.
+            parts = _JSON_TOKEN.split(text)
+            parts[1::2] = [
+                token if new is old or new == old else _as_token(new, isinstance(old, str))
+                for token, old, new in zip(parts[1::2], _flat(given), _flat(walked), strict=True)
+            ]
+        except (ValueError, RecursionError):  # also a key that stands twice
             return self._prose(text, path, "")
-        if self._rules:
-            return to_text(walked)
-        # In place, so that a tool gets the text back as it was. Its numbers are known by now.
-        masked = dict(self._changes[earlier:])
-
-        def swap(match: re.Match[str]) -> str:
-            new = masked.get(json.loads(match[0]) if "\\" in match[0] else match[0][1:-1])
-            return match[0] if new is None else json.dumps(new, ensure_ascii=False)
-
-        return self._text(_JSON_STRING.sub(swap, text) if masked else text, "")
+        return "".join(parts)
 
     def _text(self, text: str, field: str) -> str:
+        lines, tables = find_tables(text, self._policy.glossary)
+        if not tables:
+            return self._sentences(text, field)
+        done: set[int] = set()
+        for table in tables:
+            for place, line in zip(table.places, self._table(table), strict=True):
+                lines[place] = line
+            done.update(table.places if table.is_certain else ())
+        parts = (
+            (is_done, "".join(map(lines.__getitem__, places)))
+            for is_done, places in groupby(range(len(lines)), done.__contains__)
+        )
+        return "".join(part if is_done else self._sentences(part, "") for is_done, part in parts)
+
+    def _table(self, table: Table) -> Iterator[str]:
+        """Its lines, masked."""
+        values = table.values()
+        changes = list(map(self._whole, values, table.fields))
+        for cells, done, field in zip(values, changes, table.fields, strict=True):
+            rest = filterfalse(done.__contains__, dict.fromkeys(cells) if table.is_certain else ())
+            if field == AMOUNT and not self._policy.patterns:
+                rest = filterfalse(FIGURE.fullmatch, rest)
+            done.update({cell: self._sentences(cell, field) for cell in rest})
+        columns = [
+            map(str.replace, padded, cells, map(done.get, cells, cells)) if done else padded
+            for padded, cells, done in zip(
+                zip(*table.rows, strict=True), values, changes, strict=True
+            )
+        ]
+        return map(table.layout.sign.join, zip(*columns, strict=True))
+
+    def _sentences(self, text: str, field: str) -> str:
         if (text, field) in self._read:
             return text
         hidden = self._hidden
         read, found = self._find(text, field)
         if found:
-            text = replaced(read, ((at, self._hide(value, at.kind, True)) for at, value in found))
+            changes = ((at, self._hide([value], at.kind, True)[0]) for at, value in found)
+            text = replaced(read, changes)
         self._read[text, field] = hidden
         return text
 
     def _find(self, text: str, field: str) -> tuple[str, list[tuple[Span, str]]]:
         """The text with its Hangul unescaped, and what stands in that."""
         read = _ESCAPED_HANGUL.sub(_unescaped, text) if "\\u" in text else text
-        return read, self._policy.values(read, field, self._known)
+        return read, self._policy.in_sentences(read, field, self._known)
 
-    def _hide(self, value: str, kind: str, is_text: bool) -> str:
-        self._hidden += 1
-        return self._stand_in(value, kind, is_text)
+    def _hide(self, values: list[str], kind: str, is_text: bool) -> list[str]:
+        self._hidden += len(values)
+        return self._stand_ins(values, kind, is_text)
 
     def _number(self, number: float, field: str) -> Json:
-        if number < (1000 if self._policy.patterns else 10**5) or number % 1:
+        least = 0 if field in PERSONAL else 1000 if self._policy.patterns else 10**5
+        if number < least or number % 1:
             return number
         digits = str(int(number))
-        if found := self._policy.values(digits, field, self._known):
-            return self._hide(digits, found[0][0].kind, False)
+        # With no field to go by, a number is an amount sooner than an account at a large bank.
+        field = field or (PLAIN if len(digits) < 13 else "")
+        if found := self._policy.in_sentences(digits, field, self._known):
+            return self._hide([digits], found[0][0].kind, False)[0]
         self._read.setdefault((digits, field), self._hidden)
         return number
 
@@ -217,40 +325,14 @@ class Masking:
             kind = found[0][0].kind
         else:
             kind = field if field in KINDS else "HIDDEN"
-        return self._hide(text, kind, isinstance(value, str))
+        return self._hide([text], kind, isinstance(value, str))[0]
 
 
-def as_range(value: Json) -> str:
-    """1,500,000 is 100만~500만. Nothing for what is no amount."""
-    text = to_text(value).strip()
-    if _RANGE.fullmatch(text):
-        return text
-    if type(value) not in (int, float):
-        if not (match := _AMOUNT.fullmatch(text)):
-            return ""
-        text = match[1].replace(",", "")
-    amount = Decimal(text)
-    power = 10 ** max(amount.adjusted(), 0)
-    low, high = (power, 5 * power) if abs(amount) < 5 * power else (5 * power, 10 * power)
-    if abs(amount) < 10_000:
-        low, high = 0, 10_000
-    if amount < 0:
-        low, high = -high, -low
-    return f"{_in_korean(low)}~{_in_korean(high)}"
-
-
-def _in_korean(amount: int) -> str:
-    for unit, size in (("조", 10**12), ("억", 10**8), ("만", 10**4)):
-        if abs(amount) >= size:
-            return f"{amount // size}{unit}"
-    return str(amount)
-
-
-def _whose_name(beside: Iterable[str], parent: str) -> str:
+def _whose_name(others: Collection[str], fields: list[str], parent: str) -> str:
     """A bare `name` is a person's beside a phone or a birthday, and a product's beside a price."""
-    is_of_people = any(map(_OF_PEOPLE.search, beside))
-    if any(map(_OF_GOODS.search, [parent, *beside])):
-        return EITHER_NAME if is_of_people and not _OF_GOODS.search(parent) else PLAIN
+    is_of_people = beside(ANY_NAME, fields) == ROLE or any(map(_OF_PEOPLE.search, others))
+    if any(map(_OF_GOODS.search, [parent, *others])):
+        return EITHER_NAME if is_of_people and not _OF_GOODS.search(parent) else THING
     return ROLE if is_of_people else ANY_NAME
 
 
@@ -266,6 +348,27 @@ def _is_table(heads: Json, rows: Json) -> bool:
         return False
     is_even = all(isinstance(row, list | tuple) and len(row) == len(heads) for row in rows)
     return is_even and all(isinstance(head, str) for head in heads)
+
+
+def _are_alike(records: Sequence[JsonObject]) -> bool:
+    keys = list(records[0])
+    is_table = len(records) > 1 and "value" not in keys and not _headings(records[0])
+    return is_table and all(list(record) == keys for record in records)
+
+
+def _flat(value: Json) -> list[Json]:
+    """Keys and scalars, in the order of the text."""
+    flat: list[Json] = []
+    for item in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
+        if isinstance(item, (dict, list)):
+            flat += _flat(item)
+        else:
+            flat.append(item)
+    return flat
+
+
+def _as_token(masked: str, was_text: bool) -> str:
+    return encode_basestring(masked) if was_text else masked
 
 
 def _path(name: str) -> Path:

@@ -2,21 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from mapae.privacy import name_words as words
-from mapae.privacy.labels import ANY_NAME, EITHER_NAME, ROLE, ROLE_WORDS, label_before
+from mapae.privacy.foreign_names import LATIN, ROMANISED, is_common_abroad, is_latin, is_transcribed
+from mapae.privacy.labels import ANY_NAME, EITHER_NAME, GLOSSARY, ROLE, SOME_NAME, Glossary
 from mapae.privacy.lazy import regex
-from mapae.privacy.spans import Span, has_hangul
+from mapae.privacy.spans import Span, has_hangul, text_before
 
 KIWI_REACH = 30
 """Characters on either side of a word that Kiwi reads."""
+NAME_FIELDS = ("NAME", ROLE, ANY_NAME, EITHER_NAME, SOME_NAME)
 
 _HONORIFIC = rf"(?:고객님|회원님|님|씨|귀하)(?:{words.PARTICLES})?(?![가-힣])"
-_TITLE = rf"(?:{words.TITLES}|고객|회원|환자)님?(?:{words.PARTICLES})?(?![가-힣])"
+_TITLE = rf"(?:{words.TITLES}|고객분?|회원|환자)님?(?:{words.PARTICLES})?(?![가-힣])"
 _END = rf"(?:{words.PARTICLES})?(?![가-힣])|{_HONORIFIC}|{_TITLE}"
-_LATIN = r"[A-Z][A-Za-z'-]{1,19}(?: [A-Z][A-Za-z'-]{1,19}(?![A-Za-z:=])){1,3}"
 _SURNAME = rf"(?:{words.DOUBLE_SURNAMES}|[{words.SURNAMES}])"
 _SHAPE = rf"{_SURNAME}[{words.FIRST_SYLLABLES}][{words.LAST_SYLLABLES}]"
 
@@ -24,152 +25,310 @@ WORD_END = regex(_END)
 _SHAPED = regex(rf"(?<![가-힣\d]){_SHAPE}(?={_END})(?!\d{{1,2}}[가-힣])")
 _WHOLE_SHAPE = regex(_SHAPE)
 _POSSIBLE = regex(rf"{_SURNAME} ?[가-힣]{{1,3}}")
-_WHOLE_LATIN = regex(_LATIN)
-_ROMANISED = regex(
-    rf"(?i:{words.ROMANISED}),? [A-Z][A-Za-z-]+(?: [A-Z][A-Za-z]+){{0,2}}"
-    rf"|[A-Z][A-Za-z-]+ (?i:{words.ROMANISED})"
+_ANY_LETTERS = regex(r"[^\W\d_](?:[^\W\d_]|[ .,'·/-])*")
+_NO_NAME = regex(
+    r"(?:니다|[세어아해]요|[해어아]줘|[없있]음|필요|불가|불일치)\.?$|"
+    r"^(?:미(?:상|입력|등록|확인|지정|기재)|개인|동일|상동|불명|공란|N/A)$"
 )
-_ADDRESS_FORM = regex(rf"(?:. ?)?(?:{words.TITLES}|{ROLE_WORDS}|{words.RELATIVES})|.모")
+_ROMANISED = regex(
+    rf"(?i:{ROMANISED}),? [A-Z][A-Za-z-]+(?: [A-Z][A-Za-z]+){{0,2}}"
+    r"|[A-Z][A-Za-z-]+ (?i:kim|lee|choi|jung|jeong|kang|yoon|jang|kwon|hwang|ahn|nguyen|wang)"
+)
+_IN_CAPITALS = regex(
+    rf"\b(?:{ROMANISED.upper()}) [A-Z]{{2,12}}(?:[ -][A-Z]{{2,8}})?(?![A-Za-z\d])|"
+    r"\b(?:Kim|Lee|Park|Choi|Jung|Jeong|Kang|Yoon|Jang|Kwon|Hwang) [A-Z][a-z]{1,5}-[A-Za-z]{2,6}\b"
+)
+_ADDRESS_FORM = regex(rf"(?:. ?)?(?:{words.TITLES}|{words.ROLES}|{words.RELATIVES})|.모")
 _COMPANY = regex(
-    r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀)$|"
-    r"(?i:\b(?:inc|corp|co|ltd|llc|bank|team|group|company|support|services?|desk|unknown|none)\b)"
+    r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀|"
+    r"공사|"
+    r"공단|전력|화재|생명|캐피탈|텔레콤|병원|학교|협회|조합|재단|법인|세무서|[구시군]청|페이|통장|"
+    r"[예적]금)$|^국세청$|"
+    r"(?i:\b(?:inc|corp|co|ltd|llc|gmbh|bank|team|group|company|support|services?|desk|unknown|"
+    r"none|null)\b)"
 )
 _BEFORE = regex(
-    rf"(?:{ROLE_WORDS}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES})|[가-힣\d]팀|전결|멘토|"
-    r"성명|성함|이름|예금주|\x00)(?P<particle>[은는이인])?\)?[ :(/,]{1,4}(?:\d\. )?$"
+    rf"(?:{words.ROLES}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES}|망|故)|[가-힣\d]팀|전결|"
+    rf"멘토|"
+    r"성명|성함|이름|예금주|\x00)명?(?P<particle>[은는이인])?\)?[ :(/,]{1,4}(?:\d\. )?$"
 )
 _AFTER = regex(
-    rf" ?(?:{_TITLE}|{_HONORIFIC})|이?(?:에게|한테|께)| (?:명의|앞으로|드림|올림|계좌)|"
+    rf" ?(?:{_TITLE}|{_HONORIFIC})|이?(?:에게|한테|께)|의? (?:명의|앞으로|드림|올림|계좌)|"
+    r" (?:할머니|할아버지|어르신|어머님|아버님|학생|[군양](?![가-힣])|외 ?\d|본인)|"
     r" ?\((?:\d\d[세,)]|[남여][,)/]|인\))|[ ,(/|<\t]{1,5}(?:\x00|\d{6}-\d|01\d-)"
 )
-_HONORED = regex(_HONORIFIC)
-_BEFORE_HONORIFIC = regex(rf"(?:(?<![가-힣])([가-힣]{{2,4}})|(?<![A-Za-z])({_LATIN})) ?$")
-_LABELLED = regex(
-    r"""(?::|=|>|CDATA\[|성명|성함|이름|예금주|고객명|name is)"""
-    r"""(?:(?<![:=>])[은는이]? |[\\"'* ]{0,5})"""
-    rf"(?=([가-힣]{{2,5}}?(?={_END})|{_LATIN}))"
+_WEAK_BEFORE = regex(
+    r"""(?:^|[\n\0'"(\[,/|_>·]|\0[와과] |\0 및|\0이?랑|[입출송]금|이체|승인|\d원) *$"""
 )
-_TITLED = regex(r"\b(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)")
+_WEAK_AFTER = regex(
+    r""" *(?:$|[\r\n'"),/|_<·\]])|이?(?:요|에요|예요|입니다|라고|라는|인데)|"""
+    r"(?:의|이|가)? (?:[\d,]+ ?만? ?원|\d{6}|잔액|주민|생년|연락처|전화|주소|거래 ?내역|신용 ?조회|"
+    r"[입송]금|이체)"
+)
+_PRODUCT = regex(
+    rf"(?:{words.BRANDS}) ?{words.PRODUCTS}|[^김박최].{{2}} ?{words.PRODUCTS}[은는의]? "
+    r"(?:약관|상품|출시|판매|가입 ?(?:대상|조건|자격)|(?:기본 ?|우대 ?)?(?:금리|이율)[은는:]? 연)"
+)
+_HONORED = regex(
+    rf"{_HONORIFIC}|(?:고객분?|대리|과장|차장|주임|팀장)(?:{words.PARTICLES})?(?![가-힣])|한테|에게"
+)
+_LAST_WORDS = regex(
+    rf"(?:(?<![가-힣])[가-힣]{{1,10}}(?: [가-힣]{{1,10}}){{0,3}}|(?<![A-Za-z]){LATIN}) ?$"
+)
+_SEPARATOR = regex(r"""(?:[:=>|\t]|CDATA\[)[\\"'* ]{0,12}+(?=[^\W\d_])""")
+_LEAD = regex(
+    r"(?:명|[ ]?(?:이름|성명|성함)| name)?(?:[은는이가을를]| is|\([가-힣]{1,4}\))? |[,;](?! )"
+)
+_ASKED = regex(r"[^\n\0]{0,20}\n(?:[가-힣A-Za-z]{1,8} ?: ?)?(?:[네예],? )?")
+_LIST_GAP = regex(r"(?: ?\([^()\n]{1,16}\))?(?:, ?| ?[/·] ?| 및 |[와과] |이?랑 | and )")
+_HANGUL_WORD = regex(rf"[가-힣]{{2,5}}?(?={_END})")
+_HANGUL_WORDS = regex(r"[가-힣]{1,12}(?: [가-힣]{1,12}){0,3}")
+_PARTICLE = regex(
+    r"(?:(?:고객)?님|씨)?(?:에게|한테|께서?|으?로|입니다|이고|이?라고|[은는을를의])?$"
+)
+_SPELT_OUT = regex(rf"{_SURNAME} [{words.FIRST_SYLLABLES}] ?[{words.LAST_SYLLABLES}](?={_END})")
+_OTHER_SCRIPT = regex(
+    rf"[一-鿿]{{2,4}}|[А-Я][А-я]+(?: [А-Я][А-я]+){{1,2}}|"
+    rf"(?i:(?:{ROMANISED}) [a-z]{{2,10}}(?:-[a-z]+)?)\b"
+)
+_LATIN = regex(LATIN)
+_BESIDE_AN_IDENTIFIER = regex(
+    rf"\0[\s,/|]{{1,3}}({LATIN})(?= *(?:$|[\r\n,/|])|  )|(?<![\w-])({LATIN})(?: ?[,(/<|] ?|  |\t)\0"
+)
+_TITLED = regex(
+    r"\b(?:(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)|"
+    r"(?:[Cc]ustomer|[Cc]lient|[Cc]all|Dear|I am|I'm) ([A-Z][a-z]{1,19} [A-Z][a-z'-]{1,19}))"
+)
 _OTHER_SPELLING = regex(
-    rf" ?\((?:한글|영문|한자)?:? ?({_LATIN}|[가-힣]+(?: [가-힣]+)+|[一-鿿]{{2,4}})\)"
+    rf" ?\((?:한글|영문|한자)?:? ?({LATIN}|[가-힣]+(?: [가-힣]+)+|[一-鿿]{{2,4}})\)"
 )
 _FOREIGN = regex(r"[가-힣]{1,6}(?: [가-힣]{1,6}){1,2}(?= ?\([A-Z]{1,20}[a-z]* [A-Z])")
-
-_TWO_CAPITALISED = regex(r"[A-Z](?:[A-Za-z'-]{1,19}|[rs]{1,2}\.) [A-Z]")
+_TWO_CAPITALISED = regex(r"[A-Z](?:[A-Za-zÀ-ž'-]{1,19},?|[rs]{1,2}\.) [A-Z]")
 """Every name in Latin letters has them, with its title if it is one word."""
 
 
-def find_names(text: str, with_kiwi: bool = False) -> Iterator[Span]:
-    is_korean = has_hangul(text)
-    if not (is_korean or _TWO_CAPITALISED.search(text)):
+def find_names(
+    text: str, field: str, glossary: Glossary, with_kiwi: bool = False
+) -> Iterator[Span]:
+    is_korean, is_western = has_hangul(text), _TWO_CAPITALISED.search(text)
+    if not (is_korean or is_western):
         return
-    for span in [*_labelled(text), *(_korean(text, with_kiwi) if is_korean else ())]:
+    found = [*_labelled(text, field, glossary), *(_korean(text, with_kiwi) if is_korean else ())]
+    for span in [*found, *(_western(text) if is_western else ())]:
         yield span
         other = _OTHER_SPELLING.match(text, span.end)
         if other and (other[1] < "가" or text[span.start].isascii()) and is_name(other[1], "NAME"):
             yield Span(*other.span(1), "NAME")
 
 
-def _labelled(text: str) -> Iterator[Span]:
-    for match in _LABELLED.finditer(text):
-        said = label_before(text, match.start(1))
-        # 김다은 is a name, and not 김다 with a particle.
-        name = whole[0] if (whole := _SHAPED.match(text, match.start(1))) else match[1]
-        if said in ("NAME", ROLE) and (foreign := _FOREIGN.match(text, match.start(1))):
-            name, said = foreign[0], "NAME"
-        elif said == "NAME" and match[0][0].isalpha() and match[0][-1] != "[":
-            said = ROLE  # in a sentence, any word may follow 성명은
-        elif said == ANY_NAME and "\0" in text[max(0, match.start() - 40) : match.end() + 40]:
-            said = said if name.isascii() else ROLE
-        if said and is_name(name, said):
-            yield Span(match.start(1), match.start(1) + len(name), "NAME")
-    if "M" in text or "Dr" in text:
-        yield from (Span(*match.span(1), "NAME") for match in _TITLED.finditer(text))
-
-
-def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
-    for match in _SHAPED.finditer(text):
-        start, end = match.span()
-        if (
-            _is_telling(match[0])
-            or (_has_company(text, start, end) and _is_likely(match[0]))
-            or (with_kiwi and _is_likely(match[0]) and _is_proper_noun(text, start, end))
-        ):
-            yield Span(start, end, "NAME")
-    for honorific in _HONORED.finditer(text):
-        at = honorific.start()
-        before = _BEFORE_HONORIFIC.search(text, max(0, at - 48), at)
-        if before and (before[2] or _is_honored(before[1], honorific[0])):
-            yield Span(*before.span(2 if before[2] else 1), "NAME")
-
-
 def is_name(value: str, said: str) -> bool:
     """Whether this whole value is a person's name, given what its field or label says."""
-    if (
-        said not in ("NAME", ROLE, ANY_NAME, EITHER_NAME)
-        or len(value) > 60
-        or _COMPANY.search(value)
-    ):
+    if said not in NAME_FIELDS or len(value) > 60 or value in GLOSSARY.classes:
+        return False
+    if said == "NAME" and len(value) == 3 and _POSSIBLE.fullmatch(value):
+        return value != "국세청"
+    if _COMPANY.search(value):
         return False
     if said == EITHER_NAME:
         said = ANY_NAME if value.isascii() else ROLE
     if said == "NAME":
-        is_word = value in words.NOT_NAMES or value in ("없음", "미상", "본인", "N/A")
-        return not is_word and re.fullmatch(r"[^\W\d_](?:[^\W\d_]|[ .,'·-])*", value) is not None
+        is_word = value in words.NOT_NAMES or (
+            has_hangul(value) and value.split()[-1] in GLOSSARY.classes
+        )
+        return not (is_word or _NO_NAME.search(value)) and bool(_ANY_LETTERS.fullmatch(value))
     if not has_hangul(value):
-        return (_WHOLE_LATIN if said == ROLE else _ROMANISED).fullmatch(value) is not None
-    return _is_likely(value) or (said == ROLE and _is_possible(value))
+        return is_latin(value) if said == ROLE else _ROMANISED.fullmatch(value) is not None
+    if said == ROLE:
+        return is_likely(value) or _is_possible(value) or is_transcribed(value, True)
+    is_shaped = is_likely(value) and (said == ANY_NAME or value[0] in "김이박최")
+    return is_shaped or _is_plausible(value) or _is_short(value)
 
 
-def _has_company(text: str, start: int, end: int) -> bool:
+def _labelled(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
+    """After `고객명: ` or 수취인, or at the start of a field that holds more than the name."""
+    places = [(0, ROLE, True)] if field in ("NAME", ROLE) else []
+    for match in _SEPARATOR.finditer(text):
+        said = glossary.label_before(text, match.end())
+        if said == ANY_NAME and "\0" in text[max(0, match.start() - 40) : match.end() + 40]:
+            said = ROLE
+        # In a table, the next cell may be a heading too.
+        places.append(
+            (match.end(), ROLE if said == "NAME" and match[0][0] in "|\t" else said, True)
+        )
+    for word in glossary.party_words.finditer(text.replace("İ", "I").lower()):
+        is_name_word = glossary.meaning(word[0]) == "NAME"
+        for filler in (_LEAD, _ASKED) if is_name_word else (_LEAD,):
+            if lead := filler.match(text, word.end()):
+                places.append((lead.end(), ROLE, is_name_word or lead[0][0] == "명"))
+    if "이름" in text:
+        places += [(match.end(), ROLE, True) for match in re.finditer("이름[은이]? ", text)]
+    done = 0
+    for at, said, is_outright in sorted(places):
+        while (
+            said in NAME_FIELDS and at >= done and (name := _name_at(text, at, said, is_outright))
+        ):
+            done = at + len(name)
+            yield Span(at, done, "NAME")
+            if gap := _LIST_GAP.match(text, done):
+                at, said, is_outright = gap.end(), ROLE, False
+
+
+def _name_at(text: str, at: int, said: str, is_outright: bool) -> str:
+    """Unless a name is announced outright, any noun may stand here, so it must look like one."""
+    is_person = said in ("NAME", ROLE)
+    if not "가" <= text[at : at + 1] <= "힣":
+        latin = _LATIN.match(text, at)
+        for name in (latin[0], latin[0].partition(",")[0]) if latin else ():
+            if is_name(name, ROLE if is_person else said) and name.count(" ") < 4 - 2 * (
+                "," in name
+            ):
+                return name
+        other = _OTHER_SCRIPT.match(text, at)
+        return other[0] if other and is_person and is_outright else ""
+    if is_person and (foreign := _FOREIGN.match(text, at)):
+        return foreign[0]
+    several = match[0].split() if is_person and (match := _HANGUL_WORDS.match(text, at)) else []
+    if (
+        is_person
+        and (spelt := _SPELT_OUT.match(text, at))
+        and _is_plausible(spelt[0].replace(" ", ""))
+    ):
+        return spelt[0]
+    for count in range(len(several), 0, -1):
+        name = " ".join(several[:count])
+        if is_transcribed(name := _PARTICLE.sub("", name)) and not _COMPANY.search(name):
+            return name
+    # 김다은 is a name, and not 김다 with a particle.
+    word = _SHAPED.match(text, at) or _HANGUL_WORD.match(text, at)
+    if word and is_outright:
+        return word[0] if is_name(word[0], said) else ""
+    if word:
+        is_kim = word[0][0] in "김박" and _is_possible(word[0])
+        return word[0] if is_kim or _is_plausible(word[0]) or _is_short(word[0]) else ""
+    return ""
+
+
+def _western(text: str) -> Iterator[Span]:
+    for match in _TITLED.finditer(text):
+        if match[1] or is_name(match[2], ROLE):
+            yield Span(*match.span(match.lastindex or 0), "NAME")
+    beside = _BESIDE_AN_IDENTIFIER.finditer(text) if "\0" in text else ()
+    for match in (*_IN_CAPITALS.finditer(text), *beside):
+        if is_name(match[group := match.lastindex or 0], ROLE):
+            yield Span(match.start(group), match.end(group), "NAME")
+
+
+def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
+    for match in _SHAPED.finditer(text):
+        name, (start, end) = match[0], match.span()
+        if not _PRODUCT.match(text, start) and (
+            is_telling(name)
+            or (_has_context(text, start, end) and is_likely(name))
+            or (_stands_apart(text, start, end) and _is_plausible(name))
+            or (with_kiwi and is_likely(name) and _is_proper_noun(text, start, end))
+        ):
+            yield Span(start, end, "NAME")
+    for honorific in _HONORED.finditer(text):
+        at = honorific.start()
+        before = _LAST_WORDS.search(text, max(0, at - 48), at)
+        several = before[0].split() if before else []
+        for count in range(len(several), 0, -1):
+            if before and _is_honored(name := " ".join(several[-count:]), honorific[0]):
+                end = before.start() + len(before[0].rstrip())
+                yield Span(end - len(name), end, "NAME")
+                break
+
+
+def _has_context(text: str, start: int, end: int) -> bool:
     """A title, a role or an identifier stands beside it."""
     if _AFTER.match(text, end):
         return True
-    before = _BEFORE.search(text[max(0, start - 12) : start])
+    before = _BEFORE.search(text_before(text, start, 12))
     # After 채무자는, any noun may follow.
     return before is not None and (
         not before["particle"] or text[end - 2 : end] in words.GIVEN_NAMES
     )
 
 
-def _is_telling(name: str) -> bool:
+def _stands_apart(text: str, start: int, end: int) -> bool:
+    """On a line or in a cell of its own, in quotes, in a list, or beside a payment."""
+    return bool(
+        _WEAK_AFTER.match(text, end) and _WEAK_BEFORE.search(text, max(0, start - 6), start)
+    )
+
+
+def is_telling(name: str) -> bool:
     """Enough of a name to need no context."""
-    if name in words.NOT_NAMES or (name[:2] in words.NOT_NAMES and name[2] in "은인성자기선율"):
+    if name in words.NOT_NAMES or not _WHOLE_SHAPE.fullmatch(name):
+        return False
+    if name[:2] in words.NOT_NAMES and name[2] in "은인성자기선율화주":
         return False
     if name.endswith("해진") and name[0] not in words.TELLING_SURNAMES:  # 심해진, 강해진
         return False
     if name[-2:] in words.GIVEN_NAMES:
-        return (name[0] in words.COMMON_SURNAMES or len(name) > 3) and not _is_word(name)
-    return name[0] in "김박" and name[-1] not in "이의도" and _is_likely(name)
+        is_common = name[0] in words.COMMON_SURNAMES or len(name) > 3
+        return (is_common or name[-1] in words.TELLING_ENDINGS + "민진석환") and not _is_word(name)
+    if name[-1] in words.TELLING_ENDINGS and name[:2] not in words.SHORT_WORDS:
+        return is_likely(name) and not _is_word(name[1:]) and not _is_word(name[:2])
+    return name[0] in "김박" and name[-1] not in "이의도" and is_likely(name)
 
 
-def _is_likely(name: str) -> bool:
+def _is_plausible(name: str) -> bool:
+    """It ends as few nouns do, so a little context is enough."""
+    return (name[-1] in words.NAME_ENDINGS or name[-2:] in words.GIVEN_NAMES) and is_likely(name)
+
+
+@lru_cache(maxsize=4096)
+def is_likely(name: str) -> bool:
+    """It is shaped as a name is, and is no word that we know."""
     if not _WHOLE_SHAPE.fullmatch(name) or _ADDRESS_FORM.fullmatch(name) or name in words.NOT_NAMES:
         return False
     if name[-2:] in words.GIVEN_NAMES:
         return not _is_word(name)
-    is_inflected = name[-1] in "이의도은만로한인일상자성" and name[0] not in words.TELLING_SURNAMES
+    if _is_word(name) or GLOSSARY.knows(name):
+        return False
+    if name[-1] in words.NAME_ENDINGS:
+        return name[:2] not in words.NOT_NAMES and not (_is_word(name[1:]) and _is_word(name[:2]))
+    is_inflected = (
+        name[-1] in "이의도은만로한인일상자성하" and name[0] not in words.TELLING_SURNAMES
+    )
     is_compound = name[:2] in words.NOT_NAMES or (name[0] not in "김박" and _is_word(name[:2]))
-    return not (is_inflected or is_compound or _is_word(name) or _is_word(name[1:]))
+    return not (is_inflected or is_compound or _is_word(name[1:]))
+
+
+def _is_short(name: str) -> bool:
+    """Two syllables that hardly any noun has, such as 이슬."""
+    is_shaped = name[-1] in words.TELLING_ENDINGS + "민진별봄결" or name[0] in "김박"
+    return len(name) == 2 and is_shaped and _is_possible(name)
 
 
 def _is_possible(name: str) -> bool:
-    """A rare or a two-syllable name, which only a strong context can tell from a word."""
-    if (
-        not _POSSIBLE.fullmatch(name)
-        or _ADDRESS_FORM.fullmatch(name)
-        or name[:2] in words.NOT_NAMES
-    ):
+    """A rare, long or two-syllable name, which only a strong context can tell from a word."""
+    if not _POSSIBLE.fullmatch(name) or _ADDRESS_FORM.fullmatch(name) or GLOSSARY.knows(name):
         return False
-    is_shaped = name[0] in words.COMMON_SURNAMES and name[-1] in words.LAST_SYLLABLES
-    return (name[0] in "김박" or (is_shaped and len(name) < 4)) and not _is_word(name)
+    if name in words.NOT_NAMES or name in words.SHORT_WORDS or name[:2] in words.NOT_NAMES:
+        return False
+    is_common = name[0] in words.COMMON_SURNAMES or name[:2] in words.DOUBLE_SURNAMES.split("|")
+    is_shaped = (name[-1] in words.NAME_ENDINGS and (is_common or len(name) < 4)) or (
+        is_common and len(name) < 4 and name[-1] in words.LAST_SYLLABLES
+    )
+    return (name[0] in "김박" or is_shaped) and not _is_word(name)
 
 
 def _is_honored(name: str, honorific: str) -> bool:
-    if name in words.GIVEN_NAMES and honorific[0] in "님씨":
+    if not has_hangul(name):
+        return is_name(name, ROLE)
+    is_sure = "님" in honorific or honorific[0] in "씨귀"
+    if is_transcribed(name, is_sure and len(name.split()[-1]) > 1) and not _COMPANY.search(name):
+        return is_sure or " " in name or is_common_abroad(name)
+    if " " in name:  # 김 서연
+        return name[1] == " " and len(name) == 4 and is_telling(name.replace(" ", ""))
+    if name in words.GIVEN_NAMES and honorific[0] in "님씨한":
         return name not in words.NOT_NAMES
+    if not is_sure:
+        return _is_short(name) or (len(name) > 3 and name[0] in "김박" and _is_possible(name))
     is_inflected = len(name) > 2 and name[-1] in "한인은의이도로서해" and honorific[0] in "고회귀"
-    return _is_likely(name) or (_is_possible(name) and not is_inflected)
+    return is_likely(name) or (_is_possible(name) and not is_inflected)
 
 
 def _is_word(word: str) -> bool:

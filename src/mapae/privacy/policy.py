@@ -3,34 +3,34 @@
 import hmac
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from importlib.util import find_spec
+from itertools import accumulate
 
 from mapae.config import Config
 from mapae.privacy.addresses import find_addresses, find_emails
+from mapae.privacy.births import births_beside, find_births
+from mapae.privacy.codes import find_codes
+from mapae.privacy.credentials import find_credentials, find_expiry_dates
+from mapae.privacy.fields import FIGURE, PERSONAL, by_kind, kind_of
 from mapae.privacy.known import Known
-from mapae.privacy.labels import AMOUNT, PLAIN
+from mapae.privacy.labels import AMOUNT, GLOSSARY, PLAIN, PUBLIC, THING, Glossary
 from mapae.privacy.lazy import regex
-from mapae.privacy.names import find_names, is_name
-from mapae.privacy.numbers import find_numbers, kind_as_said
-from mapae.privacy.spans import KINDS, Plain, Span, apart, digits_of, replaced
-from mapae.privacy.tables import cells
+from mapae.privacy.names import find_names, is_telling
+from mapae.privacy.numbers import find_numbers, find_spoken_phones
+from mapae.privacy.pairs import find_pairs, find_records
+from mapae.privacy.spans import KINDS, Plain, Span, apart, is_plain, replaced
+from mapae.privacy.tables import find_tables
+
+LONGEST_TITLE = 30
 
 _OWN_ID = re.compile(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
-_DULL = re.compile(r"[a-z_ .,-]*+|[A-Za-z_-]*+[0-9]{0,5}")
-"""Most keys and short values: words in lower case, or one word. Only a field makes them telling."""
+_DULL = re.compile(r"[a-z_.,-]*+|[A-Za-z_-]{0,24}+[0-9]{0,5}")
+"""Most keys and short values: one word. Only a field makes them telling."""
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_AMOUNT_OR_TIME = re.compile(r"0|[1-9][0-9]*|\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?")
-_NUMBER = re.compile(r"[0-9+(][0-9 ().-]{7,30}")
-_WHOLE_FIELDS = {
-    "PASSPORT": regex(r"(?=.*\d{4})[A-Za-z0-9]{6,12}"),
-    "LICENSE": regex(r"[가-힣]{2}[ -]?\d[\d -]{9,12}"),
-    "ACCOUNT": regex(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"),
-    "RRN": regex(r"[1-8]\d{6}"),
-    "PHONE": regex(r"(?!1[568]\d\d-)(?:\d{3,4}-)?\d{4}"),
-    "EMAIL": regex(r"[^\s@]{1,64}@[^\s@]{1,255}"),
-    "ADDRESS": regex(r"(?=.*\d)(?=.*[가-힣]|.*[A-Za-z]{2},? )[^@/:\x00\n]{4,200}"),
-}
+_TIME = regex(r"\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?|(?:19|20)\d\d[01]\d[0-3]\d")
+_DIGIT, _THREE_DIGITS = re.compile("[0-9]"), re.compile("[0-9]{3}")
+_SIGN = re.compile("[:=>|(]")
 _PROCESS_KEY = secrets.token_bytes(32)
 
 Digest = Callable[[str, str], str]
@@ -44,7 +44,9 @@ class Policy:
     def __init__(self, config: Config | None = None, digest: Digest = _process_digest) -> None:
         """`digest` is keyed. It gives the tags that tell two partly hidden values apart."""
         patterns = config.privacy.patterns if config else {}
+        more = config.privacy.glossary if config else {}
         self.digest = digest
+        self.glossary = Glossary(more.items()) if more else GLOSSARY
         self.patterns = {kind.upper(): re.compile(pattern) for kind, pattern in patterns.items()}
         self.kinds = [*KINDS, *self.patterns]
         kinds = "|".join(self.kinds)
@@ -69,11 +71,46 @@ class Policy:
         self, text: str, field: str = "", known: Known | None = None
     ) -> list[tuple[Span, str]]:
         """Each span with its value in plain spelling. `field` is what its field's name means."""
-        if field in (PLAIN, AMOUNT) and _AMOUNT_OR_TIME.fullmatch(text):
-            is_dull = not (known and text in known.numbers)
-        else:
-            is_dull = field in ("", PLAIN, AMOUNT) and _DULL.fullmatch(text) is not None
-        if is_dull and not self.patterns and not (known and known.may_be_in(text)):
+        lines, tables = find_tables(text, self.glossary)
+        if not tables:
+            return self.in_sentences(text, field, known)
+        found, starts = [], [0, *accumulate(map(len, lines))]
+        for table in tables:
+            for place, row, values in zip(
+                table.places, table.rows, zip(*table.values(), strict=True), strict=True
+            ):
+                at, own = 0, []
+                for cell, value, meaning in zip(row, values, table.fields, strict=True):
+                    if table.is_certain or any(v for _, v in self.whole([value], meaning)):
+                        own += _moved(
+                            self.in_sentences(value, meaning, known), at + cell.find(value)
+                        )
+                    at += len(cell) + len(table.layout.sign)
+                found += _moved(own, starts[place])
+                read = [Span(0, len(lines[place]), "")] if table.is_certain else [s for s, _ in own]
+                lines[place] = _blanked(lines[place], read)
+        return sorted(found + self.in_sentences("".join(lines), "", known))
+
+    def whole(self, values: Collection[str], field: str) -> Iterator[tuple[str, list[str]]]:
+        """By kind, those of a column's values that are personal from end to end."""
+        if field in PERSONAL:
+            if not is_plain("\n".join(values)):
+                values = list(filter(is_plain, values))
+            if self._allowed:
+                values = [value for value in values if _spelling(value) not in self._allowed]
+            yield from by_kind(values, field)
+
+    def in_sentences(
+        self, text: str, field: str = "", known: Known | None = None
+    ) -> list[tuple[Span, str]]:
+        """As `values`, for a text with no tables."""
+        if (field == AMOUNT and FIGURE.fullmatch(text)) or (
+            field == PLAIN and _TIME.fullmatch(text)
+        ):
+            if not self.patterns:
+                return []
+            known = None  # whatever else these digits were, here they are an amount or a date
+        elif not self.patterns and _is_dull(text, field, known):
             return []
         plain = Plain(text)
         rest = self.placeholder.sub(_blank, plain.text) if "[" in plain.text else plain.text
@@ -83,24 +120,39 @@ class Policy:
             # Once more with the finds blanked out: a name may stand beside one, or stand twice.
             again = Known()
             for start, end, kind in spans:
-                again.add(rest[start:end], kind)
-            rest = replaced(rest, ((span, "\0" * (span.end - span.start)) for span in spans))
-            spans = apart([*spans, *self._wanted(rest, again.find(rest), find_names(rest))])
+                again.add([rest[start:end]], kind)
+            rest = _blanked(rest, spans)
+            spans = apart([*spans, *self._wanted(rest, again.find(rest), self._names(rest, field))])
+            more = self._wanted(rest, births_beside(rest, spans), find_expiry_dates(rest, spans))
+            spans = apart([*spans, *more]) if more else spans
         return [(plain.original(span), plain.text[span.start : span.end]) for span in spans]
 
     def _detect(self, text: str, field: str, known: Known | None) -> Iterator[Span]:
         """Of two finds with the same span, the first gives the kind."""
+        glossary = self.glossary
         yield from self._operators(text) if self.patterns else ()
-        yield from known.find(text) if known else ()
-        if field and field != PLAIN and (kind := _whole_field(text.strip(), field)):
+        if field in PERSONAL and "\0" not in text and (kind := kind_of(text.strip(), field)):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
-        for at, cell, column in cells(text) if "\n" in text else ():
-            if column != PLAIN and (kind := _whole_field(cell, column)):
-                yield Span(at, at + len(cell), kind)
-        yield from find_numbers(text, field, known.numbers if known else {})
-        yield from find_emails(text)
-        yield from find_addresses(text)
-        yield from find_names(text, self._with_kiwi)
+            return
+        yield from find_credentials(text, glossary)
+        yield from known.find(text) if known else ()
+        if _DIGIT.search(text):
+            if _THREE_DIGITS.search(text):
+                yield from find_numbers(text, field, known.numbers if known else {}, glossary)
+                yield from find_codes(text, field, glossary)
+                yield from find_records(text, field, glossary)
+            yield from find_births(text)
+            yield from find_addresses(text, glossary) if field != PUBLIC else ()
+        yield from find_pairs(text, glossary) if _SIGN.search(text) else ()
+        yield from find_spoken_phones(text) if "일" in text else ()
+        yield from find_emails(text) if field != PUBLIC else ()
+        yield from self._names(text, field)
+
+    def _names(self, text: str, field: str) -> Iterator[Span]:
+        """Products and shops bear people's names, so there only a name by itself counts."""
+        if field in (THING, PUBLIC) and len(text) < LONGEST_TITLE and not is_telling(text):
+            return iter(())
+        return find_names(text, field, self.glossary, self._with_kiwi)
 
     def _operators(self, text: str) -> Iterator[Span]:
         text = _OWN_ID.sub(_blank, text)
@@ -127,13 +179,18 @@ class Policy:
                     raise config.error(("tools", tool, "external"), problem)
 
 
-def _whole_field(value: str, field: str) -> str:
-    if _NUMBER.fullmatch(value) and (kind := kind_as_said(field, digits_of(value))):
-        return kind
-    if field in _WHOLE_FIELDS:
-        fits = len(value) < 320 and "\0" not in value and _WHOLE_FIELDS[field].fullmatch(value)
-        return field if fits else ""
-    return "NAME" if is_name(value, field) else ""
+def _is_dull(text: str, field: str, known: Known | None) -> bool:
+    if field in PERSONAL or not (_DULL.fullmatch(text) or (field == PLAIN and text.isdigit())):
+        return False
+    return not (known and known.may_be_in(text))
+
+
+def _moved(found: list[tuple[Span, str]], by: int) -> list[tuple[Span, str]]:
+    return [(Span(start + by, end + by, kind), value) for (start, end, kind), value in found]
+
+
+def _blanked(text: str, spans: list[Span]) -> str:
+    return replaced(text, ((span, "\0" * (span.end - span.start)) for span in spans))
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -21,6 +21,9 @@ KINDS = (
     "PASSPORT",
     "LICENSE",
     "ADDRESS",
+    "BIRTH",
+    "PLATE",
+    "SECRET",
     "HIDDEN",
 )
 """`HIDDEN` is whatever else a contract's `fields` says to mask."""
@@ -32,6 +35,7 @@ _ENCODED = "%[Ee](?i:[a-d](?:%[89ab][0-9a-f]){2})|%2[0Dd]|&#(?i:[45][0-9]{4}|x[a
 """Hangul as a URL in an error message has it, or as XML does."""
 _ODD = regex(f"[{_FORMS}]|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|{_ENCODED}")
 _HAS_ODD = regex(f"[{_FORMS}\u1100-\u1112]")
+_NO_DIGIT = re.compile("[^0-9]+")
 HANGUL = regex("[가-힣]")
 
 
@@ -46,8 +50,7 @@ class Plain:
 
     def __init__(self, text: str) -> None:
         self._places, self._lost = [0], [0]
-        is_odd = "%" in text or "&#" in text or (not text.isascii() and _HAS_ODD.search(text))
-        self.text = _ODD.sub(self._plain, text) if is_odd else text
+        self.text = text if is_plain(text) else _ODD.sub(self._plain, text)
 
     def _plain(self, match: re.Match[str]) -> str:
         odd = match[0]
@@ -64,6 +67,10 @@ class Plain:
         """The same span in the text as it was given."""
         start, end = (at + self._lost[bisect_right(self._places, at) - 1] for at in span[:2])
         return Span(start, end, span.kind)
+
+
+def is_plain(text: str) -> bool:
+    return "%" not in text and "&#" not in text and (text.isascii() or not _HAS_ODD.search(text))
 
 
 def apart(spans: Iterable[Span]) -> list[Span]:
@@ -90,4 +97,8 @@ def has_hangul(text: str) -> bool:
 
 
 def digits_of(text: str) -> str:
-    return re.sub(r"[^0-9]", "", text)
+    return _NO_DIGIT.sub("", text)
+
+
+def text_before(text: str, at: int, most: int = 16) -> str:
+    return text[max(0, at - most) : at]

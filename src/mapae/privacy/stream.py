@@ -74,7 +74,7 @@ class Stream:
             if span.end > end and not is_last:
                 end = max(span.start, begin)
                 break
-            self._known.add(value, span.kind)
+            self._known.add([value], span.kind)
             moved = span._replace(start=max(0, span.start - begin), end=span.end - begin)
             changes.append((moved, self._show_value(span.kind, value)))
         for placeholder in self._policy.placeholder.finditer(text, max(0, end - 64)):

@@ -1,41 +1,250 @@
-"""Tables in a text (CSV, tabs, Markdown), whose headings say what the cells under them hold."""
+"""Find the tables in a text: CSV, Markdown, a database client's output, aligned columns or HTML."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from mapae.privacy.labels import ANY_NAME, ROLE, meaning
+from mapae.privacy.fields import CODE, FIGURE, PERSONAL, judged, kind_of
+from mapae.privacy.labels import AMOUNT, PLAIN, ROLE, SOME_NAME, Glossary
+from mapae.privacy.lazy import regex
+from mapae.privacy.names import is_name
 from mapae.privacy.spans import KINDS
 
-_ROW = re.compile(r"^[^\n,\t|]*+[,\t|].*", re.MULTILINE)
-_CELLS = {
-    sign: re.compile(rf'(?:^|(?<={re.escape(sign)})) *+(?:"([^"]*)"|([^{sign}]*))')
-    for sign in "\t|,"
-}
-_HEADING = re.compile(r'\s*+"?[\w ()*/-]{0,30}+"?\s*+')
+PADDING = " \t\r\n\"'\ufeff\u00a0\u3000*"
+LONGEST_HEADING = 8000
+MOST_STRAY_LINES = 3
+"""Lines in a row that are not the table's, such as a page's footer, before it is over."""
+MANY_ROWS = 20
+"""So many lines of one shape are a table even with no heading that we know."""
+
+_HTML_ROWS = regex(r"(?i)(?=<tr\b)|(?<=</tr>)")
+_HTML_CELL = regex(r"(?i)(<t[dh]\b[^<>]*>(?:\s*<(?!/?t[dhr]\b)[^<>]*>)*)([^<]*)")
+_WIDE_CELL = regex(r"\s*+\S++(?: \S++)*+\s*+")
+_WORD_CELL = regex(r"\s*+\S++\s*+")
+_GROUPED = r"[-₩$]?[1-9]\d{0,2}(?:,\d{3}(?!\d|-))++"
+_RULE = regex(r"[\s\-=+|:,;\"─-╿]*+")
+_HAS_VALUE = regex(r"[0-9]{3}|\[[A-Z]+_")
+_HEADING = regex(r"[\w #()\[\]*/.%·:-]{0,40}")
+_SENTENCE = regex(
+    r"(?:\S+ +){4}|[:.] \w+ |: |[a-z]{4}\.$|(?:니다|[한된있없이]다|[세어해]요|줘)\W*$"
+)
+_OPEN_QUOTE = regex(r'(?:^|[,;\t]) *"(?:[^"]|"")*+\Z')
+_IN_DOUBT = {"NAME": ROLE, "SECRET": CODE, "ADDRESS": ""}
+"""What a column's meaning comes to in a line that may not be a row."""
 
 
-def cells(text: str) -> Iterator[tuple[int, str, str]]:
-    """Each cell under a telling heading: where it begins, its text, and the heading's meaning."""
-    columns: list[str] = []
-    sign, end = "", 0
-    for row in _ROW.finditer(text):
-        found = list(_CELLS[sign].finditer(row[0])) if columns and row.start() == end + 1 else []
-        end = row.end()
-        if found and len(found) == len(columns):
-            for cell, column in zip(found, columns, strict=True):
-                if column:
-                    group = cell.lastindex or 0
-                    yield row.start() + cell.start(group), cell[group].rstrip(), column
+class Layout(NamedTuple):
+    sign: str
+    """It joins the cells, which keep their padding and quotes, to give the line back."""
+    splits: tuple[Callable[[str], list[str]], ...]
+    """The ways to cut a line into cells. The first that gives the right number counts."""
+
+
+@dataclass
+class Table:
+    layout: Layout
+    fields: list[str]
+    """The meaning of each column."""
+    is_certain: bool = True
+    """Otherwise its lines are also read as sentences."""
+    places: list[int] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+
+    def values(self) -> list[list[str]]:
+        """Column by column, without padding."""
+        return [[cell.strip(PADDING) for cell in cells] for cells in zip(*self.rows, strict=True)]
+
+
+def _delimited(sign: str) -> Layout:
+    def cells(also: str) -> Callable[[str], list[str]]:
+        mark = re.escape(sign)
+        cell = regex(rf'(?:^|{mark})( *+(?:"(?:[^"]|"")*+"{also})?(?:(?!{mark})(?s:.))*+)')
+        return lambda line: cell.findall(line) if line[0] != sign else ["", *cell.findall(line[1:])]
+
+    def plain(line: str) -> list[str]:
+        return quoted(line) if '"' in line else line.split(sign)
+
+    quoted = cells("")
+    return Layout(sign, (plain, cells(f"|{_GROUPED}")) if sign == "," else (plain,))
+
+
+_DELIMITED = {sign: _delimited(sign) for sign in (*"\t|│┃;^,", " / ")}
+_ALIGNED = Layout(
+    "", (lambda line: _WIDE_CELL.findall(line), lambda line: _WORD_CELL.findall(line))
+)
+_SPACED = Layout("", _ALIGNED.splits[::-1])
+_HTML = Layout("", (lambda line: _HTML_CELL.split(line),))
+
+
+def find_tables(text: str, glossary: Glossary) -> tuple[list[str], list[Table]]:
+    """The text's lines, which add up to it, and the tables among them."""
+    if "\n" not in text and "\r" not in text and "</t" not in text and "</T" not in text:
+        return [text], []
+    lines, at = list(_lines(text)), 0
+    tables: list[Table] = []
+    while at < len(lines) - 1:
+        if table := _headed(lines, at, glossary):
+            heads, start = table.layout.splits[0](lines[at]), at
+            at = _read_rows(table, lines, at + 1, glossary, tables)
+            if table.rows and table.is_certain:  # so that no heading is read as another's value
+                tables.append(Table(table.layout, [""] * len(heads), True, [start], [heads]))
         else:
-            sign = next(one for one in _CELLS if one in row[0])
-            is_prose = sign == "," and ", " in row[0]
-            columns = [] if is_prose else _headings(row[0].split(sign))
+            at = _read_headless(lines, at, tables)
+    for table in tables:
+        if len(table.rows) > 1 or table.is_certain:
+            table.fields = judged(table.fields, table.values())
+        if not table.is_certain:
+            table.fields = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields]
+    return lines, tables
 
 
-def _headings(words: list[str]) -> list[str]:
-    if not all(map(_HEADING.fullmatch, words)) or sum(bool(w.strip()) for w in words) < 2:
-        return []
-    columns = [meaning(word.strip()) for word in words]
-    is_of_people = any(column in KINDS and column != "ADDRESS" for column in columns)
-    columns = [ROLE if column == ANY_NAME and is_of_people else column for column in columns]
-    return columns if any(column in (*KINDS, ROLE) for column in columns) else []
+def _lines(text: str) -> Iterator[str]:
+    """A row of HTML is one line, and so is a row of CSV with a line break in quotes."""
+    for part in _HTML_ROWS.split(text) if "<tr" in text or "<TR" in text else [text]:
+        if part[:3].lower() == "<tr":
+            yield part
+            continue
+        lines, done = part.splitlines(keepends=True), 0
+        for at, line in enumerate(lines) if '"' in part else ():
+            if at >= done and line.count('"') % 2 and _OPEN_QUOTE.search(line):
+                ends = (
+                    n for n in range(at + 1, min(at + 30, len(lines))) if lines[n].count('"') % 2
+                )
+                end = next(ends, at) + 1
+                yield from (*lines[done:at], "".join(lines[at:end]))
+                done = end
+        yield from lines[done:]
+
+
+def _layouts(line: str) -> Iterator[Layout]:
+    if line[:3].lower() == "<tr":
+        yield _HTML
+        return
+    yield from (layout for sign, layout in _DELIMITED.items() if sign in line)
+    if "  " in line.strip():
+        yield _ALIGNED
+
+
+def _headed(lines: list[str], at: int, glossary: Glossary, is_strict: bool = False) -> Table | None:
+    """The table that this line is the heading of. If `is_strict`, we must know each word of it."""
+    line = lines[at]
+    if len(line) > LONGEST_HEADING:
+        return None
+    for layout in (*_layouts(line), *([_SPACED] if len(line) < 120 else ())):
+        heads = [cell.strip(PADDING) for cell in layout.splits[0](line)]
+        heads = ["" if head.startswith("<") else head for head in heads]
+        named = list(filter(None, heads))
+        if is_strict or layout is _SPACED:
+            is_ruled = at + 1 < len(lines) and lines[at + 1].lstrip().startswith("---")
+            if not (is_ruled or all(map(glossary.knows, named))):
+                continue
+        if not all(map(_HEADING.fullmatch, named)) or any(map(_is_a_value, named)):
+            continue
+        fields = [glossary.meaning(head) if head else "" for head in heads]
+        is_telling = AMOUNT in fields or not PERSONAL.isdisjoint(fields) or fields.count(PLAIN) > 1
+        if is_telling and not _is_sideways(layout, named, lines[at + 1 : at + 2], glossary):
+            return Table(layout, fields, is_certain=len(named) > 1)
+    return None
+
+
+def _is_a_value(head: str) -> bool:
+    is_named = len(head) > 2 and not head.isascii() and " " not in head and is_name(head, SOME_NAME)
+    return is_named or sum(map(str.isdigit, head)) > 6 or _SENTENCE.search(head) is not None
+
+
+def _is_sideways(layout: Layout, heads: list[str], below: list[str], glossary: Glossary) -> bool:
+    """Each line is a label and its value."""
+    cells = (cell.strip(PADDING) for line in below for cell in layout.splits[0](line))
+    first = next((cell for cell in cells if cell and cell[0] != "<"), "")
+    is_label = len(first) < 40 and glossary.knows(first) and glossary.meaning(first) in PERSONAL
+    return is_label and not all(map(glossary.knows, heads))
+
+
+def _read_rows(
+    table: Table, lines: list[str], start: int, glossary: Glossary, tables: list[Table]
+) -> int:
+    """Adds the table, and one of its own for each ragged row. Gives the line after it."""
+    layout, width = table.layout, len(table.fields)
+    split, has_value = layout.splits[0], _HAS_VALUE.search
+    strays, after_gap, end = 0, False, len(lines)
+    for at in range(start, len(lines)):
+        line = lines[at]
+        if not has_value(line):
+            if _RULE.fullmatch(line):
+                after_gap = bool(table.rows)
+                continue
+            if _headed(lines, at, glossary, is_strict=not (after_gap or strays)):
+                end = at
+                break
+        cells, is_sure = split(line), not (after_gap or strays or layout is _SPACED)
+        if len(cells) != width:
+            cells = layout.splits[-1](line)
+            # 존 스미스 and an empty cell make as many words as a full row.
+            if layout is _ALIGNED and any(map(_misfits, cells, table.fields)):
+                cells = []
+        if len(cells) == width and (is_sure or _is_row(table, cells)):
+            table.places.append(at)
+            table.rows.append(cells)
+            strays, after_gap = 0, False
+        elif ragged := _ragged(table, line, at):
+            tables.append(ragged)
+        elif (strays := strays + 1) > MOST_STRAY_LINES:
+            end = at
+            break
+    tables += [table] if table.rows else []
+    return max(end, start)
+
+
+def _is_row(table: Table, cells: list[str]) -> bool:
+    """A sentence under a table may have as many commas or words as a row."""
+    fields = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields]
+    return table.layout is _HTML or any(map(_fits, cells, fields))
+
+
+def _ragged(table: Table, line: str, at: int) -> Table | None:
+    """Cells are missing or cut in two. Those before the fault line up left, the others right."""
+    fields, best, most = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields], None, 0
+    for split in table.layout.splits[::-1]:
+        cells = split(line)
+        if not 1 < len(cells) <= 2 * len(fields) + 2:
+            continue
+        blanks = [""] * len(cells)
+        left, right = (fields + blanks)[: len(cells)], (blanks + fields)[-len(cells) :]
+        on_left, on_right = list(map(_fits, cells, left)), list(map(_fits, cells, right))
+        fitting = sum(on_right)
+        for fault in range(len(cells) + 1):
+            if fitting and fitting >= most:
+                best, most = (left[:fault] + right[fault:], cells), fitting
+            fitting += sum(on_left[fault : fault + 1]) - sum(on_right[fault : fault + 1])
+    return Table(table.layout, best[0], False, [at], [best[1]]) if best else None
+
+
+def _fits(cell: str, meaning: str) -> bool:
+    value = cell.strip(PADDING)
+    return bool(FIGURE.fullmatch(value) if meaning == AMOUNT else kind_of(value, meaning))
+
+
+def _misfits(cell: str, meaning: str) -> bool:
+    return meaning in (*KINDS, AMOUNT) and not _fits(cell, meaning)
+
+
+def _read_headless(lines: list[str], start: int, tables: list[Table]) -> int:
+    """Lines of one shape, which only the looks of their cells can explain."""
+    end = start + 1
+    for layout in _layouts(lines[start]) if _HAS_VALUE.search(lines[start]) else ():
+        rows = [layout.splits[-1 if layout.sign else 0](lines[start])]
+        for at in range(start + 1, len(lines)):
+            cells = layout.splits[-1 if layout.sign else 0](lines[at])
+            if len(cells) != len(rows[0]) or not _HAS_VALUE.search(lines[at]):
+                break
+            rows.append(cells)
+        if len(rows) > 1 and len(rows[0]) > 1:
+            end = start + len(rows)
+            is_bare = not any(":" in cell or "=" in cell for cell in rows[0] if "<" not in cell)
+            is_certain = len(rows) >= MANY_ROWS and is_bare
+            tables.append(
+                Table(layout, [""] * len(rows[0]), is_certain, [*range(start, end)], rows)
+            )
+            break
+    return end

@@ -2,12 +2,16 @@
 
 import re
 import secrets
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from mapae.config.contract import FieldRule
 from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
+from mapae.privacy.fields import FIGURE
 from mapae.privacy.known import Known
+from mapae.privacy.labels import AMOUNT
 from mapae.privacy.masking import Masking
 from mapae.privacy.policy import Policy
 from mapae.privacy.schemas import admit_placeholders, in_form
@@ -19,6 +23,8 @@ __all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"
 
 # Without 0, 1, i, l and o, which get mixed up.
 _LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
+_ALPHABET, _SURPLUS = ((_LETTERS + _DIGITS) * 9)[:256].encode(), bytes(range(31 * 8, 256))
+_DRAWN: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
 _MISCOPIED = re.compile(r"(?:\\?\[|(?<![A-Za-z_]))([A-Za-z]{3,12})\\?_([A-Za-z2-9]{3,8})(?:\\?\])?")
 _BARE = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
 _SUFFIX_ALONE = re.compile(r"\[?_?([A-Za-z2-9]{3,7})\]?")
@@ -44,6 +50,8 @@ class Vault:
         # The table the other way round. It only grows, so each entry is read once, when needed.
         self._known = Known()
         self._placeholders: dict[str, str] = {}
+        self._secrets: dict[str, str] = {}
+        """Apart, since a PIN must not be shown for being the same as part of a phone number."""
         self._suffixes: dict[str, str] = {}
         self._looks: dict[str, set[str]] = {}
         self._indexed = self._looked_at = 0
@@ -52,7 +60,7 @@ class Vault:
         """The value as the model may see it, and fit to store. Masking it again changes nothing."""
         if value in ("", {}):
             return value
-        return Masking(self.policy, self._catch_up(), self._placeholder, fields or {}).apply(value)
+        return Masking(self.policy, self._catch_up(), self._hide, fields or {}).apply(value)
 
     def found(self, text: str) -> dict[str, str]:
         """The kind of each value in a text. Another conversation can `learn` them."""
@@ -61,7 +69,7 @@ class Vault:
 
     def learn(self, kinds: Mapping[str, str]) -> None:
         for value, kind in kinds.items():
-            self._placeholder(value, kind if kind in self.policy.kinds else "HIDDEN", True)
+            self._hide([value], kind if kind in self.policy.kinds else "HIDDEN", True)
 
     def adopt(self, value: Json, source: str) -> Json:
         """Our own placeholders for those of a source that is a Mapae. Only it gets them back."""
@@ -69,7 +77,7 @@ class Vault:
         def own(match: Match) -> str:
             theirs = f"{match[0]}@{source}"
             is_made = _FOREIGN.fullmatch(theirs)
-            return self._placeholder(theirs, match[1], True) if is_made else match[0]
+            return self._hide([theirs], match[1], True)[0] if is_made else match[0]
 
         return map_text(value, lambda text: self.policy.placeholder.sub(own, text))
 
@@ -113,6 +121,15 @@ class Vault:
         """The value as a person may see it."""
         return map_text(value, self._display_text) if self._table else value
 
+    def with_amounts(self, value: Json, name: str = "") -> Json:
+        """Arguments for a card: an amount that a field rule hides from the model is written out."""
+        if isinstance(value, dict):
+            return {key: self.with_amounts(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.with_amounts(item, name) for item in value]
+        whole = self._amount_behind(name, value)
+        return self._table[whole[0]] if whole and whole[1] == "HIDDEN" else value
+
     def stream(self) -> Stream:
         """It leaves the table alone: the whole reply is masked when it has arrived."""
         own_index = Vault(self.policy, self._table)
@@ -127,6 +144,12 @@ class Vault:
         self, value: Json, parts: list[JsonObject], root: JsonObject, real: Callable[[Match], str]
     ) -> Json:
         def below(step: str | int, item: Json) -> Json:
+            whole = self._amount_behind(str(step), item)
+            if whole and whole[1] != "HIDDEN":
+                raise BadPlaceholder(
+                    f"{step}: {whole[0]} stands for personal data, and not for an amount. "
+                    "Ask the user to state the amount with its unit, such as 50,000원."
+                )
             return self._restored(item, parts_under(parts, step, root), root, real)
 
         if isinstance(value, dict):
@@ -141,32 +164,52 @@ class Vault:
         value = self._mended_argument(value)
         bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
         if whole := bare or self.policy.placeholder.fullmatch(value):
-            return in_form(real(whole), whole[2][0] not in _DIGITS, parts)
+            return in_form(real(whole), whole[1], whole[2][0] not in _DIGITS, parts)
         return self.policy.placeholder.sub(real, value)
+
+    def _amount_behind(self, name: str, given: Json) -> Match | None:
+        """The placeholder of a number that is given as an amount, which approvers could not read"""
+        """."""
+        if not isinstance(given, str) or self.policy.glossary.meaning(name) != AMOUNT:
+            return None
+        whole = self.policy.placeholder.fullmatch(self._mended_argument(given))
+        return whole if whole and FIGURE.fullmatch(self._table.get(whole[0], "")) else None
 
     def _catch_up(self) -> Known:
         if self._indexed < len(self._table):
-            for placeholder, value in self._since(self._indexed):
+            new, by_kind = self._since(self._indexed), defaultdict(list)
+            for placeholder, value in new:
                 kind, suffix = _parts(placeholder)
-                self._known.add(value, kind)
-                self._placeholders.setdefault(value, placeholder)
+                by_kind[kind].append(value)
+                self._by_value(kind).setdefault(value, placeholder)
                 self._suffixes[suffix] = placeholder
-                self._indexed += 1
+            for kind, values in by_kind.items():
+                self._known.add(values, kind)
+            self._indexed += len(new)
         return self._known
+
+    def _by_value(self, kind: str) -> dict[str, str]:
+        return self._secrets if kind == "SECRET" else self._placeholders
 
     def _since(self, count: int) -> list[tuple[str, str]]:
         return list(islice(reversed(self._table.items()), len(self._table) - count))[::-1]
 
-    def _placeholder(self, value: str, kind: str, is_text: bool) -> str:
+    def _hide(self, values: list[str], kind: str, is_text: bool) -> list[str]:
+        """The placeholder of each of these values, which all differ."""
         self._catch_up()
-        if value not in self._placeholders:
+        table, suffixes, placeholders = self._table, self._suffixes, self._by_value(kind)
+        if new := [value for value in values if value not in placeholders]:
             # So few of the possible suffixes are in use that a wrong one hardly ever hits.
-            length = 3 + sum(len(self._table) >= most for most in (20, 600, 20_000, 600_000))
-            while (suffix := _suffix(length, is_text)) in self._suffixes:
-                pass
-            self._table[f"[{kind}_{suffix}]"] = value
-            self._catch_up()
-        return self._placeholders[value]
+            length = 3 + bisect_left((20, 600, 20_000, 600_000), len(table) + len(new))
+            for value in new:
+                while (suffix := _suffix(length, is_text)) in suffixes:
+                    pass
+                placeholders[value] = suffixes[suffix] = placeholder = f"[{kind}_{suffix}]"
+                table[placeholder] = value
+            self._known.add(new, kind)
+            if len(table) == self._indexed + len(new):  # unless the journal has added some too
+                self._indexed = len(table)
+        return list(map(placeholders.__getitem__, values))
 
     def _mended_argument(self, text: str) -> str:
         """Small models also give only the suffix: `f49` or `[f49]` for `[PHONE_f49]`."""
@@ -196,6 +239,8 @@ class Vault:
         """With a tag, where another value could look the same."""
         if _FOREIGN.fullmatch(value):
             return value
+        if kind == "SECRET":  # with no tag, which would tell whether two are the same
+            return partly_hidden(kind, value)
         look, same = partly_hidden(kind, value), identity(value)
         if kind in ALWAYS_TAGGED or not self._alike(look) <= {same}:
             return f"{look}#{self.policy.digest('tag', same)[:5]}"
@@ -214,11 +259,15 @@ def _suffix(length: int, is_text: bool) -> str:
 
     It has both a letter and a digit, so that a suffix alone is never a word or an amount.
     """
-    while True:
-        rest = "".join(secrets.choice(_LETTERS + _DIGITS) for _ in range(length - 1))
-        suffix = secrets.choice(_LETTERS if is_text else _DIGITS) + rest
-        if not (suffix.isalpha() or suffix.isdigit()):
-            return suffix
+    try:
+        return _DRAWN[length, is_text].pop()
+    except IndexError:
+        # Many at a time: one call for randomness would take as long as the rest of masking a cell.
+        drawn = secrets.token_bytes(1024).translate(_ALPHABET, _SURPLUS).decode()
+        first, other = ("[a-z]", "[2-9]") if is_text else ("[2-9]", "[a-z]")
+        shape = f"{first}(?=.{{0,{length - 2}}}{other}).{{{length - 1}}}"
+        _DRAWN[length, is_text] += re.findall(shape, drawn)
+        return _suffix(length, is_text)
 
 
 def _parts(placeholder: str) -> tuple[str, str]:
