@@ -1,6 +1,7 @@
 """Finding one's way in a JSON Schema, for all that check, shorten or rewrite one."""
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -81,6 +82,19 @@ def parts_under(parts: list[JsonObject], step: str | int, root: JsonObject) -> l
             below = first[step] if step < len(first) else below
         found += branches(below, root)
     return found
+
+
+def field_paths(schema: Json, root: JsonObject, most: int = 300) -> list[str]:
+    """The dotted paths of a schema's fields, the shallowest first. A list adds no step."""
+    paths: list[str] = []
+    waiting = [("", schema)]
+    for path, node in islice(waiting, most):  # grows meanwhile
+        for part in branches(node, root):
+            waiting += [(path, part["items"])] if "items" in part else []
+            for name, field in part.get("properties", {}).items():
+                paths.append(f"{path}.{name}".lstrip("."))
+                waiting.append((paths[-1], field))
+    return paths[:most]
 
 
 def types(parts: Iterable[JsonObject]) -> list[str]:

@@ -1,6 +1,6 @@
 """What every source yields: a `Tool`, and the ways in which running one can end."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -120,6 +120,8 @@ class Tool:
     """Belongs to `agents/`: passes stages 1 to 4, keeps placeholders and needs no intent."""
     remote: bool = False
     """Its server may be another Mapae, whose results hold that one's placeholders."""
+    result_fields: Callable[[], Iterable[str]] = tuple
+    """The dotted paths in its result, where it declares them. Only steering asks."""
 
     @property
     def risk(self) -> Risk:

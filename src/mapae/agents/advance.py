@@ -20,11 +20,14 @@ from mapae.config.agents import AgentConfig
 from mapae.errors import StorageError
 from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
+from mapae.grounding.answers import AnswerCheck
+from mapae.grounding.known import KnownValues
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog, Superseded
 from mapae.messages import ToolCall
 from mapae.models.base import ModelError
 from mapae.privacy.vault import Vault
+from mapae.tools import Tool
 from mapae.values import to_text
 
 WATCH_SECONDS = 0.3
@@ -68,6 +71,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
     agent = config.agent_configs().get(started.agent, AgentConfig())
     budget = Budget(config.limits.overridden_by(agent.limits), log.state)
     await services.catalog.refresh()
+    transcript = await read_transcript(services, log)
     scope = Scope(
         config=config,
         config_state=services.config_state,
@@ -75,6 +79,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
         people=services.people,
         log=log,
         vault=Vault(services.policy, log.hidden),
+        known=KnownValues(log.state, transcript.earlier, services.catalog.tools),
         user=await services.people.get(started.user),
         tools=services.catalog.tools,
         limits=budget.limits,
@@ -82,7 +87,6 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
         worked=budget.worked,
         shorten=partial(first_page, log.state),
     )
-    transcript = await read_transcript(services, log)
     patterns = {"": react, **services.patterns}
     return Tree(config, services.models, services.catalog, patterns, scope, budget, transcript)
 
@@ -107,12 +111,14 @@ async def _pass(services: Services, tree: Tree) -> bool:
         log.id, GRACE_SECONDS if any(c.in_flight for c in log.state.calls.values()) else 0
     )
     await log.decide(lambda: ending.closing_results(log.state))
-    text, could_change = scope.vault.mask(str(result)), _could_change(tree)
+    text, changes = scope.vault.mask(str(result)), _change_tools(tree)
+    could_change = bool(changes)
     if isinstance(result, Stopped):
         end: Callable[[], ev.Ending] = partial(ending.error, log.state, result, text, could_change)
     else:
         has_documents = bool(tree.config.knowledge) and not log.state.started.only_call
-        end = partial(ending.answer, log.state, text, could_change, has_documents)
+        unsupported = ending.unsupported(log.state, AnswerCheck(scope.known, changes), text)
+        end = partial(ending.answer, log.state, text, could_change, has_documents, unsupported)
     await end_guarded(services.guardrails, scope.vault, log, end)
     return True
 
@@ -176,8 +182,8 @@ async def _top_agent(tree: Tree) -> str:
     return await FOR_ANY_AGENT.get(started.pattern, tree.patterns[started.agent])(run)
 
 
-def _could_change(tree: Tree) -> bool:
+def _change_tools(tree: Tree) -> list[Tool]:
     state, agents = tree.scope.state, tree.config.agent_configs()
     used = {state.started.agent, *(done.agent for done in state.finished.values())}
     tools = [tool for name in used if name in agents for tool in tree.tools_of(name).values()]
-    return any(tool.changes for tool in tools)
+    return [tool for tool in tools if tool.changes]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from mapae.agents.streaming import AnswerStream
 from mapae.agents.tree import Tree
 from mapae.gate.entry import readable
 from mapae.gate.flow import Failed
@@ -29,36 +30,26 @@ async def ask_model(
     name: str,
     model: str,
     request: Request,
-    stream: bool,
+    stream: AnswerStream,
     with_calls: Callable[[int, Sequence[ToolCall]], list[ev.Event]],
 ) -> ev.ModelReplied:
     scope, budget = tree.scope, tree.budget
     scope.stop_if_cancelled()
     info = await prepared(tree, model)
     prompt, messages = tree.transcript.prompt(path, request, scope.vault.mask)
-    signals, shown = scope.journal.signals, ReaderVault(scope.vault.policy, scope.log).stream()
-
-    def send(text: str) -> None:
-        if text:
-            signals.send(scope.log.id, ev.Delta(run=scope.log.id, text=text))
-
-    def on_text(text: str) -> None:
-        if stream and signals.wants_text(scope.log.id):
-            send(shown.feed(text))
-
     with budget.step():
         left = budget.tokens_left(tree.config.models[model].price)
         began = time.monotonic()
         try:
             reply = await tree.models.get(model).complete(
-                replace(request, messages=messages, token_budget=left), on_text
+                replace(request, messages=messages, token_budget=left), stream.feed
             )
         except ContextOverflow:
             raise
         except ModelError as error:
             raise Failed("model_error", str(error)) from error
-        send(shown.flush())
         message = _masked(scope.vault, reply.message)
+        stream.finish(message.content)
 
         def replied() -> list[ev.Event]:
             event = ev.ModelReplied(
@@ -90,7 +81,7 @@ def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
     return call.changed(
         id=storable(call.id),
         name=vault.mask(call.name),
-        arguments=vault.mask(call.arguments),
+        arguments=vault.mask(vault.mended(call.arguments)),
         problem=vault.mask(call.problem),
     )
 

@@ -27,6 +27,10 @@ class Budget:
     def seconds_left(self) -> float:
         return self.limits.seconds - self.worked()
 
+    @property
+    def steps_left(self) -> int:
+        return self.limits.steps - self._state.model_usage.model_calls - self._asking
+
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
         if not self._loading:
@@ -41,7 +45,7 @@ class Budget:
     @contextmanager
     def step(self) -> Iterator[None]:
         """Holds a step while the model answers, so that parallel branches cannot overdraw."""
-        if self._state.model_usage.model_calls + self._asking >= self.limits.steps:
+        if self.steps_left <= 0:
             raise Stopped("max_steps", f"Stopped at the limit of {self.limits.steps} steps.")
         self.check()
         self._asking += 1

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import TypeVar
 
 from mapae.gate.audited import audited
-from mapae.gate.flow import Failed, Parked, Stopped
+from mapae.gate.flow import Failed, Parked, Refusal, Stopped
 from mapae.gate.gate import pass_call, refuse_if_invalid
 from mapae.gate.results import record, verdict
 from mapae.gate.scope import Scope
@@ -51,7 +51,9 @@ def proposed(
     ]
 
 
-async def send_back(scope: Scope, calls: Sequence[Call], refuse: Mapping[str, str]) -> None:
+async def send_back(
+    scope: Scope, calls: Sequence[Call], refuse: Mapping[str, str | Refusal]
+) -> None:
     """Record the results of the calls that never reach the gate."""
     refused = []
     # Each acts on something live, which the one before it would have changed.
@@ -66,7 +68,9 @@ async def send_back(scope: Scope, calls: Sequence[Call], refuse: Mapping[str, st
             refused.append(verdict(call, "invalid", "valid", call.proposed.problem))
         elif too_many:
             refused.append(verdict(call, "invalid", "batch", too_many))
-        elif reason := refuse.get(call.proposed.model_id):
+        elif isinstance(reason := refuse.get(call.proposed.model_id), Refusal):
+            refused.append(verdict(call, reason.status, reason.stage, str(reason)))
+        elif reason:
             refused.append(verdict(call, "denied", "loop", reason))
     await scope.log.append(*refused)
 

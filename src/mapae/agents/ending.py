@@ -3,6 +3,7 @@
 from mapae.gate.flow import Stopped
 from mapae.gate.results import verdict
 from mapae.gate.unknown import UNKNOWN
+from mapae.grounding.answers import AnswerCheck
 from mapae.journal import events as ev
 from mapae.journal.parts import Status
 from mapae.journal.state import RunState
@@ -26,9 +27,19 @@ def closing_results(state: RunState) -> list[ev.Event]:
     return closed
 
 
-def answer(state: RunState, content: str, could_change: bool, has_documents: bool) -> ev.Answer:
+def unsupported(state: RunState, check: AnswerCheck, content: str) -> list[str]:
+    """Only what a model wrote. A pattern's own code may work out figures of its own."""
+    written = [e.message.content for e in state.events if isinstance(e, ev.ModelReplied)]
+    found = check.unsupported(content) if written else []
+    return [item for item in found if any(item in text for text in written)]
+
+
+def answer(
+    state: RunState, content: str, could_change: bool, has_documents: bool, unsupported: list[str]
+) -> ev.Answer:
     cited = citations(state, content) if has_documents else []
-    return ev.Answer(content=content, citations=cited, **_totals(state, could_change))
+    totals = _totals(state, could_change)
+    return ev.Answer(content=content, citations=cited, unsupported=unsupported, **totals)
 
 
 def error(state: RunState, stop: Stopped, message: str, could_change: bool) -> ev.Error:

@@ -67,7 +67,9 @@ async def end_guarded(
 
     def ending() -> ev.Ending:
         made = make().model_copy(update={"content": "" if checked.refusal else checked.text})
-        if isinstance(made, ev.Error) or not checked.refusal:
+        if isinstance(made, ev.Answer) and not checked.refusal:
+            return made.changed(unsupported=[x for x in made.unsupported if x in checked.text])
+        if isinstance(made, ev.Error):
             return made
         totals = {name: getattr(made, name) for name in ev.Ending.model_fields if name != "type"}
         return ev.Error(**totals, stop_reason="blocked", message=checked.refusal)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mapae.journal import events as ev
-from mapae.journal.parts import Receipt
+from mapae.journal.parts import SENT_BACK, Receipt
 from mapae.journal.state import Call, RunState
 from mapae.knowledge.memory import forgetting
 from mapae.messages import Message, assistant, user
@@ -76,7 +76,7 @@ def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:
 
 
 def _work(state: RunState, end: int) -> list[Message]:
-    """The top agent's calls, each with its result, and without its thinking and pictures."""
+    """The top agent's calls, each with its result, and without its thinking, pictures and guesses."""
     events = state.events[:end]
     results = {event.call: event for event in events if isinstance(event, ev.ToolResult)}
     calls = {
@@ -86,10 +86,12 @@ def _work(state: RunState, end: int) -> list[Message]:
     for event in events:
         if isinstance(event, ev.ModelReplied) and not event.path and event.message.calls:
             made = [calls.get((event.step, call.id)) for call in event.message.calls]
-            if all(made):
-                reply = event.message
-                messages.append(Message(role="assistant", content=reply.content, calls=reply.calls))
-                answers = [result_message(call, results[call.id]) for call in made if call]
+            kept = [call for call in made if call and results[call.id].stage not in SENT_BACK]
+            if all(made) and kept:
+                reply, ids = event.message, {call.proposed.model_id for call in kept}
+                written = tuple(call for call in reply.calls if call.id in ids)
+                messages.append(Message(role="assistant", content=reply.content, calls=written))
+                answers = [result_message(call, results[call.id]) for call in kept]
                 messages += [answer.model_copy(update={"images": ()}) for answer in answers]
     return messages
 

@@ -22,13 +22,18 @@ class Progress:
         self._repair("It gave neither a call nor an answer.")
         return user("Your reply was empty. Call a tool, or answer in plain text.")
 
-    def after_calls(self, results: Sequence[Result]) -> None:
+    def after_calls(self, results: Sequence[Result], is_steered: bool) -> None:
         self.force = ""
+        if is_steered and not any(result.status == "ok" for result in results):
+            return  # steering has limits of its own
         if all(result.status == "invalid" for result in results):
             results = sorted(results, key=lambda result: result.stage == "batch")
             self._repair(f"Last, {results[0].tool}: {results[0].value}")
-            if self._repairs == self._limits.repairs and results[0].tool in self._offer.names:
-                self.force = results[0].tool
+            tool = results[0].tool
+            # A change is never forced: the model must stay free to give it up.
+            is_read = tool in self._offer.names and not self._offer.run.tools[tool].changes
+            if self._repairs == self._limits.repairs and is_read:
+                self.force = tool
             return
         self._repairs = 0
         self._errors = 0 if any(result.status == "ok" for result in results) else self._errors + 1

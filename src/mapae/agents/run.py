@@ -12,10 +12,11 @@ from typing import TypeVar
 
 from mapae.agents.asking import ask_model, masked_call
 from mapae.agents.calling import carry_out, proposed, send_back, together
+from mapae.agents.streaming import AnswerStream
 from mapae.agents.tree import Pattern, Tree
 from mapae.config.agents import AgentConfig
 from mapae.gate.entry import plain
-from mapae.gate.flow import Failed, Parked, Stopped
+from mapae.gate.flow import Failed, Parked, Refusal, Stopped
 from mapae.journal import events as ev
 from mapae.journal.ids import call_id
 from mapae.journal.parts import Status
@@ -83,18 +84,21 @@ class Run:
         tools: Sequence[ToolSpec] = (),
         model: str | None = None,
         force: str = "",
+        choices: Sequence[ToolSpec] = (),
         schema: JsonObject | None = None,
         stream: bool = False,
+        withhold: Callable[[str], bool] | None = None,
         calls_as: str = "",
     ) -> Message:
         """Ask a model. Its calls are only proposals, until they are given to `call`.
 
-        `calls_as` names that step in advance, so that one transaction records both.
+        `calls_as` names that step in advance, so that one transaction records both. Text for
+        which `withhold` is true is not streamed.
         """
         tree = self.tree
         with tree.step(self.path, name) as recorded:
             if not (reply := self._find(recorded, ev.ModelReplied)):
-                request = Request(messages, tools, force, schema)
+                request = Request(messages, tools, force, schema, choices=choices)
                 model = model or self.config.model
                 reply = await ask_model(
                     tree,
@@ -102,7 +106,7 @@ class Run:
                     name,
                     model,
                     request,
-                    stream and self.streams,
+                    AnswerStream(tree.scope, stream and self.streams, withhold),
                     partial(self._proposed, calls_as),
                 )
                 if reply.cut_off or reply.message.calls:
@@ -110,7 +114,11 @@ class Run:
             return tree.transcript.message(reply.seq)
 
     async def call(
-        self, name: str, calls: Sequence[ToolCall], *, refuse: Mapping[str, str] | None = None
+        self,
+        name: str,
+        calls: Sequence[ToolCall],
+        *,
+        refuse: Mapping[str, str | Refusal] | None = None,
     ) -> list[Result]:
         """Pass calls through the gate. `refuse` gives, by id, why some should not run at all."""
         scope = self.tree.scope

@@ -1,6 +1,7 @@
 """One loop's messages. They only grow at their end, until they no longer fit the context."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mapae.agents.asking import prepared
 from mapae.agents.compaction import compacted, size
@@ -30,12 +31,13 @@ class Window:
         if any(message.images for message in messages):
             self._drop_old_pictures()
 
-    def add_results(self, reply: Message, results: Sequence[Result]) -> None:
-        self.add(reply, *(result.message for result in results))
+    def add_results(self, messages: Sequence[Message], results: Sequence[Result]) -> None:
+        self.add(*messages)
         if self._offer.note(results, is_cut=False):
             self._rewrite(self._messages)
 
-    async def ask(self, name: str, calls_as: str, force: str) -> Message:
+    async def ask(self, name: str, **options: Any) -> Message:
+        """It takes what `Run.ask` takes."""
         run = self._run
         done = self._recorded(name)
         context = done.context if done else (await prepared(run.tree, run.config.model)).context
@@ -44,9 +46,7 @@ class Window:
         while True:
             try:
                 tools = self._offer.specs
-                reply = await run.ask(
-                    name, self._messages, tools=tools, force=force, stream=True, calls_as=calls_as
-                )
+                reply = await run.ask(name, self._messages, tools=tools, stream=True, **options)
                 break
             except ContextOverflow as error:
                 if not self._compact(self._tokens() / 2):

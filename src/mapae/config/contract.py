@@ -93,6 +93,8 @@ class Contract(Section):
     """`read` tools to try in order when this one fails."""
     fields: dict[str, FieldRule] = {}
     """By field of the result: `show`, `mask`, `drop` or `range`."""
+    free: list[str] = []
+    """Arguments that the model may make up, although they look like identifiers or amounts."""
     audit: list[str] = []
     """Arguments to keep readable for the whole audit period."""
     card: str = ""

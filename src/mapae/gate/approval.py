@@ -9,6 +9,7 @@ from mapae.gate.allowed import variables
 from mapae.gate.card import build_card
 from mapae.gate.expressions import ExpressionError, evaluate
 from mapae.gate.flow import Parked, Refusal
+from mapae.gate.provenance import has_guess
 from mapae.gate.repeats import check_repeats, given_up
 from mapae.gate.results import about
 from mapae.gate.scope import Proposal
@@ -113,6 +114,10 @@ def _need(proposal: Proposal, untrusted: list[str]) -> Need | None:
         return Need("risk")
     if proposal.earlier or (risk != "read" and given_up(proposal)):
         return Need("repeat")
+    if risk != "read" and has_guess(proposal):
+        return Need("guess")
+    if proposal.call.doubt:
+        return Need("doubt")
     return Need("untrusted") if untrusted and risk != "read" else None
 
 

@@ -23,7 +23,7 @@ async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card
     replies = [Origin(field=asked, value=text, source="user") for asked, text in proposal.replies]
     values = [
         one.model_copy(update={"value": scope.vault.with_amounts(one.value, one.field)})
-        for one in await origins(proposal)
+        for one in origins(proposal)
     ]
     return Card.model_validate(
         {
@@ -34,6 +34,7 @@ async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card
             "values": [*values, *replies],
             "current": current,
             "why": why,
+            "doubt": proposal.call.doubt,
             "untrusted": untrusted,
             "earlier": await _earlier(proposal),
             "image": assessment.image if assessment else None,

@@ -76,7 +76,7 @@ async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failu
     await keep_waiting(proposal)
     if proposal.risk != "read":
         check_not_denied(proposal)
-        await check_grounded(proposal)
+        check_grounded(proposal)
 
     identify(proposal)
     if first := first_receipt(proposal):  # before the rules, which the first call may have undone

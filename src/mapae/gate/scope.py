@@ -12,6 +12,7 @@ from mapae.config.agents import Limits
 from mapae.config.contract import Risk
 from mapae.gate.flow import Parked, Refusal, Stopped
 from mapae.gate.sending import Sending
+from mapae.grounding.known import KnownValues
 from mapae.journal.changes import Change
 from mapae.journal.events import Waiting
 from mapae.journal.journal import Journal
@@ -37,6 +38,7 @@ class Scope:
     people: People
     log: RunLog
     vault: Vault
+    known: KnownValues
     user: User
     tools: Mapping[str, Tool]
     """Every tool, for the lookups and fallbacks that contracts name."""

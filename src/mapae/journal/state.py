@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 
 from mapae.journal import events as ev
-from mapae.journal.parts import Receipt
-from mapae.messages import Usage
+from mapae.journal.parts import Doubt, Receipt
+from mapae.messages import ToolCall, Usage
 
 
 @dataclass
 class Call:
     proposed: ev.ToolCalled
+    by_model: bool = False
+    """A model wrote it, rather than a pattern's code or an outside agent."""
+    doubt: Doubt | None = None
     approval: ev.ApprovalNeeded | None = None
     """The latest request. Votes on an earlier one are void."""
     votes: list[ev.Voted] = field(default_factory=list)
@@ -82,6 +85,8 @@ class RunState:
         self.contexts: dict[int, int | None] = {}
         """By step: the size of the model's context."""
         self.last_step: dict[ev.Path, int] = {}
+        self._written: dict[str, ToolCall] = {}
+        """The calls in models' replies, by the model's id."""
         self.questions: dict[str, list[Question]] = {}
         self.untrusted: dict[str, int] = {}
         """What brought outside text in, and the seq at which it first did."""
@@ -152,12 +157,17 @@ class RunState:
                 self.model_usage += event.usage
                 self.last_step[event.path] = event.step
                 self.contexts[event.step] = event.context
+                self._written |= {call.id: call for call in event.message.calls}
             case ev.AgentStarted():
                 self.begun.add(event.path)
             case ev.AgentFinished():
                 self.finished[event.path] = event
             case ev.ToolCalled():
-                self.calls[event.call] = Call(event)
+                written = self._written.get(event.model_id)
+                by_model = written is not None and written.arguments == event.arguments
+                self.calls[event.call] = Call(event, by_model)
+            case ev.Recorded(kind="check", value={"call": id, "doubt": doubt}) if id in self.calls:
+                self.calls[id].doubt = doubt
             case ev.Intent():
                 self.tool_runs += bool(event.key)
             case ev.ToolResult():

@@ -14,6 +14,14 @@ ToolStyle = Literal["native", "prompted"]
 Rewrite = Literal["calls_as_text", "one_call_per_turn", "short_ids", "reply_after_results"]
 """A change to the history that the model's chat template needs."""
 
+CHECK_SCHEMA: JsonObject = {
+    "type": "object",
+    "properties": {"verdict": {"enum": ["ok", "other_action", "other_record"]}},
+    "required": ["verdict"],
+    "additionalProperties": False,
+}
+"""Of the question that is asked before a doubtful change."""
+
 
 class ModelError(MapaeError):
     """The model gave no reply, and retrying the request did not help."""

@@ -13,10 +13,19 @@ from types import MethodType
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints, overload
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, nearest
+from mapae.schemas import field_paths
 from mapae.sources.results import to_json
 from mapae.sources.typed import schema_of
 from mapae.tools import Context, Output, Tool, ToolError
@@ -73,7 +82,18 @@ def as_tool(function: Callable[..., Any] | Tool) -> Tool:
             text = " ".join(described.description.split())
             parameters["properties"][described.arg_name]["description"] = text
     description = (doc.description or "").strip()
-    return Tool(name, description, parameters, executor, contract=mark.contract)
+    fields = partial(_result_fields, function)
+    return Tool(
+        name, description, parameters, executor, contract=mark.contract, result_fields=fields
+    )
+
+
+def _result_fields(function: Callable[..., Any]) -> list[str]:
+    try:
+        schema = TypeAdapter(get_type_hints(function).get("return", Any)).json_schema()
+    except PydanticUserError:  # a type with no schema, such as a DataFrame
+        return []
+    return field_paths(schema, schema)
 
 
 class FunctionExecutor:

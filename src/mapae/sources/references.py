@@ -51,6 +51,7 @@ def _argument_faults(config: Config, tool: Tool) -> Iterator[ConfigError]:
     named: list[tuple[Place, str]] = [(("bind", name), name) for name in contract.bind]
     named += [(("same_if", i), name) for i, name in enumerate(contract.same_if or [])]
     named += [(("audit", i), name) for i, name in enumerate(contract.audit)]
+    named += [(("free", i), name.partition(".")[0]) for i, name in enumerate(contract.free)]
     if contract.key_argument:
         named.append((("idempotency", "argument"), contract.key_argument))
     try:

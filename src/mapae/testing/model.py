@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from inspect import isawaitable
 
-from mapae.models.base import ModelInfo, Reply, Request
+from mapae.models.base import CHECK_SCHEMA, ModelInfo, Reply, Request
 from mapae.testing.script import Replies, Script, pieces
 
 
@@ -13,22 +13,32 @@ class ScriptedModel:
     """Gives `replies` in order, or asks `replies(request)` for each.
 
     A reply is an answer, a `call(...)`, a list of calls, a `Message`, a `Reply`, or an exception
-    to raise. Each takes `delay` seconds.
+    to raise. Each takes `delay` seconds. The check before a doubtful change is no part of the
+    script: it gets `verdict`.
     """
 
-    def __init__(self, replies: Replies, *, delay: float = 0, context: int | None = None) -> None:
+    def __init__(
+        self,
+        replies: Replies,
+        *,
+        delay: float = 0,
+        context: int | None = None,
+        constrains: bool = False,
+        verdict: str = "ok",
+    ) -> None:
         self.requests: list[Request] = []
-        self._script = Script(replies)
+        self._script = Script(replies, verdict)
         self._delay = delay
-        self._info = ModelInfo(context=context, name="scripted")
+        self._info = ModelInfo(context=context, name="scripted", constrains=constrains)
 
     async def prepare(self) -> ModelInfo:
         return self._info
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         copy = replace(request, messages=list(request.messages), tools=list(request.tools))
-        self.requests.append(copy)
-        scripted = self._script.next(lambda: copy)
+        if request.schema != CHECK_SCHEMA:
+            self.requests.append(copy)
+        scripted = self._script.next(lambda: copy, request.schema)
         if isawaitable(scripted):
             scripted = await scripted
         await asyncio.sleep(self._delay)

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from mapae.messages import Message, ToolCall, Usage, assistant
-from mapae.models.base import ModelError, Reply, Request
+from mapae.models.base import CHECK_SCHEMA, ModelError, Reply, Request
 from mapae.values import Json, to_text
 
 Replies = Iterable[Any] | Callable[[Request], Any]
@@ -18,14 +18,17 @@ def call(name: str, /, **arguments: Json) -> ToolCall:
 
 
 class Script:
-    def __init__(self, replies: Replies) -> None:
+    def __init__(self, replies: Replies, verdict: str = "ok") -> None:
         if isinstance(replies, str | ToolCall | Message):
             raise TypeError("Give a list of replies, or a function of the request.")
         self._replies = replies if callable(replies) else iter(replies)
+        self._verdict = to_text({"verdict": verdict})
         self._ids = count(1)
 
-    def next(self, request: Callable[[], Request]) -> Any:
+    def next(self, request: Callable[[], Request], schema: Json) -> Any:
         """The next scripted thing, still to be awaited if the script is async."""
+        if schema == CHECK_SCHEMA:
+            return self._verdict
         if callable(self._replies):
             return self._replies(request())
         return next(self._replies, ModelError("The scripted model has no more replies."))

@@ -74,7 +74,7 @@ class ScriptedServer:
 
     def _reply(self, body: JsonObject, size: int) -> tuple[Any, JsonObject | None]:
         try:
-            scripted = self._script.next(lambda: wire.request(body))
+            scripted = self._script.next(lambda: wire.request(body), wire.schema(body))
             if iscoroutine(scripted):
                 scripted = asyncio.run(scripted)
             self._closed.wait(self._delay)

@@ -99,5 +99,9 @@ def request(body: JsonObject) -> Request:
         messages,
         [ToolSpec(**tool["function"]) for tool in body.get("tools", ())],
         force=choice["function"]["name"] if isinstance(choice, dict) else "",
-        schema=body.get("response_format", {}).get("json_schema", {}).get("schema"),
+        schema=schema(body),
     )
+
+
+def schema(body: JsonObject) -> Json:
+    return body.get("response_format", {}).get("json_schema", {}).get("schema")

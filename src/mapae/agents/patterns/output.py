@@ -21,7 +21,9 @@ async def with_output(
 ) -> str:
     draft = await pattern(replace(run, streams=False))
     found = user(prompt("conclude", steps=[Work("The answer", "done", draft, evidence(run))]))
-    briefing = system(prompt("system", tools=[], instructions=run.config.instructions))
+    briefing = system(
+        prompt("system", tools=[], instructions=run.config.instructions, language=None)
+    )
 
     def faults(value: Json) -> list[str]:
         try:

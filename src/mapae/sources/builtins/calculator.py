@@ -49,7 +49,7 @@ def calculate(expression: str) -> Decimal:
     """Do arithmetic exactly.
 
     Args:
-        expression: Such as (1200 + 300) * 0.1
+        expression: Numbers with + - * / ** and brackets.
     """
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"The expression is longer than {MAX_LENGTH} characters.")

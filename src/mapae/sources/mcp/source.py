@@ -3,12 +3,14 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from mapae.config.mcp import McpContext
 from mapae.journal.parts import Note
-from mapae.schemas import DEFINITIONS, MAPS, with_parts
+from mapae.schemas import DEFINITIONS, MAPS, field_paths, with_parts
 from mapae.sources.remote import Definitions, RemoteSource, log
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 from mapae.values import Json, JsonObject
@@ -27,6 +29,10 @@ MAX_NOTE = 100_000
 
 class McpSource(RemoteSource):
     @cached_property
+    def _result_schemas(self) -> Definitions:
+        return {}
+
+    @cached_property
     def _link(self) -> "Link":
         from mapae.sources.mcp.connection import Link
 
@@ -41,6 +47,7 @@ class McpSource(RemoteSource):
                 raise RemoteError(f"Two of its tools come to the name {name!r}.")
             kept = ("name", "description", "inputSchema", "annotations")
             found[name] = {key: entry[key] for key in kept if key in entry}
+            self._result_schemas[name] = entry.get("outputSchema") or {}
         if self._link.settings.instructions:
             async with self._link.connection() as connection:
                 found[INSTRUCTIONS] = {"text": connection.client.instructions or ""}
@@ -59,7 +66,15 @@ class McpSource(RemoteSource):
         brief = {key: value for key, value in _untitled(schema).items() if key != "$schema"}
         description = definition.get("description", "")
         # No contract: annotations are the server's own claims, and never lower a risk.
-        return Tool(name, description, schema, execute, brief_parameters=brief, remote=True)
+        tool = Tool(name, description, schema, execute, brief_parameters=brief, remote=True)
+        return replace(tool, result_fields=partial(self._result_fields, name))
+
+    def _result_fields(self, name: str) -> list[str]:
+        """They are not pinned: no model reads them, and they only rank lookups."""
+        schema = self._result_schemas.get(name, {})
+        with suppress(AttributeError, TypeError):
+            return field_paths(schema, schema)
+        return []
 
     async def call(
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context

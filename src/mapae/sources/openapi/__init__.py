@@ -1,15 +1,17 @@
 """The `openapi:` source: one tool for each operation of a document."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
+from mapae.schemas import field_paths
 from mapae.sources.base import Source
 from mapae.sources.openapi.brief import Shortener
 from mapae.sources.openapi.document import BadDocument, Document
-from mapae.sources.openapi.operations import Reader
+from mapae.sources.openapi.operations import Operation, Reader
 from mapae.sources.openapi.service import Service
 from mapae.tools import Tool
 
@@ -50,4 +52,14 @@ class OpenApiSource(Source):
                 partial(self._service.call, operation),
                 contract=Contract(risk="read") if method in ("get", "head") else Contract(),
                 brief_parameters=brief,
+                result_fields=partial(_result_fields, document, operation),
             )
+
+
+def _result_fields(document: Document, operation: Operation) -> list[str]:
+    """A mistake in a reply's schema does not matter enough to refuse the document."""
+    with suppress(BadDocument, TypeError, AttributeError):
+        replies = [document.resolved(r) for code, r in operation.replies.items() if code[0] == "2"]
+        bodies = [body for reply in replies for body in reply.get("content", {"": reply}).values()]
+        return field_paths({"anyOf": [body.get("schema") for body in bodies]}, document.root)
+    return []

@@ -1,0 +1,40 @@
+"""Whether an answer is in the user's language, as far as its script tells."""
+
+import re
+from dataclasses import dataclass
+
+from mapae.grounding.arguments import PLACEHOLDER
+
+
+@dataclass(frozen=True)
+class Language:
+    letters: re.Pattern[str]
+    instruction: str
+    """In the language itself, which a small model follows best."""
+
+    def is_used_in(self, text: str) -> bool:
+        """One of its letters counts for several of the Latin ones that ids and names have."""
+        text = PLACEHOLDER.sub("", _CODE.sub("", text[:4000]))
+        return len(self.letters.findall(text)) * 4 >= len(_LATIN.findall(text))
+
+
+_LANGUAGES = (
+    Language(re.compile("[가-힣]"), "답변은 한국어로 하세요."),
+    Language(re.compile("[ぁ-ヿ]"), "回答は日本語でお願いします。"),
+)
+_LATIN = re.compile("(?<=[A-Za-z])[a-z]")
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
+_NAMES_A_LANGUAGE = re.compile(
+    r"\b(?:in|into|to) (?:English|Japanese|Chinese|French|German|Spanish|Vietnamese)\b|translat"
+    r"|(?:영어|영문|일본어|일어|중국어|불어|독일어|스페인어|베트남어)으?로|번역|영작|英語|翻訳",
+    re.IGNORECASE,
+)
+
+
+def language_to_use(request: str, instructions: str) -> Language | None:
+    """None for the Latin script, and where someone has asked for a language by name."""
+    if request.isascii() or _NAMES_A_LANGUAGE.search(f"{request[:4000]}\n{instructions}"):
+        return None
+    return next(
+        (x for x in _LANGUAGES if x.letters.search(request) and x.is_used_in(request)), None
+    )

@@ -1,0 +1,217 @@
+"""The reads that have not been tried, with values that the conversation holds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, product
+
+from mapae.grounding import kinds
+from mapae.grounding.amounts import amounts
+from mapae.grounding.arguments import PLACEHOLDER, looks_like_code
+from mapae.grounding.guesses import is_last_digits, kinds_given, kinds_taken, parameter_kind
+from mapae.grounding.known import CALCULATE, KnownValues, Source, squeezed
+from mapae.messages import ToolSpec
+from mapae.schemas import branches, types
+from mapae.tools import Tool
+from mapae.values import Json, JsonObject, literal, to_text
+
+MOST_VALUES = 8
+"""For one parameter. From a longer list the model has to pick for itself."""
+MOST_CHOICES = 16
+_LONGEST_TEXT = 5000
+
+_TOKEN = re.compile(r"(?<![A-Za-z\d_,.-])[A-Za-z\d]+(?:[-_][A-Za-z\d]+)*(?![A-Za-z\d_]|[,.:/]\d)")
+_NOT_AN_ID = re.compile(
+    r" ?(?:[십백천만억원%년월일개건명시분]|won|krw|dollar|day|month|st\b|th\b)", re.I
+)
+_PERSON = re.compile(r"(?<![.?!] )(?<!^)\b[A-Z][a-z]+(?:[ -][A-Z][a-z-]+){1,3}")
+_SEARCHES = ("query", "keyword", "q", "term", "identifier")
+
+
+@dataclass(frozen=True)
+class Lookup:
+    tool: Tool
+    arguments: JsonObject
+    """Its identifiers. The model writes any other argument."""
+    is_sure: bool
+    """Each value is known to be of the kind that its parameter takes."""
+
+    @property
+    def spec(self) -> ToolSpec:
+        schema = self.tool.spec.parameters
+        fields = {name: schema["properties"][name] for name in schema["required"]}
+        fields |= {name: {"enum": [value]} for name, value in self.arguments.items()}
+        narrowed = schema | {"properties": fields, "required": list(fields)}
+        return ToolSpec(name=self.tool.name, description="", parameters=narrowed)
+
+    def __str__(self) -> str:
+        given = ", ".join(f"{name}={literal(value)}" for name, value in self.arguments.items())
+        return f"{self.tool.name}({given})" if given else self.tool.name
+
+
+class Lookups:
+    """What could be looked up at one moment of a run."""
+
+    def __init__(self, known: KnownValues, tools: Sequence[Tool]) -> None:
+        self._known = known
+        self._taken = {kind for tool in tools for kind in kinds_taken(tool)}
+        self._reads = [
+            tool
+            for tool in tools
+            if not (tool.changes or tool.internal or tool.assess or tool.name == CALCULATE)
+        ]
+        self._typed: dict[str, dict[Json, None]] = defaultdict(dict)
+        self._untyped: dict[str, str] = {}
+        """Identifiers in text, each with the kind that the words beside it suggest."""
+        self._gave: dict[str, set[str]] = defaultdict(set)
+        for source in reversed(known.sources):
+            if source.is_sound and source.name != "instructions":
+                self._collect(source)
+        self.untried = [lookup for tool in self._reads for lookup in self._lookups(tool)]
+
+    def holds(self, kind: str) -> bool:
+        return bool(self._typed.get(kind))
+
+    def giving(self, wanted: set[str]) -> list[Lookup]:
+        """Those known to give a wanted kind, or else to give what such a read takes, and so on."""
+        unsure: list[Lookup] = []
+        seen: set[str] = set()
+        while wanted:
+            givers = [t for t in self._reads if wanted & (kinds_given(t) | self._gave[t.name])]
+            found = [lookup for lookup in self.untried if lookup.tool in givers]
+            if sure := [lookup for lookup in found if lookup.is_sure]:
+                return sure[:MOST_CHOICES]
+            unsure, seen = unsure or found, seen | wanted
+            wanted = {kind for tool in givers for kind in kinds_taken(tool)} - seen
+        return unsure[:MOST_CHOICES]
+
+    def toward(self, wanted: set[str]) -> list[Lookup]:
+        """A tool that only returns `dict` may give anything, so while a kind is missing, any."""
+        if (found := self.giving(wanted)) or all(map(self.holds, wanted)):
+            return found
+        return self.any()
+
+    def any(self) -> list[Lookup]:
+        with_values = [lookup for lookup in self.untried if lookup.arguments]
+        return ([lookup for lookup in with_values if lookup.is_sure] or with_values)[:MOST_CHOICES]
+
+    def about(self, values: Sequence[Json]) -> list[Lookup]:
+        """Those that take only these identifiers."""
+        given = set(map(squeezed, values))
+        found = [
+            lookup
+            for lookup in self.untried
+            if lookup.arguments and given.issuperset(map(squeezed, lookup.arguments.values()))
+        ]
+        return ([lookup for lookup in found if lookup.is_sure] or found)[:MOST_CHOICES]
+
+    def is_sure(self, tool: Tool, arguments: JsonObject) -> bool:
+        """Whether it would tell the user something that this call found nothing."""
+        return any(
+            dict(self._candidates(tool, name)).get(value, False)
+            for name, value in arguments.items()
+            if name in tool.spec.parameters["properties"] and isinstance(value, str | int)
+        )
+
+    def _collect(self, source: Source) -> None:
+        for field in source.fields:
+            if field.kind in self._taken and squeezed(field.value) not in source.echoes:
+                # A record's `name` is a person's only where masking says so.
+                if field.kind != "name" and not kinds.is_amount(field.name):
+                    self._typed[field.kind][field.value] = None
+                    self._gave[source.name].add(field.kind)
+            elif looks_like_code(field.value) and kinds.is_identifier(field.name):
+                self._untyped.setdefault(field.value, "")
+        if source.role == "tool" and not isinstance(source.value, str):
+            return
+        text = source.text[:_LONGEST_TEXT]
+        for match in PLACEHOLDER.finditer(text):
+            self._typed[match[1].lower()][match[0]] = None
+        text = PLACEHOLDER.sub("", text)
+        if source.role == "user":
+            self._typed["name"] |= dict.fromkeys(_PERSON.findall(text))
+        numbers = {text[amount.start : amount.end] for amount in amounts(text)}
+        for match in _TOKEN.finditer(text):
+            token = match[0]
+            if token.isdigit() and (token not in numbers or _NOT_AN_ID.match(text, match.end())):
+                continue
+            if (token.isdigit() or looks_like_code(token)) and not is_last_digits(token, text):
+                self._untyped.setdefault(token, self._label(text, match))
+
+    def _label(self, text: str, token: re.Match[str]) -> str:
+        """As in "order O-17", "주문번호 O-17" and "O-17 주문"."""
+        before = kinds.kind_of(" ".join(text[: token.start()].split()[-2:]))
+        after = kinds.words(" ".join(text[token.end() :].split()[:2]))
+        return next((kind for kind in (before, *after[:1]) if kind in self._taken), "")
+
+    def _lookups(self, tool: Tool) -> Iterator[Lookup]:
+        schema = tool.spec.parameters
+        options = {name: list(self._candidates(tool, name)) for name in schema["properties"]}
+        needed = [
+            name
+            for name in schema["required"]
+            if options[name] or kinds.is_private_identifier(name)
+        ]
+        optional = [[name] for name in options if options[name] and not needed]
+        tried = [
+            {name: squeezed(value) for name, value in call.proposed.arguments.items()}
+            for state in (*self._known.earlier, self._known.state)
+            for call in state.calls.values()
+            if call.proposed.tool == tool.name and call.result and call.result.stage != "guess"
+        ]
+        for names in optional or [needed]:
+            for values in islice(product(*(options[name] for name in names)), MOST_CHOICES):
+                arguments = {name: value for name, (value, _) in zip(names, values, strict=True)}
+                same = {name: squeezed(value) for name, value in arguments.items()}
+                if not any(same.items() <= earlier.items() for earlier in tried):
+                    is_sure = all(sure for _, sure in values) and bool(names or not options)
+                    yield Lookup(tool, arguments, is_sure)
+
+    def _candidates(self, tool: Tool, name: str) -> Iterator[tuple[Json, bool]]:
+        """The held values that the parameter could take, and whether each surely fits."""
+        parts = branches(tool.spec.parameters["properties"][name], tool.parameters)
+        if any("enum" in part for part in parts):
+            return
+        kind, about = parameter_kind(tool, name), to_text(parts[0].get("description", ""))
+        said = {kind, *kinds.words(name)}
+        if name.lower() in _SEARCHES or not kind or kind == kinds.subject_of(tool.name):
+            said |= set(kinds.words(about if about or kind else tool.description))
+        sure = [
+            value
+            for other in sorted(said & self._typed.keys())
+            for value in self._typed[other]
+            if other == kind or (isinstance(value, str) and PLACEHOLDER.fullmatch(value))
+        ]
+        found = dict.fromkeys(sure if len(sure) <= MOST_VALUES else (), True)
+        if kind and kind not in ("name", "phone", "email"):
+            typed = {squeezed(value) for values in self._typed.values() for value in values}
+            examples = {_shape(value) for value in [*sure, *filter(looks_like_code, about.split())]}
+            for token, label in islice(self._untyped.items(), MOST_VALUES):
+                is_alike = _shape(token) in examples and not token.isdigit()
+                could_fit = label == kind or (not label and (is_alike or not examples))
+                if (could_fit or is_alike) and squeezed(token) not in typed:
+                    found[token] = label == kind or is_alike
+        for value, is_sure in found.items():
+            if (fitting := _in_form(value, parts)) is not None:
+                yield fitting, is_sure
+
+
+def _shape(value: Json) -> str:
+    return re.sub(r"\d+", "9", to_text(value).upper())
+
+
+def _in_form(value: Json, parts: list[JsonObject]) -> Json:
+    """As the parameter takes it, or None if it cannot."""
+    text, allowed = to_text(value), set(types(parts))
+    if PLACEHOLDER.fullmatch(text):
+        return text
+    if allowed & {"integer", "number"} and text.isdecimal() and len(text) < 30:
+        return int(text)
+    if allowed and "string" not in allowed:
+        return None
+    with suppress(re.error):
+        if not all(re.search(part["pattern"], text) for part in parts if "pattern" in part):
+            return None
+    return text

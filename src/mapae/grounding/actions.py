@@ -1,0 +1,161 @@
+"""The words for what a change does, in English and Korean: in requests, tools and answers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from mapae.tools import Tool
+
+
+@dataclass(frozen=True)
+class _Words:
+    verbs: str
+    """English, each regular unless `past` has it."""
+    nouns: str
+    """Korean, each taking 하다 or 되다."""
+    native: str = ""
+    """Korean verbs as they stand in a request, and after a slash in the past."""
+    past: str = ""
+
+
+_ACTIONS = {
+    "unblock": _Words(
+        "unblock unfreeze unlock reactivate unsuspend", "해제 재개", "풀어/풀었", "unfrozen"
+    ),
+    "block": _Words(
+        "block freeze suspend lock deactivate disable", "정지 차단 동결 잠금", "막아/막았", "frozen"
+    ),
+    "refund": _Words("refund reimburse", "환불 환급", "돌려줘/돌려드렸"),
+    "cancel": _Words("cancel void revoke terminate", "취소 철회 해지"),
+    "transfer": _Words("transfer send wire remit", "이체 송금 발송 전송", "보내/보냈", "sent"),
+    "pay": _Words("pay settle disburse approve accept", "지급 납부 승인", past="paid"),
+    "reject": _Words("reject decline deny refuse", "부지급 반려 거절 거부 기각", past="denied"),
+    "update": _Words(
+        "update change set modify raise lower increase decrease reduce reschedule assign",
+        "변경 수정 상향 하향 설정 조정 증액 감액 배정",
+        "바꿔/바꿨 올려/올렸 낮춰/낮췄 내려/내렸 늘려/늘렸 줄여/줄였",
+        "set modified",
+    ),
+    "create": _Words(
+        "create add register issue reissue book schedule submit file grant",
+        "등록 생성 발급 접수 신청 개설 추가 적립",
+    ),
+    "delete": _Words("delete remove close", "삭제 제거 폐기 종결", "지워/지웠"),
+}
+_ANY = "any"
+_WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
+
+_AFTER_NOUN = r"[을를이가]? ?(?:성공적으로 |정상적으로 )?(?:처리|완료|진행)?[을를가]? ?"
+_ADVERBS = r"(?:(?:\w+ly|now|just|already|also|then|go ahead and) )*"
+_CLAUSE_BREAK = re.compile(r", (?:but|and|so) |지만|으며|으나")
+_SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=\S))+[.!?]*")
+_NEGATED = re.compile(
+    r"n't|\b(?:not|no|never|cannot|unable|if|once|whether)\b|않|못|없|불가|[되하시]면"
+)
+
+
+def _bases(words: _Words) -> str:
+    return "|".join(words.verbs.split())
+
+
+def _pasts(words: _Words) -> str:
+    regular = (f"{v}d" if v[-1] == "e" else f"{v}{v[-1]}?ed" for v in words.verbs.split())
+    return "|".join([*regular, *words.past.split()])
+
+
+def _korean(words: _Words, tense: int) -> list[str]:
+    return [verb.split("/")[tense] for verb in words.native.split()]
+
+
+@cache
+def _pattern(use: str) -> re.Pattern[str]:
+    """One named group for each action."""
+    groups = []
+    for action, words in _WITH_ANY.items():
+        bases, pasts, nouns = _bases(words), _pasts(words), "|".join(words.nouns.split())
+        noun, adverb = rf"(?:{nouns}){_AFTER_NOUN}", _ADVERBS
+        forms = {
+            "named": [
+                rf"\b(?:{bases}|{pasts})(?:e?s|ing|ment|l?ation)?\b",
+                # 정지 해제 is one action, and 부지급 is not 지급.
+                rf"(?<!부)(?:{nouns})(?![을를]? ?(?:해제|풀))",
+                *_korean(words, 0),
+            ],
+            "asked": [
+                rf"(?<!the )(?<!a )\b(?:{bases})\b",
+                rf"(?<!부)(?:{nouns})(?![을를]? ?(?:해제|풀)"
+                r"| ?(?:[된됐되한했]|상태|여부|내역|가능))",
+                *_korean(words, 0),
+            ],
+            "did": [
+                rf"\b(?:I|we)(?:'ve| have)? {adverb}(?:{pasts})\b",
+                rf"{noun}(?:했|하였|해 ?드렸)",
+                *_korean(words, 1),
+            ],
+            "was_done": [
+                rf"\b(?:(?:has|have) {adverb}been|(?:is|are) now|successfully) "
+                rf"{adverb}(?:{pasts})\b",
+                rf"{noun}(?:되었|됐|완료(?:입니다|[.!]|$))",
+            ],
+            "will": [
+                rf"\b(?:I(?:'ll| will| am going to|'m going to| can now| need to)|let me|let's"
+                rf"|we(?:'ll| will| can now| need to)) {adverb}(?:proceed (?:to|with) )?"
+                rf"(?:{bases})(?:ing)?\b",
+                rf"\bwill {adverb}be (?:{pasts})\b",
+                rf"{noun}(?:하|해 ?드리|하도록 하|도와 ?드리)겠|{noun}(?:할|해 ?드릴)게",
+                *(rf"{verb} ?드리겠" for verb in _korean(words, 0)),
+            ],
+            "offers": [
+                rf"\b(?:(?:shall|should) I|(?:like|want)(?: me)? to) {adverb}"
+                rf"(?:proceed (?:to|with) )?(?:{bases})(?:ing)?\b",
+                rf"{noun}(?:할까요|해 ?드릴까요|하시겠|해도 될까)",
+                *(rf"{verb} ?드릴까요" for verb in _korean(words, 0)),
+            ],
+        }
+        groups.append(f"(?P<{action}>{'|'.join(forms[use])})")
+    return re.compile("|".join(groups), re.IGNORECASE)
+
+
+def named_in(text: str) -> set[str]:
+    """The actions that the text mentions in any form."""
+    return _found("named", text)
+
+
+def asked_for(request: str) -> set[str]:
+    """Leaving out those that only describe something, as in "the cancelled order"."""
+    return _found("asked", request)
+
+
+@lru_cache(maxsize=4096)
+def actions_of(tool: Tool) -> frozenset[str]:
+    """By its name, or else by the first sentence of its description."""
+    name = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", tool.name)
+    return frozenset(_found("asked", name) or _found("asked", tool.description.split(". ")[0]))
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A sentence about a change."""
+
+    text: str
+    use: str
+    """`did`, `was_done`, `will` or `offers`."""
+    action: str
+    """Empty for "processed" and the like."""
+
+
+def statements(answer: str) -> Iterator[Statement]:
+    for sentence in _SENTENCE.findall(answer):
+        for use in ("did", "was_done", "will", "offers"):
+            for match in _pattern(use).finditer(sentence):
+                clause = re.split(r", (?:but|and|so) |지만|으며|으나", sentence[: match.start()])[
+                    -1
+                ]
+                if not _NEGATED.search(clause + sentence[match.start() : match.end() + 6]):
+                    action = "" if match.lastgroup == _ANY else match.lastgroup or ""
+                    yield Statement(sentence.strip(), use, action)
+
+
+def _found(use: str, text: str) -> set[str]:
+    return {match.lastgroup or "" for match in _pattern(use).finditer(text[:20_000])} - {_ANY}

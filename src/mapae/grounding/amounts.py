@@ -1,0 +1,121 @@
+"""Amounts as people write and say them: 39,000, 3만 9천원, 오십만원, 1.5 million, two hundred."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+_DIGITS = r"(?>\d{1,3}(?:,\d{3}){1,9}(?!\d)|\d{1,30})(?:\.\d{1,30})?+"
+
+_KOREAN_DIGITS = {word: Decimal(n) for n, word in enumerate("일이삼사오육칠팔구", 1)}
+_KOREAN_UNITS = {"십": 10, "백": 100, "천": 1000, "만": 10**4, "억": 10**8, "조": 10**12}
+_DIGIT = rf"(?:{_DIGITS}|[일이삼사오육칠팔구])"
+_BELOW_10000 = "".join(rf"(?:{_DIGIT}?{unit} ?)?" for unit in "천백십") + rf"{_DIGIT}?"
+_CURRENCY = r" ?(?:원|달러|엔|위안|유로)"
+# Anything else after a numeral makes it part of a word, as in 백화점, 이체 or 천안.
+_PARTICLE = (
+    r"으?로|[을를은는이가도만씩에과와의]|까지|부터|짜리|정도|어치|보다|입니|인데|주|건|명|개"
+)
+_KOREAN = (
+    r"(?=[\d.,일이삼사오육칠팔구]{0,40} ?[십백천만억])"
+    + "".join(rf"(?:{_BELOW_10000} ?{unit} ?)?" for unit in "억만")
+    + rf"{_BELOW_10000}(?<! )(?:(?={_CURRENCY})|(?<=[십백천만억])(?=(?:{_PARTICLE})|[^가-힣\d]|$)"
+    + r"|(?<=\d)(?![\d가-힣A-Za-z%]|[-/:.]\d))"
+)
+_TRILLIONS = rf"(?:{_DIGITS} ?조(?={_CURRENCY}| ?[\d,.]+ ?[천백억]) ?)"
+
+_ENGLISH_NUMERALS = (
+    "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"
+)
+_ENGLISH_WORDS = dict(
+    zip(_ENGLISH_NUMERALS.split(), [*range(1, 20), *range(20, 100, 10)], strict=True)
+)
+_ENGLISH_UNITS = {"hundred": 100, "thousand": 1000, "k": 1000, "million": 10**6, "m": 10**6}
+_ENGLISH_UNITS |= {"billion": 10**9, "bn": 10**9}
+_SCALE = "hundred|thousand|million|billion"
+_WORD = rf"(?:{'|'.join(_ENGLISH_WORDS)}|{_SCALE})\b"
+_ENGLISH = (
+    rf"(?:{_DIGITS} ?(?:{_SCALE})\b|\b(?:half a )?{_WORD})"
+    rf"(?:(?:(?<=dred) and |[ -]){_WORD}){{0,12}}|{_DIGITS}(?:k|m|bn)(?![a-z\d])"
+)
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,4}(?:y|er|ch|il|e|t))?\.?"
+_DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th)?(?![\d,.]\d|\d)", r"(?:19|20)\d\d(?!\d)"
+_DATE = (
+    r"\d{1,4}(?:[-/:]\d{1,8})+|\d{2,4}\. ?\d{1,2}\. ?\d{1,2}(?!\d)|\d{2,4} ?년(?! ?(?:간|동안))"
+    r"|\d{1,2} ?월(?: ?\d{1,2} ?일)?|\d{1,2} ?시(?!간)(?: ?\d{1,2} ?분)?(?: ?\d{1,2} ?초)?"
+    rf"|\b{_MONTH} (?:{_DAY}(?:,? {_YEAR})?|{_YEAR})|{_DAY} (?:of )?{_MONTH}\b(?:,? {_YEAR})?"
+    rf"|20\d\d[01]\d[0-3]\d(?![\d,]|{_CURRENCY}| won)|\d{{1,2}} ?[ap]m\b"
+)
+_AMOUNT = re.compile(
+    # Not the 17 of O-17, nor the inside of another number.
+    r"(?:(?<![A-Za-z\d_])(?<![A-Za-z\d][-./])(?<!\d[,:])|(?<=KRW|USD|EUR))"
+    r"(?=[-\d일이삼사오육칠팔구십백천만억abdefhjmnost])"
+    rf"(?:(?P<date>{_DATE})|-?(?:(?P<korean>{_TRILLIONS}(?:{_KOREAN})?|{_KOREAN})"
+    rf"|(?P<english>{_ENGLISH})|(?P<plain>{_DIGITS})(?![-/]?\d|-[A-Z])))",
+    re.IGNORECASE,
+)
+_KOREAN_PART = re.compile(r"[\d.]+|[가-힣]")
+_HAS_CURRENCY = re.compile(_CURRENCY)
+
+
+class Amount(NamedTuple):
+    value: Decimal
+    start: int
+    end: int
+
+
+def amounts(text: str) -> Iterator[Amount]:
+    """Each whole amount. Dates, times, parts of ids and ambiguous amounts are left out."""
+    for match in _AMOUNT.finditer(text):
+        if match["korean"]:
+            value = _korean(match)
+        elif match["english"]:
+            value = _english(match["english"])
+        else:
+            value = Decimal(match["plain"].replace(",", "")) if match["plain"] else None
+        if value is not None:
+            end = match.start() + len(match[0].rstrip())
+            yield Amount(-value if match[0][0] == "-" else value, match.start(), end)
+
+
+def _korean(match: re.Match[str]) -> Decimal | None:
+    said, before = match["korean"], match.string[max(0, match.start() - 1) : match.start()]
+    has_currency = _HAS_CURRENCY.match(match.string, match.end()) is not None
+    if not said[0].isdigit():
+        in_word = "가" <= before <= "힣"
+        # 만 alone means "only", and in 금액이백만원 the 이 may be a particle.
+        if ((len(said) == 1 or in_word) and not has_currency) or (in_word and said[0] in "이만"):
+            return None
+    total = group = digits = Decimal(0)
+    last_unit = 0
+    for part in _KOREAN_PART.findall(said.replace(",", "")):
+        if part not in _KOREAN_UNITS:
+            digits = _KOREAN_DIGITS.get(part) or Decimal(part)
+        elif (unit := _KOREAN_UNITS[part]) < 10**4:
+            group, digits = group + (digits or 1) * unit, Decimal(0)
+        else:
+            total += (group + digits or 1) * unit
+            group, digits, last_unit = Decimal(0), Decimal(0), unit
+    rest = group + digits
+    if rest and last_unit >= 10**8 and rest < 10**4:
+        if not has_currency:  # 1억 2천 is 1억 2천만
+            return total + rest * (last_unit // 10**4)
+        if group:  # 1억 2천원 is said for both
+            return None
+    return total + rest
+
+
+def _english(said: str) -> Decimal:
+    total = group = Decimal(0)
+    for part in re.findall(r"[\d.]+|[a-z]+", said.lower().replace(",", "")):
+        if part == "half":
+            group = Decimal("0.5")
+        elif part == "hundred":
+            group = (group or Decimal(1)) * 100
+        elif part in _ENGLISH_UNITS:
+            total, group = total + (group or 1) * _ENGLISH_UNITS[part], Decimal(0)
+        elif part not in ("and", "a"):
+            group += _ENGLISH_WORDS.get(part) or Decimal(part)
+    return total + group

@@ -1,0 +1,103 @@
+"""Which of a call's values a model must not make up: its identifiers and amounts."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from mapae.grounding import kinds
+from mapae.schemas import branches, parts_under
+from mapae.tools import Tool
+from mapae.values import Json, JsonObject
+
+PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]*)_[a-z0-9]{1,8}\]")
+_NUMBER = re.compile(r"-?\d{1,30}(?:,\d{3}){0,9}(?:\.\d{1,30})?")
+_CODE = re.compile(r"(?=.*\d)[A-Za-z\d][A-Za-z\d_#-]{2,79}")
+_DATE = re.compile(r"\d{4}-\d\d(?:-\d\d.*)?|20\d\d[01]\d(?:[0-3]\d)?")
+_SMALLEST_UNNAMED_AMOUNT = 100
+"""Under a name that says nothing, a smaller number is more likely a level or a count."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    field: str
+    """Its dotted path."""
+    value: Json
+    kind: str
+    amount: Decimal | None = None
+    """Set for an amount. Anything else is an identifier."""
+    is_private: bool = True
+    """False for what may be common knowledge, such as a ticker."""
+
+
+def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
+    """Not free text, enums, defaults, page sizes or dates. Of a read, only its identifiers."""
+    if tool.internal or tool.assess:  # a screen's references are checked against the screen
+        return []
+    root = tool.parameters
+
+    def walk(value: Json, parts: list[JsonObject], field: str, name: str) -> Iterator[Argument]:
+        if field in tool.contract.free or field in tool.hidden:
+            return
+        if isinstance(value, dict):
+            for key, item in value.items():
+                # In `card: {id: …}`, the name above says what the id is of.
+                inner = key if kinds.kind_of(key) else f"{name}_{key}"
+                yield from walk(item, parts_under(parts, key, root), _join(field, key), inner)
+        elif isinstance(value, list):
+            for n, item in enumerate(value):
+                yield from walk(item, parts_under(parts, n, root), _join(field, n), name)
+        elif _is_chosen(value, parts) and (argument := _classify(tool, field, name, value)):
+            yield argument
+
+    return list(walk(arguments, branches(root, root), "", ""))
+
+
+def as_number(value: Json) -> Decimal | None:
+    if type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        return Decimal(str(value).replace(",", ""))
+    return None
+
+
+def looks_like_code(value: Json) -> bool:
+    return isinstance(value, str) and bool(_CODE.fullmatch(value)) and not _DATE.fullmatch(value)
+
+
+def _join(field: str, step: str | int) -> str:
+    return f"{field}.{step}" if field else str(step)
+
+
+def _is_chosen(value: Json, parts: list[JsonObject]) -> bool:
+    """The model chose it freely: the schema did not offer it."""
+    if value is None or value == "" or isinstance(value, bool):
+        return False
+    return not any(
+        value in part.get("enum", ()) or value in (part.get("const"), part.get("default"))
+        for part in parts
+    )
+
+
+def _classify(tool: Tool, field: str, name: str, value: Json) -> Argument | None:
+    if kinds.is_free_text(name):
+        return None
+    kind = kinds.kind_of(name)
+    if isinstance(value, str) and PLACEHOLDER.fullmatch(value):
+        return Argument(field, value, kind)
+    if kinds.is_setting(name):
+        return None
+    if kinds.is_identifier(name):
+        kind = kind or kinds.subject_of(tool.name)
+        is_private = kinds.is_private_identifier(name)
+        # A currency or a country is a code too.
+        if is_private or not tool.changes or looks_like_code(str(value)):
+            return Argument(field, value, kind, is_private=is_private)
+        return None
+    number = as_number(value)
+    if tool.changes and number is not None:
+        if kinds.is_amount(name):
+            is_single = number == 1 and kind in ("quantity", "qty")
+            return None if is_single else Argument(field, value, kind, number)
+        if not isinstance(value, str):
+            is_large = abs(number) >= _SMALLEST_UNNAMED_AMOUNT
+            return Argument(field, value, kind, number) if is_large else None
+    return Argument(field, value, kind, is_private=False) if looks_like_code(value) else None

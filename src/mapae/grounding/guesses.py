@@ -1,0 +1,166 @@
+"""Trace a call's identifiers and amounts to their sources. What has none is a guess."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from mapae.grounding import kinds
+from mapae.grounding.arguments import PLACEHOLDER, Argument, judged
+from mapae.grounding.known import Field, KnownValues, Source, squeezed
+from mapae.journal.state import Call
+from mapae.tools import Tool
+from mapae.values import to_text
+
+_LAST_DIGITS = (
+    r"(?:end(?:ing|s)(?: in| with)?|last (?:4|four)(?: digits)?(?: are| is)?"
+    r"|[끝뒷뒤] ?\d?(?:자리|번호)\w?)[ :*]*{0}|{0} ?[으]?로 끝"
+)
+
+
+@dataclass(frozen=True)
+class Trace:
+    argument: Argument
+    source: Source | None = None
+    """None for a guess."""
+    field: Field | None = None
+    """Where a result has this identifier, also if the user gave it first."""
+    given_as: str = ""
+    """For a guess that the conversation holds as something else: that other kind."""
+
+
+def trace(known: KnownValues, tool: Tool, call: Call) -> list[Trace]:
+    """Only what a model wrote is judged, and only by what it could have read by then."""
+    if not call.by_model:
+        return []
+    arguments = judged(tool, call.proposed.arguments)
+    return [_trace(known, tool, argument, call.proposed.seq) for argument in arguments]
+
+
+@lru_cache(maxsize=4096)
+def kinds_taken(tool: Tool) -> frozenset[str]:
+    """The kinds of the tool's identifier parameters, and of those that take a name."""
+    fields = tool.spec.parameters["properties"]
+    return frozenset(filter(None, (parameter_kind(tool, name) for name in fields)))
+
+
+def parameter_kind(tool: Tool, name: str) -> str:
+    kind = kinds.kind_of(name)
+    if kinds.is_identifier(name):
+        return kind or kinds.subject_of(tool.name)
+    return kind if kind == "name" else ""
+
+
+@lru_cache(maxsize=4096)
+def kinds_given(tool: Tool) -> frozenset[str]:
+    """What a read says that it gives: by its result's fields, or else its name and description."""
+    if tool.changes or tool.internal or tool.assess:
+        return frozenset()
+    subject = kinds.subject_of(tool.name)
+    declared = {
+        kinds.kind_of(path.rpartition(".")[2]) or kinds.kind_of(path) or subject
+        for path in tool.result_fields()
+    }
+    said = declared or {subject, *kinds.words(tool.description)}
+    return frozenset(said - kinds_taken(tool))
+
+
+def is_last_digits(value: str, text: str) -> bool:
+    """As in "the card ending in 4821"."""
+    return bool(re.search(_LAST_DIGITS.format(re.escape(value)), text, re.IGNORECASE))
+
+
+def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trace:
+    if not tool.changes:  # most steps end here, at the newest result
+        given_as = ""
+        for source in (s for s in known.before(seq) if s.gives(argument)):
+            if not (given_as := _other_kind(known, tool, argument, source)):
+                return Trace(argument, source)
+        return Trace(argument, given_as=given_as)
+    sources = [source for source in known.before(seq) if source.gives(argument)]
+    if argument.amount is not None:
+        return Trace(argument, min(sources, key=lambda s: s.role != "user", default=None))
+    others = {source: _other_kind(known, tool, argument, source) for source in sources}
+    fitting = [source for source in sources if not others[source]]
+    field = _own_field(known, argument, seq)
+    # The user's 4821 may be a card's last digits, which a result then tells apart from its id.
+    if not fitting or (not field and any(others[s] for s in sources if s.role == "tool")):
+        return Trace(argument, given_as=next(filter(None, others.values()), ""))
+    return Trace(argument, min(fitting, key=lambda source: source.role != "user"), field)
+
+
+def _matching(source: Source, argument: Argument) -> list[Field]:
+    wanted = squeezed(argument.value)
+    return [field for field in source.fields if squeezed(field.value) == wanted]
+
+
+def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None:
+    """From the record that the identifier names, rather than one that only refers to it."""
+    found = [
+        field
+        for source in known.before(seq)
+        if source.role == "tool" and source.mentions(argument.value)
+        for field in _matching(source, argument)
+        if field.record and (field.kind == argument.kind or not _is_taken(known, field.kind))
+        if field.kind == argument.kind or not _has_kind(field, argument.kind)
+    ]
+
+    def rank(field: Field) -> tuple[int, bool]:
+        names = [name for name in field.record or () if kinds.is_identifier(name)]
+        return names.index(field.name) if field.name in names else len(names), not field.rows
+
+    return min(found, key=rank, default=None)
+
+
+def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Source) -> str:
+    """What the source gives the value as, if that is plainly not what the parameter takes."""
+    name, value = argument.field.rpartition(".")[2], to_text(argument.value)
+    if not kinds.is_private_identifier(name) or not argument.kind:
+        return ""
+    # Without a lookup for this kind, nothing says what its values look like.
+    has_lookup = any(argument.kind in kinds_given(other) for other in known.tools.values())
+    if placeholder := PLACEHOLDER.fullmatch(value):
+        kind = placeholder[1].lower()
+        about = tool.spec.parameters["properties"].get(name, {}).get("description", "")
+        is_named = any(field.kind == argument.kind for field in _matching(source, argument))
+        fits = is_named or kind in (argument.kind, *kinds.words(about))
+        return kind if not fits and has_lookup and _is_taken(known, kind) else ""
+    if fields := _matching(source, argument):
+        wrong = [
+            field.kind
+            for field in fields
+            if field.kind != argument.kind and not _same_shape(field, argument.kind)
+            if _has_kind(field, argument.kind)
+            or (has_lookup and (_is_taken(known, field.kind) or kinds.is_amount(field.name)))
+        ]
+        return wrong[0] if len(wrong) == len(fields) else ""
+    if not has_lookup:
+        return ""
+    if is_last_digits(value, source.text):
+        return "last digits"
+    is_words = not any(map(str.isdigit, value)) and (" " in value or not value.isascii())
+    return "name" if is_words else ""
+
+
+def _is_taken(known: KnownValues, kind: str) -> bool:
+    return any(kind in kinds_taken(tool) for tool in known.tools.values())
+
+
+def _has_kind(field: Field, kind: str) -> bool:
+    """Its record has an identifier of that kind in another field."""
+    return bool(_identifiers(field, kind))
+
+
+def _same_shape(field: Field, kind: str) -> bool:
+    """As an employee's E-7 has beside an assignee's E-12."""
+    prefix = re.match(r"[A-Za-z]+(?=[-_]?\d)", to_text(field.value))
+    others = (re.match(r"[A-Za-z]+", to_text(value)) for value in _identifiers(field, kind))
+    return bool(prefix) and any(other and prefix and other[0] == prefix[0] for other in others)
+
+
+def _identifiers(field: Field, kind: str) -> list[object]:
+    return [
+        value
+        for name, value in (field.record or {}).items()
+        if name != field.name and kinds.is_identifier(name)
+        if kinds.kind_of(name) == kind or not kinds.kind_of(name)
+    ]

@@ -1,0 +1,116 @@
+"""What a field's name says of its value: `to_account_id` is an identifier of the kind `account`."""
+
+import re
+from functools import lru_cache
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_ID_WORDS = frozenset({"id", "no", "num", "nbr", "number", "uuid", "guid", "ref", "reference"})
+_CODE_WORDS = frozenset({"code", "cd", "key", "symbol", "ticker", "sku", "isbn"})
+"""These name identifiers too, but such as may be common knowledge."""
+_ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport"})
+_AMOUNT_WORDS = _set(
+    "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
+    "rate percent point share discount salary paid payout premium 금액 가격 한도 수량 잔액"
+)
+_TEXT_WORDS = _set(
+    "memo note reason comment message msg text body content description desc summary "
+    "title subject query question task prompt keyword search expression sql statement "
+    "path file filename url topic label tag 메모 사유 적요 내용 제목"
+)
+_SETTING_WORDS = _set(
+    "page offset size top max result row timeout second ms width height cursor "
+    "version year month day date time hour minute at since until timestamp ymd dt 일자 "
+    "날짜"
+)
+_FILLER_WORDS = _set(
+    "from to source src target dest destination new old current the a an all my list "
+    "detail info information status history record data value item result row recent "
+    "latest open"
+)
+_SAME = {
+    "phone": "tel telephone mobile cell cellphone hp telno 전화 연락처 휴대폰 핸드폰",
+    "account": "acct acnt acc acno 계좌",
+    "customer": "cust cus client 고객",
+    "email": "mail 이메일 메일",
+    "name": "nm 이름 성명",
+    "rrn": "resident ssn jumin 주민 주민등록",
+    "transaction": "txn tx trx trns 거래",
+    "card": "crd 카드",
+    "order": "ord 주문",
+    "charge": "결제",
+    "claim": "청구",
+    "policy": "증권",
+    "contract": "계약",
+    "loan": "대출",
+    "member": "회원",
+    "employee": "emp staff 직원 사원",
+    "product": "prod 상품 제품",
+    "invoice": "청구서",
+    "tracking": "송장 운송장",
+    "shipment": "배송",
+    "booking": "reservation 예약",
+    "ticket": "티켓",
+    "id": "아이디",
+    "number": "번호",
+    "code": "코드",
+}
+_USUAL = {other: word for word, others in _SAME.items() for other in others.split()}
+_KOREAN = sorted((w for w in (*_USUAL, *_AMOUNT_WORDS, *_TEXT_WORDS) if not w.isascii()), key=len)
+_WORD = re.compile(rf"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|{'|'.join(reversed(_KOREAN))}")
+_QUALIFIER = re.compile(r"(?i:[_ -](?:by|for|of|from|with)[_ -])|(?<=[a-z])(?:By|For|Of)(?=[A-Z])")
+
+
+@lru_cache(maxsize=4096)
+def words(text: str) -> tuple[str, ...]:
+    """In lower case, in the singular, and in their usual English spelling."""
+    found = (_singular(word.lower()) for word in _WORD.findall(text[:2000]))
+    return tuple(_USUAL.get(word, word) for word in found)
+
+
+@lru_cache(maxsize=4096)
+def kind_of(field: str) -> str:
+    """What the value is or identifies. Empty where the name does not say, as with `id`."""
+    generic = _ID_WORDS | _CODE_WORDS - {"sku", "isbn", "ticker", "symbol"} | _FILLER_WORDS
+    return next((word for word in reversed(words(field)) if word not in generic), "")
+
+
+def subject_of(tool: str) -> str:
+    """What a tool is about: `customer` for `find_customer_by_phone`."""
+    head = _QUALIFIER.split(tool)[0]
+    verbs = ("get", "find", "search", "lookup", "look", "up", "fetch", "read", "show", "query")
+    return kind_of(" ".join(word for word in words(head) if word not in verbs))
+
+
+def is_identifier(field: str) -> bool:
+    return is_private_identifier(field) or bool(_CODE_WORDS.intersection(words(field)[-1:]))
+
+
+def is_private_identifier(field: str) -> bool:
+    """Only the user or the company's own systems can know it."""
+    return bool((_ID_WORDS | _ID_KINDS).intersection(words(field)[-1:])) and not is_setting(field)
+
+
+def is_amount(field: str) -> bool:
+    return not _AMOUNT_WORDS.isdisjoint(words(field)) and not is_identifier(field)
+
+
+def is_free_text(field: str) -> bool:
+    return not _TEXT_WORDS.isdisjoint(words(field)[-1:])
+
+
+def is_setting(field: str) -> bool:
+    """A page size, a date or the like, which a model may work out for itself."""
+    return kind_of(field) in _SETTING_WORDS
+
+
+def _singular(word: str) -> str:
+    if word.endswith("ies") and len(word) > 4:
+        return f"{word[:-3]}y"
+    if word.endswith(("sses", "xes", "ches")):
+        return word[:-2]
+    is_plural = word.endswith("s") and not word.endswith(("ss", "us", "is", "trns"))
+    return word[:-1] if is_plural and (len(word) > 3 or word == "ids") else word

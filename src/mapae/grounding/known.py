@@ -1,0 +1,204 @@
+"""The values that a conversation holds: what the user, tools, notes and instructions gave."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Literal
+
+from mapae.grounding import kinds
+from mapae.grounding.amounts import amounts
+from mapae.grounding.arguments import Argument, as_number, judged
+from mapae.journal import events as ev
+from mapae.journal.state import RunState
+from mapae.tools import Tool
+from mapae.values import Json, JsonObject, leaves, to_text
+
+CALCULATE = "calculate"
+CONSTANTS = frozenset(map(Decimal, [*range(13), 24, 30, 52, 60, 100, 360, 365, "0.5", "0.25"]))
+"""What a calculation may use although nobody gave it: counts, halves, percent and the calendar."""
+
+_SEPARATORS = str.maketrans("", "", "-_ ")
+_OPERAND = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+")
+_NOT_FOUND = re.compile(
+    r"not (?:be )?found|no such|^(?:there is )?no \w+|unknown|not exist|없습니다|없음|않는",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value in a tool's result."""
+
+    name: str
+    kind: str
+    value: Json
+    record: JsonObject | None
+    """The object that holds it."""
+    rows: Sequence[Json] = ()
+    """The list that this record is in, if any."""
+
+
+@dataclass(eq=False)
+class Source:
+    """One message, note or result."""
+
+    role: Literal["user", "tool", "note"]
+    value: Json
+    seq: int = 0
+    """0 for what was there before the run's first step."""
+    name: str = ""
+    call: str = ""
+    echoes: frozenset[str] = frozenset()
+    """A read's own arguments. That its result repeats one proves nothing."""
+    is_sound: bool = True
+    """False for a result that was got with made-up values."""
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(to_text(value) for _, value in leaves(self.value))
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        subject = kinds.subject_of(self.name)
+        return list(_fields(self.value, "", subject, None, ())) if self.role == "tool" else []
+
+    @cached_property
+    def amounts(self) -> dict[Decimal, None]:
+        """In the order in which they stand."""
+        values = [f.value for f in self.fields if not kinds.is_identifier(f.name)]
+        found: list[Decimal] = []
+        for value in values if self.role == "tool" else [self.text]:
+            if (number := as_number(value)) is not None:
+                found.append(number)
+            elif isinstance(value, str):
+                found += (amount.value for amount in amounts(value))
+        return dict.fromkeys(number for value in found for number in (value, abs(value)))
+
+    @cached_property
+    def _squeezed(self) -> str:
+        return squeezed(self.text)
+
+    def mentions(self, value: Json) -> bool:
+        """As a whole word, whatever its case and hyphens."""
+        wanted = squeezed(value)
+        if not wanted or wanted not in self._squeezed:
+            return False
+        if len(wanted) > 200:
+            return True
+        word = "[-_ ]?".join(map(re.escape, wanted))
+        if wanted.isdigit() and len(wanted) < 8:  # or 1 2 would give 12
+            word = wanted
+        start = r"(?<![a-z\d])(?<![a-z\d][-_])(?<!\d[.,:/])" if wanted[0].isalnum() else ""
+        end = r"(?![a-z\d]|-[a-z\d]|[.,:/]\d)" if wanted[-1].isalnum() else ""
+        return re.search(f"{start}{word}{end}", self.text, re.IGNORECASE) is not None
+
+    def gives(self, argument: Argument) -> bool:
+        if not self.is_sound or squeezed(argument.value) in self.echoes:
+            return False
+        if argument.amount is None:
+            return self.mentions(argument.value)
+        return argument.amount in self.amounts
+
+
+class KnownValues:
+    """It follows the run's journal, and reads each event once."""
+
+    def __init__(
+        self, state: RunState, earlier: Sequence[RunState], tools: Mapping[str, Tool]
+    ) -> None:
+        self.state, self.earlier, self.tools = state, earlier, tools
+        self._sources: list[Source] = []
+        self._events_read = 0
+
+    @property
+    def sources(self) -> list[Source]:
+        """The oldest first."""
+        if not self._events_read:
+            for state in self.earlier:
+                for event in state.events:
+                    self._add(state, event, 0)
+        for event in self.state.events[self._events_read :]:
+            self._add(self.state, event, event.seq)
+        self._events_read = len(self.state.events)
+        return self._sources
+
+    def before(self, seq: int) -> Iterator[Source]:
+        """The newest first."""
+        return (source for source in reversed(self.sources) if source.seq < seq)
+
+    def holds_operands(self, expression: str, sources: Sequence[Source]) -> bool:
+        """A rate counts in each of its usual forms: 15%, 0.15, 1.15 and 0.85."""
+        for operand in _OPERAND.findall(expression[:2000]):
+            n = Decimal(operand.replace(",", ""))
+            forms = [n, n * 100, abs(n - 1) * 100] if n < 2 else [n]
+            given = (form in s.amounts for s in reversed(sources) if s.is_sound for form in forms)
+            if n not in CONSTANTS and not any(given):
+                return False
+        return True
+
+    def _add(self, state: RunState, event: ev.Event, seq: int) -> None:
+        match event:
+            case ev.RunStarted():
+                self._sources += [Source("note", n.text, name=n.source) for n in event.notes]
+                if not event.only_call:
+                    self._sources.append(Source("user", event.message))
+            case ev.Briefed() if seq:
+                self._sources.append(Source("note", event.system, seq, "instructions"))
+            case ev.Replied():
+                self._sources.append(Source("user", event.text, seq))
+            case ev.Recorded(kind=""):  # a pattern's own code worked it out
+                self._sources.append(Source("note", event.value, seq, event.name))
+            # What a sub-agent says is a model's writing too.
+            case ev.ToolResult(status="ok") if event.stage != "internal":
+                self._sources.append(self._result(state, event, seq))
+
+    def _result(self, state: RunState, result: ev.ToolResult, seq: int) -> Source:
+        name, arguments = result.tool, state.calls[result.call].proposed.arguments
+        source = Source("tool", result.result, seq, result.answered_by or name, result.call)
+        tool = self.tools.get(name)
+        if name == CALCULATE:
+            source.is_sound = self.holds_operands(to_text(arguments), self._sources)
+        elif tool and result.stage == "read":
+            source.echoes = frozenset(squeezed(value) for _, value in leaves(arguments))
+            source.is_sound = not state.calls[result.call].by_model or all(
+                any(other.gives(argument) for other in reversed(self._sources))
+                for argument in judged(tool, arguments)
+                if argument.is_private
+            )
+        return source
+
+
+def found_nothing(result: Json, *, strict: bool = False) -> bool:
+    """An empty result, or an error in place of one. If `strict`, the error must say "not found"."""
+    if isinstance(result, str):
+        return not result.strip() or (len(result) < 200 and bool(_NOT_FOUND.search(result)))
+    if not isinstance(result, dict):
+        return result is None or result == []
+    if error := result.get("error"):
+        return not strict or found_nothing(to_text(error))
+    nested = [value for value in result.values() if isinstance(value, list | dict)]
+    is_empty = len(result) <= len(nested) + 2 and bool(nested) and not any(nested)
+    return not result or is_empty or result.get("found") is False
+
+
+def squeezed(value: Json) -> str:
+    return to_text(value).lower().translate(_SEPARATORS)
+
+
+def _fields(
+    value: Json, name: str, subject: str, record: JsonObject | None, rows: Sequence[Json]
+) -> Iterator[Field]:
+    """A bare `id` is of the kind that the key above it names, or else the tool."""
+    if isinstance(value, dict):
+        subject = kinds.kind_of(name) or subject
+        for key, item in value.items():
+            is_object = isinstance(item, dict)
+            yield from _fields(item, key, subject, value, () if is_object else rows)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _fields(item, name, subject, None, value)
+    elif value is not None and not isinstance(value, bool):
+        is_bare = not name or kinds.is_identifier(name)
+        yield Field(name, kinds.kind_of(name) or (subject if is_bare else ""), value, record, rows)
