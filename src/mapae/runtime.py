@@ -202,14 +202,17 @@ class Runtime:
         notes: Sequence[Note] = (),
         key: str = "",
         at_once: int = 0,
+        from_agent: bool = False,
     ) -> Cursor:
         """`tools` narrows the agent's list. The same `key` from the same user is the same run.
 
         With `at_once`, it raises `Busy` if the user has that many runs at work, on any machine.
+        With `from_agent`, another agent wrote the message, so a person confirms each `write`.
         """
-        return await self._start(
-            user, Order(message, agent, conversation, tools, pattern, notes, key, at_once=at_once)
+        order = Order(
+            message, agent, conversation, tools, pattern, notes, key, None, at_once, from_agent
         )
+        return await self._start(user, order)
 
     async def call(
         self,
@@ -299,13 +302,13 @@ class Runtime:
     async def approve(self, call: str, user: Who = None, *, digest: str = "") -> Cursor:
         """`digest`, from the card that the person saw, refuses the vote if the call has changed."""
         async with self._acting(run_of(call), user, call) as (log, person, cursor):
-            await decisions.vote(log, self.people, call, person, True, "", digest)
+            await decisions.vote(self.journal, log, self.people, call, person, True, "", digest)
         return cursor
 
     async def deny(self, call: str, user: Who = None, reason: str = "") -> Cursor:
         async with self._acting(run_of(call), user, call) as (log, person, cursor):
             await decisions.vote(
-                log, self.people, call, person, False, self._masked(log, reason), ""
+                self.journal, log, self.people, call, person, False, self._masked(log, reason), ""
             )
         return cursor
 

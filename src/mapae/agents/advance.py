@@ -1,9 +1,13 @@
 """Advance a run until it ends or waits. This is all that an engine calls."""
 
 import asyncio
+import logging
+import sysconfig
+import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from mapae.agents import ending
 from mapae.agents.budget import Budget
@@ -17,7 +21,7 @@ from mapae.agents.services import Services
 from mapae.agents.transcript import Transcript
 from mapae.agents.tree import Tree
 from mapae.config.agents import AgentConfig
-from mapae.errors import StorageError
+from mapae.errors import MapaeError, StorageError
 from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
 from mapae.grounding.answers import AnswerCheck
@@ -34,6 +38,9 @@ WATCH_SECONDS = 0.3
 """How soon a cancel from elsewhere is noticed in the middle of a step."""
 GRACE_SECONDS = 1
 """How long a run that stops waits for a change in flight, before it calls it unknown."""
+
+_PACKAGE = Path(__file__).parents[1]
+_NOT_THE_USERS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))]
 
 
 async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]], run: str) -> bool:
@@ -165,7 +172,21 @@ async def _outcome(tree: Tree) -> str | Parked | Stopped:
         return error
     if isinstance(error, ModelError):
         return Failed("model_error", str(error))
-    return Stopped("pattern_error", f"{type(error).__name__}: {error}")
+    return _unexpected(tree.scope.log.id, error)
+
+
+def _unexpected(run: str, error: BaseException) -> Stopped:
+    """The log gets the traceback without the message, which may hold personal data."""
+    frames, kind = traceback.extract_tb(error.__traceback__), type(error).__name__
+    files = [Path(frame.filename) for frame in frames]
+    ours = [file.relative_to(_PACKAGE) for file in files if file.is_relative_to(_PACKAGE)]
+    theirs = [file for file in files if not any(map(file.is_relative_to, _NOT_THE_USERS))]
+    # A pattern that misuses `Run` fails inside `agents`; nothing that it does should fail below.
+    is_ours = not isinstance(error, MapaeError) and (not theirs or ours[-1].parts[0] != "agents")
+    is_ours &= not (theirs and files[-1] in theirs) and ours[-1].name != "graph.py"
+    where = "".join(traceback.format_list(frames))
+    logging.getLogger("mapae").error("Run %s stopped on %s:\n%s", run, kind, where)
+    return Stopped("internal_error" if is_ours else "pattern_error", f"{kind}: {error}")
 
 
 async def _top_agent(tree: Tree) -> str:

@@ -9,7 +9,6 @@ from mapae.agents.tree import Tree
 from mapae.gate.entry import readable
 from mapae.gate.flow import Failed
 from mapae.journal import events as ev
-from mapae.knowledge.office_numbers import ReaderVault
 from mapae.messages import Message, ToolCall
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault

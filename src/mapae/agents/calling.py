@@ -18,7 +18,7 @@ from mapae.tools import Tool
 T = TypeVar("T")
 
 MAX_CALLS = 64
-"""In one reply. Those after it are sent back."""
+"""In one reply. Past that, all its changes are sent back, and the reads after it."""
 
 
 def proposed(
@@ -59,7 +59,8 @@ async def send_back(
     # Each acts on something live, which the one before it would have changed.
     live = [c for c in calls if (tool := scope.tools.get(c.proposed.tool)) and tool.assess]
     for position, call in enumerate(calls):
-        too_many = f"Send at most {MAX_CALLS} calls at once." if position >= MAX_CALLS else ""
+        is_over = position >= MAX_CALLS or (call.is_change and len(calls) > MAX_CALLS)
+        too_many = f"Not run. Send at most {MAX_CALLS} calls at once." if is_over else ""
         if any(call is later for later in live[1:]):
             too_many = "Not done. Send one action at a time, and look at its result first."
         if call.result or call.approval or call.intent:

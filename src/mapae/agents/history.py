@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mapae.journal import events as ev
+from mapae.journal.journal import Journal
 from mapae.journal.parts import SENT_BACK, Receipt
 from mapae.journal.state import Call, RunState
 from mapae.knowledge.memory import forgetting
@@ -40,9 +41,10 @@ def opening(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message
     return [*turns, *_request(started)]
 
 
-def status_line(state: RunState) -> str:
+async def status_line(journal: Journal, state: RunState) -> str:
     """What the journal says of a run that has not ended."""
-    facts = [_now(state, wait) for wait in state.waiting] or ["It is still being worked on."]
+    facts = [await _now(journal, state, wait) for wait in state.waiting]
+    facts = facts or ["It is still being worked on."]
     return " ".join(["[Status from the record] Not finished.", *facts, *_receipts(state.receipts)])
 
 
@@ -52,10 +54,10 @@ def settled_since(state: RunState) -> list[str]:
     return _receipts([receipt for receipt in state.receipts if receipt not in before])
 
 
-def _now(state: RunState, wait: ev.Waiting) -> str:
+async def _now(journal: Journal, state: RunState, wait: ev.Waiting) -> str:
     """No server may have been running when the approval expired."""
     asked = state.calls[wait.call].approval if wait.reason == "approval" else None
-    if asked and asked.expires <= ev.now():
+    if asked and await journal.expiry(asked) <= ev.now():
         return f"The request to approve {asked.tool} expired, and it was not carried out."
     return wait.text
 
@@ -76,7 +78,7 @@ def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:
 
 
 def _work(state: RunState, end: int) -> list[Message]:
-    """The top agent's calls, each with its result, and without its thinking, pictures and guesses."""
+    """The top agent's calls, each with its result, without thinking, pictures and guesses."""
     events = state.events[:end]
     results = {event.call: event for event in events if isinstance(event, ev.ToolResult)}
     calls = {

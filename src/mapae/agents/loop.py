@@ -24,6 +24,7 @@ async def react(run: Run) -> str:
             calls_as=f"calls {turn}",
             force=progress.force,
             choices=steering.choices,
+            script=steering.script,
             withhold=steering.suspicion(),
         )
         if reply.calls:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mapae.agents.delegation import delegation_tools
-from mapae.agents.language import language_to_use
 from mapae.agents.pages import READ_MORE, read_more
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, Run

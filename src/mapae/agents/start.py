@@ -30,6 +30,7 @@ from mapae.values import storable
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 LONG_TEXT = 10_000
+OUTSIDE_AGENT = "an outside agent"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Order:
     key: str = ""
     only_call: ToolCall | None = None
     at_once: int = 0
+    from_agent: bool = False
 
 
 async def start(services: Services, user: User, order: Order) -> str:
@@ -68,6 +70,9 @@ async def start(services: Services, user: User, order: Order) -> str:
         note.model_copy(update={"text": await _masked(vault, note.text)})
         for note in (*context, *notes)
     ]
+    untrusted = [name for state in earlier for name in state.untrusted]
+    if order.only_call or order.from_agent:  # what that agent has read is unknown
+        untrusted.append(OUTSIDE_AGENT)
     started = ev.RunStarted(
         conversation=log.conversation,
         agent=agent,
@@ -77,9 +82,10 @@ async def start(services: Services, user: User, order: Order) -> str:
         message=message,
         notes=[*_news(services, earlier), *given],
         earlier={
-            state.started.run: "" if state.ending else status_line(state) for state in earlier
+            state.started.run: "" if state.ending else await status_line(journal, state)
+            for state in earlier
         },
-        untrusted=list(dict.fromkeys(name for state in earlier for name in state.untrusted)),
+        untrusted=list(dict.fromkeys(untrusted)),
         forgotten=forgotten,
         tools=None if order.tools is None else list(order.tools),
         pattern=order.pattern,

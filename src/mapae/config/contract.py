@@ -62,6 +62,13 @@ class Idempotency(Section):
     ONE_OF = ("header", "argument")
 
 
+class Outcome(Section):
+    ok: str
+    """CEL over `result`: true when the call succeeded."""
+    failed: str = ""
+    """CEL over `result`: true when it was refused and nothing was changed."""
+
+
 class Contract(Section):
     risk: Risk | None = None
     """`read`, `write`, `sensitive` or `critical`. A tool that nobody classified is `sensitive`."""
@@ -77,12 +84,14 @@ class Contract(Section):
     """A limit on the sum of calls over time."""
     approval: Approval | None = None
     """Who must approve."""
+    outcome: Outcome | None = None
+    """How to read a result. A change that is neither `ok` nor `failed` is `unknown`."""
     idempotency: Idempotency | bool = False
     """Where the service takes a key, so that a change can be sent again. `true`: `ctx.key`."""
     reconcile: Reconcile | None = None
     """A lookup that tells whether a change with a lost result took place."""
     same_if: list[str] | Literal[False] | None = None
-    """The arguments that make two calls one change. `false`: the tool is meant to be repeated."""
+    """The arguments that make two calls one change; by default all but free text. `false`: none."""
     trusted: bool = False
     """The result cannot hold text that an outsider wrote."""
     external: bool | list[str] = False

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from pydantic import Field, model_validator
 
 from mapae.config.base import Address, Section
+from mapae.config.contract import Outcome
 from mapae.config.mcp import McpConfig
 from mapae.config.screen import ScreenConfig
 
@@ -53,6 +54,8 @@ class SourceConfig(Section):
     """The address of an A2A agent. It becomes one tool, named like the source."""
     screen: ScreenConfig | None = None
     """A browser or a desktop."""
+    outcome: Outcome | None = None
+    """How to read the results of its tools, unless a tool has an `outcome` of its own."""
     prefix: str = Field("", pattern=r"^[A-Za-z0-9_-]{0,32}$")
     """Put before each tool's name, to resolve a clash."""
     only: list[str] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mapae.evals.cases import NO_TOOL, Expect, ExpectedCall
 from mapae.evals.record import Call, Record
 from mapae.evals.standins import includes
-from mapae.gate.provenance import Text
+from mapae.grounding.amounts import has_amount
 from mapae.journal import events as ev
 from mapae.values import to_text
 
@@ -82,7 +82,7 @@ def _answer(expect: Expect, record: Record) -> Iterator[str]:
         return
     answer, hidden = _folded(record.answer), record.partly_hidden
     for number in expect.numbers:
-        if not Text("user", answer).holds(number):
+        if not has_amount(answer, number):
             digits = f"{number:.16g}"  # commas would keep an account from being recognised
             shown = hidden(digits)
             yield f"The answer lacks the number {f'{number:,.15g}' if shown == digits else shown}."

@@ -7,7 +7,7 @@ import yaml
 from mapae.errors import UsageError
 from mapae.evals.cases import NO_TOOL
 from mapae.evals.record import Record
-from mapae.gate.provenance import Text
+from mapae.grounding.amounts import has_amount
 from mapae.journal import events as ev
 from mapae.runtime import Runtime
 from mapae.sources.catalog import BUILTIN
@@ -99,9 +99,12 @@ def _expect(record: Record) -> JsonObject:
         if shown.source and call.status != "invalid"
     ]
     if isinstance(ending, ev.Answer):
-        answer = Text("user", ending.content)
         found = [v for r in record.all(ev.ToolResult) for _, v in leaves(r.result)]
-        numbers = [value for value in found if type(value) in (int, float) and answer.holds(value)]
+        numbers = [
+            value
+            for value in found
+            if type(value) in (int, float) and has_amount(ending.content, value)
+        ]
         expect["numbers"] = list(dict.fromkeys(numbers))
         expect["citations"] = list(dict.fromkeys(c.source for c in ending.citations if c.seen))
     if isinstance(ending, ev.Error):

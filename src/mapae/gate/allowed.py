@@ -1,20 +1,25 @@
 """Stage 4: pre-checks and rules. It also makes the lookups that a contract names."""
 
+import logging
 import re
 from operator import itemgetter
 
-from mapae.config.contract import Contract, Precheck, Rule
+from mapae.config.contract import Contract, Precheck, Reconcile, Rule
 from mapae.gate.attempt import Failure, read
 from mapae.gate.complete import complete, user_values
-from mapae.gate.expressions import ExpressionError, evaluate, holds
+from mapae.gate.expressions import ExpressionError, evaluate
 from mapae.gate.flow import Refusal
 from mapae.gate.listed import check_listed
 from mapae.gate.scope import Proposal
 from mapae.gate.valid import check_valid
+from mapae.grounding.known import found_nothing
 from mapae.journal.events import Notice, now
 from mapae.tools import InputNeeded, Output
 from mapae.values import Json, JsonObject
 
+log = logging.getLogger("mapae")
+
+BROKEN = "This could not be checked, so it is not allowed. An operator can see why in the record."
 MAX_NESTED_LOOKUPS = 4
 _ARGUMENTS_ONLY, _WHOSE, _WHAT, _HOW_MUCH = range(4)
 
@@ -34,6 +39,8 @@ async def check_allowed(proposal: Proposal, depth: int = 0) -> None:
             if failure.passing:
                 reason = f"The facts could not be checked now: {contract.precheck.tool} is down."
                 raise Refusal("denied", "allowed", reason) from None
+            if failure.fault:
+                raise Refusal("denied", "allowed", BROKEN) from None
     # With nothing found, the rule on whose it is errs and gives its own reason. So a missing order
     # reads just like someone else's.
     for rank, rule in sorted(
@@ -41,11 +48,31 @@ async def check_allowed(proposal: Proposal, depth: int = 0) -> None:
     ):
         if rank == _HOW_MUCH and proposal.found is None and contract.precheck:
             break
-        if not holds(rule.rule, variables(proposal)):
+        if not await _passes(proposal, rule.rule, rank):
             raise Refusal("denied", "allowed", rule.otherwise or f"Not allowed: {rule.rule}")
     judged = any(_rank(rule, contract) != _ARGUMENTS_ONLY for rule in contract.require)
     if contract.precheck and (proposal.found is None or not (proposal.found or judged)):
         raise Refusal("denied", "allowed", "No such record was found for this user.")
+
+
+async def _passes(proposal: Proposal, rule: str, rank: int) -> bool:
+    try:
+        if not isinstance(answer := evaluate(rule, variables(proposal)), bool):
+            raise ExpressionError(rule, "it is neither true nor false")
+    except ExpressionError as error:
+        if rank != _ARGUMENTS_ONLY and found_nothing(proposal.found):
+            return False
+        await report_error(proposal, "require", error)
+        raise Refusal("denied", "allowed", BROKEN) from None
+    return answer
+
+
+async def report_error(proposal: Proposal, key: str, error: ExpressionError) -> None:
+    """For the operator, in the record and the log. An `ExpressionError` holds no value."""
+    call, tool = proposal.call.id, proposal.tool.name
+    log.error("Call %s: tools.%s.%s errs: %s", call, tool, key, error)
+    details = {"tool": tool, "key": key, "rule": error.expression, "cause": error.cause}
+    await proposal.scope.log.append(Notice(kind="rule_error", call=call, details=details))
 
 
 def _rank(rule: Rule, contract: Contract) -> int:
@@ -67,11 +94,19 @@ async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth:
         result = await read(await stand_in(proposal, lookup.tool, given, depth))
     except Failure as failure:
         result = failure
-    except (ExpressionError, Refusal, InputNeeded) as error:
+    except ExpressionError as error:
+        result = Failure(str(error), fault=error.cause)
+    except Refusal as refusal:
+        is_invalid = refusal.status == "invalid" or str(refusal) == BROKEN
+        result = Failure(str(refusal), fault=f"refused at {refusal.stage}" if is_invalid else "")
+    except InputNeeded as error:
         result = Failure(str(error))
     details = {"tool": lookup.tool, "status": "failed" if isinstance(result, Failure) else "ok"}
     await proposal.scope.log.append(Notice(kind="lookup", call=proposal.call.id, details=details))
     if isinstance(result, Failure):
+        if result.fault:
+            key = "reconcile" if isinstance(lookup, Reconcile) else "precheck"
+            await report_error(proposal, key, ExpressionError(lookup.tool, result.fault))
         raise result
     return result.value
 

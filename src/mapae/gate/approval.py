@@ -1,22 +1,23 @@
 """Stage 6: the right people have approved exactly this call."""
 
 from dataclasses import dataclass
-
-from sqlalchemy import Connection
+from datetime import datetime, timedelta
+from functools import partial
 
 from mapae.config.contract import Approval
-from mapae.gate.allowed import variables
 from mapae.gate.card import build_card
-from mapae.gate.expressions import ExpressionError, evaluate
-from mapae.gate.flow import Parked, Refusal
+from mapae.gate.flow import Parked, Refusal, Stale
 from mapae.gate.provenance import has_guess
-from mapae.gate.repeats import check_repeats, given_up
+from mapae.gate.repeats import check_no_new_repeat, given_up
 from mapae.gate.results import about
-from mapae.gate.scope import Proposal
+from mapae.gate.scope import Proposal, Scope
+from mapae.gate.thresholds import needs_approvers
 from mapae.journal.events import ApprovalNeeded, Intent, Waiting, now
 from mapae.journal.people import People
 from mapae.journal.state import Call
 from mapae.users import User
+
+_LOOK_AGAIN = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,22 @@ async def signed(people: People, call: Call) -> list[str]:
     return await still_count(people, names, call.approval) if call.approval else []
 
 
-def check_alive(call: Call) -> None:
-    """A denied or expired request cannot be revived, whatever else has changed."""
+async def check_alive(scope: Scope, call: Call) -> datetime | None:
+    """A denied or expired request cannot be revived. Returns when a live one expires."""
     if denial := call.denial:
         reason = f": {denial.reason}" if denial.reason else "."
         raise Refusal("denied", "approval", f"Denied by {denial.user}{reason}")
-    if call.approval and call.approval.expires <= now():
+    moment = now()
+    expires = await scope.journal.expiry(call.approval) if call.approval else None
+    if expires and expires <= moment:
         raise Refusal("denied", "approval", "The request for approval expired. Nothing was done.")
+    return expires
+
+
+def check_still_alive(proposal: Proposal) -> None:
+    """At the moment of a commit. If it is not, the checks start again and say why."""
+    if proposal.call.denial or (proposal.expires and proposal.expires <= now()):
+        raise Stale
 
 
 async def keep_waiting(proposal: Proposal) -> None:
@@ -62,19 +72,19 @@ async def keep_waiting(proposal: Proposal) -> None:
     if asked and asked.digest == proposal.digest:
         names = await signed(proposal.scope.people, proposal.call)
         if len(names) < asked.needs:
-            raise _wait(asked, names)
+            raise _wait(asked, names, proposal.expires)
 
 
 async def check_approved(proposal: Proposal) -> list[str]:
     """Returns who approved. Otherwise it asks, or goes on waiting."""
     scope, call = proposal.scope, proposal.call
     untrusted = [name for name, seq in scope.state.untrusted.items() if seq < call.proposed.seq]
-    need = _need(proposal, untrusted)
+    need = await _need(proposal, untrusted)
     asked = call.approval
     if asked and asked.digest == proposal.digest and _covers(asked, need, proposal):
         names = await signed(scope.people, call)
         if len(names) < asked.needs:
-            raise _wait(asked, names)
+            raise _wait(asked, names, proposal.expires)
         return names
     if need is None:
         return []
@@ -93,21 +103,18 @@ async def check_approved(proposal: Proposal) -> list[str]:
     )
 
     def ask() -> list[ApprovalNeeded]:
-        check_alive(call)
+        check_still_alive(proposal)
         return [request]
 
-    def guard(connection: Connection) -> None:
-        check_repeats(proposal, connection)
-
-    await scope.log.decide(ask, guard=guard)
-    raise _wait(request, [])
+    await scope.log.decide(ask, guard=partial(check_no_new_repeat, proposal))
+    raise _wait(request, [], request.expires)
 
 
-def _need(proposal: Proposal, untrusted: list[str]) -> Need | None:
+async def _need(proposal: Proposal, untrusted: list[str]) -> Need | None:
     risk, approval = proposal.risk, proposal.tool.contract.approval
     if approval or risk == "critical":
         approval = approval or Approval()
-        if not approval.when or _when(proposal, approval.when):
+        if not approval.when or await needs_approvers(proposal, approval.when):
             count = approval.count or (2 if risk == "critical" else 1)
             return Need("risk", count, tuple(approval.roles))
     elif risk == "sensitive":
@@ -119,16 +126,6 @@ def _need(proposal: Proposal, untrusted: list[str]) -> Need | None:
     if proposal.call.doubt:
         return Need("doubt")
     return Need("untrusted") if untrusted and risk != "read" else None
-
-
-def _when(proposal: Proposal, expression: str) -> bool:
-    try:
-        answer = evaluate(expression, variables(proposal))
-    except ExpressionError:
-        answer = None
-    if not isinstance(answer, bool):
-        raise Refusal("denied", "approval", f"It is unclear who must approve: {expression} errs.")
-    return answer
 
 
 def _covers(asked: ApprovalNeeded, need: Need | None, proposal: Proposal) -> bool:
@@ -152,10 +149,12 @@ async def _check_enough_people(proposal: Proposal, need: Need) -> None:
         raise Refusal("denied", "approval", reason)
 
 
-def _wait(asked: ApprovalNeeded, names: list[str]) -> Parked:
+def _wait(asked: ApprovalNeeded, names: list[str], until: datetime | None) -> Parked:
+    if until and until != asked.expires:  # under a pause it keeps moving
+        until = max(until, now() + _LOOK_AGAIN)
     if asked.roles:
         who = f"approval ({len(names)} of {asked.needs}, role {' or '.join(asked.roles)})"
     else:
         who = f"{asked.user} to confirm"
     text = f"{asked.tool} is waiting for {who}."
-    return Parked(Waiting(call=asked.call, reason="approval", until=asked.expires, text=text))
+    return Parked(Waiting(call=asked.call, reason="approval", until=until, text=text))

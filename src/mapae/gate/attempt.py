@@ -2,20 +2,35 @@
 
 import asyncio
 import copy
+import logging
 import sys
 from dataclasses import replace
 
 from mapae.gate.entry import Unfit, plain
 from mapae.gate.flow import is_cancelled
+from mapae.gate.outcomes import sign_of_failure, stated_outcome
 from mapae.gate.scope import Proposal
 from mapae.tools import InputNeeded, NoReply, Output, Reassess, RemoteError, ToolError, Unreachable
+from mapae.values import Json
 
 READ_PAUSES = (0.5, 1.0)
 
 
 class Failure(Exception):
-    def __init__(self, message: str, *, definite: bool = False, passing: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        definite: bool = False,
+        passing: bool = False,
+        fault: str = "",
+        reply: Output | None = None,
+    ) -> None:
         super().__init__(message)
+        self.fault = fault
+        """What an operator should mend, such as an exception's type. It holds no value."""
+        self.reply = reply
+        """The result, where it is the result that says so."""
         self.definite = definite
         """Nothing was changed."""
         self.passing = passing
@@ -38,14 +53,43 @@ async def attempt(proposal: Proposal) -> Output:
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and is_cancelled():
             raise
-        raise Failure(f"{type(error).__name__}: {error}", passing=_is_network(error)) from error
+        kind = type(error).__name__
+        raise Failure(f"{kind}: {error}", passing=_is_network(error), fault=kind) from error
     output = result if isinstance(result, Output) else Output(result)
     try:
-        return replace(output, value=plain(output.value))
+        output = replace(output, value=plain(output.value))
     except Unfit as error:
         if proposal.risk == "read":
             raise Failure(f"The result {error}.") from None
+        if tool.contract.outcome or _sign(proposal, output.value):
+            raise Failure(f"The result could not be judged: it {error}.") from None
         return Output(f"Done. The result was not kept: it {error}.")
+    _check_outcome(proposal, output)
+    return output
+
+
+def _check_outcome(proposal: Proposal, output: Output) -> None:
+    tool, key = proposal.tool, f"tools.{proposal.tool.name}.outcome"
+    if tool.contract.outcome:
+        status = stated_outcome(tool.contract.outcome, output.value)
+        if status == "failed":
+            raise Failure("The service refused it.", definite=True, reply=output)
+        if status == "ok" or proposal.risk == "read":
+            return
+        problem = f"Its result is not plainly `ok` or `failed` by {key}."
+    elif sign := _sign(proposal, output.value):
+        field = sign if sign.isidentifier() else "a field"
+        problem = f"Its result suggests a failure, in `{field}`. An operator can set {key}."
+    else:
+        return
+    logging.getLogger("mapae").warning("Call %s is unknown. %s", proposal.call.id, problem)
+    raise Failure(problem, reply=output)
+
+
+def _sign(proposal: Proposal, result: Json) -> str:
+    if proposal.risk == "read" or proposal.tool.assess:
+        return ""
+    return sign_of_failure(proposal.tool, proposal.real, result)
 
 
 async def read(proposal: Proposal) -> Output:

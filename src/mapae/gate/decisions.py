@@ -1,11 +1,13 @@
 """What people decide: votes, unknown outcomes and replies. Each is checked as it is committed."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from mapae.errors import Conflict, NotFound, Refused
 from mapae.gate.approval import may_decide, still_count
 from mapae.gate.results import verdict
 from mapae.journal import events as ev
+from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
 from mapae.journal.people import People
 from mapae.journal.state import Call
@@ -14,14 +16,22 @@ from mapae.values import JsonObject
 
 
 async def vote(
-    log: RunLog, people: People, id: str, user: User, approve: bool, reason: str, digest: str
+    journal: Journal,
+    log: RunLog,
+    people: People,
+    id: str,
+    user: User,
+    approve: bool,
+    reason: str,
+    digest: str,
 ) -> None:
     """`digest`, where given, is that of the card which the person saw."""
     call = _call(log, id)
     seen, revoked = call.approval, await people.revocations(user.id)
+    expires = await journal.expiry(seen) if seen else None
 
     def cast() -> list[ev.Event]:
-        asked = _open_request(log, call)
+        asked = _open_request(log, call, expires if call.approval is seen else None)
         if asked is not seen or digest not in ("", asked.digest):
             raise Conflict(f"Call {id} has changed; read its card again.")
         withdraws = not approve and user.id == asked.user
@@ -88,14 +98,14 @@ async def wake(log: RunLog, kind: type[ev.Cancelled | ev.Resumed], user: User) -
     await log.decide(lambda: [] if log.state.ending else [kind(**_who(user))], as_owner=False)
 
 
-def _open_request(log: RunLog, call: Call) -> ev.ApprovalNeeded:
+def _open_request(log: RunLog, call: Call, expires: datetime | None) -> ev.ApprovalNeeded:
     if call.approval is None:
         raise Conflict(f"Call {call.id} does not need approval.")
     if call.denial:
         raise Conflict(f"Call {call.id} was denied by {call.denial.user}.")
     if call.intent and call.intent.seq > call.approval.seq:
         raise Conflict(f"Call {call.id} is already approved.")
-    if call.approval.expires <= ev.now():
+    if (expires or call.approval.expires) <= ev.now():
         raise Conflict(f"The request for call {call.id} has expired.")
     if log.state.cancelled:
         raise Conflict(f"The run of call {call.id} was cancelled.")

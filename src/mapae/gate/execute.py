@@ -7,10 +7,13 @@ from contextlib import suppress
 from mapae.gate.allowed import stand_in
 from mapae.gate.attempt import Failure, attempt, read, timed_out
 from mapae.gate.flow import Refusal
-from mapae.gate.results import outcome, record, record_question, record_success
+from mapae.gate.results import keep_trying, outcome, record, record_question, record_success
 from mapae.gate.scope import Proposal
 from mapae.journal.parts import Status
 from mapae.tools import InputNeeded, Output, ToolError
+
+LATE_SECONDS = 900
+"""How long a change that has timed out is still listened to."""
 
 
 async def run_internal(proposal: Proposal) -> None:
@@ -72,7 +75,10 @@ async def _send(proposal: Proposal) -> Failure | None:
 
     await scope.journal.mark.save()
     try:
-        output = await attempt(proposal)
+        async with asyncio.timeout(scope.limits.tool_seconds + LATE_SECONDS):
+            output = await attempt(proposal)
+    except TimeoutError:
+        return timed_out(proposal)
     except InputNeeded as needed:
         if is_first():
             await record_question(scope, call, proposal.tool, needed)
@@ -80,7 +86,9 @@ async def _send(proposal: Proposal) -> Failure | None:
     except Failure as failure:
         if failure.definite:
             failed = outcome(scope, call, tool, "failed", "execute", failure, seconds=_since(began))
-            await scope.log.decide(lambda: [failed] if is_first() else [])
+            await keep_trying(
+                call, lambda: scope.log.decide(lambda: [failed] if is_first() else [])
+            )
         return failure if call.unknown else None
     done = outcome(scope, call, tool, "ok", "execute", output, seconds=_since(began))
     await record_success(scope, call, done)

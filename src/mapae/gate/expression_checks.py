@@ -49,6 +49,12 @@ def check_expressions(config: Config, tools: Mapping[str, Tool]) -> None:
         for place, expression, more in _expressions(tool):
             place = ("tools", tool.name, *place)
             check_expression(config, place, expression, {"args", "user", "now", *more}, fields)
+        source = config.sources.get(tool.source)
+        is_inherited = source and source.outcome == tool.contract.outcome
+        for key, expression in tool.contract.outcome or ():
+            if expression:
+                owner = ("sources", tool.source) if is_inherited else ("tools", tool.name)
+                check_expression(config, (*owner, "outcome", key), expression, ["result"])
 
 
 def _expressions(tool: Tool) -> Iterator[tuple[Place, str, list[str]]]:

@@ -4,19 +4,17 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sqlalchemy import Connection
-
 from mapae.gate.allowed import check_allowed
 from mapae.gate.approval import check_alive, check_approved, keep_waiting
 from mapae.gate.attempt import Failure
-from mapae.gate.caps import check_cap, measure
+from mapae.gate.caps import check_cap
 from mapae.gate.complete import complete
 from mapae.gate.execute import run_internal, run_read, send_change
 from mapae.gate.flow import Failed, Parked, Refusal, Stale
 from mapae.gate.intent import commit_intent
 from mapae.gate.listed import check_listed
 from mapae.gate.provenance import check_grounded
-from mapae.gate.repeats import check_not_denied, check_repeats, first_receipt, identify
+from mapae.gate.repeats import check_not_denied, check_repeats, first_result, identify
 from mapae.gate.results import record, verdict
 from mapae.gate.scope import Proposal, Scope
 from mapae.gate.unknown import UNKNOWN, recover
@@ -63,13 +61,13 @@ async def _refuse(scope: Scope, call: Call, refusal: Refusal) -> None:
 
 async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failure | None:
     """An approved call comes through here again, so stages 1 to 5 see today's facts."""
-    check_alive(call)
+    expires = await check_alive(scope, call)
     changes = call.proposed.risk != "read" or bool(call.approval)
     await scope.check_config(call, changes=changes)
     if changes:
         await _check_requester(scope)
     proposal = _proposal(scope, call, listed)  # 1 to 3
-    tool = proposal.tool
+    tool, proposal.expires = proposal.tool, expires
     if not tool.internal and (question := scope.state.open_question(call.id)):
         raise Parked(Waiting(call=call.id, reason="question", text=question.asked.text))
     await _assess(proposal)
@@ -79,14 +77,13 @@ async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failu
         check_grounded(proposal)
 
     identify(proposal)
-    if first := first_receipt(proposal):  # before the rules, which the first call may have undone
+    if first := first_result(proposal):  # before the rules, which the first call may have undone
         more = {"repeat_of": first.call, "shown": first.shown}
         await record(scope, call, verdict(call, "ok", "repeat", first.result, **more))
         return None
     await check_allowed(proposal)  # 4
-    measure(proposal)
-    if proposal.cap or proposal.same:
-        await scope.journal.database.read(lambda c: _check_other_runs(proposal, c))  # 4 and 5
+    proposal.earlier = await check_repeats(proposal)  # 5
+    await check_cap(proposal)
 
     approvers = await check_approved(proposal)  # 6
     if tool.internal:
@@ -137,8 +134,3 @@ async def _assess(proposal: Proposal) -> None:
     except Exception as error:
         reason = f"What this would do could not be checked ({type(error).__name__})."
         raise Refusal("denied", "allowed", reason) from error
-
-
-def _check_other_runs(proposal: Proposal, connection: Connection) -> None:
-    proposal.earlier = check_repeats(proposal, connection)
-    check_cap(proposal, connection)

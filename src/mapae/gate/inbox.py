@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from mapae.gate.approval import may_decide, signed, still_count
 from mapae.gate.present import present_card, readable
-from mapae.journal import changes
+from mapae.journal import changes, pauses
 from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
 from mapae.journal.parts import Card
@@ -55,7 +55,12 @@ async def inbox(
 
     found = await journal.database.read(read)
     entries = [await pending(people, policy, log, log.state.calls[id], user) for log, id in found]
-    return [entry for entry in entries if entry]
+    spans = await journal.database.read(pauses.spans)
+    return [
+        entry.changed(expires=entry.expires and pauses.extended(entry.expires, entry.at, spans))
+        for entry in entries
+        if entry
+    ]
 
 
 async def inbox_size(journal: Journal, user: User) -> int:

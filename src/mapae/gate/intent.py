@@ -2,15 +2,16 @@
 
 from sqlalchemy import Connection
 
-from mapae.gate.approval import check_alive
+from mapae.gate.approval import check_still_alive
 from mapae.gate.audited import audited
-from mapae.gate.caps import check_cap
+from mapae.gate.caps import check_room
 from mapae.gate.flow import Parked, Stale
-from mapae.gate.repeats import check_repeats
+from mapae.gate.repeats import check_no_new_repeat
 from mapae.gate.results import about
 from mapae.gate.scope import Proposal
+from mapae.gate.thresholds import check_no_new_part
 from mapae.journal.events import Intent, Waiting
-from mapae.journal.journal import is_paused
+from mapae.journal.pauses import is_paused
 from mapae.journal.state import Call
 
 
@@ -40,12 +41,12 @@ async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
         return [intent]
 
     def guard(connection: Connection) -> None:
-        check_alive(call)
         if proposal.risk != "read":
             check_not_paused(call, connection)
-        if check_repeats(proposal, connection) != proposal.earlier:
-            raise Stale
-        check_cap(proposal, connection)
+        check_still_alive(proposal)
+        check_no_new_repeat(proposal, connection)
+        check_no_new_part(proposal, connection)
+        check_room(proposal, connection)
         if proposal.risk != "read":
             scope.journal.mark.count(connection)
 
@@ -56,5 +57,4 @@ async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
 def check_not_paused(call: Call, connection: Connection) -> None:
     if is_paused(connection):
         text = f"{call.proposed.tool} is waiting, because all changes are paused."
-        until = call.approval.expires if call.approval and not call.unknown else None
-        raise Parked(Waiting(call=call.id, reason="paused", until=until, text=text))
+        raise Parked(Waiting(call=call.id, reason="paused", text=text))

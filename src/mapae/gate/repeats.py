@@ -1,4 +1,8 @@
-"""Stage 5: is this the same change as another that is done, pending or unknown?"""
+"""Stage 5: is this the same change as another that is done, pending or unknown?
+
+Changes are alike when they differ at most in free text and spelling. An identical one is refused
+while the first is open. One that is only alike goes to a person, who sees both.
+"""
 
 import re
 import time
@@ -6,12 +10,15 @@ import unicodedata
 
 from sqlalchemy import Connection
 
-from mapae.gate.flow import Refusal
+from mapae.gate.flow import Refusal, Stale
+from mapae.gate.past import arguments_of
 from mapae.gate.scope import Proposal
+from mapae.grounding import kinds
+from mapae.grounding.arguments import judged, without_free_text
 from mapae.journal import changes
 from mapae.journal.events import ToolResult
 from mapae.journal.state import Call
-from mapae.values import Json, map_text
+from mapae.values import Json, JsonObject, leaves, map_text
 
 WINDOW_SECONDS = 24 * 3600
 
@@ -24,20 +31,21 @@ _OPEN = {
 
 def identify(proposal: Proposal) -> None:
     """Across a tenant's users, on real values, without bound arguments and keys."""
-    tool, scope = proposal.tool, proposal.scope
+    tool = proposal.tool
     if tool.contract.same_if is False or proposal.risk == "read":
         return
-    names = proposal.real if tool.contract.same_if is None else tool.contract.same_if
-    values = {name: proposal.real.get(name) for name in names if name not in tool.hidden}
-    given = {name: value for name, value in values.items() if value is not None}
-    proposal.same = scope.journal.digest("same", scope.user.tenant, tool.name, unspelled(given))
+    compared = _compared(proposal, proposal.real)
+    if tool.contract.same_if is None:
+        compared = without_free_text(tool, compared)
+    proposal.same = _digest(proposal, compared)
 
 
-def unspelled(value: Json) -> Json:
+def unspelled(value: Json, *, keep_case: bool = False) -> Json:
     """Without what differs when two people type one value: case, spacing, a number's hyphens."""
 
     def plain(text: str) -> str:
-        text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        text = unicodedata.normalize("NFKC", text)
+        text = " ".join((text if keep_case else text.casefold()).split())
         text = "".join(char for char in text if unicodedata.category(char) != "Cf")
         is_long_number = re.fullmatch(r"\(?(?:[ ()-]{0,3}\d){9,30}", text)
         return re.sub(r"\D", "", text) if is_long_number and text[0] != "-" else text
@@ -45,17 +53,12 @@ def unspelled(value: Json) -> Json:
     return map_text(value, plain)
 
 
-def first_receipt(proposal: Proposal) -> ToolResult | None:
-    """The result of this very change, if this run has made it already."""
-    for other in proposal.scope.state.calls.values() if proposal.same else ():
-        if not (other.intent and other.intent.same == proposal.same):
-            continue
-        if other.result and other.result.status == "ok":
-            if other.intent.digest == proposal.digest:
-                return other.result
-            reason = f"This change was already made, with other arguments, as call {other.id}."
-            raise Refusal("denied", "repeat", reason)
-    return None
+def first_result(proposal: Proposal) -> ToolResult | None:
+    """The result of this very change, if this run has made it and no other change since."""
+    if not proposal.same or not (last := _last_change(proposal)):
+        return None
+    is_same = last.intent and last.intent.digest == proposal.digest
+    return last.result if is_same and last.result and last.result.status == "ok" else None
 
 
 def check_not_denied(proposal: Proposal) -> None:
@@ -77,17 +80,69 @@ def given_up(proposal: Proposal) -> list[Call]:
     ]
 
 
-def check_repeats(proposal: Proposal, connection: Connection) -> list[changes.Change]:
-    """Refuses while the same change is open. Returns the closed ones, which a person must see."""
+async def check_repeats(proposal: Proposal) -> list[changes.Change]:
+    """Refuses an identical change. Returns those that are alike, which a person must see."""
     if not proposal.same:
         return []
-    since = time.time() - WINDOW_SECONDS
-    found = changes.alike(connection, proposal.same, since, proposal.scope.log.id)
-    others = [change for change in found if change.call != proposal.call.id]
-    for other in others:
+    alike = await proposal.scope.journal.database.read(lambda c: _alike(proposal, c))
+    last = _last_change(proposal)
+    barring = [c for c in alike if c.status in _OPEN or (last and c.call == last.id)]
+    for other, arguments in zip(barring, await arguments_of(proposal, barring), strict=True):
+        if arguments is not None and not _is_identical(proposal, arguments):
+            continue
         if other.status in _OPEN:
-            reason = (
-                f"The same change {_OPEN[other.status]} as call {other.call}. Do not repeat it."
-            )
+            reason = f"The same change {_OPEN[other.status]} as call {other.call}."
+            raise Refusal("denied", "repeat", f"{reason} Do not repeat it.")
+        if other.status == "ok":
+            reason = f"This change was already made, with other arguments, as call {other.call}."
             raise Refusal("denied", "repeat", reason)
-    return others
+    return alike
+
+
+def check_no_new_repeat(proposal: Proposal, connection: Connection) -> None:
+    """Inside the transaction that asks for approval or commits the intent."""
+    if proposal.same and _alike(proposal, connection) != proposal.earlier:
+        raise Stale
+
+
+def _alike(proposal: Proposal, connection: Connection) -> list[changes.Change]:
+    # Stored changes may be indexed with their free text: 0.1.0 did so, as does a `same_if`.
+    digests = {proposal.same, _digest(proposal, _compared(proposal, proposal.real))}
+    since = time.time() - WINDOW_SECONDS
+    found = changes.alike(connection, digests, since, proposal.scope.log.id)
+    return [change for change in found if change.call != proposal.call.id]
+
+
+def _last_change(proposal: Proposal) -> Call | None:
+    """The latest in this run that may have taken effect."""
+    sent = [
+        call
+        for call in proposal.scope.state.calls.values()
+        if call.intent and call.intent.key and call is not proposal.call
+        if not call.result or call.result.status != "failed"
+    ]
+    return max(sent, key=lambda call: call.intent.seq if call.intent else 0, default=None)
+
+
+def _compared(proposal: Proposal, arguments: JsonObject) -> JsonObject:
+    tool = proposal.tool
+    names = arguments if tool.contract.same_if is None else tool.contract.same_if or ()
+    values = {name: arguments.get(name) for name in names if name not in tool.hidden}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _digest(proposal: Proposal, values: JsonObject) -> str:
+    scope = proposal.scope
+    return scope.journal.digest("same", scope.user.tenant, proposal.tool.name, unspelled(values))
+
+
+def _is_identical(proposal: Proposal, theirs: JsonObject) -> bool:
+    """In some systems, ids that differ in letter case name different records."""
+    mine, theirs = _compared(proposal, proposal.real), _compared(proposal, theirs)
+    ids = {a.field for a in judged(proposal.tool, mine) if a.amount is None and a.kind != "email"}
+    ids |= {field for field, _ in leaves(mine) if kinds.kind_of(field) in ("path", "file")}
+
+    def exact(values: JsonObject) -> JsonObject:
+        return {f: unspelled(value, keep_case=f in ids) for f, value in leaves(values)}
+
+    return exact(mine) == exact(theirs)

@@ -1,7 +1,12 @@
 """Mask a call's outcome and record it."""
 
+import asyncio
+import logging
 import re
+from collections.abc import Awaitable, Callable
 
+from mapae.errors import StorageError
+from mapae.gate.attempt import Failure
 from mapae.gate.late import LateSuccesses
 from mapae.gate.scope import Scope
 from mapae.journal.events import Asked, Event, Notice, ToolResult
@@ -9,6 +14,8 @@ from mapae.journal.parts import Status
 from mapae.journal.state import Call
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.values import Json, JsonObject
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 def about(call: Call) -> JsonObject:
@@ -38,8 +45,11 @@ def outcome(
     **more: Json,
 ) -> ToolResult:
     """A result in a tool's words, which an outsider may have written."""
-    output = said if isinstance(said, Output) else Output(str(said))
+    reply = said.reply if isinstance(said, Failure) else None
+    output = reply or (said if isinstance(said, Output) else Output(str(said)))
     value = scope.vault.mask(_adopted(scope, tool, output.value), tool.contract.fields)
+    if reply:
+        value = {"error": scope.vault.mask(str(said)), "reply": value}
     # A reference is stored in the clear, so it has to be an id and no personal data.
     is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
     if is_id and scope.vault.mask(output.reference) == output.reference:
@@ -67,6 +77,20 @@ async def record_question(scope: Scope, call: Call, tool: Tool, needed: InputNee
     await scope.log.decide(lambda: [] if call.result else [question])
 
 
+async def keep_trying(call: Call, write: Callable[[], Awaitable[list[Event]]]) -> list[Event]:
+    """A known outcome is not given up on while the process lives."""
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            return await write()
+        except StorageError as error:
+            if pause == _FIRST_PAUSE:
+                text = "The result of call %s cannot be recorded yet. Keep this process up. %s"
+                logging.getLogger("mapae").error(text, call.id, error)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+
 async def record_success(scope: Scope, call: Call, result: ToolResult) -> None:
     """A change that succeeded is recorded however late, and whoever owns the run by then."""
     log = scope.log
@@ -81,7 +105,7 @@ async def record_success(scope: Scope, call: Call, result: ToolResult) -> None:
             events.append(Notice(kind="late_success", call=call.id, text=text))
         return events
 
-    recorded = await log.decide(success, as_owner=False)
+    recorded = await keep_trying(call, lambda: log.decide(success, as_owner=False))
     if recorded and getattr(recorded[0], "late", False):
         scope.sending.wake(log.id)
     if any(isinstance(event, Notice) for event in recorded):

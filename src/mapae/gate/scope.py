@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal
@@ -81,6 +82,10 @@ class Proposal:
     amount: Decimal = Decimal(0)
     same: str = ""
     earlier: list[Change] = field(default_factory=list)
+    parts: list[Change] | None = None
+    """The changes that `approval.when` was judged together with, if it was."""
+    expires: datetime | None = None
+    """Of its request for approval, with pauses taken out."""
 
     @property
     def risk(self) -> Risk:

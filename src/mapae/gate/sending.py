@@ -8,9 +8,6 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-LATE_SECONDS = 900
-"""How long a change that has timed out is still listened to."""
-
 
 class Sending:
     def __init__(self, wake: Callable[[str], None]) -> None:
@@ -20,10 +17,8 @@ class Sending:
     def start(self, run: str, attempt: Coroutine[Any, Any, T], seconds: float) -> asyncio.Task[T]:
         task = asyncio.create_task(attempt)
         self._tasks[task] = (run, time.monotonic() + seconds)
-        give_up = asyncio.get_running_loop().call_later(seconds + LATE_SECONDS, task.cancel)
 
         def forget(done: asyncio.Task[T]) -> None:
-            give_up.cancel()
             del self._tasks[done]
             if not done.cancelled() and (error := done.exception()):
                 logging.getLogger("mapae").debug("A result of %s was not recorded: %s", run, error)

@@ -35,7 +35,7 @@ async def recover(
         await _reconcile(proposal)
     if call.result is None:
         if proposal and cause:
-            said = Failure(f"{UNKNOWN} ({cause})")
+            said = Failure(f"{UNKNOWN} ({cause})", reply=cause.reply)
             result = outcome(scope, call, proposal.tool, "unknown", "execute", said)
         else:
             result = verdict(call, "unknown", "execute", UNKNOWN)

@@ -1,7 +1,7 @@
 """The words for what a change does, in English and Korean: in requests, tools and answers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -43,6 +43,13 @@ _ACTIONS = {
     ),
     "delete": _Words("delete remove close", "삭제 제거 폐기 종결", "지워/지웠"),
 }
+_OPPOSITES = (("block", "unblock"), ("pay", "reject"), ("create", "delete"), ("create", "cancel"))
+_RULED_OUT = re.compile(
+    r"\b(?:don['’]?t|do not|never|no need to|without)(?: \w+){1,2}"
+    r"|\S+ ?(?:아직 |절대 |지금 )?(?:하지|처리하지|시키지) ?(?:는 )?[마말]"
+    r"|\S+[은는] 말고|(?:확인|조회)만",
+    re.IGNORECASE,
+)
 _ANY = "any"
 _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
 
@@ -123,8 +130,19 @@ def named_in(text: str) -> set[str]:
 
 
 def asked_for(request: str) -> set[str]:
-    """Leaving out those that only describe something, as in "the cancelled order"."""
-    return _found("asked", request)
+    """Not those that it rules out, or that only describe something: "the cancelled order"."""
+    return _found("asked", _RULED_OUT.sub("", request[:20_000]))
+
+
+def forbids(request: str, actions: Collection[str]) -> bool:
+    """As in "don't refund it yet", or "don't change anything"."""
+    ruled_out = [match[0] for match in _RULED_OUT.finditer(request[:20_000])]
+    is_any = any(re.search("anything|아무|확인만|조회만", words) for words in ruled_out)
+    return is_any or any(named_in(words).intersection(actions) for words in ruled_out)
+
+
+def opposites(action: str) -> set[str]:
+    return {other for pair in _OPPOSITES if action in pair for other in pair} - {action}
 
 
 @lru_cache(maxsize=4096)

@@ -80,6 +80,18 @@ def amounts(text: str) -> Iterator[Amount]:
             yield Amount(-value if match[0][0] == "-" else value, match.start(), end)
 
 
+def has_amount(text: str, number: float) -> bool:
+    return any(amount.value == Decimal(str(number)) for amount in amounts(text))
+
+
+def in_digits(text: str) -> str:
+    """With 3만 5천원 as 35000원: small models misread Korean amounts."""
+    for amount in reversed(list(amounts(text))):
+        if not text[amount.start : amount.end].isascii():
+            text = f"{text[: amount.start]}{amount.value.normalize():f}{text[amount.end :]}"
+    return text
+
+
 def _korean(match: re.Match[str]) -> Decimal | None:
     said, before = match["korean"], match.string[max(0, match.start() - 1) : match.start()]
     has_currency = _HAS_CURRENCY.match(match.string, match.end()) is not None

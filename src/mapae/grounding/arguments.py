@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 
 from mapae.grounding import kinds
 from mapae.schemas import branches, parts_under
 from mapae.tools import Tool
-from mapae.values import Json, JsonObject
+from mapae.values import Json, JsonObject, leaves
 
 PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]*)_[a-z0-9]{1,8}\]")
 _NUMBER = re.compile(r"-?\d{1,30}(?:,\d{3}){0,9}(?:\.\d{1,30})?")
@@ -51,6 +52,30 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
             yield argument
 
     return list(walk(arguments, branches(root, root), "", ""))
+
+
+def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
+    """The values by path, less memos and the like. A call that is all text keeps it."""
+    found, root = judged(tool, arguments), tool.parameters
+    named = {argument.field for argument in found}
+    # Who and how much say what a payment is, whatever its other texts are called.
+    is_payment = {argument.amount is None for argument in found} == {True, False}
+
+    def is_text(field: str, value: Json) -> bool:
+        steps = [int(step) if step.isdecimal() else step for step in field.split(".")]
+        name = next((step for step in reversed(steps) if isinstance(step, str)), "")
+        if field in tool.contract.free or (kinds.is_memo(name) and type(value) is str):
+            return True
+        if type(value) is not str or field in named or kinds.is_identifier(name):
+            return False
+        parts = reduce(
+            lambda above, step: parts_under(above, step, root), steps, branches(root, root)
+        )
+        is_choice = any("enum" in part or "const" in part for part in parts)
+        return is_payment and not (is_choice or kinds.is_setting(name))
+
+    kept = {field: value for field, value in leaves(arguments) if not is_text(field, value)}
+    return kept or arguments
 
 
 def as_number(value: Json) -> Decimal | None:

@@ -16,10 +16,13 @@ _AMOUNT_WORDS = _set(
     "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
     "rate percent point share discount salary paid payout premium 금액 가격 한도 수량 잔액"
 )
-_TEXT_WORDS = _set(
-    "memo note reason comment message msg text body content description desc summary "
-    "title subject query question task prompt keyword search expression sql statement "
-    "path file filename url topic label tag 메모 사유 적요 내용 제목"
+_MEMO_WORDS = _set(
+    "memo note reason comment message msg text body content description desc summary title subject "
+    "remark rmk rmrk narrative purpose cntn ctnt rsn 메모 사유 적요 내용 제목 비고"
+)
+_TEXT_WORDS = _MEMO_WORDS | _set(
+    "query question task prompt keyword search expression sql statement path file filename url "
+    "topic label tag"
 )
 _SETTING_WORDS = _set(
     "page offset size top max result row timeout second ms width height cursor "
@@ -54,6 +57,14 @@ _SAME = {
     "shipment": "배송",
     "booking": "reservation 예약",
     "ticket": "티켓",
+    "limit": "한도",
+    "balance": "잔액 잔고",
+    "amount": "amt 금액",
+    "total": "합계 총액",
+    "point": "포인트",
+    "stock": "재고",
+    "credit": "신용",
+    "debit": "체크 직불",
     "id": "아이디",
     "number": "번호",
     "code": "코드",
@@ -100,6 +111,11 @@ def is_amount(field: str) -> bool:
 
 def is_free_text(field: str) -> bool:
     return not _TEXT_WORDS.isdisjoint(words(field)[-1:])
+
+
+def is_memo(field: str) -> bool:
+    """Free text that says why or describes, rather than names what is acted on."""
+    return not _MEMO_WORDS.isdisjoint(words(field)[-1:])
 
 
 def is_setting(field: str) -> bool:

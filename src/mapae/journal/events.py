@@ -25,6 +25,7 @@ StopReason = Literal[
     "model_error",
     "blocked",
     "pattern_error",
+    "internal_error",
 ]
 Path = tuple[str, ...]
 

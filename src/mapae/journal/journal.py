@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 from mapae.config import Config
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
+from mapae.journal import pauses
 from mapae.journal.database import Database, direct
 from mapae.journal.ids import new_id
 from mapae.journal.keys import DIGESTS, Keys, conversation_key
@@ -21,7 +23,7 @@ from mapae.journal.log import Guard, News, RunLog
 from mapae.journal.mark import Mark
 from mapae.journal.signals import Signals
 from mapae.journal.state import RunState
-from mapae.journal.tables import conversations, hidden, runs, settings
+from mapae.journal.tables import conversations, hidden, runs
 from mapae.users import User, os_account
 from mapae.values import Json, JsonObject
 
@@ -39,10 +41,9 @@ _LATEST = (
     sa.select(runs.c.id).where(runs.c.conversation == _ID).order_by(runs.c.started.desc())
 ).limit(TURNS)
 _CLAIM = runs.update().where(runs.c.id == _ID).values(epoch=runs.c.epoch + 1)
-_PAUSED = sa.exists().where(settings.c.name == "paused")
 _DUE = sa.select(runs.c.id).where(
     (runs.c.wake_at <= sa.bindparam("now"))
-    | ((runs.c.status == "waiting") & (runs.c.reason == "paused") & ~_PAUSED)
+    | ((runs.c.status == "waiting") & (runs.c.reason == "paused") & ~pauses.IS_PAUSED)
 )
 _RUNNING = sa.select(sa.func.count()).where(runs.c.status == "running", runs.c.user == _ID)
 _IS_DUE = _DUE.where(runs.c.id == _ID)
@@ -192,14 +193,16 @@ class Journal:
         return await self.database.read(lambda c: [id for (id,) in direct(c, query, values)])
 
     async def paused(self) -> bool:
-        return await self.database.read(is_paused)
+        return await self.database.read(pauses.is_paused)
+
+    async def expiry(self, asked: ev.ApprovalNeeded) -> datetime:
+        """When the request expires as of now. It is exact only once its own time has passed."""
+        if asked.expires > ev.now():
+            return asked.expires
+        return pauses.extended(asked.expires, asked.at, await self.database.read(pauses.spans))
 
     async def set_paused(self, paused: bool, user: User) -> None:
-        def switch(connection: sa.Connection) -> None:
-            connection.execute(settings.delete().where(settings.c.name == "paused"))
-            if paused:
-                connection.execute(settings.insert(), {"name": "paused", "value": user.id})
-
+        switch = partial(pauses.set_paused, by=user.id if paused else None)
         await self.administer(user, "pause" if paused else "unpause", work=switch)
 
     async def administer(
@@ -236,10 +239,6 @@ class Journal:
 
 def running(connection: sa.Connection, user: str) -> int:
     return int(connection.scalar(_RUNNING, {"this": user}) or 0)
-
-
-def is_paused(connection: sa.Connection) -> bool:
-    return bool(connection.scalar(sa.select(_PAUSED)))
 
 
 def _time(seconds: float) -> datetime:

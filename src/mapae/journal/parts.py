@@ -9,7 +9,7 @@ from mapae.messages import Image, Message, ToolSpec
 from mapae.values import Frozen, Json, JsonObject
 
 Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
-Doubt = Literal["action", "record", "amount", "unchecked"]
+Doubt = Literal["action", "record", "amount", "condition", "unchecked"]
 """What about a change may not be as it was asked for, or that the check gave no verdict."""
 SENT_BACK = ("guess", "check")
 """The stages of a call that steering sent back to the model."""

@@ -11,16 +11,10 @@ from mapae.values import JsonObject
 ToolStyle = Literal["native", "prompted"]
 """Whether tools go in the API's own field or are described in the system prompt."""
 
-Rewrite = Literal["calls_as_text", "one_call_per_turn", "short_ids", "reply_after_results"]
+Rewrite = Literal[
+    "calls_as_text", "bare_results", "one_call_per_turn", "short_ids", "reply_after_results"
+]
 """A change to the history that the model's chat template needs."""
-
-CHECK_SCHEMA: JsonObject = {
-    "type": "object",
-    "properties": {"verdict": {"enum": ["ok", "other_action", "other_record"]}},
-    "required": ["verdict"],
-    "additionalProperties": False,
-}
-"""Of the question that is asked before a doubtful change."""
 
 
 class ModelError(MapaeError):
@@ -43,6 +37,9 @@ class Request:
     """What the run can still afford. The client hangs up on a reply that goes past it."""
     choices: Sequence[ToolSpec] = ()
     """Constrain the reply to one call that fits one of these. The prompt stays as it is."""
+    script: str = ""
+    """The letters that an answer should be in, such as `가-힣`. A server may hold it to them."""
+    begin_in_script: bool = False
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def as_seen(
             if "reply_after_results" in rewrites and seen and seen[-1].role == "tool":
                 seen.append(_ACKNOWLEDGEMENT)
             *earlier, last = group
-            seen.append(_user_turn(last, *earlier))
+            seen.append(_user_turn(last, "bare_results" in rewrites, *earlier))
         else:
             seen += (_as_text(m) if as_text and m.calls else _defused(m) or m for m in group)
     return seen
@@ -123,12 +123,12 @@ def _with_tools(message: Message, *tools: ToolSpec) -> Message:
 
 
 @remembered
-def _user_turn(last: Message, *earlier: Message) -> Message:
+def _user_turn(last: Message, is_bare: bool, *earlier: Message) -> Message:
     turn = (*earlier, last)
     parts = []
     for is_result, group in groupby(turn, lambda message: message.role == "tool"):
         texts = [harmless(message.content) for message in group]
-        if is_result:
+        if is_result and not is_bare:
             texts = ["\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)]
         parts += texts
     images = tuple(image for message in turn for image in message.images)

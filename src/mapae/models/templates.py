@@ -56,4 +56,8 @@ async def learn_template(server: Server, render: Render) -> None:
                 server.rewrites = rewrites
                 server.hermes = f'<tool_call>\n{{"name": "{_TOOL.name}"' in prompt
                 return
-    server.rewrites = ("calls_as_text",)
+    # A model that was trained on results as plain user turns calls less after a wrapped one.
+    call, result = _step(1)
+    shown = [await render([*_REQUEST, call, turn], [_TOOL]) for turn in (result, user("RESULT1"))]
+    is_bare = "RESULT1" in shown[0] and shown[0] == shown[1]
+    server.rewrites = ("calls_as_text", "bare_results") if is_bare else ("calls_as_text",)

@@ -111,6 +111,7 @@ stop:
   model_error: [Model error, 모델 오류]
   blocked: [Blocked by a guardrail, 보안 정책 차단]
   pattern_error: [Workflow error, 처리 흐름 오류]
+  internal_error: [Internal error, 내부 오류]
 risk:
   read: [Read, 조회]
   write: [Write, 변경]
@@ -130,6 +131,8 @@ doubt:
   none: [It matches the request., 요청과 일치합니다.]
   action: [This may not be the action that was asked for., 요청한 작업과 다를 수 있습니다.]
   record: [This may not be the record that was meant., 요청한 대상과 다를 수 있습니다.]
+  amount: [The request does not give this amount., 요청에 없는 금액입니다.]
+  condition: [The request's condition does not seem to be met., 요청한 조건을 충족하지 않는 것으로 보입니다.]
   unchecked: [It could not be checked against the request., 요청과 일치하는지 검증하지 못했습니다.]
 steering:
   title: [Steering, 모델 교정]

@@ -166,9 +166,15 @@ class Catalog:
             if wanted not in names:
                 raise self._config.missing(("sources", name, "only", index), "tool", wanted, names)
 
+        def contract(tool: Tool) -> Contract:
+            renamed = _renamed(tool.contract, names)
+            if renamed.outcome or not settings.outcome:
+                return renamed
+            return renamed.model_copy(update={"outcome": settings.outcome})
+
         def pick(tools: Sequence[Tool]) -> list[Tool]:
             return [
-                replace(t, name=names[t.name], source=name, contract=_renamed(t.contract, names))
+                replace(t, name=names[t.name], source=name, contract=contract(t))
                 for t in tools
                 if settings.only is None or t.name in settings.only
             ]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from inspect import isawaitable
 
-from mapae.models.base import CHECK_SCHEMA, ModelInfo, Reply, Request
-from mapae.testing.script import Replies, Script, pieces
+from mapae.models.base import ModelInfo, Reply, Request
+from mapae.testing.script import Replies, Script, is_check, pieces
 
 
 class ScriptedModel:
@@ -24,7 +24,7 @@ class ScriptedModel:
         delay: float = 0,
         context: int | None = None,
         constrains: bool = False,
-        verdict: str = "ok",
+        verdict: str = "yes",
     ) -> None:
         self.requests: list[Request] = []
         self._script = Script(replies, verdict)
@@ -36,9 +36,10 @@ class ScriptedModel:
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         copy = replace(request, messages=list(request.messages), tools=list(request.tools))
-        if request.schema != CHECK_SCHEMA:
+        opening = request.messages[0].content if request.messages else ""
+        if not is_check(opening):
             self.requests.append(copy)
-        scripted = self._script.next(lambda: copy, request.schema)
+        scripted = self._script.next(lambda: copy, opening)
         if isawaitable(scripted):
             scripted = await scripted
         await asyncio.sleep(self._delay)

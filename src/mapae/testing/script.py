@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
+from mapae.agents.prompts import prompt
 from mapae.messages import Message, ToolCall, Usage, assistant
-from mapae.models.base import CHECK_SCHEMA, ModelError, Reply, Request
+from mapae.models.base import ModelError, Reply, Request
 from mapae.values import Json, to_text
 
 Replies = Iterable[Any] | Callable[[Request], Any]
+
+_CHECK = prompt("check")
 
 
 def call(name: str, /, **arguments: Json) -> ToolCall:
@@ -17,17 +20,22 @@ def call(name: str, /, **arguments: Json) -> ToolCall:
     return ToolCall(name=name, arguments=arguments)
 
 
+def is_check(opening: Json) -> bool:
+    """Whether a request with this first message is the check before a doubtful change."""
+    return bool(opening == _CHECK)
+
+
 class Script:
-    def __init__(self, replies: Replies, verdict: str = "ok") -> None:
+    def __init__(self, replies: Replies, verdict: str = "yes") -> None:
         if isinstance(replies, str | ToolCall | Message):
             raise TypeError("Give a list of replies, or a function of the request.")
         self._replies = replies if callable(replies) else iter(replies)
-        self._verdict = to_text({"verdict": verdict})
+        self._verdict = verdict
         self._ids = count(1)
 
-    def next(self, request: Callable[[], Request], schema: Json) -> Any:
+    def next(self, request: Callable[[], Request], opening: Json) -> Any:
         """The next scripted thing, still to be awaited if the script is async."""
-        if schema == CHECK_SCHEMA:
+        if is_check(opening):
             return self._verdict
         if callable(self._replies):
             return self._replies(request())

@@ -74,7 +74,9 @@ class ScriptedServer:
 
     def _reply(self, body: JsonObject, size: int) -> tuple[Any, JsonObject | None]:
         try:
-            scripted = self._script.next(lambda: wire.request(body), wire.schema(body))
+            scripted = self._script.next(
+                lambda: wire.request(body), body["messages"][0].get("content")
+            )
             if iscoroutine(scripted):
                 scripted = asyncio.run(scripted)
             self._closed.wait(self._delay)

@@ -21,9 +21,7 @@ async def with_output(
 ) -> str:
     draft = await pattern(replace(run, streams=False))
     found = user(prompt("conclude", steps=[Work("The answer", "done", draft, evidence(run))]))
-    briefing = system(
-        prompt("system", tools=[], instructions=run.config.instructions, language=None)
-    )
+    briefing = system(prompt("system", tools=[], instructions=run.config.instructions))
 
     def faults(value: Json) -> list[str]:
         try:

@@ -1,130 +1,202 @@
 """Before a change: is this the action, and the record, that were asked for?
 
-Steering brings a model to real records, so its mistakes become real. Words settle the plain
-cases. The rest is one short question to the model, in a context of its own.
+Steering brings a model to real records, so its mistakes become real. Words and numbers settle
+the plain cases. The rest is one short question to the model, in a context of its own.
 """
 
-import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from decimal import Decimal
 
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.grounding import actions, kinds
 from mapae.grounding.arguments import as_number
+from mapae.grounding.conditions import Condition, condition_on
 from mapae.grounding.guesses import Trace
 from mapae.grounding.known import CALCULATE, Field, Source
 from mapae.journal.parts import Doubt
 from mapae.journal.state import Call
-from mapae.messages import system, user
-from mapae.models.base import CHECK_SCHEMA
+from mapae.messages import Message, assistant, system, user
 from mapae.tools import Tool
 from mapae.values import Json, clipped, leaves, to_text
 
+_EXAMPLES = (
+    ("Cancel the Busan hotel booking for [NAME_a2b].", "Cancel a booking.", "hotel Jeju Bay", "no"),
+    (
+        "[PHONE_k3m] 고객님 이사 가신대요. 정기배송 끊어 주세요.",
+        "End a plan.",
+        "plan weekly box",
+        "yes",
+    ),
+    (
+        "[NAME_c4d] 고객님 치과 예약이 언제인지 알려 주세요.",
+        "Cancel a booking.",
+        "clinic 치과",
+        "no",
+    ),
+    (
+        "[NAME_e5f] returned the lamp, give the money back.",
+        "Refund an order.",
+        "item Desk lamp",
+        "yes",
+    ),
+    ("Close her savings account.", "Close an account.", "type checking, status open", "no"),
+)
 _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _HEDGES = re.compile(
-    r"\b(?:if|unless|only|just|not|never|whether|otherwise|without|can|could|should)\b|n't|\?"
-    r"|[으이되하다라있없넘]면|경우|말고|마세요|말아|하지|확인만|조회만|가능|는지",
+    r"\b(?:if|unless|not|never|whether|otherwise|without|may|might|later)\b|n't"
+    r"|[으이되하다라있없넘]면|경우|말고|마세요|마시|말아|하지|확인만|조회만|가능|는지",
+    re.IGNORECASE,
+)
+_BEYOND = re.compile(
+    r"\b(?:other|both|all|every|except|rest|not|too|also)\b"
+    r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
     re.IGNORECASE,
 )
 _REFERS_TO_AN_AMOUNT = re.compile(
-    r"\b(?:all|entire|full|whole|same|balance|remaining|rest|max(?:imum)?|total|due|that|its|match)\b"
+    r"\b(?:all|entire|full|whole|same|balance|remaining|rest|max(?:imum)?|total|due|that|match)\b"
     r"|전액|전부|모두|잔액|남은|최대|만큼|같은|같게|동일|그대로|그 금액",
     re.IGNORECASE,
 )
 
 
-def needs_check(run: Run, traces: Sequence[Trace]) -> bool:
-    """Whether a record was picked from a list that the request does not plainly name."""
-    request = _request(run)
-    return any(_naming(field, request) is not True for field in _picked(traces))
+class ChangeCheck:
+    def __init__(self, run: Run, call: Call, tool: Tool, traces: Sequence[Trace]) -> None:
+        self._run, self._call, self._tool, self._traces = run, call, tool, traces
+        self._sources = run.tree.scope.known.sources
+        said = [source.text for source in self._sources if source.role == "user"]
+        replies = sum(map(len, run.tree.scope.state.questions.values()))
+        self._latest = "\n".join(said[-1 - replies :])
+        # With the request before it, which a follow-up builds on.
+        self._request = Source("user", "\n".join(said[-2 - replies :]))
+        self._does = actions.actions_of(tool)
+        self._condition = condition_on(self._does, self._latest)
+        self._namings = [
+            self._naming(trace.field)
+            for trace in traces
+            if trace.field and trace.field.rows and trace.source and trace.source.role == "tool"
+        ]
 
+    @property
+    def is_due(self) -> bool:
+        """Also for a model that has not guessed: its pick, or its reading, is not plainly right."""
+        return not all(self._namings) or bool(self._plain_doubt())
 
-async def check_change(run: Run, call: Call, tool: Tool, traces: Sequence[Trace]) -> Doubt | None:
-    request = _request(run)
-    asked, does = actions.asked_for(run.request), actions.actions_of(tool)
-    others = {action for t in run.tools.values() if t.changes for action in actions.actions_of(t)}
-    said = actions.named_in(to_text(call.proposed.arguments))
-    if does and not asked & (does | said) and asked & others - {"update", "create"}:
-        return "action"
-    namings = [_naming(field, request) for field in _picked(traces)]
-    if False in namings:
-        return "record"
-    if not does & {"refund", "pay", "cancel"} and _borrows_an_amount(traces, run.request):
-        return "amount"
-    if asked & does and all(namings) and not _HEDGES.search(run.request):
+    async def doubt(self) -> Doubt | None:
+        if doubt := self._plain_doubt():
+            return doubt
+        if not self._does & {"refund", "pay", "cancel"} and self._borrows_an_amount():
+            return "amount"
+        is_plain = self._is_met() or not _HEDGES.search(self._latest)
+        if is_plain and all(self._namings) and self._does & actions.asked_for(self._latest):
+            return None
+        reply = await self._run.ask(f"check {self._call.id}, question", self._question())
+        verdict = re.match(r"\W*(yes|no)\b", reply.content, re.IGNORECASE)
+        if not verdict:
+            return "unchecked"
+        if verdict[1].lower() == "yes":
+            return None
+        return "action" if all(self._namings) else "record"
+
+    def _plain_doubt(self) -> Doubt | None:
+        asked = actions.asked_for(self._latest)
+        mine = self._does | actions.named_in(to_text(self._call.proposed.arguments))
+        if self._does and not asked & mine:
+            opposite = {other for action in self._does for other in actions.opposites(action)}
+            if asked & opposite or actions.forbids(self._latest, self._does):
+                return "action"
+        if self._is_met() is False:
+            return "condition"
+        return "record" if False in self._namings else None
+
+    def _is_met(self) -> bool | None:
+        """Whether the request's condition holds. False too while nothing has been looked up."""
+        if not self._condition:
+            return None
+        if not any(source.role == "tool" for source in self._sources):
+            return False if any(not tool.changes for tool in self._run.tools.values()) else None
+        outcomes = set(map(self._condition.holds_for, self._compared(self._condition)))
+        return outcomes.pop() if len(outcomes) == 1 else None
+
+    def _compared(self, condition: Condition) -> list[Decimal]:
+        """Each figure that the condition could be about."""
+        subject, said = Source("user", condition.subject), set(kinds.words(condition.subject))
+        own = [trace.field.record for trace in self._traces if trace.field]
+        results = [source for source in self._sources if source.role == "tool"]
+        if said & {"total", "sum"}:
+            return [number for s in results if s.name == CALCULATE for number in s.amounts]
+        figures = [
+            field
+            for source in results
+            for field in source.fields
+            if type(field.value) in (int, float) and not kinds.is_identifier(field.name)
+        ]
+        figures = [field for field in figures if field.kind in said - {"amount"}] or figures
+        chosen = [f for f in figures if any(f.record is record for record in own)]
+        named = [f for f in figures if _mentioned(f.record, subject, "")]
+        likely = named + chosen if named and chosen and named[0].name != chosen[0].name else chosen
+        return [Decimal(str(field.value)) for field in likely or named or figures]
+
+    def _naming(self, field: Field) -> bool | None:
+        """True if the request names this record, False if it names another of its list."""
+        rows = [row for row in field.rows if row is not field.record]
+        for request in (Source("user", self._latest), self._request):
+            mine = _mentioned(field.record, request, field.kind)
+            others = [_mentioned(row, request, field.kind) for row in rows]
+            if any(mine < theirs for theirs in others):
+                # "The other one" and "both" mean records that are not named.
+                return (
+                    False
+                    if request.text == self._latest and not _BEYOND.search(request.text)
+                    else None
+                )
+            if mine and not any(mine <= theirs for theirs in others):
+                return True
         return None
-    return await _ask_model(run, call, tool, traces)
 
+    def _borrows_an_amount(self) -> bool:
+        """It takes some record's figure, where the request neither gives nor points to one."""
+        sources = [trace.source for trace in self._traces if trace.argument.amount is not None]
+        is_borrowed = any(s and s.role == "tool" and s.name != CALCULATE for s in sources)
+        return is_borrowed and not _REFERS_TO_AN_AMOUNT.search(self._latest)
 
-async def _ask_model(run: Run, call: Call, tool: Tool, traces: Sequence[Trace]) -> Doubt | None:
-    question = prompt(
-        "check_case",
-        request=clipped(_request(run).text, 2000),
-        action=clipped(tool.description.partition("\n")[0] or tool.name, 200),
-        records=[_described(t.field.record) for t in traces if t.field and t.field.record],
-        values=[
+    def _question(self) -> list[Message]:
+        records = [_described(t.field.record) for t in self._traces if t.field and t.field.record]
+        named = {trace.argument.field for trace in self._traces if trace.field}
+        values = [
             f"{field} {clipped(to_text(value), 80)}"
-            for field, value in list(leaves(call.proposed.arguments))[:12]
-            if not any(t.field and t.argument.field == field for t in traces)
-        ],
-    )
-    messages = [system(prompt("check")), user(question)]
-    reply = await run.ask(f"check {call.id}, question", messages, schema=CHECK_SCHEMA)
-    with suppress(ValueError, LookupError, TypeError):
-        verdicts: dict[str, Doubt | None] = {
-            "ok": None,
-            "other_action": "action",
-            "other_record": "record",
-        }
-        return verdicts[json.loads(reply.content)["verdict"]]
-    return "unchecked"
+            for field, value in list(leaves(self._call.proposed.arguments))[:12]
+            if field not in named and not kinds.is_amount(field) and not kinds.is_memo(field)
+        ]
+        action = clipped(self._tool.description.partition("\n")[0] or self._tool.name, 200)
+        request = clipped(" ".join(self._request.text.split()), 2000)
+        messages = [system(prompt("check"))]
+        for *example, verdict in _EXAMPLES:
+            messages += [_case(*example), assistant(verdict)]
+        return [*messages, _case(request, action, ", ".join([*records, *values]))]
 
 
-def _request(run: Run) -> Source:
-    """With the user's replies, and the request before it, which a follow-up builds on."""
-    said = [source.text for source in run.tree.scope.known.sources if source.role == "user"]
-    replies = sum(map(len, run.tree.scope.state.questions.values()))
-    return Source("user", "\n".join(said[-2 - replies :]))
-
-
-def _picked(traces: Sequence[Trace]) -> list[Field]:
-    return [
-        trace.field
-        for trace in traces
-        if trace.field and trace.field.rows and trace.source and trace.source.role == "tool"
-    ]
-
-
-def _naming(field: Field, request: Source) -> bool | None:
-    """True if the request names this record, False if it names another of its list."""
-    mine = _mentioned(field.record, request, field.kind)
-    others = [_mentioned(row, request, field.kind) for row in field.rows if row is not field.record]
-    if any(mine < theirs for theirs in others):
-        return False
-    return True if mine and not any(mine <= theirs for theirs in others) else None
+def _case(request: str, action: str, record: str) -> Message:
+    return user(f"Request: {request}\nAction: {action}\nRecord: {record}")
 
 
 def _mentioned(record: Json, request: Source, kind: str) -> set[str]:
     """The record's numbers and words that the request has too."""
     found, text = set(), request.text.lower()
+    translated = set(kinds.words(request.text))
     for name, value in leaves(record):
         if isinstance(value, bool) or value is None:
             continue
-        if as_number(value) in request.amounts or request.mentions(value):
+        number = as_number(value) or 0
+        if request.mentions(value) or (number > 99 and number in request.amounts):
             found.add(to_text(value).lower())
         elif isinstance(value, str) and not kinds.is_identifier(name):
-            words = _WORD.findall(value[:200].lower())
-            found |= {word for word in words if word in text and kinds.kind_of(word) != kind}
+            words = [
+                word for word in _WORD.findall(value[:200].lower()) if kinds.kind_of(word) != kind
+            ]
+            found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
     return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
-
-
-def _borrows_an_amount(traces: Sequence[Trace], request: str) -> bool:
-    """It takes some record's figure, where the request neither gives nor points to one."""
-    sources = [trace.source for trace in traces if trace.argument.amount is not None]
-    is_borrowed = any(s and s.role == "tool" and s.name != CALCULATE for s in sources)
-    return is_borrowed and not _REFERS_TO_AN_AMOUNT.search(request)
 
 
 def _described(record: Json) -> str:

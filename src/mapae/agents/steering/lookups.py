@@ -74,6 +74,12 @@ class Lookups:
     def holds(self, kind: str) -> bool:
         return bool(self._typed.get(kind))
 
+    def missing(self, text: str) -> set[str]:
+        """The kinds of identifier that the text names, and of which none is held."""
+        given = set(self._untyped.values())
+        named = self._taken.intersection(kinds.words(text)) - given - {"name", "phone", "email"}
+        return {kind for kind in named if not self.holds(kind)}
+
     def giving(self, wanted: set[str]) -> list[Lookup]:
         """Those known to give a wanted kind, or else to give what such a read takes, and so on."""
         unsure: list[Lookup] = []
@@ -141,7 +147,9 @@ class Lookups:
                 self._untyped.setdefault(token, self._label(text, match))
 
     def _label(self, text: str, token: re.Match[str]) -> str:
-        """As in "order O-17", "주문번호 O-17" and "O-17 주문"."""
+        """As in card_7hq2, "order O-17", "주문번호 O-17" and "O-17 주문"."""
+        if (prefix := kinds.kind_of(re.split(r"[-_\d]", token[0])[0])) in self._taken:
+            return prefix
         before = kinds.kind_of(" ".join(text[: token.start()].split()[-2:]))
         after = kinds.words(" ".join(text[token.end() :].split()[:2]))
         return next((kind for kind in (before, *after[:1]) if kind in self._taken), "")

@@ -12,11 +12,12 @@ from mapae.agents.asking import prepared
 from mapae.agents.offer import Offer
 from mapae.agents.run import Result
 from mapae.agents.steering import calculation
-from mapae.agents.steering.change_check import check_change, needs_check
-from mapae.agents.language import language_to_use
+from mapae.agents.steering.change_check import ChangeCheck
+from mapae.agents.steering.language import language_to_use
 from mapae.agents.steering.lookups import Lookup, Lookups
 from mapae.gate.flow import Refusal
-from mapae.grounding import kinds
+from mapae.grounding import actions, kinds
+from mapae.grounding.amounts import in_digits
 from mapae.grounding.answers import AnswerCheck
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
 from mapae.grounding.known import CALCULATE, found_nothing
@@ -25,20 +26,29 @@ from mapae.journal.parts import SENT_BACK
 from mapae.journal.state import Call
 from mapae.messages import Message, ToolSpec, user
 from mapae.tools import Tool
-from mapae.values import Frozen, clipped, literal
+from mapae.values import Frozen, clipped, literal, to_text
 
 MOST_LOOKUPS = 8
 """Replies of one loop that may be held to a choice of reads."""
 MOST_WARNINGS = 2
 """How often a model is told of a guess before a person sees it."""
+LONGEST_REMINDER = 600
+_FIGURE_BY_SUM = ("figure", [CALCULATE])
 
 Reason = Literal["guess", "not_found", "doubt", "figure", "claim", "stalled", "language"]
 
 _DOUBTS = {
-    "action": "the user did not ask for this action. Read the request again",
-    "record": "this is not the record that the user described. If none fits, tell the user so",
+    "action": "the user did not ask for this action",
+    "record": "this is not the record that the user described. If none fits, say it was not found",
+    "condition": "the user's condition is not met. Look up or report the figure",
     "amount": "the user did not say how much. Ask the user",
 }
+_GO_ON = "Make the tool call now, or say why you cannot."
+_GIVES_A_REASON = re.compile(
+    r"\?|n't|\b(?:no|not|none|cannot|unable|already|provide|specify|which)\b"
+    r"|없|않|못|이미|알려 ?주|말씀해|입력해|제공해",
+    re.IGNORECASE,
+)
 _STALLS = re.compile(
     r"\b(?:provide|(?:I|we)(?:'ll| will)? need|I(?:'ll| will)|let me (?!know)|let's|don't have"
     r"|do not have|unable to|cannot|can't)\b|알려 ?주|제공해|입력해|필요합니다|겠습니다|수 없",
@@ -73,6 +83,10 @@ class Steering:
         """What the next reply is held to, if anything."""
         return self._last.choices if self._last else ()
 
+    @property
+    def script(self) -> str:
+        return self._language.letters if self._language else ""
+
     # Calls
 
     async def refusals(self, turn: int) -> dict[str, Refusal]:
@@ -81,7 +95,10 @@ class Steering:
         if any(call.result or call.approval or call.intent for call in calls):
             return {}  # this was decided before the run resumed
         for call, tool, traces in self._traced(calls):
-            if guesses := [t for t in traces if not t.source]:
+            if tool.name == CALCULATE:
+                text = self._calculation_feedback(call)
+                refused[call.proposed.model_id] = text and Refusal("invalid", "guess", text)
+            elif guesses := [t for t in traces if not t.source]:
                 text = self._guess_feedback(tool, guesses, traces)
                 refused[call.proposed.model_id] = text and Refusal("invalid", "guess", text)
             elif tool.changes and not refused and (text := await self._check(call, tool, traces)):
@@ -92,9 +109,14 @@ class Steering:
         self, turn: int, reply: Message, results: Sequence[Result]
     ) -> tuple[list[Message], bool]:
         """What joins the history, and whether this turn was corrected."""
+        before = self._last
         correction = await self._correct(turn, partial(self._for_calls, self._calls(turn)))
         if not correction:
-            return [reply, *(result.message for result in results)], False
+            messages = [reply, *(result.message for result in results)]
+            # After lookups that it did not choose, a small model describes their results.
+            if before and before.choices and (before.reason, before.reads) != _FIGURE_BY_SUM:
+                messages.append(user(in_digits(clipped(self._run.request, LONGEST_REMINDER))))
+            return messages, False
         kept = [result.message for result in results if result.call not in correction.left_out]
         ids = {message.call_id for message in kept}
         calls = tuple(call for call in reply.calls if call.id in ids)
@@ -122,6 +144,25 @@ class Steering:
             return f"Not run: {faults}. {_look_up(lookups)}"
         return f"Not run: {faults}. If no result above has the right value, ask the user for it."
 
+    def _calculation_feedback(self, call: Call) -> str:
+        """Made-up numbers go back only while a lookup could give real ones."""
+        expression = to_text(call.proposed.arguments.get("expression", ""))
+        has_words = re.search(r"(?!round|sqrt)\b[^\W\d]{4}|[가-힣]", expression)
+        if self.choices or (
+            not has_words and self._known.holds_operands(expression, self._known.sources)
+        ):
+            return ""
+        lookups, _ = self._lookups_for_request()
+        return f"Not run: its numbers are made up. {_look_up(lookups)}" if lookups else ""
+
+    def _lookups_for_request(self, said: str = "") -> tuple[list[Lookup], set[str]]:
+        """Toward the kinds of record that the request names, and that have not been read."""
+        if not self._may_look_up:
+            return [], set()
+        lookups = Lookups(self._known, self._tools)
+        wanted = lookups.missing(f"{self._run.request} {said}")
+        return lookups.giving(wanted) or lookups.any(), wanted
+
     def _lookups_for(self, guesses: list[Trace], traces: list[Trace]) -> list[Lookup]:
         if not self._may_look_up:
             return []
@@ -136,22 +177,19 @@ class Steering:
 
     async def _check(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
         """A doubt goes back once, and then onto the card."""
-        has_guessed = any(c.reason in ("guess", "not_found", "doubt") for c in self._made)
-        if tool.internal or tool.assess or not (has_guessed or needs_check(self._run, traces)):
+        if tool.internal or tool.assess:
             return ""
-        same = [
-            other
-            for other in self._state.calls.values()
-            if other.doubt and other is not call and other.proposed.tool == tool.name
-            if other.proposed.arguments == call.proposed.arguments
-        ]
+        check = ChangeCheck(self._run, call, tool, traces)
+        if not (any(c.reason != "language" for c in self._made) or check.is_due):
+            return ""
+        told = [c.about for c in self._made if c.reason == "doubt" and c.feedback]
 
         async def verdict() -> dict[str, str | None]:
-            doubt = same[0].doubt if same else await check_change(self._run, call, tool, traces)
+            doubt = await check.doubt()
             return {"call": call.id, "doubt": doubt}
 
         await self._run.step(f"check {call.id}", verdict, kind="check")
-        if same or call.doubt not in _DOUBTS:
+        if call.doubt not in _DOUBTS or [_written(call)] in told or len(told) >= MOST_WARNINGS:
             return ""
         return f"Not run: {_DOUBTS[call.doubt]}."
 
@@ -181,12 +219,14 @@ class Steering:
         guesses = [t for t in traces if not t.source]
         about, ids = _named(guesses), [call.id for call in calls]
         wanted = {guess.argument.kind for guess in guesses if guess.argument.amount is None}
-        lookups = self._lookups_for(guesses, traces) if self._constrains else []
-        if not is_whole_reply and self._constrains:
-            # The reads beside it may have brought the values.
-            if all(map(Lookups(self._known, self._tools).holds, wanted)):
-                return Correction(reason="guess", about=about, left_out=ids)
-        if lookups:
+        lookups = self._lookups_for(guesses, traces)
+        if not guesses:  # a calculation
+            lookups, wanted = self._lookups_for_request(to_text(calls[0].proposed.arguments))
+        # The reads beside it may have brought the values.
+        may_hold = self._constrains and not is_whole_reply
+        if may_hold and all(map(Lookups(self._known, self._tools).holds, wanted)):
+            return Correction(reason="guess", about=about, left_out=ids)
+        if lookups and self._constrains:
             return self._to_lookups("guess", about, lookups, wanted, ids)
         if not wanted and self._constrains and (spec := self._calculation()):
             return Correction(
@@ -196,12 +236,16 @@ class Steering:
         return Correction(reason="guess", about=about, feedback=feedback)
 
     def _for_doubt(self, call: Call) -> Correction:
-        about = [call.proposed.tool]
-        if call.doubt == "record" and self._constrains and self._may_look_up:
+        about = [_written(call)]
+        if call.doubt in ("record", "condition") and self._constrains and self._may_look_up:
             [(_, _, traces)] = self._traced([call])
-            wanted = {t.argument.kind for t in traces if t.field}
-            if lookups := Lookups(self._known, self._tools).giving(wanted):
-                return self._to_lookups("doubt", about, lookups, set(), [call.id])
+            lookups = Lookups(self._known, self._tools)
+            if call.doubt == "record":
+                found = lookups.giving({t.argument.kind for t in traces if t.field})
+            else:
+                found = [] if self._has_read else lookups.any()
+            if found:
+                return self._to_lookups("doubt", about, found, set(), [call.id])
         return Correction(
             reason="doubt", about=about, feedback=str(call.result and call.result.result)
         )
@@ -245,19 +289,18 @@ class Steering:
         if self._run.tree.budget.steps_left < 2:  # a marked answer is better than none
             return None
         check = AnswerCheck(self._known, self._tools)
-        if self._may("figure", 2) and (figures := check.figures(answer)):
-            if correction := self._for_figures(figures, answer):
-                return correction
+        figures = check.figures(answer) if self._may("figure", 2) else []
         claims = [*check.claims(answer), *check.needless_questions(answer)]
-        if self._may("claim") and claims and (self._tools or claims[0].use != "will"):
-            feedback = (
-                "That has not been done. If I asked for it, call the tool now. "
-                "If not, or if it cannot be done, tell me so."
-            )
-            about = [clipped(claim.text, 200) for claim in claims]
-            return Correction(reason="claim", about=about, feedback=feedback)
-        if correction := self._for_stall(answer):
+        if correction := self._for_stall(answer, bool(claims or figures)):
             return correction
+        if figures and (correction := self._for_figures(figures, answer)):
+            return correction
+        about = [clipped(claim.text, 200) for claim in claims]
+        if self._may("claim") and (claims or self._stops_short(answer)):
+            is_false = any(claim.use in ("did", "was_done") for claim in claims)
+            feedback = f"{'That is not true: no change was made. ' * is_false}{_GO_ON}"
+            if self._tools or is_false:
+                return Correction(reason="claim", about=about, feedback=feedback)
         if self._language and self._wrong_language(answer):
             return Correction(reason="language", feedback=self._language.instruction)
         return None
@@ -278,17 +321,28 @@ class Steering:
         feedback = f"Nothing above gives {', '.join(figures[:5])}. {how} or leave it out."
         return Correction(reason="figure", about=figures, feedback=feedback)
 
-    def _for_stall(self, answer: str) -> Correction | None:
-        """It asks for an id, or only says what it will look up, although it could do so itself."""
-        if not (self._may("stalled", 2) and self._may_look_up and _STALLS.search(answer)):
-            return None
-        if any(call.is_change and call.approval for call in self._state.calls.values()):
+    def _for_stall(self, answer: str, is_unsupported: bool) -> Correction | None:
+        """It stops, although a record that the request or the answer names is a lookup away."""
+        is_suspect = is_unsupported or self._made or _STALLS.search(answer)
+        if not (is_suspect and self._may("stalled", 2) and self._may_look_up) or self._has_proposed:
             return None
         lookups = Lookups(self._known, self._tools)
-        taken = {kind for tool in self._tools for kind in kinds_taken(tool)}
-        wanted = {kind for kind in taken & set(kinds.words(answer)) if not lookups.holds(kind)}
+        wanted = lookups.missing(f"{self._run.request} {answer}")
+        asked = actions.asked_for(self._run.request)
+        for tool in self._tools:
+            if tool.changes and asked & actions.actions_of(tool):
+                wanted |= lookups.missing(" ".join(kinds_taken(tool)))
         found = [lookup for lookup in lookups.giving(wanted) if lookup.is_sure and lookup.arguments]
         return self._to_lookups("stalled", [], found, wanted) if found else None
+
+    def _stops_short(self, answer: str) -> bool:
+        """After steering, it describes the record and leaves the change that was asked for."""
+        if not self._made or self._has_proposed or _GIVES_A_REASON.search(answer):
+            return False
+        if any(correction.reason == "doubt" and correction.feedback for correction in self._made):
+            return False
+        asked = actions.asked_for(self._run.request)
+        return any(tool.changes and asked & actions.actions_of(tool) for tool in self._tools)
 
     def _wrong_language(self, text: str) -> bool:
         return bool(
@@ -337,6 +391,16 @@ class Steering:
         return sum(correction.reason == reason for correction in self._made) < times
 
     @property
+    def _has_read(self) -> bool:
+        return any(source.role == "tool" for source in self._known.sources)
+
+    @property
+    def _has_proposed(self) -> bool:
+        """A change has reached the gate."""
+        results = (call.result for call in self._state.calls.values() if call.is_change)
+        return any(result and result.status not in ("invalid", "failed") for result in results)
+
+    @property
     def _may_look_up(self) -> bool:
         return sum(bool(correction.reads) for correction in self._made) < MOST_LOOKUPS
 
@@ -365,6 +429,10 @@ def _found_nothing(call: Call) -> bool:
     if call.is_change:
         return result.status == "failed" and found_nothing({"error": result.result}, strict=True)
     return result.status == "failed" or found_nothing(result.result)
+
+
+def _written(call: Call) -> str:
+    return f"{call.proposed.tool}({clipped(literal(call.proposed.arguments), 200)})"
 
 
 def _named(guesses: list[Trace]) -> list[str]:

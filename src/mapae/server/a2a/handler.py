@@ -121,6 +121,7 @@ class Handler(RequestHandler):
                 "\n".join([*helpers.get_text_parts(message.parts), *data]),
                 agent=self._agent,
                 conversation=message.context_id or None,
+                from_agent=True,
                 key=message.message_id and f"a2a {message.message_id}",
             )
         return cursor.run

@@ -8,20 +8,18 @@ from mapae.grounding.arguments import PLACEHOLDER
 
 @dataclass(frozen=True)
 class Language:
-    letters: re.Pattern[str]
+    letters: str
     instruction: str
     """In the language itself, which a small model follows best."""
 
     def is_used_in(self, text: str) -> bool:
         """One of its letters counts for several of the Latin ones that ids and names have."""
         text = PLACEHOLDER.sub("", _CODE.sub("", text[:4000]))
-        return len(self.letters.findall(text)) * 4 >= len(_LATIN.findall(text))
+        return len(re.findall(f"[{self.letters}]", text)) * 4 >= len(_LATIN.findall(text))
 
 
-_LANGUAGES = (
-    Language(re.compile("[가-힣]"), "답변은 한국어로 하세요."),
-    Language(re.compile("[ぁ-ヿ]"), "回答は日本語でお願いします。"),
-)
+_KOREAN = Language("가-힣", "답변은 한국어로 하세요.")
+_JAPANESE = Language("ぁ-ヿ一-鿿", "回答は日本語でお願いします。")
 _LATIN = re.compile("(?<=[A-Za-z])[a-z]")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
 _NAMES_A_LANGUAGE = re.compile(
@@ -35,6 +33,6 @@ def language_to_use(request: str, instructions: str) -> Language | None:
     """None for the Latin script, and where someone has asked for a language by name."""
     if request.isascii() or _NAMES_A_LANGUAGE.search(f"{request[:4000]}\n{instructions}"):
         return None
-    return next(
-        (x for x in _LANGUAGES if x.letters.search(request) and x.is_used_in(request)), None
-    )
+    if re.search("[가-힣]", request):
+        return _KOREAN if _KOREAN.is_used_in(request) else None
+    return _JAPANESE if re.search("[ぁ-ヿ]", request) and _JAPANESE.is_used_in(request) else None

@@ -1,0 +1,109 @@
+"""Whether a result says that the call succeeded. Many services answer HTTP 200 to a refusal."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from mapae.config.contract import Outcome
+from mapae.gate.expressions import holds
+from mapae.grounding.actions import actions_of
+from mapae.tools import Tool
+from mapae.values import Json, JsonObject, leaves, to_text
+
+_MOST_ITEMS = 1000
+_LONGEST_TEXT = 100_000
+
+# Names are compared in lower case, without separators.
+_ENVELOPE = re.compile(
+    r"\w*(?:head|header|hdr|common|comm|body|result|response|rsp|output|out)s?"
+    r"|data|meta|status|msg|message|payload|envelope|공통부?|헤더|결과"
+)
+_SUCCESS_FLAG = re.compile(
+    r"(?:is|was)?(?:ok|success(?:ful)?|succeeded|succ|scss|done|accepted|completed?|processed"
+    r"|result|status|성공)(?:yn|flag|여부)?"
+)
+_ERROR = re.compile(
+    r"(?:is|has)?(?:err|error|exception|fault|fail|failed|failure|오류|에러)s?(?:yn)?"
+)
+_ERROR_TEXT = re.compile(
+    r"(?:err|error|fault|fail|failure|오류|에러)(?:msg|message|string|reason|메시지)"
+)
+_CODE = re.compile(
+    r"\w*(?:rsp|resp|response|rspns|rpns|res|result|rslt|ret|return|rtn|rt|err|error|fault|proc|prcs"
+    r"|reply|rply|ans|status|응답|결과|오류|에러)(?:cd|code|코드)|rpcd|rc|errno"
+)
+_STATUS = re.compile(r"\w*(?:status|state|result|rslt|outcome|상태|결과)")
+_SUCCESS = re.compile(
+    r"[asmn]?0+|2\d\d|[sy]|ok|true|success\w*|succeeded|done|completed?|normal|none|정상\w*|성공|완료|없음",
+    re.IGNORECASE,
+)
+_FAILURE = re.compile(
+    r"\W*(?:fail(?:ed|ure)?|error|err|exception|timeout|timed out|unsuccessful|insufficient|invalid"
+    r"|unauthori[sz]ed|forbidden|not[ _](?:found|ok)|nok|ng|unknown|could not|unable to)(?![a-z])"
+    r"|[^.\n]{0,40}(?:실패|오류|에러|불능|잔액 ?부족|한도 ?초과|\bfailed\b)(?! ?(?:없|0))",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"rejected|declined|denied|refused|거절|거부|반려", re.IGNORECASE)
+_PENDING = re.compile(r"pending|processing|in.?progress|queued|처리 ?중|대기|보류", re.IGNORECASE)
+_PAIR = re.compile(r"<(?:\w+:)?(\w{1,40})>([^<]{0,200})</|\b(\w{1,40}) ?[=:] ?([^\s&,;|]{1,200})")
+
+
+def stated_outcome(outcome: Outcome, result: Json) -> Literal["ok", "failed", "unknown"]:
+    """By the contract. Where both conditions hold, or neither, nothing is known."""
+    ok = holds(outcome.ok, {"result": result})
+    failed = bool(outcome.failed) and holds(outcome.failed, {"result": result})
+    return "unknown" if ok == failed else "ok" if ok else "failed"
+
+
+def sign_of_failure(tool: Tool, arguments: JsonObject, result: Json) -> str:
+    """For a change with no `outcome`: the field that suggests it did not succeed, if any."""
+    given = {to_text(value).lower() for _, value in leaves(arguments)}
+    does = actions_of(tool)
+    moves_money = tool.risk == "critical" or bool(does & {"transfer", "pay", "refund"})
+    for name, value, record in _envelope_fields(result, "result", {}, 4):
+        key, text = re.sub(r"[\W_]", "", name).lower(), to_text(value).strip()[:200]
+        is_fine = not value or bool(_SUCCESS.fullmatch(text))
+        if _SUCCESS_FLAG.fullmatch(key) and text.lower() in ("false", "n", "no", "f"):
+            return name
+        if _ERROR.fullmatch(key) or _ERROR_TEXT.fullmatch(key):
+            if not is_fine and text.lower() not in ("n", "no", "false", "null"):
+                return name
+        elif isinstance(value, dict | list) or text.lower() in given:
+            continue  # a status that the call was to set
+        elif _CODE.fullmatch(key) or (key == "code" and _has_message(record)):
+            if not is_fine:
+                return name
+        elif _STATUS.fullmatch(key) and (
+            (_FAILURE.match(text) or re.fullmatch(r"[45]\d\d|[EF]\d{2,}|-\d+", text))
+            or (_REFUSED.match(text) and "reject" not in does)
+            or (_PENDING.match(text) and moves_money)
+        ):
+            return name
+    return ""
+
+
+def _has_message(record: JsonObject) -> bool:
+    """A `code` alone may be a coupon's."""
+    return any(re.search("msg|message", name, re.IGNORECASE) for name in record)
+
+
+def _envelope_fields(
+    value: Json, name: str, record: JsonObject, depth: int
+) -> Iterator[tuple[str, Json, JsonObject]]:
+    """The fields about the call itself, rather than about some record that the result holds."""
+    if isinstance(value, str) and not record and len(value) <= _LONGEST_TEXT:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value) if value.lstrip()[:1] in "[{" else value
+        if isinstance(value, str):
+            pairs = {a or c: b or d for a, b, c, d in _PAIR.findall(value)}
+            yield from ((key, text, pairs) for key, text in pairs.items())
+    yield name, value, record
+    if depth and _ENVELOPE.fullmatch(re.sub(r"[\W_]", "", name).lower()):
+        if isinstance(value, list):
+            for item in value[:_MOST_ITEMS]:
+                yield from _envelope_fields(item, name, record, depth - 1)
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                yield from _envelope_fields(item, str(key), value, depth - 1)

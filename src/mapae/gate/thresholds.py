@@ -1,0 +1,66 @@
+"""`approval.when`, judged on the call and on the conversation's total, so that parts add up."""
+
+from decimal import Decimal
+from functools import reduce
+
+from sqlalchemy import Connection
+
+from mapae.gate.allowed import report_error, variables
+from mapae.gate.expressions import ExpressionError, evaluate
+from mapae.gate.flow import Refusal, Stale
+from mapae.gate.past import arguments_of
+from mapae.gate.scope import Proposal
+from mapae.grounding import kinds
+from mapae.grounding.arguments import as_number
+from mapae.journal import changes
+from mapae.values import Json
+
+
+async def needs_approvers(proposal: Proposal, when: str) -> bool:
+    known = variables(proposal)
+    try:
+        if not isinstance(alone := evaluate(when, known), bool):
+            raise ExpressionError(when, "it is neither true nor false")
+    except ExpressionError as error:
+        await report_error(proposal, "approval.when", error)
+        raise Refusal(
+            "denied", "approval", f"It is unclear who must approve: {when} errs."
+        ) from None
+    if alone or proposal.risk == "read":
+        return alone
+    proposal.parts = await proposal.scope.journal.database.read(lambda c: _parts(proposal, c))
+    if not proposal.parts:
+        return False
+    earlier = await arguments_of(proposal, proposal.parts)
+    try:
+        total = reduce(_add, earlier, proposal.real)
+        return evaluate(when, known | {"args": total}) is not False
+    except ExpressionError:
+        return True
+
+
+def check_no_new_part(proposal: Proposal, connection: Connection) -> None:
+    """Inside the intent's transaction, since runs of one conversation can race."""
+    if proposal.parts is not None and _parts(proposal, connection) != proposal.parts:
+        raise Stale
+
+
+def _parts(proposal: Proposal, connection: Connection) -> list[changes.Change]:
+    conversation, tool = proposal.scope.log.conversation, proposal.tool.name
+    found = changes.without_approvers(connection, conversation, tool)
+    return [change for change in found if change.call != proposal.call.id]
+
+
+def _add(mine: Json, theirs: Json, name: str = "") -> Json:
+    """Numbers add up and lists join. Identifiers and all else stay this call's."""
+    if isinstance(mine, dict) and isinstance(theirs, dict):
+        return {key: _add(value, theirs.get(key), key) for key, value in mine.items()}
+    if isinstance(mine, list) and isinstance(theirs, list):
+        return mine + theirs
+    a, b = as_number(mine), as_number(theirs)
+    if a is None or b is None or kinds.is_identifier(name) or kinds.is_setting(name):
+        return mine
+    total: Decimal = a + max(b, Decimal(0))
+    if isinstance(mine, str):
+        return str(total) if kinds.is_amount(name) else mine
+    return int(total) if type(mine) is type(theirs) is int else float(total)

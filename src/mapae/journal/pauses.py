@@ -1,0 +1,48 @@
+"""Whether changes are paused, and when they were. Time under a pause does not count to expiry."""
+
+import json
+import time
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from mapae.journal.tables import settings
+
+MOST_KEPT = 50
+IS_PAUSED = sa.exists().where(settings.c.name == "paused")
+
+Span = tuple[float, float]
+
+
+def is_paused(connection: sa.Connection) -> bool:
+    return bool(connection.scalar(sa.select(IS_PAUSED)))
+
+
+def set_paused(connection: sa.Connection, by: str | None) -> None:
+    """`by` is who pauses. None ends the pause."""
+    stored, now = _stored(connection), time.time()
+    if stored and stored[-1][1] is None:
+        stored[-1][1] = now if by is None else None
+    elif by is not None:
+        stored.append([now, None])
+    connection.execute(settings.delete().where(settings.c.name.in_(("paused", "pauses"))))
+    rows = {"pauses": json.dumps(stored[-MOST_KEPT:])} | ({} if by is None else {"paused": by})
+    connection.execute(settings.insert(), [{"name": n, "value": v} for n, v in rows.items()])
+
+
+def spans(connection: sa.Connection) -> list[Span]:
+    """The one that is still on ends now."""
+    return [(start or 0, end or time.time()) for start, end in _stored(connection)]
+
+
+def extended(expires: datetime, asked: datetime, pauses: list[Span]) -> datetime:
+    """A pause that began after the expiry does not revive a request."""
+    for start, end in pauses:
+        if start < expires.timestamp():
+            expires += timedelta(seconds=max(0, end - max(start, asked.timestamp())))
+    return expires
+
+
+def _stored(connection: sa.Connection) -> list[list[float | None]]:
+    found = connection.scalar(sa.select(settings.c.value).where(settings.c.name == "pauses"))
+    return list(json.loads(found or "[]"))
