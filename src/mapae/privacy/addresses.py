@@ -16,6 +16,10 @@ _DOMAIN = regex(
 )
 _NOT_MAIL = regex(r"@\dx\.(?:png|jpe?g|svg|webp)")
 
+MAY_HOLD_AN_ADDRESS = regex(
+    r"[0-9](?:(?<=[로길동리가읍면산하].)|(?<=[로길동리가읍면산하] .)|[0-9]{2}호|"
+    r"-[0-9]{3,4}(?![0-9-])|,? [A-Z][a-z])"
+)
 _HOUSE = regex(
     r"[로길동리가읍면](?!(?<=[읍면]) \d{1,2}[가-힣]{1,8}[로길])"
     r" ?(?:산 ?|지하 ?)?\d{1,5}(?:-\d{1,4})?(?!가 \d|,\d{3}(?![동호\d])|[-.:]?\d)"
@@ -55,7 +59,8 @@ _GLUED = regex(
     rf"가-힣])"
 )
 _ABROAD = regex(
-    r"\d(?<![\w-].)\d{0,4}(?:-\d+)?,? (?:(?:[A-Z][a-z]+ ){1,3}(?:St|Street|Ave|Avenue|Rd|Road|Blvd|"
+    r"[0-9](?<![\w-].)\d{0,4}(?:-\d+)?,? (?:(?:[A-Z][a-z]+ ){1,3}(?:St|Street|Ave|Avenue|Rd|Road|"
+    r"Blvd|"
     r"Drive|Lane)\b"
     r"|[A-Z][a-z]+-(?:ro|daero|gil)\b(?: \d+-gil)?)(?:\.?,? (?:Apt|Suite|Unit|#)\.? ?\w{1,5})?"
 )

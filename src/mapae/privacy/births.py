@@ -51,7 +51,7 @@ def birth_after(text: str, at: int, glossary: Glossary) -> Iterator[Span]:
 
 def find_births(text: str) -> Iterator[Span]:
     """As in 850315생 and 1962년 11월 3일생."""
-    for suffix in _SUFFIX.finditer(text) if "생" in text or "태어" in text else ():
+    for suffix in _SUFFIX.finditer(text):
         end = suffix.start() + 1
         if match := _BEFORE_SUFFIX.search(text, max(0, end - 16), end):
             yield Span(*match.span(1), "BIRTH")

@@ -12,7 +12,7 @@ from mapae.privacy.spans import Span, text_before
 GENERATED = r"(?=[!-~]*[0-9]|[!-~]*[a-z][A-Z]|[!-~]{20})(?!https?://|\d{4}-\d\d-\d\d)[!-~]{8,}"
 """A key or a token, as against `passed`, `BTC` or a count."""
 
-_LONG_WORD = regex(r"[A-Za-z0-9+/_-]{16}")
+_LONG_WORD = regex(r"[A-Za-z0-9][A-Za-z0-9+/_.=-]{18,}+")
 _SELF_EVIDENT = regex(
     r"(?<![A-Za-z0-9+/_-])(?:"
     r"eyJ[\w-]{8,}+\.[\w-]++\.[\w-]*"  # a JWT
@@ -25,9 +25,12 @@ _SELF_EVIDENT = regex(
     r")",
     re.ASCII,
 )
-_PRIVATE_KEY = regex(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*([\w+/=\s]*[\w+/=])", re.ASCII)
-_IN_ADDRESS = regex(r"(?:://[\w.%-]{0,64}:|jdbc:\w+:\w+:\w{1,64}/)([^\s/\0]{1,128})@(?=[\w/\[])")
-_IN_COMMAND = regex(r"(?: -u| --user) [\w.-]{1,64}:([!-~]+)|sqlplus \w{1,64}/([^\s@]+)")
+_IN_PLACE = regex(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*+([\w+/=\s]*[\w+/=])"
+    r"|(?:://[\w.%-]{0,64}:|jdbc:\w{1,20}:\w{1,20}:\w{1,64}/|sqlplus \w{1,64}/)([^\s/\0]{1,128})@"
+    r"| -u [\w.-]{1,64}:([!-~]+)",
+    re.ASCII,
+)
 _LOGIN = regex(r"(?i)(?:id|아이디|계정) ?/ ?$")
 
 _BOTH = regex(r"[\w.@-]{1,64} ?/ ?([!-~]{4,})", re.ASCII)
@@ -80,11 +83,13 @@ _EXPIRY = regex(
 
 
 def find_credentials(text: str, glossary: Glossary) -> Iterator[Span]:
-    if _LONG_WORD.search(text):
-        yield from (Span(*match.span(), "SECRET") for match in _SELF_EVIDENT.finditer(text))
-    for sign, pattern in (("KEY--", _PRIVATE_KEY), ("@", _IN_ADDRESS), (" -", _IN_COMMAND)):
-        for match in pattern.finditer(text) if sign in text else ():
-            yield Span(*match.span(match.lastindex or 0), "SECRET")
+    for long in _LONG_WORD.finditer(text):
+        for match in _SELF_EVIDENT.finditer(text, max(0, long.start() - 2), long.end()):
+            yield Span(*match.span(), "SECRET")
+    for match in (
+        _IN_PLACE.finditer(text) if "@" in text or " -u " in text or "KEY--" in text else ()
+    ):
+        yield Span(*match.span(match.lastindex or 0), "SECRET")
     done = 0
     for word in glossary.secret_words.finditer(text.replace("İ", "I").lower()):
         start, end = word.span()

@@ -99,7 +99,9 @@ def kind_of(value: str, field: str) -> str:
 def by_kind(values: Collection[str], field: str) -> Iterator[tuple[str, list[str]]]:
     """As `kind_of`, for a whole column."""
     for kind, shape in _SHAPES.get(field, ()):
-        yield kind, list(filter(shape.fullmatch, values))
+        yield kind, (fitting := list(filter(shape.fullmatch, values)))
+        if len(fitting) == len(values):
+            break
     if field in NAME_FIELDS:
         yield "NAME", [value for value in values if is_name(value, field)]
 

@@ -88,6 +88,8 @@ def is_transcribed(name: str, ends_here: bool = False) -> bool:
     """A foreign name in Hangul, such as 마이클 존슨. If its end is sure, the last word may be an"""
     """y."""
     words = name.replace("·", " ").split()
+    if _SYLLABLES.isdisjoint(name) and _NAMES.isdisjoint(words):
+        return False
     if not _WORDS.fullmatch(name) or not _fits(words):
         return False
     if len(name) < 3:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress, count
+from operator import add
 
 from mapae.privacy.lazy import regex
 from mapae.privacy.names import WORD_END
@@ -17,38 +19,50 @@ _DISTINCT = regex(
     r"[0-9]{6,}|(?![0-9]+\Z|true\Z|false\Z)(?:.{4,}|(?=.*[^\0-\x7f]).{2,})", re.DOTALL
 )
 """A shorter value, such as a grade of "A", is masked only in its own field."""
+_DISTINCT_SECRET = regex(r"(?s)(?!(?:19|20)\d\d\Z|\d{2,3}00\Z|[^\W\d]{,12}\Z).{4,}")
+"""A PIN too, but no password that is also a word, a year or a round number."""
+_WITH_DIGITS = ("RRN", "FRN", "PHONE", "CARD", "ACCOUNT", "PASSPORT", "LICENSE", "BIRTH", "PLATE")
+_DIGIT = re.compile("[0-9]")
 _ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
 class Known:
     def __init__(self) -> None:
         self._added: list[tuple[list[str], str]] = []
-        """Not yet in the indexes, which a large table may never need."""
+        """Not yet in the indexes, which the numbers of a large table may never need."""
         self._numbers: dict[str, str] = {}
         self._texts: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}
         """Of the texts that begin with each two characters."""
 
+    def __bool__(self) -> bool:
+        return bool(self._added or self._texts or self._numbers)
+
     def add(self, values: list[str], kind: str) -> None:
-        self._added.append((values, kind))
+        if kind in _WITH_DIGITS:
+            self._added.append((values, kind))
+        else:
+            self._index(values, kind)
 
     @property
     def numbers(self) -> dict[str, str]:
         """Kinds by digits: a number is the same with and without hyphens."""
-        self._index()
+        self._catch_up()
         return self._numbers
 
-    def _index(self) -> None:
+    def _catch_up(self) -> None:
         added, self._added = self._added, []
         for values, kind in added:
-            numbers = "\n".join(_NUMBER.findall("\n".join(values))).translate(_SEPARATORS)
-            self._numbers.update(dict.fromkeys(numbers.split(), kind))
-            texts = list(filter(_DISTINCT.fullmatch, values))
-            if kind == "SECRET":  # a password may be an ordinary word
-                texts = [text for text in texts if len(text) > 12 or not text.isalpha()]
-            self._texts.update(dict.fromkeys(texts, kind))
-            for beginning, length in {(text[:2], len(text)) for text in texts}:
-                self._lengths.setdefault(beginning, set()).add(length)
+            self._index(values, kind)
+
+    def _index(self, values: list[str], kind: str) -> None:
+        if numbers := _NUMBER.findall("\n".join(values)):
+            digits = "\n".join(numbers).translate(_SEPARATORS).split()
+            self._numbers.update(dict.fromkeys(digits, kind))
+        texts = list(filter((_DISTINCT_SECRET if kind == "SECRET" else _DISTINCT).fullmatch, values))
+        self._texts.update(dict.fromkeys(texts, kind))
+        for beginning, length in {(text[:2], len(text)) for text in texts}:
+            self._lengths.setdefault(beginning, set()).add(length)
 
     def may_be_in(self, text: str) -> bool:
         return bool(self._starts(text)) or text in self._numbers
@@ -71,10 +85,12 @@ class Known:
         return len(text)
 
     def _starts(self, text: str) -> list[int]:
-        if self._added:
-            self._index()
-        if len(self._lengths) > FEW:
-            return [at for at in range(len(text)) if text[at : at + 2] in self._lengths]
+        if self._added and _DIGIT.search(text):
+            self._catch_up()
+        if len(self._lengths) > min(FEW, len(text)):
+            return list(
+                compress(count(), map(self._lengths.__contains__, map(add, text, text[1:])))
+            )
         starts = []
         for beginning in self._lengths:
             at = -1

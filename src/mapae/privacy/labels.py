@@ -85,6 +85,7 @@ class Glossary:
         """`more` has a company's own words, by class."""
         self._more = list(more)
         self.meaning = lru_cache(maxsize=4096)(self._meaning)
+        self.knows = lru_cache(maxsize=4096)(self._knows)
         self._label = lru_cache(maxsize=4096)(self._label_meaning)
 
     @cached_property
@@ -109,7 +110,7 @@ class Glossary:
         """The meaning of the words that lead up to a place, as in `계좌번호: ` or `"phone": "`."""
         return self._label(text[max(0, at - 40) : at])
 
-    def knows(self, name: str) -> bool:
+    def _knows(self, name: str) -> bool:
         """Every part of it is in the glossary."""
         parts = self._parts(name)
         return bool(parts) and _UNKNOWN not in parts and parts != [_DIGITS]
@@ -190,7 +191,9 @@ class Glossary:
 
     def _any_of(self, *classes: str) -> re.Pattern[str]:
         words = [word for word, name in self.classes.items() if name in classes]
-        return re.compile(_trie([_MAY_BREAK.sub(" ", word) for word in words]))
+        # Not the `di` of audit, but the `pwd` of `pwdNo=`.
+        ends = r"(?:(?<![a-z])|(?![a-z])|(?=[a-z_0-9]{0,20}\W{0,2}[:=>]))"
+        return re.compile(_trie([_MAY_BREAK.sub(" ", word) for word in words]) + ends)
 
 
 def _meaning_of(parts: list[str], endings: set[str]) -> str:

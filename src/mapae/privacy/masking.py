@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, filterfalse, groupby
 from json.encoder import encode_basestring
 
@@ -18,6 +18,8 @@ from mapae.privacy.tables import Table, find_tables
 from mapae.values import Json, JsonObject, storable, to_text
 
 MOST_PASSES = 5
+FEW_ITEMS = 3
+"""A shorter list is not worth reading as a column."""
 MOST_BROKEN_OBJECTS = 100
 
 _ESCAPED_HANGUL = regex(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
@@ -124,6 +126,8 @@ class Masking:
                 return [heads, *self._rows(list(first), items[1:], path, field, rule)]
             if _is_table(nameless := [""] * len(first), items):
                 return self._rows(nameless, items, path, field, rule)
+        if len(items) < FEW_ITEMS:
+            return [self._walk(item, path, field, rule) for item in items]
         return self._columns([items], [(path, field, rule)])[0]
 
     def _is_heading(self, row: Sequence[str]) -> bool:
@@ -165,12 +169,16 @@ class Masking:
     def _whole(self, cells: Sequence[Json], field: str) -> dict[Json, Json]:
         """Stand-ins for the cells that are personal from end to end."""
         hidden: dict[Json, Json] = {}
-        for sort in {str, int} & set(map(type, cells)) if field in PERSONAL else ():
-            texts = {str(cell): cell for cell in cells if type(cell) is sort}
+        sorts = set(map(type, cells)) if field in PERSONAL else set()
+        for sort in sorts & {str, int}:
+            own = cells if len(sorts) == 1 else [cell for cell in cells if type(cell) is sort]
+            texts = dict.fromkeys(own if sort is str else map(str, own))
             if storable(joined := "".join(texts)) == joined:
                 for kind, values in self._policy.whole(texts, field):
                     stand_ins = self._hide(values, kind, sort is str)
-                    hidden.update(zip(map(texts.get, values), stand_ins, strict=True))
+                    hidden.update(
+                        zip(values if sort is str else map(int, values), stand_ins, strict=True)
+                    )
         return hidden
 
     def _column(self, cells: Sequence[Json], done: dict[Json, Json], about: Column) -> list[Json]:
@@ -265,19 +273,14 @@ class Masking:
 
     def _table(self, table: Table) -> Iterator[str]:
         """Its lines, masked."""
-        values = table.values()
+        values = table.values
         changes = list(map(self._whole, values, table.fields))
         for cells, done, field in zip(values, changes, table.fields, strict=True):
             rest = filterfalse(done.__contains__, dict.fromkeys(cells) if table.is_certain else ())
             if field == AMOUNT and not self._policy.patterns:
                 rest = filterfalse(FIGURE.fullmatch, rest)
             done.update({cell: self._sentences(cell, field) for cell in rest})
-        columns = [
-            map(str.replace, padded, cells, map(done.get, cells, cells)) if done else padded
-            for padded, cells, done in zip(
-                zip(*table.rows, strict=True), values, changes, strict=True
-            )
-        ]
+        columns = map(_swapped, table.columns, values, changes)
         return map(table.layout.sign.join, zip(*columns, strict=True))
 
     def _sentences(self, text: str, field: str) -> str:
@@ -348,6 +351,14 @@ def _is_table(heads: Json, rows: Json) -> bool:
         return False
     is_even = all(isinstance(row, list | tuple) and len(row) == len(heads) for row in rows)
     return is_even and all(isinstance(head, str) for head in heads)
+
+
+def _swapped(padded: list[str], values: list[str], new: dict[Json, Json]) -> Iterable[str]:
+    """A column's cells with new values inside their padding."""
+    if not new:
+        return padded
+    swapped = map(new.get, values, values)
+    return swapped if padded == values else map(str.replace, padded, values, swapped)
 
 
 def _are_alike(records: Sequence[JsonObject]) -> bool:

@@ -72,6 +72,7 @@ _PRODUCT = regex(
 _HONORED = regex(
     rf"{_HONORIFIC}|(?:고객분?|대리|과장|차장|주임|팀장)(?:{words.PARTICLES})?(?![가-힣])|한테|에게"
 )
+_NOUN_END = regex("[자인관장원회체등들사](?:에게|한테)")
 _LAST_WORDS = regex(
     rf"(?:(?<![가-힣])[가-힣]{{1,10}}(?: [가-힣]{{1,10}}){{0,3}}|(?<![A-Za-z]){LATIN}) ?$"
 )
@@ -92,11 +93,10 @@ _OTHER_SCRIPT = regex(
     rf"(?i:(?:{ROMANISED}) [a-z]{{2,10}}(?:-[a-z]+)?)\b"
 )
 _LATIN = regex(LATIN)
-_BESIDE_AN_IDENTIFIER = regex(
-    rf"\0[\s,/|]{{1,3}}({LATIN})(?= *(?:$|[\r\n,/|])|  )|(?<![\w-])({LATIN})(?: ?[,(/<|] ?|  |\t)\0"
-)
+_AFTER_AN_IDENTIFIER, _CELL_END = regex(r"\0[\s,/|]{1,3}$"), regex(r" ?(?:$|[\r\n,/|])|  ")
+_BEFORE_AN_IDENTIFIER = regex(r"(?: ?[,(/<|] ?|  |\t)\0")
 _TITLED = regex(
-    r"\b(?:(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)|"
+    r"(?:(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)|"
     r"(?:[Cc]ustomer|[Cc]lient|[Cc]all|Dear|I am|I'm) ([A-Z][a-z]{1,19} [A-Z][a-z'-]{1,19}))"
 )
 _OTHER_SPELLING = regex(
@@ -209,13 +209,18 @@ def _name_at(text: str, at: int, said: str, is_outright: bool) -> str:
 
 
 def _western(text: str) -> Iterator[Span]:
-    for match in _TITLED.finditer(text):
-        if match[1] or is_name(match[2], ROLE):
-            yield Span(*match.span(match.lastindex or 0), "NAME")
-    beside = _BESIDE_AN_IDENTIFIER.finditer(text) if "\0" in text else ()
-    for match in (*_IN_CAPITALS.finditer(text), *beside):
-        if is_name(match[group := match.lastindex or 0], ROLE):
-            yield Span(match.start(group), match.end(group), "NAME")
+    for title in _TITLED.finditer(text):
+        if title[1] or is_name(title[2], ROLE):
+            yield Span(*title.span(title.lastindex or 0), "NAME")
+    for match in _LATIN.finditer(text):
+        start, end = match.span()
+        if (romanised := _IN_CAPITALS.match(text, start)) and is_name(romanised[0], ROLE):
+            yield Span(*romanised.span(), "NAME")
+        is_after = _AFTER_AN_IDENTIFIER.search(text_before(text, start, 4)) and _CELL_END.match(
+            text, end
+        )
+        if (is_after or _BEFORE_AN_IDENTIFIER.match(text, end)) and is_name(match[0], ROLE):
+            yield Span(start, end, "NAME")
 
 
 def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
@@ -230,6 +235,8 @@ def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
             yield Span(start, end, "NAME")
     for honorific in _HONORED.finditer(text):
         at = honorific.start()
+        if "\0" in text_before(text, at, 2) or _NOUN_END.match(text, at - 1):
+            continue
         before = _LAST_WORDS.search(text, max(0, at - 48), at)
         several = before[0].split() if before else []
         for count in range(len(several), 0, -1):
@@ -257,6 +264,7 @@ def _stands_apart(text: str, start: int, end: int) -> bool:
     )
 
 
+@lru_cache(maxsize=4096)
 def is_telling(name: str) -> bool:
     """Enough of a name to need no context."""
     if name in words.NOT_NAMES or not _WHOLE_SHAPE.fullmatch(name):

@@ -22,8 +22,7 @@ from mapae.privacy.spans import Span, digits_of, text_before
 
 SPOKEN_DIGITS = str.maketrans("공영빵일이삼사오육륙칠팔구", "0001234566789")
 
-_SIX_DIGITS = regex(r"[0-9](?:[^0-9]{0,3}[0-9]){5}")
-"""Every identifier has them, and most texts do not."""
+_SIX_DIGITS = regex(r"[0-9](?<![0-9].)(?<![0-9][-.,].)[0-9]{5}(?![0-9]{2})")
 _RUN = regex(r"[0-9](?:[-. ()/_~·]{0,3}[0-9]){7,}+")
 _GAP = r"(?: ?[-./_·] ?| {1,2})?"
 _AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|[78]0|50[2-8]?)"
@@ -43,15 +42,16 @@ _SHAPES = {
         r"(?:(?:[ .]| - )\d{1,3}(?!\d|,\d| ?[만천백억원달건회개명%]))?",
     }.items()
 }
-_BORN = r"(?<![0-9])(?<![0-9][-.,])[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]"
+_BORN = r"[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]"
 _HALF_HIDDEN = regex(rf"{_BORN}(?:-[1-8](?![-.]?[0-9])|-?[1-8]?(?=[*●xX]{{6}}))([*●xX]{{6,8}})?")
 _TWO_HALVES = regex(
     rf"({_BORN})([^0-9]{{1,16}}|\D{{0,8}}7 ?자리\D{{0,4}})([1-8][0-9]{{6}})(?![0-9]|[-.,][0-9]|"
     rf" ?원)"
 )
 _OF_A_RESIDENT = regex(r"주민|민번|실명|외국인|생년|뒤|뒷|(?i:rrn|ssn|jumin)")
-_BACK_HALF = regex(r"[뒷뒤] ?(?:7 ?)?(?:자리|번호)[^\d\n]{0,6}([1-8]\d{6})(?![\d원])")
-_SPOKEN = regex(r"[공영빵]일[공영빵](?:[-., ]{0,2}[공영빵일이삼사오육륙칠팔구0-9]){8}")
+_BACK_HALF = regex(r"[1-8]\d{6}(?![\d원])")
+_OF_THE_BACK = regex(r"[뒷뒤] ?(?:7 ?)?(?:자리|번호)[^\d\n]{0,6}$")
+_SPOKEN = regex(r"[공영]일[공영](?:[-., ]{0,2}[공영빵일이삼사오육륙칠팔구0-9]){8}")
 _MOBILE = regex(r"01[016-9]-\d{3,4}-\d{4}|010\d{8}")
 _OF_A_CHILD = regex("자녀|미성년|아이|아들|딸|손[자녀주]|피보험자")
 _OF_A_CARD = regex("카드|(?i:card|visa|master|amex)|아멕스|비자|마스터")
@@ -106,7 +106,7 @@ _SAID = {
     "PASSPORT": ("PASSPORT", range(8, 10)),
 }
 """The kind that a label names, and how many digits one has."""
-_NOT_IF_SHORT = regex(r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|\d+000|1[568]\d\d\D?\d{4}")
+_NOT_IF_SHORT = regex(r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|\d{5}000|1[568]\d\d\D?\d{4}")
 """Eight digits that are a date, an amount or a service number."""
 
 
@@ -114,13 +114,16 @@ def find_numbers(
     text: str, field: str, known: Mapping[str, str], glossary: Glossary
 ) -> Iterator[Span]:
     """`field` is the meaning of the text's field. `known` has kinds by their values' digits."""
-    if not _SIX_DIGITS.search(text):
-        return
-    yield from _resident_parts(text, field, glossary)
+    for six in _SIX_DIGITS.finditer(text):
+        yield from _resident_parts(text, six.start(), field, glossary)
     listed, list_end = "", 0
     for run in _RUN.finditer(text):
         taken: set[int] = set()
+        if _NOT_IF_SHORT.fullmatch(run[0]) or (run[0].isdigit() and _is_an_amount(run)):
+            continue
         for shape, pattern in _SHAPES.items():
+            if len(taken) >= len(run[0]):
+                break
             for match in pattern.finditer(text, max(0, run.start() - 1), run.end() + 2):
                 start, end = match.span()
                 digits = digits_of(match[0])
@@ -145,21 +148,27 @@ def find_spoken_phones(text: str) -> Iterator[Span]:
     return (Span(*match.span(), "PHONE") for match in _SPOKEN.finditer(text))
 
 
-def _resident_parts(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
+def _resident_parts(text: str, at: int, field: str, glossary: Glossary) -> Iterator[Span]:
     """A resident number that is cut short, or given in two parts."""
-    for half in _HALF_HIDDEN.finditer(text):
+    if half := _HALF_HIDDEN.match(text, at):
         digits = digits_of(half[0]).ljust(7, "1").ljust(13, "0")
         said = glossary.label_before(text, half.start()) or field
         is_id = said == PLAIN or _is_recent(digits) or _GLUED_BEFORE.match(text, half.start())
         if half[1] or said == "RRN" or (not is_id and _resident(digits)):
             yield Span(*half.span(), _kind_as_said("RRN", digits))
-    for back in _BACK_HALF.finditer(text) if not text.isascii() else ():
-        yield Span(*back.span(1), "RRN")
-    for both in _TWO_HALVES.finditer(text):
+    if (back := _BACK_HALF.match(text, at)) and _OF_THE_BACK.search(text_before(text, at)):
+        yield Span(*back.span(), "RRN")
+    if both := _TWO_HALVES.match(text, at):
         is_said = _OF_A_RESIDENT.search(text_before(text, both.start()) + both[2])
         is_plain = both[2].isspace() and not both[3].endswith("00") and not _is_recent(both[1])
         if (is_said or is_plain) and (kind := _resident(both[1] + both[3])):
             yield from (Span(*both.span(1), kind), Span(*both.span(3), kind))
+
+
+def _is_an_amount(digits: re.Match[str]) -> bool:
+    text, (start, end) = digits.string, digits.span()
+    has_unit = UNIT.match(text, end) or _CURRENCY.search(text, max(0, start - 4), start)
+    return bool(has_unit) and text[start] != "0"
 
 
 def _kind_as_said(said: str, digits: str) -> str:
@@ -175,12 +184,11 @@ def _judge(
 ) -> str:
     text, value, (start, end) = match.string, match[0], match.span()
     is_bare, is_alone, before = value == digits, len(value) == len(text), text_before(text, start)
-    if is_bare and value[0] != "0":
-        if UNIT.match(text, end) or _CURRENCY.search(before):
-            return ""
-        # Not in 잔액은 110123456789로 보내줘.
-        if said == AMOUNT and not (len(digits) > 9 and _BANKING_AFTER.match(text, end)):
-            return ""
+    if is_bare and _is_an_amount(match):
+        return ""
+    # Not in 잔액은 110123456789로 보내줘.
+    if is_bare and said == AMOUNT and value[0] != "0" and not _BANKING_AFTER.match(text, end):
+        return ""
     if digits in known:
         return known[digits]
     if len(digits) == 8 and (shape == "spaced" or _NOT_IF_SHORT.fullmatch(value)):

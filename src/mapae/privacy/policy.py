@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from itertools import accumulate
 
 from mapae.config import Config
-from mapae.privacy.addresses import find_addresses, find_emails
+from mapae.privacy.addresses import MAY_HOLD_AN_ADDRESS, find_addresses, find_emails
 from mapae.privacy.births import births_beside, find_births
 from mapae.privacy.codes import find_codes
 from mapae.privacy.credentials import find_credentials, find_expiry_dates
@@ -25,12 +25,15 @@ from mapae.privacy.tables import find_tables
 LONGEST_TITLE = 30
 
 _OWN_ID = re.compile(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
-_DULL = re.compile(r"[a-z_.,-]*+|[A-Za-z_-]{0,24}+[0-9]{0,5}")
-"""Most keys and short values: one word. Only a field makes them telling."""
+_DULL = re.compile(r"[A-Za-z_-]{0,24}+[0-9]{0,5}|[A-Za-z_](?!.* is )[a-z_ .,-]*+")
+"""Most keys and short values: one word, or words in lower case. Only a field makes them telling."""
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _TIME = regex(r"\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?|(?:19|20)\d\d[01]\d[0-3]\d")
-_DIGIT, _THREE_DIGITS = re.compile("[0-9]"), re.compile("[0-9]{3}")
-_SIGN = re.compile("[:=>|(]")
+_ID = regex(r"[0-9]++|(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_DIGIT = re.compile("[0-9]")
+_LONG_NUMBER = regex(r"[0-9](?:[0-9]{5}|[0-9]{0,2} ?[^\W_] ?[0-9]{4}|(?:[-. ()/_~·]{0,3}[0-9]){7})")
+"""Every identifier of digits has one."""
+_SIGN, _LETTER = re.compile(r"[:=>|(\[@%]"), re.compile("[A-Za-z]")
 _PROCESS_KEY = secrets.token_bytes(32)
 
 Digest = Callable[[str, str], str]
@@ -71,13 +74,24 @@ class Policy:
         self, text: str, field: str = "", known: Known | None = None
     ) -> list[tuple[Span, str]]:
         """Each span with its value in plain spelling. `field` is what its field's name means."""
+        found = self._in_text(text, field, known)
+        if not found or len(text) == found[0][0].end - found[0][0].start:
+            return found
+        # Once more with the finds blanked out: a name may stand beside one, or stand twice.
+        again = Known()
+        for span, value in found:
+            again.add([value], span.kind)
+        rest = _blanked(text, [span for span, _ in found])
+        return sorted(found + self._in_text(rest, field, again))
+
+    def _in_text(self, text: str, field: str, known: Known | None) -> list[tuple[Span, str]]:
         lines, tables = find_tables(text, self.glossary)
         if not tables:
             return self.in_sentences(text, field, known)
         found, starts = [], [0, *accumulate(map(len, lines))]
         for table in tables:
             for place, row, values in zip(
-                table.places, table.rows, zip(*table.values(), strict=True), strict=True
+                table.places, table.rows, zip(*table.values, strict=True), strict=True
             ):
                 at, own = 0, []
                 for cell, value, meaning in zip(row, values, table.fields, strict=True):
@@ -103,7 +117,7 @@ class Policy:
     def in_sentences(
         self, text: str, field: str = "", known: Known | None = None
     ) -> list[tuple[Span, str]]:
-        """As `values`, for a text with no tables."""
+        """One reading of a text that has no tables."""
         if (field == AMOUNT and FIGURE.fullmatch(text)) or (
             field == PLAIN and _TIME.fullmatch(text)
         ):
@@ -117,12 +131,6 @@ class Policy:
         rest = _ESCAPED_SPACE.sub("  ", rest) if "\\" in rest else rest
         spans = self._wanted(rest, self._detect(rest, field, known))
         if spans and len(rest) > spans[0].end - spans[0].start:
-            # Once more with the finds blanked out: a name may stand beside one, or stand twice.
-            again = Known()
-            for start, end, kind in spans:
-                again.add([rest[start:end]], kind)
-            rest = _blanked(rest, spans)
-            spans = apart([*spans, *self._wanted(rest, again.find(rest), self._names(rest, field))])
             more = self._wanted(rest, births_beside(rest, spans), find_expiry_dates(rest, spans))
             spans = apart([*spans, *more]) if more else spans
         return [(plain.original(span), plain.text[span.start : span.end]) for span in spans]
@@ -134,25 +142,31 @@ class Policy:
         if field in PERSONAL and "\0" not in text and (kind := kind_of(text.strip(), field)):
             yield Span(len(text) - len(text.lstrip()), len(text.rstrip()), kind)
             return
-        yield from find_credentials(text, glossary)
-        yield from known.find(text) if known else ()
-        if _DIGIT.search(text):
-            if _THREE_DIGITS.search(text):
+        # Most texts lack what most finders need, and one search shows it.
+        has_digit, has_sign = _DIGIT.search(text), _SIGN.search(text)
+        is_ascii = text.isascii()
+        if has_digit or has_sign or (" is " in text if is_ascii else _LETTER.search(text)):
+            yield from find_credentials(text, glossary)
+        if known:
+            yield from known.find(text)
+        if has_digit:
+            if _LONG_NUMBER.search(text, has_digit.start()):
                 yield from find_numbers(text, field, known.numbers if known else {}, glossary)
                 yield from find_codes(text, field, glossary)
                 yield from find_records(text, field, glossary)
-            yield from find_births(text)
-            yield from find_addresses(text, glossary) if field != PUBLIC else ()
-        yield from find_pairs(text, glossary) if _SIGN.search(text) else ()
-        yield from find_spoken_phones(text) if "일" in text else ()
-        yield from find_emails(text) if field != PUBLIC else ()
-        yield from self._names(text, field)
-
-    def _names(self, text: str, field: str) -> Iterator[Span]:
-        """Products and shops bear people's names, so there only a name by itself counts."""
-        if field in (THING, PUBLIC) and len(text) < LONGEST_TITLE and not is_telling(text):
-            return iter(())
-        return find_names(text, field, self.glossary, self._with_kiwi)
+            if "생" in text or "태어" in text:
+                yield from find_births(text)
+            if field != PUBLIC and MAY_HOLD_AN_ADDRESS.search(text):
+                yield from find_addresses(text, glossary)
+        if has_sign:
+            yield from find_pairs(text, glossary)
+        if field != PUBLIC and (has_sign or "골뱅이" in text):
+            yield from find_emails(text)
+        if "공" in text or "영일" in text:
+            yield from find_spoken_phones(text)
+        # Products and shops bear people's names, so there only a name by itself counts.
+        if field not in (THING, PUBLIC) or len(text) > LONGEST_TITLE or is_telling(text):
+            yield from find_names(text, field, glossary, self._with_kiwi)
 
     def _operators(self, text: str) -> Iterator[Span]:
         text = _OWN_ID.sub(_blank, text)
@@ -180,7 +194,7 @@ class Policy:
 
 
 def _is_dull(text: str, field: str, known: Known | None) -> bool:
-    if field in PERSONAL or not (_DULL.fullmatch(text) or (field == PLAIN and text.isdigit())):
+    if field in PERSONAL or not (_DULL.fullmatch(text) or (field == PLAIN and _ID.fullmatch(text))):
         return False
     return not (known and known.may_be_in(text))
 

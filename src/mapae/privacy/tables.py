@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from mapae.privacy.fields import CODE, FIGURE, PERSONAL, judged, kind_of
@@ -29,6 +31,9 @@ _HEADING = regex(r"[\w #()\[\]*/.%·:-]{0,40}")
 _SENTENCE = regex(
     r"(?:\S+ +){4}|[:.] \w+ |: |[a-z]{4}\.$|(?:니다|[한된있없이]다|[세어해]요|줘)\W*$"
 )
+_NO_WORD_LIST = regex(r"[.,?!:]|[0-9]{3}|[은는을를] ")
+_ENDS_A_SENTENCE = regex(r"(?:[다요]\.|[?!]|^)\s*$")
+_NO_HEADING = regex(r"[은는을를] (?:\w+ ){2}|[①-⑳「]|\w: |^##")
 _OPEN_QUOTE = regex(r'(?:^|[,;\t]) *"(?:[^"]|"")*+\Z')
 _IN_DOUBT = {"NAME": ROLE, "SECRET": CODE, "ADDRESS": ""}
 """What a column's meaning comes to in a line that may not be a row."""
@@ -51,9 +56,15 @@ class Table:
     places: list[int] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
 
+    @cached_property
+    def columns(self) -> list[list[str]]:
+        cells, width = list(chain.from_iterable(self.rows)), len(self.fields)
+        return [cells[at::width] for at in range(width)]
+
+    @cached_property
     def values(self) -> list[list[str]]:
         """Column by column, without padding."""
-        return [[cell.strip(PADDING) for cell in cells] for cells in zip(*self.rows, strict=True)]
+        return [list(map(str.strip, cells, repeat(PADDING))) for cells in self.columns]
 
 
 def _delimited(sign: str) -> Layout:
@@ -84,7 +95,9 @@ def find_tables(text: str, glossary: Glossary) -> tuple[list[str], list[Table]]:
     lines, at = list(_lines(text)), 0
     tables: list[Table] = []
     while at < len(lines) - 1:
-        if table := _headed(lines, at, glossary):
+        if _ENDS_A_SENTENCE.search(lines[at], max(0, len(lines[at]) - 5)):
+            at += 1
+        elif table := _headed(lines, at, glossary):
             heads, start = table.layout.splits[0](lines[at]), at
             at = _read_rows(table, lines, at + 1, glossary, tables)
             if table.rows and table.is_certain:  # so that no heading is read as another's value
@@ -93,7 +106,7 @@ def find_tables(text: str, glossary: Glossary) -> tuple[list[str], list[Table]]:
             at = _read_headless(lines, at, tables)
     for table in tables:
         if len(table.rows) > 1 or table.is_certain:
-            table.fields = judged(table.fields, table.values())
+            table.fields = judged(table.fields, table.values)
         if not table.is_certain:
             table.fields = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields]
     return lines, tables
@@ -117,21 +130,20 @@ def _lines(text: str) -> Iterator[str]:
         yield from lines[done:]
 
 
-def _layouts(line: str) -> Iterator[Layout]:
+def _layouts(line: str) -> list[Layout]:
     if line[:3].lower() == "<tr":
-        yield _HTML
-        return
-    yield from (layout for sign, layout in _DELIMITED.items() if sign in line)
-    if "  " in line.strip():
-        yield _ALIGNED
+        return [_HTML]
+    layouts = [layout for sign, layout in _DELIMITED.items() if sign in line]
+    return [*layouts, _ALIGNED] if "  " in line.strip() else layouts
 
 
 def _headed(lines: list[str], at: int, glossary: Glossary, is_strict: bool = False) -> Table | None:
     """The table that this line is the heading of. If `is_strict`, we must know each word of it."""
     line = lines[at]
-    if len(line) > LONGEST_HEADING:
+    if len(line) > LONGEST_HEADING or _NO_HEADING.search(line, 0, 60):
         return None
-    for layout in (*_layouts(line), *([_SPACED] if len(line) < 120 else ())):
+    may_be_words = len(line) < 120 and not _NO_WORD_LIST.search(line)
+    for layout in (*_layouts(line), *([_SPACED] if may_be_words else ())):
         heads = [cell.strip(PADDING) for cell in layout.splits[0](line)]
         heads = ["" if head.startswith("<") else head for head in heads]
         named = list(filter(None, heads))
