@@ -20,6 +20,7 @@ WordClass = Literal[
     "address",
     "birth",
     "plate",
+    "identifier",
     "secret",
     "token",
     "expiry",

@@ -1,4 +1,4 @@
-"""Identifiers of letters and digits: passports, IBANs and number plates."""
+"""Identifiers of letters and digits: passports, IBANs, customs codes and number plates."""
 
 from collections.abc import Iterator
 
@@ -10,10 +10,11 @@ REGIONS = "서울|부산|경기|강원|충[북남]|전[북남]|경[북남]|제�
 
 _SEVEN_DIGITS = regex(r"[0-9][0-9]{2}[A-Za-z0-9][0-9]{3}")
 _PASSPORT = regex(
-    r"[A-Za-z](?<![A-Za-z0-9-].)[A-Za-z]?(?:[0-9]{7,8}|[0-9]{3}[A-Za-z][0-9]{4})"
+    r"[A-Za-z](?<![A-Za-z0-9-].)[A-Za-z]?(?: ?[0-9]{7,8}|[0-9]{3}[A-Za-z][0-9]{4})"
     r"(?![A-Za-z0-9]|-\d)"
 )
 _KOREAN_PASSPORT = regex(r"M(?!20[23]\d[01]\d[0-3]\d)\d{8}|[MSRODG]\d{3}[A-Z]\d{4}")
+_CUSTOMS = regex(r"P[0-9]{12}(?![0-9])")
 _IBAN = regex(
     r"[A-Z](?<![A-Za-z0-9].)[A-Z][0-9]{2}"
     r"(?:[A-Z0-9]{11,30}|(?:[ -][A-Z0-9]{4}){2,7}(?:[ -][0-9]{1,3}(?!,\d))?)(?![A-Za-z0-9])"
@@ -34,6 +35,9 @@ _OF_A_CAR = regex(
 def find_codes(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
     if field != PLAIN and _SEVEN_DIGITS.search(text):
         yield from _passports(text, glossary)
+    yield from (
+        Span(*match.span(), "HIDDEN") for match in _CUSTOMS.finditer(text) if "통관" in text
+    )
     for match in _IBAN.finditer(text):
         is_said = match[0][:2] != "KR" and _ABROAD.search(text_before(text, match.start()))
         is_long = sum(map(str.isdigit, match[0])) >= 10

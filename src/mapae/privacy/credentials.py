@@ -67,15 +67,22 @@ _SAID_OUTRIGHT = regex(
     r" ?(?:입니다|이에요|예요|이고|이야|이?라고|이래|으?로 (?:변경|바|설정|로그인|입력))"
 )
 _SOON_AFTER = regex(
-    rf"(?:[가-힣 ,.]{{1,14}}|[^\d\n\0]{{0,24}}\n[^\d\n\0]{{0,10}})(\d{{4,8}})(?![\d,.:/-]\d|"
+    rf"(?:[은는이가을를에도 ,][가-힣 ,.]{{0,13}}|"
+    rf"[^\d\n\0]{{0,24}}\n[^\d\n\0]{{0,10}})(\d{{4,8}})(?![\d,.:/-]\d|"
     rf"\d|{_COUNTED})"
 )
 _JUST_BEFORE = regex(r"(?<![\w,.-])(\d{3,8})(?:[이가은는] ?| ?이게 )(?:제 |[가-힣]{2} ?)?$")
+_SIX_DIGITS = regex(r"(?<![\w.,-])[0-9]{6}(?![0-9]|[.,-][0-9])")
+_RECEIVED = regex("문자|받은|받았|입력")
+_ONE_BY_ONE = regex(
+    r"[0-9](?:[ ,-][0-9](?![0-9])){3,7}|(?:[공영일이삼사오육칠팔구] ?){3,7}[공영일이삼사오육칠팔구]"
+)
 _CHANGED_TO = regex(r" ?(?:에서|[을를]|->|→|이?나|아니면|또는|/) ?([!-~]{4,})")
 _CARD_CELL = regex(
     r"\d{1,2} ?번[^\d\n]{0,3}(?:[앞뒤뒷][^\d\n]{0,6}(?:2 ?자리\D{0,2})?)?\d{2,4}(?!\d)"
 )
 _GROUPS = regex(r"(?: \d{2,4}(?![\d가-힣,.])){1,3}")
+_CHECK_CODE = regex(rf"[ ,/]{{1,3}}([0-9]{{3}})(?![0-9]|[,.][0-9]|{_COUNTED})")
 _EXPIRY = regex(
     r"(?<![\d/])((?:0[1-9]|1[0-2]) ?/ ?(?:20)?[2-4]\d(?! ?(?:\d\d:|결제|승인|거래|사용))"
     r"|(?<=기간 )(?:\d{4}|\d\d년 ?\d\d?월))(?![\d/])"
@@ -90,6 +97,13 @@ def find_credentials(text: str, glossary: Glossary) -> Iterator[Span]:
         _IN_PLACE.finditer(text) if "@" in text or " -u " in text or "KEY--" in text else ()
     ):
         yield Span(*match.span(match.lastindex or 0), "SECRET")
+    for code in _SIX_DIGITS.finditer(text) if "인증" in text else ():
+        near = text[max(0, code.start() - 16) : code.end() + 16]
+        is_code = (
+            "인증" in near and _RECEIVED.search(near) and not _IS_COUNTED.match(text, code.end())
+        )
+        if is_code and glossary.label_before(text, code.start()) not in _NOT_SECRETS:
+            yield Span(*code.span(), "SECRET")
     done = 0
     for word in glossary.secret_words.finditer(text.replace("İ", "I").lower()):
         start, end = word.span()
@@ -130,6 +144,8 @@ def _secrets(text: str, start: int, end: int, said: str, glossary: Glossary) -> 
 
 def _value_after(text: str, at: int, said: str, is_login: bool) -> Span | None:
     lead = _LEAD.match(text, at)
+    if lead and said == "SECRET" and (spelt := _ONE_BY_ONE.match(text, lead.end())):
+        return Span(*spelt.span(), "SECRET")
     if not lead or not (word := _VALUE.match(text, lead.end())):
         return None
     start, value = word.start(), _NEXT_PAIR.split(word[0])[0]
@@ -165,3 +181,5 @@ def find_expiry_dates(text: str, found: list[Span]) -> Iterator[Span]:
     for card in found:
         if card.kind == "CARD" and (match := _EXPIRY.search(text, card.end, card.end + 40)):
             yield Span(*match.span(1), "SECRET")
+            if check := _CHECK_CODE.match(text, match.end()):
+                yield Span(*check.span(1), "SECRET")

@@ -20,7 +20,7 @@ from mapae.privacy.labels import (
     TOKEN,
 )
 from mapae.privacy.lazy import regex
-from mapae.privacy.names import NAME_FIELDS, is_likely, is_name
+from mapae.privacy.name_shapes import NAME_FIELDS, is_likely, is_name
 from mapae.privacy.numbers import find_numbers
 from mapae.privacy.spans import KINDS
 
@@ -35,6 +35,8 @@ _NO_SECRET = (
     r"(?![\W_xX]*$|(?i:y|n|yes|no|true|false|null|none|n/a|ok)$|.*\[[A-Z_]+_[a-z0-9]+\]|.*\0|\$\{|"
     r".*(?i:must |required|invalid|incorrect|expired))"
 )
+_WITH_COMMAS = r"[0-9]{1,3}(?:,[0-9]{3}){2,}(?<!000)"
+"""As a spreadsheet may show any number."""
 _IBAN = r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]){11,30}"
 
 
@@ -52,13 +54,14 @@ _SHAPES = {
             "HIDDEN": r"[A-Za-z0-9+/]{22,}={0,2}",  # encrypted or hashed
         },
         "PHONE": {
-            "PHONE": rf"0[0-9]{{1,2}}-[0-9]{{3,4}}-[0-9]{{4}}|(?!1[568][0-9]{{2}}-?[0-9]{{4}}$)"
+            "PHONE": r"0[0-9]{1,2}-[0-9]{3,4}-[0-9]{4}|"
+            rf"(?!1[568][0-9]{{2}}-?[0-9]{{4}}$|(?=[12].{{7}}){DATE}$)"
             rf"(?:{_digits(7, 15)}|[0-9]{{4}})"
         },
         "CARD": {"CARD": _digits(13, 19)},
         CARD_PART: {"CARD": rf"[0-9]{{4}}|{_digits(13, 19)}"},
-        CARD_EXPIRY: {"SECRET": r"[0-9]{3,6}|[0-9]{2,4} ?[/.-] ?[0-9]{2,4}"},
-        "ACCOUNT": {"ACCOUNT": rf"{_digits(7, 24)}|{_IBAN}"},
+        CARD_EXPIRY: {"SECRET": r"[0-9]{2,6}|[0-9]{2,4} ?[/.-] ?[0-9]{2,4}"},
+        "ACCOUNT": {"ACCOUNT": rf"{_digits(7, 24)}|{_IBAN}|{_WITH_COMMAS}"},
         ACCOUNT_PART: {"ACCOUNT": _digits(4, 24)},
         ACCOUNT_ID: {"ACCOUNT": rf"{_digits(9, 16)}|{_IBAN}"},
         "PASSPORT": {"PASSPORT": r"(?=.*[0-9]{4})[A-Za-z0-9]{6,12}"},
@@ -71,13 +74,13 @@ _SHAPES = {
         },
         "BIRTH": {
             "BIRTH": rf"{DATE}(?:[T ][0-9:.+Z-]+|\.|생)?|(?:19|20)[0-9]{{2}}년?|{PART_OF_A_DATE}|"
-            "[0-9]{{5,8}}"
-            r"|[01][0-9][-/.]?[0-3][0-9]|-?[0-9]{9,14}"
+            r"[0-9]{5,8}(?:\.[0-9]+)?|[01][0-9][-/.]?[0-3][0-9]|-?[0-9]{9,14}"
         },
         "PLATE": {
             "PLATE": r"(?:[가-힣]{2} ?)?[0-9]{2,3} ?[가-힣] ?[0-9]{4}|(?=.*\d)[A-Z0-9 -]{5,17}"
         },
-        "SECRET": {"SECRET": rf"(?!.*[가-힣] .*[가-힣]){_NO_SECRET}(?s:.{{2,}})"},
+        "SECRET": {"SECRET": rf"(?!.*[가-힣] .*[가-힣][다요음]\W*$){_NO_SECRET}(?s:.{{2,}})"},
+        "HIDDEN": {"HIDDEN": r"(?=.*[0-9]{4})[A-Za-z0-9 -]{4,40}"},
         CODE: {"SECRET": rf"{_NO_SECRET}(?=.*[0-9])[!-~]{{3,}}"},
         TOKEN: {"SECRET": rf"{_NO_SECRET}(?:(?:Bearer|Basic) )?{GENERATED}(?:; [!-~]+)*"},
     }.items()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mapae.privacy.labels import GLOSSARY
+from mapae.privacy.labels import GLOSSARY, any_of
 from mapae.privacy.lazy import regex
 
 LATIN = (
@@ -34,6 +34,10 @@ _NAMES = frozenset(
     가르시아 산토스 실바 호세 후안 솜차이 바트 아웅 타파
     """.split()  # noqa: SIM905
 )
+COMMON_ABROAD = regex(
+    any_of([name for name in sorted(_NAMES) if len(name) > 2] + ["존", "응우옌", "응웬"])
+)
+"""With a second foreign word, these need no label."""
 _LOANWORD = regex(
     "카드|펀드|서비스|센터|시스템|데이터|리스트|코드|메일|뱅[크킹]|페이|포인트|프리미엄|프라임|"
     "골드|실버|"
@@ -70,7 +74,8 @@ _INFLECTED = regex(
 _NO_ONES = regex(
     r"(?i)\b(?:v?vip|premium|plus|gold|silver|platinum|diamond|royal|prime|private|banking|basic|"
     r"new|dear|the|name|number|no|account|id|code|type|list|info|address|details?|card|not|found|"
-    r"and|or|of|for|to|club|members?|customers?|user|test|sample|manager|admin|system|pay|loan)\b"
+    r"and|or|of|for|to|club|members?|customers?|user|test|sample|manager|admin|system|pay|loan|app|"
+    r"web|mobile)\b"
 )
 _WHOLE_LATIN = regex(LATIN)
 _WORDS = regex(r"[가-힣]{1,10}(?:[ ·][가-힣]{1,10}){0,3}")
@@ -99,7 +104,7 @@ def is_transcribed(name: str, ends_here: bool = False) -> bool:
     others = [word for word in words if word not in foreign and word not in "김이박최정강"]
     if ends_here and others == words[-1:] and len(words[0]) > 2:
         others = [word for word in others if GLOSSARY.knows(word)]
-    return not others and any(len(word) > 1 for word in foreign)
+    return not others and (len(foreign) > 2 or any(len(word) > 1 for word in foreign))
 
 
 def _fits(words: Iterable[str]) -> bool:

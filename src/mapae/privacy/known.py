@@ -59,7 +59,9 @@ class Known:
         if numbers := _NUMBER.findall("\n".join(values)):
             digits = "\n".join(numbers).translate(_SEPARATORS).split()
             self._numbers.update(dict.fromkeys(digits, kind))
-        texts = list(filter((_DISTINCT_SECRET if kind == "SECRET" else _DISTINCT).fullmatch, values))
+        texts = list(
+            filter((_DISTINCT_SECRET if kind == "SECRET" else _DISTINCT).fullmatch, values)
+        )
         self._texts.update(dict.fromkeys(texts, kind))
         for beginning, length in {(text[:2], len(text)) for text in texts}:
             self._lengths.setdefault(beginning, set()).add(length)

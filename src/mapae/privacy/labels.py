@@ -45,6 +45,7 @@ _ENDINGS = ("number", "id", "back", "filler", _DIGITS)
 _PEOPLE = ("party", "person")
 _BY_LAST_WORD = {
     **{kind: kind.upper() for kind in ("name", "rrn", "passport", "license", "birth", "plate")},
+    "identifier": "HIDDEN",
     "secret": "SECRET",
     "token": TOKEN,
     "expiry": EXPIRY,
@@ -123,7 +124,7 @@ class Glossary:
         if not _SEPARATOR.search(label[2]):
             # In a sentence, 내일 or 상태 says nothing about the number that follows it.
             last = [part for part in self._parts(words) if part not in _ENDINGS][-1:]
-            if last == [_UNKNOWN]:
+            if last == [_UNKNOWN] or (last == ["organisation"] and "은행" in words):
                 return ""
             if last in (["attribute"], ["date"]) and self.meaning(words) == PLAIN:
                 return ""
@@ -144,7 +145,9 @@ class Glossary:
         if not parts:  # account.number
             return self.meaning(f"{parent}_{field}") if parent else PLAIN * ("id" in endings)
         if parts == ["label"]:
-            return {ROLE: ROLE, "NAME": "NAME", "ACCOUNT": ROLE}.get(above, ANY_NAME)
+            return {ROLE: ROLE, "NAME": "NAME", "ACCOUNT": ROLE, PUBLIC: PUBLIC}.get(
+                above, ANY_NAME
+            )
         if parts == ["date"] and above in ("BIRTH", EXPIRY):
             return above
         if above == PUBLIC and parts in (["phone"], ["address"], ["email"]):
@@ -170,7 +173,8 @@ class Glossary:
     def _class(self, word: str) -> str:
         found = self.classes.get(word)
         if not found and len(word) > 3 and word[-1] == "s":
-            found = self.classes.get(word[:-1]) or self.classes.get(word.removesuffix("es"))
+            singulars = (word[:-1], word.removesuffix("es"), word.replace("ies", "y"))
+            found = next(filter(None, map(self.classes.get, singulars)), None)
         return found or ""
 
     def _split(self, token: str) -> list[str]:
@@ -193,7 +197,7 @@ class Glossary:
         words = [word for word, name in self.classes.items() if name in classes]
         # Not the `di` of audit, but the `pwd` of `pwdNo=`.
         ends = r"(?:(?<![a-z])|(?![a-z])|(?=[a-z_0-9]{0,20}\W{0,2}[:=>]))"
-        return re.compile(_trie([_MAY_BREAK.sub(" ", word) for word in words]) + ends)
+        return re.compile(any_of([_MAY_BREAK.sub(" ", word) for word in words]) + ends)
 
 
 def _meaning_of(parts: list[str], endings: set[str]) -> str:
@@ -239,13 +243,13 @@ def _qualified(parts: list[str]) -> str:
     return _BY_EARLIER_WORD.get(known[-1], "") if known else ""
 
 
-def _trie(words: list[str]) -> str:
+def any_of(words: list[str]) -> str:
     """A pattern for the longest of these words. It is several times as fast as a plain list."""
     rests: dict[str, list[str]] = {}
     for word in filter(None, words):
         rests.setdefault(word[0], []).append(word[1:])
     branches = "|".join(
-        ("[ _-]?" if first == " " else re.escape(first)) + _trie(rest)
+        ("[ _-]?" if first == " " else re.escape(first)) + any_of(rest)
         for first, rest in rests.items()
     )
     return f"(?:{branches})" + "?" * ("" in words) if branches else ""

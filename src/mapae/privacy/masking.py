@@ -3,16 +3,24 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, filterfalse, groupby
-from json.encoder import encode_basestring
+from itertools import filterfalse, groupby
 
 from mapae.config.contract import FieldRule
 from mapae.privacy.fields import FIGURE, PERSONAL, beside, judged
 from mapae.privacy.known import Known
-from mapae.privacy.labels import AMOUNT, ANY_NAME, EITHER_NAME, EXPIRY, PLAIN, ROLE, THING
+from mapae.privacy.labels import AMOUNT, ANY_NAME, EXPIRY, PERSON_ID
 from mapae.privacy.lazy import regex
 from mapae.privacy.policy import Policy
 from mapae.privacy.ranges import as_range
+from mapae.privacy.records import (
+    VALUE_KEYS,
+    are_alike,
+    headings,
+    is_table,
+    label_of,
+    rewritten,
+    whose_name,
+)
 from mapae.privacy.spans import KINDS, Span, replaced
 from mapae.privacy.tables import Table, find_tables
 from mapae.values import Json, JsonObject, storable, to_text
@@ -25,16 +33,7 @@ MOST_BROKEN_OBJECTS = 100
 _ESCAPED_HANGUL = regex(r"\\u(a[c-f]|[bc][0-9a-f]|d[0-7])[0-9a-f]{2}", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{|\[\s*\[)\s*"')
 _OBJECT_START = regex(r'\{\s*"')
-_JSON_TOKEN = regex(r"""("(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]++)""")
-_OF_GOODS = regex(r"(?i)product|item|goods|menu|sku|price|stock|brand|상품|제품|품목|가격")
-_OF_PEOPLE = regex(
-    r"(?i)birth|dob|gender|nationality|^age$|rrn|resident|passport|mobile|phone|e_?-?mail|"
-    r"account_?n|"
-    r"(?:customer|cust|member|employee)_?(?:id|no)|생년|성별|주민|연락처|전화|휴대|메일|계좌"
-)
 
-_HEADS = ("columns", "headers", "header", "fields", "cols", "column_names", "columnNames")
-_LABELS = ("key", "name", "label", "field", "id")
 
 Path = tuple[str, ...]
 Column = tuple[Path, str, FieldRule | None]
@@ -96,17 +95,17 @@ class Masking:
         return self._number(value, field) if type(value) in (int, float) else value
 
     def _object(self, value: JsonObject, path: Path, inherited: FieldRule | None) -> JsonObject:
-        masked, heads = {}, _headings(value)
+        masked, heads = {}, headings(value)
         for key, item in value.items():
             # {"key": "accountNo", "value": ...} is a field too.
-            label = key == "value" and next(filter(None, map(value.get, _LABELS)), None)
+            label = label_of(key, value) if key.endswith(VALUE_KEYS) else None
             below, field, rule = self._about(key, value, path, inherited)
             if isinstance(label, str):
                 _, said, rule = self._about(label, (), path, rule)
                 field = said or field
             if rule == "drop":
                 self._is_reshaped = True
-            elif heads and _is_table(heads, item):
+            elif heads and is_table(heads, item):
                 masked[self._key(key, inherited)] = self._rows(heads, item, below, field, rule)
             else:
                 masked[self._key(key, inherited)] = self._walk(item, below, field, rule)
@@ -121,10 +120,10 @@ class Masking:
         self, items: Sequence[Json], path: Path, field: str, rule: FieldRule | None
     ) -> list[Json]:
         if len(items) > 1 and isinstance(first := items[0], list | tuple):
-            if _is_table(first, items[1:]) and self._is_heading(first):
+            if is_table(first, items[1:]) and self._is_heading(first):
                 heads = self._walk(first, path, field, rule)
                 return [heads, *self._rows(list(first), items[1:], path, field, rule)]
-            if _is_table(nameless := [""] * len(first), items):
+            if is_table(nameless := [""] * len(first), items):
                 return self._rows(nameless, items, path, field, rule)
         if len(items) < FEW_ITEMS:
             return [self._walk(item, path, field, rule) for item in items]
@@ -172,7 +171,7 @@ class Masking:
         sorts = set(map(type, cells)) if field in PERSONAL else set()
         for sort in sorts & {str, int}:
             own = cells if len(sorts) == 1 else [cell for cell in cells if type(cell) is sort]
-            texts = dict.fromkeys(own if sort is str else map(str, own))
+            texts: dict[Json, None] = dict.fromkeys(own if sort is str else map(str, own))
             if storable(joined := "".join(texts)) == joined:
                 for kind, values in self._policy.whole(texts, field):
                     stand_ins = self._hide(values, kind, sort is str)
@@ -186,7 +185,7 @@ class Masking:
         sorts = set(map(type, cells))
         if rule == "drop":
             return [None] * len(cells)
-        if sorts == {dict} and _are_alike(cells):
+        if sorts == {dict} and are_alike(cells):
             return self._records(cells, path, rule)
         if not sorts <= {str, int, type(None)}:
             is_done = (type(cell) in (str, int) and cell in done for cell in cells)
@@ -214,7 +213,7 @@ class Masking:
                 meaning(other, parent) for other in others if not other.lower().endswith("id")
             ]
             field = (
-                _whose_name(others, fields, parent) if field == ANY_NAME else beside(field, fields)
+                whose_name(others, fields, parent) if field == ANY_NAME else beside(field, fields)
             )
         return below, field, self._rule(below) or inherited if self._rules else None
 
@@ -244,17 +243,9 @@ class Masking:
         try:
             given = json.loads(text)
             walked = self._walk(given, path, "", None)
-            if self._rules:
-                return to_text(walked)
-            # In place, so that a tool gets the text back as it was.
-            parts = _JSON_TOKEN.split(text)
-            parts[1::2] = [
-                token if new is old or new == old else _as_token(new, isinstance(old, str))
-                for token, old, new in zip(parts[1::2], _flat(given), _flat(walked), strict=True)
-            ]
-        except (ValueError, RecursionError):  # also a key that stands twice
+            return to_text(walked) if self._rules else rewritten(text, given, walked)
+        except (ValueError, RecursionError):
             return self._prose(text, path, "")
-        return "".join(parts)
 
     def _text(self, text: str, field: str) -> str:
         lines, tables = find_tables(text, self._policy.glossary)
@@ -309,7 +300,7 @@ class Masking:
             return number
         digits = str(int(number))
         # With no field to go by, a number is an amount sooner than an account at a large bank.
-        field = field or (PLAIN if len(digits) < 13 else "")
+        field = field or (PERSON_ID if len(digits) < 14 else "")
         if found := self._policy.in_sentences(digits, field, self._known):
             return self._hide([digits], found[0][0].kind, False)[0]
         self._read.setdefault((digits, field), self._hidden)
@@ -331,55 +322,12 @@ class Masking:
         return self._hide([text], kind, isinstance(value, str))[0]
 
 
-def _whose_name(others: Collection[str], fields: list[str], parent: str) -> str:
-    """A bare `name` is a person's beside a phone or a birthday, and a product's beside a price."""
-    is_of_people = beside(ANY_NAME, fields) == ROLE or any(map(_OF_PEOPLE.search, others))
-    if any(map(_OF_GOODS.search, [parent, *others])):
-        return EITHER_NAME if is_of_people and not _OF_GOODS.search(parent) else THING
-    return ROLE if is_of_people else ANY_NAME
-
-
-def _headings(record: JsonObject) -> Json:
-    heads = next(filter(None, map(record.get, _HEADS)), None)
-    if not isinstance(heads, list | tuple):
-        return None
-    return [head.get("name") if isinstance(head, dict) else head for head in heads]
-
-
-def _is_table(heads: Json, rows: Json) -> bool:
-    if not (isinstance(heads, list | tuple) and isinstance(rows, list | tuple) and heads and rows):
-        return False
-    is_even = all(isinstance(row, list | tuple) and len(row) == len(heads) for row in rows)
-    return is_even and all(isinstance(head, str) for head in heads)
-
-
 def _swapped(padded: list[str], values: list[str], new: dict[Json, Json]) -> Iterable[str]:
     """A column's cells with new values inside their padding."""
     if not new:
         return padded
     swapped = map(new.get, values, values)
     return swapped if padded == values else map(str.replace, padded, values, swapped)
-
-
-def _are_alike(records: Sequence[JsonObject]) -> bool:
-    keys = list(records[0])
-    is_table = len(records) > 1 and "value" not in keys and not _headings(records[0])
-    return is_table and all(list(record) == keys for record in records)
-
-
-def _flat(value: Json) -> list[Json]:
-    """Keys and scalars, in the order of the text."""
-    flat: list[Json] = []
-    for item in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
-        if isinstance(item, (dict, list)):
-            flat += _flat(item)
-        else:
-            flat.append(item)
-    return flat
-
-
-def _as_token(masked: str, was_text: bool) -> str:
-    return encode_basestring(masked) if was_text else masked
 
 
 def _path(name: str) -> Path:

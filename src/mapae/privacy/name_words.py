@@ -139,7 +139,7 @@ NOT_NAMES = frozenset(
     전두엽 정조준 지남철 가정식 감시원 경영자 경영주 경영진 모호성 방정식 복지원 사기범 설정자
     소인수 예정자 위선자 위정자 음용수 장애자 정지선 조정자 지명자 지지선 현대식 현미경 이사진
     연구진 연평균 선순환 원주민 이주민 도시민 원상태 노하우 방명록 유의미 현행범 정부미 여유미
-    조형미 장조림 동치미 유부남 유부녀 경단녀 동시범 나로호 권리자 경영지
+    조형미 장조림 동치미 유부남 유부녀 경단녀 동시범 나로호 가리기 오리온 권리자 경영지
     """.split()  # noqa: SIM905
 )
 """Words that begin as a name does. With one more syllable, most are that word and a particle."""
@@ -147,8 +147,8 @@ SHORT_WORDS = frozenset(
     """
     전환 반환 변환 소환 송환 서민 국민 이민 표준 정규 우호 선호 신진 공영 민영 국영 경영 반영 모범
     차별 선별 연결 동결 부결 가결 전결 추석 부진 추진 유예 유아 육아 채택 주택 사옥 공란 경호 기호
-    부호 양호 연금 예금 전세 전직 정기 신탁 주식 고액 소액 유료 장남 장녀 차남 차녀 남녀 가진 구현
-    제휴 여행 성명
+    부호 양호 연금 예금 전세 전직 정기 신탁 주식 고액 소액 유료 장남 장녀 차남 차녀 남녀 정렬 노출
+    유무 가진 구현 제휴 여행 성명
     """.split()  # noqa: SIM905
 )
 """Two syllables that are a word sooner than a name, though a longer name may begin with them."""

@@ -2,50 +2,46 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from mapae.privacy import name_words as words
-from mapae.privacy.foreign_names import LATIN, ROMANISED, is_common_abroad, is_latin, is_transcribed
-from mapae.privacy.labels import ANY_NAME, EITHER_NAME, GLOSSARY, ROLE, SOME_NAME, Glossary
+from mapae.privacy.foreign_names import (
+    COMMON_ABROAD,
+    LATIN,
+    ROMANISED,
+    is_transcribed,
+)
+from mapae.privacy.labels import ANY_NAME, ROLE, Glossary
 from mapae.privacy.lazy import regex
+from mapae.privacy.name_shapes import (
+    A_COMPANY,
+    NAME_FIELDS,
+    SHAPE,
+    SURNAME,
+    is_honored,
+    is_likely,
+    is_name,
+    is_plausible,
+    is_possible,
+    is_short,
+    is_telling,
+)
 from mapae.privacy.spans import Span, has_hangul, text_before
 
 KIWI_REACH = 30
 """Characters on either side of a word that Kiwi reads."""
-NAME_FIELDS = ("NAME", ROLE, ANY_NAME, EITHER_NAME, SOME_NAME)
 
 _HONORIFIC = rf"(?:고객님|회원님|님|씨|귀하)(?:{words.PARTICLES})?(?![가-힣])"
 _TITLE = rf"(?:{words.TITLES}|고객분?|회원|환자)님?(?:{words.PARTICLES})?(?![가-힣])"
 _END = rf"(?:{words.PARTICLES})?(?![가-힣])|{_HONORIFIC}|{_TITLE}"
-_SURNAME = rf"(?:{words.DOUBLE_SURNAMES}|[{words.SURNAMES}])"
-_SHAPE = rf"{_SURNAME}[{words.FIRST_SYLLABLES}][{words.LAST_SYLLABLES}]"
 
 WORD_END = regex(_END)
-_SHAPED = regex(rf"(?<![가-힣\d]){_SHAPE}(?={_END})(?!\d{{1,2}}[가-힣])")
-_WHOLE_SHAPE = regex(_SHAPE)
-_POSSIBLE = regex(rf"{_SURNAME} ?[가-힣]{{1,3}}")
-_ANY_LETTERS = regex(r"[^\W\d_](?:[^\W\d_]|[ .,'·/-])*")
-_NO_NAME = regex(
-    r"(?:니다|[세어아해]요|[해어아]줘|[없있]음|필요|불가|불일치)\.?$|"
-    r"^(?:미(?:상|입력|등록|확인|지정|기재)|개인|동일|상동|불명|공란|N/A)$"
-)
-_ROMANISED = regex(
-    rf"(?i:{ROMANISED}),? [A-Z][A-Za-z-]+(?: [A-Z][A-Za-z]+){{0,2}}"
-    r"|[A-Z][A-Za-z-]+ (?i:kim|lee|choi|jung|jeong|kang|yoon|jang|kwon|hwang|ahn|nguyen|wang)"
-)
+_SHAPED = regex(rf"(?<![가-힣\d]){SHAPE}(?={_END})(?!\d{{1,2}}[가-힣])")
 _IN_CAPITALS = regex(
     rf"\b(?:{ROMANISED.upper()}) [A-Z]{{2,12}}(?:[ -][A-Z]{{2,8}})?(?![A-Za-z\d])|"
+    r"[A-Z]{2,12}(?:[ -][A-Z]{2,8})? (?:KIM|LEE|CHOI|JUNG|JEONG|KANG|YOON|JANG|KWON|HWANG)\b|"
     r"\b(?:Kim|Lee|Park|Choi|Jung|Jeong|Kang|Yoon|Jang|Kwon|Hwang) [A-Z][a-z]{1,5}-[A-Za-z]{2,6}\b"
-)
-_ADDRESS_FORM = regex(rf"(?:. ?)?(?:{words.TITLES}|{words.ROLES}|{words.RELATIVES})|.모")
-_COMPANY = regex(
-    r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀|"
-    r"공사|"
-    r"공단|전력|화재|생명|캐피탈|텔레콤|병원|학교|협회|조합|재단|법인|세무서|[구시군]청|페이|통장|"
-    r"[예적]금)$|^국세청$|"
-    r"(?i:\b(?:inc|corp|co|ltd|llc|gmbh|bank|team|group|company|support|services?|desk|unknown|"
-    r"none|null)\b)"
 )
 _BEFORE = regex(
     rf"(?:{words.ROLES}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES}|망|故)|[가-힣\d]팀|전결|"
@@ -74,7 +70,8 @@ _HONORED = regex(
 )
 _NOUN_END = regex("[자인관장원회체등들사](?:에게|한테)")
 _LAST_WORDS = regex(
-    rf"(?:(?<![가-힣])[가-힣]{{1,10}}(?: [가-힣]{{1,10}}){{0,3}}|(?<![A-Za-z]){LATIN}) ?$"
+    rf"(?:(?<![가-힣])[가-힣]{{1,10}}(?: [가-힣]{{1,10}}){{0,3}}|(?<![A-Za-z]){LATIN}|"
+    rf"[一-鿿]{{2,5}}) ?$"
 )
 _SEPARATOR = regex(r"""(?:[:=>|\t]|CDATA\[)[\\"'* ]{0,12}+(?=[^\W\d_])""")
 _LEAD = regex(
@@ -87,7 +84,7 @@ _HANGUL_WORDS = regex(r"[가-힣]{1,12}(?: [가-힣]{1,12}){0,3}")
 _PARTICLE = regex(
     r"(?:(?:고객)?님|씨)?(?:에게|한테|께서?|으?로|입니다|이고|이?라고|[은는을를의])?$"
 )
-_SPELT_OUT = regex(rf"{_SURNAME} [{words.FIRST_SYLLABLES}] ?[{words.LAST_SYLLABLES}](?={_END})")
+_SPELT_OUT = regex(rf"{SURNAME} [{words.FIRST_SYLLABLES}] ?[{words.LAST_SYLLABLES}](?={_END})")
 _OTHER_SCRIPT = regex(
     rf"[一-鿿]{{2,4}}|[А-Я][А-я]+(?: [А-Я][А-я]+){{1,2}}|"
     rf"(?i:(?:{ROMANISED}) [a-z]{{2,10}}(?:-[a-z]+)?)\b"
@@ -121,29 +118,6 @@ def find_names(
             yield Span(*other.span(1), "NAME")
 
 
-def is_name(value: str, said: str) -> bool:
-    """Whether this whole value is a person's name, given what its field or label says."""
-    if said not in NAME_FIELDS or len(value) > 60 or value in GLOSSARY.classes:
-        return False
-    if said == "NAME" and len(value) == 3 and _POSSIBLE.fullmatch(value):
-        return value != "국세청"
-    if _COMPANY.search(value):
-        return False
-    if said == EITHER_NAME:
-        said = ANY_NAME if value.isascii() else ROLE
-    if said == "NAME":
-        is_word = value in words.NOT_NAMES or (
-            has_hangul(value) and value.split()[-1] in GLOSSARY.classes
-        )
-        return not (is_word or _NO_NAME.search(value)) and bool(_ANY_LETTERS.fullmatch(value))
-    if not has_hangul(value):
-        return is_latin(value) if said == ROLE else _ROMANISED.fullmatch(value) is not None
-    if said == ROLE:
-        return is_likely(value) or _is_possible(value) or is_transcribed(value, True)
-    is_shaped = is_likely(value) and (said == ANY_NAME or value[0] in "김이박최")
-    return is_shaped or _is_plausible(value) or _is_short(value)
-
-
 def _labelled(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
     """After `고객명: ` or 수취인, or at the start of a field that holds more than the name."""
     places = [(0, ROLE, True)] if field in ("NAME", ROLE) else []
@@ -152,9 +126,8 @@ def _labelled(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
         if said == ANY_NAME and "\0" in text[max(0, match.start() - 40) : match.end() + 40]:
             said = ROLE
         # In a table, the next cell may be a heading too.
-        places.append(
-            (match.end(), ROLE if said == "NAME" and match[0][0] in "|\t" else said, True)
-        )
+        said = ROLE if said == "NAME" and match[0][0] in "|\t" else said
+        places.append((match.end(), said, True))
     for word in glossary.party_words.finditer(text.replace("İ", "I").lower()):
         is_name_word = glossary.meaning(word[0]) == "NAME"
         for filler in (_LEAD, _ASKED) if is_name_word else (_LEAD,):
@@ -178,33 +151,38 @@ def _name_at(text: str, at: int, said: str, is_outright: bool) -> str:
     is_person = said in ("NAME", ROLE)
     if not "가" <= text[at : at + 1] <= "힣":
         latin = _LATIN.match(text, at)
-        for name in (latin[0], latin[0].partition(",")[0]) if latin else ():
-            if is_name(name, ROLE if is_person else said) and name.count(" ") < 4 - 2 * (
-                "," in name
-            ):
+        if latin:  # SMITH, JOHN is one name, and John Smith, Ann Lee are two
+            name = first if " " in (first := latin[0].partition(",")[0]) else latin[0]
+            if is_name(name, ROLE if is_person else said):
                 return name
         other = _OTHER_SCRIPT.match(text, at)
         return other[0] if other and is_person and is_outright else ""
     if is_person and (foreign := _FOREIGN.match(text, at)):
         return foreign[0]
-    several = match[0].split() if is_person and (match := _HANGUL_WORDS.match(text, at)) else []
     if (
         is_person
         and (spelt := _SPELT_OUT.match(text, at))
-        and _is_plausible(spelt[0].replace(" ", ""))
+        and is_plausible(spelt[0].replace(" ", ""))
     ):
         return spelt[0]
-    for count in range(len(several), 0, -1):
-        name = " ".join(several[:count])
-        if is_transcribed(name := _PARTICLE.sub("", name)) and not _COMPANY.search(name):
-            return name
+    if is_person and (transcribed := _transcribed_at(text, at)):
+        return transcribed
     # 김다은 is a name, and not 김다 with a particle.
     word = _SHAPED.match(text, at) or _HANGUL_WORD.match(text, at)
     if word and is_outright:
         return word[0] if is_name(word[0], said) else ""
     if word:
-        is_kim = word[0][0] in "김박" and _is_possible(word[0])
-        return word[0] if is_kim or _is_plausible(word[0]) or _is_short(word[0]) else ""
+        is_kim = word[0][0] in "김박" and is_possible(word[0])
+        return word[0] if is_kim or is_plausible(word[0]) or is_short(word[0]) else ""
+    return ""
+
+
+def _transcribed_at(text: str, at: int) -> str:
+    several = match[0].split() if (match := _HANGUL_WORDS.match(text, at)) else []
+    for count in range(len(several), 0, -1):
+        name = _PARTICLE.sub("", " ".join(several[:count])).rstrip()
+        if is_transcribed(name) and not A_COMPANY.search(name):
+            return name
     return ""
 
 
@@ -216,10 +194,11 @@ def _western(text: str) -> Iterator[Span]:
         start, end = match.span()
         if (romanised := _IN_CAPITALS.match(text, start)) and is_name(romanised[0], ROLE):
             yield Span(*romanised.span(), "NAME")
-        is_after = _AFTER_AN_IDENTIFIER.search(text_before(text, start, 4)) and _CELL_END.match(
-            text, end
+        follows = _AFTER_AN_IDENTIFIER.search(text_before(text, start, 4))
+        is_beside = _BEFORE_AN_IDENTIFIER.match(text, end) or (
+            follows and _CELL_END.match(text, end)
         )
-        if (is_after or _BEFORE_AN_IDENTIFIER.match(text, end)) and is_name(match[0], ROLE):
+        if is_beside and is_name(match[0], ROLE):
             yield Span(start, end, "NAME")
 
 
@@ -229,10 +208,14 @@ def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
         if not _PRODUCT.match(text, start) and (
             is_telling(name)
             or (_has_context(text, start, end) and is_likely(name))
-            or (_stands_apart(text, start, end) and _is_plausible(name))
+            or (_stands_apart(text, start, end) and is_plausible(name))
             or (with_kiwi and is_likely(name) and _is_proper_noun(text, start, end))
         ):
             yield Span(start, end, "NAME")
+    for common in COMMON_ABROAD.finditer(text):
+        foreign = _transcribed_at(text, common.start())
+        if " " in foreign or foreign.startswith("응"):
+            yield Span(common.start(), common.start() + len(foreign), "NAME")
     for honorific in _HONORED.finditer(text):
         at = honorific.start()
         if "\0" in text_before(text, at, 2) or _NOUN_END.match(text, at - 1):
@@ -240,7 +223,7 @@ def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
         before = _LAST_WORDS.search(text, max(0, at - 48), at)
         several = before[0].split() if before else []
         for count in range(len(several), 0, -1):
-            if before and _is_honored(name := " ".join(several[-count:]), honorific[0]):
+            if before and is_honored(name := " ".join(several[-count:]), honorific[0]):
                 end = before.start() + len(before[0].rstrip())
                 yield Span(end - len(name), end, "NAME")
                 break
@@ -262,88 +245,6 @@ def _stands_apart(text: str, start: int, end: int) -> bool:
     return bool(
         _WEAK_AFTER.match(text, end) and _WEAK_BEFORE.search(text, max(0, start - 6), start)
     )
-
-
-@lru_cache(maxsize=4096)
-def is_telling(name: str) -> bool:
-    """Enough of a name to need no context."""
-    if name in words.NOT_NAMES or not _WHOLE_SHAPE.fullmatch(name):
-        return False
-    if name[:2] in words.NOT_NAMES and name[2] in "은인성자기선율화주":
-        return False
-    if name.endswith("해진") and name[0] not in words.TELLING_SURNAMES:  # 심해진, 강해진
-        return False
-    if name[-2:] in words.GIVEN_NAMES:
-        is_common = name[0] in words.COMMON_SURNAMES or len(name) > 3
-        return (is_common or name[-1] in words.TELLING_ENDINGS + "민진석환") and not _is_word(name)
-    if name[-1] in words.TELLING_ENDINGS and name[:2] not in words.SHORT_WORDS:
-        return is_likely(name) and not _is_word(name[1:]) and not _is_word(name[:2])
-    return name[0] in "김박" and name[-1] not in "이의도" and is_likely(name)
-
-
-def _is_plausible(name: str) -> bool:
-    """It ends as few nouns do, so a little context is enough."""
-    return (name[-1] in words.NAME_ENDINGS or name[-2:] in words.GIVEN_NAMES) and is_likely(name)
-
-
-@lru_cache(maxsize=4096)
-def is_likely(name: str) -> bool:
-    """It is shaped as a name is, and is no word that we know."""
-    if not _WHOLE_SHAPE.fullmatch(name) or _ADDRESS_FORM.fullmatch(name) or name in words.NOT_NAMES:
-        return False
-    if name[-2:] in words.GIVEN_NAMES:
-        return not _is_word(name)
-    if _is_word(name) or GLOSSARY.knows(name):
-        return False
-    if name[-1] in words.NAME_ENDINGS:
-        return name[:2] not in words.NOT_NAMES and not (_is_word(name[1:]) and _is_word(name[:2]))
-    is_inflected = (
-        name[-1] in "이의도은만로한인일상자성하" and name[0] not in words.TELLING_SURNAMES
-    )
-    is_compound = name[:2] in words.NOT_NAMES or (name[0] not in "김박" and _is_word(name[:2]))
-    return not (is_inflected or is_compound or _is_word(name[1:]))
-
-
-def _is_short(name: str) -> bool:
-    """Two syllables that hardly any noun has, such as 이슬."""
-    is_shaped = name[-1] in words.TELLING_ENDINGS + "민진별봄결" or name[0] in "김박"
-    return len(name) == 2 and is_shaped and _is_possible(name)
-
-
-def _is_possible(name: str) -> bool:
-    """A rare, long or two-syllable name, which only a strong context can tell from a word."""
-    if not _POSSIBLE.fullmatch(name) or _ADDRESS_FORM.fullmatch(name) or GLOSSARY.knows(name):
-        return False
-    if name in words.NOT_NAMES or name in words.SHORT_WORDS or name[:2] in words.NOT_NAMES:
-        return False
-    is_common = name[0] in words.COMMON_SURNAMES or name[:2] in words.DOUBLE_SURNAMES.split("|")
-    is_shaped = (name[-1] in words.NAME_ENDINGS and (is_common or len(name) < 4)) or (
-        is_common and len(name) < 4 and name[-1] in words.LAST_SYLLABLES
-    )
-    return (name[0] in "김박" or is_shaped) and not _is_word(name)
-
-
-def _is_honored(name: str, honorific: str) -> bool:
-    if not has_hangul(name):
-        return is_name(name, ROLE)
-    is_sure = "님" in honorific or honorific[0] in "씨귀"
-    if is_transcribed(name, is_sure and len(name.split()[-1]) > 1) and not _COMPANY.search(name):
-        return is_sure or " " in name or is_common_abroad(name)
-    if " " in name:  # 김 서연
-        return name[1] == " " and len(name) == 4 and is_telling(name.replace(" ", ""))
-    if name in words.GIVEN_NAMES and honorific[0] in "님씨한":
-        return name not in words.NOT_NAMES
-    if not is_sure:
-        return _is_short(name) or (len(name) > 3 and name[0] in "김박" and _is_possible(name))
-    is_inflected = len(name) > 2 and name[-1] in "한인은의이도로서해" and honorific[0] in "고회귀"
-    return is_likely(name) or (_is_possible(name) and not is_inflected)
-
-
-def _is_word(word: str) -> bool:
-    from ko_pii.dictionaries.common_words import is_common_word
-    from ko_pii.dictionaries.districts import is_admin_unit
-
-    return is_common_word(word) or is_admin_unit(word)
 
 
 def _is_proper_noun(text: str, start: int, end: int) -> bool:

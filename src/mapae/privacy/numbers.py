@@ -20,11 +20,11 @@ from mapae.privacy.labels import (
 from mapae.privacy.lazy import regex
 from mapae.privacy.spans import Span, digits_of, text_before
 
-SPOKEN_DIGITS = str.maketrans("공영빵일이삼사오육륙칠팔구", "0001234566789")
+SPOKEN_DIGITS = str.maketrans("공영일이삼사오육륙칠팔구", "001234566789")
 
 _SIX_DIGITS = regex(r"[0-9](?<![0-9].)(?<![0-9][-.,].)[0-9]{5}(?![0-9]{2})")
 _RUN = regex(r"[0-9](?:[-. ()/_~·]{0,3}[0-9]){7,}+")
-_GAP = r"(?: ?[-./_·] ?| {1,2})?"
+_GAP = r"(?: ?[-./_·~]-? ?| {1,2})?"
 _AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|[78]0|50[2-8]?)"
 _PHONE = (
     rf"(?:(?:\+82\)?|(?:00)?82(?=[- ]?0?10)){_GAP}(?:\(0\) ?|0)?{_AREA}|\(0{_AREA}\)|0{_AREA}\)?)"
@@ -40,6 +40,7 @@ _SHAPES = {
         "joined": r"\d{2,24}(?:-\d{1,9}){0,4}",
         "spaced": r"\d{2,6}(?:(?:[ .]| - )\d{2,8}){2}"
         r"(?:(?:[ .]| - )\d{1,3}(?!\d|,\d| ?[만천백억원달건회개명%]))?",
+        "loose": r"\d(?:[-. ]{0,3}\d){8,19}+",
     }.items()
 }
 _BORN = r"[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]"
@@ -48,15 +49,25 @@ _TWO_HALVES = regex(
     rf"({_BORN})([^0-9]{{1,16}}|\D{{0,8}}7 ?자리\D{{0,4}})([1-8][0-9]{{6}})(?![0-9]|[-.,][0-9]|"
     rf" ?원)"
 )
+_FRONT_HALF = regex(rf"{_BORN}(?![0-9])")
 _OF_A_RESIDENT = regex(r"주민|민번|실명|외국인|생년|뒤|뒷|(?i:rrn|ssn|jumin)")
 _BACK_HALF = regex(r"[1-8]\d{6}(?![\d원])")
 _OF_THE_BACK = regex(r"[뒷뒤] ?(?:7 ?)?(?:자리|번호)[^\d\n]{0,6}$")
-_SPOKEN = regex(r"[공영]일[공영](?:[-., ]{0,2}[공영빵일이삼사오육륙칠팔구0-9]){8}")
+_SPOKEN = regex(
+    r"[공영일이삼사오육칠팔구](?:[-., ]{0,2}[공영일이삼사오육륙칠팔구]){8,20}|"
+    r"[공영]일[공영](?:[-. ]?[0-9]{4}){2}"
+)
+_LABEL_AFTER = regex(
+    r"\W{0,2}번? ?(?:(?P<ACCOUNT>계좌|통장)|(?P<PHONE>(?:번호)?으?로 (?:연락|전화|문자|콜백)))"
+)
+_OTHER_NUMBER = regex(r"[가-힣]{2}번호[은는이가]?\W{0,3}$")
+_LONG_RESIDENT = regex(r"19[0-9]{2}[01][0-9][0-3][0-9]-[1256][0-9]{6}")
 _MOBILE = regex(r"01[016-9]-\d{3,4}-\d{4}|010\d{8}")
 _OF_A_CHILD = regex("자녀|미성년|아이|아들|딸|손[자녀주]|피보험자")
 _OF_A_CARD = regex("카드|(?i:card|visa|master|amex)|아멕스|비자|마스터")
 _CALLING = regex("휴대폰|핸드폰|휴대전화|연락처|전화")
 _GLUED_BEFORE = regex(r"(?<=[A-Za-z])|(?<=[A-Za-z]-)")
+_IN_HEX = regex(r"-?[a-f][0-9a-f-]{3}")
 _GLUED_AFTER = regex(r"-?[A-Za-z]")
 UNIT = regex(r" ?(?:원(?![래장본])|달러|엔\b|유로|위안|won\b|KRW|USD|EUR|JPY|%)")
 _CURRENCY = regex(r"(?:[₩$€¥]|KRW|USD|EUR|JPY) ?$")
@@ -104,6 +115,7 @@ _SAID = {
     ACCOUNT_ID: ("ACCOUNT", range(9, 17)),
     "LICENSE": ("LICENSE", range(10, 13)),
     "PASSPORT": ("PASSPORT", range(8, 10)),
+    "HIDDEN": ("HIDDEN", range(8, 25)),
 }
 """The kind that a label names, and how many digits one has."""
 _NOT_IF_SHORT = regex(r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|\d{5}000|1[568]\d\d\D?\d{4}")
@@ -133,6 +145,8 @@ def find_numbers(
                 # The label of a list, or the kind of its first number, holds for all of it.
                 if listed and not said and _IN_A_LIST.fullmatch(text, list_end, start):
                     said = listed
+                if not said and len(digits) == 8 and (after := _LABEL_AFTER.match(text, end)):
+                    said = after.lastgroup or ""
                 kind = _judge(shape, match, digits, said, known)
                 if kind or (shape == "joined" and start >= list_end):
                     is_same = said in _SAID or said in (PLAIN, PERSON_ID) or not kind
@@ -143,9 +157,12 @@ def find_numbers(
                     yield Span(start - len(region[0]) if region else start, end, kind)
 
 
-def find_spoken_phones(text: str) -> Iterator[Span]:
+def find_spoken_numbers(text: str, glossary: Glossary) -> Iterator[Span]:
     """As speech recognition writes them: 공일공 일이삼사 오육칠팔."""
-    return (Span(*match.span(), "PHONE") for match in _SPOKEN.finditer(text))
+    for match in _SPOKEN.finditer(text):
+        digits = digits_of(match[0].translate(SPOKEN_DIGITS))
+        kind = _kind_as_said(glossary.label_before(text, match.start()), digits)
+        yield Span(*match.span(), kind or ("PHONE" if digits[0] == "0" else "HIDDEN"))
 
 
 def _resident_parts(text: str, at: int, field: str, glossary: Glossary) -> Iterator[Span]:
@@ -156,6 +173,8 @@ def _resident_parts(text: str, at: int, field: str, glossary: Glossary) -> Itera
         is_id = said == PLAIN or _is_recent(digits) or _GLUED_BEFORE.match(text, half.start())
         if half[1] or said == "RRN" or (not is_id and _resident(digits)):
             yield Span(*half.span(), _kind_as_said("RRN", digits))
+    elif (born := _FRONT_HALF.match(text, at)) and glossary.label_before(text, at) == "RRN":
+        yield Span(*born.span(), "RRN")
     if (back := _BACK_HALF.match(text, at)) and _OF_THE_BACK.search(text_before(text, at)):
         yield Span(*back.span(), "RRN")
     if both := _TWO_HALVES.match(text, at):
@@ -193,10 +212,10 @@ def _judge(
         return known[digits]
     if len(digits) == 8 and (shape == "spaced" or _NOT_IF_SHORT.fullmatch(value)):
         return ""
-    if kind := _kind_as_said(said, digits):
-        is_other = shape == "spaced" and (digits[-3:] == "000" or _DATED.match(value))
+    if (kind := _kind_as_said(said, digits)) and not _IN_HEX.match(text, end):
+        is_other = shape in ("spaced", "loose") and (digits[-3:] == "000" or _DATED.match(value))
         return "" if is_other else kind
-    if len(digits) < 9 or (said == COMPANY and shape == "resident"):
+    if len(digits) < 9 or shape == "loose" or (said == COMPANY and shape == "resident"):
         return ""
     is_glued = _GLUED_BEFORE.match(text, start) or _GLUED_AFTER.match(text, end)
     if said in (PLAIN, COMPANY, PERSON_ID, PUBLIC) or is_glued:
@@ -220,7 +239,7 @@ def _judge(
                 return "ACCOUNT" if is_banking and is_bare else kind
         case "card":
             is_named = bool(_OF_A_CARD.search(text[max(0, start - 16) : end + 12]))
-            is_sure = is_named or _luhn(digits) or (not is_bare and value.count("00") < 3)
+            is_sure = is_named or _luhn(digits) or (len(digits) == 16 and value.count("00") < 3)
             return "CARD" if digits[0] in "34569" and is_sure and digits[-6:] != "000000" else ""
         case _:
             return _account_or_license(shape, match, digits, said)
@@ -236,13 +255,16 @@ def _account_or_license(shape: str, match: re.Match[str], digits: str, said: str
         return "LICENSE"
     if len(value) == 10 and value[:2] == "10" and _CALLING.search(before + after):
         return "PHONE"  # a spreadsheet has dropped its first zero
+    if _LONG_RESIDENT.fullmatch(value):
+        return "RRN"
     if not 10 <= len(digits) <= 14:
         return ""
     at_bank, is_used = _BANK_BEFORE.search(before), _BANKING_AFTER.match(text, end)
     # Also one that begins like a date or ends like an amount.
     if shape == "joined" and at_bank and is_used:
         return "ACCOUNT"
-    if _DATED.match(value):
+    is_other_number = _OTHER_NUMBER.search(before) and not (is_used or _PAYING.search(before))
+    if is_other_number or _DATED.match(value):
         return ""
     if shape == "joined" and not _NOT_ACCOUNTS.fullmatch(value):
         return "ACCOUNT"

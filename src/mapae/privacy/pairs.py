@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mapae.privacy.fields import PERSONAL, kind_of
 from mapae.privacy.labels import PERSON_ID, PLAIN, TOKEN, Glossary
 from mapae.privacy.lazy import regex
-from mapae.privacy.names import NAME_FIELDS, is_likely
+from mapae.privacy.name_shapes import NAME_FIELDS, is_likely
 from mapae.privacy.spans import Span, text_before
 
 _PAIR = regex(

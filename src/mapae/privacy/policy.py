@@ -16,8 +16,9 @@ from mapae.privacy.fields import FIGURE, PERSONAL, by_kind, kind_of
 from mapae.privacy.known import Known
 from mapae.privacy.labels import AMOUNT, GLOSSARY, PLAIN, PUBLIC, THING, Glossary
 from mapae.privacy.lazy import regex
-from mapae.privacy.names import find_names, is_telling
-from mapae.privacy.numbers import find_numbers, find_spoken_phones
+from mapae.privacy.name_shapes import is_sure_name
+from mapae.privacy.names import find_names
+from mapae.privacy.numbers import find_numbers, find_spoken_numbers
 from mapae.privacy.pairs import find_pairs, find_records
 from mapae.privacy.spans import KINDS, Plain, Span, apart, is_plain, replaced
 from mapae.privacy.tables import find_tables
@@ -145,7 +146,11 @@ class Policy:
         # Most texts lack what most finders need, and one search shows it.
         has_digit, has_sign = _DIGIT.search(text), _SIGN.search(text)
         is_ascii = text.isascii()
-        if has_digit or has_sign or (" is " in text if is_ascii else _LETTER.search(text)):
+        if (
+            has_digit
+            or has_sign
+            or (" is " in text if is_ascii else "번" in text or _LETTER.search(text))
+        ):
             yield from find_credentials(text, glossary)
         if known:
             yield from known.find(text)
@@ -162,10 +167,11 @@ class Policy:
             yield from find_pairs(text, glossary)
         if field != PUBLIC and (has_sign or "골뱅이" in text):
             yield from find_emails(text)
-        if "공" in text or "영일" in text:
-            yield from find_spoken_phones(text)
+        if not is_ascii:
+            yield from find_spoken_numbers(text, glossary)
         # Products and shops bear people's names, so there only a name by itself counts.
-        if field not in (THING, PUBLIC) or len(text) > LONGEST_TITLE or is_telling(text):
+        is_title = field in (THING, PUBLIC) and len(text) <= LONGEST_TITLE and "님" not in text
+        if not is_title or is_sure_name(text):
             yield from find_names(text, field, glossary, self._with_kiwi)
 
     def _operators(self, text: str) -> Iterator[Span]:

@@ -99,7 +99,9 @@ def in_form(value: str, kind: str, was_text: bool, parts: list[JsonObject]) -> J
     kinds = set(types(parts))
     if not was_text and (not kinds or kinds - {"string", "null"}):
         return json.loads(value)
-    if kind == "PHONE":
+    if kind not in ("NAME", "ADDRESS") and re.fullmatch(
+        r"[0-9 .-]+", value.translate(SPOKEN_DIGITS)
+    ):
         value = value.translate(SPOKEN_DIGITS)
     if kind == "BIRTH":
         value = _as_asked(value, parts)

@@ -4,16 +4,16 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from mapae.privacy.fields import CODE, FIGURE, PERSONAL, judged, kind_of
 from mapae.privacy.labels import AMOUNT, PLAIN, ROLE, SOME_NAME, Glossary
 from mapae.privacy.lazy import regex
-from mapae.privacy.names import is_name
+from mapae.privacy.name_shapes import is_name
 from mapae.privacy.spans import KINDS
 
-PADDING = " \t\r\n\"'\ufeff\u00a0\u3000*"
+PADDING = " \t\r\n\"'\ufeff\u00a0\u3000*`="
 LONGEST_HEADING = 8000
 MOST_STRAY_LINES = 3
 """Lines in a row that are not the table's, such as a page's footer, before it is over."""
@@ -138,7 +138,8 @@ def _layouts(line: str) -> list[Layout]:
 
 
 def _headed(lines: list[str], at: int, glossary: Glossary, is_strict: bool = False) -> Table | None:
-    """The table that this line is the heading of. If `is_strict`, we must know each word of it."""
+    """The table that this line is the heading of. If `is_strict`, we must know most of its words"""
+    """."""
     line = lines[at]
     if len(line) > LONGEST_HEADING or _NO_HEADING.search(line, 0, 60):
         return None
@@ -149,7 +150,7 @@ def _headed(lines: list[str], at: int, glossary: Glossary, is_strict: bool = Fal
         named = list(filter(None, heads))
         if is_strict or layout is _SPACED:
             is_ruled = at + 1 < len(lines) and lines[at + 1].lstrip().startswith("---")
-            if not (is_ruled or all(map(glossary.knows, named))):
+            if not (is_ruled or _are_known(named, glossary)):
                 continue
         if not all(map(_HEADING.fullmatch, named)) or any(map(_is_a_value, named)):
             continue
@@ -158,6 +159,11 @@ def _headed(lines: list[str], at: int, glossary: Glossary, is_strict: bool = Fal
         if is_telling and not _is_sideways(layout, named, lines[at + 1 : at + 2], glossary):
             return Table(layout, fields, is_certain=len(named) > 1)
     return None
+
+
+def _are_known(heads: list[str], glossary: Glossary) -> bool:
+    unknown = (head for head in heads if not glossary.knows(head))
+    return next(islice(unknown, len(heads) // 4, None), None) is None
 
 
 def _is_a_value(head: str) -> bool:
@@ -186,7 +192,10 @@ def _read_rows(
             if _RULE.fullmatch(line):
                 after_gap = bool(table.rows)
                 continue
-            if _headed(lines, at, glossary, is_strict=not (after_gap or strays)):
+            if lower := _headed(lines, at, glossary, is_strict=not (after_gap or strays)):
+                if not table.rows and len(lower.fields) == width:  # a heading of two rows
+                    table.fields = [b or a for a, b in zip(table.fields, lower.fields, strict=True)]
+                    continue
                 end = at
                 break
         cells, is_sure = split(line), not (after_gap or strays or layout is _SPACED)
