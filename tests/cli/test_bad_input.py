@@ -9,7 +9,7 @@ from mapae.testing import HttpError
 
 def complaint(done, status):
     assert (done.status, done.out) == (status, "")
-    [line] = done.err.splitlines()
+    [line] = [line for line in done.err.splitlines() if "Made the master key" not in line]
     return line
 
 

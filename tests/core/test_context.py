@@ -33,7 +33,7 @@ async def test_the_third_identical_call_gets_guidance_and_the_fourth_ends_it(ope
 
 async def test_two_calls_in_turn_are_a_loop(open_runtime, shop):
     script = [LOOK, call("get_order", order_id="O-18")] * 9
-    outcome = await (await open_runtime(script, *shop.tools)).run("Go")
+    outcome = await (await open_runtime(script, *shop.tools)).run("O-17 and O-18?")
     assert (outcome.ending.stop_reason, shop.lookups) == ("loop", 4)
 
 
@@ -64,7 +64,7 @@ async def test_paging_other_records_and_looking_after_a_change_are_no_loop(
     async def refresh() -> None: ...
 
     tools, trusted = (search, stock, refresh, shop.get_order), {"get_order": {"trusted": True}}
-    outcome = await (await open_runtime([*calls, "Done."], *tools, tools=trusted)).run("Go")
+    outcome = await (await open_runtime([*calls, "Done."], *tools, tools=trusted)).run("O-17?")
     assert statuses(outcome) == ["ok"] * len(calls)
 
 
@@ -163,7 +163,7 @@ async def test_of_many_tools_those_that_fit_are_offered_and_the_rest_can_be_foun
     about = {f"report_{n}": f"Print monthly report number {n}." for n in range(100)}
     about |= {"leave": "남은 휴가 일수를 조회한다.", "fx": "Look up exchange rates."}
     tools = [Tool(name, text, {}, execute) for name, text in about.items()]
-    script = [call("find_tools", query="exchange rate"), call("fx"), "Done."]
+    script = [call("find_tools", query="exchange rate"), call("fx"), "조회했습니다."]
     runtime = await open_runtime(script, *tools, tools={"fx": {"risk": "read"}})
     outcome = await runtime.run("내 휴가를 알려줘, monthly report도")
     first, second, _ = ([spec.name for spec in r.tools] for r in runtime.model.requests)

@@ -78,7 +78,7 @@ async def test_a_database_from_a_newer_release_is_refused(open_runtime):
 )
 async def test_an_edited_run_does_not_open(open_runtime, shop, edit):
     runtime = await open_runtime(REFUND, *shop.tools)
-    waiting = await runtime.run("Refund O-17")
+    waiting = await runtime.run("Refund 39,000 on O-17")
     await sql(runtime, edit)
     with pytest.raises(Tampered):
         await approve(runtime, waiting, "lee")
@@ -86,7 +86,7 @@ async def test_an_edited_run_does_not_open(open_runtime, shop, edit):
 
 async def test_a_vote_cannot_be_forged_without_the_key(open_runtime, shop):
     runtime = await open_runtime(REFUND, *shop.tools)
-    waiting = await approve(runtime, await runtime.run("Refund O-17"), "lee")
+    waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
     log = await runtime.journal.load(waiting.run)
     [pending] = log.state.calls.values()
     place = {"run": log.id, "seq": log.seq + 1, "call": pending.id, "asked": pending.approval.seq}
@@ -102,7 +102,7 @@ async def test_a_vote_cannot_be_forged_without_the_key(open_runtime, shop):
 
 async def test_an_owner_that_was_replaced_can_record_no_step(open_runtime, shop):
     runtime = await open_runtime(REFUND, *shop.tools)
-    run = (await runtime.run("Refund O-17")).run
+    run = (await runtime.run("Refund 39,000 on O-17")).run
     frozen, successor = await runtime.journal.claim(run), await runtime.journal.claim(run)
     with pytest.raises(Superseded):
         await frozen.append(Recorded(name="stale"))

@@ -80,7 +80,7 @@ async def test_feedback_says_what_is_allowed_and_the_last_retry_is_constrained(o
         call("get_order", order_id=1),
     ]
     runtime = await open_runtime(script, *shop.tools)
-    outcome = await runtime.run("O-17?")
+    outcome = await runtime.run("Order 1?")
     unknown, undeclared, mistyped = (result.result for result in results(outcome))
     assert "'get_order'" in unknown
     assert "id: no such field (allowed: order_id)" in undeclared
@@ -177,7 +177,7 @@ async def test_waiting_and_loading_count_against_no_limit(open_runtime, shop):
 
 async def test_errors_in_a_row_stop_the_run(open_runtime, shop):
     script = (call("get_order", order_id=f"X-{n}") for n in range(9))
-    outcome = await (await open_runtime(script, *shop.tools)).run("Find it")
+    outcome = await (await open_runtime(script, *shop.tools)).run("Find X-0, X-1, X-2 or X-3")
     assert (outcome.ending.stop_reason, statuses(outcome)) == ("error_threshold", ["failed"] * 3)
 
 

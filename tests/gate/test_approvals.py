@@ -11,12 +11,13 @@ from mapae.tools import InputNeeded
 LOOK = call("get_order", order_id="O-17")
 REFUND = call("refund", order_id="O-17", amount=39000)
 SCRIPT = in_turn(REFUND, "Done.")
+REQUEST = "Refund 39,000 on O-17"
 
 
 async def test_two_other_people_approve_and_it_runs_once(open_runtime, shop):
     users = USERS | {"kim": {"roles": ["approver"], "tenant": "seoul"}}
     runtime = await open_runtime(SCRIPT, *shop.tools, users=users)
-    waiting = await approve(runtime, await runtime.run("Refund O-17"), "lee")
+    waiting = await approve(runtime, await runtime.run(REQUEST), "lee")
     id = waiting.waiting[0].call
     for refused in ("kim", "lee", "han", "yoon", "nobody"):
         with pytest.raises(Refused):
@@ -42,20 +43,20 @@ async def test_only_the_requester_confirms_a_tool_that_nobody_classified(open_ru
 
 
 async def test_a_denial_reaches_the_model_and_is_final(open_runtime, shop):
-    runtime = await open_runtime(in_turn(REFUND, "I refunded it!"), *shop.tools)
-    waiting = await approve(runtime, await runtime.run("Refund O-17"), "lee")
+    runtime = await open_runtime([REFUND, "I refunded it!", "I refunded it!"], *shop.tools)
+    waiting = await approve(runtime, await runtime.run(REQUEST), "lee")
     await runtime.deny(asked(waiting).call, "park", "Already paid by card.")
     with pytest.raises(Refused, match="denied"):
         await approve(runtime, waiting, "choi")
     done = await runtime.wait(waiting.run)
-    assert "Already paid by card." in runtime.model.requests[-1].messages[-1].content
+    assert "Already paid by card." in runtime.model.requests[1].messages[-1].content
     assert (done.ending.no_changes, shop.ledger) == (True, [])
 
 
 async def test_an_approval_expires(open_runtime, shop):
     contract = {"refund": {"approval": {"expires": "0.3s"}}}
     runtime = await open_runtime(SCRIPT, *shop.tools, tools=contract)
-    waiting = await runtime.run("Refund O-17")
+    waiting = await runtime.run(REQUEST)
     await asyncio.sleep(0.3)
     with pytest.raises(Refused, match="expired"):
         await approve(runtime, waiting, "lee")
@@ -65,13 +66,13 @@ async def test_an_approval_expires(open_runtime, shop):
 
 async def test_a_cancelled_run_ends_its_approvals(open_runtime, shop):
     runtime = await open_runtime(SCRIPT, *shop.tools)
-    waiting = await approve(runtime, await runtime.run("Refund O-17"), "lee")
+    waiting = await approve(runtime, await runtime.run(REQUEST), "lee")
     await runtime.cancel(waiting.run)
     with pytest.raises(Refused, match="cancelled"):
         await approve(runtime, waiting, "park")
     ended = await runtime.wait(waiting.run)
     assert (ended.ending.stop_reason, statuses(ended), shop.ledger) == ("cancelled", ["denied"], [])
-    assert (await runtime.run("Refund O-17")).waiting[0].reason == "approval"
+    assert (await runtime.run(REQUEST)).waiting[0].reason == "approval"
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ async def test_when_asks_only_above_a_threshold(open_runtime, shop, when, types)
     runtime = await open_runtime(
         SCRIPT, *shop.tools, tools={"refund": {"approval": {"when": when}}}
     )
-    assert [event.type for event in (await runtime.run("Go")).events[2:]] == types
+    assert [event.type for event in (await runtime.run(REQUEST)).events[2:]] == types
 
 
 @pytest.mark.parametrize(
@@ -93,13 +94,13 @@ async def test_when_asks_only_above_a_threshold(open_runtime, shop, when, types)
 )
 async def test_a_call_that_cannot_be_approved_is_denied_at_once(open_runtime, shop, approval, says):
     runtime = await open_runtime(SCRIPT, *shop.tools, tools={"refund": {"approval": approval}})
-    [result] = results(await runtime.run("Go"))
+    [result] = results(await runtime.run(REQUEST))
     assert result.status == "denied" and says in result.result
 
 
 async def test_a_changed_contract_voids_the_votes(open_runtime, shop):
     before = await open_runtime(SCRIPT, *shop.tools)
-    waiting = await approve(before, await before.run("Go"), "lee")
+    waiting = await approve(before, await before.run(REQUEST), "lee")
     after = await open_runtime(SCRIPT, *shop.tools, tools={"refund": {"idempotency": True}})
     again = await approve(after, waiting, "park")
     assert (again.status, (await after.approvals())[0].signed, shop.ledger) == ("waiting", [], [])
@@ -124,7 +125,7 @@ async def test_approved_for_one_hour_does_not_run_at_another(open_runtime):
 
 async def test_an_approver_whose_role_is_gone_no_longer_counts(open_runtime, shop):
     before = await open_runtime(SCRIPT, *shop.tools)
-    waiting = await approve(before, await before.run("Go"), "lee")
+    waiting = await approve(before, await before.run(REQUEST), "lee")
     after = await open_runtime(SCRIPT, *shop.tools, users=USERS | {"lee": {"tenant": "seoul"}})
     assert (await approve(after, waiting, "park")).status == "waiting"
     assert statuses(await approve(after, waiting, "choi")) == ["ok"]
@@ -158,15 +159,16 @@ async def test_the_card_shows_final_values_and_where_they_came_from(open_runtime
 async def test_a_change_guessed_beside_a_read_goes_back(open_runtime, shop):
     script = [[LOOK, call("refund", order_id="O-17", amount=100)], REFUND]
     outcome = await (await open_runtime(script, *shop.tools)).run("Refund O-17")
-    assert statuses(outcome) == ["ok", "invalid"]
-    assert "amount" in results(outcome)[1].result
+    guessed, read = results(outcome)
+    assert (guessed.tool, guessed.status, read.status) == ("refund", "invalid", "ok")
+    assert "amount" in guessed.result
     assert asked(outcome).arguments["amount"] == 39000
 
 
 async def test_a_gated_calls_siblings_run_once(open_runtime, shop):
     batch = [LOOK, call("add_note", text="O-17"), REFUND]
     runtime = await open_runtime(in_turn(batch, "Done."), *shop.tools)
-    await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee", "park")
+    await approve(runtime, await runtime.run(REQUEST), "lee", "park")
     assert (shop.lookups, [entry[0] for entry in shop.ledger]) == (1, ["note", "refund"])
 
 
@@ -200,7 +202,7 @@ async def test_trusted_results_leave_a_write_free(open_runtime, shop):
 
 async def test_asking_about_an_approval_leaves_it_pending(open_runtime, shop):
     runtime = await open_runtime([REFUND, "아직 한 분이 남았습니다.", "Done."], *shop.tools)
-    waiting = await approve(runtime, await runtime.run("환불해줘"), "lee")
+    waiting = await approve(runtime, await runtime.run("O-17 39,000원 환불해줘"), "lee")
     await runtime.run("승인 언제 돼요?", conversation=waiting.conversation)
     history = runtime.model.requests[1].messages
     assert "refund is waiting for approval (1 of 2" in history[-2].content
@@ -210,10 +212,10 @@ async def test_asking_about_an_approval_leaves_it_pending(open_runtime, shop):
 
 async def test_a_denied_call_is_not_asked_for_again_unseen(open_runtime, shop):
     runtime = await open_runtime(in_turn(REFUND, REFUND, "No."), *shop.tools)
-    first = await runtime.run("Go")
+    first = await runtime.run(REQUEST)
     await runtime.deny(asked(first).call, "lee", "Fraud.")
     assert statuses(await runtime.wait(first.run)) == ["denied", "denied"]
-    assert [e.status for e in asked(await runtime.run("Go")).card.earlier] == ["denied"]
+    assert [e.status for e in asked(await runtime.run(REQUEST)).card.earlier] == ["denied"]
 
 
 async def test_a_reply_that_steers_an_approved_call_is_approved_too(open_runtime):

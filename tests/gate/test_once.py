@@ -13,6 +13,7 @@ from mapae.testing import call
 from mapae.tools import Assessment, InputNeeded, NoReply, RemoteError, Tool, Unreachable
 
 REFUND = call("refund", order_id="O-17", amount=39000)
+REQUEST = "Refund 39,000 on O-17"
 NOTE = in_turn(call("add_note", text="x"), "Done.")
 
 
@@ -102,7 +103,7 @@ async def test_a_lookup_settles_it_only_by_finding_it(open_runtime, shop):
 async def test_resolving_takes_the_same_people_and_executes_nothing(open_runtime, shop):
     runtime = await open_runtime(in_turn(REFUND, REFUND, "Done."), *shop.tools)
     shop.faults = [NoReply()]
-    lost = await approve(runtime, await runtime.run("Go"), "lee", "park")
+    lost = await approve(runtime, await runtime.run(REQUEST), "lee", "park")
     id = lost.waiting[0].call
     with pytest.raises(Refused):
         await runtime.resolve(id, "kim", done=False)
@@ -159,19 +160,19 @@ async def test_a_late_success_is_recorded(open_runtime, given_up):
 
 async def test_a_repeat_is_denied_while_the_first_is_open(open_runtime, shop):
     runtime = await open_runtime(in_turn(REFUND, "No."), *shop.tools)
-    both = await asyncio.gather(runtime.run("Go"), runtime.run("Go", user="han"))
+    both = await asyncio.gather(runtime.run(REQUEST), runtime.run(REQUEST, user="han"))
     denied, first = sorted(both, key=lambda outcome: outcome.status)
     assert asked(first).call in results(denied)[0].result
     shop.faults = [NoReply()]
     await approve(runtime, first, "lee", "park")
-    assert "unknown outcome" in results(await runtime.run("Go"))[0].result
+    assert "unknown outcome" in results(await runtime.run(REQUEST))[0].result
 
 
 async def test_in_one_run_a_repeat_gets_the_first_receipt(open_runtime, shop):
     same, other = (call("refund", order_id="O-17", amount=n) for n in (39000.0, 100))
     contract = {"refund": {"same_if": ["order_id"]}}
     runtime = await open_runtime([REFUND, same, other, "Done."], *shop.tools, tools=contract)
-    done = await approve(runtime, await runtime.run("Go"), "lee", "park")
+    done = await approve(runtime, await runtime.run("Refund 39,000 and 100 on O-17"), "lee", "park")
     first, repeat, changed = results(done)
     assert (repeat.status, repeat.repeat_of, repeat.result) == ("ok", first.call, first.result)
     assert (changed.status, len(shop.keys)) == ("denied", 1)
@@ -353,7 +354,9 @@ async def test_a_pause_does_not_hide_an_unknown_outcome(open_runtime):
 )
 async def test_no_change_runs_from_a_reply_that_went_wrong(open_runtime, shop, batch):
     contract = {"refund": {"require": [{"rule": "false"}]}}
-    outcome = await (await open_runtime([batch, "No."], *shop.tools, tools=contract)).run("Note x")
+    outcome = await (await open_runtime([batch, "No."], *shop.tools, tools=contract)).run(
+        "Refund 1 on O-17, and note x"
+    )
     assert (results(outcome)[-1].stage, shop.ledger) == ("batch", [])
 
 

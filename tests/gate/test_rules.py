@@ -14,6 +14,7 @@ from mapae.testing import call
 from mapae.tools import NoReply, Tool
 
 PRECHECK = {"tool": "get_order", "args": {"order_id": "args.order_id"}}
+REQUEST = "Refund 39,000 on O-17"
 OWN_ORDER = {
     "precheck": PRECHECK,
     "require": [
@@ -29,7 +30,7 @@ def refund(amount=39000, order_id="O-17"):
 
 def refund_what_is_asked(request):
     last = request.messages[-1]
-    return refund(float(last.content)) if last.role == "user" else "Done."
+    return refund(float(last.content.split()[1])) if last.role == "user" else "Done."
 
 
 async def test_a_tool_needs_its_role_and_its_place_on_the_list(open_runtime, shop):
@@ -39,7 +40,10 @@ async def test_a_tool_needs_its_role_and_its_place_on_the_list(open_runtime, sho
         tools={"get_order": {"roles": ["support"]}},
         agents={"default": {"tools": ["get_order"]}},
     )
-    assert statuses(await runtime.run("Go", user="lee")) == ["denied", "denied"]
+    assert statuses(await runtime.run("Look at O-17, and note x", user="lee")) == [
+        "denied",
+        "denied",
+    ]
     assert (shop.lookups, shop.ledger, runtime.model.requests[0].tools) == (0, [], [])
 
 
@@ -85,7 +89,7 @@ async def test_undeclared_fields_are_refused_at_any_depth(open_runtime):
 async def test_only_true_passes_a_rule(open_runtime, shop, rule, status):
     contract = {"refund": {"risk": "write", "require": [{"rule": rule}]}}
     runtime = await open_runtime([refund(), "ok"], *shop.tools, tools=contract)
-    assert statuses(await runtime.run("Go")) == [status]
+    assert statuses(await runtime.run(REQUEST)) == [status]
     assert len(shop.ledger) == (status == "ok")
 
 
@@ -142,20 +146,22 @@ async def test_decimals_reach_rules_as_numbers(open_runtime):
     async def pay(sum: Decimal) -> None: ...
 
     script = [[call("pay", sum=39000.25), call("pay", sum=1000000)], "ok"]
-    assert statuses(await (await open_runtime(script, balance, pay)).run("Go")) == ["ok", "denied"]
+    runtime = await open_runtime(script, balance, pay)
+    assert statuses(await runtime.run("Pay 39000.25 and 1000000")) == ["ok", "denied"]
 
 
 async def test_anothers_order_and_a_missing_one_look_the_same(open_runtime, shop):
     script = [refund(1, "O-18"), refund(1, "O-99"), "No."]
     runtime = await open_runtime(script, *shop.tools, tools={"refund": OWN_ORDER})
-    seen = {(r.status, r.stage, r.result) for r in results(await runtime.run("Go"))}
+    outcome = await runtime.run("Refund 1 on O-18 and on O-99")
+    seen = {(r.status, r.stage, r.result) for r in results(outcome)}
     assert seen == {("denied", "allowed", "You have no such order.")}
     assert await runtime.approvals() == []
 
 
 async def test_rules_run_again_just_before_execution(open_runtime, shop):
     runtime = await open_runtime([refund(), "No."], *shop.tools, tools={"refund": OWN_ORDER})
-    waiting = await runtime.run("Go")
+    waiting = await runtime.run(REQUEST)
     shop.orders["O-17"]["paid"] = 100
     [result] = results(await approve(runtime, waiting, "lee", "park"))
     assert (result.result, shop.ledger) == ("That is more than was paid.", [])
@@ -166,10 +172,12 @@ async def test_a_cap_holds_across_simultaneous_runs(open_runtime, shop):
     runtimes = [
         await open_runtime(refund_what_is_asked, *shop.tools, tools=contract) for _ in "12345"
     ]
-    outcomes = await asyncio.gather(*(r.run(str(30000 + n)) for n, r in enumerate(runtimes)))
+    outcomes = await asyncio.gather(
+        *(r.run(f"Refund {30000 + n} on O-17") for n, r in enumerate(runtimes))
+    )
     assert sorted(statuses(o)[0] for o in outcomes) == ["denied", "denied", "ok", "ok", "ok"]
     assert len(shop.ledger) == 3
-    assert statuses(await runtimes[0].run("90000", user="han")) == ["ok"]
+    assert statuses(await runtimes[0].run("Refund 90000 on O-17", user="han")) == ["ok"]
 
 
 async def test_an_unknown_outcome_counts_and_a_negative_term_denies(open_runtime, shop):
@@ -178,7 +186,7 @@ async def test_an_unknown_outcome_counts_and_a_negative_term_denies(open_runtime
     }
     runtime = await open_runtime(refund_what_is_asked, *shop.tools, tools=contract)
     shop.faults = [NoReply("lost")]
-    outcomes = [await runtime.run(amount) for amount in ("80", "-50", "21", "20")]
+    outcomes = [await runtime.run(f"Refund {amount} on O-17") for amount in (80, -50, 21, 20)]
     assert [statuses(o)[0] for o in outcomes] == ["unknown", "denied", "denied", "ok"]
 
 
@@ -197,7 +205,7 @@ async def test_a_pause_holds_changes_on_every_process_and_lets_reads_go_on(open_
     script = in_turn([call("get_order", order_id="O-17"), call("add_note", text="late")], "Done.")
     operator, worker = [await open_runtime(script, *shop.tools) for _ in "ab"]
     await operator.pause()
-    outcome = await worker.run("Note: late")
+    outcome = await worker.run("Look at O-17, and note: late")
     assert (statuses(outcome), outcome.waiting[0].reason, shop.ledger) == (["ok"], "paused", [])
     [cursor] = await operator.unpause()
     assert (await operator.wait(cursor.run)).status == "answered"

@@ -82,7 +82,7 @@ async def test_only_a_failed_step_is_retried_and_never_its_changes(open_runtime,
         return offered[made] if made < len(offered) else "All done!"
 
     runtime = await open_runtime(model, *shop.tools, agents=planner("add_note", "get_order"))
-    outcome = await runtime.run("Go")
+    outcome = await runtime.run("Note x, and look at O-99")
     requests = [request.messages[-1].content for request in runtime.model.requests]
     assert [requests.count(step) for step in ("Fine", "Note", "After")] == [1, 2, 0]
     assert len(shop.keys) == 1
@@ -95,11 +95,11 @@ async def test_a_person_can_approve_or_refuse_the_plan_first(open_runtime, shop)
     runtime = await open_runtime(
         script, *shop.tools, agents=planner("get_order", approve_plan=True)
     )
-    waiting = await runtime.run("Go")
+    waiting = await runtime.run("Is O-17 paid?")
     assert (asked(waiting).arguments["steps"], shop.lookups) == (["Look [get_order]"], 0)
     done = await approve(runtime, waiting, "kim")
     assert (done.content, done.receipts) == ("It is paid.", [])
-    refused = await runtime.run("Go")
+    refused = await runtime.run("Is O-17 paid?")
     await runtime.deny(asked(refused).call, "kim")
     assert "Not done: The goal (denied)" in (await runtime.wait(refused.run)).content
     assert shop.lookups == 1
@@ -288,12 +288,13 @@ async def test_a_denied_change_is_not_done_whatever_is_read_after_it(open_runtim
     script = [steps, call("send_mail", text="x"), LOOK, "It was denied.", "All done."]
     agents = planner("send_mail", "get_order", "add_note")
     runtime = await open_runtime(script, *shop.tools, agents=agents)
-    waiting = await runtime.run("Go")
+    waiting = await runtime.run("Mail x, look at O-17, and note it")
     await runtime.deny(asked(waiting).call)
     assert (await runtime.wait(waiting.run)).content.endswith("Mail (denied); Note (skipped).")
 
 
 async def test_a_change_that_the_model_only_claims_is_not_done(open_runtime, shop):
-    script = [plan((1, "Refund", ["refund"], [])), "I refunded it.", "I really did.", "All done."]
+    claims = ["I refunded it.", "I really did."]  # the first goes back once, in each of two tries
+    script = [plan((1, "Refund", ["refund"], [])), *claims, *claims, "All done."]
     runtime = await open_runtime(script, *shop.tools, agents=planner("refund", replans=0))
     assert (await runtime.run("Go")).content == "All done.\n\nNot done: Refund (failed)."
