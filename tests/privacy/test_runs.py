@@ -63,7 +63,8 @@ async def test_planted_values_reach_only_the_tool(open_runtime, storage, caplog,
         step = sum(message.role == "assistant" for message in request.messages)
         looks = [call("look", how=how) for how in ("find", "refuse", "crash")]
         known = placeholders(request)
-        return [looks, call("save", values=known), f"{'로 '.join(known)}입니다"][step]
+        found = known[: 2 * len(FIELDS)]  # a change may not use what only an error gave
+        return [looks, call("save", values=found), f"{'로 '.join(known)}입니다"][step]
 
     runtime = await open_runtime(script, look, save)
     cursor = await runtime.start("이고 ".join(in_message.values()) + "입니다")
@@ -76,7 +77,7 @@ async def test_planted_values_reach_only_the_tool(open_runtime, storage, caplog,
     outputs += await runtime.events(cursor.run, everything=True)
 
     assert (await runtime.outcome(cursor.run)).content.startswith("김*수로 900101-1******로")
-    assert {value for one in sets[:3] for value in one.values()} <= set(received)
+    assert {value for one in sets[:2] for value in one.values()} <= set(received)
     texts = repr([runtime.model.requests, outputs, caplog.text, capfd.readouterr()])
     files = [path for path in Path(storage["key"]).parent.rglob("*") if path.is_file()]
     stored = b"".join(path.read_bytes() for path in files)
@@ -225,6 +226,6 @@ async def test_a_card_never_hides_an_amount(open_runtime):
 
     runtime = await open_runtime(script, look, pay)
     for message, amount in (("same", "1523481927"), ("all", "730000")):
-        card = asked(await runtime.run(message)).card
+        card = asked(await runtime.run(f"1523481927원 or {message}")).card
         assert (card.summary, str(card.values[0].value)) == (f"Send {amount}", amount)
     assert statuses(await runtime.run("account")) == ["ok", "invalid"]

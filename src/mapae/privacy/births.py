@@ -22,6 +22,7 @@ _AFTER_LABEL = regex(
     rf"(?:[^\d\0]{{0,3}}\d ?자리)?([^\d\n\0]{{0,24}}?(?:\n[^\d\n\0]{{0,10}}?)?)"
     rf"({DATE}|{PART_OF_A_DATE})(?! ?원|까지|부터)"
 )
+_MONTH_AND_DAY = regex(rf"[은이:]? ?({_MONTH}[/.]?{_DAY})(?![0-9]|[-./][0-9]| ?[원명건])")
 _NOT_A_BIRTH = regex(
     r"(?i)다\.|신고|증명|쿠폰|혜택|이벤트|축하|변경일|기준|이[전후상하]|부터|까지|coupon|since"
 )
@@ -37,6 +38,8 @@ ADULT = 19
 
 def birth_after(text: str, at: int, glossary: Glossary) -> Iterator[Span]:
     """The dates that follow a label which ends at this place."""
+    if short := _MONTH_AND_DAY.match(text, at):
+        yield Span(*short.span(1), "BIRTH")
     match = _AFTER_LABEL.match(text, at)
     if not match or _NOT_A_BIRTH.search(match[1]):
         return

@@ -64,7 +64,7 @@ _SHAPES = {
         "ACCOUNT": {"ACCOUNT": rf"{_digits(7, 24)}|{_IBAN}|{_WITH_COMMAS}"},
         ACCOUNT_PART: {"ACCOUNT": _digits(4, 24)},
         ACCOUNT_ID: {"ACCOUNT": rf"{_digits(9, 16)}|{_IBAN}"},
-        "PASSPORT": {"PASSPORT": r"(?=.*[0-9]{4})[A-Za-z0-9]{6,12}"},
+        "PASSPORT": {"PASSPORT": r"(?=(?:.*[0-9]){3})[A-Za-z0-9]{6,12}"},
         "LICENSE": {"LICENSE": rf"{_digits(10, 12)}|[가-힣]{{2}}[ -]?[0-9][0-9 -]{{9,12}}"},
         "EMAIL": {"EMAIL": r"[^\s@\0]{1,64}@[^\s@\0]{1,255}"},
         "ADDRESS": {

@@ -14,13 +14,25 @@ ROMANISED = (
     "moon|yang|bae|baek|nguyen|tran|pham|wang|zhang|chen|liu"
 )
 
+_GIVEN_IN_LATIN = frozenset(
+    """
+    james john robert michael william david richard joseph thomas charles daniel matthew anthony
+    paul andrew kevin brian george peter eric jason alex chris tom hans jean carlos jose juan ivan
+    ahmed ali mohammed muhammad raj mary patricia jennifer linda elizabeth susan jessica sarah karen
+    nancy lisa emily emma olivia sophie sophia anna maria laura julia jane alice elena olga li wei
+    chen wang zhang liu nguyen tran pham
+    """.split()  # noqa: SIM905
+)
 _SYLLABLES = frozenset(
+    "핑겐젤겔딜랜냐헐런먼튜렛릿밋뮬쳐쵸콘켄킷텍펜핸햄힌빗랩튼널턴뉴듀뷰셸셀센럼"
     "카커케코쿠크키캐켈칼캄캉콜콩쿤클킨킴킹퀸터테트티텐톰톤틴팀퍼페푸프펠폴폰플핀팜펑"
     "드디딘딩데댄델브블벤벨베버스슨샤셰쇼슈쉬샨셴션즈젠죠쟈첸챈츠칭르레렌룬링릭릴롤롯"
     "메멜멘밀밍뮤느네넬니닉닐흐헤헨히힐웨웬윌워왓옌엔엘앤앨올응잉얀쑤쩐쯔찌뚜띠꾸깜짠"
     "잭"
 )
 """They hardly occur in words of Chinese origin, which most nouns of banking are."""
+_FREQUENT = frozenset("나노다라란랑로루리마모몽미바시아야에오와요우유치타탄토투파포호")
+"""These are common in foreign names, but in Korean words too."""
 _NAMES = frozenset(
     """
     리 왕 장 류 첸 천 진 양 자오 저우 우 쉬 쑨 후 린 가오 허 궈 마 뤄 리우 리나 리화 리리 왕리 왕팡
@@ -30,8 +42,9 @@ _NAMES = frozenset(
     유리 유코 유이 아이 나오미 사토 이토 가토 다나카 야마다 야마모토 나카무라 고바야시 와타나베
     요시다 사이토 이노우에 기무라 마이클 제임스 데이비드 로버트 윌리엄 토마스 다니엘 제이슨 케빈
     브라이언 에릭 피터 알렉스 스미스 존슨 브라운 제니퍼 제시카 에밀리 엠마 애슐리 클로이 엘레나
-    나탈리아 알렉산드르 세르게이 무함마드 모하메드 하야시 모리 오노 마쓰모토 다로 타로 이치로
-    가르시아 산토스 실바 호세 후안 솜차이 바트 아웅 타파
+    나탈리아 알렉산드르 세르게이 무함마드 모하메드 하야시 압둘 압둘라 아흐메드 이브라힘 유수프
+    파티마 조지 마틴 한스 안드레이 빅토르 요한 모리 오노 마쓰모토 다로 타로 이치로 가르시아 산토스
+    실바 호세 후안 솜차이 바트 아웅 타파
     """.split()  # noqa: SIM905
 )
 COMMON_ABROAD = regex(
@@ -56,7 +69,7 @@ _LOANWORD = regex(
     "피드백|"
     "인터뷰|미팅|세미나|그레이드|프리랜|셀러|바이어|유저|딜러|매니저|리더|팀|컨설|드라이|오너|"
     "게스트|"
-    "마이너스|리볼빙|리스$|렌[탈터트]|아파트|오피스|빌[딩라]|보이스|피싱|스미싱|알림|톡|앱|콜$|웹|"
+    "마이너스|리볼빙|^리스$|렌[탈터트]|아파트|오피스|빌[딩라]|보이스|피싱|스미싱|알림|톡|앱|콜$|웹|"
     "퍼센트|달러|유로|엔화|베트남|필리핀|프랑스|캐나다|네팔|스리랑카|[우키카][즈르자].*스탄|"
     "우즈[벡베]|"
     "캄보디아|인도네시아|말레이|싱가포르|홍콩|러시아|멕시코|브라질|하느|며느|어르|할[머아]|어머|"
@@ -67,15 +80,16 @@ _LOANWORD = regex(
     "[느니데네]$|[니까데]요|[드니]다$|니까"
 )
 _INFLECTED = regex(
-    r"(?:[는은을를된될던할쁜픈큰께며고서면게해의와과히죠용형별중측쪽등들분]|[하오으이]신|으로|"
+    r"(?:[는은을를된될던할쁜픈큰께며고서면게해의과히죠용형별중측쪽등들분]|[하오으이]신|으로|"
     r"에서?|"
-    r"하[여기]|부터|까지|처럼|보다|[업용당입]자|고객|회원|계좌|번호|정보)$|[였었했겠]"
+    r"하[여기]|[^가카]와|부터|까지|처럼|보다|[업용당입]자|고객|회원|계좌|번호|정보)$|[였었했겠]"
 )
 _NO_ONES = regex(
     r"(?i)\b(?:v?vip|premium|plus|gold|silver|platinum|diamond|royal|prime|private|banking|basic|"
     r"new|dear|the|name|number|no|account|id|code|type|list|info|address|details?|card|not|found|"
     r"and|or|of|for|to|club|members?|customers?|user|test|sample|manager|admin|system|pay|loan|app|"
-    r"web|mobile)\b"
+    r"web|mobile|google|amazon|apple|microsoft|samsung|cloud|trading|motors|electronics|capital|"
+    r"global|holdings|university|hotel)\b"
 )
 _WHOLE_LATIN = regex(LATIN)
 _WORDS = regex(r"[가-힣]{1,10}(?:[ ·][가-힣]{1,10}){0,3}")
@@ -89,22 +103,43 @@ def is_latin(name: str) -> bool:
     return _WHOLE_LATIN.fullmatch(name) is not None and not _NO_ONES.search(name)
 
 
+def has_common_given_name(name: str) -> bool:
+    return name.partition(" ")[0].lower() in _GIVEN_IN_LATIN
+
+
 def is_transcribed(name: str, ends_here: bool = False) -> bool:
-    """A foreign name in Hangul, such as 마이클 존슨. If its end is sure, the last word may be an"""
-    """y."""
+    """A foreign name in Hangul, such as 마이클 존슨. If its end is sure, any word may be last."""
     words = name.replace("·", " ").split()
-    if _SYLLABLES.isdisjoint(name) and _NAMES.isdisjoint(words):
-        return False
-    if not _WORDS.fullmatch(name) or not _fits(words):
+    foreign = [word for word in words if _is_foreign(word)]
+    if not foreign or not _WORDS.fullmatch(name) or not _fits(words):
         return False
     if len(name) < 3:
         return len(name) == 2 and (name in _NAMES or _SYLLABLES.issuperset(name))
-    foreign = [word for word in words if word in _NAMES or not _SYLLABLES.isdisjoint(word)]
-    # A Korean surname may stand in it, as in 제니퍼 김.
-    others = [word for word in words if word not in foreign and word not in "김이박최정강"]
-    if ends_here and others == words[-1:] and len(words[0]) > 2:
+    others = [word for word in words if word not in foreign and not _may_be_foreign(word)]
+    if ends_here and others == words[-1:] and len(words[0]) > 1:
         others = [word for word in others if GLOSSARY.knows(word)]
-    return not others and (len(foreign) > 2 or any(len(word) > 1 for word in foreign))
+    return not others and (len(words) > 2 or any(len(word) > 1 for word in foreign))
+
+
+def is_unmistakable(name: str) -> bool:
+    """Foreign enough to need no more context than 에게."""
+    is_long = len(name) > 2 and sum(map(_SYLLABLES.__contains__, name)) > 1
+    return is_long or " " in name or is_common_abroad(name)
+
+
+def _is_foreign(word: str) -> bool:
+    if word in _NAMES or not _SYLLABLES.isdisjoint(word):
+        return True
+    frequent = sum(map(_FREQUENT.__contains__, word))
+    return len(word) > 3 and frequent >= max(3, len(word) - 2) and "우리" not in word
+
+
+def _may_be_foreign(word: str) -> bool:
+    """Beside a foreign word: 야마구치, or the Korean surname of 제니퍼 김."""
+    is_like = 2 * sum(map(_FREQUENT.__contains__, word)) >= len(word) > 1 and not GLOSSARY.knows(
+        word
+    )
+    return is_like or word in "김이박최정강"
 
 
 def _fits(words: Iterable[str]) -> bool:

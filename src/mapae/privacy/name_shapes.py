@@ -4,15 +4,25 @@ import re
 from functools import lru_cache
 
 from mapae.privacy import name_words as words
-from mapae.privacy.foreign_names import ROMANISED, is_common_abroad, is_latin, is_transcribed
+from mapae.privacy.foreign_names import (
+    ROMANISED,
+    is_common_abroad,
+    is_latin,
+    is_transcribed,
+    is_unmistakable,
+)
 from mapae.privacy.labels import ANY_NAME, EITHER_NAME, GLOSSARY, ROLE, SOME_NAME
 from mapae.privacy.lazy import regex
 from mapae.privacy.spans import has_hangul
 
 NAME_FIELDS = ("NAME", ROLE, ANY_NAME, EITHER_NAME, SOME_NAME)
 SURNAME = rf"(?:{words.DOUBLE_SURNAMES}|[{words.SURNAMES}])"
-SHAPE = rf"{SURNAME}[{words.FIRST_SYLLABLES}][{words.LAST_SYLLABLES}]"
+SHAPE = (
+    rf"(?:(?:{SURNAME}|[{words.RARE_SURNAMES}])[{words.FIRST_SYLLABLES}]|{words.DOUBLE_SURNAMES})"
+    rf"[{words.LAST_SYLLABLES}]"
+)
 _WHOLE_SHAPE = regex(SHAPE)
+_DOUBLE_SURNAMES = words.DOUBLE_SURNAMES.split("|")
 _IS_LONG = regex(rf"[김박]...|{words.DOUBLE_SURNAMES}")
 _POSSIBLE = regex(rf"{SURNAME} ?[가-힣]{{1,3}}")
 _ANY_LETTERS = regex(r"[^\W\d_](?:[^\W\d_]|[ .,'·/-])*")
@@ -28,8 +38,8 @@ _ROMANISED = regex(
 _ADDRESS_FORM = regex(rf"(?:. ?)?(?:{words.TITLES}|{words.ROLES}|{words.RELATIVES})|.모")
 A_COMPANY = regex(
     r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀|"
-    r"공사|"
-    r"공단|전력|화재|생명|캐피탈|텔레콤|병원|학교|협회|조합|재단|법인|세무서|[구시군]청|페이|통장|"
+    r"공사|공단|전력|화재|생명|캐피탈|텔레콤|병원|학교|협회|조합|재단|법인|세무서|[구시군]청|페이|"
+    r"통장|"
     r"[예적]금)$|^국세청$|"
     r"(?i:\b(?:inc|corp|co|ltd|llc|gmbh|bank|team|group|company|support|services?|desk|unknown|"
     r"none|null)\b)"
@@ -73,6 +83,10 @@ def is_telling(name: str) -> bool:
         return False
     if name.endswith("해진") and name[0] not in words.TELLING_SURNAMES:  # 심해진, 강해진
         return False
+    if name[0] in words.RARE_SURNAMES or name[-1] == "을":
+        return name[0] in "김이박최팽" and is_likely(name) and name[-2:] in words.GIVEN_NAMES
+    if name[:2] in _DOUBLE_SURNAMES and name[-1] in words.NAME_ENDINGS:
+        return is_likely(name)
     if name[-2:] in words.GIVEN_NAMES:
         is_common = name[0] in words.COMMON_SURNAMES or len(name) > 3
         return (is_common or name[-1] in words.TELLING_ENDINGS + "민진석환") and not _is_word(name)
@@ -93,12 +107,15 @@ def is_likely(name: str) -> bool:
         return False
     if name[-2:] in words.GIVEN_NAMES:
         return not _is_word(name)
-    if _is_word(name) or GLOSSARY.knows(name):
+    if name[0] in words.RARE_SURNAMES or _is_word(name) or GLOSSARY.knows(name):
         return False
-    if name[-1] in words.NAME_ENDINGS:
+    # After a vowel, 은 is no particle: 한고은.
+    if name[-1] in words.NAME_ENDINGS or (
+        name[-1] == "은" and ord(name[-2]) % 28 == ord("가") % 28
+    ):
         return name[:2] not in words.NOT_NAMES and not (_is_word(name[1:]) and _is_word(name[:2]))
-    is_inflected = (
-        name[-1] in "이의도은만로한인일상자성하" and name[0] not in words.TELLING_SURNAMES
+    is_inflected = name[-1] == "을" or (
+        name[-1] in "이의도은만로한인일상자성하년득함" and name[0] not in words.TELLING_SURNAMES
     )
     is_compound = name[:2] in words.NOT_NAMES or (name[0] not in "김박" and _is_word(name[:2]))
     return not (is_inflected or is_compound or _is_word(name[1:]))
@@ -116,12 +133,17 @@ def is_possible(name: str) -> bool:
         return False
     if name in words.NOT_NAMES or name in words.SHORT_WORDS or name[:2] in words.NOT_NAMES:
         return False
-    is_common = name[0] in words.COMMON_SURNAMES or name[:2] in words.DOUBLE_SURNAMES.split("|")
-    is_shaped = (
-        name[-1] in words.NAME_ENDINGS
-        and (len(name) < 4 or name[0] in "이최" or _IS_LONG.match(name))
-    ) or (is_common and len(name) < 4 and name[-1] in words.LAST_SYLLABLES)
-    return bool(name[0] in "김박" or is_shaped) and not _is_word(name)
+    if len(name) > 3:
+        is_shaped = name[-1] in words.NAME_ENDINGS and (
+            name[0] in "이최" or name[:2] in _DOUBLE_SURNAMES
+        )
+    else:
+        is_common = name[0] in words.COMMON_SURNAMES and name[-1] in words.LAST_SYLLABLES
+        is_no_noun = (
+            len(name) == 3 and name[-1] not in words.NOUN_ENDINGS and not _is_word(name[1:])
+        )
+        is_shaped = is_common or is_no_noun or name[-1] in words.NAME_ENDINGS
+    return (name[0] in "김박" or is_shaped) and not _is_word(name)
 
 
 def is_honored(name: str, honorific: str) -> bool:
@@ -129,13 +151,17 @@ def is_honored(name: str, honorific: str) -> bool:
         return is_name(name, ROLE) or "一" <= name[0] <= "鿿"
     is_sure = "님" in honorific or honorific[0] in "씨귀"
     if is_transcribed(name, is_sure and len(name.split()[-1]) > 1) and not A_COMPANY.search(name):
-        return is_sure or " " in name or is_common_abroad(name)
+        return is_sure or is_unmistakable(name)
     if " " in name:  # 김 서연
         return name[1] == " " and len(name) == 4 and is_telling(name.replace(" ", ""))
     if name in words.GIVEN_NAMES and honorific[0] in "님씨한":
         return name not in words.NOT_NAMES
     if not is_sure:
-        return is_short(name) or (_IS_LONG.match(name) is not None and is_possible(name))
+        return (
+            is_short(name)
+            or is_plausible(name)
+            or (_IS_LONG.match(name) is not None and is_possible(name))
+        )
     is_inflected = len(name) > 2 and name[-1] in "한인은의이도로서해" and honorific[0] in "고회귀"
     return is_likely(name) or (is_possible(name) and not is_inflected)
 

@@ -10,6 +10,8 @@ from mapae.privacy.foreign_names import (
     COMMON_ABROAD,
     LATIN,
     ROMANISED,
+    has_common_given_name,
+    is_common_abroad,
     is_transcribed,
 )
 from mapae.privacy.labels import ANY_NAME, ROLE, Glossary
@@ -27,7 +29,7 @@ from mapae.privacy.name_shapes import (
     is_short,
     is_telling,
 )
-from mapae.privacy.spans import Span, has_hangul, text_before
+from mapae.privacy.spans import HANGUL, Span, has_hangul, text_before
 
 KIWI_REACH = 30
 """Characters on either side of a word that Kiwi reads."""
@@ -44,17 +46,18 @@ _IN_CAPITALS = regex(
     r"\b(?:Kim|Lee|Park|Choi|Jung|Jeong|Kang|Yoon|Jang|Kwon|Hwang) [A-Z][a-z]{1,5}-[A-Za-z]{2,6}\b"
 )
 _BEFORE = regex(
-    rf"(?:{words.ROLES}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES}|망|故)|[가-힣\d]팀|전결|"
-    rf"멘토|"
-    r"성명|성함|이름|예금주|\x00)명?(?P<particle>[은는이인])?\)?[ :(/,]{1,4}(?:\d\. )?$"
+    rf"(?:{words.ROLES}|{words.TITLES}|(?<![가-힣])(?:{words.RELATIVES}|[망모부故])|[가-힣\d]팀|"
+    r"(?i:customer|client|holder|name)|전결|멘토|성명|성함|이름|예금주|"
+    r"\x00)명?(?P<particle>[은는이인])?\)?[ :(/,]{1,4}(?:\d\. )?$"
 )
 _AFTER = regex(
     rf" ?(?:{_TITLE}|{_HONORIFIC})|이?(?:에게|한테|께)|의? (?:명의|앞으로|드림|올림|계좌)|"
     r" (?:할머니|할아버지|어르신|어머님|아버님|학생|[군양](?![가-힣])|외 ?\d|본인)|"
-    r" ?\((?:\d\d[세,)]|[남여][,)/]|인\))|[ ,(/|<\t]{1,5}(?:\x00|\d{6}-\d|01\d-)"
+    r" ?\((?:\d\d[세,)]|[남여][,)/]|인\)|\d{4}[-.]\d|\d{6}[-)])|[ ,(/|<\t]{1,5}(?:\x00|\d{6}-\d|"
+    r"01\d-)"
 )
 _WEAK_BEFORE = regex(
-    r"""(?:^|[\n\0'"(\[,/|_>·]|\0[와과] |\0 및|\0이?랑|[입출송]금|이체|승인|\d원) *$"""
+    r"""(?:^|[\n\0'"(\[,/|_>·-]|\d[.)]|\0[와과] |\0 및|\0이?랑|[입출송]금|이체|승인|\d원) *$"""
 )
 _WEAK_AFTER = regex(
     r""" *(?:$|[\r\n'"),/|_<·\]])|이?(?:요|에요|예요|입니다|라고|라는|인데)|"""
@@ -92,6 +95,8 @@ _OTHER_SCRIPT = regex(
 _LATIN = regex(LATIN)
 _AFTER_AN_IDENTIFIER, _CELL_END = regex(r"\0[\s,/|]{1,3}$"), regex(r" ?(?:$|[\r\n,/|])|  ")
 _BEFORE_AN_IDENTIFIER = regex(r"(?: ?[,(/<|] ?|  |\t)\0")
+_AFTER_A_ROLE = regex("(?:고객|회원|담당자?|대표|본인|직원) $")
+_AFTER_A_NUMBER = regex(r"\0[ ,/(]{1,3}")
 _TITLED = regex(
     r"(?:(?:Mr|Mrs|Ms|Dr)\.? ([A-Z][a-z'-]{1,19}(?: [A-Z][a-z'-]{1,19})?)|"
     r"(?:[Cc]ustomer|[Cc]lient|[Cc]all|Dear|I am|I'm) ([A-Z][a-z]{1,19} [A-Z][a-z'-]{1,19}))"
@@ -198,7 +203,10 @@ def _western(text: str) -> Iterator[Span]:
         is_beside = _BEFORE_AN_IDENTIFIER.match(text, end) or (
             follows and _CELL_END.match(text, end)
         )
-        if is_beside and is_name(match[0], ROLE):
+        is_beside = is_beside or _AFTER_A_ROLE.search(text_before(text, start, 6))
+        if (is_beside or ("\0" in text and has_common_given_name(match[0]))) and is_name(
+            match[0], ROLE
+        ):
             yield Span(start, end, "NAME")
 
 
@@ -214,8 +222,13 @@ def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
             yield Span(start, end, "NAME")
     for common in COMMON_ABROAD.finditer(text):
         foreign = _transcribed_at(text, common.start())
-        if " " in foreign or foreign.startswith("응"):
+        is_glued = HANGUL.search(text_before(text, common.start(), 1))
+        if not is_glued and (" " in foreign or foreign.startswith("응")):
             yield Span(common.start(), common.start() + len(foreign), "NAME")
+    for gap in _AFTER_A_NUMBER.finditer(text) if "\0" in text else ():
+        foreign = _transcribed_at(text, gap.end())
+        if " " in foreign or is_common_abroad(foreign):
+            yield Span(gap.end(), gap.end() + len(foreign), "NAME")
     for honorific in _HONORED.finditer(text):
         at = honorific.start()
         if "\0" in text_before(text, at, 2) or _NOUN_END.match(text, at - 1):

@@ -107,7 +107,7 @@ def find_tables(text: str, glossary: Glossary) -> tuple[list[str], list[Table]]:
     for table in tables:
         if len(table.rows) > 1 or table.is_certain:
             table.fields = judged(table.fields, table.values)
-        if not table.is_certain:
+        if not table.is_certain and len(table.fields) == 1:
             table.fields = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields]
     return lines, tables
 
@@ -152,11 +152,13 @@ def _headed(lines: list[str], at: int, glossary: Glossary, is_strict: bool = Fal
             is_ruled = at + 1 < len(lines) and lines[at + 1].lstrip().startswith("---")
             if not (is_ruled or _are_known(named, glossary)):
                 continue
+        if layout is _HTML and "<th" in line and "<td" in line:  # labels and their values
+            continue
         if not all(map(_HEADING.fullmatch, named)) or any(map(_is_a_value, named)):
             continue
         fields = [glossary.meaning(head) if head else "" for head in heads]
         is_telling = AMOUNT in fields or not PERSONAL.isdisjoint(fields) or fields.count(PLAIN) > 1
-        if is_telling and not _is_sideways(layout, named, lines[at + 1 : at + 2], glossary):
+        if is_telling and not _is_sideways(layout, named, lines[at + 1 : at + 4], glossary):
             return Table(layout, fields, is_certain=len(named) > 1)
     return None
 
@@ -173,10 +175,21 @@ def _is_a_value(head: str) -> bool:
 
 def _is_sideways(layout: Layout, heads: list[str], below: list[str], glossary: Glossary) -> bool:
     """Each line is a label and its value."""
-    cells = (cell.strip(PADDING) for line in below for cell in layout.splits[0](line))
+    if all(map(glossary.knows, heads)):
+        return False
+    cells = (
+        c.strip(PADDING) for line in below for c in layout.splits[0](line) if not _RULE.fullmatch(c)
+    )
     first = next((cell for cell in cells if cell and cell[0] != "<"), "")
-    is_label = len(first) < 40 and glossary.knows(first) and glossary.meaning(first) in PERSONAL
-    return is_label and not all(map(glossary.knows, heads))
+    meaning = glossary.meaning(first) if len(first) < 40 and not _HAS_VALUE.search(first) else ""
+    is_pair = (
+        len(heads) == 2
+        and glossary.meaning(heads[0]) in PERSONAL
+        and not glossary.meaning(heads[1])
+    )
+    return (meaning in PERSONAL and glossary.knows(first)) or (
+        is_pair and meaning in (AMOUNT, PLAIN)
+    )
 
 
 def _read_rows(
@@ -219,26 +232,32 @@ def _read_rows(
 
 def _is_row(table: Table, cells: list[str]) -> bool:
     """A sentence under a table may have as many commas or words as a row."""
-    fields = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields]
-    return table.layout is _HTML or any(map(_fits, cells, fields))
+    return table.layout is _HTML or any(map(_surely_fits, cells, table.fields))
 
 
 def _ragged(table: Table, line: str, at: int) -> Table | None:
     """Cells are missing or cut in two. Those before the fault line up left, the others right."""
-    fields, best, most = [_IN_DOUBT.get(meaning, meaning) for meaning in table.fields], None, 0
+    fields, best, most = table.fields, None, 0
     for split in table.layout.splits[::-1]:
         cells = split(line)
         if not 1 < len(cells) <= 2 * len(fields) + 2:
             continue
         blanks = [""] * len(cells)
         left, right = (fields + blanks)[: len(cells)], (blanks + fields)[-len(cells) :]
-        on_left, on_right = list(map(_fits, cells, left)), list(map(_fits, cells, right))
+        on_left, on_right = (
+            list(map(_surely_fits, cells, left)),
+            list(map(_surely_fits, cells, right)),
+        )
         fitting = sum(on_right)
         for fault in range(len(cells) + 1):
             if fitting and fitting >= most:
                 best, most = (left[:fault] + right[fault:], cells), fitting
             fitting += sum(on_left[fault : fault + 1]) - sum(on_right[fault : fault + 1])
     return Table(table.layout, best[0], False, [at], [best[1]]) if best else None
+
+
+def _surely_fits(cell: str, meaning: str) -> bool:
+    return _fits(cell, _IN_DOUBT.get(meaning, meaning))
 
 
 def _fits(cell: str, meaning: str) -> bool:
