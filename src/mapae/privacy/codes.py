@@ -35,9 +35,8 @@ _OF_A_CAR = regex(
 def find_codes(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
     if field != PLAIN and _SEVEN_DIGITS.search(text):
         yield from _passports(text, glossary)
-    yield from (
-        Span(*match.span(), "HIDDEN") for match in _CUSTOMS.finditer(text) if "통관" in text
-    )
+    for match in _CUSTOMS.finditer(text) if "통관" in text else ():
+        yield Span(*match.span(), "HIDDEN")
     for match in _IBAN.finditer(text):
         is_said = match[0][:2] != "KR" and _ABROAD.search(text_before(text, match.start()))
         is_long = sum(map(str.isdigit, match[0])) >= 10

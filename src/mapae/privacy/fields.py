@@ -79,7 +79,7 @@ _SHAPES = {
         "PLATE": {
             "PLATE": r"(?:[가-힣]{2} ?)?[0-9]{2,3} ?[가-힣] ?[0-9]{4}|(?=.*\d)[A-Z0-9 -]{5,17}"
         },
-        "SECRET": {"SECRET": rf"(?!.*[가-힣] .*[가-힣][다요음]\W*$){_NO_SECRET}(?s:.{{2,}})"},
+        "SECRET": {"SECRET": rf"(?!(?=.* ).*[가-힣][다요음]\W{{0,3}}$){_NO_SECRET}(?s:.{{2,}})"},
         "HIDDEN": {"HIDDEN": r"(?=.*[0-9]{4})[A-Za-z0-9 -]{4,40}"},
         CODE: {"SECRET": rf"{_NO_SECRET}(?=.*[0-9])[!-~]{{3,}}"},
         TOKEN: {"SECRET": rf"{_NO_SECRET}(?:(?:Bearer|Basic) )?{GENERATED}(?:; [!-~]+)*"},

@@ -13,7 +13,7 @@ from mapae.privacy.spans import HANGUL, Span
 FEW = 48
 """Up to so many beginnings are each searched for. With more, the text is read once."""
 
-_NUMBER = re.compile(r"^(?=(?:[^0-9\n]*+[0-9]){9})[0-9+(][0-9 ().-]*+$", re.MULTILINE)
+_NUMBER = regex(r"^(?=(?:[^0-9\n]*+[0-9]){9})[0-9+(][0-9 ().-]*+$", re.MULTILINE)
 _SEPARATORS = str.maketrans("", "", "+() .-")
 _DISTINCT = regex(
     r"[0-9]{6,}|(?![0-9]+\Z|true\Z|false\Z)(?:.{4,}|(?=.*[^\0-\x7f]).{2,})", re.DOTALL

@@ -1,7 +1,6 @@
 """What a field's name, or the label before a value in a text, says about the value."""
 
 import re
-import tomllib
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -92,6 +91,8 @@ class Glossary:
     @cached_property
     def classes(self) -> dict[str, str]:
         """The class of each word."""
+        import tomllib
+
         own = tomllib.loads(Path(__file__).with_name("glossary.toml").read_text(encoding="utf-8"))
         classes = {word: name for name, words in own.items() for word in words.split()}
         for name, words in self._more:

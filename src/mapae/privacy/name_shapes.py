@@ -89,7 +89,7 @@ def is_telling(name: str) -> bool:
         return is_likely(name)
     if name[-2:] in words.GIVEN_NAMES:
         is_common = name[0] in words.COMMON_SURNAMES or len(name) > 3
-        return (is_common or name[-1] in words.TELLING_ENDINGS + "민진석환") and not _is_word(name)
+        return is_common or name[-1] in words.TELLING_ENDINGS + "민진석환"
     if name[-1] in words.TELLING_ENDINGS and name[:2] not in words.SHORT_WORDS:
         return is_likely(name) and not _is_word(name[1:]) and not _is_word(name[:2])
     return name[0] in "김박" and name[-1] not in "이의도" and is_likely(name)
@@ -106,7 +106,7 @@ def is_likely(name: str) -> bool:
     if not _WHOLE_SHAPE.fullmatch(name) or _ADDRESS_FORM.fullmatch(name) or name in words.NOT_NAMES:
         return False
     if name[-2:] in words.GIVEN_NAMES:
-        return not _is_word(name)
+        return True
     if name[0] in words.RARE_SURNAMES or _is_word(name) or GLOSSARY.knows(name):
         return False
     # After a vowel, 은 is no particle: 한고은.

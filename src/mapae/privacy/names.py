@@ -195,6 +195,7 @@ def _western(text: str) -> Iterator[Span]:
     for title in _TITLED.finditer(text):
         if title[1] or is_name(title[2], ROLE):
             yield Span(*title.span(title.lastindex or 0), "NAME")
+    has_identifier = "\0" in text
     for match in _LATIN.finditer(text):
         start, end = match.span()
         if (romanised := _IN_CAPITALS.match(text, start)) and is_name(romanised[0], ROLE):
@@ -204,7 +205,7 @@ def _western(text: str) -> Iterator[Span]:
             follows and _CELL_END.match(text, end)
         )
         is_beside = is_beside or _AFTER_A_ROLE.search(text_before(text, start, 6))
-        if (is_beside or ("\0" in text and has_common_given_name(match[0]))) and is_name(
+        if (is_beside or (has_identifier and has_common_given_name(match[0]))) and is_name(
             match[0], ROLE
         ):
             yield Span(start, end, "NAME")
@@ -213,12 +214,15 @@ def _western(text: str) -> Iterator[Span]:
 def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
     for match in _SHAPED.finditer(text):
         name, (start, end) = match[0], match.span()
-        if not _PRODUCT.match(text, start) and (
+        if name[0] in words.RARE_SURNAMES and name[-2:] not in words.GIVEN_NAMES:
+            continue
+        is_person = (
             is_telling(name)
             or (_has_context(text, start, end) and is_likely(name))
             or (_stands_apart(text, start, end) and is_plausible(name))
             or (with_kiwi and is_likely(name) and _is_proper_noun(text, start, end))
-        ):
+        )
+        if is_person and not _PRODUCT.match(text, start):
             yield Span(start, end, "NAME")
     for common in COMMON_ABROAD.finditer(text):
         foreign = _transcribed_at(text, common.start())

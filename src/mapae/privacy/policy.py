@@ -25,7 +25,7 @@ from mapae.privacy.tables import find_tables
 
 LONGEST_TITLE = 30
 
-_OWN_ID = re.compile(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
+_OWN_ID = regex(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
 _DULL = re.compile(r"[A-Za-z_-]{0,24}+[0-9]{0,5}|[A-Za-z_](?!.* is )[a-z_ .,-]*+")
 """Most keys and short values: one word, or words in lower case. Only a field makes them telling."""
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")

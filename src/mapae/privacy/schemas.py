@@ -8,6 +8,7 @@ from mapae.messages import ToolSpec
 from mapae.privacy.births import as_date
 from mapae.privacy.fields import PERSONAL
 from mapae.privacy.labels import ANY_NAME, CARD_PART, EXPIRY, GLOSSARY, PARTY, SOME_NAME, Glossary
+from mapae.privacy.lazy import regex
 from mapae.privacy.numbers import SPOKEN_DIGITS
 from mapae.privacy.spans import digits_of
 from mapae.schemas import branches, types
@@ -29,7 +30,7 @@ _SAMPLES = (
     "김철수",
 )
 _MAY_BE_PERSONAL = PERSONAL - {ANY_NAME, SOME_NAME} | {PARTY}
-_DESCRIBED = re.compile(
+_DESCRIBED = regex(
     r"(?i)account n|phone|card n|resident|passport|계좌|전화|휴대폰|카드 ?번호|주민|여권|면허|"
     r"date of birth|password|생년월일|비밀번호|인증번호"
 )
@@ -40,7 +41,7 @@ _GROUPS: dict[int, list[tuple[int, ...]]] = {
     13: [(6,)],
     16: [(4, 4, 4)],
 }
-_DATE_FORM = re.compile(r"(?i)(yyyy|yy)([-./]?)mm\2dd")
+_DATE_FORM = regex(r"(?i)(yyyy|yy)([-./]?)mm\2dd")
 _ON_TOP = ("description", "title", "default")
 
 

@@ -1,8 +1,7 @@
 """Find the tables in a text: CSV, Markdown, a database client's output, aligned columns or HTML."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, islice, repeat
 from typing import NamedTuple
@@ -29,7 +28,8 @@ _RULE = regex(r"[\s\-=+|:,;\"─-╿]*+")
 _HAS_VALUE = regex(r"[0-9]{3}|\[[A-Z]+_")
 _HEADING = regex(r"[\w #()\[\]*/.%·:-]{0,40}")
 _SENTENCE = regex(
-    r"(?:\S+ +){4}|[:.] \w+ |: |[a-z]{4}\.$|(?:니다|[한된있없이]다|[세어해]요|줘)\W*$"
+    r"\[[A-Z]+_\w+\]$|(?:\S+ +){4}|[:.] \w+ |: |[a-z]{4}\.$|(?:니다|[한된있없이]다|[세어해]요|"
+    r"줘)\W*$"
 )
 _NO_WORD_LIST = regex(r"[.,?!:]|[0-9]{3}|[은는을를] ")
 _ENDS_A_SENTENCE = regex(r"(?:[다요]\.|[?!]|^)\s*$")
@@ -46,15 +46,22 @@ class Layout(NamedTuple):
     """The ways to cut a line into cells. The first that gives the right number counts."""
 
 
-@dataclass
 class Table:
-    layout: Layout
-    fields: list[str]
-    """The meaning of each column."""
-    is_certain: bool = True
-    """Otherwise its lines are also read as sentences."""
-    places: list[int] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
+    def __init__(
+        self,
+        layout: Layout,
+        fields: list[str],
+        is_certain: bool,
+        places: Iterable[int] = (),
+        rows: Iterable[list[str]] = (),
+    ) -> None:
+        self.layout = layout
+        self.fields = fields
+        """The meaning of each column."""
+        self.is_certain = is_certain
+        """Otherwise its lines are also read as sentences."""
+        self.places, self.rows = list(places), list(rows)
+        """Each row's place among the lines, and its cells."""
 
     @cached_property
     def columns(self) -> list[list[str]]:
