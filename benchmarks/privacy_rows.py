@@ -4,7 +4,8 @@
 
 A file has a message or a tool's result on each line, under `# group` headings. «This» must not
 reach the model, and ‹this› must. A row with no «mark» is harmless, and must not change at all.
-The rows are model-written and model-labelled, and every detail in them is made up.
+The rows are model-written and model-labelled, and every detail in them is made up. The rules were
+tuned on tuning.txt. Whoever reads the misses of unseen.txt moves it there and writes a new one.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from pathlib import Path
 from mapae.privacy.vault import Policy, Vault
 
 POLICY = Policy()
-SETS = sorted(Path(__file__).with_suffix("").glob("*.txt"))
+FOLDER = Path(__file__).with_suffix("")
 SECRET, KEEP = re.compile("«(.*?)»", re.DOTALL), re.compile("‹(.*?)›")
 PIECE = re.compile(r"\d{4,}|[가-힣]{2,}|[A-Za-z]{3,}")
 
@@ -116,7 +117,7 @@ def speed():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, default=SETS)
+    parser.add_argument("files", nargs="*", type=Path, default=sorted(FOLDER.glob("*.txt")))
     parser.add_argument("--errors", action="store_true", help="list the rows that went wrong")
     parser.add_argument("--speed", action="store_true")
     given = parser.parse_args()

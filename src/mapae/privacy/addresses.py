@@ -49,9 +49,9 @@ _DETAIL = regex(
 )
 _MOVING = regex(r" ?(?:번지|(?:으?로|에서?) ?(?:주소|배송|발송|이사|전입|거주|살|등기|우편))")
 _FLAT = regex(r"[\dA-Z가나다라](?<![\d가-힣].)\d{0,3}동 ?\d{3,4}호?(?![\d,]|[원만천개건명년])")
+_BRAND = "래미안|자이|힐스테이트|푸르지오|아이파크|캐슬|편한세상|더샵|위브"
 _ESTATE = regex(
-    r"(?:아파트|APT|빌라|오피스텔|맨션|타운|래미안|자이|힐스테이트|푸르지오|아이파크|캐슬|편한세상|"
-    r"더샵|위브)"
+    rf"(?:아파트|APT|빌라|오피스텔|맨션|타운|{_BRAND})"
     r"[가-힣\d]{0,8} ?(?:\d{1,4}-\d{3,4}(?![\d-])|\d{3,4}호)"
 )
 _GLUED = regex(
@@ -64,7 +64,9 @@ _ABROAD = regex(
     r"Drive|Lane)\b"
     r"|[A-Z][a-z]+-(?:ro|daero|gil)\b(?: \d+-gil)?)(?:\.?,? (?:Apt|Suite|Unit|#)\.? ?\w{1,5})?"
 )
-_BUILDING_BEFORE = regex(rf"(?<![가-힣]){_BUILDING} ?$")
+_BUILDING_BEFORE = regex(
+    rf"(?<![가-힣])(?:{_BUILDING}|[가-힣]{{0,6}}(?:{_BRAND})[가-힣]{{0,6}}) ?$"
+)
 
 
 def find_emails(text: str) -> Iterator[Span]:

@@ -24,7 +24,7 @@ _GIVEN_IN_LATIN = frozenset(
     """.split()  # noqa: SIM905
 )
 _SYLLABLES = frozenset(
-    "핑겐젤겔딜랜냐헐런먼튜렛릿밋뮬쳐쵸콘켄킷텍펜핸햄힌빗랩튼널턴뉴듀뷰셸셀센럼"
+    "렉핑겐젤겔딜랜냐헐런먼튜렛릿밋뮬쳐쵸콘켄킷텍펜핸햄힌빗랩튼널턴뉴듀뷰셸셀센럼"
     "카커케코쿠크키캐켈칼캄캉콜콩쿤클킨킴킹퀸터테트티텐톰톤틴팀퍼페푸프펠폴폰플핀팜펑"
     "드디딘딩데댄델브블벤벨베버스슨샤셰쇼슈쉬샨셴션즈젠죠쟈첸챈츠칭르레렌룬링릭릴롤롯"
     "메멜멘밀밍뮤느네넬니닉닐흐헤헨히힐웨웬윌워왓옌엔엘앤앨올응잉얀쑤쩐쯔찌뚜띠꾸깜짠"
@@ -54,7 +54,8 @@ COMMON_ABROAD = regex(
 _LOANWORD = regex(
     "카드|펀드|서비스|센터|시스템|데이터|리스트|코드|메일|뱅[크킹]|페이|포인트|프리미엄|프라임|"
     "골드|실버|"
-    "브론즈|플래티[넘늄]|다이아|블랙|로[열얄]|스타|멤버|클럽|온라인|오프라인|모바일|인터넷|디지털|"
+    "브론즈|플래티[넘늄]|다이아|블랙|로[열얄]|^스타|스타$|멤버|클럽|온라인|오프라인|모바일|인터넷|"
+    "디지털|"
     "스마트|"
     "글로벌|테스트|샘플|이벤트|캠페인|타[깃겟]|마케팅|프로[필그모세젝]|리스크|체크|그룹|파트너|"
     "비즈|"
@@ -129,6 +130,8 @@ def is_unmistakable(name: str) -> bool:
 
 def _is_foreign(word: str) -> bool:
     if word in _NAMES or not _SYLLABLES.isdisjoint(word):
+        return True
+    if len(word) == 3 and word[0] in "리왕첸쑨쉬":  # a Chinese surname
         return True
     frequent = sum(map(_FREQUENT.__contains__, word))
     return len(word) > 3 and frequent >= max(3, len(word) - 2) and "우리" not in word

@@ -38,7 +38,8 @@ _ROMANISED = regex(
 _ADDRESS_FORM = regex(rf"(?:. ?)?(?:{words.TITLES}|{words.ROLES}|{words.RELATIVES})|.모")
 A_COMPANY = regex(
     r"\(주\)|㈜|회사|은행|[가-힣]{2}(?:전자|상사|물산|산업|건설|증권|보험|카드|센터|지점|본부|팀|"
-    r"공사|공단|전력|화재|생명|캐피탈|텔레콤|병원|학교|협회|조합|재단|법인|세무서|[구시군]청|페이|"
+    r"공사|공단|전력|화재|생명|캐피탈|텔레콤|가스|통신|항공|백화점|병원|학교|협회|조합|재단|법인|"
+    r"세무서|[구시군]청|페이|"
     r"통장|"
     r"[예적]금)$|^국세청$|"
     r"(?i:\b(?:inc|corp|co|ltd|llc|gmbh|bank|team|group|company|support|services?|desk|unknown|"
@@ -117,8 +118,18 @@ def is_likely(name: str) -> bool:
     is_inflected = name[-1] == "을" or (
         name[-1] in "이의도은만로한인일상자성하년득함" and name[0] not in words.TELLING_SURNAMES
     )
-    is_compound = name[:2] in words.NOT_NAMES or (name[0] not in "김박" and _is_word(name[:2]))
+    stem = name[:2]
+    is_compound = (
+        stem in words.NOT_NAMES
+        or stem in words.SHORT_WORDS
+        or (stem[0] not in "김박" and _is_word(stem))
+    )
     return not (is_inflected or is_compound or _is_word(name[1:]))
+
+
+def is_inflected_word(name: str) -> bool:
+    """As 변경은, which takes an honorific or a field of its own to be a name."""
+    return name[2:] == "은" and name[:2] in words.NOT_NAMES
 
 
 def is_short(name: str) -> bool:
@@ -142,6 +153,7 @@ def is_possible(name: str) -> bool:
         is_no_noun = (
             len(name) == 3 and name[-1] not in words.NOUN_ENDINGS and not _is_word(name[1:])
         )
+        is_common = is_common or bool(_WHOLE_SHAPE.fullmatch(name))
         is_shaped = is_common or is_no_noun or name[-1] in words.NAME_ENDINGS
     return (name[0] in "김박" or is_shaped) and not _is_word(name)
 

@@ -22,6 +22,7 @@ from mapae.privacy.name_shapes import (
     SHAPE,
     SURNAME,
     is_honored,
+    is_inflected_word,
     is_likely,
     is_name,
     is_plausible,
@@ -60,7 +61,7 @@ _WEAK_BEFORE = regex(
     r"""(?:^|[\n\0'"(\[,/|_>·-]|\d[.)]|\0[와과] |\0 및|\0이?랑|[입출송]금|이체|승인|\d원) *$"""
 )
 _WEAK_AFTER = regex(
-    r""" *(?:$|[\r\n'"),/|_<·\]])|이?(?:요|에요|예요|입니다|라고|라는|인데)|"""
+    r""" *(?:$|[\r\n'"),/|_<·\]])| ?이?(?:요|에요|예요|입니다|라고|라는|인데)|"""
     r"(?:의|이|가)? (?:[\d,]+ ?만? ?원|\d{6}|잔액|주민|생년|연락처|전화|주소|거래 ?내역|신용 ?조회|"
     r"[입송]금|이체)"
 )
@@ -164,22 +165,23 @@ def _name_at(text: str, at: int, said: str, is_outright: bool) -> str:
         return other[0] if other and is_person and is_outright else ""
     if is_person and (foreign := _FOREIGN.match(text, at)):
         return foreign[0]
-    if (
-        is_person
-        and (spelt := _SPELT_OUT.match(text, at))
-        and is_plausible(spelt[0].replace(" ", ""))
-    ):
+    spelt = is_person and _SPELT_OUT.match(text, at)
+    if spelt and is_plausible(spelt[0].replace(" ", "")):
         return spelt[0]
     if is_person and (transcribed := _transcribed_at(text, at)):
         return transcribed
     # 김다은 is a name, and not 김다 with a particle.
     word = _SHAPED.match(text, at) or _HANGUL_WORD.match(text, at)
-    if word and is_outright:
-        return word[0] if is_name(word[0], said) else ""
-    if word:
-        is_kim = word[0][0] in "김박" and is_possible(word[0])
-        return word[0] if is_kim or is_plausible(word[0]) or is_short(word[0]) else ""
-    return ""
+    if not word or (is_inflected_word(word[0]) and text_before(text, at, 2).strip() != ":"):
+        return ""
+    name = word[0]
+    if is_outright:
+        return name if is_name(name, said) else ""
+    is_listed = (
+        len(name) == 3 and name[-1] not in words.NOUN_ENDINGS and _CELL_END.match(text, word.end())
+    )
+    is_rare = (name[0] in "김박" or is_listed) and is_possible(name)
+    return name if is_rare or is_plausible(name) or is_short(name) else ""
 
 
 def _transcribed_at(text: str, at: int) -> str:
@@ -214,7 +216,8 @@ def _western(text: str) -> Iterator[Span]:
 def _korean(text: str, with_kiwi: bool) -> Iterator[Span]:
     for match in _SHAPED.finditer(text):
         name, (start, end) = match[0], match.span()
-        if name[0] in words.RARE_SURNAMES and name[-2:] not in words.GIVEN_NAMES:
+        is_rare = name[0] in words.RARE_SURNAMES and name[-2:] not in words.GIVEN_NAMES
+        if is_rare or is_inflected_word(name):
             continue
         is_person = (
             is_telling(name)

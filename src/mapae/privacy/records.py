@@ -26,6 +26,8 @@ VALUE_KEYS = ("value", "Value", "VALUE", "val", "Val", "VAL", "값")
 def whose_name(others: Collection[str], fields: list[str], parent: str) -> str:
     """A bare `name` is a person's beside a phone or a birthday, and a product's beside a price."""
     is_of_people = beside(ANY_NAME, fields) == ROLE or any(map(_OF_PEOPLE.search, others))
+    if is_of_people and parent.lower() == "items":  # of any list
+        parent = ""
     if any(map(_OF_GOODS.search, [parent, *others])):
         return EITHER_NAME if is_of_people and not _OF_GOODS.search(parent) else THING
     return ROLE if is_of_people else ANY_NAME
