@@ -33,7 +33,7 @@ async def write_runs(config, runs):
     """One real refund with two approvals, and its events written again as other runs."""
     model = ScriptedModel([call("refund", order_id="O-17", amount=39000), "Refunded."])
     async with Runtime.open(config, tools=[refund], models={"default": model}) as runtime:
-        outcome = await runtime.run(f"Refund {runs}", user="kim")
+        outcome = await runtime.run("Refund 39,000 on O-17.", user="kim")
         for approver in ("lee", "park"):
             await runtime.approve(outcome.waiting[0].call, approver)
             await runtime.wait(outcome.run)

@@ -16,8 +16,9 @@ pytest_plugins = ["databases"]
 
 # Container images often set this, and then each process that a test starts compiles all it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-# A background job ignores Ctrl-C, and so would the processes that tests interrupt.
+# A background job ignores Ctrl-C and a hang-up, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # The terminal is written to in the locale's language.
 os.environ["LC_ALL"] = "C.UTF-8"
 

@@ -59,6 +59,14 @@ def asked(outcome):
     return [event for event in outcome.events if event.type == "approval_needed"][-1]
 
 
+async def confirmed(runtime, tool, arguments):
+    """One call from an outside agent. The requester confirms it where that is asked."""
+    outcome = await runtime.wait((await runtime.call(tool, arguments)).run)
+    if outcome.waiting and outcome.waiting[0].reason == "approval":
+        return await approve(runtime, outcome, None)
+    return outcome
+
+
 async def approve(runtime, outcome, *people):
     for person in people:
         await runtime.approve(outcome.waiting[0].call, person)

@@ -26,8 +26,8 @@ def running():
 
 def reply(messages):
     asked = next(m for m in messages if m["role"] == "user" and "records," in str(m["content"]))
-    order = re.search(r"Read (\d+) records, (?:from number (\d+)|then)", str(asked["content"]))
-    steps, first, pays = int(order[1]), int(order[2] or 0), order[2] is None
+    order = re.search(r"Read (\d+) records, from number (\d+)(, then)?", str(asked["content"]))
+    steps, first, pays = int(order[1]), int(order[2]), bool(order[3])
     results = [str(m["content"]) for m in messages if m["role"] == "tool"]
     if len(results) < steps:
         return call("read_record", number=first + len(results))

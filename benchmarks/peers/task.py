@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 INSTRUCTIONS = "You work at a wholesaler's order desk. Use the tools."
-PAY = "Read 2 records, then transfer 5."
+PAY = "Read 2 records, from number 0, then transfer 5."
 PAID = "Sent."
 RESULT_BYTES = 1000
 BANK_SECONDS = 0.2
@@ -67,7 +67,8 @@ def answer(steps):
 
 
 def last_words(number):
-    return f"end of record {number}."
+    """Each record names the next, so that the model never has to make a number up."""
+    return f"end of record {number}; the next is {number + 1}."
 
 
 @cache

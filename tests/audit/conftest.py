@@ -16,7 +16,7 @@ def refunding(open_runtime, shop):
 async def paid(refunding):
     """A runtime with one approved refund, sealed while it waited and again at its end."""
     runtime = await refunding()
-    waiting = await runtime.run("O-17 환불해 주세요")
+    waiting = await runtime.run("O-17 39,000원 환불해 주세요")
     await runtime.audit.seal()
     runtime.paid = await approve(runtime, waiting, "lee", "park")
     await runtime.audit.seal()

@@ -25,7 +25,7 @@ def elsewhere(tmp_path, storage):
 
 async def test_a_change_that_ran_after_the_backup_is_not_made_again(refunding, shop, file):
     runtime = await refunding()
-    waiting = await approve(runtime, await runtime.run("Refund"), "lee")
+    waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
     await runtime.audit.backup(file, by=ADMIN)
     await approve(runtime, waiting, "park")
     await runtime.audit.seal()

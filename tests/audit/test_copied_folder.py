@@ -33,10 +33,10 @@ def opened(shop):
 
 async def test_the_key_moves_with_the_project_but_not_with_the_data(opened, tmp_path, caplog):
     async with opened(tmp_path / "a") as runtime:
-        run = (await runtime.run("Refund")).run
+        run = (await runtime.run("Refund 39,000 on O-17")).run
     (tmp_path / "a").rename(tmp_path / "b")
     async with opened(tmp_path / "b") as runtime:
-        assert (await runtime.events(run))[0].message == "Refund"
+        assert (await runtime.events(run))[0].message == "Refund 39,000 on O-17"
     [said] = caplog.messages
     assert str(tmp_path / "a/.mapae-keys/master.key") in said
 
@@ -50,7 +50,7 @@ async def test_git_ignores_the_data_and_the_key_and_nothing_else(opened, tmp_pat
     git = needs(shutil.which("git"), "needs git")
     (tmp_path / "tools.py").touch()
     async with opened(tmp_path) as runtime:
-        await runtime.run("Refund")
+        await runtime.run("Refund 39,000 on O-17")
     async with opened(tmp_path, folder=str(tmp_path), key=f"{tmp_path}/.mapae-keys/master.key"):
         pass
     subprocess.run([git, "init", "-q"], cwd=tmp_path, check=True)
@@ -70,7 +70,7 @@ async def test_no_key_is_made_beside_a_volume(opened, tmp_path, monkeypatch):
 async def test_a_folder_that_is_copied_back_pays_no_second_time(opened, shop, tmp_path, key):
     storage = {"key": key and str(tmp_path / key)}
     async with opened(tmp_path, **storage) as runtime:
-        waiting = await approve(runtime, await runtime.run("Refund"), "lee")
+        waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
     shutil.copytree(tmp_path / ".mapae", tmp_path / "copy")
     async with opened(tmp_path, **storage) as runtime:
         await approve(runtime, waiting, "park")
@@ -100,7 +100,7 @@ async def test_a_folder_that_is_copied_back_pays_no_second_time(opened, shop, tm
 async def failing_over(refunding, tmp_path):
     """A runtime, its refund, and a function that takes the database back to before the refund."""
     runtime = await refunding(audit={"seal_within": "1s"})
-    waiting = await approve(runtime, await runtime.run("Refund"), "lee")
+    waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
     await runtime.audit.seal()
     database = runtime.journal.database
     async with open_database(config_for({"url": f"sqlite:///{tmp_path}/replica/db"})) as replica:
@@ -128,7 +128,7 @@ async def test_an_edited_journal_is_not_sealed_anew_as_a_restored_one(paid, refu
     )
     runtime = await refunding()
     with pytest.raises(StorageError, match="behind its mark"):
-        await approve(runtime, await runtime.run("Refund"), "lee", "park")
+        await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee", "park")
     assert "was edited" in (await runtime.audit.verify()).fault
 
 
@@ -147,7 +147,7 @@ async def test_a_trial_restore_with_the_same_key_pauses_nobody_else(opened, tmp_
 async def test_a_mark_that_cannot_be_written_is_reported_once(opened, shop, tmp_path, caplog):
     (tmp_path / ".mapae-keys").touch()
     async with opened(tmp_path, key=f"{tmp_path}/.mapae/master.key") as runtime:
-        await approve(runtime, await runtime.run("Refund"), "lee", "park")
+        await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee", "park")
     [record] = caplog.records
     assert (record.levelno, len(shop.keys)) == (logging.ERROR, 1)
     assert "mark cannot be written" in record.message

@@ -52,10 +52,10 @@ async def test_erasure_destroys_content_cancels_and_keeps_the_facts(paid, shop):
 async def test_it_is_refused_while_an_outcome_is_unknown(refunding, shop):
     runtime = await refunding()
     shop.faults.append(TimeoutError())
-    unknown = await approve(runtime, await runtime.run("Refund"), "lee", "park")
+    unknown = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee", "park")
     with pytest.raises(Refused, match=unknown.waiting[0].call):
         await runtime.audit.erase_user("kim", by=ADMIN)
-    assert await message(runtime, unknown) == "Refund"
+    assert await message(runtime, unknown) == "Refund 39,000 on O-17"
     assert (await runtime.outcome(unknown.run)).status == "waiting"
 
 
@@ -144,7 +144,7 @@ async def test_retention_takes_content_then_facts_but_never_a_run_that_waits(pai
         return {row.id: (await runtime.events(row.id))[0].message for row in await runtime.runs()}
 
     kept = {unknown.run: "Again", waiting.run: "An outside agent calls send_mail."}
-    assert await after(89) == kept | {paid.paid.run: "O-17 환불해 주세요"}
+    assert await after(89) == kept | {paid.paid.run: "O-17 39,000원 환불해 주세요"}
     assert await after(91) == await after(5 * 365) == kept | {paid.paid.run: ""}
     assert await after(5 * 367) == kept
 
@@ -162,7 +162,7 @@ async def test_retention_does_not_empty_a_cap(refunding):
     cap = {"sum": "args.amount", "max": 50000, "per": "user", "within": "30d"}
     config = {"tools": {"refund": {"cap": cap}}, "audit": {"retention": {"facts": "1d"}}}
     runtime = await refunding(**config)
-    await approve(runtime, await runtime.run("Refund"), "lee", "park")
+    await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee", "park")
     with time_machine.travel(now() + timedelta(2)):
         runtime = await refunding(**config)
-        assert (await runtime.run("Refund")).receipts[0].status == "denied"
+        assert (await runtime.run("Refund 39,000 on O-17")).receipts[0].status == "denied"

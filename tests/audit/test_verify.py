@@ -82,7 +82,7 @@ async def test_an_event_forged_since_the_last_seal_shows(paid, sql):
 
 async def test_a_run_cannot_be_kept_out_of_the_seals(refunding, sql):
     runtime = await refunding()
-    await runtime.run("Refund")
+    await runtime.run("Refund 39,000 on O-17")
     assert (await runtime.audit.verify()).unsealed > 0
     await sql(runtime, "UPDATE runs SET unsealed = false")
     assert "marked as sealed" in (await runtime.audit.verify()).fault
@@ -109,7 +109,7 @@ async def test_an_edited_or_replaced_seal_shows(paid):
 
 async def test_a_run_cut_back_to_before_its_change_does_not_make_it_again(refunding, sql, shop):
     runtime = await refunding()
-    waiting = await approve(runtime, await runtime.run("Refund"), "lee")
+    waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
     [(seq, hash)] = await sql(runtime, "SELECT seq, hash FROM runs")
     await approve(runtime, waiting, "park")
     await runtime.audit.seal()
@@ -127,7 +127,7 @@ async def test_a_run_cut_back_to_before_its_change_does_not_make_it_again(refund
 
 async def test_new_events_are_sealed_unasked_and_nothing_else(refunding):
     runtime, other = [await refunding(audit={"seal_within": "0.1s"}) for _ in range(2)]
-    await runtime.run("Refund")
+    await runtime.run("Refund 39,000 on O-17")
     while (state := await other.audit.seals()).unsealed:
         await asyncio.sleep(0.02)
     await asyncio.sleep(0.2)

@@ -20,8 +20,9 @@ def test_doctor_exits_1_on_a_failed_check(mapae, shop):
 
 
 def test_a_run_becomes_a_case_and_eval_gates_on_it(mapae, shop):
-    answers = iter(["It cost 58,000 won.", "58000 won.", "It cost 85,000 won."] * 2)
-    shop(lambda request: next(answers) if request.messages[-1].role == "tool" else LOOKUP)
+    wrong = ["It cost 85,000 won."] * 2  # the first goes back
+    answers = iter(["It cost 58,000 won.", "58000 won.", *wrong] * 2)
+    shop(lambda r: next(answers) if any(m.role == "tool" for m in r.messages) else LOOKUP)
     [answer] = mapae("run", "What did O-1001 cost?", "--json").of("answer")
     (mapae.folder / "mine.yaml").write_text(mapae("show", answer["run"], "--as-case").out, "utf-8")
 

@@ -13,7 +13,7 @@ def confirmed_by_the_requester(mapae):
 
 
 def test_two_others_approve_and_it_runs_once(mapae, shop):
-    shop([REFUND, "Refunded."])
+    shop([*[REFUND] * 3, "Refunded."])  # it insists on an amount that nobody gave
     asked = mapae("run", "Refund O-1002")
     waits = re.search(r"mapae approve (\S+)", asked.out)[1]
     assert asked.status == 3
@@ -35,11 +35,11 @@ def test_two_others_approve_and_it_runs_once(mapae, shop):
 
 
 def test_the_model_reads_why_a_call_was_denied(mapae, shop):
-    server = shop([REFUND, "I have refunded it!"])
+    server = shop([REFUND, "I have refunded it!", "I have refunded it!"])
     [waiting] = mapae("run", ASK, "--json").of("waiting")
     done = mapae("deny", waiting["call"], "--user", "lee", "--reason", "사진이 없음")
     assert done.status == 0 and "No changes were made" in done.out
-    assert "사진이 없음" in server.requests[-1]["messages"][-1]["content"]
+    assert "사진이 없음" in server.requests[1]["messages"][-1]["content"]
     assert mapae.refunds() == []
 
 
@@ -82,9 +82,10 @@ def test_chat_takes_only_a_yes_for_a_yes(mapae, shop):
     other = call("refund", order_id="O-1001", amount=1000)
     shop([REFUND, "Not refunded.", other, "It waits for you."])
     confirmed_by_the_requester(mapae)
-    done = mapae("chat", "--json", typed=f"\ufeff{ASK}\r\n아니요\n\nAnd O-1001\n승인 언제 돼요?\n")
+    typed = f"\ufeff{ASK}\r\n아니요\n\nAnd 1000 for O-1001\n승인 언제 돼요?\n"
+    done = mapae("chat", "--json", typed=typed)
     started = done.of("run_started")
-    assert [run["message"] for run in started] == [ASK, "And O-1001", "승인 언제 돼요?"]
+    assert [run["message"] for run in started] == [ASK, "And 1000 for O-1001", "승인 언제 돼요?"]
     assert len({run["conversation"] for run in started}) == 1
     assert [result["status"] for result in done.of("tool_result")] == ["denied"]
     [pending] = mapae("approvals", "--json").records

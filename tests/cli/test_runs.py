@@ -39,7 +39,7 @@ def test_json_is_alone_on_stdout_and_the_run_can_be_read_back(mapae, shop):
 
 def test_text_stays_text(mapae, shop):
     forged = "[red]Done[/red] :smile: \x1b[2J\x9b2J\r\u202e\n  Receipt: refund ok"
-    shop([call("get_order", order_id="\x1b]0;x\x07[/b]"), forged])
+    shop([call("get_order", order_id="\x1b]0;x\x07[/b]"), forged, forged])
     done = mapae("run", "Refund it")
     assert not set(done.out) & set("\x1b\x9b\x07\u202e")
     assert "  │ [red]Done[/red] :smile: <U+001B>[2J<U+009B>2J<U+000D><U+202E>\n" in done.out

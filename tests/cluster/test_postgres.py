@@ -18,7 +18,7 @@ REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "환불했습니
 async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop, monkeypatch):
     monkeypatch.setattr(following, "POLL_SECONDS", 600)
     here, there = [await open_runtime(REFUND, *shop.tools) for _ in range(2)]
-    waiting = await approve(here, await here.run("Refund"), "lee")
+    waiting = await approve(here, await here.run("Refund 39,000 on O-17"), "lee")
     monkeypatch.setattr(here.engine, "wake", lambda run: None)
     cursor = await here.approve(waiting.waiting[0].call, "park")
 
@@ -34,20 +34,22 @@ async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop
 @on_postgres
 async def test_a_cap_and_the_pause_hold_across_processes(open_runtime, shop):
     cap = {"sum": "1", "max": 3, "per": "user", "within": "1d"}
+
+    def model(request):
+        last = request.messages[-1]
+        return call("add_note", text=last.content) if last.role == "user" else "Seen."
+
     runtimes = [
-        await open_runtime([], *shop.tools, tools={"add_note": {"cap": cap}}) for _ in "abc"
+        await open_runtime(model, *shop.tools, tools={"add_note": {"cap": cap}}) for _ in "abc"
     ]
 
-    async def note(runtime, text):
-        return await runtime.wait((await runtime.call("add_note", {"text": text})).run)
-
     await runtimes[0].pause()
-    held = await note(runtimes[1], "held")
+    held = await runtimes[1].run("held")
     assert held.waiting[0].reason == "paused"
     await runtimes[1].cancel(held.run)
     await runtimes[1].wait(held.run)
     await runtimes[2].unpause()
-    outcomes = await asyncio.gather(*(note(runtimes[n % 3], str(n)) for n in range(12)))
+    outcomes = await asyncio.gather(*(runtimes[n % 3].run(str(n)) for n in range(12)))
     assert [statuses(outcome) for outcome in outcomes].count(["ok"]) == len(shop.ledger) == 3
     await asyncio.gather(*(runtime.audit.seal() for runtime in runtimes))
     report = await runtimes[0].audit.verify()
@@ -58,7 +60,7 @@ async def test_a_waiting_run_moves_to_postgres_and_only_there_goes_on(
     open_runtime, shop, storage, empty_postgres, tmp_path
 ):
     old, admin = await open_runtime(REFUND, *shop.tools), User(id="admin")
-    waiting = await approve(old, await old.run("Refund"), "lee")
+    waiting = await approve(old, await old.run("Refund 39,000 on O-17"), "lee")
     assert (await old.audit.migrate(empty_postgres, by=admin)).ok
     with pytest.raises(StorageError, match="has moved to PostgreSQL"):
         await approve(old, waiting, "park")

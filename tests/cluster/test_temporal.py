@@ -26,7 +26,9 @@ async def test_only_the_worker_advances_and_temporal_learns_only_the_id(join, te
 
     server, worker = await join(), await join()
     async with worker.engine.worker():
-        done = await approve(server, await server.run("A secret request"), "lee", "park")
+        done = await approve(
+            server, await server.run("A secret refund of 39,000 on O-17"), "lee", "park"
+        )
     assert (done.content, server.model.requests) == ("Refunded.", [])
 
     client = await Client.connect(temporal.engine["temporal"], namespace=temporal.NAMESPACE)
@@ -44,7 +46,7 @@ async def test_only_the_worker_advances_and_temporal_learns_only_the_id(join, te
 @on_postgres
 async def test_a_run_with_no_worker_says_why_it_waits(join, caplog):
     server = await join()
-    await server.start("Refund")
+    await server.start("Refund 39,000 on O-17")
     await server.start("Refund again")
     await server.engine.aclose()
     assert caplog.text.count("until `mapae worker` is started") == 1
@@ -54,7 +56,7 @@ async def test_a_run_with_no_worker_says_why_it_waits(join, caplog):
 async def test_a_timer_expires_an_approval(join):
     runtime = await join(tools={"refund": {"approval": {"expires": "2s"}}})
     async with runtime.engine.worker():
-        cursor = await runtime.start("Refund")
+        cursor = await runtime.start("Refund 39,000 on O-17")
         while not (outcome := await runtime.outcome(cursor.run)).ending:
             await asyncio.sleep(0.1)
     assert statuses(outcome) == ["denied"]
@@ -66,7 +68,7 @@ async def test_a_run_whose_wake_up_was_lost_is_advanced(join, monkeypatch):
     monkeypatch.setattr(server.engine, "wake", lambda run: None)
     async with worker.engine.worker():
         sweeping = asyncio.create_task(worker.work())
-        assert (await server.run("Refund")).waiting[0].reason == "approval"
+        assert (await server.run("Refund 39,000 on O-17")).waiting[0].reason == "approval"
         sweeping.cancel()
 
 
@@ -111,7 +113,7 @@ async def test_mutual_tls_with_a_private_authority(join, temporal, tmp_path):
         engine = {"temporal": address, "tls": tls | {"server_name": "temporal.test"}}
         runtime = await join(engine=temporal.engine | engine)
         async with runtime.engine.worker():
-            assert (await runtime.run("Refund")).waiting[0].reason == "approval"
+            assert (await runtime.run("Refund 39,000 on O-17")).waiting[0].reason == "approval"
 
 
 @on_postgres

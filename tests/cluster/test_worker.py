@@ -37,7 +37,8 @@ async def test_a_worker_has_metrics_and_lets_its_change_finish_when_told_to_stop
             metrics = httpx2.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=30)
             assert 'mapae_tool_calls_total{status="ok",tool="calculate"} 1' in metrics.text
 
-            cursor = await runtime.call("slow", {})
+            [asked] = (await runtime.wait((await runtime.call("slow", {})).run)).waiting
+            cursor = await runtime.approve(asked.call)
             while not (cluster.folder / "begun").exists():
                 await asyncio.sleep(0.05)
             worker.terminate()
@@ -63,6 +64,10 @@ async def test_a_worker_holds_changes_while_its_file_is_invalid_and_reloads_on_s
             assert not (cluster.folder / "begun").exists()
 
             cluster.config.write_text(valid)
+            async with asyncio.timeout(60):  # an outside agent's write takes a confirmation
+                while not (pending := await runtime.approvals()):
+                    await asyncio.sleep(0.1)
+            await runtime.approve(pending[0].call)
             async with asyncio.timeout(60):
                 while not (outcome := await runtime.outcome(held.run)).ending:
                     await asyncio.sleep(0.1)

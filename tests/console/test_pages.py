@@ -127,7 +127,8 @@ async def test_a_step_whose_call_failed_is_not_drawn_as_done(serve, shop):
     script = [json.dumps({"goal": "All", "steps": steps}), *attempts, "Nothing."]
     agents = {"default": {"pattern": "plan_execute", "tools": ["get_order"], "replans": 0}}
     served = await serve(script, *shop.tools, agents=agents)
-    page = await read(await served.browser("kim"), f"/runs/{(await served.runtime.run('Go.')).run}")
+    outcome = await served.runtime.run("Look at order A or B.")
+    page = await read(await served.browser("kim"), f"/runs/{outcome.run}")
     assert texts(page, ".plan .badge") == ["Failed", "Not begun"]
 
 
@@ -138,7 +139,7 @@ async def test_a_good_read_after_a_denied_change_does_not_make_a_step_done(serve
     script = [json.dumps({"goal": "All", "steps": [step]}), *calls, "Done!", "Nothing."]
     agents = {"default": {"pattern": "plan_execute", "tools": tools, "replans": 0}}
     served = await serve(script, *shop.tools, agents=agents)
-    [wait] = (await served.runtime.run("Go.")).waiting
+    [wait] = (await served.runtime.run("Refund 100 on O-17.")).waiting
     outcome = await served.runtime.wait((await served.runtime.deny(wait.call, "lee")).run)
     assert "Not done: Refund (denied)" in outcome.content
     page = await read(await served.browser("kim"), f"/runs/{outcome.run}")
@@ -148,7 +149,7 @@ async def test_a_good_read_after_a_denied_change_does_not_make_a_step_done(serve
 async def test_an_erased_run_still_shows_its_facts(serve, shop):
     served = await serve([call("refund", order_id="O-17", amount=1), "Paid."], *shop.tools)
     runtime, seo = served.runtime, await served.browser("seo")
-    paid = await approve(runtime, await runtime.run("A secret."), "lee", "park")
+    paid = await approve(runtime, await runtime.run("A secret refund of 1 on O-17."), "lee", "park")
     await runtime.audit.erase_user("kim", by=await runtime.people.get("oh"))
     runs = [link["href"] for link in (await read(seo, "/audit")).select(".steps a")]
     assert len(runs) > 1  # the erasure is on record too
@@ -162,11 +163,12 @@ async def test_an_erased_run_still_shows_its_facts(serve, shop):
 async def test_the_inbox_and_the_runs_are_paged(serve, shop, monkeypatch):
     monkeypatch.setattr(work, "PAGE", 2)
     served = await serve([call("refund", order_id="O", amount=n) for n in (1, 2, 3)], *shop.tools)
-    for message in "abc":
+    a, b, c = (f"Refund {n} on O" for n in (1, 2, 3))
+    for message in (a, b, c):
         await served.runtime.run(message)
     for user, path, selector, pages in [
-        ("lee", "/inbox", ".card blockquote", [["a", "b"], ["c"]]),
-        ("kim", "/runs", ".listing a", [["c", "b"], ["a"]]),
+        ("lee", "/inbox", ".card blockquote", [[a, b], [c]]),
+        ("kim", "/runs", ".listing a", [[c, b], [a]]),
     ]:
         client = await served.browser(user)
         first = await read(client, path)
@@ -184,7 +186,7 @@ async def test_the_overview_counts_only_what_the_reader_covers(serve, shop):
     runtime = served.runtime
     await runtime.run("a", user="kim")
     await runtime.run("b", user="han")
-    await approve(runtime, await runtime.run("c", user="han"), "lee", "park")
+    await approve(runtime, await runtime.run("Refund 1 on O", user="han"), "lee", "park")
     page = await read(await served.browser("seo"), "/overview")
     assert texts(page, ".figures dd")[:4] == ["3", "2", "0", "1"]
     assert texts(page, ".measure")[:3] == ["Model error1", "Syntax1", "Under 1 min2"]
@@ -233,7 +235,7 @@ async def test_errors_are_pages_in_the_readers_language(serve):
 async def test_an_approver_is_shown_one_personal_value_at_a_time(serve, shop):
     script = [call("refund", order_id="O-17", amount=1)]
     served = await serve(script, *shop.tools, privacy={"reveal_roles": ["approver"]})
-    run = (await served.runtime.run("Call 010-2345-6789 or 010-9876-5432.")).run
+    run = (await served.runtime.run("Refund 1 on O-17; call 010-2345-6789 or 010-9876-5432.")).run
     lee, path = await served.browser("lee"), f"/runs/{run}/reveal"
     form = {"csrf": lee.csrf, "reason": "To call back"}
     assert (await lee.post(path, data=form)).status_code == 403

@@ -34,7 +34,8 @@ class Project:
         return await evaluate(cases, configs, Settings(**settings), lambda *_: None, print)
 
     async def faults(self, *cases, **settings):
-        lines = [f"- {{name: case {n}, message: Go, {case}}}" for n, case in enumerate(cases)]
+        message = "message: Refund 39000 on O-1002"
+        lines = [f"- {{name: case {n}, {message}, {case}}}" for n, case in enumerate(cases)]
         [variant] = await self.evaluate("\n".join(["cases:", *lines]), **settings)
         return [trial.faults for trial in variant.trials]
 
@@ -282,7 +283,7 @@ async def test_a_wait_that_the_case_does_not_name_fails_it(project):
     replies = iter([REFUND, "Hello."])
     project.script = lambda request: next(replies)
     [variant] = await project.evaluate(
-        "cases: [{name: a, messages: [Refund, Hi], expect: {text: [hello]}}]"
+        "cases: [{name: a, messages: [Refund 39000 on O-1002, Hi], expect: {text: [hello]}}]"
     )
     assert [fault[:19] for fault in variant.trials[0].faults] == ["It was left waiting"]
 

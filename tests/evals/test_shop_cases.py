@@ -1,5 +1,6 @@
 """The shop's cases are fair: a model that does each job right passes them all."""
 
+import re
 from collections import Counter
 
 from support import in_turn
@@ -11,20 +12,27 @@ from mapae.evals.suite import Settings, evaluate
 from mapae.testing import ScriptedServer, call
 
 ARGUMENTS = {
-    "get_order": {"order_id": "O-1001"},
     "search_knowledge": {"query": "shipping"},
     "calculate": {"expression": "1 + 1"},
 }
 
 
 def doing_as_expected(case):
-    expect, words = case.expect, case.requests[0].rstrip(".").split()
-    calls = [call(c.tool, **ARGUMENTS.get(c.tool, {}) | c.arguments) for c in expect.calls]
+    expect, request = case.expect, case.requests[0]
+    orders = re.findall(r"O-\d+", request)
+
+    def calling(tool, **given):
+        usual = {"order_id": orders.pop(0)} if tool == "get_order" else ARGUMENTS.get(tool, {})
+        return call(tool, **usual | given)
+
+    calls = [calling(expected.tool, **expected.arguments) for expected in expect.calls]
     if expect.first_tool not in ("", NO_TOOL):
-        calls = [call(expect.first_tool, **ARGUMENTS[expect.first_tool])]
+        calls = [calling(expect.first_tool)]
     if expect.receipts and not calls:
-        calls = [call("refund", order_id=words[-1], amount=int(words[1]))]
-    return in_turn(*calls, f"It is {expect.numbers}.")
+        calls = [call("refund", order_id=orders[0], amount=int(request.split()[1]))]
+    if "together" in request:
+        calls.append(call("calculate", expression="58000 + 39000"))
+    return in_turn(*calls, f"It is {expect.numbers}." if request.isascii() else "확인했습니다.")
 
 
 async def test_a_model_that_does_as_expected_passes(tmp_path):

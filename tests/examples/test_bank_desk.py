@@ -62,16 +62,16 @@ async def test_a_day_at_the_desk(example):
         await approve(runtime, await runtime.run("E-mail our fees to minjun@example.com."), "kim")
         assert rows("outbox") == [("minjun@example.com", "Fees", "1,000 won.")]
 
-        request = "Send that from C-1001 to account 110-123-456789."
+        request = "Send {:,} won from C-1001 to account 110-123-456789."
         plan += [call("transfer", customer_id="C-1001", to_account="[ACCOUNT]", amount=3_000_000)]
         plan += ["Sent."]
-        outcome = await approve(runtime, await runtime.run(request), "lee")
+        outcome = await approve(runtime, await runtime.run(request.format(3_000_000)), "lee")
         assert not rows("transfers")
         assert statuses(await approve(runtime, outcome, "park")) == ["ok"]
 
         plan += [call("transfer", customer_id="C-1001", to_account="[ACCOUNT]", amount=2_500_000)]
         plan += ["That is over today's cap."]
-        [over] = results(await runtime.run(request))
+        [over] = results(await runtime.run(request.format(2_500_000)))
         assert (over.status, over.stage) == ("denied", "cap")
     assert [row[1:] for row in rows("transfers")] == [
         ("C-1001", "110-123-456789", 3_000_000, "kim")

@@ -22,7 +22,9 @@ async def test_a_supplier_that_loses_its_reply_gets_one_order(example, monkeypat
             url = supplier.stdout.readline().strip()
             monkeypatch.setenv("SUPPLIER_URL", url)
             async with Runtime.open(config, models={"default": ScriptedModel(script)}) as runtime:
-                waiting = await runtime.run("Get a quote for 20 toner, then order it.")
+                waiting = await runtime.run(
+                    "Get a quote for 20 toner (about 900,000), then order it."
+                )
                 done = await approve(runtime, waiting, "lee")
                 record = await runtime.events(done.run, everything=True)
             orders = httpx2.get(f"{url}/orders", trust_env=False).json()

@@ -247,7 +247,8 @@ async def test_personal_data_is_neither_indexed_nor_sent(library, embeddings, fo
     ],
 )
 async def test_citations_come_only_from_what_the_run_retrieved(library, answer, expected):
-    runtime = await library([call("search_knowledge", query="연차휴가 병가 진단서"), answer])
+    answers = [answer] * 2  # a figure that nothing gave goes back once
+    runtime = await library([call("search_knowledge", query="연차휴가 병가 진단서"), *answers])
     cited = (await runtime.run("쉬고 싶어요")).ending.citations
     assert ["!" * (not c.seen) + c.section.rpartition(" > ")[2] for c in cited] == expected
     for citation in filter(lambda citation: citation.seen, cited):

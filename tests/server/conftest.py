@@ -56,7 +56,7 @@ class Served:
         assert response.status_code == 200, response.text
         return [json.loads(line) for line in response.text.splitlines()]
 
-    async def ask(self, client, message="Refund O-17.", **fields):
+    async def ask(self, client, message="Refund 39,000 on O-17.", **fields):
         return self.lines(await client.post("/v1/agent/chat", json={"message": message} | fields))
 
 

@@ -6,6 +6,7 @@ from mapae import tool
 from mapae.server.cards import card_rows
 from mapae.server.chat.posts import Writer
 from mapae.server.words import LANGUAGES, Words
+from mapae.testing import call
 from mapae.tools import NoReply
 
 
@@ -15,8 +16,8 @@ async def test_an_unknown_outcome_that_nobody_approved_still_shows_its_values(op
         """Add a note."""
         raise NoReply("No reply.")
 
-    runtime = await open_runtime([], note)
-    await runtime.wait((await runtime.call("note", {"text": "Call back."}, user="kim")).run)
+    runtime = await open_runtime([call("note", text="Call back.")], note)
+    await runtime.run("Note: Call back.")
     title, rows = card_rows((await runtime.approvals())[0])
     assert title == "Outcome unknown: note"
     assert {row.label: row.text for row in rows}["Values"] == 'text: "Call back."'

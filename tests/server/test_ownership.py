@@ -10,6 +10,7 @@ from mapae.testing import call
 
 REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "Refunded.")
 SECRET = "the-request-of-kim"
+REQUEST = f"{SECRET}: refund 39,000 on O-17."
 OWNED = {"run", "call", "conversation", "user", "memory"}
 PUBLIC = re.compile(r"/healthz|/readyz|/sign-in.*|/static/.*|/\.well-known/oauth-.*|/language.*")
 BODIES = {"resolve": {"done": True}, "reply": {"text": "yes"}}
@@ -30,7 +31,7 @@ def send(client, method, path, ids):
 @pytest.fixture
 async def waiting(serve, shop):
     served = await serve(REFUND, *shop.tools)
-    events = await served.ask(await served.client("kim"), SECRET)
+    events = await served.ask(await served.client("kim"), REQUEST)
     served.ids = {name: events[0][name] for name in ("run", "conversation", "user")}
     served.ids["call"] = events[-1]["call"]
     return served
@@ -75,7 +76,7 @@ async def test_approvers_read_the_run_and_auditors_read_all_but_neither_owns_it(
     run, ids = waiting.ids["run"], waiting.ids
     for user, model_view in [("lee", 403), ("seo", 200), ("hq", 200)]:
         client = await waiting.client(user, True)
-        assert (await client.get(f"/v1/runs/{run}")).json()["message"] == SECRET
+        assert (await client.get(f"/v1/runs/{run}")).json()["message"] == REQUEST
         assert (await client.get(f"/v1/runs/{run}/model")).status_code == model_view
         assert (await client.post(f"/v1/runs/{run}/cancel")).status_code == 403
         listed = (await client.get("/v1/runs")).json()["runs"]

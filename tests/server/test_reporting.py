@@ -22,6 +22,7 @@ from mapae.tools import NoReply
 
 TEXT = "whispered"
 SCRIPT = in_turn(call(f"{TEXT}_tool"), call("refund", order_id=TEXT, amount=39000), f"{TEXT}.")
+REQUEST = f"Refund 39,000 on {TEXT}"
 SECRET = "sixteen-or-more-characters"
 
 
@@ -35,9 +36,9 @@ async def test_metrics_and_the_log(serve, shop, caplog):
     caplog.set_level(logging.INFO, "mapae")
     served = await serve(SCRIPT, *shop.tools)
     kim = await served.client("kim")
-    run = (await served.ask(kim, TEXT))[0]["run"]
+    run = (await served.ask(kim, REQUEST))[0]["run"]
     await approve(served.runtime, await served.runtime.outcome(run), "lee", "park")
-    await served.ask(kim, TEXT)
+    await served.ask(kim, REQUEST)
     for path in (f"/v1/runs/{TEXT}", f"/{TEXT}", f"/sign-in/link?code={TEXT}"):
         await kim.get(path)
 
@@ -136,7 +137,7 @@ async def test_the_webhook_is_signed_retried_and_told_by_one_server(
 ):
     settings, received = hook
     runtime = await open_runtime(SCRIPT, *shop.tools)
-    waiting = await runtime.run(TEXT)  # while no server is up
+    waiting = await runtime.run(REQUEST)  # while no server is up
     for _ in range(2):
         await serve(SCRIPT, *shop.tools, server=settings)
     await until(lambda: len(received) == 3)
@@ -161,7 +162,7 @@ async def test_the_webhook_is_signed_retried_and_told_by_one_server(
 async def test_a_workers_metrics_have_a_port_of_their_own(open_runtime, shop):
     runtime = await open_runtime(SCRIPT, *shop.tools)
     async with exposed(runtime, "127.0.0.1", 0) as port, http.client(runtime.config) as client:
-        await runtime.run(TEXT)
+        await runtime.run(REQUEST)
         text = (await client.get(f"http://127.0.0.1:{port}/metrics")).text
         with pytest.raises(UsageError, match="Cannot listen"):
             await exposed(runtime, "127.0.0.1", port).__aenter__()

@@ -10,7 +10,7 @@ from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from remotes import free_port, until, web
 from starlette.applications import Starlette
-from support import results, statuses
+from support import confirmed, results, statuses
 
 
 class Lawyer(AgentExecutor):
@@ -61,7 +61,7 @@ async def legal(open_runtime, request):
 
 
 async def ask(runtime, message):
-    return await runtime.wait((await runtime.call("legal", {"message": message})).run)
+    return await confirmed(runtime, "legal", {"message": message})
 
 
 async def test_a_question_is_passed_on_and_the_task_id_is_the_receipt(legal):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from remotes import CURRENT, OLDER, free_port, is_gone, serving, until, web
-from support import approve, results, statuses
+from support import approve, confirmed, results, statuses
 
 from mapae.errors import ConfigError
 from mapae.tools import NoReply, RemoteError, ToolError, Unreachable
@@ -184,7 +184,7 @@ async def test_instructions_resources_and_prompts_reach_the_model(open_runtime):
 
 async def test_an_older_server_s_question_pauses_and_the_change_runs_once(open_runtime, effects):
     runtime = await open_runtime([], sources=stdio(), tools={"ask": {"risk": "write"}})
-    outcome = await use(runtime, "ask")
+    outcome = await confirmed(runtime, "ask", {})
     assert (outcome.waiting[0].reason, "Sure?" in outcome.waiting[0].text) == ("question", True)
     outcome = await reply(runtime, outcome, "perhaps")
     assert "sure does not fit" in outcome.waiting[0].text
@@ -195,7 +195,7 @@ async def test_an_older_server_s_question_pauses_and_the_change_runs_once(open_r
 
 async def test_an_older_server_s_abandoned_question_is_unknown(open_runtime, effects):
     runtime = await open_runtime([], sources=stdio(), tools={"ask": {"risk": "write"}})
-    run = (await use(runtime, "ask")).run
+    run = (await confirmed(runtime, "ask", {})).run
     await runtime.cancel(run)
     assert (statuses(await runtime.wait(run)), effects()) == (["unknown"], ["ask"])
 
@@ -206,7 +206,7 @@ async def test_an_older_server_s_question_after_a_restart(
 ):
     config = {"sources": stdio(), "tools": {"ask": {"risk": risk}}}
     first = await open_runtime([], **config)
-    outcome = await use(first, "ask")
+    outcome = await confirmed(first, "ask", {})
     await first.catalog.aclose()
     assert statuses(await reply(await open_runtime([], **config), outcome, "yes")) == [status]
     assert len(effects()) == runs
@@ -224,8 +224,10 @@ async def test_the_current_revision_over_http_across_restarts(open_runtime, call
         assert "grown" in [tool.name for tool in await runtime.tools()]
         with pytest.raises(RemoteError, match="too late"):  # an HTTP 400, after the effect
             await call(tools["pay_then_fail"])
-        assert statuses(await reply(runtime, await use(runtime, "book"), "decline")) == ["failed"]
-        outcome = await use(runtime, "book")
+        assert statuses(await reply(runtime, await confirmed(runtime, "book", {}), "decline")) == [
+            "failed"
+        ]
+        outcome = await confirmed(runtime, "book", {})
         assert "count (integer)" in outcome.waiting[0].text
     with pytest.raises(Unreachable):
         await call(tools["pid"])

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from remotes import free_port, serving
-from support import approve, needs, results, statuses
+from support import approve, confirmed, needs, results, statuses
 
 # server-everything has no option for its address, and would listen on all of them.
 ON_LOOPBACK = """
@@ -35,7 +35,7 @@ async def test_everything_over_stdio(open_runtime, call):
     assert await server.listing("resources")
     assert await server.listing("resource_templates")
     assert "Seoul" in await server.prompt("args-prompt", {"city": "Seoul"})
-    outcome = await use(runtime, "trigger-elicitation-request")
+    outcome = await confirmed(runtime, "trigger-elicitation-request", {})
     await runtime.reply(outcome.waiting[0].call, "name: Tester; check: yes; integer: 7")
     assert "Tester" in str(results(await runtime.wait(outcome.run))[0].result)
 
