@@ -1,10 +1,13 @@
 import asyncio
+from datetime import timedelta
 
 import pytest
+import time_machine
 from support import USERS, approve, asked, in_turn, results, statuses
 
 from mapae import Context, tool
 from mapae.errors import Refused
+from mapae.journal.events import now
 from mapae.testing import call
 from mapae.tools import InputNeeded
 
@@ -237,3 +240,36 @@ async def test_a_reply_that_steers_an_approved_call_is_approved_too(open_runtime
     )
     await approve(runtime, again, "lee", "park")
     assert paid == ["my cousin"]
+
+
+@pytest.mark.parametrize("early", [["lee", "park"], ["lee"]])
+async def test_time_under_a_pause_does_not_count(open_runtime, shop, early):
+    runtime = await open_runtime(SCRIPT, *shop.tools)
+    waiting = await runtime.run(REQUEST)
+    await runtime.pause()
+    await approve(runtime, waiting, *early)
+    with time_machine.travel(timedelta(days=3)):
+        await runtime.resume(waiting.run)
+        assert ((await runtime.wait(waiting.run)).status, shop.ledger) == ("waiting", [])
+        assert "waiting for approval" in results(await runtime.run(REQUEST))[0].result
+        await runtime.unpause()
+        if "park" not in early:
+            [pending] = await runtime.approvals()
+            assert pending.signed == ["lee"] and pending.expires > now() + timedelta(hours=23)
+            await approve(runtime, waiting, "park")
+        assert (statuses(await runtime.wait(waiting.run)), len(shop.ledger)) == (["ok"], 1)
+
+
+@pytest.mark.parametrize(("before", "after"), [(25, 0), (20, 5)])
+async def test_time_outside_a_pause_still_counts(open_runtime, shop, before, after):
+    runtime = await open_runtime(SCRIPT, *shop.tools)
+    waiting = await approve(runtime, await runtime.run(REQUEST), "lee")
+    with time_machine.travel(timedelta(hours=before)) as clock:
+        await runtime.pause()
+        clock.shift(timedelta(days=3))
+        await runtime.unpause()
+        clock.shift(timedelta(hours=after))
+        with pytest.raises(Refused, match="expired"):
+            await approve(runtime, waiting, "park")
+        assert await runtime.approvals() == []
+        assert statuses(await runtime.wait(waiting.run)) == ["denied"]

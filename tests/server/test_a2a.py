@@ -112,3 +112,11 @@ async def test_the_older_revision(serve):
     request = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
     task = (await (await served.client("kim")).post("/a2a", json=request)).json()["result"]
     assert task["artifacts"][0]["parts"] == [{"kind": "text", "text": "Hello."}]
+
+
+async def test_a_write_that_another_agent_asks_for_waits_for_its_user(serve, connect, shop):
+    served = await serve(in_turn(call("add_note", text="Hi"), "Noted."), *shop.tools)
+    [event] = await send(await connect(served), "Note Hi.")
+    [pending] = await served.runtime.approvals()
+    assert (event.task.status.state, shop.ledger) == (TaskState.TASK_STATE_AUTH_REQUIRED, [])
+    assert pending.card.why == "untrusted"

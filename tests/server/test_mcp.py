@@ -143,3 +143,13 @@ async def test_a_token_goes_on_working_after_its_conversation_is_erased(serve, t
         await served.runtime.audit.erase_user("kim", by=await served.runtime.people.get("oh"))
         assert not (await client.call_tool("customer")).is_error
     assert len({run.conversation for run in await served.runtime.runs()}) == 2
+
+
+async def test_an_outside_agents_first_write_waits_for_its_user(serve, shop):
+    served = await serve([], *shop.tools)
+    async with connect(served, await served.client("kim")) as client:
+        waiting = (await client.call_tool("add_note", {"text": "Hi"})).meta
+    [pending] = await served.runtime.approvals()
+    assert (waiting["mapae/status"], pending.card.why, shop.ledger) == ("waiting", "untrusted", [])
+    await served.runtime.wait((await served.runtime.approve(pending.call, "kim")).run)
+    assert shop.ledger == [("note", "Hi")]

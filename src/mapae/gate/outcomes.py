@@ -8,11 +8,15 @@ from typing import Literal
 
 from mapae.config.contract import Outcome
 from mapae.gate.expressions import holds
+from mapae.grounding import kinds
 from mapae.grounding.actions import actions_of
+from mapae.grounding.arguments import as_number
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, to_text
 
 _MOST_ITEMS = 1000
+_MOST_PHRASES = 100
+_JUDGED_TEXT = 200
 _LONGEST_TEXT = 100_000
 
 # Names are compared in lower case, without separators.
@@ -31,10 +35,14 @@ _ERROR_TEXT = re.compile(
     r"(?:err|error|fault|fail|failure|오류|에러)(?:msg|message|string|reason|메시지)"
 )
 _CODE = re.compile(
-    r"\w*(?:rsp|resp|response|rspns|rpns|res|result|rslt|ret|return|rtn|rt|err|error|fault|proc|prcs"
-    r"|reply|rply|ans|status|응답|결과|오류|에러)(?:cd|code|코드)|rpcd|rc|errno"
+    r"\w*(?:rsp|resp|response|rspns|rpns|result|rslt|return|rtn|err|error|fault|proc|prcs"
+    r"|reply|rply|status|응답|결과|오류|에러)(?:cd|code|코드)|rpcd|rc|errno"
 )
-_STATUS = re.compile(r"\w*(?:status|state|result|rslt|outcome|상태|결과)")
+# On the name as it is written, since these also end other words: `sort_code`, `trans_cd`.
+_SHORT_CODE = re.compile(
+    r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:(?:res|ret|rt|ans)[\W_]?(?:cd|code|코드))$"
+)
+_STATUS = re.compile(r"\w*(?:status|state|result|rslt|outcome|상태|결과)|msg|message|detail")
 _SUCCESS = re.compile(
     r"[asmn]?0+|2\d\d|[sy]|ok|true|success\w*|succeeded|done|completed?|normal|none|정상\w*|성공|완료|없음",
     re.IGNORECASE,
@@ -59,24 +67,28 @@ def stated_outcome(outcome: Outcome, result: Json) -> Literal["ok", "failed", "u
 
 def sign_of_failure(tool: Tool, arguments: JsonObject, result: Json) -> str:
     """For a change with no `outcome`: the field that suggests it did not succeed, if any."""
-    given = {to_text(value).lower() for _, value in leaves(arguments)}
+    given = _Arguments(arguments)
     does = actions_of(tool)
     moves_money = tool.risk == "critical" or bool(does & {"transfer", "pay", "refund"})
-    for name, value, record in _envelope_fields(result, "result", {}, 4):
-        key, text = re.sub(r"[\W_]", "", name).lower(), to_text(value).strip()[:200]
+    for name, value, record in _envelope_fields(result, "result", {}, kinds.words(tool.name), 4):
+        key, text = _key(name), to_text(value).strip()[:_JUDGED_TEXT]
         is_fine = not value or bool(_SUCCESS.fullmatch(text))
-        if _SUCCESS_FLAG.fullmatch(key) and text.lower() in ("false", "n", "no", "f"):
+        is_no = text.lower() in ("false", "n", "no", "f") or (
+            text == "0" and not _STATUS.fullmatch(key)  # a status of 0 is a success
+        )
+        if _SUCCESS_FLAG.fullmatch(key) and is_no:
             return name
         if _ERROR.fullmatch(key) or _ERROR_TEXT.fullmatch(key):
             if not is_fine and text.lower() not in ("n", "no", "false", "null"):
                 return name
-        elif isinstance(value, dict | list) or text.lower() in given:
-            continue  # a status that the call was to set
-        elif _CODE.fullmatch(key) or (key == "code" and _has_message(record)):
+        elif isinstance(value, dict | list) or given.is_echo(name, text):
+            continue
+        elif _is_code(name, record):
             if not is_fine:
                 return name
         elif _STATUS.fullmatch(key) and (
-            (_FAILURE.match(text) or re.fullmatch(r"[45]\d\d|[EF]\d{2,}|-\d+", text))
+            _FAILURE.match(given.unquoted(text))
+            or re.fullmatch(r"[45]\d\d|[EF]\d{2,}|-\d+", text)
             or (_REFUSED.match(text) and "reject" not in does)
             or (_PENDING.match(text) and moves_money)
         ):
@@ -84,15 +96,47 @@ def sign_of_failure(tool: Tool, arguments: JsonObject, result: Json) -> str:
     return ""
 
 
-def _has_message(record: JsonObject) -> bool:
-    """A `code` alone may be a coupon's."""
-    return any(re.search("msg|message", name, re.IGNORECASE) for name in record)
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _is_code(name: str, record: JsonObject) -> bool:
+    if _key(name) == "code":  # with no message beside it, it may be a coupon's
+        return any(re.search("msg|message", other, re.IGNORECASE) for other in record)
+    return bool(_CODE.fullmatch(_key(name)) or _SHORT_CODE.search(name))
+
+
+class _Arguments:
+    """The call's own values, which a result may repeat without saying anything by it."""
+
+    def __init__(self, arguments: JsonObject) -> None:
+        self._names: dict[str, set[str]] = {}
+        for field, value in leaves(arguments):
+            self._names.setdefault(to_text(value).lower(), set()).add(field.rpartition(".")[2])
+        self._phrases = [text for text in self._names if " " in text.strip()][:_MOST_PHRASES]
+
+    def is_echo(self, name: str, text: str) -> bool:
+        """As a status that the call was to set. A code of 500 is no echo of an amount of 500."""
+        names = self._names.get(text.lower(), set())
+        if name in names or as_number(text) is not None:
+            return name in names
+        return any(kinds.is_memo(name) or not kinds.is_memo(given) for given in names)
+
+    def unquoted(self, text: str) -> str:
+        """As "Sent: card payment failed" without its memo. What a result begins with is its own."""
+        rest = text[1:].lower()
+        for phrase in self._phrases:
+            rest = rest.replace(phrase[: _JUDGED_TEXT // 2], "\n")
+        return text[:1] + rest
 
 
 def _envelope_fields(
-    value: Json, name: str, record: JsonObject, depth: int
+    value: Json, name: str, record: JsonObject, own: tuple[str, ...], depth: int
 ) -> Iterator[tuple[str, Json, JsonObject]]:
-    """The fields about the call itself, rather than about some record that the result holds."""
+    """The fields about the call itself, rather than about some record that the result holds.
+
+    `own` is the words of the tool's name: a transfer's result may be under `transfer`.
+    """
     if isinstance(value, str) and not record and len(value) <= _LONGEST_TEXT:
         with suppress(ValueError, RecursionError):
             value = json.loads(value) if value.lstrip()[:1] in "[{" else value
@@ -100,10 +144,10 @@ def _envelope_fields(
             pairs = {a or c: b or d for a, b, c, d in _PAIR.findall(value)}
             yield from ((key, text, pairs) for key, text in pairs.items())
     yield name, value, record
-    if depth and _ENVELOPE.fullmatch(re.sub(r"[\W_]", "", name).lower()):
+    if depth and (_ENVELOPE.fullmatch(_key(name)) or _key(name) in own):
         if isinstance(value, list):
             for item in value[:_MOST_ITEMS]:
-                yield from _envelope_fields(item, name, record, depth - 1)
+                yield from _envelope_fields(item, name, record, own, depth - 1)
         elif isinstance(value, dict):
             for key, item in value.items():
-                yield from _envelope_fields(item, str(key), value, depth - 1)
+                yield from _envelope_fields(item, str(key), value, own, depth - 1)

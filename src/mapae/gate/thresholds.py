@@ -58,7 +58,8 @@ def _add(mine: Json, theirs: Json, name: str = "") -> Json:
     if isinstance(mine, list) and isinstance(theirs, list):
         return mine + theirs
     a, b = as_number(mine), as_number(theirs)
-    if a is None or b is None or kinds.is_identifier(name) or kinds.is_setting(name):
+    is_setting = kinds.is_setting(name) and not name.endswith("s")  # `days` add up; a `day` not
+    if a is None or b is None or kinds.is_identifier(name) or is_setting:
         return mine
     total: Decimal = a + max(b, Decimal(0))
     if isinstance(mine, str):

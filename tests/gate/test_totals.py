@@ -1,0 +1,87 @@
+"""Limits that look at more than one change: `approval.when` and caps."""
+
+import asyncio
+
+import pytest
+from support import approve, asked, results, statuses
+
+from mapae import ToolError
+from mapae.testing import call
+
+OVER_1000 = {"refund": {"approval": {"when": "args.amount > 1000", "count": 1}, "trusted": True}}
+
+
+def refund_what_is_asked(request):
+    last = request.messages[-1]
+    if last.role != "user":
+        return "That is all."
+    _, *amounts, _, order = last.content.split()
+    return [call("refund", order_id=order, amount=int(amount)) for amount in amounts]
+
+
+async def test_parts_in_one_reply_add_up(open_runtime, shop):
+    runtime = await open_runtime(refund_what_is_asked, *shop.tools, tools=OVER_1000)
+    waiting = await runtime.run("Refund 400 600 1 on O-17")
+    assert (statuses(waiting), asked(waiting).roles) == (["ok", "ok"], ["approver"])
+
+
+async def test_parts_add_up_across_the_runs_of_a_conversation(open_runtime, shop):
+    runtime = await open_runtime(refund_what_is_asked, *shop.tools, tools=OVER_1000)
+
+    async def refund(amount, order="O-17", conversation="one"):
+        return await runtime.run(f"Refund {amount} on {order}", conversation=conversation)
+
+    assert statuses(await approve(runtime, await refund(5000), "lee")) == ["ok"]
+    shop.faults = [ToolError("Refused.")]
+    assert statuses(await refund(900)) == ["failed"]
+    assert statuses(await refund(600)) == ["ok"]  # neither of those counts
+    assert asked(await refund(500, "O-18")).roles == ["approver"]
+    assert statuses(await refund(501, conversation="another")) == ["ok"]
+
+
+async def test_parts_that_race_add_up(open_runtime, shop):
+    runtime = await open_runtime(refund_what_is_asked, *shop.tools, tools=OVER_1000)
+    await runtime.run("Refund 1 on O-17", conversation="one")
+    runs = (runtime.run(f"Refund {600 + n} on O-17", conversation="one") for n in range(4))
+    assert sorted(o.status for o in await asyncio.gather(*runs)) == ["answered", *["waiting"] * 3]
+
+
+async def test_a_total_of_days_adds_up_too(open_runtime):
+    def take_leave(days: int, year: int) -> None: ...
+
+    contract = {"risk": "write", "approval": {"when": "args.days > 3"}, "trusted": True}
+    script = [[call("take_leave", days=days, year=2027) for days in (2, 3)]]
+    runtime = await open_runtime(script, take_leave, tools={"take_leave": contract})
+    waiting = await runtime.run("Take 2 days of leave, and then 3.")
+    assert (statuses(waiting), asked(waiting).roles) == (["ok"], ["approver"])
+
+
+CAP = {"sum": "args.amount", "max": 1000}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "others_share_it"),
+    [
+        (None, CAP, False),
+        (CAP, CAP | {"per": "user.id"}, False),
+        (CAP, CAP | {"sum": "args['amount']"}, False),
+        (CAP, CAP | {"per": "tenant"}, True),
+        (CAP | {"per": "args.order_id"}, CAP | {"per": "args['order_id']"}, True),
+        (CAP | {"sum": "1"}, CAP, False),
+    ],
+)
+async def test_an_edited_cap_remembers_what_was_spent(
+    open_runtime, shop, before, after, others_share_it
+):
+    old, new = [
+        await open_runtime(
+            refund_what_is_asked, *shop.tools, tools={"refund": {"risk": "write", "cap": cap}}
+        )
+        for cap in (before, after)
+    ]
+    assert statuses(await old.run("Refund 700 on O-17")) == ["ok"]
+    [over] = results(await new.run("Refund 301 on O-17"))
+    assert (over.stage, "300 is left" in over.result) == ("cap", True)
+    others = await new.run("Refund 302 on O-17", user="han")
+    assert statuses(others) == ["denied" if others_share_it else "ok"]
+    assert statuses(await new.run("Refund 300 on O-17")) == ["ok"]
