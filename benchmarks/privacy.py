@@ -29,6 +29,8 @@ KINDS = {
     "DRIVER_LICENSE": "LICENSE",
     "ADDRESS": "ADDRESS",
     "PERSON": "NAME",
+    "DT_BIRTH": "BIRTH",
+    "VEHICLE": "PLATE",
 }
 SERVICE_NUMBER = re.compile(r"1[568]\d\d-\d{4}")
 POLICY = Policy()
@@ -74,8 +76,9 @@ def recall(find, documents, errors):
                     "  missed", kind, value, repr(text[max(0, left[0] - 14) :][: len(value) + 24])
                 )
     figures = {kind: ratio(found[kind], total[kind]) for kind in sorted(total)}
-    del found["NAME"], total["NAME"]
-    return figures | {"all but names": ratio(found.total(), total.total())}
+    for kind in ("NAME", "BIRTH", "PLATE"):
+        del found[kind], total[kind]
+    return figures | {"all but names, births, plates": ratio(found.total(), total.total())}
 
 
 def klue(find, sentences, errors):

@@ -74,6 +74,8 @@ class Masking:
         for _ in range(MOST_PASSES):
             self._read, self._is_reshaped = {}, False
             value = self._walk(value, (), "", None)
+            if not (self._hidden or self._is_reshaped):
+                break
             stale = (read for read, hidden in self._read.items() if hidden < self._hidden)
             if not (self._is_reshaped or any(self._find(*read)[1] for read in stale)):
                 break

@@ -158,6 +158,7 @@ def is_possible(name: str) -> bool:
     return (name[0] in "김박" or is_shaped) and not _is_word(name)
 
 
+@lru_cache(maxsize=4096)
 def is_honored(name: str, honorific: str) -> bool:
     if not has_hangul(name):
         return is_name(name, ROLE) or "一" <= name[0] <= "鿿"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from mapae.privacy import name_words as words
@@ -253,11 +253,17 @@ def _has_context(text: str, start: int, end: int) -> bool:
     """A title, a role or an identifier stands beside it."""
     if _AFTER.match(text, end):
         return True
-    before = _BEFORE.search(text_before(text, start, 12))
+    before = _role_at_end(text_before(text, start, 12))
     # After 채무자는, any noun may follow.
     return before is not None and (
         not before["particle"] or text[end - 2 : end] in words.GIVEN_NAMES
     )
+
+
+@lru_cache(maxsize=256)
+def _role_at_end(before: str) -> re.Match[str] | None:
+    """The slowest search here, and a stream reads the same words again with each piece."""
+    return _BEFORE.search(before)
 
 
 def _stands_apart(text: str, start: int, end: int) -> bool:

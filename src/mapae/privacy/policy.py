@@ -30,6 +30,7 @@ _DULL = re.compile(r"[A-Za-z_-]{0,24}+[0-9]{0,5}|[A-Za-z_](?!.* is )[a-z_ .,-]*+
 """Most keys and short values: one word, or words in lower case. Only a field makes them telling."""
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _TIME = regex(r"\d{4}-\d\d-\d\d(?:[T ][0-9:.+Z-]+)?|(?:19|20)\d\d[01]\d[0-3]\d")
+_NEVER_PERSONAL = {AMOUNT: FIGURE, PLAIN: _TIME}
 _ID = regex(r"[0-9]++|(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 _DIGIT = re.compile("[0-9]")
 _LONG_NUMBER = regex(r"[0-9](?:[0-9]{5}|[0-9]{0,2} ?[^\W_] ?[0-9]{4}|(?:[-. ()/_~·]{0,3}[0-9]){7})")
@@ -119,9 +120,7 @@ class Policy:
         self, text: str, field: str = "", known: Known | None = None
     ) -> list[tuple[Span, str]]:
         """One reading of a text that has no tables."""
-        if (field == AMOUNT and FIGURE.fullmatch(text)) or (
-            field == PLAIN and _TIME.fullmatch(text)
-        ):
+        if field in _NEVER_PERSONAL and _NEVER_PERSONAL[field].fullmatch(text):
             if not self.patterns:
                 return []
             known = None  # whatever else these digits were, here they are an amount or a date
@@ -146,11 +145,8 @@ class Policy:
         # Most texts lack what most finders need, and one search shows it.
         has_digit, has_sign = _DIGIT.search(text), _SIGN.search(text)
         is_ascii = text.isascii()
-        if (
-            has_digit
-            or has_sign
-            or (" is " in text if is_ascii else "번" in text or _LETTER.search(text))
-        ):
+        may_be_spelt = " is " in text if is_ascii else "번" in text or _LETTER.search(text)
+        if has_digit or has_sign or may_be_spelt:
             yield from find_credentials(text, glossary)
         if known:
             yield from known.find(text)
