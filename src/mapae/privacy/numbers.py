@@ -239,7 +239,8 @@ def _judge(
                 return "ACCOUNT" if is_banking and is_bare else kind
         case "card":
             is_named = bool(_OF_A_CARD.search(text[max(0, start - 16) : end + 12]))
-            is_sure = is_named or _luhn(digits) or (len(digits) == 16 and value.count("00") < 3)
+            is_long = len(digits) == 16 and value.count("00") < 3
+            is_sure = is_named or is_long or "-" in value or _luhn(digits)
             return "CARD" if digits[0] in "34569" and is_sure and digits[-6:] != "000000" else ""
         case _:
             return _account_or_license(shape, match, digits, said)
