@@ -14,7 +14,10 @@ ToolStyle = Literal["native", "prompted"]
 Rewrite = Literal[
     "calls_as_text", "bare_results", "one_call_per_turn", "short_ids", "reply_after_results"
 ]
-"""A change to the history that the model's chat template needs."""
+"""A change to the history that the model's chat template needs.
+
+`calls_as_text` writes results as text too, unless `bare_results` leaves those to the template.
+"""
 
 
 class ModelError(MapaeError):

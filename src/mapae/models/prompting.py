@@ -67,13 +67,13 @@ def as_seen(
         messages = [_with_short_ids(m) if m.calls or m.call_id else m for m in messages]
     as_text = "calls_as_text" in rewrites
     # Many templates insist that user and assistant take turns.
-    users = ("user", "tool") if as_text else ("user",)
+    users = ("user", "tool") if as_text and "bare_results" not in rewrites else ("user",)
     for from_user, group in groupby(messages, lambda message: message.role in users):
         if from_user:
             if "reply_after_results" in rewrites and seen and seen[-1].role == "tool":
                 seen.append(_ACKNOWLEDGEMENT)
             *earlier, last = group
-            seen.append(_user_turn(last, "bare_results" in rewrites, *earlier))
+            seen.append(_user_turn(last, *earlier))
         else:
             seen += (_as_text(m) if as_text and m.calls else _defused(m) or m for m in group)
     return seen
@@ -123,12 +123,12 @@ def _with_tools(message: Message, *tools: ToolSpec) -> Message:
 
 
 @remembered
-def _user_turn(last: Message, is_bare: bool, *earlier: Message) -> Message:
+def _user_turn(last: Message, *earlier: Message) -> Message:
     turn = (*earlier, last)
     parts = []
     for is_result, group in groupby(turn, lambda message: message.role == "tool"):
         texts = [harmless(message.content) for message in group]
-        if is_result and not is_bare:
+        if is_result:
             texts = ["\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)]
         parts += texts
     images = tuple(image for message in turn for image in message.images)

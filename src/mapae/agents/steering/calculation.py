@@ -9,22 +9,31 @@ from mapae.grounding.known import CALCULATE, KnownValues
 from mapae.messages import ToolSpec
 
 MOST_NUMBERS = 40
-_CONSTANTS = ("1", "2", "3", "4", "5", "10", "12", "100", "365")
-_ASKS_FOR_ARITHMETIC = re.compile(
-    r"\b(?:total|sum|add|plus|minus|altogether|combined|average|difference|left|remain\w*|half"
-    r"|double|twice|triple|times|percent|more|less|by|calculate|much|both|together|power)\b|[%+*^]"
-    r"|합|총|더[하해한 ]|빼|평균|차이|차액|남[은았아]|절반|반만|\d ?배|[두세] ?배|곱|나[누눠]|계산"
-    r"|퍼센트|얼마|올려|낮춰|늘려|줄여|내려|증액|감액|제외|\d ?승",
+_PUTS_TOGETHER = re.compile(
+    r"\b(?:total|sum|add|altogether|combined|difference|left|remain\w*|calculate|much|both|together)\b"
+    r"|합|총|더[하해한]|빼|차이|차액|남[은았아]|계산|얼마",
     re.IGNORECASE,
 )
+_IMPLIES = {
+    r"\b(?:half|double|twice)\b|절반|반만|반액|반으로|두 ?배": ["2"],
+    r"\b(?:third|triple)\b|세 ?배": ["3"],
+    r"%|percent|퍼센트|프로": ["100", "1"],
+    r"\b(?:average|mean)\b|평균": ["2", "3", "4", "5", "6"],
+    r"\b(?:annual|year|month)|연간|개월|1년": ["12", "365"],
+}
 
 
 def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
-    """None unless the request calls for arithmetic and there is something to work on."""
-    held = _held(known)
-    if not held or not _ASKS_FOR_ARITHMETIC.search(request):
+    """None unless the request says what to work out. "Raise the limit" does not."""
+    implied = [
+        n for cue, numbers in _IMPLIES.items() if re.search(cue, request, re.I) for n in numbers
+    ]
+    has_operand = any(amounts(request)) or not {"12", "365"}.issuperset(implied)
+    if not (held := _held(known)) or not (has_operand or _PUTS_TOGETHER.search(request)):
         return None
-    written = dict.fromkeys([*(f"{n.normalize():f}" for n in held), *_CONSTANTS])
+    written = dict.fromkeys([*(f"{n.normalize():f}" for n in held), *implied])
+    if len(written) < 2:
+        return None
     number = rf"\(*({'|'.join(n.replace('.', '[.]') for n in written)})\)*"
     expression = {"type": "string", "pattern": rf"^{number}( ?([-+*/]|[*][*]) ?{number})+$"}
     parameters = {

@@ -22,25 +22,10 @@ from mapae.tools import Tool
 from mapae.values import Json, clipped, leaves, to_text
 
 _EXAMPLES = (
-    ("Cancel the Busan hotel booking for [NAME_a2b].", "Cancel a booking.", "hotel Jeju Bay", "no"),
-    (
-        "[PHONE_k3m] 고객님 이사 가신대요. 정기배송 끊어 주세요.",
-        "End a plan.",
-        "plan weekly box",
-        "yes",
-    ),
-    (
-        "[NAME_c4d] 고객님 치과 예약이 언제인지 알려 주세요.",
-        "Cancel a booking.",
-        "clinic 치과",
-        "no",
-    ),
-    (
-        "[NAME_e5f] returned the lamp, give the money back.",
-        "Refund an order.",
-        "item Desk lamp",
-        "yes",
-    ),
+    ("Cancel her Busan hotel booking.", "Cancel a booking.", "hotel Jeju Bay", "no"),
+    ("고객님 정기배송 끊어 주세요.", "End a plan.", "plan weekly box", "yes"),
+    ("치과 예약이 언제인지 알려 주세요.", "Cancel a booking.", "clinic 치과", "no"),
+    ("He returned the lamp, give the money back.", "Refund an order.", "item Desk lamp", "yes"),
     ("Close her savings account.", "Close an account.", "type checking, status open", "no"),
 )
 _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")

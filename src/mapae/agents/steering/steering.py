@@ -43,6 +43,8 @@ _DOUBTS = {
     "condition": "the user's condition is not met. Look up or report the figure",
     "amount": "the user did not say how much. Ask the user",
 }
+ANSWER = "answer"
+_NEXT = "Next tool call:"
 _GO_ON = "Make the tool call now, or say why you cannot."
 _GIVES_A_REASON = re.compile(
     r"\?|n't|\b(?:no|not|none|cannot|unable|already|provide|specify|which)\b"
@@ -68,6 +70,11 @@ class Correction(Frozen):
     left_out: list[str] = []
     """The calls that the model does not see again, so that it cannot copy them."""
 
+    @property
+    def is_told(self) -> bool:
+        """The model was told why its call did not run."""
+        return self.reason in ("guess", "doubt") and bool(self.feedback)
+
 
 class Steering:
     def __init__(self, offer: Offer) -> None:
@@ -85,7 +92,9 @@ class Steering:
 
     @property
     def script(self) -> str:
-        return self._language.letters if self._language else ""
+        """Not while a change is due: made to begin in Korean, a model talks instead of calling."""
+        is_free = self._change_is_due and self._may("language") and self._may("claim")
+        return self._language.letters if self._language and not is_free else ""
 
     # Calls
 
@@ -142,7 +151,8 @@ class Steering:
         )
         if lookups:
             return f"Not run: {faults}. {_look_up(lookups)}"
-        return f"Not run: {faults}. If no result above has the right value, ask the user for it."
+        names = " and ".join(guess.argument.field for guess in guesses)
+        return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
 
     def _calculation_feedback(self, call: Call) -> str:
         """Made-up numbers go back only while a lookup could give real ones."""
@@ -274,7 +284,9 @@ class Steering:
         correction = await self._correct(turn, partial(self._for_answer, reply.content))
         if not correction:
             return None
-        return [reply, user(correction.feedback)] if correction.feedback else []
+        if not correction.feedback:
+            return []
+        return [*([] if correction.left_out else [reply]), user(correction.feedback)]
 
     def suspicion(self) -> Callable[[str], bool]:
         """Tells of a part of the next reply whether to hold it back from followers."""
@@ -282,7 +294,7 @@ class Steering:
         return lambda text: bool(
             self._wrong_language(text)
             or (self._may("figure", 2) and check.figures(text))
-            or (self._may("claim") and check.claims(text))
+            or (self._may_claim and check.claims(text))
         )
 
     def _for_answer(self, answer: str) -> Correction | None:
@@ -296,13 +308,18 @@ class Steering:
         if figures and (correction := self._for_figures(figures, answer)):
             return correction
         about = [clipped(claim.text, 200) for claim in claims]
-        if self._may("claim") and (claims or self._stops_short(answer)):
+        if (self._may_claim and claims) or (self._may("claim") and self._stops_short(answer)):
             is_false = any(claim.use in ("did", "was_done") for claim in claims)
+            if self._constrains and self._change_is_due and self._may("claim"):
+                # An apology or a description would only lead to more of the same.
+                return Correction(reason="claim", about=about, feedback=_NEXT, left_out=[ANSWER])
             feedback = f"{'That is not true: no change was made. ' * is_false}{_GO_ON}"
             if self._tools or is_false:
                 return Correction(reason="claim", about=about, feedback=feedback)
         if self._language and self._wrong_language(answer):
-            return Correction(reason="language", feedback=self._language.instruction)
+            may_restart = self._constrains and not self.script
+            feedback = "" if may_restart else self._language.instruction
+            return Correction(reason="language", feedback=feedback)
         return None
 
     def _for_figures(self, figures: list[str], answer: str) -> Correction | None:
@@ -337,16 +354,21 @@ class Steering:
 
     def _stops_short(self, answer: str) -> bool:
         """After steering, it describes the record and leaves the change that was asked for."""
-        if not self._made or self._has_proposed or _GIVES_A_REASON.search(answer):
-            return False
-        if any(correction.reason == "doubt" and correction.feedback for correction in self._made):
+        return self._change_is_due and not _GIVES_A_REASON.search(answer)
+
+    @property
+    def _change_is_due(self) -> bool:
+        """The model was steered toward a change that the request asks for, and none is in doubt."""
+        if not self._made or self._has_proposed or any(c.is_told for c in self._made):
             return False
         asked = actions.asked_for(self._run.request)
         return any(tool.changes and asked & actions.actions_of(tool) for tool in self._tools)
 
     def _wrong_language(self, text: str) -> bool:
         return bool(
-            self._language and self._may("language") and not self._language.is_used_in(text)
+            self._language
+            and not any(c.reason == "language" and c.feedback for c in self._made)
+            and not self._language.is_used_in(text)
         )
 
     # Both
@@ -391,6 +413,11 @@ class Steering:
         return sum(correction.reason == reason for correction in self._made) < times
 
     @property
+    def _may_claim(self) -> bool:
+        """A false claim is pointed out once."""
+        return not any(c.reason == "claim" and not c.left_out for c in self._made)
+
+    @property
     def _has_read(self) -> bool:
         return any(source.role == "tool" for source in self._known.sources)
 
@@ -419,6 +446,7 @@ class Steering:
             for call in calls
             if (tool := self._run.tools.get(call.proposed.tool)) and not call.proposed.problem
             if tool.name in self._offer.names
+            if call.proposed.arguments.keys() <= tool.spec.parameters["properties"].keys()
         ]
 
 
