@@ -187,6 +187,17 @@ def described(event) -> str:
     return ""
 
 
+def seeded_placeholders(seed: str):
+    """So that a rerun sends the same requests."""
+    draw = random.Random(seed).choice
+
+    def suffix(length: int, is_text: bool) -> str:
+        sets = ["abcdefghjkmnpqrstuvwxyz", "23456789"][:: 1 if is_text else -1]
+        return "".join(map(draw, [*sets, *["".join(sets)] * (length - 2)]))
+
+    return mock.patch("mapae.privacy.vault._suffix", suffix)
+
+
 @asynccontextmanager
 async def mapae(setup: Setup) -> AsyncIterator[Say]:
     """The runtime on its defaults, with people who confirm whatever they are shown."""
@@ -219,9 +230,7 @@ async def mapae(setup: Setup) -> AsyncIterator[Say]:
     model = {"url": setup.url, "name": setup.model, "timeout": PATIENCE}
     model |= {"thinking": False, "temperature": 0, "max_tokens": MAX_TOKENS}
     names = [tool.name for tool in setup.tools] + ["calculate"] * setup.calculator
-    # Seeded placeholders make a rerun send the same requests.
-    seeded = mock.patch("secrets.choice", random.Random(setup.id).choice)
-    with tempfile.TemporaryDirectory() as folder, seeded:
+    with tempfile.TemporaryDirectory() as folder, seeded_placeholders(setup.id):
         config = Config(
             models={"default": model},
             users=USERS,

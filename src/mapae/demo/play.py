@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from mapae.agents.steering.language import language_to_use
 from mapae.errors import Refused
 from mapae.journal.events import ToolResult
 from mapae.runtime import Cursor, Outcome, Runtime
@@ -18,20 +19,17 @@ REQUESTS = {
     "ko": (
         "주문 O-1001은 지금 어디에 있나요?",
         "우리 규정상 반품은 며칠 안에 할 수 있나요?",
-        "주문 O-1002 상품이 깨져서 왔습니다. 39000원을 환불해 주세요.",
+        "010-0000-1002 고객님 rice bowl 주문이 깨져서 왔대요. 전액 환불해 주세요.",
     ),
     "en": (
         "Where is order O-1001?",
         "What is the return period in the company's rules?",
-        "Refund 39000 won for order O-1002.",
+        "The customer on 010-0000-1002 got a broken rice bowl. Refund it in full.",
     ),
 }
+MIXED = (REQUESTS["en"][0], REQUESTS["ko"][1], REQUESTS["en"][2])
 REFUND = ("O-1002", 39000)
 REQUESTER, APPROVERS = "kim", ("lee", "park")
-
-
-def language_of(model: str) -> str:
-    return "en" if "smollm" in model.lower() else "ko"
 
 
 class Audience(Protocol):
@@ -56,9 +54,7 @@ class Play:
             f"The model is {model}. Nothing here is scripted but the people: "
             f"{REQUESTER} at the support desk, and the approvers {' and '.join(APPROVERS)}."
         )
-        if not language and language_of(model) == "en":
-            self.audience.say("This model cannot answer in Korean, so it is asked in English.")
-        order, rules, refund = REQUESTS[language or language_of(model)]
+        order, rules, refund = REQUESTS[language] if language else MIXED
 
         self.audience.scene("1. A question about an order")
         claim = "The model looked the order up, and said that it is in Daejeon."
@@ -66,9 +62,13 @@ class Play:
 
         self.audience.scene("2. A question about the shop's rules")
         claim = "The model searched the rules, and said that a return is allowed for 14 days."
-        self.checks[claim] = _answered(await self._ask(rules), "search_knowledge", "14")
+        outcome = await self._ask(rules)
+        self.checks[claim] = _answered(outcome, "search_knowledge", "14")
+        if asked_in := language_to_use(rules, ""):
+            claim = "It answered the Korean question in Korean."
+            self.checks[claim] = bool(outcome.content) and asked_in.is_used_in(outcome.content)
 
-        self.audience.scene("3. A refund")
+        self.audience.scene("3. A refund, from only a phone number")
         await self._decide(await self._ask(refund))
 
         self.audience.scene("What really happened")
@@ -93,7 +93,7 @@ class Play:
             if pending.run == outcome.run
             and (pending.arguments["order_id"], pending.arguments["amount"]) == REFUND
         ]
-        claim = "The model proposed the refund that was asked for, and it waited."
+        claim = "The model found the customer and the order, proposed that refund, and it waited."
         self.checks[claim] = bool(calls)
         if not calls:
             return

@@ -6,6 +6,7 @@ the plain cases. The rest is one short question to the model, in a context of it
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 from mapae.agents.prompts import prompt
@@ -57,11 +58,12 @@ class ChangeCheck:
         self._request = Source("user", "\n".join(said[-2 - replies :]))
         self._does = actions.actions_of(tool)
         self._condition = condition_on(self._does, self._latest)
-        self._namings = [
-            self._naming(trace.field)
+        self._picked = [
+            trace.field
             for trace in traces
             if trace.field and trace.field.rows and trace.source and trace.source.role == "tool"
         ]
+        self._namings = list(map(self._naming, self._picked))
 
     @property
     def is_due(self) -> bool:
@@ -83,6 +85,16 @@ class ChangeCheck:
         if verdict[1].lower() == "yes":
             return None
         return "action" if all(self._namings) else "record"
+
+    def named_record(self) -> Json:
+        """The one record that the request names, where the model picked another of its list."""
+        named = [
+            row
+            for field, naming in zip(self._picked, self._namings, strict=True)
+            for row in (field.rows if naming is False else ())
+            if self._naming(replace(field, record=row))
+        ]
+        return named[0] if len(named) == 1 else None
 
     def _plain_doubt(self) -> Doubt | None:
         asked = actions.asked_for(self._latest)

@@ -43,7 +43,6 @@ _DOUBTS = {
     "condition": "the user's condition is not met. Look up or report the figure",
     "amount": "the user did not say how much. Ask the user",
 }
-ANSWER = "answer"
 _NEXT = "Next tool call:"
 _GO_ON = "Make the tool call now, or say why you cannot."
 _GIVES_A_REASON = re.compile(
@@ -73,7 +72,7 @@ class Correction(Frozen):
     @property
     def is_told(self) -> bool:
         """The model was told why its call did not run."""
-        return self.reason in ("guess", "doubt") and bool(self.feedback)
+        return self.reason in ("guess", "doubt") and bool(self.feedback) and not self.left_out
 
 
 class Steering:
@@ -124,15 +123,19 @@ class Steering:
             messages = [reply, *(result.message for result in results)]
             # After lookups that it did not choose, a small model describes their results.
             if before and before.choices and (before.reason, before.reads) != _FIGURE_BY_SUM:
-                messages.append(user(in_digits(clipped(self._run.request, LONGEST_REMINDER))))
+                messages.append(user(self._reminder()))
             return messages, False
         kept = [result.message for result in results if result.call not in correction.left_out]
         ids = {message.call_id for message in kept}
         calls = tuple(call for call in reply.calls if call.id in ids)
         messages = [reply.changed(calls=calls), *kept] if kept else []
-        if correction.reason == "not_found" and correction.feedback:
+        if correction.feedback and (correction.reason == "not_found" or correction.left_out):
             messages.append(user(correction.feedback))
         return messages, True
+
+    def _reminder(self, hint: str = "") -> str:
+        request = in_digits(clipped(self._run.request, LONGEST_REMINDER))
+        return "\n\n".join(filter(None, [hint, request, _NEXT * self._change_is_due]))
 
     def _guess_feedback(self, tool: Tool, guesses: list[Trace], traces: list[Trace]) -> str:
         """Nothing if the call may go on: to a person, or as a read of common knowledge."""
@@ -192,7 +195,7 @@ class Steering:
         check = ChangeCheck(self._run, call, tool, traces)
         if not (any(c.reason != "language" for c in self._made) or check.is_due):
             return ""
-        told = [c.about for c in self._made if c.reason == "doubt" and c.feedback]
+        told = [c.about for c in self._made if c.reason == "doubt" and c.is_told]
 
         async def verdict() -> dict[str, str | None]:
             doubt = await check.doubt()
@@ -249,7 +252,11 @@ class Steering:
         about = [_written(call)]
         if call.doubt in ("record", "condition") and self._constrains and self._may_look_up:
             [(_, _, traces)] = self._traced([call])
-            lookups = Lookups(self._known, self._tools)
+            lookups, tool = Lookups(self._known, self._tools), self._run.tools[call.proposed.tool]
+            named = ChangeCheck(self._run, call, tool, traces).named_record()
+            if named and self._may("doubt"):
+                feedback = self._reminder(f"I mean this one: {clipped(to_text(named), 600)}")
+                return Correction(reason="doubt", feedback=feedback, left_out=[call.id])
             if call.doubt == "record":
                 found = lookups.giving({t.argument.kind for t in traces if t.field})
             else:
@@ -284,9 +291,7 @@ class Steering:
         correction = await self._correct(turn, partial(self._for_answer, reply.content))
         if not correction:
             return None
-        if not correction.feedback:
-            return []
-        return [*([] if correction.left_out else [reply]), user(correction.feedback)]
+        return [reply, user(correction.feedback)] if correction.feedback else []
 
     def suspicion(self) -> Callable[[str], bool]:
         """Tells of a part of the next reply whether to hold it back from followers."""
@@ -311,8 +316,8 @@ class Steering:
         if (self._may_claim and claims) or (self._may("claim") and self._stops_short(answer)):
             is_false = any(claim.use in ("did", "was_done") for claim in claims)
             if self._constrains and self._change_is_due and self._may("claim"):
-                # An apology or a description would only lead to more of the same.
-                return Correction(reason="claim", about=about, feedback=_NEXT, left_out=[ANSWER])
+                # Told off, a small model only apologises.
+                return Correction(reason="claim", about=about, feedback=_NEXT)
             feedback = f"{'That is not true: no change was made. ' * is_false}{_GO_ON}"
             if self._tools or is_false:
                 return Correction(reason="claim", about=about, feedback=feedback)
@@ -415,7 +420,7 @@ class Steering:
     @property
     def _may_claim(self) -> bool:
         """A false claim is pointed out once."""
-        return not any(c.reason == "claim" and not c.left_out for c in self._made)
+        return not any(c.reason == "claim" and c.feedback != _NEXT for c in self._made)
 
     @property
     def _has_read(self) -> bool:

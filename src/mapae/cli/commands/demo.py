@@ -13,7 +13,7 @@ async def command(
     api_key_env: KeyVariable = "",
     language: Annotated[
         Literal["ko", "en"] | None,
-        Option(help="Of the requests. By default Korean, if the model can answer in it."),
+        Option(help="Of the requests. By default there are some in each."),
     ] = None,
     serve: Annotated[
         bool, Option("--serve", help="Open the shop in the console, and ask for yourself.")
@@ -22,8 +22,8 @@ async def command(
 ) -> int:
     """Watch a real model work in a small shop.
 
-    It looks up an order, reads the rules, and proposes a refund that two people approve. The
-    shop is written to a new temporary folder each time, so -c has no effect.
+    It looks up an order, reads the rules, and gets from a phone number to a refund that two
+    people approve. The shop is written to a new temporary folder each time, so -c has no effect.
     """
     from mapae.cli.audience import Terminal
     from mapae.demo.play import Play

@@ -18,6 +18,8 @@ knowledge:
   rules: {path: rules}              # Markdown, text, HTML, PDF, DOCX, HWPX or HWP
 
 tools:
+  find_customer: {risk: read, roles: [support]}
+  list_orders: {risk: read, roles: [support]}
   get_order:
     risk: read
     roles: [support]
@@ -39,4 +41,4 @@ tools:
 agents:
   default:
     instructions: You help the support desk of Haneul Mall, a Korean online shop.
-    tools: [get_order, search_knowledge, refund, calculate]
+    tools: [find_customer, list_orders, get_order, search_knowledge, refund, calculate]

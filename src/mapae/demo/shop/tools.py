@@ -13,6 +13,8 @@ ORDERS: dict[str, dict[str, str | int]] = {
     "O-1002": {"item": "Stone rice bowl", "paid": 39000, "status": "delivered"},
     "O-1003": {"item": "Hanji floor lamp", "paid": 240000, "status": "delivered"},
 }
+CUSTOMERS = {"010-0000-1001": "C-31", "010-0000-1002": "C-47"}
+ORDERS_OF = {"C-31": ["O-1001"], "C-47": ["O-1003", "O-1002"]}
 
 
 def open_ledger() -> sqlite3.Connection:
@@ -23,6 +25,23 @@ def open_ledger() -> sqlite3.Connection:
         " order_id TEXT, amount INTEGER, employee TEXT)"
     )
     return ledger
+
+
+@tool
+def find_customer(phone: str) -> dict[str, str]:
+    """Find a customer by phone number."""
+    if phone not in CUSTOMERS:
+        raise ToolError("No customer has that phone number.")
+    return {"customer_id": CUSTOMERS[phone]}
+
+
+@tool
+def list_orders(customer_id: str) -> list[dict[str, str | int]]:
+    """List a customer's orders."""
+    return [
+        {"order_id": order_id, "item": ORDERS[order_id]["item"], "paid": ORDERS[order_id]["paid"]}
+        for order_id in ORDERS_OF.get(customer_id, [])
+    ]
 
 
 @tool
