@@ -4,7 +4,7 @@ from promises import play
 
 
 async def test_the_promises_hold_against_a_ledger(tmp_path):
-    broken, seen = await play(tmp_path, seed=1, steps=250)
+    broken, seen = await play(tmp_path, seed=4, steps=250)
     assert broken == []
     cases = ["approved by two", "knowing repeat", "crashes", "sent, ok", "sent, lost reply"]
     assert [case for case in cases if not seen[case]] == []
