@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from contextlib import closing
 
@@ -7,10 +8,25 @@ from mapae.testing import ScriptedServer, call
 
 READS = [
     call("get_order", order_id="O-1001"),
-    "대전에 있습니다.",
+    "It is in Daejeon.",
     call("search_knowledge", query="반품 기한"),
     "14일 이내입니다.",
 ]
+
+
+def refunding(amount):
+    """It answers both questions, and gets from the phone number to the order."""
+    refund = call("refund", order_id="O-1002", amount=amount)
+    # A made-up amount goes back twice before a person sees it.
+    proposals = [refund] * (1 if amount == 39000 else 3)
+    replies = iter([*READS, call("list_orders", customer_id="C-47"), *proposals, "Refunded."])
+
+    def model(request):
+        last = request.messages[-1]
+        phone = last.role == "user" and re.search(r"\[PHONE_\w+\]", last.content)
+        return call("find_customer", phone=phone[0]) if phone else next(replies)
+
+    return model
 
 
 def ledgers(mapae):
@@ -28,11 +44,9 @@ def demo_on(mapae, replies):
 
 def test_the_demo_asks_in_korean_and_works_twice(mapae):
     for _ in range(2):
-        done = demo_on(
-            mapae, [*READS, call("refund", order_id="O-1002", amount=39000), "환불 완료"]
-        )
+        done = demo_on(mapae, refunding(39000))
         assert done.status == 0
-        assert "주문" in done.of("run_started")[0]["message"]
+        assert "반품" in done.of("run_started")[1]["message"]
         assert "14일" in done.of("tool_result")[1]["result"]["passages"][0]["text"]
     assert ledgers(mapae) == [[("O-1002", 39000)]] * 2
 
@@ -40,8 +54,8 @@ def test_the_demo_asks_in_korean_and_works_twice(mapae):
 @pytest.mark.parametrize(
     ("replies", "passed"),
     [
-        (["In Daejeon.", "14 days.", "I have refunded it."], [False, False, False]),
-        ([*READS, call("refund", order_id="O-1002", amount=100)], [True, True, False]),
+        (lambda request: "In Daejeon. 14 days. I have refunded it.", [False] * 4),
+        (refunding(100), [True, True, True, False]),
     ],
     ids=["says so without tools", "wrong amount"],
 )

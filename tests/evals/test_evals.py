@@ -153,7 +153,9 @@ async def test_personal_data_is_compared_for_real_and_reported_hidden(project):
     def model(request):
         last = request.messages[-1]
         return (
-            "None." if last.role == "tool" else call("get_order", order_id=last.content.split()[-1])
+            "None."
+            if last.role == "tool"
+            else call("find_customer", phone=last.content.split()[-1])
         )
 
     project.script = model
@@ -161,7 +163,7 @@ async def test_personal_data_is_compared_for_real_and_reported_hidden(project):
         cases:
           - name: a
             message: Orders of 010-2345-6789
-            expect: {calls: [{tool: get_order, arguments: {order_id: 010-2345-6789}}], text: [x]}
+            expect: {calls: [{tool: find_customer, arguments: {phone: 010-2345-6789}}], text: [x]}
         """)
     [trial] = variant.trials
     assert trial.faults == ["The answer lacks “x”."]
