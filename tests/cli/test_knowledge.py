@@ -16,7 +16,7 @@ def test_index_names_what_it_leaves_out_and_search_prints_hits(mapae, shop):
 
 def test_a_user_lists_corrects_and_forgets(mapae, shop):
     shop([call("remember", topic="branch", value="Seoul", kind="guess"), "Noted."])
-    mapae.edit("mapae.yaml", "[get_order,", "[remember, get_order,")
+    mapae.edit("mapae.yaml", "tools: [", "tools: [remember, ")
     assert mapae("run", "I work in Seoul.").status == 0
     assert mapae("memory", "correct", "Branch", "Busan").status == 0
     [entry] = mapae("memory", "list", "--json").records
