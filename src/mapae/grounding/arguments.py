@@ -59,7 +59,8 @@ def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
     found, root = judged(tool, arguments), tool.parameters
     named = {argument.field for argument in found}
     # Who and how much say what a payment is, whatever its other texts are called.
-    is_payment = {argument.amount is None for argument in found} == {True, False}
+    has_amount = any(argument.amount is not None for argument in found)
+    has_id = any(argument.amount is None for argument in found)
 
     def is_text(field: str, value: Json) -> bool:
         steps = [int(step) if step.isdecimal() else step for step in field.split(".")]
@@ -72,7 +73,8 @@ def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
             lambda above, step: parts_under(above, step, root), steps, branches(root, root)
         )
         is_choice = any("enum" in part or "const" in part for part in parts)
-        return is_payment and not (is_choice or kinds.is_setting(name))
+        may_name_who = not has_id and steps[0] in root.get("required", ())
+        return has_amount and not (may_name_who or is_choice or kinds.is_setting(name))
 
     kept = {field: value for field, value in leaves(arguments) if not is_text(field, value)}
     return kept or arguments

@@ -18,7 +18,7 @@ _AMOUNT_WORDS = _set(
 )
 _MEMO_WORDS = _set(
     "memo note reason comment message msg text body content description desc summary title subject "
-    "remark rmk rmrk narrative purpose cntn ctnt rsn 메모 사유 적요 내용 제목 비고"
+    "detail info why remark rmk rmrk narrative purpose cntn ctnt rsn 메모 사유 적요 내용 제목 비고"
 )
 _TEXT_WORDS = _MEMO_WORDS | _set(
     "query question task prompt keyword search expression sql statement path file filename url "

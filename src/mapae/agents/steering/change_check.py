@@ -73,7 +73,7 @@ class ChangeCheck:
     async def doubt(self) -> Doubt | None:
         if doubt := self._plain_doubt():
             return doubt
-        if not self._does & {"refund", "pay", "cancel"} and self._borrows_an_amount():
+        if self._does & {"update", "transfer"} and self._borrows_an_amount():
             return "amount"
         is_plain = self._is_met() or not _HEDGES.search(self._latest)
         if is_plain and all(self._namings) and self._does & actions.asked_for(self._latest):
