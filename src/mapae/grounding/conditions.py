@@ -2,12 +2,14 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from mapae.grounding import actions
+from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
+from mapae.grounding.known import CALCULATE, Source, mentioned
+from mapae.values import Json
 
 _Compare = Callable[[Decimal, Decimal], bool]
 
@@ -26,6 +28,11 @@ _UNIT = r" ?(?:won|krw|dollars?|points?|원|점|개|건)?[을를이가]? ?"
 _OTHERWISE = re.compile(
     r"\botherwise\b|\bif not\b|\belse\b|아니면|그렇지 않으면|그 ?외에", re.IGNORECASE
 )
+_ANY_CONDITION = re.compile(
+    r"(?<!check )(?<!see )\b(?:if|unless)\b(?! (?:possible|you|that's|necessary|needed))"
+    r"|(?:[았었였했됐있없넘않많적]으|[이되니다라]|이하|초과하)면(?![가-힣])|경우",
+    re.IGNORECASE,
+)
 _IF = re.compile(r"\b(?:if|provided|as long as)\b", re.IGNORECASE)
 _KOREAN_IF = re.compile(r"\S*(?:면|경우|[일을] 때)| (?:\S+ )?\S*(?:면|경우)")
 
@@ -42,7 +49,48 @@ class Condition:
         return self.compare(value, self.limit) != self.is_negated
 
 
-def condition_on(does: frozenset[str], request: str) -> Condition | None:
+def is_conditional(request: str) -> bool:
+    return bool(_ANY_CONDITION.search(request[:4000]))
+
+
+def is_met(
+    does: frozenset[str], request: str, sources: Sequence[Source], records: Sequence[Json] = ()
+) -> bool | None:
+    """Whether the results meet the request's condition on an action. None if that is not plain.
+
+    `records` are those that the action is aimed at.
+    """
+    if not (condition := _condition_on(does, request)):
+        return None
+    results = [source for source in sources if source.role == "tool"]
+    outcomes = set(map(condition.holds_for, _compared(condition, results, records)))
+    return outcomes.pop() if len(outcomes) == 1 else None
+
+
+def _compared(
+    condition: Condition, results: list[Source], records: Sequence[Json]
+) -> list[Decimal]:
+    """Each figure that the condition could be about."""
+    subject, said = Source("user", condition.subject), set(kinds.words(condition.subject))
+    if said & {"total", "sum"}:
+        return [
+            number for source in results if source.name == CALCULATE for number in source.amounts
+        ]
+    figures = [
+        field
+        for source in results
+        for field in source.fields
+        if type(field.value) in (int, float) and not kinds.is_identifier(field.name)
+    ]
+    by_name = [field for field in figures if field.kind in said - {"amount"}]
+    named = [field for field in by_name or figures if mentioned(field.record, subject, "")]
+    aimed_at = [field for field in by_name or figures if any(field.record is r for r in records)]
+    if not by_name and len({field.name for field in named + aimed_at or figures}) > 1:
+        return []
+    return [Decimal(str(field.value)) for field in aimed_at or named or by_name or figures]
+
+
+def _condition_on(does: frozenset[str], request: str) -> Condition | None:
     """The one condition that the request puts on an action. None where that is not plain."""
     then, *others = _OTHERWISE.split(request[:4000])
     found = list(_conditions(then))

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from mapae.grounding import kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument, judged
-from mapae.grounding.known import Field, KnownValues, Source, squeezed
+from mapae.grounding.known import CALCULATE, Field, KnownValues, Source, found_nothing, squeezed
 from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text
@@ -43,6 +43,10 @@ def kinds_taken(tool: Tool) -> frozenset[str]:
     return frozenset(filter(None, (parameter_kind(tool, name) for name in fields)))
 
 
+def can_look_up(tool: Tool) -> bool:
+    return not (tool.changes or tool.internal or tool.assess or tool.name == CALCULATE)
+
+
 def parameter_kind(tool: Tool, name: str) -> str:
     kind = kinds.kind_of(name)
     if kinds.is_identifier(name):
@@ -53,7 +57,7 @@ def parameter_kind(tool: Tool, name: str) -> str:
 @lru_cache(maxsize=4096)
 def kinds_given(tool: Tool) -> frozenset[str]:
     """What a read says that it gives: by its result's fields, or else its name and description."""
-    if tool.changes or tool.internal or tool.assess:
+    if not can_look_up(tool):
         return frozenset()
     subject = kinds.subject_of(tool.name)
     declared = {
@@ -108,7 +112,14 @@ def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None
         names = [name for name in field.record or () if kinds.is_identifier(name)]
         return names.index(field.name) if field.name in names else len(names), not field.rows
 
-    return min(found, key=rank, default=None)
+    # A lookup by that identifier need not repeat it.
+    looked_up = (
+        Field(argument.field, argument.kind, argument.value, source.value)
+        for source in known.before(seq)
+        if squeezed(argument.value) in source.echoes and isinstance(source.value, dict)
+        if not found_nothing(source.value) and kinds.subject_of(source.name) == argument.kind
+    )
+    return min(found, key=rank, default=None) or next(looked_up, None)
 
 
 def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Source) -> str:

@@ -20,6 +20,7 @@ CONSTANTS = frozenset(map(Decimal, [*range(13), 24, 30, 52, 60, 100, 360, 365, "
 """What a calculation may use although nobody gave it: counts, halves, percent and the calendar."""
 
 _SEPARATORS = str.maketrans("", "", "-_ ")
+_WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _OPERAND = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+")
 _NOT_FOUND = re.compile(
     r"not (?:be )?found|no such|^(?:there is )?no \w+|unknown|not exist|없습니다|없음|않는",
@@ -168,6 +169,24 @@ class KnownValues:
                 if argument.is_private
             )
         return source
+
+
+def mentioned(record: Json, request: Source, kind: str) -> set[str]:
+    """The record's numbers and words that the request has too."""
+    found, text = set(), request.text.lower()
+    translated = set(kinds.words(request.text))
+    for name, value in leaves(record):
+        if isinstance(value, bool) or value is None:
+            continue
+        number = as_number(value) or 0
+        if request.mentions(value) or (number > 99 and number in request.amounts):
+            found.add(to_text(value).lower())
+        elif isinstance(value, str) and not kinds.is_identifier(name):
+            words = [
+                word for word in _WORD.findall(value[:200].lower()) if kinds.kind_of(word) != kind
+            ]
+            found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
+    return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
 
 
 def found_nothing(result: Json, *, strict: bool = False) -> bool:

@@ -42,8 +42,8 @@ class OpenAI(Api):
     def _constraint(self, request: Request, *, with_tools: bool) -> JsonObject:
         """The fields that hold the reply to its calls or schema. They leave the prompt alone."""
         if request.begin_in_script:
-            rules = f"root ::= [{request.script}]{{2}} .*"
-            return {"grammar": rules} | ({"tool_choice": "none"} if with_tools else {})
+            opening = f"root ::= [{request.script}]{{2}} .*"
+            return {"grammar": opening} | ({"tool_choice": "none"} if with_tools else {})
         if not (schema := reply_schema(request)):
             return {}
         server, names = self.server, {name for name, _ in allowed_calls(request)}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from mapae.models.draft import Draft
 
-_ENGLISH = re.compile(r"\s*(?:\[\w+\]('s)? )?[A-Za-z][a-z']*,? [A-Za-z][a-z']*[ ,]")
+_ENGLISH = re.compile(r"\s*(?:\[\w+\]('s)? )?[A-Za-z][a-z']*(?:,? [A-Za-z][a-z']*[ ,.:!]|[.!])")
 _UNDECIDED = re.compile(r"\s*(?:\[\w*\]?('s?)? ?)?(?:[A-Za-z][a-z']*,?(?: [A-Za-z]?[a-z']*)?)?")
 
 

@@ -7,15 +7,13 @@ the plain cases. The rest is one short question to the model, in a context of it
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
 
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.grounding import actions, kinds
-from mapae.grounding.arguments import as_number
-from mapae.grounding.conditions import Condition, condition_on
-from mapae.grounding.guesses import Trace
-from mapae.grounding.known import CALCULATE, Field, Source
+from mapae.grounding.conditions import is_conditional, is_met
+from mapae.grounding.guesses import Trace, can_look_up
+from mapae.grounding.known import CALCULATE, Field, Source, mentioned
 from mapae.journal.parts import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
@@ -28,8 +26,9 @@ _EXAMPLES = (
     ("치과 예약이 언제인지 알려 주세요.", "Cancel a booking.", "clinic 치과", "no"),
     ("He returned the lamp, give the money back.", "Refund an order.", "item Desk lamp", "yes"),
     ("Close her savings account.", "Close an account.", "type checking, status open", "no"),
+    ("배송이 끝났으면 주문을 종결해 주세요.", "Close an order.", "status in transit", "no"),
+    ("If the room is free, book it.", "Book a room.", "name Oak, status free", "yes"),
 )
-_WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _HEDGES = re.compile(
     r"\b(?:if|unless|not|never|whether|otherwise|without|may|might|later)\b|n't"
     r"|[으이되하다라있없넘]면|경우|말고|마세요|마시|말아|하지|확인만|조회만|가능|는지",
@@ -57,7 +56,6 @@ class ChangeCheck:
         # With the request before it, which a follow-up builds on.
         self._request = Source("user", "\n".join(said[-2 - replies :]))
         self._does = actions.actions_of(tool)
-        self._condition = condition_on(self._does, self._latest)
         self._picked = [
             trace.field
             for trace in traces
@@ -108,39 +106,19 @@ class ChangeCheck:
         return "record" if False in self._namings else None
 
     def _is_met(self) -> bool | None:
-        """Whether the request's condition holds. False too while nothing has been looked up."""
-        if not self._condition:
-            return None
-        if not any(source.role == "tool" for source in self._sources):
-            return False if any(not tool.changes for tool in self._run.tools.values()) else None
-        outcomes = set(map(self._condition.holds_for, self._compared(self._condition)))
-        return outcomes.pop() if len(outcomes) == 1 else None
-
-    def _compared(self, condition: Condition) -> list[Decimal]:
-        """Each figure that the condition could be about."""
-        subject, said = Source("user", condition.subject), set(kinds.words(condition.subject))
+        """False too for any condition while nothing has been looked up."""
+        has_read = any(source.role == "tool" for source in self._sources)
+        if not has_read and is_conditional(self._latest):
+            return False if any(map(can_look_up, self._run.tools.values())) else None
         own = [trace.field.record for trace in self._traces if trace.field]
-        results = [source for source in self._sources if source.role == "tool"]
-        if said & {"total", "sum"}:
-            return [number for s in results if s.name == CALCULATE for number in s.amounts]
-        figures = [
-            field
-            for source in results
-            for field in source.fields
-            if type(field.value) in (int, float) and not kinds.is_identifier(field.name)
-        ]
-        figures = [field for field in figures if field.kind in said - {"amount"}] or figures
-        chosen = [f for f in figures if any(f.record is record for record in own)]
-        named = [f for f in figures if _mentioned(f.record, subject, "")]
-        likely = named + chosen if named and chosen and named[0].name != chosen[0].name else chosen
-        return [Decimal(str(field.value)) for field in likely or named or figures]
+        return is_met(self._does, self._latest, self._sources, own)
 
     def _naming(self, field: Field) -> bool | None:
         """True if the request names this record, False if it names another of its list."""
         rows = [row for row in field.rows if row is not field.record]
         for request in (Source("user", self._latest), self._request):
-            mine = _mentioned(field.record, request, field.kind)
-            others = [_mentioned(row, request, field.kind) for row in rows]
+            mine = mentioned(field.record, request, field.kind)
+            others = [mentioned(row, request, field.kind) for row in rows]
             if any(mine < theirs for theirs in others):
                 # "The other one" and "both" mean records that are not named.
                 return (
@@ -176,24 +154,6 @@ class ChangeCheck:
 
 def _case(request: str, action: str, record: str) -> Message:
     return user(f"Request: {request}\nAction: {action}\nRecord: {record}")
-
-
-def _mentioned(record: Json, request: Source, kind: str) -> set[str]:
-    """The record's numbers and words that the request has too."""
-    found, text = set(), request.text.lower()
-    translated = set(kinds.words(request.text))
-    for name, value in leaves(record):
-        if isinstance(value, bool) or value is None:
-            continue
-        number = as_number(value) or 0
-        if request.mentions(value) or (number > 99 and number in request.amounts):
-            found.add(to_text(value).lower())
-        elif isinstance(value, str) and not kinds.is_identifier(name):
-            words = [
-                word for word in _WORD.findall(value[:200].lower()) if kinds.kind_of(word) != kind
-            ]
-            found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
-    return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
 
 
 def _described(record: Json) -> str:

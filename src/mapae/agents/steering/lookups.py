@@ -7,11 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, product
 
-from mapae.grounding import kinds
+from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import amounts
 from mapae.grounding.arguments import PLACEHOLDER, looks_like_code
-from mapae.grounding.guesses import is_last_digits, kinds_given, kinds_taken, parameter_kind
-from mapae.grounding.known import CALCULATE, KnownValues, Source, squeezed
+from mapae.grounding.guesses import (
+    can_look_up,
+    is_last_digits,
+    kinds_given,
+    kinds_taken,
+    parameter_kind,
+)
+from mapae.grounding.known import KnownValues, Source, squeezed
 from mapae.messages import ToolSpec
 from mapae.schemas import branches, types
 from mapae.tools import Tool
@@ -26,7 +32,10 @@ _TOKEN = re.compile(r"(?<![A-Za-z\d_,.-])[A-Za-z\d]+(?:[-_][A-Za-z\d]+)*(?![A-Za
 _NOT_AN_ID = re.compile(
     r" ?(?:[십백천만억원%년월일개건명시분]|won|krw|dollar|day|month|st\b|th\b)", re.I
 )
-_PERSON = re.compile(r"(?<![.?!] )(?<!^)\b[A-Z][a-z]+(?:[ -][A-Z][a-z-]+){1,3}")
+_PERSON = re.compile(
+    r"\b(?!(?:Please|The|Check|Find|Look|Tell|Show|Get|Is|Has|Did|Does|Was|Can|If|For|Hi|Give|Customer"
+    r"|Caller|Client|Member|Mr|Mrs|Ms)\b)[A-Z][a-z]+(?:[ -][A-Z][a-z-]+){1,3}"
+)
 _SEARCHES = ("query", "keyword", "q", "term", "identifier")
 
 
@@ -43,7 +52,8 @@ class Lookup:
         schema = self.tool.spec.parameters
         fields = {name: schema["properties"][name] for name in schema["required"]}
         fields |= {name: {"enum": [value]} for name, value in self.arguments.items()}
-        narrowed = schema | {"properties": fields, "required": list(fields)}
+        # With nothing required and nothing held, the model says what to look for.
+        narrowed = schema | {"properties": fields or schema["properties"], "required": list(fields)}
         return ToolSpec(name=self.tool.name, description="", parameters=narrowed)
 
     def __str__(self) -> str:
@@ -57,11 +67,7 @@ class Lookups:
     def __init__(self, known: KnownValues, tools: Sequence[Tool]) -> None:
         self._known = known
         self._taken = {kind for tool in tools for kind in kinds_taken(tool)}
-        self._reads = [
-            tool
-            for tool in tools
-            if not (tool.changes or tool.internal or tool.assess or tool.name == CALCULATE)
-        ]
+        self._reads = list(filter(can_look_up, tools))
         self._typed: dict[str, dict[Json, None]] = defaultdict(dict)
         self._untyped: dict[str, str] = {}
         """Identifiers in text, each with the kind that the words beside it suggest."""
@@ -137,7 +143,8 @@ class Lookups:
             self._typed[match[1].lower()][match[0]] = None
         text = PLACEHOLDER.sub("", text)
         if source.role == "user":
-            self._typed["name"] |= dict.fromkeys(_PERSON.findall(text))
+            self._typed["name"] |= dict.fromkeys(map(_without_verb, _PERSON.findall(text)))
+            self._typed["name"].pop("", None)
         numbers = {text[amount.start : amount.end] for amount in amounts(text)}
         for match in _TOKEN.finditer(text):
             token = match[0]
@@ -204,6 +211,12 @@ class Lookups:
         for value, is_sure in found.items():
             if (fitting := _in_form(value, parts)) is not None:
                 yield fitting, is_sure
+
+
+def _without_verb(words: str) -> str:
+    """A sentence's first word has a capital too, as in "Refund Emily Carter"."""
+    first, _, rest = words.partition(" ")
+    return (rest if " " in rest else "") if actions.asked_for(first) else words
 
 
 def _shape(value: Json) -> str:

@@ -19,6 +19,7 @@ from mapae.gate.flow import Refusal
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.answers import AnswerCheck
+from mapae.grounding.conditions import is_conditional, is_met
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
 from mapae.grounding.known import CALCULATE, found_nothing
 from mapae.journal import events as ev
@@ -279,9 +280,9 @@ class Steering:
         for call, tool in zip(calls, tools, strict=True):
             wanted |= kinds_taken(tool) if call in unsure else set()
             wanted |= set() if tool.changes else {kinds.subject_of(tool.name)} & kinds_given(tool)
+        left_out = [call.id for call in unsure if not call.is_change]
         if not (found := [lookup for lookup in lookups.giving(wanted) if lookup.arguments]):
             return None
-        left_out = [call.id for call in unsure if not call.is_change]
         return self._to_lookups("not_found", [t.name for t in tools], found, wanted, left_out)
 
     # Answers
@@ -366,8 +367,15 @@ class Steering:
         """The model was steered toward a change that the request asks for, and none is in doubt."""
         if not self._made or self._has_proposed or any(c.is_told for c in self._made):
             return False
-        asked = actions.asked_for(self._run.request)
-        return any(tool.changes and asked & actions.actions_of(tool) for tool in self._tools)
+        request, asked = self._run.request, actions.asked_for(self._run.request)
+        wanted = [
+            actions.actions_of(t)
+            for t in self._tools
+            if t.changes and asked & actions.actions_of(t)
+        ]
+        if not is_conditional(request):
+            return bool(wanted)
+        return any(is_met(does, request, self._known.sources) for does in wanted)
 
     def _wrong_language(self, text: str) -> bool:
         return bool(
