@@ -27,6 +27,9 @@ LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 MAPS = {"properties", "patternProperties", "dependentSchemas"}
 DEFINITIONS = {"$defs", "definitions"}
 
+MOST_FIELDS = 300
+"""Of a result's type, which may be recursive."""
+
 
 def validator(schema: JsonObject) -> "Validator":
     from jsonschema import Draft202012Validator
@@ -84,17 +87,17 @@ def parts_under(parts: list[JsonObject], step: str | int, root: JsonObject) -> l
     return found
 
 
-def field_paths(schema: Json, root: JsonObject, most: int = 300) -> list[str]:
+def field_paths(schema: Json, root: JsonObject) -> list[str]:
     """The dotted paths of a schema's fields, the shallowest first. A list adds no step."""
     paths: list[str] = []
     waiting = [("", schema)]
-    for path, node in islice(waiting, most):  # grows meanwhile
+    for path, node in islice(waiting, MOST_FIELDS):  # grows meanwhile
         for part in branches(node, root):
             waiting += [(path, part["items"])] if "items" in part else []
             for name, field in part.get("properties", {}).items():
                 paths.append(f"{path}.{name}".lstrip("."))
                 waiting.append((paths[-1], field))
-    return paths[:most]
+    return paths[:MOST_FIELDS]
 
 
 def types(parts: Iterable[JsonObject]) -> list[str]:

@@ -19,14 +19,8 @@ async def react(run: Run) -> str:
     run, window, steering = offer.run, Window(offer), Steering(offer)
     progress, circles = Progress(run.tree.budget.limits, offer), Circles(run.tools)
     for turn in count(1):
-        reply = await window.ask(
-            f"ask {turn}",
-            calls_as=f"calls {turn}",
-            force=progress.force,
-            choices=steering.choices,
-            script=steering.script,
-            withhold=steering.suspicion(),
-        )
+        options = {"calls_as": f"calls {turn}", "force": progress.force, **steering.options()}
+        reply = await window.ask(f"ask {turn}", **options)
         if reply.calls:
             refuse = circles.refusals(reply.calls) | crowded_handoffs(run, reply.calls)
             sent_back = await steering.refusals(turn)

@@ -17,20 +17,40 @@ class _Words:
     native: str = ""
     """Korean verbs as they stand in a request, and after a slash in the past."""
     past: str = ""
+    phrases: str = ""
+    """Other ways to ask for it, as a regular expression."""
 
 
 _ACTIONS = {
     "unblock": _Words(
-        "unblock unfreeze unlock reactivate unsuspend", "해제 재개", "풀어/풀었", "unfrozen"
+        "unblock unfreeze unlock reactivate unsuspend activate enable resume",
+        "해제 재개",
+        "풀어/풀었 살려/살렸",
+        "unfrozen",
+        r"\b(?:turn|switch)(?: \w+){0,3} on\b|\blift the \w+",
     ),
     "block": _Words(
-        "block freeze suspend lock deactivate disable", "정지 차단 동결 잠금", "막아/막았", "frozen"
+        "block freeze suspend lock deactivate disable",
+        "정지 차단 동결 잠금",
+        "막아/막았",
+        "frozen",
+        r"\b(?:turn|switch)(?: \w+){0,3} off\b",
     ),
-    "refund": _Words("refund reimburse", "환불 환급", "돌려줘/돌려드렸"),
+    "refund": _Words(
+        "refund reimburse",
+        "환불 환급",
+        "돌려줘/돌려드렸",
+        phrases=r"\bmoney back\b|\bgive(?: \S+){0,3} back\b|돌려 ?[주드]",
+    ),
     "cancel": _Words("cancel void revoke terminate", "취소 철회 해지"),
     "transfer": _Words("transfer send wire remit", "이체 송금 발송 전송", "보내/보냈", "sent"),
     "pay": _Words("pay settle disburse approve accept", "지급 납부 승인", past="paid"),
-    "reject": _Words("reject decline deny refuse", "부지급 반려 거절 거부 기각", past="denied"),
+    "reject": _Words(
+        "reject decline deny refuse",
+        "부지급 반려 거절 거부 기각",
+        past="denied",
+        phrases=r"\bturn(?: \w+){0,3} down\b",
+    ),
     "update": _Words(
         "update change set modify raise lower increase decrease reduce reschedule assign",
         "변경 수정 상향 하향 설정 조정 증액 감액 배정",
@@ -50,6 +70,7 @@ _RULED_OUT = re.compile(
     r"|\S+[은는] 말고|(?:확인|조회)만",
     re.IGNORECASE,
 )
+_WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
 _ANY = "any"
 _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
 
@@ -90,6 +111,7 @@ def _pattern(use: str) -> re.Pattern[str]:
                 *_korean(words, 0),
             ],
             "asked": [
+                *filter(None, [words.phrases]),
                 rf"(?<!the )(?<!a )\b(?:{bases})\b",
                 rf"(?<!부)(?:{nouns})(?![을를]? ?(?:해제|풀)"
                 r"| ?(?:[된됐되한했]|상태|여부|내역|가능))",
@@ -139,6 +161,11 @@ def forbids(request: str, actions: Collection[str]) -> bool:
     ruled_out = [match[0] for match in _RULED_OUT.finditer(request[:20_000])]
     is_any = any(re.search("anything|아무|확인만|조회만", words) for words in ruled_out)
     return is_any or any(named_in(words).intersection(actions) for words in ruled_out)
+
+
+def withdraws(request: str) -> bool:
+    """It takes back what was asked before, or turns to a question."""
+    return bool(_RULED_OUT.search(request) or _WITHDRAWN.search(request))
 
 
 def opposites(action: str) -> set[str]:

@@ -48,6 +48,10 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
         elif isinstance(value, list):
             for n, item in enumerate(value):
                 yield from walk(item, parts_under(parts, n, root), _join(field, n), name)
+        elif (
+            value == "" and field in root.get("required", ()) and kinds.is_private_identifier(name)
+        ):
+            yield Argument(field, value, kinds.kind_of(name))
         elif _is_chosen(value, parts) and (argument := _classify(tool, field, name, value)):
             yield argument
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal
@@ -51,8 +51,8 @@ class Source:
     """0 for what was there before the run's first step."""
     name: str = ""
     call: str = ""
-    echoes: frozenset[str] = frozenset()
-    """A read's own arguments. That its result repeats one proves nothing."""
+    echoes: Mapping[str, str] = field(default_factory=dict)
+    """A read's own arguments, each with its kind. That the result repeats one proves nothing."""
     is_sound: bool = True
     """False for a result that was got with made-up values."""
 
@@ -125,6 +125,12 @@ class KnownValues:
         self._events_read = len(self.state.events)
         return self._sources
 
+    @property
+    def before_run(self) -> list[Source]:
+        """What the conversation held before this run's request."""
+        sources = [source for source in self.sources if not source.seq]
+        return sources[: len(sources) - 1 - len(self.state.started.notes)]
+
     def before(self, seq: int) -> Iterator[Source]:
         """The newest first."""
         return (source for source in reversed(self.sources) if source.seq < seq)
@@ -162,7 +168,9 @@ class KnownValues:
         if name == CALCULATE:
             source.is_sound = self.holds_operands(to_text(arguments), self._sources)
         elif tool and result.stage == "read":
-            source.echoes = frozenset(squeezed(value) for _, value in leaves(arguments))
+            source.echoes = {
+                squeezed(value): kinds.kind_of(path) for path, value in leaves(arguments)
+            }
             source.is_sound = not state.calls[result.call].by_model or all(
                 any(other.gives(argument) for other in reversed(self._sources))
                 for argument in judged(tool, arguments)

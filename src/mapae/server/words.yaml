@@ -131,7 +131,7 @@ doubt:
   none: [It matches the request., 요청과 일치합니다.]
   action: [This may not be the action that was asked for., 요청한 작업과 다를 수 있습니다.]
   record: [This may not be the record that was meant., 요청한 대상과 다를 수 있습니다.]
-  amount: [The request does not give this amount., 요청에 없는 금액입니다.]
+  amount: [This may not be the amount that was asked for., 요청한 금액과 다를 수 있습니다.]
   condition: [The request's condition does not seem to be met., 요청한 조건을 충족하지 않는 것으로 보입니다.]
   unchecked: [It could not be checked against the request., 요청과 일치하는지 검증하지 못했습니다.]
 steering:
@@ -140,6 +140,7 @@ steering:
   not_found: [A lookup found nothing, 조회 결과 없음]
   figure: [Answer sent back for a figure that nothing backs, 근거 없는 수치가 있어 답변 반송]
   claim: [Answer sent back for claiming a change that did not run, 실행되지 않은 작업을 처리했다고 해서 답변 반송]
+  reminder: [The model was reminded of the request, 모델에 요청을 다시 전달]
   stalled: [Answer sent back for stopping before the work was done, 작업을 마치지 않아 답변 반송]
   language: [Answer sent back for being in another language, 요청과 다른 언어여서 답변 반송]
   doubt: [Sent back because it may not be what was asked for, 요청과 다를 수 있어 반송]

@@ -7,10 +7,12 @@ import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from types import MethodType
-from typing import Annotated, Any, TypeVar, get_args, get_type_hints, overload
+from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints, overload
 
 import docstring_parser
 from pydantic import (
@@ -18,14 +20,13 @@ from pydantic import (
     ConfigDict,
     Field,
     PydanticUserError,
-    TypeAdapter,
     ValidationError,
     create_model,
 )
 
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, nearest
-from mapae.schemas import field_paths
+from mapae.schemas import MOST_FIELDS
 from mapae.sources.results import to_json
 from mapae.sources.typed import schema_of
 from mapae.tools import Context, Output, Tool, ToolError
@@ -89,11 +90,18 @@ def as_tool(function: Callable[..., Any] | Tool) -> Tool:
 
 
 def _result_fields(function: Callable[..., Any]) -> list[str]:
-    try:
-        schema = TypeAdapter(get_type_hints(function).get("return", Any)).json_schema()
-    except PydanticUserError:  # a type with no schema, such as a DataFrame
-        return []
-    return field_paths(schema, schema)
+    """From annotations alone, since Pydantic refuses `typing.TypedDict` before Python 3.12."""
+    paths: list[str] = []
+    waiting = [("", get_type_hints(function).get("return"))]
+    for path, hint in islice(waiting, MOST_FIELDS):  # grows meanwhile
+        waiting += [(path, inner) for inner in get_args(hint)]
+        if isinstance(hint, type):
+            with suppress(NameError):
+                for name, inner in get_type_hints(hint).items():
+                    if get_origin(inner) is not ClassVar:
+                        paths.append(f"{path}.{name}".lstrip("."))
+                        waiting.append((paths[-1], inner))
+    return paths
 
 
 class FunctionExecutor:

@@ -5,12 +5,13 @@ the plain cases. The rest is one short question to the model, in a context of it
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from mapae.agents.prompts import prompt
-from mapae.agents.run import Run
+from mapae.agents.steering.state import SteeringState
 from mapae.grounding import actions, kinds
+from mapae.grounding.amounts import Amount, amounts, in_digits
 from mapae.grounding.conditions import is_conditional, is_met
 from mapae.grounding.guesses import Trace, can_look_up
 from mapae.grounding.known import CALCULATE, Field, Source, mentioned
@@ -39,6 +40,8 @@ _BEYOND = re.compile(
     r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
     re.IGNORECASE,
 )
+_A_PART = re.compile(r"\bhalf\b|\d ?(?:%|percent|퍼센트)|절반|반만|반액", re.IGNORECASE)
+_A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
     r"\b(?:all|entire|full|whole|same|balance|remaining|rest|max(?:imum)?|total|due|that|match)\b"
     r"|전액|전부|모두|잔액|남은|최대|만큼|같은|같게|동일|그대로|그 금액",
@@ -47,12 +50,16 @@ _REFERS_TO_AN_AMOUNT = re.compile(
 
 
 class ChangeCheck:
-    def __init__(self, run: Run, call: Call, tool: Tool, traces: Sequence[Trace]) -> None:
+    def __init__(
+        self, state: SteeringState, call: Call, tool: Tool, traces: Sequence[Trace]
+    ) -> None:
+        run = state.run
         self._run, self._call, self._tool, self._traces = run, call, tool, traces
         self._sources = run.tree.scope.known.sources
         said = [source.text for source in self._sources if source.role == "user"]
         replies = sum(map(len, run.tree.scope.state.questions.values()))
-        self._latest = "\n".join(said[-1 - replies :])
+        is_continued = state.request != run.request
+        self._latest = "\n".join(said[-1 - replies - is_continued :])
         # With the request before it, which a follow-up builds on.
         self._request = Source("user", "\n".join(said[-2 - replies :]))
         self._does = actions.actions_of(tool)
@@ -103,7 +110,30 @@ class ChangeCheck:
                 return "action"
         if self._is_met() is False:
             return "condition"
-        return "record" if False in self._namings else None
+        if False in self._namings:
+            return "record"
+        return "amount" if self._ignores_the_amount() else None
+
+    def _ignores_the_amount(self) -> bool:
+        """It takes a whole where a part was asked for, or sets a limit to what it was to add."""
+        text, taken = self._latest, [t for t in self._traces if t.argument.amount is not None]
+        if len(taken) != 1 or not (source := taken[0].source) or source.name == CALCULATE:
+            return False
+        argument = taken[0].argument
+        if source.role == "tool":
+            held = {n for s in self._sources if s.role == "tool" for n in s.amounts}
+            stated = [a for a in amounts(text) if a.value not in held and _is_sum_of_money(text, a)]
+            return bool(_A_PART.search(text) or (stated and not is_conditional(text)))
+        sets = re.match("set|update|change", self._tool.name) and argument.kind in (
+            "limit",
+            "price",
+        )
+        steps = [
+            a.value
+            for a in amounts(text)
+            if re.search(r"\bby [$₩]?$", text[: a.start]) or _A_STEP.match(text, a.end)
+        ]
+        return bool(sets) and argument.amount in steps
 
     def _is_met(self) -> bool | None:
         """False too for any condition while nothing has been looked up."""
@@ -137,7 +167,10 @@ class ChangeCheck:
         return is_borrowed and not _REFERS_TO_AN_AMOUNT.search(self._latest)
 
     def _question(self) -> list[Message]:
-        records = [_described(t.field.record) for t in self._traces if t.field and t.field.record]
+        # An old limit beside a request for a new one reads like another record.
+        is_new_value = "update" in self._does and not is_conditional(self._latest)
+        replaced = self._call.proposed.arguments if is_new_value else ()
+        records = [_described(t.field.record, replaced) for t in self._traces if t.field]
         named = {trace.argument.field for trace in self._traces if trace.field}
         values = [
             f"{field} {clipped(to_text(value), 80)}"
@@ -145,18 +178,25 @@ class ChangeCheck:
             if field not in named and not kinds.is_amount(field) and not kinds.is_memo(field)
         ]
         action = clipped(self._tool.description.partition("\n")[0] or self._tool.name, 200)
-        request = clipped(" ".join(self._request.text.split()), 2000)
+        request = in_digits(clipped(" ".join(self._request.text.split()), 2000))
         messages = [system(prompt("check"))]
         for *example, verdict in _EXAMPLES:
             messages += [_case(*example), assistant(verdict)]
         return [*messages, _case(request, action, ", ".join([*records, *values]))]
 
 
+def _is_sum_of_money(text: str, amount: Amount) -> bool:
+    has_unit = re.compile(r" ?(?:원|won|krw|dollars)", re.IGNORECASE).match(text, amount.end)
+    return bool(has_unit) or "," in text[amount.start : amount.end]
+
+
 def _case(request: str, action: str, record: str) -> Message:
     return user(f"Request: {request}\nAction: {action}\nRecord: {record}")
 
 
-def _described(record: Json) -> str:
+def _described(record: Json, without: Collection[str]) -> str:
     """Without its ids, which say nothing of what it is."""
     facts = [(name, value) for name, value in leaves(record) if not kinds.is_identifier(name)]
-    return ", ".join(f"{name} {clipped(to_text(value), 80)}" for name, value in facts[:12])
+    return ", ".join(
+        f"{name} {clipped(to_text(value), 80)}" for name, value in facts[:12] if name not in without
+    )

@@ -64,10 +64,11 @@ class Lookup:
 class Lookups:
     """What could be looked up at one moment of a run."""
 
-    def __init__(self, known: KnownValues, tools: Sequence[Tool]) -> None:
+    def __init__(self, known: KnownValues, tools: Sequence[Tool], offer: bool = True) -> None:
+        """Without `offer`, it knows the values but proposes no read."""
         self._known = known
         self._taken = {kind for tool in tools for kind in kinds_taken(tool)}
-        self._reads = list(filter(can_look_up, tools))
+        self._reads = list(filter(can_look_up, tools)) if offer else []
         self._typed: dict[str, dict[Json, None]] = defaultdict(dict)
         self._untyped: dict[str, str] = {}
         """Identifiers in text, each with the kind that the words beside it suggest."""
@@ -79,6 +80,14 @@ class Lookups:
 
     def holds(self, kind: str) -> bool:
         return bool(self._typed.get(kind))
+
+    def can_fill(self, tool: Tool) -> bool:
+        """Some value is held for each identifier that the tool needs."""
+        needed = filter(kinds.is_private_identifier, tool.spec.parameters["required"])
+        return all(
+            self.holds(parameter_kind(tool, name)) or any(self._candidates(tool, name))
+            for name in needed
+        )
 
     def missing(self, text: str) -> set[str]:
         """The kinds of identifier that the text names, and of which none is held."""
@@ -108,6 +117,11 @@ class Lookups:
     def any(self) -> list[Lookup]:
         with_values = [lookup for lookup in self.untried if lookup.arguments]
         return ([lookup for lookup in with_values if lookup.is_sure] or with_values)[:MOST_CHOICES]
+
+    def for_figures(self) -> list[Lookup]:
+        """With nothing read yet, also a search or a list that takes no identifier."""
+        has_read = any(source.role == "tool" for source in self._known.sources)
+        return self.any() or ([] if has_read else self.untried[:MOST_CHOICES])
 
     def about(self, values: Sequence[Json]) -> list[Lookup]:
         """Those that take only these identifiers."""

@@ -1,0 +1,142 @@
+"""Steering for answers: those that stop early, lack support or are in the wrong language."""
+
+import re
+from collections.abc import Callable
+
+from mapae.agents.steering import calculation
+from mapae.agents.steering.language import language_to_use
+from mapae.agents.steering.state import NEXT_CALL, Correction, SteeringState
+from mapae.grounding.actions import Statement
+from mapae.grounding.answers import AnswerCheck
+from mapae.grounding.guesses import kinds_taken
+from mapae.values import clipped
+
+MOST_RETRIES = 2
+"""Of an answer with unsupported figures, and of one that stops before a lookup."""
+
+_GIVES_A_REASON = re.compile(
+    r"\?|n't|\b(?:no|not|none|cannot|unable|already|provide|specify|which)\b"
+    r"|없|않|못|이미|알려 ?주|말씀해|입력해|제공해",
+    re.IGNORECASE,
+)
+_GIVES_UP = re.compile(
+    r"\b(?:not|un) ?(?:available|provided|specified|listed|included)|\bno (?:information|details)"
+    r"|(?:정보|내역)[가이는은]? 없|제공되지",
+    re.IGNORECASE,
+)
+_STALLS = re.compile(
+    r"\b(?:provide|need to|(?:I|we)(?:'ll| will)? need|I(?:'ll| will)|let me (?!know)|let's|proceed"
+    r"|don't have|do not have|unable to|cannot|can't|function|tool)\b"
+    r"|알려 ?주|제공해|입력해|필요합니다|해야 합니다|겠습니다|수 없|호출",
+    re.IGNORECASE,
+)
+
+
+class AnswerSteering:
+    def __init__(self, state: SteeringState) -> None:
+        self._state = state
+        self._language = language_to_use(state.run.request, state.run.config.instructions)
+
+    @property
+    def script(self) -> str:
+        """Not after a nudge: made to begin in Korean, a model talks instead of calling."""
+        last = self._state.last
+        is_nudged = last and last.feedback.endswith(NEXT_CALL)
+        return self._language.letters if self._language and not is_nudged else ""
+
+    def suspicion(self) -> Callable[[str], bool]:
+        """Tells of a part of the next reply whether to hold it back from followers."""
+        check = AnswerCheck(self._state.known, self._state.tools)
+        return lambda text: bool(
+            self._is_in_wrong_language(text)
+            or (self._may_redo_figures and check.figures(text))
+            or (self._may_dispute and check.claims(text))
+        )
+
+    def correction(self, answer: str) -> Correction | None:
+        if self._state.run.tree.budget.steps_left < 2:  # a marked answer is better than none
+            return None
+        check = AnswerCheck(self._state.known, self._state.tools)
+        figures = check.figures(answer) if self._may_redo_figures else []
+        claims = [*check.claims(answer), *check.needless_questions(answer)]
+        return (
+            self._for_stall(answer, is_unsupported=bool(claims or figures))
+            or self._for_figures(figures, answer)
+            or self._for_missing_change(claims, answer)
+            or self._for_language(answer)
+        )
+
+    def _for_stall(self, answer: str, is_unsupported: bool) -> Correction | None:
+        """It stops, although a record that the request or the answer names is a lookup away."""
+        state = self._state
+        if state.count("stalled") >= MOST_RETRIES * 2 or state.has_proposed:
+            return None
+        changes = state.requested_changes()
+        if not (is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)):
+            return None
+        lookups = state.lookups()
+        needed = " ".join(kind for tool in changes for kind in kinds_taken(tool))
+        wanted = lookups.missing(f"{state.request} {answer} {needed}")
+        found = [lookup for lookup in lookups.giving(wanted) if lookup.is_sure and lookup.arguments]
+        if not (found or wanted) and not any(s.role == "tool" for s in state.known.sources):
+            found = lookups.any()  # it has an id, and has not looked it up
+        is_repeat = not state.constrains and state.count("stalled")
+        return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
+
+    def _for_figures(self, figures: list[str], answer: str) -> Correction | None:
+        state = self._state
+        if not figures:
+            return None
+        spec = state.calculation()
+        is_sum = spec and calculation.is_worked_out(answer, state.known)
+        choices = [] if is_sum else [lookup.spec for lookup in state.lookups().for_figures()]
+        choices += [spec] if spec else []
+        if choices and state.constrains:
+            reads = list(dict.fromkeys(choice.name for choice in choices))
+            return Correction(reason="figure", about=figures, reads=reads, choices=choices)
+        if any(c.reason == "figure" and c.feedback for c in state.made):
+            return None
+        how = "Work it out with calculate, look it up," if spec else "Look it up,"
+        feedback = f"Nothing above gives {', '.join(figures[:5])}. {how} or leave it out."
+        return Correction(reason="figure", about=figures, feedback=feedback)
+
+    def _for_missing_change(self, claims: list[Statement], answer: str) -> Correction | None:
+        state, about = self._state, [clipped(claim.text, 200) for claim in claims]
+        stops_short = claims or not _GIVES_A_REASON.search(answer)
+        # Told off, a small model only apologises. So the first time it is just asked to go on.
+        if stops_short and not state.count("claim") and state.change_is_due():
+            return Correction(reason="claim", about=about, feedback=state.reminder())
+        is_false = any(claim.use in ("did", "was_done") for claim in claims)
+        if not (claims and self._may_dispute and (state.tools or is_false)):
+            return None
+        met = state.conditions_met()
+        if met and all(one is False for one in met):
+            advice = "My condition is not met, so change nothing. Tell me what you found."
+        elif state.has_proposed or state.warnings("doubt") or not state.tools:
+            advice = "Tell me what really happened."
+        else:
+            advice = "Make the tool call now if I asked for it, or say why you cannot."
+        feedback = f"That change has not been made. {advice}"
+        return Correction(reason="claim", about=about, feedback=feedback)
+
+    def _for_language(self, answer: str) -> Correction | None:
+        if self._language and self._is_in_wrong_language(answer):
+            return Correction(reason="language", feedback=self._language.instruction)
+        return None
+
+    def _is_in_wrong_language(self, text: str) -> bool:
+        may_retry = self._language and not self._state.count("language")
+        return bool(self._language and may_retry and not self._language.is_used_in(text))
+
+    @property
+    def _may_redo_figures(self) -> bool:
+        state = self._state
+        return bool(state.tools) and state.count("figure") < (
+            MOST_RETRIES if state.constrains else 1
+        )
+
+    @property
+    def _may_dispute(self) -> bool:
+        """A false claim is pointed out once."""
+        claims = (c for c in self._state.made if c.reason == "claim")
+        return all(c.feedback.endswith(NEXT_CALL) for c in claims)

@@ -1,0 +1,249 @@
+"""Steering for calls: which go back to the model, and where its next reply is led."""
+
+import re
+
+from mapae.agents.steering.change_check import ChangeCheck
+from mapae.agents.steering.lookups import Lookup
+from mapae.agents.steering.state import Correction, SteeringState, look_up_first
+from mapae.gate.flow import Refusal
+from mapae.grounding import kinds
+from mapae.grounding.amounts import in_digits
+from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
+from mapae.grounding.known import CALCULATE, found_nothing
+from mapae.journal.parts import SENT_BACK
+from mapae.journal.state import Call
+from mapae.tools import Tool
+from mapae.values import clipped, literal, to_text
+
+MOST_WARNINGS = 2
+"""How often a model is told of its guesses, or of doubts, before a person sees them."""
+
+_DOUBTS = {
+    "action": "the user did not ask for this action",
+    "record": "this is not the record that the user described. If none fits, say it was not found",
+    "condition": "the user's condition is not met. Answer the user with what you found",
+    "amount": "this is not the amount that the user asked for. If none was given, ask the user",
+}
+_WORDS = re.compile(r"(?!round|sqrt)\b[^\W\d]{4}|[가-힣]")
+
+
+class CallSteering:
+    def __init__(self, state: SteeringState) -> None:
+        self._state = state
+
+    async def refusals(self, calls: list[Call]) -> dict[str, Refusal]:
+        """By the model's id: the calls that go back instead of to the gate."""
+        refused: dict[str, Refusal] = {}
+        traced = self._traced(calls)
+        for call, tool, traces in traced:
+            if tool.name == CALCULATE:
+                text = self._for_made_up_numbers(call)
+            else:
+                text = self._for_guesses(tool, traces)
+            if text:
+                refused[call.proposed.model_id] = Refusal("invalid", "guess", text)
+        for call, tool, traces in () if refused else traced:
+            if tool.changes and (text := await self._check(call, tool, traces)):
+                refused[call.proposed.model_id] = Refusal("invalid", "check", text)
+        return refused
+
+    def correction(self, calls: list[Call]) -> Correction | None:
+        """Once the calls have their results."""
+        state = self._state
+        if sent_back := [call for call in calls if call.result and call.result.stage in SENT_BACK]:
+            if sent_back[0].doubt:
+                return self._after_doubt(sent_back[0])
+            return self._after_guess(sent_back, is_whole_reply=len(sent_back) == len(calls))
+        if all(map(_found_nothing, calls)):
+            return self._after_nothing_found(calls)
+        if not (last := state.last) or not last.choices:
+            return None
+        lookups = state.lookups()
+        missing = {kind for kind in last.wanted if not lookups.holds(kind)}
+        if missing and (found := lookups.toward(missing)):  # asking now would bring the same guess
+            return state.to_lookups(last.reason, found, missing)
+        if last.reason == "figure" and calls[0].proposed.tool == CALCULATE:
+            return None
+        return Correction(reason="reminder", feedback=state.reminder())
+
+    # Before the gate. An empty text lets the call go on.
+
+    def _for_guesses(self, tool: Tool, traces: list[Trace]) -> str:
+        guesses, last = [t for t in traces if not t.source], self._state.last
+        if not guesses or (not tool.changes and last and last.choices):
+            return ""
+        lookups = self._lookups_for(traces)
+        if not (lookups or tool.changes or any(g.argument.is_private for g in guesses)):
+            return ""  # it may be common knowledge
+        warnings = self._state.warnings("guess")
+        insists = any(set(_named(guesses)) <= set(warning.about) for warning in warnings)
+        if (insists and not lookups) or len(warnings) >= MOST_WARNINGS:
+            return ""
+        faults = ", ".join(
+            f"{named} is a {guess.given_as}" if guess.given_as else f"{named} is made up"
+            for guess, named in zip(guesses, _named(guesses), strict=True)
+        )
+        if lookups:
+            return f"Not run: {faults}. {look_up_first(lookups)}"
+        names = " and ".join(guess.argument.field for guess in guesses)
+        return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
+
+    def _for_made_up_numbers(self, call: Call) -> str:
+        """They go back only while real ones are to be had."""
+        state, expression = self._state, to_text(call.proposed.arguments.get("expression", ""))
+        is_sound = state.known.holds_operands(expression, state.known.sources)
+        if (state.last and state.last.choices) or (is_sound and not _WORDS.search(expression)):
+            return ""
+        if len(state.warnings("guess")) >= MOST_WARNINGS:
+            return ""
+        if lookups := self._lookups_for_sum(call)[0]:
+            return f"Not run: its numbers are made up. {look_up_first(lookups)}"
+        has_results = any(source.role == "tool" for source in state.known.sources)
+        may_redo = state.constrains and has_results and state.calculation()
+        return "Not run: its numbers are made up." if may_redo else ""
+
+    async def _check(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
+        """A doubt goes back once, and then onto the card."""
+        state, is_whole = self._state, set(tool.spec.parameters["required"]).issubset
+        if tool.internal or tool.assess or not is_whole(call.proposed.arguments):
+            return ""
+        if not all(t.source for t in traces):  # a person sees it anyway
+            return ""
+        check = ChangeCheck(state, call, tool, traces)
+        if not (any(c.reason != "language" for c in state.made) or check.is_due):
+            return ""
+
+        async def verdict() -> dict[str, str | None]:
+            return {"call": call.id, "doubt": await check.doubt()}
+
+        await state.run.step(f"check {call.id}", verdict, kind="check")
+        told = [warning.about for warning in state.warnings("doubt")]
+        if call.doubt not in _DOUBTS or [_written(call)] in told or len(told) >= MOST_WARNINGS:
+            return ""
+        return f"Not run: {_DOUBTS[call.doubt]}."
+
+    # After it
+
+    def _after_guess(self, calls: list[Call], is_whole_reply: bool) -> Correction:
+        state = self._state
+        traces = [t for _, _, traces in self._traced(calls) for t in traces]
+        guesses = [t for t in traces if not t.source]
+        unseen = Correction(reason="guess", about=_named(guesses), left_out=[c.id for c in calls])
+        told = unseen.changed(left_out=[], feedback=_result(calls[0]), is_result=True)
+        if not state.constrains:
+            return told
+        wanted = {guess.argument.kind for guess in guesses if guess.argument.amount is None}
+        # The reads beside it may have brought the values.
+        if not is_whole_reply and all(map(state.lookups().holds, wanted)):
+            return unseen.changed(feedback=state.reminder())
+        has_seen_digits = in_digits(state.request) == state.request or any(
+            c.feedback and not c.is_result for c in state.made
+        )
+        if guesses and not wanted and not has_seen_digits:  # it has misread 350만
+            return unseen.changed(feedback=state.reminder())
+        lookups = self._lookups_for(traces)
+        if not guesses:
+            lookups, wanted = self._lookups_for_sum(calls[0])
+        if lookups:
+            return state.to_lookups("guess", lookups, wanted, unseen.about, unseen.left_out)
+        if not wanted and (spec := state.calculation()):
+            return unseen.changed(reads=[CALCULATE], choices=[spec])
+        return told
+
+    def _after_doubt(self, call: Call) -> Correction:
+        state, about = self._state, [_written(call)]
+        if state.constrains and call.doubt == "amount" and not state.count("doubt"):
+            [(_, _, traces)] = self._traced([call])
+            unseen = Correction(reason="doubt", about=about, left_out=[call.id])
+            if found := self._lookups_for(traces):
+                return state.to_lookups("guess", found, set(), about, [call.id])
+            if spec := state.calculation():
+                return unseen.changed(reads=[CALCULATE], choices=[spec])
+        if state.constrains and call.doubt in ("record", "condition"):
+            [(_, tool, traces)] = self._traced([call])
+            named = ChangeCheck(state, call, tool, traces).named_record()
+            if named and not state.count("doubt"):
+                feedback = state.reminder(f"I mean this one: {clipped(to_text(named), 600)}")
+                return Correction(
+                    reason="doubt", about=about, feedback=feedback, left_out=[call.id]
+                )
+            if call.doubt == "record":  # it may be in a list that has not been read
+                found = state.lookups().giving({t.argument.kind for t in traces if t.field})
+            else:
+                has_read = any(source.role == "tool" for source in state.known.sources)
+                found = [] if has_read else state.lookups().any()
+            if found:
+                return state.to_lookups("doubt", found, set(), about, [call.id])
+        return Correction(reason="doubt", about=about, feedback=_result(call), is_result=True)
+
+    def _after_nothing_found(self, calls: list[Call]) -> Correction | None:
+        state, lookups = self._state, self._state.lookups()
+        wanted, wild = set(state.last.wanted if state.last else ()), []
+        for call in calls:
+            tool = state.run.tools[call.proposed.tool]
+            wanted |= {kinds.subject_of(tool.name)} & kinds_given(tool)
+            if not lookups.is_sure(tool, call.proposed.arguments):
+                wanted |= kinds_taken(tool)
+                wild += [] if call.is_change else [call]
+        about = [call.proposed.tool for call in calls]
+        if found := [lookup for lookup in lookups.giving(wanted) if lookup.arguments]:
+            return state.to_lookups("not_found", found, wanted, about, [call.id for call in wild])
+        # A lookup that we asked for, with values that nobody gave, says nothing about the request.
+        if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
+            return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
+        return None
+
+    def _has_given_values(self, call: Call) -> bool:
+        sources = list(self._state.known.before(call.proposed.seq))
+        values = call.proposed.arguments.values()
+        return any(source.mentions(value) for value in values for source in sources)
+
+    def _lookups_for(self, traces: list[Trace]) -> list[Lookup]:
+        lookups = self._state.lookups()
+        ids = [t.argument for t in traces if not t.source and t.argument.amount is None]
+        if any(argument.is_private for argument in ids):
+            return lookups.toward({argument.kind for argument in ids})
+        if ids:
+            return lookups.giving({argument.kind for argument in ids})
+        # The amount may be in a record that has not been read.
+        return lookups.about([t.argument.value for t in traces if t.source and not t.field])
+
+    def _lookups_for_sum(self, call: Call) -> tuple[list[Lookup], set[str]]:
+        """Toward the kinds of record that the request names. Any, while nothing has been read."""
+        state, lookups = self._state, self._state.lookups()
+        wanted = lookups.missing(f"{state.request} {to_text(call.proposed.arguments)}")
+        if found := lookups.giving(wanted):
+            return found, wanted
+        has_figures = any(s.role == "tool" and len(s.amounts) > 1 for s in state.known.sources)
+        return [] if has_figures else lookups.any(), set()
+
+    def _traced(self, calls: list[Call]) -> list[tuple[Call, Tool, list[Trace]]]:
+        """Only calls that could run. The gate says what is wrong with the others."""
+        offered = {tool.name: tool for tool in self._state.tools}
+        return [
+            (call, tool, trace(self._state.known, tool, call))
+            for call in calls
+            if (tool := offered.get(call.proposed.tool)) and not call.proposed.problem
+            if call.proposed.arguments.keys() <= tool.spec.parameters["properties"].keys()
+        ]
+
+
+def _found_nothing(call: Call) -> bool:
+    result = call.result
+    if not result or result.stage not in ("read", "execute") or result.tool == CALCULATE:
+        return False
+    if call.is_change:
+        return result.status == "failed" and found_nothing({"error": result.result}, strict=True)
+    return result.status == "failed" or found_nothing(result.result)
+
+
+def _result(call: Call) -> str:
+    return str(call.result and call.result.result)
+
+
+def _written(call: Call) -> str:
+    return f"{call.proposed.tool}({clipped(literal(call.proposed.arguments), 200)})"
+
+
+def _named(guesses: list[Trace]) -> list[str]:
+    return [f"{g.argument.field} {clipped(literal(g.argument.value), 80)}" for g in guesses]

@@ -1,0 +1,142 @@
+"""What steering knows of one tool loop: the corrections so far, and what the request needs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from mapae.agents.offer import Offer
+from mapae.agents.steering import calculation
+from mapae.agents.steering.lookups import Lookup, Lookups
+from mapae.grounding import actions
+from mapae.grounding.amounts import in_digits
+from mapae.grounding.conditions import is_conditional, is_met
+from mapae.grounding.known import CALCULATE
+from mapae.journal.state import RunState
+from mapae.messages import ToolSpec
+from mapae.tools import Tool
+from mapae.values import Frozen, clipped
+
+MOST_LOOKUPS = 8
+"""Replies of one loop that may be held to a choice of reads."""
+LONGEST_REMINDER = 600
+NEXT_CALL = "Next tool call:"
+
+Reason = Literal[
+    "guess", "not_found", "doubt", "reminder", "figure", "claim", "stalled", "language"
+]
+
+
+class Correction(Frozen):
+    """The value of a recorded `steering` step."""
+
+    reason: Reason
+    about: list[str] = []
+    reads: list[str] = []
+    choices: list[ToolSpec] = []
+    """What the next reply is held to, where the server can do that."""
+    feedback: str = ""
+    """What the model is told, as a user's message unless it `is_result`."""
+    is_result: bool = False
+    wanted: list[str] = []
+    """The kinds of value that are being looked for."""
+    left_out: list[str] = []
+    """The calls that the model does not see again, so that it cannot copy them."""
+
+
+class SteeringState:
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+        self.run, self.known = offer.run, offer.run.tree.scope.known
+        self.constrains = False
+        self.made: list[Correction] = []
+        self.last: Correction | None = None
+        """Of the turn before this one."""
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [self.run.tools[name] for name in self._offer.names if name in self.run.tools]
+
+    @cached_property
+    def request(self) -> str:
+        """After the one before it, where it only supplies what that one lacked."""
+        request, earlier = self.run.request, self.run.tree.earlier
+        if not earlier or request != self.known.state.started.message or actions.asked_for(request):
+            return request
+        before = next(s.text for s in reversed(self.known.before_run) if s.role == "user")
+        is_open = not _has_proposed(earlier[-1]) and actions.asked_for(before)
+        return f"{before}\n{request}" if is_open and not actions.withdraws(request) else request
+
+    def count(self, reason: Reason) -> int:
+        return sum(correction.reason == reason for correction in self.made)
+
+    def warnings(self, reason: Reason) -> list[Correction]:
+        """The times that the model was told why its call did not run."""
+        return [c for c in self.made if c.reason == reason and c.is_result]
+
+    @property
+    def has_proposed(self) -> bool:
+        return _has_proposed(self.known.state)
+
+    def requested_changes(self) -> list[Tool]:
+        asked = actions.asked_for(self.request)
+        return [tool for tool in self.tools if tool.changes and asked & actions.actions_of(tool)]
+
+    def conditions_met(self) -> list[bool | None]:
+        """For each change that the request names. None where only the model can tell."""
+        return [
+            is_met(actions.actions_of(tool), self.request, self.known.sources)
+            if is_conditional(self.request)
+            else True
+            for tool in self.requested_changes()
+        ]
+
+    def change_is_due(self) -> bool:
+        """The request plainly asks for a change, its ids are at hand, and nothing is in doubt."""
+        if not self.constrains or self.warnings("guess") or self.warnings("doubt"):
+            return False
+        if self.has_proposed or not any(met := self.conditions_met()):
+            return False
+        lookups = Lookups(self.known, self.tools)
+        pairs = zip(self.requested_changes(), met, strict=True)
+        return any(is_wanted and lookups.can_fill(tool) for tool, is_wanted in pairs)
+
+    def reminder(self, hint: str = "") -> str:
+        """The request again: after a result, a small model only describes that result."""
+        request = in_digits(clipped(self.request, LONGEST_REMINDER))
+        return "\n\n".join(filter(None, [hint, request, NEXT_CALL * self.change_is_due()]))
+
+    def lookups(self) -> Lookups:
+        has_room = sum(bool(correction.reads) for correction in self.made) < MOST_LOOKUPS
+        return Lookups(self.known, self.tools, offer=has_room)
+
+    def calculation(self) -> ToolSpec | None:
+        if CALCULATE not in self._offer.names or sum(CALCULATE in c.reads for c in self.made) > 1:
+            return None
+        return calculation.over_held_numbers(self.known, self.request)
+
+    def to_lookups(
+        self,
+        reason: Reason,
+        lookups: list[Lookup],
+        wanted: set[str],
+        about: Sequence[str] = (),
+        left_out: Sequence[str] = (),
+    ) -> Correction:
+        reads = list(dict.fromkeys(lookup.tool.name for lookup in lookups))
+        correction = Correction(reason=reason, about=[*about], reads=reads, wanted=sorted(wanted))
+        if not self.constrains:
+            return correction.changed(feedback=look_up_first(lookups))
+        return correction.changed(choices=[x.spec for x in lookups], left_out=list(left_out))
+
+
+def look_up_first(lookups: list[Lookup]) -> str:
+    return f"Look it up first, with {' or '.join(map(str, lookups[:4]))}."
+
+
+def _has_proposed(state: RunState) -> bool:
+    """A change has reached the gate, and was not simply aimed at nothing."""
+    changes = [call for call in state.calls.values() if call.is_change]
+    return any(
+        call.result.status not in ("invalid", "failed") if call.result else call.approval
+        for call in changes
+    )

@@ -1,0 +1,279 @@
+"""A model that guesses is led to lookups, and its answers are held against the record."""
+
+import re
+from typing import TypedDict
+
+import pytest
+from support import approve, asked, results
+
+from mapae import ToolError, tool
+from mapae.testing import ScriptedModel, call
+
+LOST = "The customer on 010-4821-7730 lost their card, block it."
+CHARGES = [
+    {"charge_id": "CH-1", "merchant": "Netflix", "amount": 17000},
+    {"charge_id": "CH-2", "merchant": "Shell", "amount": 64550},
+]
+
+
+class Desk:
+    def __init__(self):
+        self.ledger = []
+
+    @property
+    def tools(self):
+        reads = self.find_customer, self.list_cards, self.list_charges
+        return *reads, self.block_card, self.unblock_card, self.set_limit, self.refund_charge
+
+    @tool(risk="read", trusted=True)
+    def find_customer(self, phone: str) -> dict:
+        """Find a customer."""
+        return {"customer_id": "C-7"}
+
+    @tool(risk="read", trusted=True)
+    def list_cards(self, customer_id: str) -> list:
+        """List a customer's cards."""
+        if customer_id != "C-7":
+            raise ToolError("No such customer.")
+        return [{"card_id": "K-940", "last4": "4821", "limit": 1800000}]
+
+    @tool(risk="read", trusted=True)
+    def list_charges(self, card_id: str) -> list:
+        """List a card's charges."""
+        return CHARGES
+
+    @tool(risk="write")
+    def block_card(self, card_id: str) -> str:
+        """Block a card."""
+        return self._book("block", card_id)
+
+    @tool(risk="write")
+    def unblock_card(self, card_id: str) -> str:
+        """Unblock a card."""
+        return self._book("unblock", card_id)
+
+    @tool(risk="write")
+    def set_limit(self, card_id: str, limit: int, memo: str = "") -> str:
+        """Set a card's limit."""
+        return self._book("limit", card_id, limit)
+
+    @tool(risk="write")
+    def refund_charge(self, charge_id: str, amount: int) -> str:
+        """Refund a charge."""
+        return self._book("refund", charge_id, amount)
+
+    def _book(self, *entry):
+        self.ledger.append(entry)
+        return "done"
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+def obedient(*replies, **options):
+    """It takes the first choice when it is constrained, and otherwise the next of its replies."""
+    left = list(replies)
+
+    def script(request):
+        if request.choices and request.choices[0].name != "calculate":
+            fields = request.choices[0].parameters["properties"]
+            return call(request.choices[0].name, **{n: f["enum"][0] for n, f in fields.items()})
+        return left.pop(0)
+
+    return ScriptedModel(script, constrains=True, **options)
+
+
+def stages(outcome):
+    return [(result.tool, result.stage) for result in results(outcome)]
+
+
+async def test_a_guess_leads_through_the_lookups_and_is_never_seen_again(open_runtime, desk):
+    model = obedient(
+        call("block_card", card_id="X-1"), call("block_card", card_id="K-940"), "Done."
+    )
+    outcome = await (await open_runtime(model, *desk.tools)).run(LOST)
+    assert stages(outcome) == [
+        ("block_card", "guess"),
+        ("find_customer", "read"),
+        ("list_cards", "read"),
+        ("block_card", "execute"),
+    ]
+    assert desk.ledger == [("block", "K-940")]
+    offered = [[choice.name for choice in request.choices] for request in model.requests]
+    assert offered == [[], ["find_customer"], ["list_cards"], [], []]
+    prompts = [request.messages for request in model.requests]
+    assert all(new[: len(old)] == old for old, new in zip(prompts, prompts[1:], strict=False))
+    assert "X-1" not in str(prompts[-1])
+
+
+async def test_a_server_that_cannot_constrain_gets_feedback(open_runtime, desk):
+    runtime = await open_runtime([call("block_card", card_id="X-1"), "Which card?"], *desk.tools)
+    await runtime.run(LOST)
+    told = runtime.model.requests[1]
+    assert re.search(r'"X-1" is made up.*find_customer\(phone="\[PHONE_', told.messages[-1].content)
+    assert not told.choices and not desk.ledger
+
+
+async def test_a_model_that_insists_needs_a_person_also_for_a_write(open_runtime, desk):
+    guess = call("set_limit", card_id="K-940", limit=390000, memo="as asked")
+    runtime = await open_runtime([guess, guess, "Done."], desk.set_limit)
+    waiting = await runtime.run("K-940 한도를 3만 9천원으로 바꿔줘")
+    card = asked(waiting).card
+    assert (card.why, desk.ledger) == ("guess", [])
+    assert [value.field for value in card.values if value.guess] == ["limit"]
+    await approve(runtime, waiting, "kim")
+    assert desk.ledger == [("limit", "K-940", 390000)]
+
+
+@pytest.mark.parametrize("wrong", ["C-7", "4821", "1800000"])
+async def test_a_value_of_another_kind_is_a_guess(open_runtime, desk, wrong):
+    script = [call("list_cards", customer_id="C-7"), call("block_card", card_id=wrong), "Which?"]
+    runtime = await open_runtime(script, *desk.tools)
+    outcome = await runtime.run("Block the card of customer C-7 that ends in 4821.")
+    assert stages(outcome)[-1] == ("block_card", "guess")
+
+
+async def test_a_result_does_not_vouch_for_the_guess_that_it_repeats(open_runtime, desk):
+    @tool(risk="read", trusted=True)
+    def get_card(card_id: str) -> dict:
+        return {"card_id": card_id, "customer_id": "C-7"}
+
+    look, block = call("get_card", card_id="K-1"), call("block_card", card_id="K-1")
+    runtime = await open_runtime([look, look, block, "Which?"], get_card, desk.block_card)
+    outcome = await runtime.run("Block my card.")
+    assert [stage for _, stage in stages(outcome)] == ["guess", "read"]
+    assert (asked(outcome).card.why, desk.ledger) == ("guess", [])
+
+
+async def test_common_knowledge_and_free_arguments_are_no_guess(open_runtime):
+    @tool(risk="read", trusted=True)
+    def get_price(ticker: str, page_size: int) -> int:
+        return 5
+
+    @tool(risk="write", free=["ticket_id"])
+    def open_ticket(ticket_id: str, note: str) -> str:
+        return "done"
+
+    calls = call("get_price", ticker="AAPL", page_size=50)
+    script = [calls, call("open_ticket", ticket_id="T-1", note="See 12345"), "Done."]
+    outcome = await (await open_runtime(script, get_price, open_ticket)).run("Apple, then a ticket")
+    assert [stage for _, stage in stages(outcome)] == ["read", "execute"]
+
+
+async def test_a_return_type_tells_which_lookup_gives_the_id(open_runtime, desk):
+    class Holding(TypedDict):
+        card_id: str
+
+    @tool(risk="read")
+    def summary(customer_id: str) -> dict:
+        return {}
+
+    @tool(risk="read")
+    def holdings(customer_id: str) -> list[Holding]:
+        return []
+
+    model = ScriptedModel([call("block_card", card_id="X-1"), "Which?"], constrains=True)
+    await (await open_runtime(model, summary, holdings, desk.block_card)).run("Customer C-7's card")
+    assert [choice.name for choice in model.requests[1].choices] == ["holdings"]
+
+
+async def test_a_lookup_that_found_nothing_leads_to_another(open_runtime, desk):
+    model = obedient(call("list_cards", customer_id="77"), "It is K-940.")
+    runtime = await open_runtime(model, *desk.tools)
+    outcome = await runtime.run("Caller 77 in the queue, on 010-4821-7730: which card?")
+    assert [tool for tool, _ in stages(outcome)] == ["list_cards", "find_customer", "list_cards"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "change", "verdict", "doubt"),
+    [
+        ("Refund Spotify on card K-940.", ("refund_charge", "CH-1", 17000), "no", "record"),
+        ("Refund Spotify on card K-940.", ("refund_charge", "CH-1", 17000), "Hm", "unchecked"),
+        ("Refund Shell on card K-940.", ("refund_charge", "CH-1", 17000), "yes", "record"),
+        ("Refund half of Shell on card K-940.", ("refund_charge", "CH-2", 64550), "yes", "amount"),
+        ("카드 K-940 정지 풀어 주세요.", ("block_card", "K-940"), "yes", "action"),
+        ("Don't block card K-940 yet.", ("block_card", "K-940"), "yes", "action"),
+        ("K-940 Shell 결제가 10만 원 넘으면 정지", ("block_card", "K-940"), "yes", "condition"),
+        ("Raise K-940's limit by 500,000.", ("set_limit", "K-940", 500000), "yes", "amount"),
+        ("Refund Shell on card K-940.", ("refund_charge", "CH-2", 64550), "no", None),
+        ("If Shell is over 50,000, block K-940.", ("block_card", "K-940"), "no", None),
+    ],
+)
+async def test_a_doubt_goes_back_once_and_then_onto_the_card(
+    open_runtime, desk, request_, change, verdict, doubt
+):
+    name, *values = change
+    names = getattr(Desk, name).__code__.co_varnames[1:]
+    made = call(name, **dict(zip(names, values, strict=False)))
+    script = [call("list_charges", card_id="K-940"), made, made if doubt else "완료", "완료"]
+    runtime = await open_runtime(ScriptedModel(script, verdict=verdict), *desk.tools)
+    outcome = await runtime.run(request_)
+    assert bool(desk.ledger) == (doubt is None)
+    if doubt:
+        assert (asked(outcome).card.why, asked(outcome).card.doubt) == ("doubt", doubt)
+        assert ((name, "check") in stages(outcome)) == (doubt != "unchecked")
+
+
+async def test_a_steered_run_resumes_in_another_process_as_it_was(open_runtime, desk):
+    contracts = {"refund_charge": {"risk": "sensitive"}}
+    refund = call("refund_charge", charge_id="CH-2", amount=64550)
+    model = obedient(call("refund_charge", charge_id="shell-1", amount=5), refund)
+    first = await open_runtime(model, *desk.tools, tools=contracts)
+    waiting = await first.run("Refund the Shell charge of the customer on 010-4821-7730.")
+    [charge, _] = asked(waiting).card.values
+    assert charge.record == {"merchant": "Shell", "amount": 64550}
+    second = await open_runtime(["Refunded."], *desk.tools, tools=contracts)
+    assert (await approve(second, waiting, "kim")).content == "Refunded."
+    before, [after] = model.requests[-1].messages, second.model.requests
+    assert (after.messages[: len(before)], desk.ledger) == (before, [("refund", "CH-2", 64550)])
+
+
+async def test_a_sum_in_the_head_leads_to_a_calculation_over_held_numbers(open_runtime, desk):
+    total = call("calculate", expression="17000 + 64550")
+    model = obedient(call("list_charges", card_id="K-940"), "80,000 won.", total, "81,550 won.")
+    outcome = await (await open_runtime(model, *desk.tools)).run("The total on card K-940?")
+    assert (outcome.content, outcome.ending.unsupported) == ("81,550 won.", [])
+    pattern = model.requests[2].choices[-1].parameters["properties"]["expression"]["pattern"]
+    assert re.match(pattern, "17000 + 64550") and not re.match(pattern, "17000 + 63000")
+
+
+@pytest.mark.parametrize(
+    ("replies", "unsupported"),
+    [
+        (["Shell was 93,000 won."] * 2, ["93,000"]),
+        ([call("calculate", expression="500 * 186"), *["It is 93,000 won."] * 2], ["93,000"]),
+        (["I have refunded it."] * 2, ["I have refunded it."]),
+        (["환불이 완료되었습니다."] * 2, ["환불이 완료되었습니다."]),
+        (["I will now refund it."] * 2, ["I will now refund it."]),
+        (["There are 2 charges on 2027-01-04. Shell was 6만 4550원, and I cannot refund it."], []),
+    ],
+)
+async def test_what_stays_unsupported_is_listed(open_runtime, desk, replies, unsupported):
+    runtime = await open_runtime([call("list_charges", card_id="K-940"), *replies], *desk.tools)
+    outcome = await runtime.run("Refund Shell on card K-940.")
+    assert outcome.ending.unsupported == unsupported
+    assert len(runtime.model.requests) == 1 + len(replies)
+
+
+async def test_an_answer_that_goes_back_does_not_stream_its_figure(open_runtime, desk):
+    runtime = await open_runtime(["It was 93,000 won in all.", "I do not know."], *desk.tools)
+    cursor = await runtime.start("What was paid?")
+    text = "".join([e.text async for e in runtime.follow(*cursor) if e.type == "delta"])
+    assert text.endswith("I do not know.") and "93" not in text
+
+
+@pytest.mark.parametrize(
+    ("message", "answer"),
+    [("안녕하세요", "안녕하세요!"), ("영어로 인사해 줘", "Hello there."), ("Hi", "Hello there.")],
+)
+async def test_the_answer_is_in_the_users_language(open_runtime, message, answer):
+    runtime = await open_runtime(["Hello there.", "안녕하세요!"])
+    assert (await runtime.run(message)).content == answer
+
+
+async def test_steering_counts_against_the_steps(open_runtime, desk):
+    model = obedient(call("block_card", card_id="X-1"))
+    runtime = await open_runtime(model, *desk.tools, limits={"steps": 2})
+    assert (await runtime.run(LOST)).ending.stop_reason == "max_steps"
