@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import sys
 
@@ -32,7 +31,7 @@ def by_tree(request):
         return "Finished." if pages else call("screenshot")
     label, text = [*steps, ("이 체", "")][len(pages) - 1]
     page = json.loads(pages[-1])["page"]
-    ref = re.search(rf'(?:textbox|button|link) "{label}".*?ref=(\w+)', page)[1]
+    [ref] = [item["ref"] for item in page if isinstance(item, dict) and label in item.values()]
     return call("type", ref=ref, text=text) if text else call("click", ref=ref)
 
 

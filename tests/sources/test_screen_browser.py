@@ -1,4 +1,6 @@
 import asyncio
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -175,3 +177,42 @@ asyncio.run(main())
 async def test_a_desktop_needs_the_config_s_word_for_each_model(open_runtime):
     with pytest.raises(ConfigError, match="list the model 'default' under `seen_by`"):
         await open_runtime([], sources={"pc": {"screen": {"desktop": True}}}, models=SEEING)
+
+
+async def test_a_form_by_references_is_listed_pointed_at_and_not_sent_empty(site):
+    html = """<h1>Pass: [1]</h1><form method=post action=/apply>
+        <table><tr><th>Note<td><input title=Note><tr><th>Room<td><input title=Room></table>
+        <label>Zone <select><option>North<option>South</select></label>
+        <label><input type=checkbox> Covered</label><button>Apply</button></form>"""
+    steps = iter([("Apply", ""), ("Room", 'a: "b"'), ("Zone", "South"), ("Apply", "")])
+
+    def model(request):
+        pages = [m.content for m in request.messages if m.role == "tool" and not m.is_error]
+        if not pages:
+            return call(request.force)
+        if not (step := next(steps, None)):
+            return "Finished."
+        ref = refs(json.loads(pages[0])["page"])[step[0]]
+        return call("type", ref=ref, text=step[1]) if step[1] else call("click", ref=ref)
+
+    def refs(page):
+        return {list(item.values())[1]: item["ref"] for item in page[1:]}
+
+    runtime = await site(html, model, pointing="tree")
+    outcome = await approve(runtime, await runtime.run("Apply for the South zone."), "kim")
+    assert (statuses(outcome), runtime.posts()) == (["ok", "invalid", "ok", "ok", "ok"], ["/apply"])
+    assert "the form is empty" in results(outcome)[1].result
+    page = results(outcome)[3].result["page"]
+    ref = refs(page)
+    assert page == [
+        "Pass: [1]",
+        {"ref": ref["Note"], "textbox": "Note", "value": ""},
+        {"ref": ref["Room"], "textbox": "Room", "value": 'a: "b"'},
+        {"ref": ref["Zone"], "combobox": "Zone", "value": "South", "options": ["North", "South"]},
+        {"ref": ref["Covered"], "checkbox": "Covered", "checked": False},
+        {"ref": ref["Apply"], "button": "Apply"},
+    ]
+    *reminders, last = [request.messages[-1] for request in runtime.model.requests[1:]]
+    assert all(m.content.startswith("Apply for the South zone.\n") for m in reminders)
+    pointed = [re.findall(r"ref (\w+)", message.content) for message in reminders]
+    assert (pointed, last.role) == ([[ref["Note"]], [ref["Note"]], [ref["Zone"]], []], "tool")

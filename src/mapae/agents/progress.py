@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mapae.agents.offer import Offer
 from mapae.agents.run import Result
+from mapae.agents.screens import first_look
 from mapae.config.agents import Limits
 from mapae.gate.flow import Failed
 from mapae.messages import Message, user
@@ -11,8 +12,8 @@ from mapae.messages import Message, user
 
 class Progress:
     def __init__(self, limits: Limits, offer: Offer) -> None:
-        self.force = ""
-        """The tool whose schema constrains the last retry."""
+        self.force = first_look(offer.run)
+        """The tool that the next reply must call: a screen's first look, or the last retry."""
         self._limits = limits
         self._offer = offer
         self._repairs = 0

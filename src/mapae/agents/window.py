@@ -8,6 +8,7 @@ from mapae.agents.compaction import compacted, size
 from mapae.agents.offer import Offer
 from mapae.agents.pages import pointer
 from mapae.agents.run import Result
+from mapae.agents.screens import PageReminder
 from mapae.gate.flow import Failed
 from mapae.journal.events import ModelReplied, ToolResult
 from mapae.messages import Message
@@ -21,6 +22,7 @@ MOST_PICTURES, PICTURES_KEPT = 5, 2
 class Window:
     def __init__(self, offer: Offer) -> None:
         self._offer, self._run = offer, offer.run
+        self._reminder = PageReminder(offer.run)
         self._tokens_per_byte = 0.3  # until the server's own count corrects it
         self._tool_bytes = self._measure_tools()
         self._replace([offer.system, *offer.run.messages])
@@ -32,7 +34,7 @@ class Window:
             self._drop_old_pictures()
 
     def add_results(self, messages: Sequence[Message], results: Sequence[Result]) -> None:
-        self.add(*messages)
+        self.add(*messages, *self._reminder.after(results))
         if self._offer.note(results, is_cut=False):
             self._rewrite(self._messages)
 
@@ -68,7 +70,8 @@ class Window:
 
     def _drop_old_pictures(self) -> None:
         pictures = [message for message in self._messages if message.images]
-        if len(pictures) > MOST_PICTURES:
+        can_see = any(model.vision for model in self._run.tree.config.models.values())
+        if can_see and len(pictures) > MOST_PICTURES:
             old = {id(message) for message in pictures[:-PICTURES_KEPT]}
             self._rewrite(
                 [m.model_copy(update={"images": ()}) if id(m) in old else m for m in self._messages]

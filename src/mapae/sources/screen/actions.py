@@ -67,17 +67,20 @@ class Actions:
                 "status": {"enum": ["success", "failure"]},
             }
             return {"computer_use": Offered(about, {"action": {"enum": kinds}}, others)}
-        ref = {"ref": {"type": "string", "description": "From the page, such as e5."}}
+        ref = {"ref": {"type": "string"}}
         tree = self.pointing == "tree"
         place = ref if tree else {"x": number | {"description": unit}, "y": number}
-        into = "a field" if tree else "the field that you clicked"
-        into += "" if self.settings.desktop else ", replacing its text"
+        click, enter = "Click.", "Type into the field that you clicked"
+        enter += "." if self.settings.desktop else ", replacing its text."
+        if tree:
+            click = "Click a button, link or checkbox, by its ref on the page."
+            enter = "Fill in a textbox, or choose an option of a combobox."
         report = {"result": {"enum": ["pass", "fail"]}, "summary": _TEXT}
         return {
             "screenshot": Offered("See the screen. Do this first.", {}, {}, True),
-            "click": Offered("Click.", place, {}),
+            "click": Offered(click, place, {}),
             "double_click": Offered("Double-click.", place, {}),
-            "type": Offered(f"Type into {into}.", ref if tree else {}, typed),
+            "type": Offered(enter, ref if tree else {}, typed),
             "key": Offered("Press a key, such as Enter or ctrl+a.", {"key": _TEXT}, {}),
             "scroll": Offered("Scroll.", {"direction": {"enum": [*_WAYS]}}, place, True),
             "wait": Offered("Wait, then look.", {"seconds": _SECONDS}, {}, True),

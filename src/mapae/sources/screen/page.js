@@ -33,6 +33,7 @@
     element = element.control || element;
     const form = element.form || element.closest("form");
     const fields = [...(form ? form.elements : document.querySelectorAll("input, select, textarea"))].filter(isField);
+    const boxes = fields.filter((f) => f.matches(":read-write") && f.checkVisibility());
     const pictures = [element, ...element.querySelectorAll("img")].slice(0, 5);
     const hints = pictures.flatMap((e) => ["alt", "title", "aria-label"].map((name) => e.getAttribute(name)));
     const label = isField(element) ? names(element)[0] : words([element.innerText || element.value, ...hints].join(" "));
@@ -50,6 +51,7 @@
       code: ["onclick", "src"].map((name) => element.getAttribute(name) || "").join(" "),
       options: [...(element.options || [])].map((option) => words(option.text)),
       shown: fields.filter((f) => !["hidden", "password"].includes(f.type)).map((f) => [names(f)[0] || f.type, valueOf(f)]),
+      blank: boxes.length > 0 && boxes.every((f) => !f.value),
       unshown: [location.href, fields.map((f) => f.value)],
       around: words((form || element.closest("tr, li") || element.parentElement || element).innerText),
     };

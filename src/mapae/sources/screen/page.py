@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from mapae.config.screen import ScreenConfig
 from mapae.sources.screen import targets
 from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
 from mapae.sources.screen.covering import SECRET, covered_picture
+from mapae.sources.screen.outline import outline
 from mapae.sources.screen.requests import Guard
 from mapae.tools import NoReply, ToolError
 from mapae.values import Json, JsonObject, map_text
@@ -25,10 +25,6 @@ MAX_SEND_SECONDS = 3
 MAX_REPLY_SECONDS = 60
 MAX_WINDOWS = 10
 
-_LAYOUT = re.compile(
-    r"- (/(url|baseURI): .*|(generic|table|rowgroup|row|cell|paragraph)( \[[^]]*\])*:?)"
-)
-
 
 class Tabs(Screen):
     def __init__(self, context: BrowserContext, settings: ScreenConfig, tree: bool) -> None:
@@ -36,6 +32,7 @@ class Tabs(Screen):
         self._guard = Guard(settings)
         self._doing: asyncio.Future[None] | None = None
         self._last: object = None
+        self._blank_form = ""
         self._suspects: list[object] = []
         """Actions after which the page tried to send something, too late for it to be held."""
 
@@ -82,6 +79,8 @@ class Tabs(Screen):
             point = (box["x"] + box["width"] / 2) / width, (box["y"] + box["height"] / 2) / height
         state = self._scrubbed(targets.state(target))
         commits = targets.can_commit(action, target, self._settings, self._guard.is_safe)
+        if self._tree and commits and target["submits"] and target["blank"]:
+            self._warn_of_blank(state["digest"])
         return Aim(commits or _identity(action, state) in self._suspects, state, point)
 
     async def act(self, action: Action, aim: Aim, approved: bool) -> None:
@@ -121,6 +120,14 @@ class Tabs(Screen):
         assert size
         return size["width"], size["height"]
 
+    def _warn_of_blank(self, form: str) -> None:
+        """Once, since some forms are meant to be sent empty."""
+        if form != self._blank_form:
+            self._blank_form = form
+            raise ToolError(
+                "Not done: the form is empty. Fill it in, or repeat this to send it so."
+            )
+
     async def _opened(self, page: Page) -> None:
         if len(self._context.pages) > MAX_WINDOWS:
             await page.close()
@@ -131,7 +138,7 @@ class Tabs(Screen):
         picture = await covered_picture(page, mask, self._settings.secrets.values())
         facts: JsonObject = {"title": await page.title(), "path": urlsplit(page.url).path}
         if self._tree:
-            facts["page"] = _brief(self._scrubbed(await page.aria_snapshot(mode="ai")))
+            facts["page"] = outline(await page.aria_snapshot(mode="ai"))
         if self._guard.notes:
             facts["notes"], self._guard.notes = self._guard.notes, []
         return View(picture, self._scrubbed(facts))
@@ -201,9 +208,3 @@ class Tabs(Screen):
 
 def _identity(action: Action, state: JsonObject) -> tuple[str, tuple[str, ...], str]:
     return action.kind, action.keys, state.get("target", "")
-
-
-def _brief(tree: str) -> str:
-    """Without the layout tables and boxes of which old pages are made."""
-    lines = (line.strip().replace(" [cursor=pointer]", "") for line in tree.splitlines())
-    return "\n".join(line for line in lines if not _LAYOUT.fullmatch(line))

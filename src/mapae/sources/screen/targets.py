@@ -46,7 +46,7 @@ async def by_ref(page: Page, ref: str) -> tuple[float, float]:
     name = re.fullmatch(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?", ref.strip())
     element = name and page.locator(f"aria-ref={name[1]}")
     if not element or not await element.count():
-        raise ToolError("The page has no such ref. Use one from the last result, such as e5.")
+        raise ToolError('The page has no such ref. Copy a "ref" from the last page.')
     await element.evaluate("(e) => e.scrollIntoView({block: 'nearest', behavior: 'instant'})")
     if not (box := await element.bounding_box()):
         raise ToolError("That element is not shown. To pick from a list, type into the list.")
