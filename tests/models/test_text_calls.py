@@ -6,6 +6,7 @@ from support import config_for
 from mapae import Runtime, tool
 from mapae.messages import ToolSpec, user
 from mapae.models.base import Request
+from mapae.models.grammar import grammar
 from mapae.testing import Chunks, HttpError, ScriptedServer
 
 
@@ -108,3 +109,11 @@ async def test_the_model_view_is_what_was_sent(storage):
     sent = [[message["content"] for message in body["messages"]] for body in server.requests]
     assert [[message.content for message in one.messages] for one in view] == sent
     assert A in sent[1] and all(one.exact for one in view)
+
+
+def test_a_grammar_keeps_a_list_within_its_length():
+    def rules(most):
+        return grammar({"type": "array", "items": {"type": "string"}, "maxItems": most})
+
+    assert '"[" (string (", " string){0,3})? "]"' in rules(4)
+    assert rules(0) is rules(5000) is None  # left to the server's own conversion

@@ -120,7 +120,9 @@ def pick(agent, confidence, **more):
     ("choice", "who"),
     [
         (pick("orders", 0.6), "ORDERS"),
+        ('{"agent": "orders", "confidence": 0.9}', "ORDERS"),
         (pick("orders", 0.59), "CHAT"),
+        (pick("orders", 50), "CHAT"),
         (pick("x", 1), "CHAT"),
         ("?", "CHAT"),
     ],
@@ -298,3 +300,51 @@ async def test_a_change_that_the_model_only_claims_is_not_done(open_runtime, sho
     script = [plan((1, "Refund", ["refund"], [])), *claims, *claims, "All done."]
     runtime = await open_runtime(script, *shop.tools, agents=planner("refund", replans=0))
     assert (await runtime.run("Go")).content == "All done.\n\nNot done: Refund (failed)."
+
+
+async def test_a_plan_needs_no_goal_and_its_first_step_may_look_up_an_id(open_runtime):
+    @tool(risk="read")
+    async def get_booking(booking_id: str) -> dict:
+        """A booking's room."""
+        return {"room_id": "R-2"}
+
+    @tool(risk="read")
+    async def get_room(room_id: str) -> dict:
+        return {"seats": 14}
+
+    steps = json.loads(plan((1, "Get its room", ["get_room", "get_room"], [])))["steps"]
+    look = call("get_booking", booking_id="B-7")
+    script = [json.dumps({"steps": steps}), look, "Seen.", call("get_room", room_id="R-2")]
+    agents = planner("get_booking", "get_room")
+    runtime = await open_runtime(
+        [*script, "14.", "14 seats."], get_booking, get_room, agents=agents
+    )
+    outcome = await runtime.run("Seats for booking B-7?")
+    # The first try only looked up the id, which does not finish the step.
+    assert (outcome.content, statuses(outcome)) == ("14 seats.", ["ok", "ok"])
+    assert runtime.model.requests[0].messages[-1].content == "Seats for booking B-7?"
+    assert "goal: Seats for booking B-7?" in text(runtime.model.requests[1])
+
+
+@pytest.mark.parametrize(
+    ("message", "listed", "offered"),
+    [
+        ("Twice the total of O-17?", ["get_order", "calculate"], ["calculate"]),
+        ("Twice the total of O-17?", ["get_order"], []),
+        ("Is O-17 paid?", ["get_order", "calculate"], []),
+    ],
+)
+async def test_the_writer_has_the_calculator_only_for_arithmetic(
+    open_runtime, shop, message, listed, offered
+):
+    script = [plan((1, "Look", ["get_order"], [])), LOOK, "Seen.", "Fine."]
+    runtime = await open_runtime(script, *shop.tools, agents=planner(*listed))
+    assert (await runtime.run(message)).content == "Fine."
+    assert [spec.name for spec in runtime.model.requests[-1].tools] == offered
+
+
+async def test_a_writer_that_works_a_figure_out_unasked_tries_again(open_runtime, shop):
+    script = [plan((1, "Look", ["get_order"], [])), LOOK, "Seen.", "It is 77000."]
+    script += [call("calculate", expression="39000 * 2"), "It is 78000."]
+    runtime = await open_runtime(script, *shop.tools, agents=planner("get_order", "calculate"))
+    assert (await runtime.run("What is a pair of O-17 worth?")).content == "It is 78000."

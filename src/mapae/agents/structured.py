@@ -22,9 +22,16 @@ async def structured(
     model: str | None = None,
     check: Callable[[Json], list[str]] = lambda value: [],
     repairs: int | None = None,
+    show_schema: bool = True,
 ) -> Json:
-    """`check` gives further faults of a value that fits the schema. Raises `Failed` in the end."""
-    asking, checker = [*messages, user(prompt("schema", schema=schema))], validator(schema)
+    """`check` gives further faults of a value that fits the schema. Raises `Failed` in the end.
+
+    Turn `show_schema` off where the system prompt has an example of the reply. The schema comes
+    after the request, so a server's prefix cache never holds it.
+    """
+    asking, checker = list(messages), validator(schema)
+    if show_schema:
+        asking.append(user(prompt("schema", schema=schema)))
     tries = 1 + (run.tree.budget.limits.repairs if repairs is None else repairs)
     for attempt in range(1, tries + 1):
         reply = await run.ask(f"{name} {attempt}", asking, schema=schema, model=model)

@@ -225,7 +225,12 @@ def _recorded(event: e.Recorded) -> str:
         case "plan", plan if is_plan(plan):
             return f"{event.name}: {outline(plan)}"
         case "route", {"agent": agent, "confidence": confidence, "reason": reason}:
-            return f"routed to {agent or 'the general agent'} (confidence {confidence}): {reason}"
+            route = f"routed to {agent or 'the general agent'} (confidence {confidence})"
+            return f"{route}: {reason}" if reason else route
+        case "figures", list(figures):
+            return f"nothing gives {', '.join(map(to_text, figures))}" if figures else ""
+        case "lookups", list(reads):
+            return f"{event.name}: {', '.join(map(to_text, reads))}" if reads else ""
         case "review", list(faults):
             return f"review failed: {' '.join(map(to_text, faults))}" if faults else "review passed"
         case "node", {"error": error}:

@@ -23,7 +23,7 @@ object ::= "{" (string ": " value (", " string ": " value)*)? "}"
 thought ::= "<think>" ([^<] | "<" [^/] | "</" [^t])* "</think>" "\n"{0,2}
 """
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
-_BOUNDS = {"minimum", "maximum", "minItems", "maxItems"}
+_BOUNDS = {"minimum", "maximum", "minItems"}
 _PATTERN_PART = re.compile(r"\(\?:|\[(?:\\.|[^\]\\])+\]|\{\d+(?:,\d*)?\}|\\.|.", re.S)
 _CLASS_PART = re.compile(r"\\.|.", re.S)
 _SHORTHANDS = {r"\d": "0-9", r"\w": "0-9A-Za-z_", r"\s": " "}
@@ -79,8 +79,13 @@ class _Rules:
         if kind == "string" and "pattern" in schema:
             return self.add(rf'"\"" ({_pattern(schema["pattern"])}) "\""')
         if kind == "array" and isinstance(schema.get("items"), dict):
-            item = self.value(schema["items"])
-            return self.add(f'"[" ({item} (", " {item})*)? "]"')
+            item, most = self.value(schema["items"]), schema.get("maxItems")
+            if most is not None and not 0 < most <= 100:  # llama.cpp refuses long repetitions
+                raise _Unsupported
+            more = "*" if most is None else f"{{0,{most - 1}}}"
+            return self.add(f'"[" ({item} (", " {item}){more})? "]"')
+        if "maxItems" in schema:
+            raise _Unsupported
         if kind == "object" and schema.get("additionalProperties"):
             raise _Unsupported
         if kind == "object" and "properties" in schema:

@@ -29,7 +29,7 @@ async def _split(run: Run) -> list[str]:
     )
     messages = [system(prompt("split", width=width)), *run.messages]
     try:
-        parts = (await structured(run, "split", messages, schema, model=model))["parts"]
+        split = await structured(run, "split", messages, schema, model=model, show_schema=False)
     except Failed:
         return []  # what cannot be split is solved whole
-    return list(dict.fromkeys(parts))
+    return list(dict.fromkeys(split["parts"]))

@@ -10,15 +10,20 @@ from mapae.agents.patterns.work import Work, conclude, last_changes, work
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.agents.selection import ALL_UP_TO, fitting
+from mapae.agents.steering.lookups import Lookups
 from mapae.agents.structured import record, structured
 from mapae.config.contract import Approval
 from mapae.gate.flow import Failed
 from mapae.gate.listed import may_call
+from mapae.grounding.guesses import kinds_taken
+from mapae.grounding.known import CALCULATE
 from mapae.messages import ToolCall, system, user
 from mapae.tools import Context
-from mapae.values import Json, JsonObject
+from mapae.values import Json, JsonObject, clipped
 
 MAX_STEPS = 12
+MAX_ID_LOOKUPS = 3
+LONGEST_GOAL = 600
 
 
 async def plan_execute(run: Run) -> str:
@@ -49,12 +54,14 @@ async def plan_execute(run: Run) -> str:
 async def _plan(run: Run, number: int, so_far: list[Work]) -> Json:
     tools = [tool for tool in run.tools.values() if may_call(run.user, tool)]
     shown = tools if len(tools) <= ALL_UP_TO else fitting(tools, run.request, ALL_UP_TO)
-    messages = [system(prompt("planner", tools=shown, instructions=run.config.instructions))]
+    listed = [tool for tool in shown if tool.name != CALCULATE]  # the writer does the arithmetic
+    messages = [system(prompt("planner", tools=listed, instructions=run.config.instructions))]
     messages += [*run.messages, *([user(prompt("replan", steps=so_far))] if so_far else [])]
     schema, model = _schema([tool.name for tool in shown]), run.config.model_for("planner")
-    return await structured(
-        run, f"plan {number}, try", messages, schema, model=model, check=_faults
+    plan = await structured(
+        run, f"plan {number}, try", messages, schema, model=model, check=_faults, show_schema=False
     )
+    return {"goal": clipped(run.request, LONGEST_GOAL)} | plan
 
 
 async def _refusal(run: Run, number: int, plan: JsonObject) -> str:
@@ -90,13 +97,15 @@ def _schema(tools: list[str]) -> JsonObject:
         tools_needed={"type": "array", **needed},
         depends_on={"type": "array", "items": id, "maxItems": MAX_STEPS},
     )
-    return record(goal=text, steps={"type": "array", "items": step, "maxItems": MAX_STEPS})
+    steps = {"type": "array", "items": step, "maxItems": MAX_STEPS}
+    return record(goal=text, steps=steps) | {"required": ["steps"]}
 
 
 def _faults(plan: JsonObject) -> list[str]:
     """Ids become text here, so that 1 and "1" are one step."""
     for step in plan["steps"]:
         step["step_id"] = str(step["step_id"])
+        step["tools_needed"] = list(dict.fromkeys(step["tools_needed"]))
         step["depends_on"] = [str(other) for other in step["depends_on"]]
     needs = {step["step_id"]: step["depends_on"] for step in plan["steps"]}
     if len(needs) < len(plan["steps"]):
@@ -131,20 +140,29 @@ async def _execute(run: Run, number: int, plan: JsonObject, known: list[Work]) -
 
 async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Work]) -> Work:
     """A retry is shown what the first try did, and is not given the changes that it made."""
+    should = any(run.tools[tool].changes for tool in step["tools_needed"] if tool in run.tools)
+    lookups: list[str] = []
+    if not (step["depends_on"] or run.config.approve_plan):
+        find = partial(_id_lookups, run, step["tools_needed"])
+        lookups = await run.step(f"{name} lookups", find, kind="lookups")
 
     async def attempt(name: str, known: list[Work], tools: list[str]) -> Work:
         note, model = prompt("step", goal=goal, steps=known), run.config.model_for("worker")
         task = step["description"]
+        # The amount of a change may follow from what other steps found.
+        tools = [*tools, *lookups, *([CALCULATE] if should and step["depends_on"] else [])]
         return await work(
             run, name, task, task, notes=[note], tools=tools, model=model, handoffs=[]
         )
 
     def judged(done: Work) -> Work:
         """A step that was to change something is not done on the model's word."""
-        should = any(run.tools[tool].changes for tool in step["tools_needed"] if tool in run.tools)
         did = any(call["changes"] and call["status"] == "ok" for call in done.evidence)
         if done.status == "done" and should and not did:
             return replace(done, status="failed", result="No change was made.")
+        used = {call["tool"] for call in done.evidence if call["status"] == "ok"}
+        if done.status == "done" and used and used.issubset(lookups):
+            return replace(done, status="failed")  # only a lookup of ids succeeded
         return done
 
     first = judged(await attempt(name, known, step["tools_needed"]))
@@ -153,3 +171,11 @@ async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Wo
     left = [tool for tool in step["tools_needed"] if last_changes(first.evidence).get(tool) != "ok"]
     second = await attempt(f"{name} again", [*known, first], left)
     return judged(replace(second, evidence=first.evidence + second.evidence))
+
+
+def _id_lookups(run: Run, names: list[str]) -> list[str]:
+    """Reads that lead from a known value to an id that these tools take. Weak plans omit them."""
+    taken = {kind for name in names if name in run.tools for kind in kinds_taken(run.tools[name])}
+    found = Lookups(run.tree.scope.known, list(run.tools.values())).giving(taken)
+    reads = dict.fromkeys(x.tool.name for x in found if x.is_sure and x.arguments)
+    return [name for name in reads if name not in names][:MAX_ID_LOOKUPS]

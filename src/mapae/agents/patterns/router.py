@@ -21,27 +21,28 @@ async def router(run: Run) -> str:
 async def _route(run: Run) -> JsonObject:
     agents = {name: run.tree.config.agents[name].description for name in run.config.agents}
     previous, request_before = _previous(run)
-    choices = {GENERAL: "Anything else."} | agents
+    choices = agents | {GENERAL: "Anything else."}
     fields: dict[str, JsonObject] = {
-        "reason": {"type": "string"},
         "agent": {"enum": list(choices)},
-        "confidence": {"type": "number", "minimum": 0, "maximum": 1},
+        "confidence": {"type": "number"},
+        "reason": {"type": "string"},
     }
-    schema = record(**fields)
+    schema = record(**fields) | {"required": ["agent", "confidence"]}
     if previous:
         schema["properties"] = {"same_subject": {"type": "boolean"}} | fields
     messages = [system(prompt("router", agents=choices, previous=previous))]
     messages += [user(f"The request before: {request_before}")] if previous else []
+    messages.append(user(run.request))
     try:
         model = run.config.model_for("router")
-        pick = await structured(
-            run, "choice", [*messages, user(run.request)], schema, model=model, repairs=0
+        pick = {"reason": ""} | await structured(
+            run, "choice", messages, schema, model=model, repairs=0, show_schema=False
         )
     except Failed as stop:
         return {"agent": "", "confidence": 0, "reason": str(stop)}
     if pick.pop("same_subject", False):
         return {**pick, "agent": previous}
-    is_sure = pick["agent"] in agents and pick["confidence"] >= run.config.confidence
+    is_sure = pick["agent"] in agents and run.config.confidence <= pick["confidence"] <= 1
     return {**pick, "agent": pick["agent"] if is_sure else ""}
 
 

@@ -1,12 +1,16 @@
 """What the patterns share: one piece of work by a sub-agent, and the answer made from several."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from mapae.agents.evidence import evidence
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
+from mapae.agents.steering.calculation import over_held_numbers
 from mapae.gate.flow import Failed
+from mapae.grounding.answers import AnswerCheck
+from mapae.grounding.known import CALCULATE
 from mapae.values import Json, JsonObject
 
 
@@ -44,10 +48,23 @@ def last_changes(calls: list[JsonObject]) -> dict[str, str]:
 
 async def conclude(run: Run, steps: list[Work]) -> str:
     """The last pass. What was not done is added from the record, whatever the writer says."""
-    note = prompt("conclude", steps=steps)
-    alone: JsonObject = {"tools": [], "handoffs": [], "delegates": [], "ask_user": False}
+    note, known = prompt("conclude", steps=steps), run.tree.scope.known
+    alone: JsonObject = {"handoffs": [], "delegates": [], "ask_user": False}
     writer = run.config.model_for("writer")
-    answer = await run.agent("answer", notes=[note], final=True, model=writer, **alone)
+
+    async def write(name: str, tools: list[str]) -> str:
+        return await run.agent(name, notes=[note], final=True, model=writer, tools=tools, **alone)
+
+    used = {call["tool"] for step in steps for call in step.evidence if call["status"] == "ok"}
+    may_calculate = CALCULATE in run.tools and bool(used)
+    # A small model adds wrongly in its head, but also uses a calculator whenever it has one.
+    if may_calculate and CALCULATE not in used and over_held_numbers(known, run.request):
+        return with_shortfall(await write("answer", tools=[CALCULATE]), steps)
+    answer = await write("answer", tools=[])
+    if may_calculate:
+        unsupported = partial(AnswerCheck(known, []).figures, answer)
+        if await run.step("unsupported figures", unsupported, kind="figures"):
+            answer = await write("answer again", tools=[CALCULATE])
     return with_shortfall(answer, steps)
 
 
