@@ -1,72 +1,103 @@
-"""Every pattern on one task and a real model, and whether independent steps overlap.
+"""How many tasks does a real model get right under `router`, `plan_execute` and `decompose`?
 
-Usage: uv run python benchmarks/patterns.py [AGENT ...]
+    uv run python benchmarks/patterns.py --url URL --pattern router --out results.jsonl
+    uv run python benchmarks/patterns.py --summary results.jsonl
+
+The tasks are model-written. Tune with `--tuning`, which runs two other tasks for each pattern.
 """
 
+import argparse
 import asyncio
 import json
-import shutil
-import sys
-import tempfile
-import time
-from pathlib import Path
 
-from mapae import Config, Runtime, tool
-from mapae.testing import ScriptedModel, call
+from desks.desk import Task
+from desks.warehouse import TASKS, Warehouse
+from measuring import (
+    costs,
+    model_name,
+    parser_for,
+    print_table,
+    print_transcript,
+    read_results,
+    record,
+)
+from model_proxy import Proxy, open_proxy
+from tasks import attempt
+from ways import Setup
 
-TASK, RIGHT = "What were the March sales of Seoul plus Busan?", "2080"
-AGENTS = ["default", "plan_execute", "router", "handoff", "sequence", "parallel"]
-AGENTS += ["reflect", "decompose", "graph"]
-
-
-async def four_steps_at_once(folder):
-    @tool(risk="read")
-    async def wait() -> None:
-        await asyncio.sleep(1)
-
-    def model(request):
-        step = {"description": "Wait.", "tools_needed": ["wait"], "depends_on": []}
-        if request.schema:
-            return json.dumps(
-                {"goal": "Wait.", "steps": [{"step_id": n, **step} for n in range(4)]}
-            )
-        return call("wait") if request.tools and request.messages[-1].role == "user" else "Done."
-
-    config = Config(
-        models={"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
-        agents={"default": {"pattern": "plan_execute", "tools": ["wait"]}},
-        storage={"url": f"sqlite:///{folder}/data/mapae.db"},
-    )
-    async with Runtime.open(
-        config, tools=[wait], models={"default": ScriptedModel(model)}
-    ) as runtime:
-        began = time.monotonic()
-        runs = (await runtime.run("Wait.")).ending.usage.tool_runs
-        print(f"{runs} independent one-second steps: {time.monotonic() - began:.2f} s")
+TUNING = 2
+TOOLS = ["get_order", "cancel_order", "get_product", "get_sales", "calculate"]
+SPECIALISTS = {
+    "orders": {"description": "Orders and cancellations.", "tools": TOOLS[:2]},
+    "products": {"description": "Prices and stock of products.", "tools": ["get_product"]},
+    "sales": {"description": "Sales figures by city and month.", "tools": ["get_sales"]},
+}
+AGENTS = {
+    "router": {"default": {"pattern": "router", "agents": list(SPECIALISTS)}} | SPECIALISTS,
+    "plan_execute": {"default": {"pattern": "plan_execute", "tools": TOOLS}},
+    "decompose": {"default": {"pattern": "decompose", "tools": TOOLS}},
+}
 
 
-async def every_pattern(folder, agents):
-    example = Path(__file__).parent.parent / "examples/sales"
-    async with Runtime.open(shutil.copytree(example, folder / "sales") / "mapae.yaml") as runtime:
-        print("model:", (await runtime.models.get("default").prepare()).name)
-        for agent in agents:
-            began = time.monotonic()
-            outcome = await runtime.run(TASK, agent=agent)
-            ending = outcome.ending
-            row = {
-                "agent": agent,
-                "right": outcome.status == "answered" and RIGHT in ending.content.replace(",", ""),
-                "model_calls": ending.steps,
-                "seconds": round(time.monotonic() - began),
-                "calls": [
-                    f"{e.tool}{e.arguments}" for e in outcome.events if e.type == "tool_call"
-                ],
-                "said": getattr(ending, "message", ending.content),
-            }
-            print(json.dumps(row, ensure_ascii=False), flush=True)
+def routed_to(setup: Setup) -> str:
+    prefix = "recorded route route "
+    routes = (line.removeprefix(prefix) for _, line in setup.log if line.startswith(prefix))
+    return json.loads(next(routes, "{}")).get("agent") or "general"
+
+
+async def run_task(
+    id: str, pattern: str, task: Task, proxy: Proxy, options: argparse.Namespace
+) -> dict:
+    desk, model = Warehouse(), await model_name(proxy)
+    setup = Setup(id, proxy.url, model, "", desk.tools(), config={"agents": AGENTS[pattern]})
+    proxy.begin("")
+    result = {"id": id, "way": pattern, "kind": task.kind, "model": model}
+    result |= await attempt(task, desk, "mapae", setup) | await costs(proxy)
+    if pattern == "router" and routed_to(setup) != task.kind:
+        result["fault"] = f"routed to {routed_to(setup)}"
+    if "\n\nNot done: " in result["answers"][-1]:
+        result["fault"] = result["fault"] or "marked as not done"
+    verdict = f"FAILED, {result['fault']}" if result["fault"] else "right"
+    record(result, f"[{task.kind}] {verdict}", options.out)
+    if options.verbose:
+        print_transcript(proxy, setup.log)
+        print(f"    answers {result['answers']}\n    ledger {desk.ledger}\n", flush=True)
+    return result
+
+
+async def measure(options: argparse.Namespace) -> list[dict]:
+    results = []
+    async with open_proxy(options.url, options.cache, options.server_pid) as proxy:
+        for pattern in options.pattern:
+            tasks = TASKS[pattern][:TUNING] if options.tuning else TASKS[pattern][TUNING:]
+            for number, task in enumerate(tasks, 1):
+                id = f"{pattern}-{'tuning-' * options.tuning}{number:02}"
+                if not options.only or id in options.only:
+                    results.append(await run_task(id, pattern, task, proxy, options))
+    return results
+
+
+def summary_row(pattern: str, results: list[dict]) -> dict:
+    korean = [answer for result in results for answer in result["korean"]]
+    return {
+        "pattern": pattern,
+        "right": f"{sum(not result['fault'] for result in results)}/{len(results)}",
+        "wrong changes": sum(len(result["wrong_changes"]) for result in results),
+        "in Korean": f"{sum(korean)}/{len(korean)}",
+        "calls a task": f"{sum(result['model_calls'] for result in results) / len(results):.1f}",
+        "s a task": f"{sum(result['seconds'] for result in results) / len(results):.0f}",
+    }
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--pattern", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tuning", action="store_true", help="run the tuning tasks")
+    options = parser.parse_args()
+    results = read_results(options.summary) if options.summary else asyncio.run(measure(options))
+    groups = {pattern: [r for r in results if r["way"] == pattern] for pattern in TASKS}
+    print_table([summary_row(pattern, own) for pattern, own in groups.items() if own])
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        asyncio.run(four_steps_at_once(Path(name)))
-        asyncio.run(every_pattern(Path(name), sys.argv[1:] or AGENTS))
+    main()

@@ -53,6 +53,8 @@ class Setup:
     max_steps: int = 8
     """For the bare loop. The others keep their own defaults."""
     forge_python: str = ""
+    config: dict = field(default_factory=dict)
+    """For Mapae: sections of its config, in place of the one default agent."""
     log: list[tuple[float, str]] = field(default_factory=list)
     """What happened between model calls, and when."""
 
@@ -230,13 +232,14 @@ async def mapae(setup: Setup) -> AsyncIterator[Say]:
     model = {"url": setup.url, "name": setup.model, "timeout": PATIENCE}
     model |= {"thinking": False, "temperature": 0, "max_tokens": MAX_TOKENS}
     names = [tool.name for tool in setup.tools] + ["calculate"] * setup.calculator
+    agent = {"instructions": setup.instructions, "tools": names}
     with tempfile.TemporaryDirectory() as folder, seeded_placeholders(setup.id):
         config = Config(
             models={"default": model},
             users=USERS,
-            agents={"default": {"instructions": setup.instructions, "tools": names}},
             limits={"seconds": PATIENCE},
             storage={"url": f"sqlite:///{folder}/data/mapae.db"},
+            **{"agents": {"default": agent}} | setup.config,
         )
         async with Runtime.open(config, tools=setup.tools) as runtime:
             yield say
