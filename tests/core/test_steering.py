@@ -1,6 +1,7 @@
 """A model that guesses is led to lookups, and its answers are held against the record."""
 
 import re
+from itertools import pairwise
 from typing import TypedDict
 
 import pytest
@@ -104,7 +105,7 @@ async def test_a_guess_leads_through_the_lookups_and_is_never_seen_again(open_ru
     offered = [[choice.name for choice in request.choices] for request in model.requests]
     assert offered == [[], ["find_customer"], ["list_cards"], [], []]
     prompts = [request.messages for request in model.requests]
-    assert all(new[: len(old)] == old for old, new in zip(prompts, prompts[1:], strict=False))
+    assert all(new[: len(old)] == old for old, new in pairwise(prompts))
     assert "X-1" not in str(prompts[-1])
 
 
@@ -145,6 +146,19 @@ async def test_a_result_does_not_vouch_for_the_guess_that_it_repeats(open_runtim
     outcome = await runtime.run("Block my card.")
     assert [stage for _, stage in stages(outcome)] == ["guess", "read"]
     assert (asked(outcome).card.why, desk.ledger) == ("guess", [])
+
+
+async def test_a_value_that_is_masked_only_under_its_field_name_is_no_guess(open_runtime):
+    @tool(risk="write")
+    def close_account(account_no: str) -> str:
+        return account_no
+
+    runtime = await open_runtime(
+        [call("close_account", account_no="48217730"), "OK"], close_account
+    )
+    outcome = await runtime.run("Close 48217730 please.")
+    assert "48217730" not in str(runtime.model.requests[1].messages[-2].calls)
+    assert stages(outcome) == [("close_account", "execute")]
 
 
 async def test_common_knowledge_and_free_arguments_are_no_guess(open_runtime):

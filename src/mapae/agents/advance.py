@@ -86,7 +86,7 @@ async def _new_tree(services: Services, log: RunLog) -> Tree:
         people=services.people,
         log=log,
         vault=Vault(services.policy, log.hidden),
-        known=KnownValues(log.state, transcript.earlier, services.catalog.tools),
+        known=KnownValues(log, transcript.earlier, services.catalog.tools),
         user=await services.people.get(started.user),
         tools=services.catalog.tools,
         limits=budget.limits,

@@ -85,7 +85,6 @@ class Run:
         model: str | None = None,
         force: str = "",
         choices: Sequence[ToolSpec] = (),
-        script: str = "",
         schema: JsonObject | None = None,
         stream: bool = False,
         withhold: Callable[[str], bool] | None = None,
@@ -99,7 +98,7 @@ class Run:
         tree = self.tree
         with tree.step(self.path, name) as recorded:
             if not (reply := self._find(recorded, ev.ModelReplied)):
-                request = Request(messages, tools, force, schema, choices=choices, script=script)
+                request = Request(messages, tools, force, schema, choices=choices)
                 model = model or self.config.model
                 reply = await ask_model(
                     tree,

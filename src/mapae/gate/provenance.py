@@ -18,8 +18,8 @@ def has_guess(proposal: Proposal) -> bool:
 
 
 def origins(proposal: Proposal) -> list[Origin]:
-    proposed = proposal.call.proposed
-    sources = sorted(proposal.scope.known.before(proposed.seq), key=lambda s: s.role != "user")
+    proposed, known = proposal.call.proposed, proposal.scope.known
+    sources = sorted(known.before(proposed.seq), key=lambda s: s.role != "user")
     traces = {found.argument.field: found for found in _traces(proposal)}
     guessed = {field.partition(".")[0] for field, found in traces.items() if not found.source}
     values = [
@@ -35,7 +35,7 @@ def origins(proposal: Proposal) -> list[Origin]:
             return Origin(field=field, value=value, source="default")
         if not (found := traces.get(field)):
             argument = Argument(field, value, "", None if type(value) is str else as_number(value))
-            found = Trace(argument, next((s for s in sources if s.gives(argument)), None))
+            found = Trace(argument, next((s for s in sources if known.gives(s, argument)), None))
         if not (source := found.source):
             guess = field in traces or field in guessed
             return Origin(field=field, value=value, source="model", guess=guess)

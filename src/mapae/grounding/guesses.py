@@ -76,11 +76,11 @@ def is_last_digits(value: str, text: str) -> bool:
 def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trace:
     if not tool.changes:  # most steps end here, at the newest result
         given_as = ""
-        for source in (s for s in known.before(seq) if s.gives(argument)):
+        for source in (s for s in known.before(seq) if known.gives(s, argument)):
             if not (given_as := _other_kind(known, tool, argument, source)):
                 return Trace(argument, source)
         return Trace(argument, given_as=given_as)
-    sources = [source for source in known.before(seq) if source.gives(argument)]
+    sources = [source for source in known.before(seq) if known.gives(source, argument)]
     if argument.amount is not None:
         return Trace(argument, min(sources, key=lambda s: s.role != "user", default=None))
     others = {source: _other_kind(known, tool, argument, source) for source in sources}

@@ -57,6 +57,7 @@ _SAME = {
     "shipment": "배송",
     "booking": "reservation 예약",
     "ticket": "티켓",
+    "birth": "dob birthday birthdate 생년월일",
     "limit": "한도",
     "balance": "잔액 잔고",
     "amount": "amt 금액",

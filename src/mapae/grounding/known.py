@@ -11,6 +11,7 @@ from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts
 from mapae.grounding.arguments import Argument, as_number, judged
 from mapae.journal import events as ev
+from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, to_text
@@ -106,10 +107,9 @@ class Source:
 class KnownValues:
     """It follows the run's journal, and reads each event once."""
 
-    def __init__(
-        self, state: RunState, earlier: Sequence[RunState], tools: Mapping[str, Tool]
-    ) -> None:
-        self.state, self.earlier, self.tools = state, earlier, tools
+    def __init__(self, log: RunLog, earlier: Sequence[RunState], tools: Mapping[str, Tool]) -> None:
+        self.state, self.earlier, self.tools = log.state, earlier, tools
+        self._hidden = log.hidden
         self._sources: list[Source] = []
         self._events_read = 0
 
@@ -134,6 +134,17 @@ class KnownValues:
     def before(self, seq: int) -> Iterator[Source]:
         """The newest first."""
         return (source for source in reversed(self.sources) if source.seq < seq)
+
+    def real(self, value: Json) -> Json:
+        """The value behind a placeholder. It is for comparing, and must not be shown or stored."""
+        return self._hidden.get(value, value) if isinstance(value, str) else value
+
+    def gives(self, source: Source, argument: Argument) -> bool:
+        """A value that passed unmasked in a sentence may be masked under a field's name."""
+        if source.gives(argument):
+            return True
+        real = self.real(argument.value)
+        return real != argument.value and source.role != "tool" and source.mentions(real)
 
     def holds_operands(self, expression: str, sources: Sequence[Source]) -> bool:
         """A rate counts in each of its usual forms: 15%, 0.15, 1.15 and 0.85."""
@@ -172,7 +183,7 @@ class KnownValues:
                 squeezed(value): kinds.kind_of(path) for path, value in leaves(arguments)
             }
             source.is_sound = not state.calls[result.call].by_model or all(
-                any(other.gives(argument) for other in reversed(self._sources))
+                any(self.gives(other, argument) for other in reversed(self._sources))
                 for argument in judged(tool, arguments)
                 if argument.is_private
             )

@@ -76,9 +76,6 @@ class Api(ABC):
     def seen(self, request: Request) -> list[Message]:
         return as_seen(request.messages, request.tools, self.server.style, self.rewrites(request))
 
-    def can_begin_in_script(self, request: Request) -> bool:
-        return False
-
     def without(self, fault: Fault, request: Request) -> Request | None:
         """The request less whatever this server has just refused, if it can do without."""
         return None

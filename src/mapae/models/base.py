@@ -40,9 +40,6 @@ class Request:
     """What the run can still afford. The client hangs up on a reply that goes past it."""
     choices: Sequence[ToolSpec] = ()
     """Constrain the reply to one call that fits one of these. The prompt stays as it is."""
-    script: str = ""
-    """The letters that an answer should be in, such as `가-힣`. A server may hold it to them."""
-    begin_in_script: bool = False
 
 
 @dataclass(frozen=True)

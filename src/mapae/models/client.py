@@ -25,7 +25,6 @@ from mapae.models.overrun import OverrunDetector
 from mapae.models.probe import probe
 from mapae.models.reading import read_reply, with_distinct_ids
 from mapae.models.stream import stream
-from mapae.models.wrong_script import WrongScriptDetector
 
 FIRST_WAIT = 0.25
 _LONGEST_WAIT = 60
@@ -131,10 +130,8 @@ class ServedModel:
             as_text = request.tools and "calls_as_text" in api.rewrites(request)
             overrun = OverrunDetector(request, draft) if as_text else None
             limit = most if most != max_tokens else 2 * most
-            is_watched = request.script and api.can_begin_in_script(request)
-            script = WrongScriptDetector(draft) if is_watched else None
             try:
-                await stream(api, client, body, draft, limit, overrun, script)
+                await stream(api, client, body, draft, limit, overrun)
             except Fault as fault:
                 if fault.status == 500 and _UNREADABLE.search(fault.text):
                     draft.problem = "the server found its syntax broken"
@@ -157,9 +154,6 @@ class ServedModel:
                     await self._back_off(fault, failures, server.models)
                     failures += 1
             else:
-                if script and script.found:
-                    request = replace(request, begin_in_script=True)
-                    continue
                 draft.input_tokens = draft.input_tokens or prompt
                 return draft
 

@@ -1,7 +1,5 @@
 """The OpenAI chat format, as vLLM, llama.cpp, SGLang and mlx-lm speak it."""
 
-from dataclasses import replace
-
 from mapae.messages import Message, ToolSpec
 from mapae.models.api import Api, Fault, assemble, encode
 from mapae.models.base import Request
@@ -41,9 +39,6 @@ class OpenAI(Api):
 
     def _constraint(self, request: Request, *, with_tools: bool) -> JsonObject:
         """The fields that hold the reply to its calls or schema. They leave the prompt alone."""
-        if request.begin_in_script:
-            opening = f"root ::= [{request.script}]{{2}} .*"
-            return {"grammar": opening} | ({"tool_choice": "none"} if with_tools else {})
         if not (schema := reply_schema(request)):
             return {}
         server, names = self.server, {name for name, _ in allowed_calls(request)}
@@ -70,14 +65,8 @@ class OpenAI(Api):
     def without(self, fault: Fault, request: Request) -> Request | None:
         if self.server.takes_grammars and fault.status == 400 and "grammar" in fault.text:
             self.server.takes_grammars = False  # older builds cannot name a token in one
-            return replace(request, begin_in_script=False)
+            return request
         return None
-
-    def can_begin_in_script(self, request: Request) -> bool:
-        """Only where a call may still follow in the text."""
-        is_free = not (request.begin_in_script or request.schema or allowed_calls(request))
-        reads_calls = self.server.hermes or "calls_as_text" in self.rewrites(request)
-        return is_free and self.server.takes_grammars and reads_calls and not self.config.thinking
 
     def take(self, event: JsonObject, draft: Draft) -> None:
         if usage := event.get("usage"):

@@ -11,7 +11,6 @@ from mapae.models.api import Api, Fault
 from mapae.models.connection import BROKEN, Connection, cause
 from mapae.models.draft import Draft
 from mapae.models.overrun import OverrunDetector
-from mapae.models.wrong_script import WrongScriptDetector
 from mapae.values import Json
 
 _LONGEST_EVENT = 8_000_000  # bytes
@@ -24,7 +23,6 @@ async def stream(
     draft: Draft,
     most: int,
     overrun: OverrunDetector | None,
-    script: WrongScriptDetector | None,
 ) -> None:
     # llama-server drops the connection after a stream, which would fail the next request.
     last = api.server.kind == "llama.cpp"
@@ -40,8 +38,6 @@ async def stream(
             async with aclosing(_events(client, response)) as events:
                 async for data in events:
                     _take(api, data, draft)
-                    if script and script.found:
-                        return
                     if overrun and overrun.trim():
                         draft.cut_off = False
                         return

@@ -37,13 +37,6 @@ class AnswerSteering:
         self._state = state
         self._language = language_to_use(state.run.request, state.run.config.instructions)
 
-    @property
-    def script(self) -> str:
-        """Not after a nudge: made to begin in Korean, a model talks instead of calling."""
-        last = self._state.last
-        is_nudged = last and last.feedback.endswith(NEXT_CALL)
-        return self._language.letters if self._language and not is_nudged else ""
-
     def suspicion(self) -> Callable[[str], bool]:
         """Tells of a part of the next reply whether to hold it back from followers."""
         check = AnswerCheck(self._state.known, self._state.tools)
@@ -72,13 +65,17 @@ class AnswerSteering:
         if state.count("stalled") >= MOST_RETRIES * 2 or state.has_proposed:
             return None
         changes = state.requested_changes()
-        if not (is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)):
+        has_read = any(source.role == "tool" for source in state.known.sources)
+        is_suspect = (
+            is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)
+        )
+        if not (is_suspect or (state.constrains and not has_read)):
             return None
         lookups = state.lookups()
         needed = " ".join(kind for tool in changes for kind in kinds_taken(tool))
         wanted = lookups.missing(f"{state.request} {answer} {needed}")
         found = [lookup for lookup in lookups.giving(wanted) if lookup.is_sure and lookup.arguments]
-        if not (found or wanted) and not any(s.role == "tool" for s in state.known.sources):
+        if is_suspect and not (found or wanted or has_read):
             found = lookups.any()  # it has an id, and has not looked it up
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
@@ -86,7 +83,10 @@ class AnswerSteering:
     def _for_figures(self, figures: list[str], answer: str) -> Correction | None:
         state = self._state
         if not figures:
-            return None
+            return self._for_missing_sum()
+        if state.last and state.last.reason == "language":  # the figure was right before
+            feedback = f"{', '.join(figures[:5])} is wrong. Translate again, copying the digits."
+            return Correction(reason="figure", about=figures, feedback=feedback)
         spec = state.calculation()
         is_sum = spec and calculation.is_worked_out(answer, state.known)
         choices = [] if is_sum else [lookup.spec for lookup in state.lookups().for_figures()]
@@ -99,6 +99,14 @@ class AnswerSteering:
         how = "Work it out with calculate, look it up," if spec else "Look it up,"
         feedback = f"Nothing above gives {', '.join(figures[:5])}. {how} or leave it out."
         return Correction(reason="figure", about=figures, feedback=feedback)
+
+    def _for_missing_sum(self) -> Correction | None:
+        """Asked for a total, it lists the rows or quotes one of them."""
+        state = self._state
+        if not state.constrains or state.count("figure") or state.requested_changes():
+            return None
+        spec = calculation.total_is_missing(state.known, state.request) and state.calculation()
+        return Correction(reason="figure", reads=[spec.name], choices=[spec]) if spec else None
 
     def _for_missing_change(self, claims: list[Statement], answer: str) -> Correction | None:
         state, about = self._state, [clipped(claim.text, 200) for claim in claims]
@@ -121,12 +129,14 @@ class AnswerSteering:
 
     def _for_language(self, answer: str) -> Correction | None:
         if self._language and self._is_in_wrong_language(answer):
-            return Correction(reason="language", feedback=self._language.instruction)
+            return Correction(
+                reason="language", feedback=self._language.asks[self._state.count("language")]
+            )
         return None
 
     def _is_in_wrong_language(self, text: str) -> bool:
-        may_retry = self._language and not self._state.count("language")
-        return bool(self._language and may_retry and not self._language.is_used_in(text))
+        language, tries = self._language, self._state.count("language")
+        return bool(language and tries < len(language.asks) and not language.is_used_in(text))
 
     @property
     def _may_redo_figures(self) -> bool:

@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 from itertools import islice
 
+from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts
 from mapae.grounding.known import CALCULATE, KnownValues
 from mapae.messages import ToolSpec
@@ -12,6 +13,12 @@ MOST_NUMBERS = 40
 _PUTS_TOGETHER = re.compile(
     r"\b(?:total|sum|add|altogether|combined|difference|left|remain\w*|calculate|much|both|together)\b"
     r"|합|총|더[하해한]|빼|차이|차액|남[은았아]|계산|얼마",
+    re.IGNORECASE,
+)
+_ASKS_FOR_A_TOTAL = re.compile(
+    r"\b(?:in total|in all|altogether|combined|add(?:s|ed)? up"
+    r"|(?:total|sum) (?:of|amount|spent|paid))\b"
+    r"|합계|합치|합하|합쳐|합산|총액|총 ?얼마|총 금액|모두 얼마|다 해서",
     re.IGNORECASE,
 )
 _IMPLIES = {
@@ -42,6 +49,19 @@ def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
         "required": ["expression"],
     }
     return ToolSpec(name=CALCULATE, description="", parameters=parameters)
+
+
+def total_is_missing(known: KnownValues, request: str) -> bool:
+    """The request asks for the total of a list that was read, and nothing has worked it out."""
+    if not _ASKS_FOR_A_TOTAL.search(request):
+        return False
+    if any(call.proposed.tool == CALCULATE for call in known.state.calls.values()):
+        return False
+    results = [source for source in known.sources if source.role == "tool"]
+    figures = (
+        [field for field in results[-1].fields if kinds.is_amount(field.name)] if results else []
+    )
+    return bool(figures) and all(len(field.rows) > 1 for field in figures)
 
 
 def is_worked_out(answer: str, known: KnownValues) -> bool:

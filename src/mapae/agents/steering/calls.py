@@ -136,6 +136,13 @@ class CallSteering:
         # The reads beside it may have brought the values.
         if not is_whole_reply and all(map(state.lookups().holds, wanted)):
             return unseen.changed(feedback=state.reminder())
+        held = state.lookups()
+        meant = {
+            g.argument.field: held.miscopied(g.argument.kind, g.argument.value) for g in guesses
+        }
+        if meant and all(meant.values()) and not state.count("guess"):
+            hint = ", ".join(f"The {field} is {value}." for field, value in meant.items())
+            return unseen.changed(feedback=state.reminder(hint))
         has_seen_digits = in_digits(state.request) == state.request or any(
             c.feedback and not c.is_result for c in state.made
         )
@@ -195,7 +202,8 @@ class CallSteering:
 
     def _has_given_values(self, call: Call) -> bool:
         sources = list(self._state.known.before(call.proposed.seq))
-        values = call.proposed.arguments.values()
+        given = call.proposed.arguments.values()
+        values = [*given, *map(self._state.known.real, given)]
         return any(source.mentions(value) for value in values for source in sources)
 
     def _lookups_for(self, traces: list[Trace]) -> list[Lookup]:

@@ -40,6 +40,7 @@ _BEYOND = re.compile(
     r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
     re.IGNORECASE,
 )
+_QUESTION = re.compile(r"\?|\b(?:tell me|check|look up)\b|알려|확인|조회", re.IGNORECASE)
 _A_PART = re.compile(r"\bhalf\b|\d ?(?:%|percent|퍼센트)|절반|반만|반액", re.IGNORECASE)
 _A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
@@ -53,7 +54,7 @@ class ChangeCheck:
     def __init__(
         self, state: SteeringState, call: Call, tool: Tool, traces: Sequence[Trace]
     ) -> None:
-        run = state.run
+        run, self._constrains = state.run, state.constrains
         self._run, self._call, self._tool, self._traces = run, call, tool, traces
         self._sources = run.tree.scope.known.sources
         said = [source.text for source in self._sources if source.role == "user"]
@@ -73,7 +74,9 @@ class ChangeCheck:
     @property
     def is_due(self) -> bool:
         """Also for a model that has not guessed: its pick, or its reading, is not plainly right."""
-        return not all(self._namings) or bool(self._plain_doubt())
+        only_asks = _QUESTION.search(self._latest) and not actions.asked_for(self._latest)
+        is_unasked = self._constrains and self._does and only_asks
+        return not all(self._namings) or bool(is_unasked or self._plain_doubt())
 
     async def doubt(self) -> Doubt | None:
         if doubt := self._plain_doubt():

@@ -9,8 +9,8 @@ from mapae.grounding.arguments import PLACEHOLDER
 @dataclass(frozen=True)
 class Language:
     letters: str
-    instruction: str
-    """In the language itself, which a small model follows best."""
+    asks: tuple[str, ...]
+    """What the model is told, each time that its answer is in another language."""
 
     def is_used_in(self, text: str) -> bool:
         """One of its letters counts for several of the Latin ones that ids and names have."""
@@ -18,8 +18,12 @@ class Language:
         return len(re.findall(f"[{self.letters}]", text)) * 4 >= len(_LATIN.findall(text))
 
 
-_KOREAN = Language("가-힣", "답변은 한국어로 하세요.")
-_JAPANESE = Language("ぁ-ヿ一-鿿", "回答は日本語でお願いします。")
+_KOREAN = Language(
+    "가-힣", ("Translate your answer into Korean, with the same digits.", "답변은 한국어로 하세요.")
+)
+_JAPANESE = Language(
+    "ぁ-ヿ一-鿿", ("Translate your answer into Japanese.", "回答は日本語でお願いします。")
+)
 _LATIN = re.compile("(?<=[A-Za-z])[a-z]")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
 _NAMES_A_LANGUAGE = re.compile(

@@ -110,9 +110,19 @@ class Lookups:
 
     def toward(self, wanted: set[str]) -> list[Lookup]:
         """A tool that only returns `dict` may give anything, so while a kind is missing, any."""
-        if (found := self.giving(wanted)) or all(map(self.holds, wanted)):
-            return found
-        return self.any()
+        found = self.giving(wanted)
+        if all(self.holds(kind) or kind in self._untyped.values() for kind in wanted):
+            return [lookup for lookup in found if lookup.arguments]
+        return found or self.any()
+
+    def miscopied(self, kind: str, value: Json) -> str:
+        """The one held identifier of which this is a part, as r3n7 is of card_r3n7."""
+        labelled = [token for token, label in self._untyped.items() if label == kind]
+        held = set(map(to_text, [*self._typed.get(kind, ()), *labelled]))
+        found = [
+            one for one in held if len(squeezed(value)) > 2 and squeezed(value) in squeezed(one)
+        ]
+        return found[0] if len(found) == 1 and found[0] != to_text(value) else ""
 
     def any(self) -> list[Lookup]:
         with_values = [lookup for lookup in self.untried if lookup.arguments]
@@ -136,9 +146,10 @@ class Lookups:
     def is_sure(self, tool: Tool, arguments: JsonObject) -> bool:
         """Whether it would tell the user something that this call found nothing."""
         return any(
-            dict(self._candidates(tool, name)).get(value, False)
+            sure and self._known.real(held) == self._known.real(value)
             for name, value in arguments.items()
-            if name in tool.spec.parameters["properties"] and isinstance(value, str | int)
+            if name in tool.spec.parameters["properties"]
+            for held, sure in self._candidates(tool, name)
         )
 
     def _collect(self, source: Source) -> None:
@@ -176,7 +187,7 @@ class Lookups:
         return next((kind for kind in (before, *after[:1]) if kind in self._taken), "")
 
     def _lookups(self, tool: Tool) -> Iterator[Lookup]:
-        schema = tool.spec.parameters
+        schema, real = tool.spec.parameters, self._known.real
         options = {name: list(self._candidates(tool, name)) for name in schema["properties"]}
         needed = [
             name
@@ -185,7 +196,7 @@ class Lookups:
         ]
         optional = [[name] for name in options if options[name] and not needed]
         tried = [
-            {name: squeezed(value) for name, value in call.proposed.arguments.items()}
+            {name: squeezed(real(value)) for name, value in call.proposed.arguments.items()}
             for state in (*self._known.earlier, self._known.state)
             for call in state.calls.values()
             if call.proposed.tool == tool.name and call.result and call.result.stage != "guess"
@@ -193,7 +204,7 @@ class Lookups:
         for names in optional or [needed]:
             for values in islice(product(*(options[name] for name in names)), MOST_CHOICES):
                 arguments = {name: value for name, (value, _) in zip(names, values, strict=True)}
-                same = {name: squeezed(value) for name, value in arguments.items()}
+                same = {name: squeezed(real(value)) for name, value in arguments.items()}
                 if not any(same.items() <= earlier.items() for earlier in tried):
                     is_sure = all(sure for _, sure in values) and bool(names or not options)
                     yield Lookup(tool, arguments, is_sure)

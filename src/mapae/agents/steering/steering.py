@@ -28,8 +28,7 @@ class Steering:
     def options(self) -> JsonObject:
         """For `Run.ask`: what the next reply is held to, and which of its text may stream."""
         choices: Sequence[ToolSpec] = self._state.last.choices if self._state.last else ()
-        answers = self._answers
-        return {"choices": choices, "script": answers.script, "withhold": answers.suspicion()}
+        return {"choices": choices, "withhold": self._answers.suspicion()}
 
     async def refusals(self, turn: int) -> dict[str, Refusal]:
         """By the model's id: the calls that go back instead of to the gate."""
