@@ -294,6 +294,13 @@ def test_markers_stay_out_of_the_answer(text, content):
     assert (message.calls, message.content, shown) == ((), content, content)
 
 
+@pytest.mark.parametrize("rest", [" <tool_call>", "\n<tool_call>\n", "<tool_call></tool_call>"])
+def test_an_empty_tag_after_a_whole_call_is_ignored(rest):
+    message, shown = read('{"name": "note", "arguments": {"text": "x"}}', rest)
+    assert [(call.arguments, call.problem) for call in message.calls] == [({"text": "x"}, "")]
+    assert message.content == shown == ""
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -34,6 +34,7 @@ _CALL_OPENER = re.compile(
 _PROSE_AFTER = re.compile(r"\S{1,60}+[ \t]++[^\W\d_]++[ \t,]")
 _STRAY_TAG = re.compile(r"</(?:parameter|arg_value|｜DSML｜parameter)>")
 _BETWEEN = re.compile(rf"(?:\s++|{CLOSER.pattern}|[\]}};,]++(?=\s*+(?:<|\Z)))*+")
+_EMPTY_OPENER = re.compile(r"<tool_call>\s*+(?:</tool_call>\s*+)?\Z")
 _SENTENCE_ENDS = ".:!?…。："
 
 AMBIGUOUS = "it stands amid other text. Send a call alone, or put an example in a code fence"
@@ -118,6 +119,8 @@ def _block(cursor: Cursor, tools: Tools) -> Block | None:
     text, block = cursor.text, Block(cursor.position)
     try:
         while True:
+            if block.calls and cursor.take(_EMPTY_OPENER):
+                end = len(text)
             block.end = cursor.position
             section = cursor.take(SECTION)
             if not (opened := _open(cursor, tools)):
