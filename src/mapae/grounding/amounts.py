@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-_DIGITS = r"(?>\d{1,3}(?:,\d{3}){1,9}(?!\d)|\d{1,30})(?:\.\d{1,30})?+"
+_DIGITS = r"(?>\d{1,3}(?:[,，]\d{3}){1,9}(?!\d)|\d{1,30})(?:\.\d{1,30})?+"
 
 _KOREAN_DIGITS = {word: Decimal(n) for n, word in enumerate("일이삼사오육칠팔구", 1)}
 _KOREAN_UNITS = {"십": 10, "백": 100, "천": 1000, "만": 10**4, "억": 10**8, "조": 10**12}
@@ -17,7 +17,7 @@ _PARTICLE = (
     r"으?로|[을를은는이가도만씩에과와의]|까지|부터|짜리|정도|어치|보다|입니|인데|주|건|명|개"
 )
 _KOREAN = (
-    r"(?!(?<=[가-힣])[이만] )(?=[\d.,일이삼사오육칠팔구]{0,40} ?[십백천만억])"
+    r"(?!(?<=[가-힣])[이만] )(?=[\d.,，일이삼사오육칠팔구]{0,40} ?[십백천만억])"
     + "".join(rf"(?:{_BELOW_10000} ?{unit} ?)?" for unit in "억만")
     + rf"{_BELOW_10000}(?<! )(?:(?={_CURRENCY})|(?<=[십백천만억])(?=(?:{_PARTICLE})|[^가-힣\d]|$)"
     + r"|(?<=\d)(?![\d가-힣A-Za-z%]|[-/:.]\d))"
@@ -40,7 +40,10 @@ _ENGLISH = (
     rf"(?:(?:(?<=dred) and |[ -]){_WORD}){{0,12}}|{_DIGITS}(?:k|m|bn)(?![a-z\d])"
 )
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,4}(?:y|er|ch|il|e|t))?\.?"
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
+)
 _DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th)?(?![\d,.]\d|\d)", r"(?:19|20)\d\d(?!\d)"
 _DATE = (
     r"\d{1,4}(?:[-/:]\d{1,8})+|\d{2,4}\. ?\d{1,2}\. ?\d{1,2}(?!\d)|\d{2,4} ?년(?! ?(?:간|동안))"
@@ -48,16 +51,27 @@ _DATE = (
     rf"|\b{_MONTH} (?:{_DAY}(?:,? {_YEAR})?|{_YEAR})|{_DAY} (?:of )?{_MONTH}\b(?:,? {_YEAR})?"
     rf"|20\d\d[01]\d[0-3]\d(?![\d,]|{_CURRENCY}| won)|\d{{1,2}} ?[ap]m\b"
 )
+_VAGUE = (
+    # As in 수백만원, 삼사만원, 10여만원 and 3,4만원. Of 3~4만원, only the end is whole.
+    r"(?:(?<![가-힣])수|몇 ?|일이|이삼|삼사|사오|오육|육칠|칠팔|\d{1,9}여 ?|\d,\d ?)"
+    r"[십백천만억]{1,4}|\d{1,9}(?= ?~ ?\d{1,9} ?[십백천만억])|천만(?:에요|의 말|다행)"
+    # Groups that another country's notation may join.
+    r"|\d{1,3}(?:\.\d{3}){2,9}|\d{1,3}(?: \d{3}){0,8} 0\d\d(?: \d{3}){0,8}(?!\d)"
+)
 _AMOUNT = re.compile(
-    # Not the 17 of O-17, nor the inside of another number.
-    r"(?:(?<![A-Za-z\d_])(?<![A-Za-z\d][-./])(?<!\d[,:])|(?<=KRW|USD|EUR))"
-    r"(?=[-\d일이삼사오육칠팔구십백천만억abdefhjmnost])"
-    rf"(?:(?P<date>{_DATE})|-?(?:(?P<korean>{_TRILLIONS}(?:{_KOREAN})?|{_KOREAN})"
+    r"(?=[-\d일이삼사오육칠팔구십백천만억수몇abdefhjmnost])"
+    # Not the 17 of O-17, nor the inside of another number. 1001,39000 is two cells of a table.
+    r"(?:(?<![A-Za-z\d_])(?<![A-Za-z\d][-./])(?<!\d[,:])|(?<=KRW|USD|EUR)"
+    r"|(?<=\d{4},)|(?<=\d,)(?=\d{4}))"
+    rf"(?:{_DATE}|{_VAGUE}|-?(?:(?P<korean>{_TRILLIONS}(?:{_KOREAN})?|{_KOREAN})"
     rf"|(?P<english>{_ENGLISH})|(?P<plain>{_DIGITS})(?![-/]?\d|-[A-Z])))",
     re.IGNORECASE,
 )
 _KOREAN_PART = re.compile(r"[\d.]+|[가-힣]")
 _HAS_CURRENCY = re.compile(_CURRENCY)
+_NATIVE_NUMERALS = "한 두 세 네 다섯 여섯 일곱 여덟 아홉 열"
+_COUNTS = {word: n for n, word in enumerate(_NATIVE_NUMERALS.split(), 1)}
+_COUNT = re.compile(rf"(?<![가-힣])({'|'.join(_COUNTS)}) ?(?:[개건명장주대권병잔]|박스|상자|세트)")
 
 
 class Amount(NamedTuple):
@@ -74,7 +88,7 @@ def amounts(text: str) -> Iterator[Amount]:
         elif match["english"]:
             value = _english(match["english"])
         else:
-            value = Decimal(match["plain"].replace(",", "")) if match["plain"] else None
+            value = Decimal(_without_commas(match["plain"])) if match["plain"] else None
         if value is not None:
             end = match.start() + len(match[0].rstrip())
             yield Amount(-value if match[0][0] == "-" else value, match.start(), end)
@@ -92,6 +106,15 @@ def in_digits(text: str) -> str:
     return text
 
 
+def has_count(text: str, number: Decimal) -> bool:
+    """As in 두 개."""
+    return any(_COUNTS[word] == number for word in _COUNT.findall(text))
+
+
+def _without_commas(digits: str) -> str:
+    return digits.replace(",", "").replace("，", "")
+
+
 def _korean(match: re.Match[str]) -> Decimal | None:
     said, before = match["korean"], match.string[max(0, match.start() - 1) : match.start()]
     has_currency = _HAS_CURRENCY.match(match.string, match.end()) is not None
@@ -102,7 +125,7 @@ def _korean(match: re.Match[str]) -> Decimal | None:
             return None
     total = group = digits = Decimal(0)
     last_unit = 0
-    for part in _KOREAN_PART.findall(said.replace(",", "")):
+    for part in _KOREAN_PART.findall(_without_commas(said)):
         if part not in _KOREAN_UNITS:
             digits = _KOREAN_DIGITS.get(part) or Decimal(part)
         elif (unit := _KOREAN_UNITS[part]) < 10**4:
@@ -121,7 +144,7 @@ def _korean(match: re.Match[str]) -> Decimal | None:
 
 def _english(said: str) -> Decimal:
     total = group = Decimal(0)
-    for part in re.findall(r"[\d.]+|[a-z]+", said.lower().replace(",", "")):
+    for part in re.findall(r"[\d.]+|[a-z]+", _without_commas(said.lower())):
         if part == "half":
             group = Decimal("0.5")
         elif part == "hundred":
