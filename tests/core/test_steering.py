@@ -176,6 +176,106 @@ async def test_common_knowledge_and_free_arguments_are_no_guess(open_runtime):
     assert [stage for _, stage in stages(outcome)] == ["read", "execute"]
 
 
+ORDER = {
+    "order_id": "O-1700",
+    "status": "delivered",
+    "date": "2027-01-14",
+    "paid": 39000,
+    "ratio": 0.12345,
+    "balance": 123456789,
+    "fee_cents": 123456,
+    "returns": "30-45 days",
+    "parcels": {"P-555": "lamp"},
+}
+LOOK = call("get_order", order_id="O-1700")
+
+
+@tool(risk="read", trusted=True)
+def get_order(order_id: str) -> dict:
+    """Look up an order of up to 500,000 won."""
+    return ORDER
+
+
+@tool(risk="read", trusted=True)
+def search(query: str) -> dict:
+    return {"query": query, "table": "id,paid\n1001,27000"}
+
+
+@tool(risk="write")
+def refund_order(order_id: str) -> str:
+    return "done"
+
+
+@tool(risk="write")
+def create_ticket(fields: dict) -> str:
+    return "done"
+
+
+@tool(risk="write")
+def send_mail(body: str) -> str:
+    return "done"
+
+
+SHOP = get_order, search, refund_order, create_ticket, send_mail
+
+
+@pytest.mark.parametrize(
+    ("said", "earlier", "fields", "is_guess"),
+    [
+        ("O-1/O-2", [], {"order_id": "O-2"}, False),
+        ("1001,1002", [], {"order_ids": ["1001", "1002"]}, False),
+        ("1,001,002", [], {"order_id": "001"}, True),
+        ("$12.50 at 3.5%", [], {"amount_cents": 1250, "rate": 0.035}, False),
+        ("two hours, 두 개", [], {"quantity": 2, "duration": 120}, False),
+        ("5만원", [], {"amount": "50,000원"}, False),
+        ("5만원", [], {"amount": "$50"}, True),
+        ("more", [], {"limit_per_day": 5000000}, True),
+        ("the page", [], {"page_id": "P-77"}, True),
+        ("O-1700", [LOOK], {"parcel_id": "P-555"}, False),
+        ("it", [call("search", query="lamp")], {"order_id": "1001", "amount": 27000}, False),
+        ("it", [call("search", query="order O-9999")], {"order_id": "O-9999"}, True),
+        ("it", [call("calculate", expression="100 * 100 * 5")], {"amount": 50000}, True),
+        ("5 times", [call("calculate", expression="100 * 5")], {"amount": 500}, False),
+    ],
+)
+async def test_what_counts_as_a_guess(open_runtime, said, earlier, fields, is_guess):
+    runtime = await open_runtime([*earlier, call("create_ticket", fields=fields), "OK"], *SHOP)
+    outcome = await runtime.run(f"Create a ticket for this: {said}")
+    assert results(outcome)[-1].stage == ("guess" if is_guess else "execute")
+
+
+@pytest.mark.parametrize(
+    ("answer", "unsupported"),
+    [
+        ("It is 12.3 percent, $1,234.56, about 123 million, or 약 1억 2,346만 원.", []),
+        ("21. P-555 came on 14일. Return it in 30 to 45 days, up to 500,000 (ISO-8601).", []),
+        ("It has been sent. I have added the details below.", []),
+        ("After it has been refunded you get a mail.", []),
+        ("It is 10%, 123 million, or about 35,000 on 15일.", ["10", "123 million", "35,000", "15"]),
+        ("I have added a ticket.", ["I have added a ticket."]),
+    ],
+)
+async def test_an_answer_may_restate_what_was_read(open_runtime, answer, unsupported):
+    runtime = await open_runtime([LOOK, answer, answer, answer], *SHOP)
+    assert (await runtime.run("Where is O-1700?")).ending.unsupported == unsupported
+    assert (len(runtime.model.requests) > 2) == bool(unsupported)
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_backed"),
+    [
+        ("I've submitted the refund. It has been sent to your card.", True),
+        ("환불 신청이 접수되었습니다.", True),
+        ("It has been refunded and a ticket has been created.", False),
+    ],
+)
+async def test_a_change_may_be_reported_in_other_words(open_runtime, answer, is_backed):
+    runtime = await open_runtime([call("refund_order", order_id="O-1700"), answer, answer], *SHOP)
+    assert (await runtime.run("Refund O-1700.")).ending.unsupported == (
+        [] if is_backed else [answer]
+    )
+
+
 async def test_a_return_type_tells_which_lookup_gives_the_id(open_runtime, desk):
     class Holding(TypedDict):
         card_id: str

@@ -66,8 +66,8 @@ _ACTIONS = {
 _OPPOSITES = (("block", "unblock"), ("pay", "reject"), ("create", "delete"), ("create", "cancel"))
 _RULED_OUT = re.compile(
     r"\b(?:don['’]?t|do not|never|no need to|without)(?: \w+){1,2}"
-    r"|\S+ ?(?:아직 |절대 |지금 )?(?:하지|처리하지|시키지) ?(?:는 )?[마말]"
-    r"|\S+[은는] 말고|(?:확인|조회)만",
+    r"|(?<!\S)\S+ ?(?:아직 |절대 |지금 )?(?:하지|처리하지|시키지) ?(?:는 )?[마말]"
+    r"|(?<!\S)\S+[은는] 말고|(?:확인|조회)만",
     re.IGNORECASE,
 )
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
@@ -77,6 +77,8 @@ _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 
 _AFTER_NOUN = r"[을를이가]? ?(?:성공적으로 |정상적으로 )?(?:처리|완료|진행)?[을를가]? ?"
 _ADVERBS = r"(?:(?:\w+ly|now|just|already|also|then|go ahead and) )*"
 _CLAUSE_BREAK = re.compile(r", (?:but|and|so) |지만|으며|으나")
+_PHRASE_BREAK = re.compile(r"[,;]| and |고 |며 ")
+_SUPPOSED = re.compile(r"\b(?:after|when|until|before) (?:\w+ ){1,3}$", re.IGNORECASE)
 _SENTENCE = re.compile(r"(?:[^.!?\n]|[.!?](?=\S))+[.!?]*")
 _NEGATED = re.compile(
     r"n't|\b(?:not|no|never|cannot|unable|if|once|whether)\b|않|못|없|불가|[되하시]면"
@@ -188,18 +190,23 @@ class Statement:
     """`did`, `was_done`, `will` or `offers`."""
     action: str
     """Empty for "processed" and the like."""
+    phrase: str
+    """The part of the sentence that has the verb."""
 
 
 def statements(answer: str) -> Iterator[Statement]:
     for sentence in _SENTENCE.findall(answer):
         for use in ("did", "was_done", "will", "offers"):
             for match in _pattern(use).finditer(sentence):
-                clause = re.split(r", (?:but|and|so) |지만|으며|으나", sentence[: match.start()])[
-                    -1
-                ]
-                if not _NEGATED.search(clause + sentence[match.start() : match.end() + 6]):
+                before = sentence[max(0, match.start() - 500) : match.start()]
+                after = sentence[match.end() : match.end() + 200]
+                clause = _CLAUSE_BREAK.split(before)[-1]
+                if _NEGATED.search(clause + match[0] + after[:6]):
+                    continue
+                if use != "was_done" or not _SUPPOSED.search(clause):
                     action = "" if match.lastgroup == _ANY else match.lastgroup or ""
-                    yield Statement(sentence.strip(), use, action)
+                    phrase = _PHRASE_BREAK.split(before)[-1], _PHRASE_BREAK.split(after)[0]
+                    yield Statement(sentence.strip(), use, action, match[0].join(phrase))
 
 
 def _found(use: str, text: str) -> set[str]:

@@ -1,13 +1,15 @@
 """What an answer says that the record does not: figures that nobody gave, and changes not made."""
 
 import re
-from collections.abc import Iterator, Sequence
-from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
+from bisect import bisect_left
+from collections.abc import Sequence
+from decimal import Decimal
 from functools import cached_property
 
 from mapae.grounding import actions
 from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import Amount, amounts
+from mapae.grounding.arguments import as_number
 from mapae.grounding.known import CALCULATE, KnownValues, Source
 from mapae.journal.state import Call
 from mapae.tools import Tool
@@ -22,7 +24,19 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
-_IDENTIFIER = re.compile(r"(?<![\w-])[A-Z]{1,6}-\d{3,}(?![A-Za-z\d-])", re.ASCII)
+_IDENTIFIER = re.compile(
+    r"(?<![\w-])(?!(?:ISO|IEC|RFC|SHA|AES|RSA)-)[A-Z]{1,6}-\d{3,}(?![A-Za-z\d-])", re.ASCII
+)
+_LIST_NUMBER = re.compile(r"^[ \t]*\d{1,3}[.)](?= \S)", re.MULTILINE)
+_PERCENT = re.compile(r" ?(?:%|per ?cent|퍼센트|프로)")
+_ROUGHLY = re.compile(
+    r"(?:\b(?:about|around|roughly|approximately|nearly|almost)|약|대략|~) ?[$₩€]?$", re.IGNORECASE
+)
+_OR_SO = re.compile(r" ?원? ?(?:정도|가량|쯤)")
+_RANGE = re.compile(r"(?<![\w-])(\d{1,3}) ?[-~] ?(\d{1,3})(?![\d-])")
+_DAY_OF_DATE = re.compile(r"(?:20\d\d[-./]?[01]\d[-./]?|월 ?)([0-3]?\d)(?!\d)")
+_ABOUT_THE_ANSWER = re.compile(r"\b(?:below|above|following)\b|아래|다음과", re.IGNORECASE)
+_SHIPPED = re.compile(r"shipped|delivered|dispatched|in.transit|배송 ?(?:중|완료)|출고")
 _EXAMPLE = re.compile(r"(?:e\.g\.|such as|like|example|예를 들어|예시?)[ ,:\"'`(]*$")
 _MONEY_ACTIONS = {"block", "unblock", "refund", "cancel", "transfer", "pay", "reject"}
 
@@ -40,7 +54,7 @@ class AnswerCheck:
 
     def figures(self, answer: str) -> list[str]:
         """The numbers and ids that no message, result or sound calculation holds, as written."""
-        text = _CODE_BLOCK.sub("", answer)
+        text = _LIST_NUMBER.sub("", _CODE_BLOCK.sub("", answer))
         numbers = [
             text[amount.start : amount.end]
             for amount in amounts(text)
@@ -74,7 +88,7 @@ class AnswerCheck:
 
     @cached_property
     def _sources(self) -> list[Source]:
-        """Also the reasons of refusals, and the arguments of changes that passed the gate."""
+        """Also tools' descriptions, reasons of refusals, and the arguments of passed changes."""
         sound = [s for s in self._known.sources if s.is_sound or s.name != CALCULATE]
         more = [
             Source("note", [call.result.result, passed and call.proposed.arguments, call.id])
@@ -83,7 +97,8 @@ class AnswerCheck:
             if call.result.status != "ok" or call.is_change
             for passed in [bool(call.approval or call.intent)]
         ]
-        return [*reversed(sound), *more]
+        tools = [tool for tool in self._known.tools.values() if tool.name != CALCULATE]
+        return [*reversed(sound), *more, Source("note", [tool.description for tool in tools])]
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -106,24 +121,57 @@ class AnswerCheck:
 
     def _holds(self, text: str, amount: Amount) -> bool:
         value, written = abs(amount.value), text[amount.start : amount.end]
-        forms = {value, value / 100} if text.startswith("%", amount.end) else {value}
+        forms = {value, value.scaleb(-2)} if _PERCENT.match(text, amount.end) else {value}
+        sources = [source for source in self._sources if not _only_repeats(source, value)]
+        if any(form in source.amounts for source in sources for form in forms):
+            return True
+        if any(s.mentions(written) or s.mentions(squeezed_number(value)) for s in sources):
+            return True
+        is_rough = bool(_ROUGHLY.search(text, max(0, amount.start - 20), amount.start))
+        is_rough = is_rough or bool(_OR_SO.match(text, amount.end))
+        return (
+            any(self._rounds_to(form, is_rough) for form in forms)
+            or value in self._implied
+            or (text.startswith("일", amount.end) and value in self._days)
+        )
+
+    def _rounds_to(self, value: Decimal, is_rough: bool) -> bool:
+        """A long fraction may be rounded or cut. After "about", any number may be rounded."""
+        exponent = int((value.normalize() if is_rough else value).as_tuple().exponent)
+        step = Decimal(1).scaleb(exponent if is_rough else min(0, exponent))
+        step = min(step, value / 10) if step > 1 else step
+        at = bisect_left(self._numbers, value - step / 2)
+        end = value + (step / 2 if step > 1 else step)
+        # The value itself is here only as a read's own argument.
+        return any(n != value and n < end for n in self._numbers[at : at + 2])
+
+    @cached_property
+    def _numbers(self) -> list[Decimal]:
+        return sorted({n for source in self._sources for n in source.amounts if n.is_finite()})
+
+    @cached_property
+    def _implied(self) -> set[Decimal | int]:
+        """The lengths of lists, the ends of ranges, and cents as dollars."""
+        found: set[Decimal | int] = set()
         for source in self._sources:
-            if squeezed_number(value) in source.echoes:
-                continue
-            if not forms.isdisjoint(source.amounts) or source.mentions(written):
-                return True
-            # A long fraction may be rounded.
-            fractions = (
-                n for n in source.amounts if n != n.to_integral_value() and abs(n) < 10**15
-            )
-            if any(value in _roundings(n, value) for n in fractions):
-                return True
-        return any(value == len(field.rows) for s in self._sources for field in s.fields)
+            found.update(int(end) for ends in _RANGE.findall(source.text) for end in ends)
+            for field in source.fields:
+                found.add(len(field.rows))
+                if field.kind == "cent" and (cents := as_number(field.value)):
+                    found.add(abs(cents) / 100)
+        return found
+
+    @cached_property
+    def _days(self) -> set[int]:
+        return {int(day) for source in self._read for day in _DAY_OF_DATE.findall(source.text)}
 
     def _is_about_a_change(self, statement: Statement) -> bool:
         """As opposed to "I have added an example", or "the law has been changed"."""
         if not statement.action:
             return statement.use != "will" and bool(self._changes and self._requested)
+        is_aside = statement.action not in _MONEY_ACTIONS | self._requested
+        if is_aside and _ABOUT_THE_ANSWER.search(statement.phrase):
+            return False
         if statement.action in self._possible:
             return statement.use != "will" or statement.action in self._requested
         return statement.action in _MONEY_ACTIONS and (
@@ -140,15 +188,28 @@ class AnswerCheck:
             calls = [c for c in calls if c.is_change and c.result and c.result.status == "ok"]
         if calls and action not in self._possible:  # another word for what ran
             return True
-        if any(action in self._actions_of(call) for call in calls):
+        ran = set[str]().union(*map(self._actions_of, calls))
+        if action in ran:
+            return True
+        if action not in self._requested and (
+            # "I have submitted the refund", and "it has been sent to your card".
+            (action in ("create", "update") and ran & actions.named_in(statement.phrase))
+            or (action in ("transfer", "pay") and "refund" in ran and statement.use == "was_done")
+        ):
             return True
         if statement.use != "was_done":
             return False
         if action == "reject" and any(c.result and c.result.status != "ok" for c in self._proposed):
             return True
         # A lookup may have shown that it was done before.
-        seen = set[str]().union(*(actions.named_in(s.text) for s in self._read))
-        return action in seen if action else bool(seen & self._requested)
+        return action in self._seen if action else bool(self._seen & self._requested)
+
+    @cached_property
+    def _seen(self) -> set[str]:
+        seen = set[str]().union(*(actions.named_in(source.text) for source in self._read))
+        if not self._requested and any(_SHIPPED.search(source.lowered) for source in self._read):
+            seen |= {"create", "transfer"}  # a parcel on its way was ordered and sent
+        return seen
 
     @cached_property
     def _read(self) -> list[Source]:
@@ -174,7 +235,10 @@ def _is_figure(text: str, amount: Amount) -> bool:
     return not is_year and (abs(value) > _LARGEST_COUNT or value != value.to_integral_value())
 
 
-def _roundings(number: Decimal, like: Decimal) -> Iterator[Decimal]:
-    places = Decimal(1).scaleb(max(-8, min(0, int(like.as_tuple().exponent))))
-    for mode in (ROUND_HALF_UP, ROUND_DOWN):
-        yield number.quantize(places, mode)
+def _only_repeats(source: Source, value: Decimal) -> bool:
+    """A page of `limit=50` may well hold an amount of 50."""
+    kind = source.echoes.get(squeezed_number(value))
+    return kind is not None and not (
+        kind in ("limit", "size", "page", "offset")
+        and any(field.value == value and field.kind != kind for field in source.fields)
+    )

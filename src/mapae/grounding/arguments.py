@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import reduce
 
 from mapae.grounding import kinds
+from mapae.grounding.amounts import amounts
 from mapae.schemas import branches, parts_under
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves
@@ -124,6 +125,9 @@ def _classify(tool: Tool, field: str, name: str, value: Json) -> Argument | None
             return Argument(field, value, kind, is_private=is_private)
         return None
     number = as_number(value)
+    if number is None and isinstance(value, str) and kinds.is_amount(name):  # as in "$50"
+        is_code = looks_like_code(value) and not value[0].isdigit()
+        number = None if is_code else next((a.value for a in amounts(value[:80])), None)
     if tool.changes and number is not None:
         if kinds.is_amount(name):
             is_single = number == 1 and kind in ("quantity", "qty")

@@ -11,9 +11,10 @@ from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text
 
-_LAST_DIGITS = (
+_LAST_DIGITS = re.compile(
     r"(?:end(?:ing|s)(?: in| with)?|last (?:4|four)(?: digits)?(?: are| is)?"
-    r"|[끝뒷뒤] ?\d?(?:자리|번호)\w?)[ :*]*{0}|{0} ?[으]?로 끝"
+    r"|[끝뒷뒤] ?\d?(?:자리|번호)\w?)[ :*]*(\d+)|(?<!\d)(\d+) ?[으]?로 끝",
+    re.IGNORECASE,
 )
 
 
@@ -70,7 +71,7 @@ def kinds_given(tool: Tool) -> frozenset[str]:
 
 def is_last_digits(value: str, text: str) -> bool:
     """As in "the card ending in 4821"."""
-    return bool(re.search(_LAST_DIGITS.format(re.escape(value)), text, re.IGNORECASE))
+    return value.isdigit() and any(value in found for found in _LAST_DIGITS.findall(text))
 
 
 def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trace:
@@ -93,8 +94,7 @@ def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trac
 
 
 def _matching(source: Source, argument: Argument) -> list[Field]:
-    wanted = squeezed(argument.value)
-    return [field for field in source.fields if squeezed(field.value) == wanted]
+    return source.fields_by_value.get(squeezed(argument.value), [])
 
 
 def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None:
@@ -127,19 +127,21 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Sour
     name, value = argument.field.rpartition(".")[2], to_text(argument.value)
     if not kinds.is_private_identifier(name) or not argument.kind:
         return ""
+    fields = _matching(source, argument)
+    if any(field.kind == argument.kind for field in fields):
+        return ""
     # Without a lookup for this kind, nothing says what its values look like.
     has_lookup = any(argument.kind in kinds_given(other) for other in known.tools.values())
     if placeholder := PLACEHOLDER.fullmatch(value):
         kind = placeholder[1].lower()
         about = tool.spec.parameters["properties"].get(name, {}).get("description", "")
-        is_named = any(field.kind == argument.kind for field in _matching(source, argument))
-        fits = is_named or kind in (argument.kind, *kinds.words(about))
+        fits = kind in (argument.kind, *kinds.words(about))
         return kind if not fits and has_lookup and _is_taken(known, kind) else ""
-    if fields := _matching(source, argument):
+    if fields:
         wrong = [
             field.kind
             for field in fields
-            if field.kind != argument.kind and not _same_shape(field, argument.kind)
+            if not _same_shape(field, argument.kind)
             if _has_kind(field, argument.kind)
             or (has_lookup and (_is_taken(known, field.kind) or kinds.is_amount(field.name)))
         ]

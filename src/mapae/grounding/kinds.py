@@ -27,7 +27,7 @@ _TEXT_WORDS = _MEMO_WORDS | _set(
 _SETTING_WORDS = _set(
     "page offset size top max result row timeout second ms width height cursor "
     "version year month day date time hour minute at since until timestamp ymd dt 일자 "
-    "날짜"
+    "날짜 duration color colour"
 )
 _FILLER_WORDS = _set(
     "from to source src target dest destination new old current the a an all my list "
@@ -90,6 +90,7 @@ def kind_of(field: str) -> str:
     return next((word for word in reversed(words(field)) if word not in generic), "")
 
 
+@lru_cache(maxsize=4096)
 def subject_of(tool: str) -> str:
     """What a tool is about: `customer` for `find_customer_by_phone`."""
     head = _QUALIFIER.split(tool)[0]
@@ -97,10 +98,12 @@ def subject_of(tool: str) -> str:
     return kind_of(" ".join(word for word in words(head) if word not in verbs))
 
 
+@lru_cache(maxsize=4096)
 def is_identifier(field: str) -> bool:
     return is_private_identifier(field) or bool(_CODE_WORDS.intersection(words(field)[-1:]))
 
 
+@lru_cache(maxsize=4096)
 def is_private_identifier(field: str) -> bool:
     """Only the user or the company's own systems can know it."""
     return bool((_ID_WORDS | _ID_KINDS).intersection(words(field)[-1:])) and not is_setting(field)
@@ -119,9 +122,14 @@ def is_memo(field: str) -> bool:
     return not _MEMO_WORDS.isdisjoint(words(field)[-1:])
 
 
+@lru_cache(maxsize=4096)
 def is_setting(field: str) -> bool:
     """A page size, a date or the like, which a model may work out for itself."""
-    return kind_of(field) in _SETTING_WORDS
+    said = words(field)
+    if said[-1:] in (("id",), ("uuid",), ("guid",)):  # page_id
+        return False
+    is_bound = "per" in said or said[-1:] == ("max",)  # limit_per_day
+    return kind_of(field) in _SETTING_WORDS and not (is_bound and _AMOUNT_WORDS & set(said))
 
 
 def _singular(word: str) -> str:

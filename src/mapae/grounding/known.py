@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from mapae.grounding import kinds
-from mapae.grounding.amounts import amounts
+from mapae.grounding.amounts import amounts, has_count
 from mapae.grounding.arguments import Argument, as_number, judged
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
@@ -20,7 +20,13 @@ CALCULATE = "calculate"
 CONSTANTS = frozenset(map(Decimal, [*range(13), 24, 30, 52, 60, 100, 360, 365, "0.5", "0.25"]))
 """What a calculation may use although nobody gave it: counts, halves, percent and the calendar."""
 
-_SEPARATORS = str.maketrans("", "", "-_ ")
+# A comma between digits is inside a number only where it could group thousands.
+_WORD_START = re.compile(
+    r"(?<![a-z\d])(?<![a-z\d][-_])(?!(?<=\d[.:/])\d|(?<=\d,)(?<!\d{4},)\d{3}(?!\d))"
+)
+_WORD_END = re.compile(r"(?![a-z\d]|-[a-z\d]|[.:/]\d|(?<!\d{4}),\d{3}(?!\d))")
+_ANYWHERE = re.compile("")
+_DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _OPERAND = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+")
 _NOT_FOUND = re.compile(
@@ -56,15 +62,24 @@ class Source:
     """A read's own arguments, each with its kind. That the result repeats one proves nothing."""
     is_sound: bool = True
     """False for a result that was got with made-up values."""
+    is_arbitrary: bool = False
+    """A calculation over constants alone. Those can make any number, so it is no argument."""
 
     @cached_property
     def text(self) -> str:
-        return "\n".join(to_text(value) for _, value in leaves(self.value))
+        return "\n".join(_texts(self.value))
 
     @cached_property
     def fields(self) -> list[Field]:
         subject = kinds.subject_of(self.name)
         return list(_fields(self.value, "", subject, None, ())) if self.role == "tool" else []
+
+    @cached_property
+    def fields_by_value(self) -> dict[str, list[Field]]:
+        found: dict[str, list[Field]] = {}
+        for one in self.fields:
+            found.setdefault(squeezed(one.value), []).append(one)
+        return found
 
     @cached_property
     def amounts(self) -> dict[Decimal, None]:
@@ -79,8 +94,13 @@ class Source:
         return dict.fromkeys(number for value in found for number in (value, abs(value)))
 
     @cached_property
+    def lowered(self) -> str:
+        """With the keys that are identifiers, as in {"O-17": {…}}."""
+        return "\n".join([self.text, *_keys_with_digits(self.value)]).lower()
+
+    @cached_property
     def _squeezed(self) -> str:
-        return squeezed(self.text)
+        return squeezed(self.lowered)
 
     def mentions(self, value: Json) -> bool:
         """As a whole word, whatever its case and hyphens."""
@@ -89,19 +109,51 @@ class Source:
             return False
         if len(wanted) > 200:
             return True
-        word = "[-_ ]?".join(map(re.escape, wanted))
-        if wanted.isdigit() and len(wanted) < 8:  # or 1 2 would give 12
-            word = wanted
-        start = r"(?<![a-z\d])(?<![a-z\d][-_])(?<!\d[.,:/])" if wanted[0].isalnum() else ""
-        end = r"(?![a-z\d]|-[a-z\d]|[.,:/]\d)" if wanted[-1].isalnum() else ""
-        return re.search(f"{start}{word}{end}", self.text, re.IGNORECASE) is not None
+        start = _WORD_START if wanted[0].isalnum() else _ANYWHERE
+        end = _WORD_END if wanted[-1].isalnum() else _ANYWHERE
+        text, written = self.lowered, to_text(value).lower().strip("-_ ")
+        # Compiling a pattern costs more than the rest of a step, and most values are copied.
+        at = text.find(written)
+        if at >= 0 and start.match(text, at) and end.match(text, at + len(written)):
+            return True
+        # Or 1 2 would give 12.
+        word = ("" if wanted.isdigit() and len(wanted) < 8 else "[-_ ]?").join(
+            map(re.escape, wanted)
+        )
+        pattern = re.compile(word + end.pattern)
+        found = pattern.search(text)
+        while found and not start.match(text, found.start()):
+            found = pattern.search(text, found.start() + 1)
+        return found is not None
 
     def gives(self, argument: Argument) -> bool:
-        if not self.is_sound or squeezed(argument.value) in self.echoes:
+        if not self.is_sound or self.is_arbitrary:
             return False
-        if argument.amount is None:
-            return self.mentions(argument.value)
-        return argument.amount in self.amounts
+        if (amount := argument.amount) is None:
+            return self.mentions(argument.value) and not self._repeats(argument.value)
+        forms = {amount}
+        if argument.kind == "cent":
+            forms.add(amount / 100)
+        elif argument.kind in ("rate", "discount") and 0 < amount < 1 and self._has_percent:
+            forms.add(amount * 100)
+        if any(form in self.amounts for form in forms):
+            return not self._repeats(argument.value)
+        return self.role == "user" and 0 < amount <= 10 and has_count(self.text, amount)
+
+    @cached_property
+    def _has_percent(self) -> bool:
+        return any(word in self.lowered for word in ("%", "percent", "퍼센트", "프로"))
+
+    def _repeats(self, value: Json) -> bool:
+        """It is an argument of the read, or only stands inside one, as in a search's words."""
+        wanted = squeezed(value)
+        if wanted in self.echoes:
+            return True
+        around = [echo for echo in self.echoes if wanted in echo]
+        return any(
+            self._squeezed.count(echo) * echo.count(wanted) >= self._squeezed.count(wanted)
+            for echo in around
+        )
 
 
 class KnownValues:
@@ -178,6 +230,12 @@ class KnownValues:
         tool = self.tools.get(name)
         if name == CALCULATE:
             source.is_sound = self.holds_operands(to_text(arguments), self._sources)
+            source.is_arbitrary = not any(
+                Decimal(operand.replace(",", "")) in other.amounts
+                for operand in _OPERAND.findall(to_text(arguments)[:2000])
+                for other in reversed(self._sources)
+                if other.name != "instructions" and not other.is_arbitrary
+            )
         elif tool and result.stage == "read":
             source.echoes = {
                 squeezed(value): kinds.kind_of(path) for path, value in leaves(arguments)
@@ -192,7 +250,7 @@ class KnownValues:
 
 def mentioned(record: Json, request: Source, kind: str) -> set[str]:
     """The record's numbers and words that the request has too."""
-    found, text = set(), request.text.lower()
+    found, text = set(), request.lowered
     translated = set(kinds.words(request.text))
     for name, value in leaves(record):
         if isinstance(value, bool) or value is None:
@@ -222,7 +280,25 @@ def found_nothing(result: Json, *, strict: bool = False) -> bool:
 
 
 def squeezed(value: Json) -> str:
-    return to_text(value).lower().translate(_SEPARATORS)
+    text = str(value) if type(value) is int else to_text(value)
+    return text.lower().replace("-", "").replace("_", "").replace(" ", "")
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if value and isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value) if type(value) is int else to_text(value)
+
+
+def _keys_with_digits(value: Json) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from filter(_DIGIT.search, value)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, dict | list):
+                yield from _keys_with_digits(item)
 
 
 def _fields(

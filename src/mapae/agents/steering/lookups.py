@@ -76,6 +76,7 @@ class Lookups:
         for source in reversed(known.sources):
             if source.is_sound and source.name != "instructions":
                 self._collect(source)
+        self._all_typed = {squeezed(value) for values in self._typed.values() for value in values}
         self.untried = [lookup for tool in self._reads for lookup in self._lookups(tool)]
 
     def holds(self, kind: str) -> bool:
@@ -226,12 +227,11 @@ class Lookups:
         ]
         found = dict.fromkeys(sure if len(sure) <= MOST_VALUES else (), True)
         if kind and kind not in ("name", "phone", "email"):
-            typed = {squeezed(value) for values in self._typed.values() for value in values}
-            examples = {_shape(value) for value in [*sure, *filter(looks_like_code, about.split())]}
+            examples = set(map(_shape, [*sure[:100], *filter(looks_like_code, about.split())]))
             for token, label in islice(self._untyped.items(), MOST_VALUES):
                 is_alike = _shape(token) in examples and not token.isdigit()
                 could_fit = label == kind or (not label and (is_alike or not examples))
-                if (could_fit or is_alike) and squeezed(token) not in typed:
+                if (could_fit or is_alike) and squeezed(token) not in self._all_typed:
                     found[token] = label == kind or is_alike
         for value, is_sure in found.items():
             if (fitting := _in_form(value, parts)) is not None:
