@@ -303,8 +303,10 @@ async def test_a_lookup_that_found_nothing_leads_to_another(open_runtime, desk):
 @pytest.mark.parametrize(
     ("request_", "change", "verdict", "doubt"),
     [
-        ("Refund Spotify on card K-940.", ("refund_charge", "CH-1", 17000), "no", "record"),
-        ("Refund Spotify on card K-940.", ("refund_charge", "CH-1", 17000), "Hm", "unchecked"),
+        ("Refund Spotify on card K-940.", ("refund_charge", "CH-1", 17000), "yes", "record"),
+        ("K-940 스포티파이 결제 환불해 줘", ("refund_charge", "CH-1", 17000), "no", "record"),
+        ("K-940 넷플릭스 결제 환불해 줘", ("refund_charge", "CH-1", 17000), "yes", None),
+        ("Refund the latest charge on K-940.", ("refund_charge", "CH-1", 17000), "Hm", "unchecked"),
         ("Refund Shell on card K-940.", ("refund_charge", "CH-1", 17000), "yes", "record"),
         ("Refund half of Shell on card K-940.", ("refund_charge", "CH-2", 64550), "yes", "amount"),
         ("카드 K-940 정지 풀어 주세요.", ("block_card", "K-940"), "yes", "action"),

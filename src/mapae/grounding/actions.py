@@ -75,6 +75,16 @@ _ANY = "any"
 _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
 
 _AFTER_NOUN = r"[을를이가]? ?(?:성공적으로 |정상적으로 )?(?:처리|완료|진행)?[을를가]? ?"
+_AS_A_REQUEST = (
+    r"(?:[을를도만로으 ]|처리|진행|신청|좀|바로|다시)*"
+    r"(?:해(?!제|지|야 ?하는)|하(?![는던였])"
+    r"|부탁|바[랍라]|요망|요청|원[하해합]|시켜|넣어|걸어|요?(?:[.!,\n]|$))"
+)
+_QUESTION = re.compile(
+    r"(?:^|(?<=[.?!] )|(?<=\n))(?:what|how|when|where|who|why|which|did|does|is|are|was|were|has)\b"
+    r"[^.?!\n]*(?:\?|$)",
+    re.IGNORECASE,
+)
 _ADVERBS = r"(?:(?:\w+ly|now|just|already|also|then|go ahead and) )*"
 _CLAUSE_BREAK = re.compile(r", (?:but|and|so) |지만|으며|으나")
 _PHRASE_BREAK = re.compile(r"[,;]| and |고 |며 ")
@@ -115,8 +125,7 @@ def _pattern(use: str) -> re.Pattern[str]:
             "asked": [
                 *filter(None, [words.phrases]),
                 rf"(?<!the )(?<!a )\b(?:{bases})\b",
-                rf"(?<!부)(?:{nouns})(?![을를]? ?(?:해제|풀)"
-                r"| ?(?:[된됐되한했]|상태|여부|내역|가능))",
+                rf"(?<!부)(?:{nouns})(?={_AS_A_REQUEST})",
                 *_korean(words, 0),
             ],
             "did": [
@@ -154,8 +163,8 @@ def named_in(text: str) -> set[str]:
 
 
 def asked_for(request: str) -> set[str]:
-    """Not those that it rules out, or that only describe something: "the cancelled order"."""
-    return _found("asked", _RULED_OUT.sub("", request[:20_000]))
+    """Not those that it rules out, asks about or only describes, as in "the cancelled order"."""
+    return _found("asked", _QUESTION.sub("", _RULED_OUT.sub("", request[:20_000])))
 
 
 def forbids(request: str, actions: Collection[str]) -> bool:
@@ -178,7 +187,8 @@ def opposites(action: str) -> set[str]:
 def actions_of(tool: Tool) -> frozenset[str]:
     """By its name, or else by the first sentence of its description."""
     name = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", tool.name)
-    return frozenset(_found("asked", name) or _found("asked", tool.description.split(". ")[0]))
+    about = tool.description.split(". ")[0]
+    return frozenset(_found("asked", name) or _found("asked", about) or _found("named", about))
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Sour
     reads = (s for s in known.sources if squeezed(value) in s.echoes and not found_nothing(s.value))
     used_as = {read.echoes[squeezed(value)] for read in reads}
     if used_as and argument.kind not in used_as and all(_is_taken(known, k) for k in used_as):
-        return min(used_as) if tool.changes else ""
+        return min(used_as)
     if is_last_digits(value, source.text):
         return "last digits"
     is_words = not any(map(str.isdigit, value)) and (

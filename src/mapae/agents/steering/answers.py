@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mapae.agents.steering import calculation
 from mapae.agents.steering.language import language_to_use
-from mapae.agents.steering.state import NEXT_CALL, Correction, SteeringState
+from mapae.agents.steering.state import ANSWER, NEXT_CALL, Correction, SteeringState
 from mapae.grounding.actions import Statement
 from mapae.grounding.answers import AnswerCheck
 from mapae.grounding.guesses import kinds_taken
@@ -15,8 +15,9 @@ MOST_RETRIES = 2
 """Of an answer with unsupported figures, and of one that stops before a lookup."""
 
 _GIVES_A_REASON = re.compile(
-    r"\?|n't|\b(?:no|not|none|cannot|unable|already|provide|specify|which)\b"
-    r"|없|않|못|이미|알려 ?주|말씀해|입력해|제공해",
+    r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
+    r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
+    r"|없|못|이미|알려 ?주|말씀해|입력해|제공해",
     re.IGNORECASE,
 )
 _GIVES_UP = re.compile(
@@ -87,8 +88,9 @@ class AnswerSteering:
         if state.last and state.last.reason == "language":  # the figure was right before
             feedback = f"{', '.join(figures[:5])} is wrong. Translate again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
-        spec = state.calculation()
-        is_sum = spec and calculation.is_worked_out(answer, state.known)
+        is_worked_out = calculation.is_worked_out(answer, state.known)
+        spec = state.calculation("the sum" if is_worked_out else answer)
+        is_sum = spec and is_worked_out
         choices = [] if is_sum else [lookup.spec for lookup in state.lookups().for_figures()]
         choices += [spec] if spec else []
         if choices and state.constrains:
@@ -105,7 +107,9 @@ class AnswerSteering:
         state = self._state
         if not state.constrains or state.count("figure") or state.requested_changes():
             return None
-        spec = calculation.total_is_missing(state.known, state.request) and state.calculation()
+        spec = calculation.total_is_missing(state.known, state.request) and state.calculation(
+            "the sum"
+        )
         return Correction(reason="figure", reads=[spec.name], choices=[spec]) if spec else None
 
     def _for_missing_change(self, claims: list[Statement], answer: str) -> Correction | None:
@@ -113,7 +117,8 @@ class AnswerSteering:
         stops_short = claims or not _GIVES_A_REASON.search(answer)
         # Told off, a small model only apologises. So the first time it is just asked to go on.
         if stops_short and not state.count("claim") and state.change_is_due():
-            return Correction(reason="claim", about=about, feedback=state.reminder())
+            feedback = state.nudge()
+            return Correction(reason="claim", about=about, feedback=feedback, left_out=[ANSWER])
         is_false = any(claim.use in ("did", "was_done") for claim in claims)
         if not (claims and self._may_dispute and (state.tools or is_false)):
             return None

@@ -18,6 +18,7 @@ _PUTS_TOGETHER = re.compile(
 _ASKS_FOR_A_TOTAL = re.compile(
     r"\b(?:in total|in all|altogether|combined|add(?:s|ed)? up"
     r"|(?:total|sum) (?:of|amount|spent|paid))\b"
+    r"|\b(?:for|on|across) (?:all|both)\b|\btogether\b|\btotal\?"
     r"|합계|합치|합하|합쳐|합산|총액|총 ?얼마|총 금액|모두 얼마|다 해서",
     re.IGNORECASE,
 )

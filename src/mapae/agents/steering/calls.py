@@ -4,10 +4,11 @@ import re
 
 from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
-from mapae.agents.steering.state import Correction, SteeringState, look_up_first
+from mapae.agents.steering.state import Correction, Reason, SteeringState, look_up_first
 from mapae.gate.flow import Refusal
 from mapae.grounding import kinds
 from mapae.grounding.amounts import in_digits
+from mapae.grounding.conditions import is_conditional
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
 from mapae.grounding.known import CALCULATE, found_nothing
 from mapae.journal.parts import SENT_BACK
@@ -92,13 +93,15 @@ class CallSteering:
         """They go back only while real ones are to be had."""
         state, expression = self._state, to_text(call.proposed.arguments.get("expression", ""))
         is_sound = state.known.holds_operands(expression, state.known.sources)
+        has_results = any(source.role == "tool" for source in state.known.sources)
+        if is_conditional(state.request) and not has_results and state.constrains:
+            is_sound = False  # it works on the condition before reading what that is about
         if (state.last and state.last.choices) or (is_sound and not _WORDS.search(expression)):
             return ""
         if len(state.warnings("guess")) >= MOST_WARNINGS:
             return ""
         if lookups := self._lookups_for_sum(call)[0]:
             return f"Not run: its numbers are made up. {look_up_first(lookups)}"
-        has_results = any(source.role == "tool" for source in state.known.sources)
         may_redo = state.constrains and has_results and state.calculation()
         return "Not run: its numbers are made up." if may_redo else ""
 
@@ -155,7 +158,21 @@ class CallSteering:
             return state.to_lookups("guess", lookups, wanted, unseen.about, unseen.left_out)
         if not wanted and (spec := state.calculation()):
             return unseen.changed(reads=[CALCULATE], choices=[spec])
-        return told
+        return self._past_needless_reads("guess", calls, unseen.about) or told
+
+    def _past_needless_reads(
+        self, reason: Reason, calls: list[Call], about: list[str]
+    ) -> Correction | None:
+        """It has what it needs. Shown one more lookup fail, it would report only that."""
+        state = self._state
+        has_read = any(s.role == "tool" and not found_nothing(s.value) for s in state.known.sources)
+        is_after_reminder = state.last and state.last.reason == "reminder"
+        if not (has_read and is_after_reminder) or any(call.is_change for call in calls):
+            return None
+        feedback = state.nudge() if state.change_is_due() else "Answer from the results above."
+        return Correction(
+            reason=reason, about=about, feedback=feedback, left_out=[c.id for c in calls]
+        )
 
     def _after_doubt(self, call: Call) -> Correction:
         state, about = self._state, [_written(call)]
@@ -198,7 +215,7 @@ class CallSteering:
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
         if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
             return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
-        return None
+        return self._past_needless_reads("not_found", calls, about) if wild == calls else None
 
     def _has_given_values(self, call: Call) -> bool:
         sources = list(self._state.known.before(call.proposed.seq))

@@ -28,6 +28,7 @@ _EXAMPLES = (
     ("He returned the lamp, give the money back.", "Refund an order.", "item Desk lamp", "yes"),
     ("Close her savings account.", "Close an account.", "type checking, status open", "no"),
     ("배송이 끝났으면 주문을 종결해 주세요.", "Close an order.", "status in transit", "no"),
+    ("Refund his concert ticket.", "Refund an order.", "item Museum pass, paid 9000", "no"),
     ("If the room is free, book it.", "Book a room.", "name Oak, status free", "yes"),
 )
 _HEDGES = re.compile(
@@ -41,6 +42,13 @@ _BEYOND = re.compile(
     re.IGNORECASE,
 )
 _QUESTION = re.compile(r"\?|\b(?:tell me|check|look up)\b|알려|확인|조회", re.IGNORECASE)
+_TITLES = {"title", "name", "merchant", "product", "item", "description", "subject", "reason"}
+_SELECTS = re.compile(
+    r"\b(?:\w+est|last|most|least|recent|first|second|third|duplicate|twice|yesterday|today"
+    r"|\w+er one|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b|\d(?:st|nd|rd|th)\b|\d[-/]\d"
+    r"|최근|마지막|첫|가장|제일|중복|두 ?번|어제|오늘|지난|\d ?[월일]",
+    re.IGNORECASE,
+)
 _A_PART = re.compile(r"\bhalf\b|\d ?(?:%|percent|퍼센트)|절반|반만|반액", re.IGNORECASE)
 _A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
@@ -81,6 +89,8 @@ class ChangeCheck:
     async def doubt(self) -> Doubt | None:
         if doubt := self._plain_doubt():
             return doubt
+        if any(map(self._is_arbitrary, self._picked, self._namings)):
+            return "record"
         if self._does & {"update", "transfer"} and self._borrows_an_amount():
             return "amount"
         is_plain = self._is_met() or not _HEDGES.search(self._latest)
@@ -162,6 +172,27 @@ class ChangeCheck:
             if mine and not any(mine <= theirs for theirs in others):
                 return True
         return None
+
+    def _is_arbitrary(self, field: Field, naming: bool | None) -> bool:
+        """Of several like records, each described in the request's language, it names none.
+
+        A model says yes to any record of the right sort, so it is not asked.
+        """
+        record, text = field.record or {}, self._request.text
+        if naming or text != self._latest or _BEYOND.search(text) or _SELECTS.search(text):
+            return False
+        titles = [
+            to_text(v) for name, v in record.items() if _TITLES.intersection(kinds.words(name))
+        ]
+        rivals = [
+            row
+            for row in field.rows
+            if isinstance(row, dict)
+            and row is not record
+            and row.get("status") == record.get("status")
+        ]
+        is_comparable = any(title.isascii() == text.isascii() for title in titles)
+        return bool(rivals) and is_comparable and not is_conditional(text)
 
     def _borrows_an_amount(self) -> bool:
         """It takes some record's figure, where the request neither gives nor points to one."""

@@ -19,6 +19,7 @@ from mapae.values import Frozen, clipped
 MOST_LOOKUPS = 8
 """Replies of one loop that may be held to a choice of reads."""
 LONGEST_REMINDER = 600
+ANSWER = "answer"
 NEXT_CALL = "Next tool call:"
 
 Reason = Literal[
@@ -40,7 +41,7 @@ class Correction(Frozen):
     wanted: list[str] = []
     """The kinds of value that are being looked for."""
     left_out: list[str] = []
-    """The calls that the model does not see again, so that it cannot copy them."""
+    """The calls, or the `ANSWER`, that leave the history, so that the model cannot copy them."""
 
 
 class SteeringState:
@@ -105,14 +106,21 @@ class SteeringState:
         request = in_digits(clipped(self.request, LONGEST_REMINDER))
         return "\n\n".join(filter(None, [hint, request, NEXT_CALL * self.change_is_due()]))
 
+    def nudge(self) -> str:
+        """For a change that is due. In the tool's own words: a small model may not know 반려."""
+        tools = self.requested_changes()
+        about = tools[0].description.partition("\n")[0] if len(tools) == 1 else ""
+        return f"{clipped(about, 200)}\n\n{NEXT_CALL}".strip()
+
     def lookups(self) -> Lookups:
         has_room = sum(bool(correction.reads) for correction in self.made) < MOST_LOOKUPS
         return Lookups(self.known, self.tools, offer=has_room)
 
-    def calculation(self) -> ToolSpec | None:
+    def calculation(self, also: str = "") -> ToolSpec | None:
+        """`also` is further text that may say what to work out."""
         if CALCULATE not in self._offer.names or sum(CALCULATE in c.reads for c in self.made) > 1:
             return None
-        return calculation.over_held_numbers(self.known, self.request)
+        return calculation.over_held_numbers(self.known, f"{self.request} {also}")
 
     def to_lookups(
         self,

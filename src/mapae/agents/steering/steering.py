@@ -60,7 +60,9 @@ class Steering:
         correction = await self._correct(turn, partial(self._answers.correction, reply.content))
         if not correction:
             return None
-        return [reply, user(correction.feedback)] if correction.feedback else []
+        if not correction.feedback:
+            return []
+        return [*([] if correction.left_out else [reply]), user(correction.feedback)]
 
     async def _correct(self, turn: int, find: Callable[[], Correction | None]) -> Correction | None:
         state, name, found = self._state, f"steering {turn}", None
