@@ -312,7 +312,7 @@ async def test_a_plan_needs_no_goal_and_its_first_step_may_look_up_an_id(open_ru
     async def get_room(room_id: str) -> dict:
         return {"seats": 14}
 
-    steps = json.loads(plan((1, "Get its room", ["get_room", "get_room"], [])))["steps"]
+    steps = json.loads(plan((1, "Get its room", ["get_room", "get_room"], [1])))["steps"]
     look = call("get_booking", booking_id="B-7")
     script = [json.dumps({"steps": steps}), look, "Seen.", call("get_room", room_id="R-2")]
     agents = planner("get_booking", "get_room")
@@ -323,6 +323,8 @@ async def test_a_plan_needs_no_goal_and_its_first_step_may_look_up_an_id(open_ru
     # The first try only looked up the id, which does not finish the step.
     assert (outcome.content, statuses(outcome)) == ("14 seats.", ["ok", "ok"])
     assert runtime.model.requests[0].messages[-1].content == "Seats for booking B-7?"
+    asked_for = runtime.model.requests[0].schema["properties"]["steps"]["items"]["properties"]
+    assert asked_for["depends_on"]["items"] == {"type": "integer"}
     assert "goal: Seats for booking B-7?" in text(runtime.model.requests[1])
 
 

@@ -23,18 +23,20 @@ async def structured(
     check: Callable[[Json], list[str]] = lambda value: [],
     repairs: int | None = None,
     show_schema: bool = True,
+    ask_for: JsonObject | None = None,
 ) -> Json:
     """`check` gives further faults of a value that fits the schema. Raises `Failed` in the end.
 
     Turn `show_schema` off where the system prompt has an example of the reply. The schema comes
-    after the request, so a server's prefix cache never holds it.
+    after the request, so a server's prefix cache never holds it. `ask_for` is a narrower schema
+    for the server to constrain the reply to.
     """
     asking, checker = list(messages), validator(schema)
     if show_schema:
         asking.append(user(prompt("schema", schema=schema)))
     tries = 1 + (run.tree.budget.limits.repairs if repairs is None else repairs)
     for attempt in range(1, tries + 1):
-        reply = await run.ask(f"{name} {attempt}", asking, schema=schema, model=model)
+        reply = await run.ask(f"{name} {attempt}", asking, schema=ask_for or schema, model=model)
         try:
             value = plain(json.loads(reply.content))
             faults = problems(value, schema, checker) or check(value)

@@ -57,9 +57,17 @@ async def _plan(run: Run, number: int, so_far: list[Work]) -> Json:
     listed = [tool for tool in shown if tool.name != CALCULATE]  # the writer does the arithmetic
     messages = [system(prompt("planner", tools=listed, instructions=run.config.instructions))]
     messages += [*run.messages, *([user(prompt("replan", steps=so_far))] if so_far else [])]
-    schema, model = _schema([tool.name for tool in shown]), run.config.model_for("planner")
+    names = [tool.name for tool in shown]
     plan = await structured(
-        run, f"plan {number}, try", messages, schema, model=model, check=_faults, show_schema=False
+        run,
+        f"plan {number}, try",
+        messages,
+        _schema(names, id={"type": ["integer", "string"]}),
+        # Where it may write text, a small model puts a record's id into depends_on.
+        ask_for=_schema(names, id={"type": "integer"}),
+        model=run.config.model_for("planner"),
+        check=_faults,
+        show_schema=False,
     )
     return {"goal": clipped(run.request, LONGEST_GOAL)} | plan
 
@@ -88,8 +96,8 @@ async def _refusal(run: Run, number: int, plan: JsonObject) -> str:
     return "" if result.status == "ok" else str(result.value)
 
 
-def _schema(tools: list[str]) -> JsonObject:
-    id, text = {"type": ["integer", "string"]}, {"type": "string", "minLength": 1}
+def _schema(tools: list[str], id: JsonObject) -> JsonObject:
+    text = {"type": "string", "minLength": 1}
     needed = {"items": {"enum": tools}, "maxItems": len(tools)} if tools else {"maxItems": 0}
     step = record(
         step_id=id,
@@ -106,7 +114,8 @@ def _faults(plan: JsonObject) -> list[str]:
     for step in plan["steps"]:
         step["step_id"] = str(step["step_id"])
         step["tools_needed"] = list(dict.fromkeys(step["tools_needed"]))
-        step["depends_on"] = [str(other) for other in step["depends_on"]]
+        others = dict.fromkeys(map(str, step["depends_on"]))
+        step["depends_on"] = [other for other in others if other != step["step_id"]]
     needs = {step["step_id"]: step["depends_on"] for step in plan["steps"]}
     if len(needs) < len(plan["steps"]):
         return ["Two steps have the same step_id."]
