@@ -39,6 +39,43 @@ async def test_a_result_is_replayed_only_if_nothing_has_changed_since(open_runti
     assert [(r.tool, r.status) for r in outcome.receipts] == [(name, "ok") for name, _ in done]
 
 
+@pytest.mark.parametrize(("other_card", "is_replayed"), [("K-7", False), ("K-8", True)])
+async def test_no_replay_once_another_run_has_changed_the_record(
+    open_runtime, cards, other_card, is_replayed
+):
+    done, tools = cards
+    colleague = await open_runtime([call("unfreeze", card_id=other_card), "That is all."], *tools)
+
+    @tool(risk="read", trusted=True)
+    async def meanwhile() -> None:
+        await colleague.run(f"Unfreeze {other_card}.", user="han")
+
+    script = [FREEZE, call("meanwhile"), FREEZE, "That is all."]
+    runtime = await open_runtime(script, *tools, meanwhile)
+    outcome = await runtime.run("Freeze K-7.")
+    assert bool(results(outcome)[-1].repeat_of) == is_replayed
+    if not is_replayed:
+        assert asked(outcome).card.why == "repeat"
+        await approve(runtime, outcome, "kim")
+    assert done[1:] == [("unfreeze", other_card)] + [("freeze", "K-7")] * (not is_replayed)
+
+
+async def test_an_unknown_change_is_found_whatever_it_was_indexed_by(open_runtime):
+    sent = []
+
+    @tool(risk="write")
+    async def transfer(account_id: str, amount: int, memo: str) -> None:
+        sent.append(memo)
+        raise NoReply
+
+    every_argument = {"transfer": {"same_if": list(RENT)}}  # as 0.1.0 indexed it
+    before = await open_runtime([call("transfer", **RENT)], transfer, tools=every_argument)
+    [lost] = results(await before.run("Send 500 to A-1."))
+    runtime = await open_runtime([call("transfer", **RENT | {"memo": "for May"})], transfer)
+    [earlier] = asked(await runtime.run("Send 500 to A-1.")).card.earlier
+    assert (earlier.call, earlier.status, sent) == (lost.call, "unknown", ["rent"])
+
+
 async def test_ids_that_differ_in_case_lead_to_a_question(open_runtime, cards):
     done, tools = cards
     script = [call("freeze", card_id=id) for id in ("aB-7", "Ab-7")]

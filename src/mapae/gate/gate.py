@@ -77,7 +77,7 @@ async def _stages(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Failu
         check_grounded(proposal)
 
     identify(proposal)
-    if first := first_result(proposal):  # before the rules, which the first call may have undone
+    if first := await first_result(proposal):  # before the rules, which that call may have undone
         more = {"repeat_of": first.call, "shown": first.shown}
         await record(scope, call, verdict(call, "ok", "repeat", first.result, **more))
         return None

@@ -10,7 +10,7 @@ from mapae.values import JsonObject
 
 
 async def arguments_of(proposal: Proposal, changes: Sequence[Change]) -> list[JsonObject | None]:
-    """Of changes to the same tool. None for one whose content has been erased."""
+    """In the forms that this tool takes. None for one whose content has been erased."""
     scope = proposal.scope
     logs = {scope.log.id: scope.log}
     for run in {change.run for change in changes} - logs.keys():

@@ -7,6 +7,7 @@ while the first is open. One that is only alike goes to a person, who sees both.
 import re
 import time
 import unicodedata
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
 
@@ -18,9 +19,15 @@ from mapae.grounding.arguments import judged, without_free_text
 from mapae.journal import changes
 from mapae.journal.events import ToolResult
 from mapae.journal.state import Call
-from mapae.values import Json, JsonObject, leaves, map_text
+from mapae.tools import Tool
+from mapae.values import Json, JsonObject, leaves, map_text, to_text
 
 WINDOW_SECONDS = 24 * 3600
+_MOST_COMPARED = 100
+"""After more changes than this by other runs, one is assumed to concern the same record."""
+
+_TODAYS_DIGESTS: WeakKeyDictionary[Tool, dict[str, str]] = WeakKeyDictionary()
+"""Of a tool's unknown changes, by call, so that each is read from the journal once."""
 
 _OPEN = {
     "pending": "is waiting for approval",
@@ -31,13 +38,8 @@ _OPEN = {
 
 def identify(proposal: Proposal) -> None:
     """Across a tenant's users, on real values, without bound arguments and keys."""
-    tool = proposal.tool
-    if tool.contract.same_if is False or proposal.risk == "read":
-        return
-    compared = _compared(proposal, proposal.real)
-    if tool.contract.same_if is None:
-        compared = without_free_text(tool, compared)
-    proposal.same = _digest(proposal, compared)
+    if proposal.tool.contract.same_if is not False and proposal.risk != "read":
+        proposal.same = _same(proposal, proposal.real)
 
 
 def unspelled(value: Json, *, keep_case: bool = False) -> Json:
@@ -53,12 +55,13 @@ def unspelled(value: Json, *, keep_case: bool = False) -> Json:
     return map_text(value, plain)
 
 
-def first_result(proposal: Proposal) -> ToolResult | None:
-    """The result of this very change, if this run has made it and no other change since."""
+async def first_result(proposal: Proposal) -> ToolResult | None:
+    """The result of this very change, if this run has made it and nothing has changed since."""
     if not proposal.same or not (last := _last_change(proposal)):
         return None
     is_same = last.intent and last.intent.digest == proposal.digest
-    return last.result if is_same and last.result and last.result.status == "ok" else None
+    is_done = is_same and last.result and last.result.status == "ok"
+    return last.result if is_done and not await _may_be_undone(proposal, last) else None
 
 
 def check_not_denied(proposal: Proposal) -> None:
@@ -84,6 +87,7 @@ async def check_repeats(proposal: Proposal) -> list[changes.Change]:
     """Refuses an identical change. Returns those that are alike, which a person must see."""
     if not proposal.same:
         return []
+    proposal.alike_digests = await _alike_digests(proposal)
     alike = await proposal.scope.journal.database.read(lambda c: _alike(proposal, c))
     last = _last_change(proposal)
     barring = [c for c in alike if c.status in _OPEN or (last and c.call == last.id)]
@@ -93,7 +97,7 @@ async def check_repeats(proposal: Proposal) -> list[changes.Change]:
         if other.status in _OPEN:
             reason = f"The same change {_OPEN[other.status]} as call {other.call}."
             raise Refusal("denied", "repeat", f"{reason} Do not repeat it.")
-        if other.status == "ok":
+        if other.status == "ok" and last and not await _may_be_undone(proposal, last):
             reason = f"This change was already made, with other arguments, as call {other.call}."
             raise Refusal("denied", "repeat", reason)
     return alike
@@ -105,11 +109,23 @@ def check_no_new_repeat(proposal: Proposal, connection: Connection) -> None:
         raise Stale
 
 
+async def _alike_digests(proposal: Proposal) -> set[str]:
+    """A change may be indexed by other arguments: by 0.1.0, or before `same_if` was edited."""
+    scope, tool = proposal.scope, proposal.tool
+    unknown = await scope.journal.database.read(
+        lambda c: changes.unknown(c, scope.user.tenant, tool.name)
+    )
+    todays = _TODAYS_DIGESTS.setdefault(tool, {})
+    new = [change for change in unknown if change.call not in todays]
+    for change, arguments in zip(new, await arguments_of(proposal, new), strict=True):
+        todays[change.call] = change.same if arguments is None else _same(proposal, arguments)
+    stored = {c.same for c in unknown if c.same and todays[c.call] == proposal.same}
+    return {proposal.same, _digest(proposal, _compared(proposal, proposal.real)), *stored}
+
+
 def _alike(proposal: Proposal, connection: Connection) -> list[changes.Change]:
-    # Stored changes may be indexed with their free text: 0.1.0 did so, as does a `same_if`.
-    digests = {proposal.same, _digest(proposal, _compared(proposal, proposal.real))}
     since = time.time() - WINDOW_SECONDS
-    found = changes.alike(connection, digests, since, proposal.scope.log.id)
+    found = changes.alike(connection, proposal.alike_digests, since, proposal.scope.log.id)
     return [change for change in found if change.call != proposal.call.id]
 
 
@@ -122,6 +138,34 @@ def _last_change(proposal: Proposal) -> Call | None:
         if not call.result or call.result.status != "failed"
     ]
     return max(sent, key=lambda call: call.intent.seq if call.intent else 0, default=None)
+
+
+async def _may_be_undone(proposal: Proposal, last: Call) -> bool:
+    """Whether another run has since made a change that is not plainly to another record."""
+    assert last.intent
+    scope, since = proposal.scope, last.intent.at.timestamp()
+    later = await scope.journal.database.read(
+        lambda c: changes.by_other_runs(c, scope.user.tenant, scope.log.id, since)
+    )
+    if len(later) > _MOST_COMPARED:
+        return True
+    mine = _compared(proposal, proposal.real)
+    ids = {a.field: _plain(a.value) for a in judged(proposal.tool, mine) if a.amount is None}
+    for arguments in await arguments_of(proposal, later):
+        theirs = {field: _plain(value) for field, value in leaves(arguments or {})}
+        if ids.keys().isdisjoint(theirs) or set(ids.values()) & set(theirs.values()):
+            return True
+    return False
+
+
+def _plain(value: Json) -> Json:
+    return unspelled(to_text(value))
+
+
+def _same(proposal: Proposal, arguments: JsonObject) -> str:
+    tool, compared = proposal.tool, _compared(proposal, arguments)
+    is_default = tool.contract.same_if is None
+    return _digest(proposal, without_free_text(tool, compared) if is_default else compared)
 
 
 def _compared(proposal: Proposal, arguments: JsonObject) -> JsonObject:

@@ -81,6 +81,8 @@ class Proposal:
     cap: str = ""
     amount: Decimal = Decimal(0)
     same: str = ""
+    alike_digests: set[str] = field(default_factory=set)
+    """`same`, and the other digests under which alike changes are indexed."""
     earlier: list[Change] = field(default_factory=list)
     parts: list[Change] | None = None
     """The changes that `approval.when` was judged together with, if it was."""

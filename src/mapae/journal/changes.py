@@ -13,6 +13,8 @@ from mapae.journal.index import MAY_HAVE_RUN
 from mapae.journal.tables import changes, runs
 
 _MOST_PARAMETERS = 5000
+_LONGEST_IN_FLIGHT = 2 * 3600
+"""Seconds, with resends. It lets a search use the index."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Change:
     status: str
     at: float
     roles: list[str]
+    same: str
     cap: str
     amount: str
 
@@ -35,6 +38,19 @@ def alike(connection: sa.Connection, same: Collection[str], since: float, run: s
     )
     is_open = changes.c.status.in_(("running", "unknown")) | _pending(connection)
     return list(_changes(connection, changes.c.same.in_(same) & (is_open | closed)))
+
+
+def unknown(connection: sa.Connection, tenant: str, tool: str) -> list[Change]:
+    chosen = (changes.c.status == "unknown") & (changes.c.tenant == tenant)
+    return list(_changes(connection, chosen & (changes.c.tool == tool)))
+
+
+def by_other_runs(connection: sa.Connection, tenant: str, run: str, since: float) -> list[Change]:
+    """The changes that may have taken effect since then."""
+    others = changes.c.status.in_(MAY_HAVE_RUN) & (changes.c.tenant == tenant)
+    is_recent = (changes.c.settled >= since) | changes.c.settled.is_(None)
+    is_recent &= changes.c.at >= since - _LONGEST_IN_FLIGHT
+    return list(_changes(connection, others & (changes.c.run != run) & is_recent))
 
 
 def without_approvers(connection: sa.Connection, conversation: str, tool: str) -> list[Change]:
