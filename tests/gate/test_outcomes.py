@@ -39,6 +39,19 @@ SIGNS_OF_FAILURE = [
     "rsp_cd=E102&amount=500",
     "Error: the account is closed.",
     "이체 실패",
+    "잔액이 부족합니다.",
+    "이체할 수 없습니다.",
+    "이체가 거절되었습니다.",
+    "The transfer was declined.",
+    "Daily limit exceeded",
+    "<html><body><h1>시스템 점검 중입니다</h1></body></html>",
+    {"status": "CANCELED"},
+    {"transactionStatus": "RJCT"},
+    {"transferred": False},
+    {"procYn": "N"},
+    {"code": "E102"},
+    {"rsp_cd": "0000", "data": {"trns_stat": "FAIL"}},
+    {"rsp_code": "A0000", "res_list": [{"bank_rsp_code": "453"}]},
 ]
 HARMLESS = [
     None,
@@ -46,6 +59,9 @@ HARMLESS = [
     0,
     "sent",
     "Sent, with no errors.",
+    "Sent, so it cannot be declined.",
+    "이체 완료 (취소 불가)",
+    {"id": "T-1", "refunded": False},
     f"Sent: {MEMO}",
     {"success": True, "error": None, "errors": [], "failed": 0},
     {"rsp_cd": "0000", "rsp_msg": "정상 처리되었습니다."},
@@ -96,6 +112,15 @@ async def test_a_status_that_the_call_was_to_set_is_no_failure(open_runtime):
 
     runtime = await open_runtime([call("mark_job", state="failed"), "Marked."], mark_job)
     assert statuses(await runtime.run("Mark the job as failed.")) == ["ok"]
+
+
+async def test_a_refund_that_ends_cancelled_has_succeeded(open_runtime):
+    @tool(risk="write")
+    async def refund_payment() -> dict:
+        return {"status": "CANCELED"}
+
+    runtime = await open_runtime([call("refund_payment"), "That is all."], refund_payment)
+    assert statuses(await runtime.run("Refund the payment.")) == ["ok"]
 
 
 async def test_outcome_decides_and_a_refusal_leaves_the_cap_unspent(statuses_of):

@@ -22,11 +22,12 @@ _LONGEST_TEXT = 100_000
 # Names are compared in lower case, without separators.
 _ENVELOPE = re.compile(
     r"\w*(?:head|header|hdr|common|comm|body|result|response|rsp|output|out)s?"
-    r"|data|meta|status|msg|message|payload|envelope|공통부?|헤더|결과"
+    r"|data|meta|status|msg|message|payload|envelope|return|공통부?|헤더|결과"
+    r"|(?:res|rsp|result)list"
 )
 _SUCCESS_FLAG = re.compile(
     r"(?:is|was)?(?:ok|success(?:ful)?|succeeded|succ|scss|done|accepted|completed?|processed"
-    r"|result|status|성공)(?:yn|flag|여부)?"
+    r"|result|rslt|status|proc|prcs|성공|처리)(?:yn|flag|여부)?"
 )
 _ERROR = re.compile(
     r"(?:is|has)?(?:err|error|exception|fault|fail|failed|failure|오류|에러)s?(?:yn)?"
@@ -36,13 +37,15 @@ _ERROR_TEXT = re.compile(
 )
 _CODE = re.compile(
     r"\w*(?:rsp|resp|response|rspns|rpns|result|rslt|return|rtn|err|error|fault|proc|prcs"
-    r"|reply|rply|status|응답|결과|오류|에러)(?:cd|code|코드)|rpcd|rc|errno"
+    r"|reply|rply|status|success|응답|결과|오류|에러)(?:cd|code|코드)|rpcd|rc|errno"
 )
 # On the name as it is written, since these also end other words: `sort_code`, `trans_cd`.
 _SHORT_CODE = re.compile(
     r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:(?:res|ret|rt|ans)[\W_]?(?:cd|code|코드))$"
 )
-_STATUS = re.compile(r"\w*(?:status|state|result|rslt|outcome|상태|결과)|msg|message|detail")
+_STATUS = re.compile(
+    r"\w*(?:status|state?|stts|sts|result|rslt|outcome|상태|결과)|msg|message|detail"
+)
 _SUCCESS = re.compile(
     r"[asmn]?0+|2\d\d|[sy]|ok|true|success\w*|succeeded|done|completed?|normal|none|정상\w*|성공|완료|없음",
     re.IGNORECASE,
@@ -53,8 +56,30 @@ _FAILURE = re.compile(
     r"|[^.\n]{0,40}(?:실패|오류|에러|불능|잔액 ?부족|한도 ?초과|\bfailed\b)(?! ?(?:없|0))",
     re.IGNORECASE,
 )
-_REFUSED = re.compile(r"rejected|declined|denied|refused|거절|거부|반려", re.IGNORECASE)
-_PENDING = re.compile(r"pending|processing|in.?progress|queued|처리 ?중|대기|보류", re.IGNORECASE)
+_ERROR_NUMBER = re.compile(r"[45]\d\d|[EF]\d{2,}|-\d+")
+# A first sentence, as far as any word of success: "Sent, but cannot be undone" is no failure.
+_OPENING = r"(?:(?!success|sent|done|complete|완료|성공|정상)[^.\n]){0,60}?"
+_IMPOSSIBLE = re.compile(
+    rf"{_OPENING}(?:\b(?:insufficient|exceeded|cannot(?! be (?:undone|reversed))|could not"
+    r"|not[ _](?:allowed|processed|permitted)|under maintenance)\b"
+    r"|수 ?없|부족[합하해]|초과[했하되됐]|불가|미처리|점검 ?중)",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(
+    rf"{_OPENING}(?:rejected|declined|denied|refused|\brjct\b|거절|거부|반려)", re.IGNORECASE
+)
+_STOPPED = re.compile(
+    r"cancel|abort|expired|void|reversed|returned|blocked|취소|만료|차단", re.IGNORECASE
+)
+_PENDING = re.compile(
+    r"pending|pdng|processing|in.?progress|queued|on.?hold|처리 ?중|대기|보류", re.IGNORECASE
+)
+_DONE_FLAGS = {
+    "transfer": ("transferred", "sent", "approved"),
+    "pay": ("paid", "approved"),
+    "refund": ("refunded",),
+}
+"""Each only for its own action: a payment's result may well say `refunded: false`."""
 _PAIR = re.compile(r"<(?:\w+:)?(\w{1,40})>([^<]{0,200})</|\b(\w{1,40}) ?[=:] ?([^\s&,;|]{1,200})")
 
 
@@ -70,26 +95,31 @@ def sign_of_failure(tool: Tool, arguments: JsonObject, result: Json) -> str:
     given = _Arguments(arguments)
     does = actions_of(tool)
     moves_money = tool.risk == "critical" or bool(does & {"transfer", "pay", "refund"})
+    # A refund or a cancellation that succeeds may say "cancelled".
+    sends = bool(does & {"transfer", "pay"}) and not does & {"cancel", "block", "refund"}
+    done_flags = {flag for action in does for flag in _DONE_FLAGS.get(action, ())}
     for name, value, record in _envelope_fields(result, "result", {}, kinds.words(tool.name), 4):
         key, text = _key(name), to_text(value).strip()[:_JUDGED_TEXT]
         is_fine = not value or bool(_SUCCESS.fullmatch(text))
         is_no = text.lower() in ("false", "n", "no", "f") or (
             text == "0" and not _STATUS.fullmatch(key)  # a status of 0 is a success
         )
-        if _SUCCESS_FLAG.fullmatch(key) and is_no:
+        if is_no and (_SUCCESS_FLAG.fullmatch(key) or key in done_flags):
             return name
         if _ERROR.fullmatch(key) or _ERROR_TEXT.fullmatch(key):
             if not is_fine and text.lower() not in ("n", "no", "false", "null"):
                 return name
         elif isinstance(value, dict | list) or given.is_echo(name, text):
             continue
-        elif _is_code(name, record):
+        elif _is_code(name, record) or (key == "code" and sends and _ERROR_NUMBER.fullmatch(text)):
             if not is_fine:
                 return name
         elif _STATUS.fullmatch(key) and (
-            _FAILURE.match(given.unquoted(text))
-            or re.fullmatch(r"[45]\d\d|[EF]\d{2,}|-\d+", text)
-            or (_REFUSED.match(text) and "reject" not in does)
+            _FAILURE.match(said := given.unquoted(text))
+            or _IMPOSSIBLE.match(said)
+            or _ERROR_NUMBER.fullmatch(text)
+            or (_REFUSED.match(said) and "reject" not in does)
+            or (_STOPPED.match(text) and sends)
             or (_PENDING.match(text) and moves_money)
         ):
             return name
