@@ -150,7 +150,7 @@ NOT_NAMES = frozenset(
     소인수 예정자 위선자 위정자 음용수 장애자 정지선 조정자 지명자 지지선 현대식 현미경 이사진
     연구진 연평균 선순환 원주민 이주민 도시민 원상태 노하우 방명록 유의미 현행범 정부미 여유미
     조형미 장조림 동치미 유부남 유부녀 경단녀 동시범 나로호 정해진 오미자 구성원 국정원 예정은
-    아시아 원판결 성년자 가리기 오리온 권리자 경영지
+    아시아 원판결 성년자 가리기 오리온 권리자 경영지 연수원
     """.split()  # noqa: SIM905
 )
 """Words that begin as a name does. With one more syllable, most are that word and a particle."""

@@ -72,6 +72,10 @@ _PRODUCT = regex(
 _HONORED = regex(
     rf"{_HONORIFIC}|(?:고객분?|대리|과장|차장|주임|팀장)(?:{words.PARTICLES})?(?![가-힣])|한테|에게"
 )
+_VERB_ENDING = regex(
+    "(?:[신한간온된준본]대|[실할갈올]래)요?(?![가-힣])|이라(?:서|고요?)?(?![가-힣])"
+)
+"""Titles such as 이사 are ordinary nouns too, as in 이사 가신대요 and 이사 전이라."""
 _NOUN_END = regex("[자인관장원회체등들사](?:에게|한테)")
 _LAST_WORDS = regex(
     rf"(?:(?<![가-힣])[가-힣]{{1,10}}(?: [가-힣]{{1,10}}){{0,3}}|(?<![A-Za-z]){LATIN}|"
@@ -253,6 +257,8 @@ def _has_context(text: str, start: int, end: int) -> bool:
     """A title, a role or an identifier stands beside it."""
     if _AFTER.match(text, end):
         return True
+    if _VERB_ENDING.match(text, start + 1):
+        return False
     before = _role_at_end(text_before(text, start, 12))
     # After 채무자는, any noun may follow.
     return before is not None and (
