@@ -71,6 +71,7 @@ def test_whole_columns_in_any_layout(start, sign, end, between):
         "비번 «SECRET Spring!2741» OTP «SECRET 482193» 초기화, 비밀번호를 «SECRET 4821»로",
         "Bearer «SECRET eyJhbGciOiJIUzI1NiJ9.eyJ1IjoxfQ.c2ln» db://kim:«SECRET s3cret»@host/a",
         "«BIRTH 1962년 11월 3일»생, «NAME 김민재»(«BIRTH 880912»), 가입일 2001-03-02",
+        "보안카드 «SECRET 12번 앞 48 뒤 21» 입력했어요",
         "«PLATE 12가3456» 차량, «ACCOUNT DE89 3704 0044 0532 0130 00» 으로",
         "«PHONE 공일공 사팔이일 칠칠삼오»로 연락",
         "우선주 안정화 정정은 세대주, 한아름 적금, 이체 1523481927",
