@@ -94,6 +94,8 @@ async def test_ids_that_differ_in_case_lead_to_a_question(open_runtime, cards):
         ("unknown", {"memo": "the rent for May"}, "asks"),
         ("unknown", {"payee": "my landlord"}, "asks"),
         ("unknown", {"account_id": "a-1"}, "asks"),
+        ("unknown", {"date": "2027-05-02"}, "asks"),
+        ("ok", {"date": "2027-06-01"}, "ok"),
         ("ok", {"memo": "the rent for May"}, "asks"),
         ("unknown", {"amount": 700}, "ok"),
         ("unknown", {"account_id": "A-2"}, "ok"),
@@ -103,7 +105,9 @@ async def test_free_text_does_not_make_a_change_another(open_runtime, first, edi
     sent = []
 
     @tool(risk="write")
-    async def transfer(account_id: str, amount: int, memo: str, payee: str = "") -> None:
+    async def transfer(
+        account_id: str, amount: int, memo: str, payee: str = "", date: str = ""
+    ) -> None:
         sent.append(memo)
         if first == "unknown" and len(sent) == 1:
             raise NoReply

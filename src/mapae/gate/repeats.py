@@ -39,7 +39,7 @@ _OPEN = {
 def identify(proposal: Proposal) -> None:
     """Across a tenant's users, on real values, without bound arguments and keys."""
     if proposal.tool.contract.same_if is not False and proposal.risk != "read":
-        proposal.same = _same(proposal, proposal.real)
+        proposal.same = _digest(proposal, _identifying(proposal, proposal.real))
 
 
 def unspelled(value: Json, *, keep_case: bool = False) -> Json:
@@ -110,7 +110,7 @@ def check_no_new_repeat(proposal: Proposal, connection: Connection) -> None:
 
 
 async def _alike_digests(proposal: Proposal) -> set[str]:
-    """A change may be indexed by other arguments: by 0.1.0, or before `same_if` was edited."""
+    """Unknown changes are compared anew: 0.1.0, or an older `same_if`, indexed them otherwise."""
     scope, tool = proposal.scope, proposal.tool
     unknown = await scope.journal.database.read(
         lambda c: changes.unknown(c, scope.user.tenant, tool.name)
@@ -118,8 +118,9 @@ async def _alike_digests(proposal: Proposal) -> set[str]:
     todays = _TODAYS_DIGESTS.setdefault(tool, {})
     new = [change for change in unknown if change.call not in todays]
     for change, arguments in zip(new, await arguments_of(proposal, new), strict=True):
-        todays[change.call] = change.same if arguments is None else _same(proposal, arguments)
-    stored = {c.same for c in unknown if c.same and todays[c.call] == proposal.same}
+        todays[change.call] = change.same if arguments is None else _undated(proposal, arguments)
+    mine = _undated(proposal, proposal.real) if unknown else ""
+    stored = {change.same for change in unknown if change.same and todays[change.call] == mine}
     return {proposal.same, _digest(proposal, _compared(proposal, proposal.real)), *stored}
 
 
@@ -162,10 +163,17 @@ def _plain(value: Json) -> Json:
     return unspelled(to_text(value))
 
 
-def _same(proposal: Proposal, arguments: JsonObject) -> str:
+def _undated(proposal: Proposal, arguments: JsonObject) -> str:
+    """A payment that is tried again may bear a new date or time."""
+    tool, values = proposal.tool, _identifying(proposal, arguments)
+    if tool.contract.same_if is None and any(a.amount is not None for a in judged(tool, arguments)):
+        values = {field: value for field, value in values.items() if not kinds.is_setting(field)}
+    return _digest(proposal, values)
+
+
+def _identifying(proposal: Proposal, arguments: JsonObject) -> JsonObject:
     tool, compared = proposal.tool, _compared(proposal, arguments)
-    is_default = tool.contract.same_if is None
-    return _digest(proposal, without_free_text(tool, compared) if is_default else compared)
+    return without_free_text(tool, compared) if tool.contract.same_if is None else compared
 
 
 def _compared(proposal: Proposal, arguments: JsonObject) -> JsonObject:
