@@ -56,6 +56,25 @@ async def test_a_total_of_days_adds_up_too(open_runtime):
     assert (statuses(waiting), asked(waiting).roles) == (["ok"], ["approver"])
 
 
+@pytest.mark.parametrize(
+    "when",
+    [
+        "int(args.tram) > 1000",
+        "args.channel == 1 && double(args['tram']) > 1000.0",
+        "int(args.tram) > 1000 && 1 == args.channel",
+        "args.channel in [1] && int(args.tram) > 1000",
+    ],
+)
+async def test_a_total_adds_what_the_rule_converts_and_keeps_its_codes(open_runtime, when):
+    def send(tram: str, channel: int) -> None: ...
+
+    contract = {"risk": "write", "approval": {"when": when}, "trusted": True}
+    script = [[call("send", tram=amount, channel=1) for amount in ("600", "700")]]
+    runtime = await open_runtime(script, send, tools={"send": contract})
+    waiting = await runtime.run("Send 600, and then 700.")
+    assert (statuses(waiting), asked(waiting).roles) == (["ok"], ["approver"])
+
+
 CAP = {"sum": "args.amount", "max": 1000}
 
 

@@ -1,7 +1,8 @@
 """`approval.when`, judged on the call and on the conversation's total, so that parts add up."""
 
+import re
 from decimal import Decimal
-from functools import reduce
+from functools import partial, reduce
 
 from sqlalchemy import Connection
 
@@ -14,6 +15,10 @@ from mapae.grounding import kinds
 from mapae.grounding.arguments import as_number
 from mapae.journal import changes
 from mapae.values import Json
+
+_NAME = r"""(\w+)['"\]) ]*"""
+_CONVERTED = re.compile(rf"\b(?:u?int|double)\([^()]*?{_NAME}\)")
+_CODE = re.compile(rf"{_NAME}(?=[=!]=|\bin\b)|[=!]= *args[^ )&|]*?{_NAME}(?:$|[&|?])")
 
 
 async def needs_approvers(proposal: Proposal, when: str) -> bool:
@@ -33,7 +38,7 @@ async def needs_approvers(proposal: Proposal, when: str) -> bool:
         return False
     earlier = await arguments_of(proposal, proposal.parts)
     try:
-        total = reduce(_add, earlier, proposal.real)
+        total = reduce(partial(_add, when), earlier, proposal.real)
         return evaluate(when, known | {"args": total}) is not False
     except ExpressionError:
         return True
@@ -51,17 +56,18 @@ def _parts(proposal: Proposal, connection: Connection) -> list[changes.Change]:
     return [change for change in found if change.call != proposal.call.id]
 
 
-def _add(mine: Json, theirs: Json, name: str = "") -> Json:
-    """Numbers add up and lists join. Identifiers and all else stay this call's."""
+def _add(when: str, mine: Json, theirs: Json, name: str = "") -> Json:
+    """Numbers add up and lists join. Identifiers, codes and all else stay this call's."""
     if isinstance(mine, dict) and isinstance(theirs, dict):
-        return {key: _add(value, theirs.get(key), key) for key, value in mine.items()}
+        return {key: _add(when, value, theirs.get(key), key) for key, value in mine.items()}
     if isinstance(mine, list) and isinstance(theirs, list):
         return mine + theirs
     a, b = as_number(mine), as_number(theirs)
     is_setting = kinds.is_setting(name) and not name.endswith("s")  # `days` add up; a `day` not
-    if a is None or b is None or kinds.is_identifier(name) or is_setting:
+    is_code = not kinds.is_amount(name) and any(name in found for found in _CODE.findall(when))
+    if a is None or b is None or kinds.is_identifier(name) or is_setting or is_code:
         return mine
     total: Decimal = a + max(b, Decimal(0))
     if isinstance(mine, str):
-        return str(total) if kinds.is_amount(name) else mine
+        return str(total) if kinds.is_amount(name) or name in _CONVERTED.findall(when) else mine
     return int(total) if type(mine) is type(theirs) is int else float(total)
