@@ -57,6 +57,11 @@ async def test_git_ignores_the_data_and_the_key_and_nothing_else(opened, tmp_pat
     assert subprocess.check_output([git, "status", "-s"], cwd=tmp_path) == b"?? tools.py\n"
 
 
+async def test_the_database_may_lie_outside_the_data_folder(opened, tmp_path):
+    async with opened(tmp_path, folder=str(tmp_path / "data")):
+        assert (tmp_path / ".mapae/.gitignore").read_text() == "*\n"
+
+
 async def test_no_key_is_made_beside_a_volume(opened, tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "is_mount", lambda path: path.name == ".mapae")
     with pytest.raises(StorageError, match="lasting place"):

@@ -37,6 +37,8 @@ class Database:
         self.key_file = config.path(key) if key else default_key_file(self.folder)
         try:
             make_private(self.folder)
+            if self.is_sqlite:
+                make_private(usual)
             self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
         except OSError as error:
             raise StorageError(f"The journal cannot be opened: {error}.") from error
