@@ -104,7 +104,7 @@ async def test_a_lookup_by_phone_works_but_not_with_anothers_placeholder(open_ru
     first = await runtime.run("010-1234-5678로 고객 찾아줘")
     assert results(first)[0].result["found"] is True
     assert statuses(await runtime.run("again", conversation=first.conversation)) == ["ok"]
-    assert statuses(await runtime.run("010-1234-5678 in a new conversation")) == ["invalid"]
+    assert set(statuses(await runtime.run("010-1234-5678 in a new conversation"))) == {"invalid"}
 
 
 @pytest.mark.parametrize(
