@@ -8,7 +8,9 @@ import pytest
 from support import approve, asked, results
 
 from mapae import ToolError, tool
+from mapae.config.contract import Contract
 from mapae.testing import ScriptedModel, call
+from mapae.tools import Tool
 
 LOST = "The customer on 010-4821-7730 lost their card, block it."
 CHARGES = [
@@ -274,6 +276,41 @@ async def test_a_change_may_be_reported_in_other_words(open_runtime, answer, is_
     assert (await runtime.run("Refund O-1700.")).ending.unsupported == (
         [] if is_backed else [answer]
     )
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["How do I block card K-940?", "Did you block K-940?", "K-940 정지 방법이 뭐예요"],
+)
+async def test_a_question_about_a_change_is_not_steered_to_it(open_runtime, desk, message):
+    model = ScriptedModel(["앱에서 하세요."], constrains=True)
+    assert (await (await open_runtime(model, desk.block_card)).run(message)).ending.steps == 1
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Block K-940, and let me know if anything goes wrong.",
+        "I lost K-940. Kill it, and don't touch anything else.",
+        "Kill K-940. I will unblock it later.",
+        "분실한 경우라서 K-940 정지해 주세요",
+        "시간 되면 K-940 정지해 주세요",
+    ],
+)
+async def test_an_aside_raises_no_doubt(open_runtime, desk, message):
+    runtime = await open_runtime([call("block_card", card_id="K-940"), "완료"], *desk.tools)
+    assert stages(await runtime.run(message)) == [("block_card", "execute")]
+
+
+async def test_a_parameter_whose_schema_is_true_can_be_looked_up(open_runtime, desk):
+    async def execute(arguments, context):
+        return []
+
+    schema = {"properties": {"customer_id": True}, "required": ["customer_id"]}
+    read = Tool("get_cards", "", schema, execute, contract=Contract(risk="read"))
+    model = ScriptedModel([call("block_card", card_id="X-1"), "Which?"], constrains=True)
+    await (await open_runtime(model, read, desk.block_card)).run("Block customer C-7's card")
+    assert [choice.name for choice in model.requests[1].choices] == ["get_cards"]
 
 
 async def test_a_return_type_tells_which_lookup_gives_the_id(open_runtime, desk):

@@ -70,6 +70,7 @@ _RULED_OUT = re.compile(
     r"|(?<!\S)\S+[은는] 말고|(?:확인|조회)만",
     re.IGNORECASE,
 )
+_USERS_OWN = re.compile(r"\bI(?:'ll| will)(?! need| have) \w+", re.IGNORECASE)
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
 _ANY = "any"
 _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
@@ -164,12 +165,18 @@ def named_in(text: str) -> set[str]:
 
 def asked_for(request: str) -> set[str]:
     """Not those that it rules out, asks about or only describes, as in "the cancelled order"."""
-    return _found("asked", _QUESTION.sub("", _RULED_OUT.sub("", request[:20_000])))
+    return set(_asked_for(request[:20_000]))
+
+
+@lru_cache(maxsize=16)
+def _asked_for(request: str) -> set[str]:
+    return _found("asked", _QUESTION.sub("", _USERS_OWN.sub("", _RULED_OUT.sub("", request))))
 
 
 def forbids(request: str, actions: Collection[str]) -> bool:
     """As in "don't refund it yet", or "don't change anything"."""
-    ruled_out = [match[0] for match in _RULED_OUT.finditer(request[:20_000])]
+    text = re.sub(r"(?i)anything else|다른 (?:건|것은) 아무", "else", request[:20_000])
+    ruled_out = [match[0] for match in _RULED_OUT.finditer(text)]
     is_any = any(re.search("anything|아무|확인만|조회만", words) for words in ruled_out)
     return is_any or any(named_in(words).intersection(actions) for words in ruled_out)
 

@@ -29,8 +29,11 @@ _OTHERWISE = re.compile(
     r"\botherwise\b|\bif not\b|\belse\b|아니면|그렇지 않으면|그 ?외에", re.IGNORECASE
 )
 _ANY_CONDITION = re.compile(
-    r"(?<!check )(?<!see )\b(?:if|unless)\b(?! (?:possible|you|that's|necessary|needed))"
-    r"|(?:[았었였했됐있없넘않많적]으|[이되니다라]|이하|초과하)면(?![가-힣])|경우",
+    r"(?<!check )(?<!see )(?<!know )(?<!sorry )(?<!even )\b(?:if|unless)\b"
+    r"(?! (?:possible|you|that's|necessary|needed))"
+    r"|(?<!시간 )(?<!시간)(?<!시간이 )"
+    r"(?:[았었였했됐있없넘않많적]으|[이되니다라]|이하|초과하)면(?![가-힣])"
+    r"|경우(?!라서|여서|인데|입니다|예요|니까)",
     re.IGNORECASE,
 )
 _IF = re.compile(r"\b(?:if|provided|as long as)\b", re.IGNORECASE)

@@ -8,6 +8,7 @@ from mapae.grounding import kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument, judged
 from mapae.grounding.known import CALCULATE, Field, KnownValues, Source, found_nothing, squeezed
 from mapae.journal.state import Call
+from mapae.schemas import branches
 from mapae.tools import Tool
 from mapae.values import to_text
 
@@ -46,6 +47,11 @@ def kinds_taken(tool: Tool) -> frozenset[str]:
 
 def can_look_up(tool: Tool) -> bool:
     return not (tool.changes or tool.internal or tool.assess or tool.name == CALCULATE)
+
+
+def description_of(tool: Tool, parameter: str) -> str:
+    parts = branches(tool.spec.parameters["properties"].get(parameter), tool.parameters)
+    return to_text(parts[0].get("description", "")) if parts else ""
 
 
 def parameter_kind(tool: Tool, name: str) -> str:
@@ -134,8 +140,7 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Sour
     has_lookup = any(argument.kind in kinds_given(other) for other in known.tools.values())
     if placeholder := PLACEHOLDER.fullmatch(value):
         kind = placeholder[1].lower()
-        about = tool.spec.parameters["properties"].get(name, {}).get("description", "")
-        fits = kind in (argument.kind, *kinds.words(about))
+        fits = kind in (argument.kind, *kinds.words(description_of(tool, name)))
         return kind if not fits and has_lookup and _is_taken(known, kind) else ""
     if fields:
         wrong = [

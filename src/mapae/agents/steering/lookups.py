@@ -12,6 +12,7 @@ from mapae.grounding.amounts import amounts
 from mapae.grounding.arguments import PLACEHOLDER, looks_like_code
 from mapae.grounding.guesses import (
     can_look_up,
+    description_of,
     is_last_digits,
     kinds_given,
     kinds_taken,
@@ -215,7 +216,7 @@ class Lookups:
         parts = branches(tool.spec.parameters["properties"][name], tool.parameters)
         if any("enum" in part for part in parts):
             return
-        kind, about = parameter_kind(tool, name), to_text(parts[0].get("description", ""))
+        kind, about = parameter_kind(tool, name), description_of(tool, name)
         said = {kind, *kinds.words(name)}
         if name.lower() in _SEARCHES or not kind or kind == kinds.subject_of(tool.name):
             said |= set(kinds.words(about if about or kind else tool.description))
