@@ -44,7 +44,9 @@ _ACTIONS = {
     ),
     "cancel": _Words("cancel void revoke terminate", "취소 철회 해지"),
     "transfer": _Words("transfer send wire remit", "이체 송금 발송 전송", "보내/보냈", "sent"),
-    "pay": _Words("pay settle disburse approve accept", "지급 납부 승인", past="paid"),
+    "pay": _Words(
+        "pay settle disburse approve accept", "지급 납부 승인", past="paid", phrases=r"\bpay-?out\b"
+    ),
     "reject": _Words(
         "reject decline deny refuse",
         "부지급 반려 거절 거부 기각",

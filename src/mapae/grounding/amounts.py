@@ -139,6 +139,8 @@ def _korean(match: re.Match[str]) -> Decimal | None:
             return total + rest * (last_unit // 10**4)
         if group:  # 1억 2천원 is said for both
             return None
+    if digits and not group and rest < 10 and last_unit == 10**4 and not has_currency:
+        return None  # 3만5 is said for 35,000
     return total + rest
 
 

@@ -120,6 +120,8 @@ def _classify(tool: Tool, field: str, name: str, value: Json) -> Argument | None
     if kinds.is_identifier(name):
         kind = kind or kinds.subject_of(tool.name)
         is_private = kinds.is_private_identifier(name)
+        if isinstance(value, str) and len(value) == 1 and value.isalpha():
+            return None  # a flag or a class, and "a" is in any sentence
         # A currency or a country is a code too.
         if is_private or not tool.changes or looks_like_code(str(value)):
             return Argument(field, value, kind, is_private=is_private)

@@ -9,7 +9,7 @@ from mapae.agents.steering.state import ANSWER, NEXT_CALL, Correction, SteeringS
 from mapae.grounding.actions import Statement
 from mapae.grounding.answers import AnswerCheck
 from mapae.grounding.guesses import kinds_taken
-from mapae.values import clipped
+from mapae.values import clipped, to_text
 
 MOST_RETRIES = 2
 """Of an answer with unsupported figures, and of one that stops before a lookup."""
@@ -27,7 +27,8 @@ _GIVES_UP = re.compile(
 )
 _STALLS = re.compile(
     r"\b(?:provide|need to|(?:I|we)(?:'ll| will)? need|I(?:'ll| will)|let me (?!know)|let's|proceed"
-    r"|don't have|do not have|unable to|cannot|can't|function|tool)\b"
+    r"|don't have|do not have|unable to|(?:I|we) can(?:not|'t)"
+    r"|function|tool)\b"
     r"|알려 ?주|제공해|입력해|필요합니다|해야 합니다|겠습니다|수 없|호출",
     re.IGNORECASE,
 )
@@ -77,7 +78,12 @@ class AnswerSteering:
         wanted = lookups.missing(f"{state.request} {answer} {needed}")
         found = [lookup for lookup in lookups.giving(wanted) if lookup.is_sure and lookup.arguments]
         if is_suspect and not (found or wanted or has_read):
-            found = lookups.any()  # it has an id, and has not looked it up
+            # It has an id, and has not looked it up.
+            found = [
+                lookup
+                for lookup in lookups.any()
+                if lookup.is_sure or not to_text([*lookup.arguments.values()][0]).isdigit()
+            ]
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
 

@@ -6,7 +6,6 @@ the plain cases. The rest is one short question to the model, in a context of it
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from mapae.agents.prompts import prompt
 from mapae.agents.steering.state import SteeringState
@@ -20,6 +19,8 @@ from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
 from mapae.tools import Tool
 from mapae.values import Json, clipped, leaves, to_text
+
+LONGEST_REQUEST = 10_000
 
 _EXAMPLES = (
     ("Cancel her Busan hotel booking.", "Cancel a booking.", "hotel Jeju Bay", "no"),
@@ -49,7 +50,11 @@ _SELECTS = re.compile(
     r"|최근|마지막|첫|가장|제일|중복|두 ?번|어제|오늘|지난|\d ?[월일]",
     re.IGNORECASE,
 )
-_A_PART = re.compile(r"\bhalf\b|\d ?(?:%|percent|퍼센트)|절반|반만|반액", re.IGNORECASE)
+_A_PART = re.compile(
+    r"\b(?:half|partial(?:ly)?|part of|in part)\b|\d ?(?:%|percent|퍼센트)|절반|반만|반액|일부|부분",
+    re.IGNORECASE,
+)
+_THE_WHOLE = re.compile(r"\b(?:in full|it all|everything|100 ?%)|전액|전부", re.IGNORECASE)
 _A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
     r"\b(?:all|entire|full|whole|same|balance|remaining|rest|max(?:imum)?|total|due|that|match)\b"
@@ -65,7 +70,7 @@ class ChangeCheck:
         run, self._constrains = state.run, state.constrains
         self._run, self._call, self._tool, self._traces = run, call, tool, traces
         self._sources = run.tree.scope.known.sources
-        said = [source.text for source in self._sources if source.role == "user"]
+        said = [source.text[:LONGEST_REQUEST] for source in self._sources if source.role == "user"]
         replies = sum(map(len, run.tree.scope.state.questions.values()))
         is_continued = state.request != run.request
         self._latest = "\n".join(said[-1 - replies - is_continued :])
@@ -106,13 +111,13 @@ class ChangeCheck:
 
     def named_record(self) -> Json:
         """The one record that the request names, where the model picked another of its list."""
-        named = [
-            row
-            for field, naming in zip(self._picked, self._namings, strict=True)
-            for row in (field.rows if naming is False else ())
-            if self._naming(replace(field, record=row))
-        ]
-        return named[0] if len(named) == 1 else None
+        request = Source("user", self._latest)
+        for field, naming in zip(self._picked, self._namings, strict=True):
+            if naming is False:
+                scores = [len(mentioned(row, request, field.kind)) for row in field.rows]
+                if scores.count(best := max(scores)) == 1:
+                    return field.rows[scores.index(best)]
+        return None
 
     def _plain_doubt(self) -> Doubt | None:
         asked = actions.asked_for(self._latest)
@@ -129,24 +134,26 @@ class ChangeCheck:
 
     def _ignores_the_amount(self) -> bool:
         """It takes a whole where a part was asked for, or sets a limit to what it was to add."""
-        text, taken = self._latest, [t for t in self._traces if t.argument.amount is not None]
+        taken = [t for t in self._traces if t.argument.amount is not None]
         if len(taken) != 1 or not (source := taken[0].source) or source.name == CALCULATE:
             return False
-        argument = taken[0].argument
+        sentences = re.split(r"(?<=[.!?;])\s+", self._latest)
+        text = " ".join(s for s in sentences if self._does & actions.named_in(s)) or self._latest
         if source.role == "tool":
             held = {n for s in self._sources if s.role == "tool" for n in s.amounts}
-            stated = [a for a in amounts(text) if a.value not in held and _is_sum_of_money(text, a)]
-            return bool(_A_PART.search(text) or (stated and not is_conditional(text)))
-        sets = re.match("set|update|change", self._tool.name) and argument.kind in (
-            "limit",
-            "price",
-        )
-        steps = [
-            a.value
+            stated = any(a.value not in held and _is_sum_of_money(text, a) for a in amounts(text))
+            is_other = _A_PART.search(text) or (stated and not is_conditional(text))
+            return bool(is_other) and not _THE_WHOLE.search(text)
+        argument = taken[0].argument
+        if argument.kind not in ("limit", "price") or not re.match(
+            "set|update|change", self._tool.name
+        ):
+            return False
+        return any(
+            text.endswith(("by ", "by $", "by ₩"), 0, a.start) or _A_STEP.match(text, a.end)
             for a in amounts(text)
-            if re.search(r"\bby [$₩]?$", text[: a.start]) or _A_STEP.match(text, a.end)
-        ]
-        return bool(sets) and argument.amount in steps
+            if a.value == argument.amount
+        )
 
     def _is_met(self) -> bool | None:
         """False too for any condition while nothing has been looked up."""

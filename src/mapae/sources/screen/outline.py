@@ -48,8 +48,8 @@ def _items(nodes: list[Json]) -> Iterator[str | JsonObject]:
         if role in _TEXT and "cursor" not in marks:
             yield from filter(None, [name, text])
         elif name or text or role not in _LAYOUT:
-            item: JsonObject = {"ref": marks["ref"]} if "ref" in marks else {}
-            item |= {role: name} | {state: True for state in _STATES if state in marks}
+            item: JsonObject = {role: name} | ({"ref": marks["ref"]} if "ref" in marks else {})
+            item |= {state: True for state in _STATES if state in marks}
             if role in _FIELDS:
                 own = [child for child in children if isinstance(child, dict) and "text" in child]
                 options = [i for i in _items(children) if isinstance(i, dict) and "option" in i]
