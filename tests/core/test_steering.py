@@ -369,6 +369,13 @@ async def test_a_doubt_goes_back_once_and_then_onto_the_card(
         assert ((name, "check") in stages(outcome)) == (doubt != "unchecked")
 
 
+async def test_a_question_is_no_request_for_a_change(open_runtime, desk):
+    refund = call("refund_charge", charge_id="CH-2", amount=64550)
+    model = obedient(call("list_charges", card_id="K-940"), refund, "64,550 won.")
+    outcome = await (await open_runtime(model, *desk.tools)).run("How much is Shell on K-940?")
+    assert (stages(outcome)[-1], desk.ledger) == (("refund_charge", "check"), [])
+
+
 async def test_a_steered_run_resumes_in_another_process_as_it_was(open_runtime, desk):
     contracts = {"refund_charge": {"risk": "sensitive"}}
     refund = call("refund_charge", charge_id="CH-2", amount=64550)

@@ -88,6 +88,16 @@ _QUESTION = re.compile(
     r"[^.?!\n]*(?:\?|$)",
     re.IGNORECASE,
 )
+_TELL_ME = re.compile(
+    r"^(?:please |just |(?:can|could) you )*(?:tell|show|give) me\b(?!.* and )"
+    r"|(?:알려|확인해|조회해) ?[주줘]\w*\W*$|(?:얼마|언제|몇|뭐|무엇|어디|어떻게).*\?$",
+    re.IGNORECASE,
+)
+_POLITE = re.compile(
+    r"(?:please|(?:can|could|would) you) (?!tell|show|give me|check|look)\w"
+    r"|\bpossible\b|주시고|하고 ",
+    re.IGNORECASE,
+)
 _ADVERBS = r"(?:(?:\w+ly|now|just|already|also|then|go ahead and) )*"
 _CLAUSE_BREAK = re.compile(r", (?:but|and|so) |지만|으며|으나")
 _PHRASE_BREAK = re.compile(r"[,;]| and |고 |며 ")
@@ -173,6 +183,16 @@ def asked_for(request: str) -> set[str]:
 @lru_cache(maxsize=16)
 def _asked_for(request: str) -> set[str]:
     return _found("asked", _QUESTION.sub("", _USERS_OWN.sub("", _RULED_OUT.sub("", request))))
+
+
+def only_asks(request: str) -> bool:
+    """It asks for information, and no sentence of it could be asking for anything else."""
+    sentences = [s.strip() for s in _SENTENCE.findall(request[:20_000])]
+    return (
+        bool(sentences)
+        and bool(_QUESTION.match(sentences[-1]) or _TELL_ME.search(sentences[-1]))
+        and not any(map(_POLITE.search, sentences))
+    )
 
 
 def forbids(request: str, actions: Collection[str]) -> bool:

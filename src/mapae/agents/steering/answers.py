@@ -13,6 +13,7 @@ from mapae.values import clipped, to_text
 
 MOST_RETRIES = 2
 """Of an answer with unsupported figures, and of one that stops before a lookup."""
+LONGEST_QUOTE = 400
 
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
@@ -71,7 +72,7 @@ class AnswerSteering:
         is_suspect = (
             is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)
         )
-        if not (is_suspect or (state.constrains and not has_read)):
+        if not (is_suspect or (state.constrains and (changes or not has_read))):
             return None
         lookups = state.lookups()
         needed = " ".join(kind for tool in changes for kind in kinds_taken(tool))
@@ -82,7 +83,8 @@ class AnswerSteering:
             found = [
                 lookup
                 for lookup in lookups.any()
-                if lookup.is_sure or not to_text([*lookup.arguments.values()][0]).isdigit()
+                if lookup.is_sure
+                or not all(to_text(v).isdigit() for v in lookup.arguments.values())
             ]
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
@@ -139,10 +141,16 @@ class AnswerSteering:
         return Correction(reason="claim", about=about, feedback=feedback)
 
     def _for_language(self, answer: str) -> Correction | None:
+        state, tries = self._state, self._state.count("language")
         if self._language and self._is_in_wrong_language(answer):
-            return Correction(
-                reason="language", feedback=self._language.asks[self._state.count("language")]
-            )
+            # Without the text before it, a small model translates a tool's result.
+            quoted = f"\n{answer}" if not tries and len(answer) <= LONGEST_QUOTE else ""
+            return Correction(reason="language", feedback=self._language.asks[tries] + quoted)
+        wants_json = "json" in f"{state.request} {state.run.config.instructions}".lower()
+        is_raw = answer.startswith(('{"', '[{"')) and not (wants_json or state.run.config.output)
+        if is_raw and state.constrains and state.made and tries < MOST_RETRIES:
+            ask = self._language.asks[-1] if self._language else ""
+            return Correction(reason="language", feedback=f"Say that in a sentence. {ask}".strip())
         return None
 
     def _is_in_wrong_language(self, text: str) -> bool:

@@ -43,7 +43,10 @@ def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
     if len(written) < 2:
         return None
     number = rf"\(*({'|'.join(n.replace('.', '[.]') for n in written)})\)*"
-    expression = {"type": "string", "pattern": rf"^{number}( ?([-+*/]|[*][*]) ?{number})+$"}
+    expression = {
+        "type": "string",
+        "pattern": rf"^{number}( ?([-+*/]|[*][*]) ?{number}){{1,{MOST_NUMBERS}}}$",
+    }
     parameters = {
         "type": "object",
         "properties": {"expression": expression},
@@ -55,8 +58,6 @@ def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
 def total_is_missing(known: KnownValues, request: str) -> bool:
     """The request asks for the total of a list that was read, and nothing has worked it out."""
     if not _ASKS_FOR_A_TOTAL.search(request):
-        return False
-    if any(call.proposed.tool == CALCULATE for call in known.state.calls.values()):
         return False
     results = [source for source in known.sources if source.role == "tool"]
     figures = (
@@ -75,4 +76,5 @@ def _held(known: KnownValues) -> list[Decimal]:
     """The newest first."""
     sources = (s for s in reversed(known.sources) if s.is_sound and s.role != "note")
     numbers = dict.fromkeys(n for source in sources for n in islice(source.amounts, MOST_NUMBERS))
-    return [n for n in numbers if 0 < n < 10**30][:MOST_NUMBERS]
+    ids = {value for source in known.sources for value, kind in source.echoes.items() if kind}
+    return [n for n in numbers if 0 < n < 10**30 and f"{n:f}" not in ids][:MOST_NUMBERS]

@@ -4,11 +4,10 @@ import re
 
 from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
-from mapae.agents.steering.state import Correction, Reason, SteeringState, look_up_first
+from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState, look_up_first
 from mapae.gate.flow import Refusal
 from mapae.grounding import kinds
 from mapae.grounding.amounts import in_digits
-from mapae.grounding.conditions import is_conditional
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
 from mapae.grounding.known import CALCULATE, found_nothing
 from mapae.journal.parts import SENT_BACK
@@ -25,6 +24,7 @@ _DOUBTS = {
     "condition": "the user's condition is not met. Answer the user with what you found",
     "amount": "this is not the amount that the user asked for. If none was given, ask the user",
 }
+_SUM_AS_A_VALUE = re.compile(r" at '[-+*/] ?\d")
 _WORDS = re.compile(r"(?!round|sqrt)\b[^\W\d]{4}|[가-힣]")
 
 
@@ -55,12 +55,16 @@ class CallSteering:
             if sent_back[0].doubt:
                 return self._after_doubt(sent_back[0])
             return self._after_guess(sent_back, is_whole_reply=len(sent_back) == len(calls))
+        if state.constrains and any(_SUM_AS_A_VALUE.search(c.proposed.problem) for c in calls):
+            return self._after_sum_as_a_value(calls)
         if all(map(_found_nothing, calls)):
             return self._after_nothing_found(calls)
         if not (last := state.last) or not last.choices:
             return None
         lookups = state.lookups()
         missing = {kind for kind in last.wanted if not lookups.holds(kind)}
+        if not missing and lookups.giving(named := lookups.missing(state.request)):
+            missing = named if any(x.is_sure for x in lookups.giving(named)) else set()
         if missing and (found := lookups.toward(missing)):  # asking now would bring the same guess
             return state.to_lookups(last.reason, found, missing)
         if last.reason == "figure" and calls[0].proposed.tool == CALCULATE:
@@ -92,17 +96,18 @@ class CallSteering:
     def _for_made_up_numbers(self, call: Call) -> str:
         """They go back only while real ones are to be had."""
         state, expression = self._state, to_text(call.proposed.arguments.get("expression", ""))
+        if (state.last and state.last.choices) or len(state.warnings("guess")) >= MOST_WARNINGS:
+            return ""
+        has_read = any(s.role == "tool" and s.name != CALCULATE for s in state.known.sources)
         is_sound = state.known.holds_operands(expression, state.known.sources)
-        has_results = any(source.role == "tool" for source in state.known.sources)
-        if is_conditional(state.request) and not has_results and state.constrains:
-            is_sound = False  # it works on the condition before reading what that is about
-        if (state.last and state.last.choices) or (is_sound and not _WORDS.search(expression)):
-            return ""
-        if len(state.warnings("guess")) >= MOST_WARNINGS:
-            return ""
+        if is_sound and not _WORDS.search(expression):
+            # Before any lookup, the request's numbers are its ids and its conditions.
+            is_early = state.constrains and not has_read
+            if not (is_early and any(lookup.is_sure for lookup in state.lookups().any())):
+                return ""
         if lookups := self._lookups_for_sum(call)[0]:
             return f"Not run: its numbers are made up. {look_up_first(lookups)}"
-        may_redo = state.constrains and has_results and state.calculation()
+        may_redo = state.constrains and has_read and state.calculation()
         return "Not run: its numbers are made up." if may_redo else ""
 
     async def _check(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
@@ -169,10 +174,21 @@ class CallSteering:
         is_after_reminder = state.last and state.last.reason == "reminder"
         if not (has_read and is_after_reminder) or any(call.is_change for call in calls):
             return None
-        feedback = state.nudge() if state.change_is_due() else "Answer from the results above."
+        feedback = state.nudge() if state.change_is_due() else ANSWER_NOW
         return Correction(
             reason=reason, about=about, feedback=feedback, left_out=[c.id for c in calls]
         )
+
+    def _after_sum_as_a_value(self, calls: list[Call]) -> Correction | None:
+        """It wrote `"amount": 640000 - 50000`, and would only write that again."""
+        if not all(call.proposed.problem for call in calls):
+            return None
+        state, ids = self._state, [call.id for call in calls]
+        lookups, wanted = self._lookups_for_sum(calls[0])
+        if lookups:
+            return state.to_lookups("guess", lookups, wanted, left_out=ids)
+        spec = state.calculation("the sum")
+        return spec and Correction(reason="guess", reads=[CALCULATE], choices=[spec], left_out=ids)
 
     def _after_doubt(self, call: Call) -> Correction:
         state, about = self._state, [_written(call)]

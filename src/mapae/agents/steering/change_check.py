@@ -42,7 +42,6 @@ _BEYOND = re.compile(
     r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
     re.IGNORECASE,
 )
-_QUESTION = re.compile(r"\?|\b(?:tell me|check|look up)\b|알려|확인|조회", re.IGNORECASE)
 _TITLES = {"title", "name", "merchant", "product", "item", "description", "subject", "reason"}
 _SELECTS = re.compile(
     r"\b(?:\w+est|last|most|least|recent|first|second|third|duplicate|twice|yesterday|today"
@@ -51,7 +50,8 @@ _SELECTS = re.compile(
     re.IGNORECASE,
 )
 _A_PART = re.compile(
-    r"\b(?:half|partial(?:ly)?|part of|in part)\b|\d ?(?:%|percent|퍼센트)|절반|반만|반액|일부|부분",
+    r"\b(?:half|partial(?:ly)?|part of|in part)\b|\d ?(?:%|percent|퍼센트)"
+    r"|절반|반만|반액|일부|부분",
     re.IGNORECASE,
 )
 _THE_WHOLE = re.compile(r"\b(?:in full|it all|everything|100 ?%)|전액|전부", re.IGNORECASE)
@@ -67,7 +67,7 @@ class ChangeCheck:
     def __init__(
         self, state: SteeringState, call: Call, tool: Tool, traces: Sequence[Trace]
     ) -> None:
-        run, self._constrains = state.run, state.constrains
+        run, self._is_steerable = state.run, state.constrains or bool(state.made)
         self._run, self._call, self._tool, self._traces = run, call, tool, traces
         self._sources = run.tree.scope.known.sources
         said = [source.text[:LONGEST_REQUEST] for source in self._sources if source.role == "user"]
@@ -87,9 +87,7 @@ class ChangeCheck:
     @property
     def is_due(self) -> bool:
         """Also for a model that has not guessed: its pick, or its reading, is not plainly right."""
-        only_asks = _QUESTION.search(self._latest) and not actions.asked_for(self._latest)
-        is_unasked = self._constrains and self._does and only_asks
-        return not all(self._namings) or bool(is_unasked or self._plain_doubt())
+        return not all(self._namings) or bool(self._plain_doubt())
 
     async def doubt(self) -> Doubt | None:
         if doubt := self._plain_doubt():
@@ -126,6 +124,8 @@ class ChangeCheck:
             opposite = {other for action in self._does for other in actions.opposites(action)}
             if asked & opposite or actions.forbids(self._latest, self._does):
                 return "action"
+        if self._is_steerable and not asked and actions.only_asks(self._latest):
+            return "action"
         if self._is_met() is False:
             return "condition"
         if False in self._namings:

@@ -20,6 +20,7 @@ MOST_LOOKUPS = 8
 """Replies of one loop that may be held to a choice of reads."""
 LONGEST_REMINDER = 600
 ANSWER = "answer"
+ANSWER_NOW = "Answer from the results above."
 NEXT_CALL = "Next tool call:"
 
 Reason = Literal[
@@ -104,7 +105,10 @@ class SteeringState:
     def reminder(self, hint: str = "") -> str:
         """The request again: after a result, a small model only describes that result."""
         request = in_digits(clipped(self.request, LONGEST_REMINDER))
-        return "\n\n".join(filter(None, [hint, request, NEXT_CALL * self.change_is_due()]))
+        ending = NEXT_CALL if self.change_is_due() else ""
+        if not hint and actions.only_asks(self.request) and not self.requested_changes():
+            ending = "" if any(x.is_sure for x in self.lookups().untried) else ANSWER_NOW
+        return "\n\n".join(filter(None, [hint, request, ending]))
 
     def nudge(self) -> str:
         """For a change that is due. In the tool's own words: a small model may not know 반려."""
