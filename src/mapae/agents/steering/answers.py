@@ -13,7 +13,6 @@ from mapae.values import clipped, to_text
 
 MOST_RETRIES = 2
 """Of an answer with unsupported figures, and of one that stops before a lookup."""
-LONGEST_QUOTE = 400
 
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
@@ -143,9 +142,10 @@ class AnswerSteering:
     def _for_language(self, answer: str) -> Correction | None:
         state, tries = self._state, self._state.count("language")
         if self._language and self._is_in_wrong_language(answer):
-            # Without the text before it, a small model translates a tool's result.
-            quoted = f"\n{answer}" if not tries and len(answer) <= LONGEST_QUOTE else ""
-            return Correction(reason="language", feedback=self._language.asks[tries] + quoted)
+            # A translation that failed would only be copied.
+            failed = [ANSWER] if state.last and state.last.reason == "language" else []
+            ask = self._language.asks[tries]
+            return Correction(reason="language", feedback=ask, left_out=failed)
         wants_json = "json" in f"{state.request} {state.run.config.instructions}".lower()
         is_raw = answer.startswith(('{"', '[{"')) and not (wants_json or state.run.config.output)
         if is_raw and state.constrains and state.made and tries < MOST_RETRIES:

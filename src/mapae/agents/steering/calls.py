@@ -219,9 +219,10 @@ class CallSteering:
     def _after_nothing_found(self, calls: list[Call]) -> Correction | None:
         state, lookups = self._state, self._state.lookups()
         wanted, wild = set(state.last.wanted if state.last else ()), []
+        taken = {kind for tool in state.tools for kind in kinds_taken(tool)}
         for call in calls:
             tool = state.run.tools[call.proposed.tool]
-            wanted |= {kinds.subject_of(tool.name)} & kinds_given(tool)
+            wanted |= {kinds.subject_of(tool.name)} & kinds_given(tool) & taken
             if not lookups.is_sure(tool, call.proposed.arguments):
                 wanted |= kinds_taken(tool)
                 wild += [] if call.is_change else [call]
@@ -231,7 +232,8 @@ class CallSteering:
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
         if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
             return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
-        return self._past_needless_reads("not_found", calls, about) if wild == calls else None
+        is_needless = wild == calls or state.change_is_due()
+        return self._past_needless_reads("not_found", calls, about) if is_needless else None
 
     def _has_given_values(self, call: Call) -> bool:
         sources = list(self._state.known.before(call.proposed.seq))

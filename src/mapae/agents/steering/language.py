@@ -19,10 +19,10 @@ class Language:
 
 
 _KOREAN = Language(
-    "가-힣", ("Translate your answer into Korean, with the same digits:", "답변은 한국어로 하세요.")
+    "가-힣", ("Translate your answer into Korean, with the same digits.", "답변은 한국어로 하세요.")
 )
 _JAPANESE = Language(
-    "ぁ-ヿ一-鿿", ("Translate your answer into Japanese:", "回答は日本語でお願いします。")
+    "ぁ-ヿ一-鿿", ("Translate your answer into Japanese.", "回答は日本語でお願いします。")
 )
 _LATIN = re.compile("(?<=[A-Za-z])[a-z]")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
