@@ -75,14 +75,20 @@ def desk():
     return Desk()
 
 
+def first_choice(request):
+    fields = request.choices[0].parameters["properties"]
+    return call(
+        request.choices[0].name, **{name: field["enum"][0] for name, field in fields.items()}
+    )
+
+
 def obedient(*replies, **options):
     """It takes the first choice when it is constrained, and otherwise the next of its replies."""
     left = list(replies)
 
     def script(request):
         if request.choices and request.choices[0].name != "calculate":
-            fields = request.choices[0].parameters["properties"]
-            return call(request.choices[0].name, **{n: f["enum"][0] for n, f in fields.items()})
+            return first_choice(request)
         return left.pop(0)
 
     return ScriptedModel(script, constrains=True, **options)
@@ -374,6 +380,29 @@ async def test_a_question_is_no_request_for_a_change(open_runtime, desk):
     model = obedient(call("list_charges", card_id="K-940"), refund, "64,550 won.")
     outcome = await (await open_runtime(model, *desk.tools)).run("How much is Shell on K-940?")
     assert (stages(outcome)[-1], desk.ledger) == (("refund_charge", "check"), [])
+
+
+@pytest.mark.parametrize(
+    ("request_", "ledger"),
+    [
+        ("010-4821-7730 lost their card. Sort it out.", [("block", "K-940")]),
+        ("If the limit of 010-4821-7730 is over 1,000,000, block the card.", [("block", "K-940")]),
+        ("If the limit of 010-4821-7730 is over 9,000,000, block the card.", []),
+    ],
+)
+async def test_a_change_that_is_only_announced_is_asked_for_if_it_is_due(
+    open_runtime, desk, request_, ledger
+):
+    def script(request):
+        if request.choices:
+            return first_choice(request)
+        if request.messages[-1].content.endswith("Block a card.\n\nNext tool call:"):
+            return call("block_card", card_id="K-940")
+        return next(replies, "Fine.")
+
+    replies = iter([call("block_card", card_id="X-1"), "The card will be blocked."])
+    await (await open_runtime(ScriptedModel(script, constrains=True), *desk.tools)).run(request_)
+    assert desk.ledger == ledger
 
 
 async def test_a_steered_run_resumes_in_another_process_as_it_was(open_runtime, desk):

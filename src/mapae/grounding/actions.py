@@ -60,7 +60,7 @@ _ACTIONS = {
         "set modified",
     ),
     "create": _Words(
-        "create add register issue reissue book schedule submit file grant",
+        "create add register issue reissue book schedule submit file grant award",
         "등록 생성 발급 접수 신청 개설 추가 적립",
     ),
     "delete": _Words("delete remove close", "삭제 제거 폐기 종결", "지워/지웠"),

@@ -26,7 +26,9 @@ _COMPARISONS: list[tuple[_Compare, str, str]] = [
 ]
 _UNIT = r" ?(?:won|krw|dollars?|points?|원|점|개|건)?[을를이가]? ?"
 _OTHERWISE = re.compile(
-    r"\botherwise\b|\bif not\b|\belse\b|아니면|그렇지 않으면|그 ?외에", re.IGNORECASE
+    r"\botherwise\b|\bif not\b|\belse\b|\bif it(?:'s| is| does)(?: not|n't),"
+    r"|(?<=[,고] )(?:안 \S+|\S+지 않으)면|아니면|그렇지 않으면|그 ?외에",
+    re.IGNORECASE,
 )
 _ANY_CONDITION = re.compile(
     r"(?<!check )(?<!see )(?<!know )(?<!sorry )(?<!even )\b(?:if|unless)\b"
@@ -87,6 +89,9 @@ def _compared(
     ]
     by_name = [field for field in figures if field.kind in said - {"amount"}]
     named = [field for field in by_name or figures if mentioned(field.record, subject, "")]
+    # A request may name a record on the way too, such as the policy that a claim is under.
+    latest = {field.name for field in named if field.record is named[-1].record}
+    named = [field for field in named if field.name in latest]
     aimed_at = [field for field in by_name or figures if any(field.record is r for r in records)]
     if not by_name and len({field.name for field in named + aimed_at or figures}) > 1:
         return []

@@ -20,6 +20,7 @@ _GIVES_A_REASON = re.compile(
     r"|없|못|이미|알려 ?주|말씀해|입력해|제공해",
     re.IGNORECASE,
 )
+_ANNOUNCES = re.compile(r"\b(?:I'll|will|should be|can be) (?!not)|겠습니다", re.IGNORECASE)
 _GIVES_UP = re.compile(
     r"\b(?:not|un) ?(?:available|provided|specified|listed|included)|\bno (?:information|details)"
     r"|(?:정보|내역)[가이는은]? 없|제공되지",
@@ -95,7 +96,9 @@ class AnswerSteering:
         if state.last and state.last.reason == "language":  # the figure was right before
             feedback = f"{', '.join(figures[:5])} is wrong. Translate again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
-        is_worked_out = calculation.is_worked_out(answer, state.known)
+        is_worked_out = calculation.is_worked_out(
+            answer, state.known
+        ) or calculation.total_is_missing(state.known, state.request)
         spec = state.calculation("the sum" if is_worked_out else answer)
         is_sum = spec and is_worked_out
         choices = [] if is_sum else [lookup.spec for lookup in state.lookups().for_figures()]
@@ -123,8 +126,13 @@ class AnswerSteering:
         state, about = self._state, [clipped(claim.text, 200) for claim in claims]
         stops_short = claims or not _GIVES_A_REASON.search(answer)
         # Told off, a small model only apologises. So the first time it is just asked to go on.
-        if stops_short and not state.count("claim") and state.change_is_due():
-            feedback = state.nudge()
+        due = (
+            stops_short
+            and not state.count("claim")
+            and state.due_changes(bool(_ANNOUNCES.search(answer)))
+        )
+        if due:
+            feedback = state.nudge(due)
             return Correction(reason="claim", about=about, feedback=feedback, left_out=[ANSWER])
         is_false = any(claim.use in ("did", "was_done") for claim in claims)
         if not (claims and self._may_dispute and (state.tools or is_false)):

@@ -6,7 +6,7 @@ from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
 from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState, look_up_first
 from mapae.gate.flow import Refusal
-from mapae.grounding import kinds
+from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
 from mapae.grounding.known import CALCULATE, found_nothing
@@ -174,7 +174,7 @@ class CallSteering:
         is_after_reminder = state.last and state.last.reason == "reminder"
         if not (has_read and is_after_reminder) or any(call.is_change for call in calls):
             return None
-        feedback = state.nudge() if state.change_is_due() else ANSWER_NOW
+        feedback = state.nudge(due) if (due := state.due_changes()) else ANSWER_NOW
         return Correction(
             reason=reason, about=about, feedback=feedback, left_out=[c.id for c in calls]
         )
@@ -192,6 +192,11 @@ class CallSteering:
 
     def _after_doubt(self, call: Call) -> Correction:
         state, about = self._state, [_written(call)]
+        is_question = actions.only_asks(state.request)
+        if state.constrains and call.doubt == "action" and is_question and not state.count("doubt"):
+            if found := [lookup for lookup in state.lookups().any() if lookup.is_sure]:
+                return state.to_lookups("doubt", found, set(), about, [call.id])
+            return Correction(reason="doubt", about=about, feedback=ANSWER_NOW, left_out=[call.id])
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
             [(_, _, traces)] = self._traced([call])
             unseen = Correction(reason="doubt", about=about, left_out=[call.id])
@@ -232,7 +237,7 @@ class CallSteering:
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
         if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
             return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
-        is_needless = wild == calls or state.change_is_due()
+        is_needless = wild == calls or state.due_changes()
         return self._past_needless_reads("not_found", calls, about) if is_needless else None
 
     def _has_given_values(self, call: Call) -> bool:

@@ -94,7 +94,7 @@ class ChangeCheck:
             return doubt
         if any(map(self._is_arbitrary, self._picked, self._namings)):
             return "record"
-        if self._does & {"update", "transfer"} and self._borrows_an_amount():
+        if self._borrows_an_amount():
             return "amount"
         is_plain = self._is_met() or not _HEDGES.search(self._latest)
         if is_plain and all(self._namings) and self._does & actions.asked_for(self._latest):
@@ -203,7 +203,13 @@ class ChangeCheck:
 
     def _borrows_an_amount(self) -> bool:
         """It takes some record's figure, where the request neither gives nor points to one."""
-        sources = [trace.source for trace in self._traces if trace.argument.amount is not None]
+        is_own_figure = bool(self._does & {"update", "transfer"})
+        sources = [
+            trace.source
+            for trace in self._traces
+            if trace.argument.amount is not None
+            if is_own_figure or trace.argument.kind in ("point", "balance", "limit")
+        ]
         is_borrowed = any(s and s.role == "tool" and s.name != CALCULATE for s in sources)
         return is_borrowed and not _REFERS_TO_AN_AMOUNT.search(self._latest)
 

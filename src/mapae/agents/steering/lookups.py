@@ -37,6 +37,10 @@ _PERSON = re.compile(
     r"\b(?!(?:Please|The|Check|Find|Look|Tell|Show|Get|Is|Has|Did|Does|Was|Can|If|For|Hi|Give|Customer"
     r"|Caller|Client|Member|Mr|Mrs|Ms)\b)[A-Z][a-z]+(?:[ -][A-Z][a-z-]+){1,3}"
 )
+_A_DATE = re.compile(
+    r"\d ?월|(?<![\w-])\d{4}-\d\d|\b(?:January|February|March|April|May|June|July|August"
+    r"|September|October|November|December)\b"
+)
 _SEARCHES = ("query", "keyword", "q", "term", "identifier")
 
 
@@ -47,6 +51,8 @@ class Lookup:
     """Its identifiers. The model writes any other argument."""
     is_sure: bool
     """Each value is known to be of the kind that its parameter takes."""
+    filters: tuple[str, ...] = ()
+    """Optional parameters that the model may fill in."""
 
     @property
     def spec(self) -> ToolSpec:
@@ -54,7 +60,9 @@ class Lookup:
         fields = {name: schema["properties"][name] for name in schema["required"]}
         fields |= {name: {"enum": [value]} for name, value in self.arguments.items()}
         # With nothing required and nothing held, the model says what to look for.
-        narrowed = schema | {"properties": fields or schema["properties"], "required": list(fields)}
+        optional = {name: schema["properties"][name] for name in self.filters if name not in fields}
+        shown = fields | optional if fields else schema["properties"]
+        narrowed = schema | {"properties": shown, "required": list(fields)}
         return ToolSpec(name=self.tool.name, description="", parameters=narrowed)
 
     def __str__(self) -> str:
@@ -203,13 +211,15 @@ class Lookups:
             for call in state.calls.values()
             if call.proposed.tool == tool.name and call.result and call.result.stage != "guess"
         ]
+        names_a_date = _A_DATE.search(self._known.state.started.message[:_LONGEST_TEXT])
+        dates = tuple(n for n in options if names_a_date and kinds.kind_of(n) in ("month", "date"))
         for names in optional or [needed]:
             for values in islice(product(*(options[name] for name in names)), MOST_CHOICES):
                 arguments = {name: value for name, (value, _) in zip(names, values, strict=True)}
                 same = {name: squeezed(real(value)) for name, value in arguments.items()}
                 if not any(same.items() <= earlier.items() for earlier in tried):
                     is_sure = all(sure for _, sure in values) and bool(names or not options)
-                    yield Lookup(tool, arguments, is_sure)
+                    yield Lookup(tool, arguments, is_sure, dates)
 
     def _candidates(self, tool: Tool, name: str) -> Iterator[tuple[Json, bool]]:
         """The held values that the parameter could take, and whether each surely fits."""

@@ -80,8 +80,19 @@ class SteeringState:
         return _has_proposed(self.known.state)
 
     def requested_changes(self) -> list[Tool]:
-        asked = actions.asked_for(self.request)
-        return [tool for tool in self.tools if tool.changes and asked & actions.actions_of(tool)]
+        """Those that the request names, or else the one that the model first reached for."""
+        asked, changes = actions.asked_for(self.request), [t for t in self.tools if t.changes]
+        if named := [tool for tool in changes if asked & actions.actions_of(tool)]:
+            return named
+        first = next(iter(self.known.state.calls.values()), None)
+        if not (first and first.result and first.result.stage == "guess"):
+            return []
+        return [
+            tool
+            for tool in changes
+            if tool.name == first.proposed.tool and not actions.only_asks(self.request)
+            if not actions.forbids(self.request, actions.actions_of(tool))
+        ]
 
     def conditions_met(self) -> list[bool | None]:
         """For each change that the request names. None where only the model can tell."""
@@ -92,27 +103,29 @@ class SteeringState:
             for tool in self.requested_changes()
         ]
 
-    def change_is_due(self) -> bool:
-        """The request plainly asks for a change, its ids are at hand, and nothing is in doubt."""
+    def due_changes(self, is_announced: bool = False) -> list[Tool]:
+        """The request plainly asks for them, their ids are at hand, and nothing is in doubt.
+
+        If the model has announced one, its word decides a condition that no figure settles.
+        """
         if not self.constrains or self.warnings("guess") or self.warnings("doubt"):
-            return False
-        if self.has_proposed or not any(met := self.conditions_met()):
-            return False
-        lookups = Lookups(self.known, self.tools)
-        pairs = zip(self.requested_changes(), met, strict=True)
-        return any(is_wanted and lookups.can_fill(tool) for tool, is_wanted in pairs)
+            return []
+        pairs = zip(self.requested_changes(), self.conditions_met(), strict=True)
+        wanted = [tool for tool, met in pairs if met or (met is None and is_announced)]
+        if self.has_proposed or not wanted:
+            return []
+        return list(filter(Lookups(self.known, self.tools).can_fill, wanted))
 
     def reminder(self, hint: str = "") -> str:
         """The request again: after a result, a small model only describes that result."""
         request = in_digits(clipped(self.request, LONGEST_REMINDER))
-        ending = NEXT_CALL if self.change_is_due() else ""
+        ending = NEXT_CALL if self.due_changes() else ""
         if not hint and actions.only_asks(self.request) and not self.requested_changes():
             ending = "" if any(x.is_sure for x in self.lookups().untried) else ANSWER_NOW
         return "\n\n".join(filter(None, [hint, request, ending]))
 
-    def nudge(self) -> str:
+    def nudge(self, tools: Sequence[Tool]) -> str:
         """For a change that is due. In the tool's own words: a small model may not know 반려."""
-        tools = self.requested_changes()
         about = tools[0].description.partition("\n")[0] if len(tools) == 1 else ""
         return f"{clipped(about, 200)}\n\n{NEXT_CALL}".strip()
 
