@@ -30,7 +30,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     await say(kim, "Refund O-17.")
     await expect(kim.locator(".values")).to_contain_text("result of get_order")
     await kim.locator("summary", has_text="get_order").click()
-    await expect(kim.get_by_text(SCRIPT)).to_be_visible()
+    await expect(kim.get_by_text(SCRIPT).first).to_be_visible()
 
     await expect(button(kim, "Approve")).to_be_disabled()
     await button(kim, "Approve").evaluate("button => button.disabled = false")
@@ -50,7 +50,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     await expect(park.locator(".count")).to_be_hidden()
 
     await expect(kim.locator(".receipt")).to_contain_text("Approved by lee, park")
-    await expect(kim.get_by_text(SCRIPT)).to_be_visible()
+    await expect(kim.get_by_text(SCRIPT).first).to_be_visible()
     await kim.get_by_role("link", name="Timeline").click()
     await expect(kim.locator(".timeline")).to_contain_text("Vote refused")
     assert await kim.evaluate("window.hacked") is None

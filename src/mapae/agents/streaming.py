@@ -20,6 +20,7 @@ class AnswerStream:
         self._is_shown, self._withhold = is_shown, withhold
         self._masking = ReaderVault(scope.vault.policy, scope.log).stream()
         self._sentence = self._pending = ""
+        self._waits_for_end = False
 
     def feed(self, piece: str) -> None:
         if not (self._is_shown and self._signals.wants_text(self._run)):
@@ -27,11 +28,12 @@ class AnswerStream:
         self._pending += piece
         if not self._withhold:
             self._release(len(self._pending))
-        elif len(self._pending) < _LONGEST_WAIT and not piece.isalnum():
+        elif not (self._waits_for_end or piece.isalnum()):
             # Whole words only, since half a number is another number.
             end = max(self._pending.rfind(" "), self._pending.rfind("\n"))
             if end > 0 and not self._withhold(self._sentence + self._pending[:end]):
                 self._release(end)
+            self._waits_for_end = len(self._pending) > _LONGEST_WAIT
 
     def finish(self, content: str) -> None:
         if not (self._pending and self._withhold and self._withhold(content)):

@@ -71,7 +71,9 @@ class Window:
     def _drop_old_pictures(self) -> None:
         pictures = [message for message in self._messages if message.images]
         can_see = any(model.vision for model in self._run.tree.config.models.values())
-        if can_see and len(pictures) > MOST_PICTURES:
+        # A screen that is read as text sends no picture, and dropping one would cost the cache.
+        reads_text = not can_see and any(tool.assess for tool in self._run.tools.values())
+        if not reads_text and len(pictures) > MOST_PICTURES:
             old = {id(message) for message in pictures[:-PICTURES_KEPT]}
             self._rewrite(
                 [m.model_copy(update={"images": ()}) if id(m) in old else m for m in self._messages]

@@ -233,6 +233,8 @@ class ChangeCheck:
 
 
 def _is_sum_of_money(text: str, amount: Amount) -> bool:
+    if text.lower().endswith(("about ", "around ", "roughly ", "약 "), 0, amount.start):
+        return False
     has_unit = re.compile(r" ?(?:원|won|krw|dollars)", re.IGNORECASE).match(text, amount.end)
     return bool(has_unit) or "," in text[amount.start : amount.end]
 
