@@ -196,7 +196,7 @@ async def test_a_form_by_references_is_listed_pointed_at_and_not_sent_empty(site
         return call("type", ref=ref, text=step[1]) if step[1] else call("click", ref=ref)
 
     def refs(page):
-        return {list(item.values())[1]: item["ref"] for item in page[1:]}
+        return {next(iter(item.values())): item["ref"] for item in page[1:]}
 
     runtime = await site(html, model, pointing="tree")
     outcome = await approve(runtime, await runtime.run("Apply for the South zone."), "kim")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from mapae.agents.steering import calculation
 from mapae.agents.steering.language import language_to_use
-from mapae.agents.steering.state import ANSWER, NEXT_CALL, Correction, SteeringState
+from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correction, SteeringState
+from mapae.grounding import actions
 from mapae.grounding.actions import Statement
 from mapae.grounding.answers import AnswerCheck
 from mapae.grounding.guesses import kinds_taken
@@ -140,6 +141,8 @@ class AnswerSteering:
         met = state.conditions_met()
         if met and all(one is False for one in met):
             advice = "My condition is not met, so change nothing. Tell me what you found."
+        elif actions.only_asks(state.request):
+            advice = ANSWER_NOW
         elif state.has_proposed or state.warnings("doubt") or not state.tools:
             advice = "Tell me what really happened."
         else:
