@@ -187,8 +187,9 @@ class CallSteering:
         lookups, wanted = self._lookups_for_sum(calls[0])
         if lookups:
             return state.to_lookups("guess", lookups, wanted, left_out=ids)
-        spec = state.calculation("the sum")
-        return spec and Correction(reason="guess", reads=[CALCULATE], choices=[spec], left_out=ids)
+        if spec := state.calculation("the sum"):
+            return Correction(reason="guess", reads=[CALCULATE], choices=[spec], left_out=ids)
+        return None
 
     def _after_doubt(self, call: Call) -> Correction:
         state, about = self._state, [_written(call)]
