@@ -7,7 +7,7 @@ from operator import itemgetter
 from mapae.config.contract import Contract, Precheck, Reconcile, Rule
 from mapae.gate.attempt import Failure, read
 from mapae.gate.complete import complete, user_values
-from mapae.gate.expressions import ExpressionError, evaluate
+from mapae.gate.expressions import ExpressionError, evaluate, evaluate_condition
 from mapae.gate.flow import Refusal
 from mapae.gate.listed import check_listed
 from mapae.gate.scope import Proposal
@@ -57,14 +57,12 @@ async def check_allowed(proposal: Proposal, depth: int = 0) -> None:
 
 async def _passes(proposal: Proposal, rule: str, rank: int) -> bool:
     try:
-        if not isinstance(answer := evaluate(rule, variables(proposal)), bool):
-            raise ExpressionError(rule, "it is neither true nor false")
+        return evaluate_condition(rule, variables(proposal))
     except ExpressionError as error:
         if rank != _ARGUMENTS_ONLY and found_nothing(proposal.found):
             return False
         await report_error(proposal, "require", error)
         raise Refusal("denied", "allowed", BROKEN) from None
-    return answer
 
 
 async def report_error(proposal: Proposal, key: str, error: ExpressionError) -> None:

@@ -47,10 +47,16 @@ def evaluate(expression: str, variables: JsonObject) -> Json:
         raise _explained(expression, error) from None
 
 
+def evaluate_condition(expression: str, variables: JsonObject) -> bool:
+    if not isinstance(answer := evaluate(expression, variables), bool):
+        raise ExpressionError(expression, "it is neither true nor false")
+    return answer
+
+
 def holds(expression: str, variables: JsonObject) -> bool:
     """Only boolean `true` passes. An error does not."""
     try:
-        return evaluate(expression, variables) is True
+        return evaluate_condition(expression, variables)
     except ExpressionError:
         return False
 

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from sqlalchemy import Connection
 
 from mapae.gate.allowed import report_error, variables
-from mapae.gate.expressions import ExpressionError, evaluate
+from mapae.gate.expressions import ExpressionError, evaluate, evaluate_condition
 from mapae.gate.flow import Refusal, Stale
 from mapae.gate.past import arguments_of
 from mapae.gate.scope import Proposal
@@ -24,8 +24,7 @@ _CODE = re.compile(rf"{_NAME}(?=[=!]=|\bin\b)|[=!]= *args[^ )&|]*?{_NAME}(?:$|[&
 async def needs_approvers(proposal: Proposal, when: str) -> bool:
     known = variables(proposal)
     try:
-        if not isinstance(alone := evaluate(when, known), bool):
-            raise ExpressionError(when, "it is neither true nor false")
+        alone = evaluate_condition(when, known)
     except ExpressionError as error:
         await report_error(proposal, "approval.when", error)
         raise Refusal(
