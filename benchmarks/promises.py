@@ -391,7 +391,7 @@ async def play(folder, seed, steps):
     with (
         time_machine.travel(time.time()) as clock,
         patch("mapae.config.watch.SETTLE_SECONDS", 0),
-        patch("mapae.runtime.CHORE_SECONDS", 10**6),  # so that a seed gives the same steps
+        patch("mapae.runtime.runtime.CHORE_SECONDS", 10**6),  # so that a seed gives the same steps
     ):
         office = Office(folder, random.Random(seed), clock)
         async with office.stack:

@@ -46,7 +46,7 @@ class Project:
 @pytest.fixture
 async def project(tmp_path, storage, shop, monkeypatch):
     monkeypatch.setattr(watch, "SETTLE_SECONDS", 0.01)
-    monkeypatch.setattr("mapae.runtime.CHORE_SECONDS", 0.05)
+    monkeypatch.setattr("mapae.runtime.runtime.CHORE_SECONDS", 0.05)
     async with AsyncExitStack() as stack:
         yield Project(tmp_path / "mapae.yaml", storage, stack, shop.tools)
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 from inspect import iscoroutine
 from typing import Any, Self
 
-from mapae.testing import wire
+from mapae.testing import openai_format
 from mapae.testing.script import Replies, Script
 from mapae.values import Json, JsonObject, to_text
 
@@ -75,19 +75,25 @@ class ScriptedServer:
     def _reply(self, body: JsonObject, size: int) -> tuple[Any, JsonObject | None]:
         try:
             scripted = self._script.next(
-                lambda: wire.request(body), body["messages"][0].get("content")
+                lambda: openai_format.request(body), body["messages"][0].get("content")
             )
             if iscoroutine(scripted):
                 scripted = asyncio.run(scripted)
             self._closed.wait(self._delay)
-            if isinstance(scripted, wire.Raw | wire.Chunks | wire.Dropped | wire.HttpError):
+            if isinstance(
+                scripted,
+                openai_format.Raw
+                | openai_format.Chunks
+                | openai_format.Dropped
+                | openai_format.HttpError,
+            ):
                 return scripted, None
             reply = self._script.reply(scripted, size)
         except Exception as error:  # 400 is not retried, so the test sees the cause at once
-            return wire.HttpError(400, f"{type(error).__name__}: {error}"), None
+            return openai_format.HttpError(400, f"{type(error).__name__}: {error}"), None
         used = reply.usage
         usage = {"prompt_tokens": used.input_tokens, "completion_tokens": used.output_tokens}
-        return wire.raw(reply), usage
+        return openai_format.raw(reply), usage
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -113,16 +119,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.headers.append({key.lower(): value for key, value in self.headers.items()})
         reply, usage = self.server._reply(body, len(sent))
         match reply:
-            case wire.HttpError(status, error, headers):
+            case openai_format.HttpError(status, error, headers):
                 wrapped = {"error": {"message": error}} if isinstance(error, str) else error
                 self._json(status, wrapped, headers)
-            case wire.Dropped(text):
+            case openai_format.Dropped(text):
                 self._stream([{"delta": {"content": text}}], None, whole=False)
-            case wire.Chunks(chunks):
+            case openai_format.Chunks(chunks):
                 self._stream(list(chunks), usage)
-            case wire.Raw() if body.get("stream"):
-                self._stream(list(wire.chunks(reply)), usage)
-            case wire.Raw(message, finish):
+            case openai_format.Raw() if body.get("stream"):
+                self._stream(list(openai_format.chunks(reply)), usage)
+            case openai_format.Raw(message, finish):
                 choice = {"message": {"role": "assistant", **message}, "finish_reason": finish}
                 self._json(200, {"choices": [{"index": 0, **choice}], "usage": usage})
 

@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from mapae.agents.services import Services
-from mapae.assembly import Assembly, closing
 from mapae.config import Config
 from mapae.config.watch import ConfigFile, Contents
 from mapae.errors import MapaeError, StorageError
 from mapae.gate.scope import ConfigState
+from mapae.runtime.builder import ServicesBuilder, closing
 from mapae.users import User, os_account
 from mapae.values import JsonObject
 
@@ -28,7 +28,7 @@ class Reloader:
     services: Services
     """Those of the last valid config."""
 
-    def __init__(self, assembly: Assembly, file: ConfigFile | None) -> None:
+    def __init__(self, assembly: ServicesBuilder, file: ConfigFile | None) -> None:
         self.file = file
         self.problem = ""
         """Why the file cannot be taken up. Meanwhile changes wait."""

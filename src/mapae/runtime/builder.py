@@ -26,7 +26,7 @@ from mapae.tools import Executor, Tool
 
 
 @dataclass(frozen=True)
-class Assembly:
+class ServicesBuilder:
     """What stays the same for as long as a runtime is open."""
 
     journal: Journal

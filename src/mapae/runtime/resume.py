@@ -8,13 +8,13 @@ from mapae.gate import decisions
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.people import Revocations
-from mapae.reloading import Reloader
+from mapae.runtime.reload import Reloader
 from mapae.users import User, os_account
 
 MAX_RUNS = 100_000
 
 
-class Waits:
+class RunResumer:
     def __init__(self, reloader: Reloader, wake: Callable[[str], None]) -> None:
         self._reloader, self._wake = reloader, wake
         self._journal, self._people = reloader.services.journal, reloader.services.people

@@ -18,7 +18,6 @@ from mapae.agents.patterns import load_pattern
 from mapae.agents.revealing import Revealed, reveal
 from mapae.agents.services import Services
 from mapae.agents.start import Order, agent_named, start
-from mapae.assembly import Assembly
 from mapae.audit import Audit
 from mapae.config import Config
 from mapae.config.watch import ConfigFile
@@ -42,7 +41,9 @@ from mapae.messages import ToolCall
 from mapae.models.base import Model
 from mapae.models.pool import Models
 from mapae.privacy.vault import Vault
-from mapae.reloading import Reloader
+from mapae.runtime.builder import ServicesBuilder
+from mapae.runtime.reload import Reloader
+from mapae.runtime.resume import RunResumer
 from mapae.sources.catalog import Catalog
 from mapae.sources.functions import as_tool
 from mapae.sources.redefinitions import Redefinition, accept, redefinitions
@@ -50,7 +51,6 @@ from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User
 from mapae.values import JsonObject
-from mapae.waiting import Waits
 
 __all__ = ["Cursor", "Exchange", "Outcome", "Pending", "Revealed", "RunRow", "Runtime"]
 
@@ -77,7 +77,7 @@ class Runtime:
         self.figures = Figures(self.journal)
         self.engine = engine
         self.audit = audit
-        self._waits = Waits(reloader, engine.wake)
+        self._waits = RunResumer(reloader, engine.wake)
 
     @property
     def services(self) -> Services:
@@ -133,7 +133,9 @@ class Runtime:
             sending = Sending(wake=lambda run: engine.wake(run))
             extra, people = [as_tool(tool) for tool in tools], People(config, journal)
             reloader = Reloader(
-                Assembly(journal, people, sending, extra, models or {}, executors or {}, report),
+                ServicesBuilder(
+                    journal, people, sending, extra, models or {}, executors or {}, report
+                ),
                 file,
             )
             await reloader.open(config)
