@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mapae import Runtime, tool
 from mapae.audit import Audit
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.testing import ScriptedModel, call
 
 CONFIG = """

@@ -390,7 +390,7 @@ async def play(folder, seed, steps):
     """One journal. Gives the promises that were broken, and counts of what happened."""
     with (
         time_machine.travel(time.time()) as clock,
-        patch("mapae.config.watch.SETTLE_SECONDS", 0),
+        patch("mapae.config.loader.SETTLE_SECONDS", 0),
         patch("mapae.runtime.runtime.CHORE_SECONDS", 10**6),  # so that a seed gives the same steps
     ):
         office = Office(folder, random.Random(seed), clock)

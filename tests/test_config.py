@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.errors import ConfigError
 
 MODELS = 'models:\n  default: {url: "http://127.0.0.1:8000/v1", name: qwen}\n'

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support import needs
 
-from mapae.config.load import load
+from mapae.config.loader import load
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

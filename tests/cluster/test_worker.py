@@ -6,7 +6,7 @@ from databases import need
 from services import Postgres, Temporal
 
 from mapae import Runtime
-from mapae.config.load import load
+from mapae.config.loader import load
 
 TOOLS = '''
 import time

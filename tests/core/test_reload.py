@@ -10,7 +10,7 @@ from support import USERS, approve, in_turn, results, statuses
 
 from mapae import Runtime, tool
 from mapae.audit import Query
-from mapae.config import watch
+from mapae.config import loader
 from mapae.errors import ConfigError, Conflict, Refused, UsageError
 from mapae.server.tokens import Tokens
 from mapae.testing import ScriptedModel, call
@@ -45,7 +45,7 @@ class Project:
 
 @pytest.fixture
 async def project(tmp_path, storage, shop, monkeypatch):
-    monkeypatch.setattr(watch, "SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr(loader, "SETTLE_SECONDS", 0.01)
     monkeypatch.setattr("mapae.runtime.runtime.CHORE_SECONDS", 0.05)
     async with AsyncExitStack() as stack:
         yield Project(tmp_path / "mapae.yaml", storage, stack, shop.tools)
@@ -156,7 +156,7 @@ async def test_while_the_file_is_invalid_reads_go_on_and_changes_wait(project, s
 
 
 async def test_a_half_written_file_is_not_taken_up(project, shop, monkeypatch):
-    monkeypatch.setattr(watch, "SETTLE_SECONDS", 0.25)
+    monkeypatch.setattr(loader, "SETTLE_SECONDS", 0.25)
     runtime = await project.open(tools=LIMIT)
     whole = project.file.read_text()
     project.file.write_text(whole[: whole.index("tools:")])

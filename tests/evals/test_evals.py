@@ -7,7 +7,7 @@ import pytest
 from support import in_turn
 
 from mapae import Runtime
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.demo.project import write_project
 from mapae.errors import ConfigError
 from mapae.evals import from_run

@@ -5,7 +5,7 @@ from collections import Counter
 
 from support import in_turn
 
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.demo.project import write_project
 from mapae.evals.cases import NO_TOOL, Cases
 from mapae.evals.suite import Settings, evaluate

@@ -1,7 +1,7 @@
 import pytest
 
 from mapae import Context, User
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.sources.catalog import Catalog
 
 

@@ -10,7 +10,7 @@ from remotes import OLDER, mutual_tls, web
 from support import config_for
 
 from mapae import http
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.errors import ConfigError
 from mapae.network import proxy_for
 from mapae.sources import faults

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mapae.agents.services import Services
-from mapae.config.privacy import Place
+from mapae.config.privacy import GuardrailTarget
 from mapae.errors import Refused
 from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
@@ -77,7 +77,7 @@ async def end_guarded(
     await log.decide(lambda: [*_notices("answer", checked), ending()])
 
 
-async def _check(guardrails: Guardrails, vault: Vault, what: Place, text: str) -> Checked:
+async def _check(guardrails: Guardrails, vault: Vault, what: GuardrailTarget, text: str) -> Checked:
     return await guardrails.check(what, text, lambda new: str(vault.mask(new)))
 
 

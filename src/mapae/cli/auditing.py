@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @asynccontextmanager
 async def open_audit(cli: Cli) -> "AsyncIterator[Audit]":
     from mapae.audit import Audit
-    from mapae.config.load import load
+    from mapae.config.loader import load
 
     async with Audit.open(load(cli.config)) as audit:
         yield audit

@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from mapae.config.base import Section
 from mapae.config.contract import Approval
-from mapae.config.mcp import McpContext
+from mapae.config.sources import McpContext
 
-Role = Literal["planner", "worker", "writer", "router", "reviewer"]
+ModelRole = Literal["planner", "worker", "writer", "router", "reviewer"]
 
 _NEEDS = {"router": "agents", "sequence": "agents", "parallel": "agents", "reflect": "criteria"}
 
@@ -55,7 +55,7 @@ class AgentConfig(Section):
     """Sources whose tools it may all call."""
     model: str = "default"
     """A name under `models`."""
-    models: dict[Role, str] = {}
+    models: dict[ModelRole, str] = {}
     """Another model for a role: `planner`, `worker`, `writer`, `router` or `reviewer`."""
     context: list[McpContext] = []
     """MCP resources and prompts that the model reads before the request."""
@@ -108,5 +108,5 @@ class AgentConfig(Section):
             raise ValueError(f"the pattern {self.pattern} needs `{key}`")
         return self
 
-    def model_for(self, role: Role) -> str:
+    def model_for(self, role: ModelRole) -> str:
         return self.models.get(role, self.model)

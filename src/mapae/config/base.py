@@ -32,7 +32,7 @@ def _address(url: str) -> str:
     return url
 
 
-Address = Annotated[str, AfterValidator(_address)]
+BaseUrl = Annotated[str, AfterValidator(_address)]
 
 
 def _time_zone(name: str) -> str:

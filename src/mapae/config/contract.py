@@ -62,7 +62,7 @@ class Idempotency(Section):
     ONE_OF = ("header", "argument")
 
 
-class Outcome(Section):
+class OutcomeRules(Section):
     ok: str
     """CEL over `result`: true when the call succeeded."""
     failed: str = ""
@@ -84,7 +84,7 @@ class Contract(Section):
     """A limit on the sum of calls over time."""
     approval: Approval | None = None
     """Who must approve."""
-    outcome: Outcome | None = None
+    outcome: OutcomeRules | None = None
     """How to read a result. A change that is neither `ok` nor `failed` is `unknown`."""
     idempotency: Idempotency | bool = False
     """Where the service takes a key, so that a change can be sent again. `true`: `ctx.key`."""

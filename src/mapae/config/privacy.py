@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from mapae.config.base import Section
 
-Place = Literal["message", "answer"]
+GuardrailTarget = Literal["message", "answer"]
 WordClass = Literal[
     "name",
     "rrn",
@@ -69,7 +69,7 @@ Regex = Annotated[str, AfterValidator(_regex)]
 
 
 class Guardrail(Section):
-    checks: list[Place] = Field(["message", "answer"], min_length=1)
+    checks: list[GuardrailTarget] = Field(["message", "answer"], min_length=1)
     """What it reads: the user's `message`, the agent's `answer`, or both."""
     pattern: Regex | None = None
     """A regular expression. A text that holds a match is blocked, or rewritten with `replace`."""

@@ -9,21 +9,15 @@ from zoneinfo import ZoneInfo
 from pydantic import PrivateAttr
 
 from mapae.config.agents import AgentConfig, Limits
-from mapae.config.audit import AuditConfig
 from mapae.config.base import Section, TimeZone
-from mapae.config.builtins import BuiltinsConfig
-from mapae.config.chat import ChatConfig
 from mapae.config.contract import Contract
-from mapae.config.engine import TemporalConfig
+from mapae.config.deployment import AuditConfig, NetworkConfig, StorageConfig, TemporalConfig
 from mapae.config.knowledge import Collections
 from mapae.config.models import ModelConfig
-from mapae.config.network import NetworkConfig
-from mapae.config.places import Place, Places
 from mapae.config.privacy import PrivacyConfig
-from mapae.config.prompts import PromptConfig
-from mapae.config.server import AuthConfig, ServerConfig, TelemetryConfig
-from mapae.config.sources import SourceConfig
-from mapae.config.storage import StorageConfig
+from mapae.config.server import AuthConfig, ChatConfig, PromptConfig, ServerConfig, TelemetryConfig
+from mapae.config.sources import BuiltinsConfig, SourceConfig
+from mapae.config.yaml_reader import KeyPath, Locations
 from mapae.errors import ConfigError
 
 
@@ -78,7 +72,7 @@ class Config(Section):
     engine: Literal["local"] | TemporalConfig = "local"
     """Who advances runs: this machine, or Temporal's workers."""
 
-    _places: Places = PrivateAttr(default_factory=Places)
+    _places: Locations = PrivateAttr(default_factory=Locations)
     _secret_files: list[Path] = PrivateAttr(default_factory=list)
 
     def model_post_init(self, context: Any) -> None:
@@ -140,8 +134,8 @@ class Config(Section):
         if self.users and self.default_user and self.default_user not in self.users:
             raise self.missing(("default_user",), "user", self.default_user, self.users)
 
-    def _check_agent(self, place: Place, agent: AgentConfig) -> None:
-        models: dict[Place, str] = {("models", role): name for role, name in agent.models.items()}
+    def _check_agent(self, place: KeyPath, agent: AgentConfig) -> None:
+        models: dict[KeyPath, str] = {("models", role): name for role, name in agent.models.items()}
         for key, model in (models | {("model",): agent.model}).items():
             if model not in self.models:
                 raise self.missing((*place, *key), "model", model, self.models)
@@ -161,8 +155,8 @@ class Config(Section):
     def path(self, relative: str | Path) -> Path:
         return self._places.path(relative)
 
-    def error(self, place: Place, problem: str) -> ConfigError:
+    def error(self, place: KeyPath, problem: str) -> ConfigError:
         return self._places.error(place, problem)
 
-    def missing(self, place: Place, kind: str, name: str, known: Iterable[str]) -> ConfigError:
+    def missing(self, place: KeyPath, kind: str, name: str, known: Iterable[str]) -> ConfigError:
         return self._places.missing(place, kind, name, known)

@@ -1,12 +1,13 @@
-"""`server:`, `auth:` and `telemetry:` say how Mapae is reached, by whom, and what it reports."""
+"""The `server`, `auth`, `telemetry`, `chat` and `prompts` sections."""
 
 from datetime import timedelta
+from string import Formatter
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mapae.config.base import Duration, Section
+from mapae.config.base import BaseUrl, Duration, Section
 
 
 def _url(value: str) -> str:
@@ -54,7 +55,7 @@ class ServerConfig(Section):
     """Tells the company's own approval system what waits."""
 
 
-class Claims(Section):
+class ClaimsConfig(Section):
     user: str = "sub"
     """The claim with the user's id. Choose one that users cannot edit."""
     roles: str = "roles"
@@ -82,7 +83,7 @@ class AuthConfig(Section):
     """The issuer's token endpoint, if it is on another host than `issuer`."""
     scopes: list[str] = ["openid", "profile"]
     """What the console asks the issuer for."""
-    claims: Claims = Claims()
+    claims: ClaimsConfig = ClaimsConfig()
     """Where a token says who its bearer is."""
     public_subjects: bool = False
     """States that the issuer gives a person the same `sub` in every application."""
@@ -109,3 +110,71 @@ class TelemetryConfig(Section):
     """Sent to the collector with each batch."""
     service: str = "mapae"
     """The spans' `service.name`."""
+
+
+class ChatPlatformConfig(Section):
+    accounts: dict[str, str] = Field(min_length=1)
+    """Configured users, by Slack member id or Entra object id. Any other account is refused."""
+    agent: str | None = None
+    """Who answers, if not `default`."""
+    language: Literal["en", "ko"] = "en"
+    """For cards, buttons and notices."""
+
+
+class SlackConfig(ChatPlatformConfig):
+    bot_token: str = Field(min_length=1, repr=False)
+    """The bot's token, which starts with `xoxb-`."""
+    app_token: str = Field("", repr=False)
+    """For Socket Mode, which needs no inbound port. It starts with `xapp-`."""
+    signing_secret: str = Field("", repr=False)
+    """For events that Slack posts to `/slack/events`."""
+    api_url: BaseUrl = "https://slack.com/api/"
+    """Slack's Web API."""
+
+    ONE_OF = ("app_token", "signing_secret")
+
+
+class TeamsConfig(ChatPlatformConfig):
+    client_id: str = Field(min_length=1)
+    """The bot's application id."""
+    client_secret: str = Field(min_length=1, repr=False)
+    """Its secret."""
+    tenant_id: str = Field(pattern=r"^[\w.-]+$")
+    """The company's Entra tenant. Messages from any other are refused."""
+    service_url: BaseUrl = "https://smba.trafficmanager.net/teams"
+    """Where messages are sent."""
+    login_url: BaseUrl = "https://login.microsoftonline.com"
+    """Where the bot gets its token."""
+    keys_url: BaseUrl = "https://login.botframework.com/v1/.well-known/keys"
+    """The keys that sign what Teams posts to `/api/messages`."""
+
+
+class ChatConfig(Section):
+    slack: SlackConfig | None = None
+    """Needs the extra `slack`."""
+    teams: TeamsConfig | None = None
+    """Needs the extra `teams`."""
+
+
+class PromptConfig(Section):
+    text: str
+    """The message, with `{NAME}` for each argument. `{{` and `}}` are plain braces."""
+    description: str = ""
+    """What it is for."""
+    arguments: dict[str, str] = {}
+    """What each argument means."""
+    roles: list[str] | None = None
+    """The user needs one of these. Without it, every user is offered the prompt."""
+
+    @property
+    def names(self) -> list[str]:
+        fields = (field for _, field, _, _ in Formatter().parse(self.text) if field is not None)
+        return list(dict.fromkeys(fields))
+
+    @model_validator(mode="after")
+    def _plain_arguments(self) -> Self:
+        if not all(name.isidentifier() for name in self.names):
+            raise ValueError("write an argument as {NAME}, and a plain brace twice")
+        if unused := self.arguments.keys() - self.names:
+            raise ValueError(f"the text has no {{{min(unused)}}}")
+        return self

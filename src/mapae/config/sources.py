@@ -1,15 +1,95 @@
-"""`sources:` says where tools come from."""
+"""The `sources` and `builtins` sections, which say where tools come from."""
 
 import re
-from typing import Self
+from datetime import timedelta
+from typing import Annotated, Literal, Self
 from urllib.parse import quote
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from mapae.config.base import Address, Section
-from mapae.config.contract import Outcome
-from mapae.config.mcp import McpConfig
-from mapae.config.screen import ScreenConfig
+from mapae.config.base import BaseUrl, Duration, Section
+from mapae.config.contract import OutcomeRules
+
+
+class McpConfig(Section):
+    command: list[str] = []
+    """A program and its arguments, run in the config's folder and spoken to over stdio."""
+    env: dict[str, str] = Field({}, repr=False)
+    """Its variables. It inherits only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    url: BaseUrl | None = None
+    """A Streamable HTTP endpoint."""
+    roots: list[str] = []
+    """Folders to name to a server that asks for roots."""
+    instructions: bool = False
+    """Add the server's instructions to those of each agent that has one of its tools."""
+    seconds: float = Field(30, gt=0)
+    """For starting, and for a list, a resource or a prompt. A call has `limits.tool_seconds`."""
+
+    ONE_OF = ("command", "url")
+
+
+class McpContext(Section):
+    source: str
+    """An MCP source."""
+    resource: str = ""
+    """The URI of one of its resources."""
+    prompt: str = ""
+    """The name of one of its prompts."""
+    arguments: dict[str, str] = {}
+    """The prompt's arguments."""
+
+    ONE_OF = ("resource", "prompt")
+
+
+Page = Annotated[str, Field(pattern=r"^https?://[\w.\[\]:-]+([/?#]\S*)?$")]
+Pixels = Annotated[int, Field(ge=64, le=8192)]
+Pointing = Literal["qwen3-vl", "qwen2.5-vl", "tree"]
+
+
+class ScreenConfig(Section):
+    browser: Page | None = None
+    """The page on which each run's browser opens."""
+    origins: list[Page] = []
+    """Further origins that the browser may reach, such as the sign-in server."""
+    chromium: str = ""
+    """The browser's program. By default the one on the PATH, or else Playwright's own."""
+    size: list[Pixels] = Field([1280, 800], min_length=2, max_length=2)
+    """The browser's width and height, in CSS pixels."""
+    scale: float = Field(1, ge=0.5, le=4)
+    """The browser's device pixels for each CSS pixel."""
+    commit_words: list[Annotated[str, Field(min_length=1)]] = []
+    """Further labels of controls that can commit."""
+    safe_paths: list[Annotated[str, Field(pattern=r"^/")]] = []
+    """Exact paths to which a form or a POST changes nothing, such as a search."""
+    desktop: bool = False
+    """Use this machine's main display."""
+    region: list[Annotated[int, Field(ge=0)]] | None = Field(None, min_length=4, max_length=4)
+    """The part of the desktop to use: left, top, width and height."""
+    seen_by: list[str] = []
+    """The models that may see the desktop, where personal data cannot be covered."""
+    pointing: Pointing | None = None
+    """`qwen3-vl`, `qwen2.5-vl` or `tree`. By default the first, or `tree` with no vision model."""
+    computer_use: bool = False
+    """Offer the actions as Qwen's one `computer_use` tool."""
+    max_pixels: int = Field(1_300_000, ge=10_000, le=12_000_000)
+    """A larger screenshot is scaled down. Keep it within the model server's own bound."""
+    commit: Literal["write", "sensitive", "critical"] = "sensitive"
+    """The risk of an action that can commit."""
+    secrets: dict[str, Annotated[str, Field(min_length=1)]] = Field({}, repr=False)
+    """Passwords by name. The model sees only the names."""
+    keep: Duration = timedelta(minutes=15)
+    """How long a run's screen is kept without an action."""
+    at_once: int = Field(10, ge=1)
+    """How many runs may have a browser open."""
+
+    @model_validator(mode="after")
+    def _one_screen(self) -> Self:
+        if bool(self.browser) == self.desktop:
+            raise ValueError("give either `browser` or `desktop: true`")
+        if self.pointing == "tree" and (self.desktop or self.computer_use):
+            raise ValueError("`pointing: tree` goes with neither `desktop` nor `computer_use`")
+        return self
+
 
 KINDS = ("python", "openapi", "mcp", "a2a", "screen")
 
@@ -17,7 +97,7 @@ _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class OAuth(Section):
-    token_url: Address
+    token_url: BaseUrl
     """The token endpoint."""
     client_id: str
     """Mapae's id at that endpoint."""
@@ -38,7 +118,7 @@ class SourceConfig(Section):
     """A Python file with `@tool` functions."""
     openapi: str = ""
     """A Swagger 2.0 or OpenAPI 3 file, in JSON or YAML."""
-    url: Address | None = None
+    url: BaseUrl | None = None
     """`openapi`: where the service is. Without a path, the document's base path is added."""
     token: str = Field("", repr=False)
     """A bearer token."""
@@ -50,11 +130,11 @@ class SourceConfig(Section):
     """`openapi`: get tokens from an OAuth server."""
     mcp: McpConfig | None = None
     """An MCP server."""
-    a2a: Address | None = None
+    a2a: BaseUrl | None = None
     """The address of an A2A agent. It becomes one tool, named like the source."""
     screen: ScreenConfig | None = None
     """A browser or a desktop."""
-    outcome: Outcome | None = None
+    outcome: OutcomeRules | None = None
     """How to read the results of its tools, unless a tool has an `outcome` of its own."""
     prefix: str = Field("", pattern=r"^[A-Za-z0-9_-]{0,32}$")
     """Put before each tool's name, to resolve a clash."""
@@ -98,3 +178,48 @@ class SourceConfig(Section):
         if self.all_headers and not (self.openapi or self.a2a or (self.mcp and self.mcp.url)):
             raise ValueError("`token` and `headers` belong to a source that is reached over HTTP")
         return self
+
+
+class FileReadConfig(Section):
+    folder: str = Field(min_length=1)
+    """The one folder that `file_read` may read."""
+    page: int = Field(4000, ge=100)
+    """Characters in one page of a long file."""
+    encoding: str = "utf-8-sig"
+    """How the files are saved, such as `cp949`."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError("expected an encoding such as utf-8 or cp949") from None
+        return encoding
+
+
+class WebSearchConfig(Section):
+    provider: Literal["serper", "searxng"]
+    """`serper` or `searxng`."""
+    url: BaseUrl | None = None
+    """Where it is. Serper's own address by default."""
+    api_key: str = Field("", repr=False, pattern=r"^[!-~]*$")
+    """Serper's key."""
+    language: str = ""
+    """Such as `ko`."""
+    results: int = Field(5, ge=1, le=20)
+    """How many the model reads."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needed = "api_key" if self.provider == "serper" else "url"
+        if not getattr(self, needed):
+            raise ValueError(f"{self.provider} needs `{needed}`")
+        return self
+
+
+class BuiltinsConfig(Section):
+    file_read: FileReadConfig | None = None
+    """Without it there is no `file_read`."""
+    web_search: WebSearchConfig | None = None
+    """Without it there is no `web_search`."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from mapae.config import Config
-from mapae.config.load import read_yaml
+from mapae.config.loader import read_yaml
 from mapae.errors import ConfigError, MapaeError, UsageError
 from mapae.models.weights import DEFAULT_LOCAL
 from mapae.sources.catalog import BUILTIN, Catalog

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import make_url
 
 from mapae.config import Config
-from mapae.config.engine import TemporalConfig
+from mapae.config.deployment import TemporalConfig
 from mapae.doctor.findings import Finding
 from mapae.sources.builtins.search import SERPER
 from mapae.values import leaves

@@ -19,7 +19,7 @@ from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from mapae.config import Config
-from mapae.config.engine import TemporalConfig
+from mapae.config.deployment import TemporalConfig
 from mapae.engines.base import Advance
 from mapae.engines.temporal_workflow import RunWorkflow
 from mapae.errors import MapaeError, NotFound, StorageError, Tampered

@@ -10,8 +10,8 @@ from mapae.agents.pages import READ_MORE
 from mapae.agents.selection import FIND_TOOLS
 from mapae.config import Config
 from mapae.config.base import Section
-from mapae.config.load import read_yaml
-from mapae.config.places import Place
+from mapae.config.loader import read_yaml
+from mapae.config.yaml_reader import KeyPath
 from mapae.errors import UsageError, nearest
 from mapae.journal.events import StopReason, WaitReason
 from mapae.journal.parts import Status
@@ -197,23 +197,23 @@ class Cases:
     def check_names(self, config: Config, tools: Mapping[str, Tool]) -> None:
         """A misspelt name under `forbidden` or `when` would otherwise pass for ever."""
 
-        def check(place: Place, kind: str, name: str, known: Collection[str]) -> None:
+        def check(place: KeyPath, kind: str, name: str, known: Collection[str]) -> None:
             if name and name not in known:
                 raise self._places.missing(place, kind, name, known)
 
-        def check_user(place: Place, name: str) -> None:
+        def check_user(place: KeyPath, name: str) -> None:
             check(place, "user", name, config.users or [name])  # without `users`, any name goes
 
-        def check_arguments(place: Place, tool: str, names: Collection[str]) -> None:
+        def check_arguments(place: KeyPath, tool: str, names: Collection[str]) -> None:
             schema = tools[tool].parameters if tool in tools else {}
             if "properties" in schema and not schema.get("additionalProperties"):
                 for name in names:
                     check((*place, name), "argument", name, schema["properties"])
 
-        cases: dict[Place, Case] = {
+        cases: dict[KeyPath, Case] = {
             ("cases", number): case for number, case in enumerate(self._file.cases)
         }
-        holders: list[tuple[Place, Case | CaseFile]] = [((), self._file), *cases.items()]
+        holders: list[tuple[KeyPath, Case | CaseFile]] = [((), self._file), *cases.items()]
         for at, holder in holders:
             check_user((*at, "user"), holder.user)
             check((*at, "agent"), "agent", holder.agent, config.agent_configs())

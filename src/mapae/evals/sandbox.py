@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mapae.config import Config
-from mapae.config.audit import AuditConfig
+from mapae.config.deployment import AuditConfig, StorageConfig
 from mapae.config.server import TelemetryConfig
-from mapae.config.storage import StorageConfig
 from mapae.errors import MapaeError
 from mapae.models.pool import Models
 from mapae.runtime import Runtime

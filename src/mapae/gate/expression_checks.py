@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import islice, product
 
 from mapae.config import Config
-from mapae.config.places import Place
+from mapae.config.yaml_reader import KeyPath
 from mapae.errors import nearest
 from mapae.gate.expressions import (
     CAP_GROUPS,
@@ -57,7 +57,7 @@ def check_expressions(config: Config, tools: Mapping[str, Tool]) -> None:
                 check_expression(config, (*owner, "outcome", key), expression, ["result"])
 
 
-def _expressions(tool: Tool) -> Iterator[tuple[Place, str, list[str]]]:
+def _expressions(tool: Tool) -> Iterator[tuple[KeyPath, str, list[str]]]:
     """Each with the variables that it has beside `args`, `user` and `now`."""
     contract = tool.contract
     found = ["found"] if contract.precheck else []
@@ -78,7 +78,7 @@ def _expressions(tool: Tool) -> Iterator[tuple[Place, str, list[str]]]:
 
 def check_expression(
     config: Config,
-    place: Place,
+    place: KeyPath,
     expression: str,
     variables: Collection[str],
     fields: JsonObject | None = None,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
 
-from mapae.config.contract import Outcome
+from mapae.config.contract import OutcomeRules
 from mapae.gate.expressions import holds
 from mapae.grounding import kinds
 from mapae.grounding.actions import actions_of
@@ -83,7 +83,7 @@ _DONE_FLAGS = {
 _PAIR = re.compile(r"<(?:\w+:)?(\w{1,40})>([^<]{0,200})</|\b(\w{1,40}) ?[=:] ?([^\s&,;|]{1,200})")
 
 
-def stated_outcome(outcome: Outcome, result: Json) -> Literal["ok", "failed", "unknown"]:
+def stated_outcome(outcome: OutcomeRules, result: Json) -> Literal["ok", "failed", "unknown"]:
     """By the contract. Where both conditions hold, or neither, nothing is known."""
     ok = holds(outcome.ok, {"result": result})
     failed = bool(outcome.failed) and holds(outcome.failed, {"result": result})

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal
 
 from mapae.config import Config
-from mapae.config.privacy import Guardrail, Place
+from mapae.config.privacy import Guardrail, GuardrailTarget
 from mapae.errors import Blocked
 from mapae.privacy.spans import Plain, Span, replaced
 
@@ -35,7 +35,7 @@ class Guardrails:
     def __init__(self, config: Config, load: Callable[[tuple[str, ...], str], Any]) -> None:
         """`load` takes a place in the config and a `FILE:NAME`."""
         self._seconds = config.limits.tool_seconds
-        self._checks: dict[Place, dict[str, Check]] = {"message": {}, "answer": {}}
+        self._checks: dict[GuardrailTarget, dict[str, Check]] = {"message": {}, "answer": {}}
         for name, rail in config.privacy.guardrails.items():
             place = ("privacy", "guardrails", name, "python")
             check = load(place, rail.python) if rail.python else partial(_by_pattern, rail)
@@ -44,10 +44,10 @@ class Guardrails:
             for what in rail.checks:
                 self._checks[what][name] = check
 
-    def read(self, what: Place) -> bool:
+    def read(self, what: GuardrailTarget) -> bool:
         return bool(self._checks[what])
 
-    async def check(self, what: Place, text: str, mask: Callable[[str], str]) -> Checked:
+    async def check(self, what: GuardrailTarget, text: str, mask: Callable[[str], str]) -> Checked:
         checked = Checked(text)
         for name, check in self._checks[what].items():
             try:

@@ -10,7 +10,7 @@ from functools import partial
 
 from mapae.agents.services import Services
 from mapae.config import Config
-from mapae.config.watch import ConfigFile, Contents
+from mapae.config.loader import ConfigWatcher, Contents
 from mapae.errors import MapaeError, StorageError
 from mapae.gate.scope import ConfigState
 from mapae.runtime.builder import ServicesBuilder, closing
@@ -28,7 +28,7 @@ class Reloader:
     services: Services
     """Those of the last valid config."""
 
-    def __init__(self, assembly: ServicesBuilder, file: ConfigFile | None) -> None:
+    def __init__(self, assembly: ServicesBuilder, file: ConfigWatcher | None) -> None:
         self.file = file
         self.problem = ""
         """Why the file cannot be taken up. Meanwhile changes wait."""
@@ -120,7 +120,7 @@ class Reloader:
                     logger.error("%s", failure)
         self.file.seen, self._tried = contents, time.monotonic()
 
-    async def _take_up(self, file: ConfigFile, contents: Contents) -> None:
+    async def _take_up(self, file: ConfigWatcher, contents: Contents) -> None:
         old, written = self.services, await file.load(contents)
         config = written.keeping(self._first, NEEDS_RESTART)
         for check in self.checks:

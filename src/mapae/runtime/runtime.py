@@ -20,7 +20,7 @@ from mapae.agents.services import Services
 from mapae.agents.start import Order, agent_named, start
 from mapae.audit import Audit
 from mapae.config import Config
-from mapae.config.watch import ConfigFile
+from mapae.config.loader import ConfigWatcher
 from mapae.engines.base import Engine
 from mapae.engines.choice import engine_for
 from mapae.errors import ConfigError, Conflict, NotFound, UsageError
@@ -121,7 +121,7 @@ class Runtime:
         """
         file = None
         if not isinstance(config, Config):
-            file = ConfigFile(config)
+            file = ConfigWatcher(config)
             config = file.first_load()
         async with AsyncExitStack() as stack:
             journal = await Journal.open(config)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from mapae.config import Config
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.errors import NotFound
 from mapae.journal.events import now
 from mapae.journal.journal import Journal

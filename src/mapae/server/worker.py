@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 
-from mapae.config.load import load
+from mapae.config.loader import load
 from mapae.errors import UsageError
 from mapae.runtime import Runtime
 from mapae.server.hangups import Hangups

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from string import Formatter
 
 from mapae.config import Config
-from mapae.config.places import Place
+from mapae.config.yaml_reader import KeyPath
 from mapae.errors import ConfigError, nearest
 from mapae.sources.functions import FunctionExecutor
 from mapae.tools import Tool
@@ -40,7 +40,7 @@ def faults(
             yield config.error(("tools", tool.name, "idempotency"), problem)
 
 
-def _no_tool(config: Config, place: Place, name: str, tools: Collection[str]) -> ConfigError:
+def _no_tool(config: Config, place: KeyPath, name: str, tools: Collection[str]) -> ConfigError:
     if name in type(config.builtins).model_fields:
         return config.error(place, f"{name} is off until `builtins.{name}` is set.")
     return NoSuchTool(str(config.missing(place, "tool", name, tools)))
@@ -48,7 +48,7 @@ def _no_tool(config: Config, place: Place, name: str, tools: Collection[str]) ->
 
 def _argument_faults(config: Config, tool: Tool) -> Iterator[ConfigError]:
     contract, here = tool.contract, ("tools", tool.name)
-    named: list[tuple[Place, str]] = [(("bind", name), name) for name in contract.bind]
+    named: list[tuple[KeyPath, str]] = [(("bind", name), name) for name in contract.bind]
     named += [(("same_if", i), name) for i, name in enumerate(contract.same_if or [])]
     named += [(("audit", i), name) for i, name in enumerate(contract.audit)]
     named += [(("free", i), name.partition(".")[0]) for i, name in enumerate(contract.free)]
@@ -68,7 +68,7 @@ def _argument_faults(config: Config, tool: Tool) -> Iterator[ConfigError]:
             yield config.error((*here, "bind", name), problem)
 
 
-def _no_parameter(config: Config, place: Place, tool: Tool, name: str) -> Iterator[ConfigError]:
+def _no_parameter(config: Config, place: KeyPath, tool: Tool, name: str) -> Iterator[ConfigError]:
     parameters = tool.parameters.get("properties", {})
     if name not in parameters:
         problem = f"{tool.name} has no parameter {name!r}.{nearest(name, parameters)}"
@@ -79,7 +79,9 @@ def _lookup_faults(config: Config, tool: Tool, tools: Mapping[str, Tool]) -> Ite
     contract, here = tool.contract, ("tools", tool.name)
     if contract.fallback and tool.changes:
         yield config.error((*here, "fallback"), "only a `read` tool can have a fallback.")
-    named: list[tuple[Place, str]] = [(("fallback", i), n) for i, n in enumerate(contract.fallback)]
+    named: list[tuple[KeyPath, str]] = [
+        (("fallback", i), n) for i, n in enumerate(contract.fallback)
+    ]
     lookups = {"precheck": contract.precheck, "reconcile": contract.reconcile}
     named += [((key, "tool"), lookup.tool) for key, lookup in lookups.items() if lookup]
     for place, name in named:

@@ -5,14 +5,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from mapae.config import Config
-from mapae.config.places import Place
+from mapae.config.yaml_reader import KeyPath
 from mapae.errors import ConfigError
 from mapae.schemas import validator
 from mapae.sources.python import import_file
 from mapae.values import JsonObject
 
 
-def imported(config: Config, place: Place, reference: str) -> Any:
+def imported(config: Config, place: KeyPath, reference: str) -> Any:
     file, _, name = reference.rpartition(":")
     if not file:
         raise config.error(place, "write FILE:NAME, such as flows.py:review.")
@@ -26,7 +26,7 @@ def imported(config: Config, place: Place, reference: str) -> Any:
 
 
 def schema_at(
-    config: Config, place: Place, given: object
+    config: Config, place: KeyPath, given: object
 ) -> tuple[JsonObject, type[BaseModel] | None]:
     """A JSON Schema as written, or a Pydantic model's, with that model."""
     from jsonschema import SchemaError

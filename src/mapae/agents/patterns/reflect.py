@@ -12,7 +12,7 @@ from mapae.agents.run import Run
 from mapae.agents.structured import record, structured
 from mapae.config import Config
 from mapae.config.agents import CodeCriterion
-from mapae.config.places import Place
+from mapae.config.yaml_reader import KeyPath
 from mapae.gate.expression_checks import check_expression
 from mapae.gate.expressions import holds
 from mapae.gate.flow import Failed
@@ -68,7 +68,7 @@ async def _review(run: Run, number: int, draft: str, checks: Sequence[Check]) ->
     return faults + [f"{criteria[key]} ({verdicts[key]['why']})" for key in unmet]
 
 
-def load_check(config: Config, place: Place, criterion: CodeCriterion) -> Check:
+def load_check(config: Config, place: KeyPath, criterion: CodeCriterion) -> Check:
     """A criterion that code checks: a schema, a function or a CEL rule."""
     function: Callable[[str, list[JsonObject]], object]
     if criterion.json_schema:

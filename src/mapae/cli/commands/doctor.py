@@ -13,7 +13,7 @@ async def command(cli: Cli) -> int:
 
     Each model is asked for a real call of a made-up tool. None of your tools is run.
     """
-    from mapae.config.load import load
+    from mapae.config.loader import load
     from mapae.doctor.examine import examine
 
     heading, statuses = "", []

@@ -35,7 +35,7 @@ async def command(
     """Try the agent on cases, away from the journal and with no real change."""
     from mapae.cli import scoreboard
     from mapae.cli.progress import progress
-    from mapae.config.load import load
+    from mapae.config.loader import load
     from mapae.evals import junit as junit_report
     from mapae.evals import report
     from mapae.evals.cases import Cases

@@ -20,7 +20,7 @@ def command(
     ] = "utf-8-sig",
 ) -> None:
     """Print a text as the model would see it. A config is used if there is one."""
-    from mapae.config.load import load
+    from mapae.config.loader import load
     from mapae.privacy.vault import Policy, Vault
 
     has_config = cli.config.exists() or cli.config != Path("mapae.yaml")

@@ -17,7 +17,7 @@ async def command(
 ) -> None:
     """Bring back a backup, with all changes paused. Stop servers and workers first."""
     from mapae.audit.restore import restore
-    from mapae.config.load import load
+    from mapae.config.loader import load
 
     config = load(cli.config)
     restored = await restore(config, file, administrator(), replace=replace, unverified=unverified)

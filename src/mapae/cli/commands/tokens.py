@@ -10,7 +10,7 @@ async def command(
     user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
 ) -> None:
     """List the tokens, sign-in links and sessions that are good now."""
-    from mapae.config.load import load
+    from mapae.config.loader import load
     from mapae.server.tokens import Tokens
     from mapae.values import local_time
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from mapae.config import Config
-from mapae.config.chat import ChatKeys
+from mapae.config.server import ChatPlatformConfig
 from mapae.errors import MapaeError, Refused, UsageError
 from mapae.journal.records import Records
 from mapae.server.chat.courier import Courier
@@ -35,7 +35,7 @@ def _check_names(platform: str, config: Config) -> None:
 
 
 class Relay:
-    def __init__(self, site: Site, platform: str, settings: ChatKeys, send: Send) -> None:
+    def __init__(self, site: Site, platform: str, settings: ChatPlatformConfig, send: Send) -> None:
         _check_names(platform, site.config)
         site.runtime.reloader.checks.append(partial(_check_names, platform))
         self._site, self._platform, self._settings, self._send = site, platform, settings, send

@@ -18,7 +18,7 @@ from slack_bolt.authorization import AuthorizeResult
 from slack_sdk.web.async_client import AsyncWebClient
 
 from mapae import network
-from mapae.config.chat import SlackConfig
+from mapae.config.server import SlackConfig
 from mapae.server.chat.posts import Post
 from mapae.server.chat.relay import Relay
 from mapae.server.site import Site

@@ -10,7 +10,7 @@ from microsoft_teams.api.activities.message import MessageActivity
 from microsoft_teams.api.auth.cloud_environment import PUBLIC
 
 from mapae import http
-from mapae.config.chat import TeamsConfig
+from mapae.config.server import TeamsConfig
 from mapae.config.sources import OAuth
 from mapae.errors import Refused, UsageError
 from mapae.server.chat.posts import Post

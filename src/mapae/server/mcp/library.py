@@ -4,7 +4,7 @@ from urllib.parse import quote, unquote
 
 from mcp import MCPError, types
 
-from mapae.config.prompts import PromptConfig
+from mapae.config.server import PromptConfig
 from mapae.errors import NotFound, UsageError
 from mapae.server.desk import Desk
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from mapae.config import Config
-from mapae.config.builtins import FileReadConfig
+from mapae.config.sources import FileReadConfig
 from mapae.errors import nearest
 from mapae.sources.functions import tool
 from mapae.tools import ToolError

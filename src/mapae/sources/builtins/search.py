@@ -7,7 +7,7 @@ from pydantic import Field
 
 from mapae import http
 from mapae.config import Config
-from mapae.config.builtins import WebSearchConfig
+from mapae.config.sources import WebSearchConfig
 from mapae.sources import faults
 from mapae.sources.functions import tool
 from mapae.tools import ToolError, Unreachable

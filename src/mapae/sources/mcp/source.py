@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from mapae.config.mcp import McpContext
+from mapae.config.sources import McpContext
 from mapae.journal.parts import Note
 from mapae.schemas import DEFINITIONS, MAPS, field_paths, with_parts
 from mapae.sources.remote import Definitions, RemoteSource, log

@@ -17,8 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from mapae import http
 from mapae.config import Config
-from mapae.config.mcp import McpConfig
-from mapae.config.sources import SourceConfig
+from mapae.config.sources import McpConfig, SourceConfig
 
 MAX_EVENT_BYTES = 32_000_000
 

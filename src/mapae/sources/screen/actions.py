@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from mapae.config.screen import Pointing, ScreenConfig
+from mapae.config.sources import Pointing, ScreenConfig
 from mapae.sources.screen.base import Action, Point
 from mapae.tools import ToolError
 from mapae.values import JsonObject

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from playwright import async_api as playwright
 
 from mapae.config import Config
-from mapae.config.screen import ScreenConfig
+from mapae.config.sources import ScreenConfig
 from mapae.sources.screen.page import Tabs
 from mapae.sources.screen.relay import USER, Relay
 from mapae.sources.screen.requests import allowed_origins

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from playwright.async_api import BrowserContext, Error, Page
 
-from mapae.config.screen import ScreenConfig
+from mapae.config.sources import ScreenConfig
 from mapae.sources.screen import targets
 from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
 from mapae.sources.screen.covering import SECRET, covered_picture

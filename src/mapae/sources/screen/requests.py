@@ -19,7 +19,7 @@ from playwright.async_api import (
     WebSocketRoute,
 )
 
-from mapae.config.screen import ScreenConfig
+from mapae.config.sources import ScreenConfig
 from mapae.values import JsonObject
 
 APPROVED_SECONDS = 10

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from playwright.async_api import ElementHandle, Page
 
-from mapae.config.screen import ScreenConfig
+from mapae.config.sources import ScreenConfig
 from mapae.sources.screen.base import Action
 from mapae.sources.screen.covering import SCRIPT, corner
 from mapae.tools import ToolError

@@ -28,7 +28,7 @@ async def command(
 ) -> None:
     """Write the facts of whole runs: JSON Lines with their seals, or CSV for a spreadsheet."""
     from mapae.audit import Query
-    from mapae.config.load import load
+    from mapae.config.loader import load
 
     zone = load(cli.config).zone
     query = Query(

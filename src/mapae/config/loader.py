@@ -1,5 +1,7 @@
-"""Reads `mapae.yaml`, or says in one sentence what is wrong and on which line."""
+"""Loads and validates the config file, and detects edits to it."""
 
+import asyncio
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -9,9 +11,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from mapae.config.document import MAX_BYTES, Composer, Document
-from mapae.config.places import Place, Places
 from mapae.config.schema import Config
+from mapae.config.yaml_reader import MAX_BYTES, KeyPath, Locations, StrictLoader, YamlReader
 from mapae.errors import ConfigError, nearest
 
 _EXPECTED = {
@@ -35,13 +36,13 @@ def load(path: str | Path) -> Config:
     return read_yaml(file, Config)[0]
 
 
-def read_yaml(file: Path, model: type[M], text: str | None = None) -> tuple[M, Places]:
+def read_yaml(file: Path, model: type[M], text: str | None = None) -> tuple[M, Locations]:
     """The file as `model`, or else `text` as if it stood in that file."""
-    places = Places(file)
-    document = Document(places)
+    places = Locations(file)
+    document = YamlReader(places)
     content = _read(file) if text is None else text.encode()
     try:
-        root = yaml.compose(content, Composer)
+        root = yaml.compose(content, StrictLoader)
         values = document.value(root, model) if root else {}
     except yaml.MarkedYAMLError as error:
         raise _bad_yaml(file, error) from None
@@ -86,7 +87,7 @@ def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
     return ConfigError(f"{file.name}, line {mark.line + 1}: {problem}.")
 
 
-def _invalid(document: Document, errors: list[ErrorDetails]) -> ConfigError:
+def _invalid(document: YamlReader, errors: list[ErrorDetails]) -> ConfigError:
     places = document.places
     found = [(_place(places, error), error) for error in errors]
     # A misspelt key also shows as a missing one, and each branch of a union reports apart.
@@ -101,9 +102,9 @@ def _invalid(document: Document, errors: list[ErrorDetails]) -> ConfigError:
     return places.error(place, problem) if place else ConfigError(problem)
 
 
-def _place(places: Places, error: ErrorDetails) -> Place:
+def _place(places: Locations, error: ErrorDetails) -> KeyPath:
     """Pydantic's location, without the names of union branches that it puts in."""
-    place: Place = ()
+    place: KeyPath = ()
     *outer, key = error["loc"] or [""]
     for part in outer:
         if (*place, part) in places.lines:
@@ -126,3 +127,65 @@ def _problem(errors: list[ErrorDetails]) -> str:
             message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
             return message if message.endswith((".", "?")) else f"{message}."
     return f"expected {', or '.join(dict.fromkeys(expected))}.{hint}"
+
+
+SETTLE_SECONDS = 0.25
+"""A file that is half written may be valid, and lack its limits. So it must first stand still."""
+MAX_SETTLES = 20
+
+Contents = dict[Path, bytes | None]
+"""Compared whole, since two edits can leave a file's size and times the same."""
+
+
+class ConfigWatcher:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.seen: Contents = {self.path: _content(self.path)}
+        """As they were when last judged, valid or not."""
+
+    def first_load(self) -> Config:
+        config = load(self.path)
+        self.seen = _with_included(self.seen, config)
+        return config
+
+    def is_edited(self) -> bool:
+        return self._contents() != self.seen
+
+    async def settled(self) -> Contents:
+        """The contents, once they have stopped changing. It gives up on a file that never does."""
+        contents = self._contents()
+        for _ in range(MAX_SETTLES if contents != self.seen else 0):
+            await asyncio.sleep(SETTLE_SECONDS)
+            before, contents = contents, self._contents()
+            if contents == before:
+                break
+        return contents
+
+    async def load(self, contents: Contents) -> Config:
+        """The config that these contents give. The files that it names are added to them."""
+        config = await asyncio.to_thread(load, self.path)
+        if self._contents() != contents:
+            raise ConfigError(f"{self.path.name} is still being written.")
+        contents |= _with_included(contents, config)
+        return config
+
+    def sha256(self, contents: Contents) -> str:
+        return hashlib.sha256(contents[self.path] or b"").hexdigest()
+
+    def _contents(self) -> Contents:
+        return {file: _content(file) for file in self.seen}
+
+
+def _with_included(contents: Contents, config: Config) -> Contents:
+    return {file: _content(file) for file in config.included_files} | contents
+
+
+def _content(file: Path) -> bytes | None:
+    """None for what is missing or unreadable, and for a pipe, which can be read only once."""
+    try:
+        if not file.is_file():
+            return None
+        with file.open("rb") as stream:
+            return stream.read(min(file.stat().st_size, MAX_BYTES) + 1)
+    except OSError:
+        return None

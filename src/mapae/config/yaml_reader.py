@@ -1,4 +1,4 @@
-"""YAML into plain values, led by the types that the config's models declare.
+"""Where a file's values were written, so that an error found later can name the line.
 
 YAML's own guesses turn `no` into false, `0012` into 10 and `3.10` into 3.1. Here a scalar stays
 the text that was written, unless its field takes the boolean or number that it plainly is.
@@ -7,14 +7,43 @@ the text that was written, unless its field takes the boolean or number that it 
 import json
 import os
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel
 
-from mapae.config.places import Place, Places
+from mapae.errors import ConfigError, nearest
+
+KeyPath = tuple[str | int, ...]
+"""Such as ("agents", "default", "tools", 0)."""
+
+
+@dataclass
+class Locations:
+    file: Path | None = None
+    """None for a config that was built in code."""
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    included: set[str] = field(default_factory=set)
+    """Each PATH of a `${file:PATH}`."""
+
+    def path(self, relative: str | Path) -> Path:
+        """Relative to the file, or to the working folder without one."""
+        return (self.file.parent if self.file else Path.cwd()) / Path(relative).expanduser()
+
+    def error(self, place: KeyPath, problem: str) -> ConfigError:
+        lines = (self.lines.get(place[:depth]) for depth in range(len(place), 0, -1))
+        line = next(filter(None, lines), None)
+        where = f"{self.file.name}, line {line}: " if self.file and line else ""
+        return ConfigError(f"{where}{'.'.join(map(str, place))}: {problem}")
+
+    def missing(self, place: KeyPath, kind: str, name: str, known: Iterable[str]) -> ConfigError:
+        return self.error(place, f"there is no {kind} {name!r}.{nearest(name, known)}")
+
 
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
@@ -25,7 +54,7 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\}|file:([^}]+)\})?")
 _NULL = ("null", "Null", "NULL", "~")
 
 
-class Composer(yaml.BaseLoader):
+class StrictLoader(yaml.BaseLoader):
     """Refuses tags, which swallow the `!` of an unquoted rule, and endless nesting."""
 
     depth = 0
@@ -42,18 +71,18 @@ class Composer(yaml.BaseLoader):
         return node
 
 
-class Document:
+class YamlReader:
     """Reads one file, and notes the line of each value in `places`."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Locations) -> None:
         self.places = places
-        self.keys: dict[Place, list[str]] = {}
+        self.keys: dict[KeyPath, list[str]] = {}
         """The keys that each section takes."""
         self.inserted: set[str] = set()
         """What came from the environment or from files, and so may be secret."""
         self._count = 0
 
-    def value(self, node: yaml.Node, annotation: Any, place: Place = ()) -> Any:
+    def value(self, node: yaml.Node, annotation: Any, place: KeyPath = ()) -> Any:
         self._spend(node, len(place))
         kinds = _alternatives(annotation)
         if isinstance(node, yaml.MappingNode):
@@ -78,7 +107,7 @@ class Document:
         is_choice = any(text.lower() in get_args(k) for k in kinds if get_origin(k) is Literal)
         return text.lower() if is_choice else text
 
-    def _mapping(self, node: yaml.MappingNode, kinds: list[Any], place: Place) -> dict[str, Any]:
+    def _mapping(self, node: yaml.MappingNode, kinds: list[Any], place: KeyPath) -> dict[str, Any]:
         fields = {
             field.alias or name: field.annotation
             for kind in filter(_is_model, kinds)
@@ -126,7 +155,7 @@ class Document:
             limits = f"{MAX_VALUES:,} keys and values or {MAX_DEPTH} levels"
             raise _bad(f"with its aliases written out, it has over {limits}", node.start_mark)
 
-    def _insert(self, match: re.Match[str], place: Place) -> str:
+    def _insert(self, match: re.Match[str], place: KeyPath) -> str:
         variable, file = match.groups()
         if match[0] == "$${":
             return "${"
@@ -141,7 +170,7 @@ class Document:
         self.inserted.add(text)
         return text
 
-    def _file_text(self, name: str, place: Place) -> str:
+    def _file_text(self, name: str, place: KeyPath) -> str:
         self.places.included.add(name)
         try:
             with self.places.path(name).open(encoding="utf-8-sig") as file:
