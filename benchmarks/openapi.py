@@ -10,7 +10,7 @@ import time
 
 from mapae import Config
 from mapae.privacy.vault import admit_placeholders
-from mapae.sources.openapi import OpenApiSource
+from mapae.sources.openapi.source import OpenApiSource
 
 NOWHERE = "http://127.0.0.1:9"  # nothing is called
 

@@ -20,7 +20,7 @@ import httpx2
 from mapae import Context, Runtime, ToolError, User
 from mapae.config import Config
 from mapae.sources.builtins.calculator import calculate
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 from mapae.tools import Tool
 from mapae.values import to_text
 

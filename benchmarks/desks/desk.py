@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mapae.sources.functions import as_tool, is_tool
+from mapae.sources.python.functions import as_tool, is_tool
 from mapae.tools import Tool
 
 

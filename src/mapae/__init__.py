@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from mapae.config import Config
     from mapae.errors import Blocked, MapaeError
     from mapae.runtime import Outcome, Runtime
-    from mapae.sources.functions import tool
+    from mapae.sources.python.functions import tool
     from mapae.tools import Context, ToolError
     from mapae.users import User
 
@@ -36,7 +36,7 @@ _HOMES = {
     "Runtime": "runtime",
     "ToolError": "tools",
     "User": "users",
-    "tool": "sources.functions",
+    "tool": "sources.python.functions",
 }
 
 

@@ -27,7 +27,7 @@ LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 MAPS = {"properties", "patternProperties", "dependentSchemas"}
 DEFINITIONS = {"$defs", "definitions"}
 
-MOST_FIELDS = 300
+MAX_FIELD_PATHS = 300
 """Of a result's type, which may be recursive."""
 
 
@@ -41,7 +41,7 @@ def validator(schema: JsonObject) -> "Validator":
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
-def target(reference: str, root: JsonObject) -> Json:
+def resolve_ref(reference: str, root: JsonObject) -> Json:
     """What a `$ref` such as `#/a/0` points at, or None.
 
     Not by `referencing`, whose 20 µs a lookup would be paid several times in each call.
@@ -65,14 +65,14 @@ def branches(schema: Json, root: JsonObject) -> list[JsonObject]:
         if isinstance(part := waiting.pop(), dict) and id(part) not in found:
             found[id(part)] = part
             if isinstance(reference := part.get("$ref"), str):
-                waiting.append(target(reference, root))
+                waiting.append(resolve_ref(reference, root))
             for key in ("oneOf", "anyOf", "allOf"):
                 if key in part:
                     waiting += reversed(part[key])
     return list(found.values())
 
 
-def parts_under(parts: list[JsonObject], step: str | int, root: JsonObject) -> list[JsonObject]:
+def child_branches(parts: list[JsonObject], step: str | int, root: JsonObject) -> list[JsonObject]:
     """The branches of one field or item, of a value whose own branches are `parts`."""
     found = []
     for part in parts:
@@ -91,16 +91,16 @@ def field_paths(schema: Json, root: JsonObject) -> list[str]:
     """The dotted paths of a schema's fields, the shallowest first. A list adds no step."""
     paths: list[str] = []
     waiting = [("", schema)]
-    for path, node in islice(waiting, MOST_FIELDS):  # grows meanwhile
+    for path, node in islice(waiting, MAX_FIELD_PATHS):  # grows meanwhile
         for part in branches(node, root):
             waiting += [(path, part["items"])] if "items" in part else []
             for name, field in part.get("properties", {}).items():
                 paths.append(f"{path}.{name}".lstrip("."))
                 waiting.append((paths[-1], field))
-    return paths[:MOST_FIELDS]
+    return paths[:MAX_FIELD_PATHS]
 
 
-def types(parts: Iterable[JsonObject]) -> list[str]:
+def declared_types(parts: Iterable[JsonObject]) -> list[str]:
     named = (part.get("type") or () for part in parts)
     return [kind for one in named for kind in ([one] if isinstance(one, str) else one)]
 
@@ -109,7 +109,7 @@ def enum_values(schema: Json, root: JsonObject) -> list[Json]:
     return [value for part in branches(schema, root) for value in part.get("enum", ())]
 
 
-def default_chooses(schema: Json, root: JsonObject) -> bool:
+def has_enum_default(schema: Json, root: JsonObject) -> bool:
     """It has a default that picks from an enum, also inside a default object or list."""
     parts = branches(schema, root)
     return any(part.get("default") not in (None, []) for part in parts) and _has_choice(parts, root)
@@ -122,7 +122,7 @@ def _has_choice(parts: list[JsonObject], root: JsonObject, depth: int = 4) -> bo
     return depth > 0 and any(_has_choice(branches(s, root), root, depth - 1) for s in inner)
 
 
-def with_parts(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -> JsonObject:
+def map_subschemas(schema: JsonObject, change: Callable[[JsonObject], JsonObject]) -> JsonObject:
     """A copy with `change` applied to each schema directly inside this one."""
 
     def changed(part: Json) -> Json:

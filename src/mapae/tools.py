@@ -6,7 +6,7 @@ from functools import cached_property
 
 from mapae.config.contract import Contract, Risk
 from mapae.messages import Image, ToolSpec
-from mapae.schemas import default_chooses
+from mapae.schemas import has_enum_default
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
@@ -144,7 +144,7 @@ class Tool:
         return frozenset(
             name
             for name, schema in fields.items()
-            if name not in self.hidden and default_chooses(schema, self.parameters)
+            if name not in self.hidden and has_enum_default(schema, self.parameters)
         )
 
     @cached_property

@@ -21,7 +21,7 @@ from mapae.models.base import ModelError, Reply
 from mapae.server import console
 from mapae.server.console import text, work
 from mapae.server.words import LANGUAGES
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 from mapae.testing import call
 from mapae.tools import Assessment, Output
 

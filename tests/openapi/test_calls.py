@@ -103,7 +103,7 @@ async def test_replies_of_other_kinds(api, service, monkeypatch):
     for reply, result in [(korean, {"a": "한"}), (Say(204), {"status": 204}), (pdf, described)]:
         service.reply = lambda seen, reply=reply: reply
         assert (await call("read", id="1")).result == result
-    monkeypatch.setattr("mapae.sources.openapi.service.MAX_BYTES", 3)
+    monkeypatch.setattr("mapae.sources.openapi.client.MAX_BYTES", 3)
     assert (await call("read", id="1")).status == "failed"
     assert (await call("change", id="1")).status == "ok"
 

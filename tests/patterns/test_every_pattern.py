@@ -9,7 +9,7 @@ from support import approve, config_for
 
 from mapae import Context, Runtime, tool
 from mapae.config.contract import Contract
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 
 pytestmark = pytest.mark.parametrize("pattern", flows.PATTERNS)
 

@@ -2,7 +2,7 @@ import pytest
 
 from mapae import tool
 from mapae.errors import ConfigError, UsageError
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 
 SHOP = "sources:\n  shop: {python: tools.py}\n"
 TOOLS = '''

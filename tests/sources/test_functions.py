@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 
 from mapae import Context, ToolError, User, tool
 from mapae.errors import ConfigError
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 
 CONTEXT = Context(User(id="kim"), key="k-1")
 
@@ -161,7 +161,7 @@ async def test_slow_functions_block_nothing_and_deliver_late():
 def test_a_function_that_hangs_does_not_hold_the_process():
     program = """
 import asyncio, time
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 hang = as_tool(lambda: time.sleep(600))
 try:
     asyncio.run(asyncio.wait_for(hang.execute({}, None), 0.05))

@@ -13,7 +13,7 @@ from mapae import http
 from mapae.config.loader import load
 from mapae.errors import ConfigError
 from mapae.network import proxy_for
-from mapae.sources import faults
+from mapae.sources import http_errors
 from mapae.testing import ScriptedServer, call
 
 
@@ -45,7 +45,7 @@ async def test_the_proxy_is_the_config_s(storage):
 
 
 def test_a_failure_without_words_is_named_by_its_kind():
-    said = str(faults.of_error("core", httpx2.ConnectTimeout("")))
+    said = str(http_errors.error_for_exception("core", httpx2.ConnectTimeout("")))
     assert said == "core cannot be reached (ConnectTimeout)."
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import orm
 
 from mapae import Context, User
-from mapae.sources.functions import as_tool
+from mapae.sources.python.functions import as_tool
 
 ROW = {"custNm": "남궁솔", "balance": 5000}
 QUERY = "select '남궁솔' as custNm, 5000 as balance"

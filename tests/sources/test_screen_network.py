@@ -15,7 +15,7 @@ from clicker import clicker
 from remotes import mutual_tls, web
 from support import approve, config_for, needs, results, statuses
 
-from mapae.sources.screen.relay import USER, Relay
+from mapae.sources.screen.browser.proxy import PROXY_USER, BrowserProxy
 
 SEEING = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted", "vision": True}}
 GREEN = "#00cc00"
@@ -129,17 +129,17 @@ async def test_a_scripts_request_is_followed_to_its_reply(
         time.sleep(1)
         return status, ""
 
-    monkeypatch.setattr("mapae.sources.screen.page.MAX_SETTLE_SECONDS", 0.2)
+    monkeypatch.setattr("mapae.sources.screen.browser.page.MAX_SETTLE_SECONDS", 0.2)
     with web(answer) as (site, _):
         assert statuses(await browse(site, {}, GREEN)) == ["ok", outcome]
 
 
 async def test_the_relay_serves_only_its_browser_and_no_web_socket(storage):
     with web(lambda _: (200, "in")) as (site, requests):
-        async with Relay(config_for(storage), [site]) as relay:
+        async with BrowserProxy(config_for(storage), [site]) as relay:
 
             async def status(password, **headers):
-                proxy = httpx2.Proxy(relay.url, auth=(USER, password))
+                proxy = httpx2.Proxy(relay.url, auth=(PROXY_USER, password))
                 async with httpx2.AsyncClient(proxy=proxy, trust_env=False) as client:
                     return (await client.get(site, headers=headers)).status_code
 
@@ -166,8 +166,8 @@ async def test_an_old_server_s_reply_passes_the_relay(storage, reply):
         return 200, ""
 
     with web(answer) as (site, _):
-        async with Relay(config_for(storage), [site]) as relay:
-            proxy = httpx2.Proxy(relay.url, auth=(USER, relay.password))
+        async with BrowserProxy(config_for(storage), [site]) as relay:
+            proxy = httpx2.Proxy(relay.url, auth=(PROXY_USER, relay.password))
             async with httpx2.AsyncClient(proxy=proxy, trust_env=False) as client:
                 passed = await client.get(site)
     assert passed.text == "in"

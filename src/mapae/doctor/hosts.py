@@ -10,7 +10,7 @@ from sqlalchemy import make_url
 from mapae.config import Config
 from mapae.config.deployment import TemporalConfig
 from mapae.doctor.findings import Finding
-from mapae.sources.builtins.search import SERPER
+from mapae.sources.builtins.web_search import SERPER_URL
 from mapae.values import leaves
 
 _URL = re.compile(r"(https?|wss?|postgresql(\+\w+)?)://")
@@ -51,7 +51,7 @@ def _implied(config: Config) -> Iterator[tuple[str, str]]:
         elif model.base_url and not model.url:
             yield f"models.{name}.provider", model.base_url
     if (search := config.builtins.web_search) and not search.url:
-        yield "builtins.web_search", SERPER
+        yield "builtins.web_search", SERPER_URL
     if config.chat.slack and config.chat.slack.app_token:
         yield "chat.slack.app_token (Slack names the host for each connection)", "wss://*.slack.com"
     if isinstance(config.engine, TemporalConfig):

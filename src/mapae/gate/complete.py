@@ -4,7 +4,7 @@ from mapae.gate.flow import Refusal
 from mapae.gate.scope import Proposal, Scope, restored
 from mapae.gate.valid import undeclared
 from mapae.journal.state import Call
-from mapae.schemas import branches, default_chooses, enum_values
+from mapae.schemas import branches, enum_values, has_enum_default
 from mapae.tools import Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject
@@ -53,7 +53,7 @@ def _with_defaults(value: Json, schema: Json, tool: Tool, where: str) -> Json:
             filled[name] = _with_defaults(value[name], field, tool, f"{where}{name}.")
         elif where + name in tool.hidden:
             continue
-        elif tool.changes and default_chooses(field, tool.parameters):
+        elif tool.changes and has_enum_default(field, tool.parameters):
             options = enum_values(field, tool.parameters)
             allowed = f"; one of {options}" if options else ""
             raise Refusal("invalid", "valid", f"{where}{name}: you must state it{allowed}.")

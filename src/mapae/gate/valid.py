@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from mapae.errors import nearest
 from mapae.gate.flow import Refusal
-from mapae.schemas import TYPE_NAMES, branches, parts_under, validator
+from mapae.schemas import TYPE_NAMES, branches, child_branches, validator
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, to_text
 
@@ -72,7 +72,7 @@ def _undeclared(
     if isinstance(value, list):
         for n, item in enumerate(value):
             if isinstance(item, dict | list):
-                yield from _undeclared(item, parts_under(parts, n, root), root, f"{where}{n}.")
+                yield from _undeclared(item, child_branches(parts, n, root), root, f"{where}{n}.")
     elif isinstance(value, dict):
         shapes = [part["properties"] for part in parts if "properties" in part]
         others = [part["additionalProperties"] for part in parts if "additionalProperties" in part]

@@ -8,7 +8,7 @@ from functools import reduce
 
 from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts
-from mapae.schemas import branches, parts_under
+from mapae.schemas import branches, child_branches
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves
 
@@ -45,10 +45,10 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
             for key, item in value.items():
                 # In `card: {id: …}`, the name above says what the id is of.
                 inner = key if kinds.kind_of(key) else f"{name}_{key}"
-                yield from walk(item, parts_under(parts, key, root), _join(field, key), inner)
+                yield from walk(item, child_branches(parts, key, root), _join(field, key), inner)
         elif isinstance(value, list):
             for n, item in enumerate(value):
-                yield from walk(item, parts_under(parts, n, root), _join(field, n), name)
+                yield from walk(item, child_branches(parts, n, root), _join(field, n), name)
         elif (
             value == "" and field in root.get("required", ()) and kinds.is_private_identifier(name)
         ):
@@ -75,7 +75,7 @@ def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
         if type(value) is not str or field in named or kinds.is_identifier(name):
             return False
         parts = reduce(
-            lambda above, step: parts_under(above, step, root), steps, branches(root, root)
+            lambda above, step: child_branches(above, step, root), steps, branches(root, root)
         )
         is_choice = any("enum" in part or "const" in part for part in parts)
         may_name_who = not has_id and steps[0] in root.get("required", ())

@@ -9,7 +9,7 @@ from mapae.messages import ToolSpec
 from mapae.models.loose import Cursor, Unreadable, read_value
 from mapae.models.memo import remembered
 from mapae.models.schemas import BOUNDED, portable
-from mapae.schemas import TYPE_NAMES, types
+from mapae.schemas import TYPE_NAMES, declared_types
 from mapae.values import Json, JsonObject
 
 _WRAPPING = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S)
@@ -117,7 +117,7 @@ def _options(schema: JsonObject) -> list[JsonObject]:
 
 
 def _kinds(schema: JsonObject) -> list[str]:
-    if named := types([schema]):
+    if named := declared_types([schema]):
         return named
     if "enum" in schema:
         return [TYPE_NAMES.get(type(choice), "") for choice in schema["enum"]]

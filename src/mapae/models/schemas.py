@@ -1,6 +1,6 @@
 """A JSON Schema as a model server can take it. The gate still checks the full one."""
 
-from mapae.schemas import merge, target
+from mapae.schemas import merge, resolve_ref
 from mapae.values import Json, JsonObject, to_text
 
 Keywords = frozenset[str]
@@ -33,7 +33,7 @@ def portable(schema: JsonObject, keywords: Keywords = BOUNDED) -> JsonObject:
         own = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
         parts = list(node.get("allOf", ()))
         if isinstance(reference := node.get("$ref"), str):
-            part = target(reference, schema)  # what is not found allows anything
+            part = resolve_ref(reference, schema)  # what is not found allows anything
             references += 1
             if isinstance(part, dict) and (reference in trail or references > _MOST_REFERENCES):
                 part = {"type": part["type"]} if "type" in part else {}

@@ -11,7 +11,7 @@ from mapae.privacy.labels import ANY_NAME, CARD_PART, EXPIRY, GLOSSARY, PARTY, S
 from mapae.privacy.lazy import regex
 from mapae.privacy.numbers import SPOKEN_DIGITS
 from mapae.privacy.spans import digits_of
-from mapae.schemas import branches, types
+from mapae.schemas import branches, declared_types
 from mapae.values import Json, JsonObject
 
 PLACEHOLDER_SCHEMA = {"type": "string", "pattern": r"^\[[A-Z][A-Z0-9_]*_[a-z0-9]+\]$"}
@@ -72,7 +72,7 @@ def admit_placeholders(spec: ToolSpec, glossary: Glossary = GLOSSARY) -> ToolSpe
 
 def _shuts_out(parts: list[JsonObject], name: str, meaning: str) -> bool:
     """Personal data may go here, and its placeholder would not pass."""
-    kinds = set(types(parts))
+    kinds = set(declared_types(parts))
     if kinds & {"object", "array"} or any("enum" in part or "const" in part for part in parts):
         return False
     if PLACEHOLDER_SCHEMA in parts:
@@ -97,7 +97,7 @@ def _shuts_out(parts: list[JsonObject], name: str, meaning: str) -> bool:
 
 def in_form(value: str, kind: str, was_text: bool, parts: list[JsonObject]) -> Json:
     """A real value as its field takes it. If it cannot be, as it is: the gate then says why."""
-    kinds = set(types(parts))
+    kinds = set(declared_types(parts))
     if not was_text and (not kinds or kinds - {"string", "null"}):
         return json.loads(value)
     if kind not in ("NAME", "ADDRESS") and re.fullmatch(

@@ -16,7 +16,7 @@ from mapae.privacy.masking import Masking
 from mapae.privacy.policy import Policy
 from mapae.privacy.schemas import admit_placeholders, in_form
 from mapae.privacy.stream import Stream
-from mapae.schemas import branches, parts_under
+from mapae.schemas import branches, child_branches
 from mapae.values import Json, JsonObject, map_text, storable
 
 __all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"]
@@ -150,7 +150,7 @@ class Vault:
                     f"{step}: {whole[0]} stands for personal data, and not for an amount. "
                     "Ask the user to state the amount with its unit, such as 50,000원."
                 )
-            return self._restored(item, parts_under(parts, step, root), root, real)
+            return self._restored(item, child_branches(parts, step, root), root, real)
 
         if isinstance(value, dict):
             return {

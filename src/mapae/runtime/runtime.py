@@ -45,8 +45,8 @@ from mapae.runtime.builder import ServicesBuilder
 from mapae.runtime.reload import Reloader
 from mapae.runtime.resume import RunResumer
 from mapae.sources.catalog import Catalog
-from mapae.sources.functions import as_tool
-from mapae.sources.redefinitions import Redefinition, accept, redefinitions
+from mapae.sources.changed_definitions import Redefinition, accept, redefinitions
+from mapae.sources.python.functions import as_tool
 from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
 from mapae.users import User

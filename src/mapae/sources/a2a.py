@@ -13,7 +13,7 @@ from mapae import http
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
-from mapae.sources import faults
+from mapae.sources import http_errors
 from mapae.sources.remote import Definitions, RemoteSource
 from mapae.tools import (
     Context,
@@ -30,10 +30,10 @@ from mapae.values import Json, JsonObject, to_text
 if TYPE_CHECKING:
     from a2a.client import Client
 
-CARD = "/.well-known/agent-card.json"
+AGENT_CARD_PATH = "/.well-known/agent-card.json"
 MAX_DESCRIPTION = 2000
 LOST_POLLS = 5
-PLACEHOLDERS = "urn:mapae:placeholders"
+PLACEHOLDER_EXTENSION = "urn:mapae:placeholders"
 """On a card: answers hold placeholders, which last as long as a context that the client names."""
 
 _PARAMETERS = {
@@ -59,7 +59,9 @@ class A2aSource(RemoteSource):
         from a2a.client import ClientConfig, ClientFactory
         from a2a.client.card_resolver import parse_agent_card
 
-        url = httpx2.URL(str(self.settings.a2a).removesuffix(CARD).rstrip("/") + CARD)
+        url = httpx2.URL(
+            str(self.settings.a2a).removesuffix(AGENT_CARD_PATH).rstrip("/") + AGENT_CARD_PATH
+        )
         with self._classified():
             response = await self._http.get(url, timeout=httpx2.Timeout(10, connect=5))
             card = parse_agent_card(response.raise_for_status().json())
@@ -75,7 +77,9 @@ class A2aSource(RemoteSource):
             supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
         )
         self._client = ClientFactory(settings).create(card)
-        self._is_mapae = any(each.uri == PLACEHOLDERS for each in card.capabilities.extensions)
+        self._is_mapae = any(
+            each.uri == PLACEHOLDER_EXTENSION for each in card.capabilities.extensions
+        )
         skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
         about = "\n".join([f"Ask the agent {card.name}. {card.description}", *skills])
         return {re.sub(r"[^\w-]", "_", self.name): {"description": about[:MAX_DESCRIPTION]}}
@@ -150,11 +154,11 @@ class A2aSource(RemoteSource):
         try:
             yield
         except httpx2.HTTPError as error:
-            raise faults.of_error(self.name, error) from error
+            raise http_errors.error_for_exception(self.name, error) from error
         except A2AError as error:
             self.outdated()
             if isinstance(error, A2AClientError) and isinstance(error.__cause__, httpx2.HTTPError):
-                raise faults.of_error(self.name, error.__cause__) from error
+                raise http_errors.error_for_exception(self.name, error.__cause__) from error
             raise RemoteError(str(error)) from error
 
 

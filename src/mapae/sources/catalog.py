@@ -10,7 +10,7 @@ from mapae.config.contract import Contract
 from mapae.errors import ConfigError, UsageError, nearest
 from mapae.journal.journal import Journal
 from mapae.journal.parts import Note
-from mapae.sources import references
+from mapae.sources import config_checks
 from mapae.sources.base import Source
 from mapae.sources.builtins import standard_tools
 from mapae.sources.mcp.source import McpSource
@@ -18,8 +18,8 @@ from mapae.sources.remote import log
 from mapae.tools import Executor, Tool
 
 SOURCES = {
-    "python": "mapae.sources.python:PythonSource",
-    "openapi": "mapae.sources.openapi:OpenApiSource",
+    "python": "mapae.sources.python.source:PythonSource",
+    "openapi": "mapae.sources.openapi.source:OpenApiSource",
     "mcp": "mapae.sources.mcp.source:McpSource",
     "screen": "mapae.sources.screen.source:ScreenSource",
     "a2a": "mapae.sources.a2a:A2aSource",
@@ -147,8 +147,8 @@ class Catalog:
             contract = known[name].contract.overridden_by(config.tools[name])
             known[name] = replace(known[name], contract=contract)
         sources = [*config.sources, *(["python"] if self._extra else [])]
-        for fault in references.faults(config, known, sources):
-            if not (isinstance(fault, references.NoSuchTool) and None in offers.values()):
+        for fault in config_checks.faults(config, known, sources):
+            if not (isinstance(fault, config_checks.NoSuchTool) and None in offers.values()):
                 raise fault
         for name, executor in self._executors.items():
             if name not in known:

@@ -8,7 +8,7 @@ from mapae.config import Config
 from mapae.config.yaml_reader import KeyPath
 from mapae.errors import ConfigError
 from mapae.schemas import validator
-from mapae.sources.python import import_file
+from mapae.sources.python.source import import_file
 from mapae.values import JsonObject
 
 

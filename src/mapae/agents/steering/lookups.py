@@ -20,7 +20,7 @@ from mapae.grounding.guesses import (
 )
 from mapae.grounding.known import KnownValues, Source, squeezed
 from mapae.messages import ToolSpec
-from mapae.schemas import branches, types
+from mapae.schemas import branches, declared_types
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, literal, to_text
 
@@ -261,7 +261,7 @@ def _shape(value: Json) -> str:
 
 def _in_form(value: Json, parts: list[JsonObject]) -> Json:
     """As the parameter takes it, or None if it cannot."""
-    text, allowed = to_text(value), set(types(parts))
+    text, allowed = to_text(value), set(declared_types(parts))
     if PLACEHOLDER.fullmatch(text):
         return text
     if allowed & {"integer", "number"} and text.isdecimal() and len(text) < 30:

@@ -10,7 +10,7 @@ from mapae.agents.start import agent_named
 from mapae.server.entry import program_desk_of
 from mapae.server.site import Site
 from mapae.server.wire import JsonReply
-from mapae.sources.a2a import CARD
+from mapae.sources.a2a import AGENT_CARD_PATH
 
 
 def mount(app: FastAPI, site: Site) -> None:
@@ -28,7 +28,7 @@ def mount(app: FastAPI, site: Site) -> None:
 
         return await answer(request, desk, agent_named(site.runtime.services, agent))
 
-    for path in (CARD, f"/a2a{CARD}", f"/a2a/{{agent}}{CARD}"):
+    for path in (AGENT_CARD_PATH, f"/a2a{AGENT_CARD_PATH}", f"/a2a/{{agent}}{AGENT_CARD_PATH}"):
         app.add_api_route(path, card, include_in_schema=False)
     for path in ("/a2a", "/a2a/{agent}"):
         app.add_api_route(path, rpc, methods=["POST"], include_in_schema=False)

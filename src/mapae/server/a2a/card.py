@@ -7,7 +7,7 @@ from a2a import types
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
 from mapae.server.site import Site
-from mapae.sources.a2a import PLACEHOLDERS
+from mapae.sources.a2a import PLACEHOLDER_EXTENSION
 from mapae.values import JsonObject
 
 
@@ -32,7 +32,7 @@ def card_of(site: Site, name: str) -> JsonObject:
         capabilities=types.AgentCapabilities(
             streaming=True,
             push_notifications=False,
-            extensions=[types.AgentExtension(uri=PLACEHOLDERS)],
+            extensions=[types.AgentExtension(uri=PLACEHOLDER_EXTENSION)],
         ),
         security_schemes={"bearer": types.SecurityScheme(http_auth_security_scheme=bearer)},
         security_requirements=[types.SecurityRequirement(schemes={"bearer": types.StringList()})],

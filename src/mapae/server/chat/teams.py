@@ -17,7 +17,7 @@ from mapae.server.chat.posts import Post
 from mapae.server.chat.relay import Relay
 from mapae.server.keys import Keys, SigningKeys, signing
 from mapae.server.site import Site
-from mapae.sources.openapi.oauth import Tokens
+from mapae.sources.openapi.oauth import OAuthTokens
 from mapae.users import User
 from mapae.values import JsonObject
 
@@ -86,7 +86,7 @@ class _Sender:
             basic=False,
             scope=PUBLIC.bot_scope,
         )
-        self._tokens = Tokens("teams", oauth, None)
+        self._tokens = OAuthTokens("teams", oauth, None)
         self._chats: dict[str, str] = {}
 
     async def send(self, account: str, thread: str, post: Post) -> None:

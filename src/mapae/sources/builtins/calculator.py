@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 
-from mapae.sources.functions import tool
+from mapae.sources.python.functions import tool
 from mapae.tools import ToolError
 
 MAX_LENGTH = 2000

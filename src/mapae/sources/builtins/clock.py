@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from mapae.sources.functions import tool
+from mapae.sources.python.functions import tool
 from mapae.tools import ToolError
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import mcp_types as types
 from mcp.client.session import ClientRequestContext
 
-from mapae.sources.mcp import forms
-from mapae.sources.mcp.connection import Connection, Link, asker
+from mapae.sources.mcp import elicitation
+from mapae.sources.mcp.connection import ConnectionManager, McpConnection, asker
 from mapae.sources.mcp.content import tool_output
 from mapae.tools import (
     Answered,
@@ -29,7 +29,7 @@ HOLD_SECONDS = 900
 
 
 async def call(
-    link: Link,
+    link: ConnectionManager,
     confirm: Callable[[], Awaitable[None]],
     name: str,
     arguments: JsonObject,
@@ -54,7 +54,9 @@ async def call(
 class _Call:
     """The current revision ends a request to ask, and older ones ask while it stays open."""
 
-    def __init__(self, link: Link, name: str, arguments: JsonObject, context: Context) -> None:
+    def __init__(
+        self, link: ConnectionManager, name: str, arguments: JsonObject, context: Context
+    ) -> None:
         self._link, self._name, self._arguments, self._id = link, name, arguments, context.call
         self._answers = list(context.answers)
         self._questions: asyncio.Queue[InputNeeded] = asyncio.Queue()
@@ -120,7 +122,7 @@ class _Call:
                 self._questions.put_nowait(question)
                 await self._reply
 
-    async def _in_rounds(self, connection: Connection) -> types.CallToolResult:
+    async def _in_rounds(self, connection: McpConnection) -> types.CallToolResult:
         send = partial(connection.client.session.call_tool, self._name, self._arguments)
         saved = self._answers[-1].state["round"] if self._answers else None
         asked = saved and types.InputRequiredResult.model_validate(saved)
@@ -142,7 +144,7 @@ class _Call:
         raise RemoteError(f"{self._link.name} kept asking for more.")
 
     async def _responses(
-        self, connection: Connection, asked: types.InputRequiredResult, answers: list[Answered]
+        self, connection: McpConnection, asked: types.InputRequiredResult, answers: list[Answered]
     ) -> JsonObject | None:
         session, responses = connection.client.session, dict[str, Any]()
         saved = asked.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -171,8 +173,8 @@ class _Call:
         problem = ""
         try:
             if replies:
-                return forms.response(form, replies[-1].text)
+                return elicitation.response(form, replies[-1].text)
         except ValueError as error:
             problem = str(error)
-        text = forms.question(self._link.name, form, problem)
+        text = elicitation.question(self._link.name, form, problem)
         raise InputNeeded(text, {"form": form, "round": saved}, begun=saved is None)

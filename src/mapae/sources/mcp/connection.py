@@ -17,7 +17,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mapae.config import Config
-from mapae.sources import faults
+from mapae.sources import http_errors
 from mapae.sources.mcp.transports import over_http, over_stdio
 from mapae.tools import NoReply, RemoteError, Unreachable
 
@@ -37,7 +37,7 @@ class Renewed(Unreachable):
     """The server restarted, and refused the request unread."""
 
 
-class Link:
+class ConnectionManager:
     """Keeps one good connection. A doubtful one is replaced, and closes when its calls end."""
 
     def __init__(self, name: str, config: Config, outdated: Callable[[], None]) -> None:
@@ -46,13 +46,13 @@ class Link:
         assert settings
         self.settings = settings
         self.open_calls: dict[str, Any] = {}
-        self._connections: list[Connection] = []
+        self._connections: list[McpConnection] = []
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator["Connection"]:
+    async def connection(self) -> AsyncIterator["McpConnection"]:
         self._connections = [c for c in self._connections if not c.task.done()]
         if not self._connections or self._connections[-1].retired:
-            self._connections.append(Connection(self))
+            self._connections.append(McpConnection(self))
         connection = self._connections[-1]
         connection.users += 1
         try:
@@ -77,10 +77,10 @@ class Link:
         await asyncio.gather(*(connection.task for connection in self._connections))
 
 
-class Connection:
+class McpConnection:
     client: Client
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ConnectionManager) -> None:
         self._link = link
         self.ready = asyncio.Event()
         self.problem = ""
@@ -189,9 +189,9 @@ class Connection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error.__cause__, httpx2.HTTPError):
-            return str(faults.of_error("It", error.__cause__))
+            return str(http_errors.error_for_exception("It", error.__cause__))
         if responses and not responses[-1].is_success:
-            return str(faults.of_status("It", responses[-1].status_code))
+            return str(http_errors.error_for_status("It", responses[-1].status_code))
         return f"It failed to start ({str(error).partition(chr(10))[0][:200]})."
 
     def _fault(self, error: MCPError, responses: list[httpx2.Response]) -> Exception:
@@ -199,7 +199,7 @@ class Connection:
         if isinstance(error, ConnectionClosedError):
             self.retire()
             if isinstance(error.__cause__, httpx2.HTTPError) and not responses:
-                return faults.of_error(name, error.__cause__)
+                return http_errors.error_for_exception(name, error.__cause__)
             return NoReply(f"The connection to {name} was lost before its reply.")
         posts = [response for response in responses if response.request.method == "POST"]
         status = posts[0].status_code if posts else 200
@@ -212,7 +212,7 @@ class Connection:
         if status >= 400:
             self._link.outdated()
             if not is_reply:
-                return faults.of_status(name, status)
+                return http_errors.error_for_status(name, status)
         return RemoteError(str(error))
 
 

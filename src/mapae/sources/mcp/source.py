@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from mapae.config.sources import McpContext
 from mapae.journal.parts import Note
-from mapae.schemas import DEFINITIONS, MAPS, field_paths, with_parts
+from mapae.schemas import DEFINITIONS, MAPS, field_paths, map_subschemas
 from mapae.sources.remote import Definitions, RemoteSource, log
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
-    from mapae.sources.mcp.connection import Connection, Link
+    from mapae.sources.mcp.connection import ConnectionManager, McpConnection
 
 T = TypeVar("T")
 Kind = Literal["tools", "resources", "resource_templates", "prompts"]
@@ -33,10 +33,10 @@ class McpSource(RemoteSource):
         return {}
 
     @cached_property
-    def _link(self) -> "Link":
-        from mapae.sources.mcp.connection import Link
+    def _link(self) -> "ConnectionManager":
+        from mapae.sources.mcp.connection import ConnectionManager
 
-        return Link(self.name, self.config, self.outdated)
+        return ConnectionManager(self.name, self.config, self.outdated)
 
     async def fetch(self) -> Definitions:
         found: Definitions = {}
@@ -86,7 +86,7 @@ class McpSource(RemoteSource):
         return await call(self._link, confirm, definition["name"], arguments, context, repeatable)
 
     async def listing(self, kind: Kind) -> list[JsonObject]:
-        async def pages(connection: "Connection") -> list[JsonObject]:
+        async def pages(connection: "McpConnection") -> list[JsonObject]:
             client, cursors, cursor = connection.client, set(), None
             entries: dict[str, Any] = {}
             if getattr(client.server_capabilities, kind.replace("_templates", "s")) is None:
@@ -138,7 +138,7 @@ class McpSource(RemoteSource):
         if "_link" in vars(self):
             await self._link.aclose()
 
-    async def _ask(self, read: Callable[["Connection"], Awaitable[T]]) -> T:
+    async def _ask(self, read: Callable[["McpConnection"], Awaitable[T]]) -> T:
         seconds = self._link.settings.seconds
 
         async def once() -> T:
@@ -156,8 +156,10 @@ def _mended(schema: JsonObject) -> JsonObject:
     """For "none", servers in PHP write `"properties": []`, and those in Go `"required": null`."""
     mended = {k: v for k, v in schema.items() if v is not None or k in ("default", "const")}
     mended |= {key: {} for key in MAPS | DEFINITIONS if schema.get(key) == []}
-    return with_parts(mended, _mended)
+    return map_subschemas(mended, _mended)
 
 
 def _untitled(schema: JsonObject) -> JsonObject:
-    return with_parts({key: value for key, value in schema.items() if key != "title"}, _untitled)
+    return map_subschemas(
+        {key: value for key, value in schema.items() if key != "title"}, _untitled
+    )

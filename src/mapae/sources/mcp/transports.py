@@ -53,7 +53,7 @@ async def over_stdio(
     """`complaints` gets the server's standard error, which may quote arguments: memory only."""
     command = settings.command
     if os.name == "posix":
-        keeper = str(Path(__file__).with_name("keeper.py"))
+        keeper = str(Path(__file__).with_name("supervisor.py"))
         command = [sys.executable, "-I", "-S", keeper, str(os.getpid()), *command]
     server = StdioServerParameters(
         command=command[0], args=command[1:], env=settings.env, cwd=config.path(".")

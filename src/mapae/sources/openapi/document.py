@@ -37,7 +37,7 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
-class Document:
+class OpenApiDocument:
     def __init__(self, file: Path) -> None:
         self.root = root = _read(file)
         try:
@@ -81,7 +81,7 @@ class Document:
     def target(self, reference: str) -> Json:
         if not reference.startswith("#/"):
             raise BadDocument(f"$ref {reference} is outside the file; bundle the document into one")
-        if (node := schemas.target(reference, self.root)) is None:
+        if (node := schemas.resolve_ref(reference, self.root)) is None:
             raise BadDocument(f"$ref {reference} points at nothing")
         return node
 

@@ -21,7 +21,7 @@ _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 _MARGIN_SECONDS = 30
 
 
-class Tokens:
+class OAuthTokens:
     def __init__(self, source: str, settings: OAuth, journal: Journal | None) -> None:
         self._source, self._settings, self._journal = source, settings, journal
         self._kept: dict[str, tuple[str, float]] = {}

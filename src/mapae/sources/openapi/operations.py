@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mapae.sources.openapi.document import BadDocument, Document
-from mapae.sources.openapi.schemas import Schemas, described
+from mapae.sources.openapi.document import BadDocument, OpenApiDocument
+from mapae.sources.openapi.schema_converter import Schemas, described
 from mapae.values import Json, JsonObject
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -18,7 +18,7 @@ _SET_BY_HTTP = ("accept", "content-type", "content-length", "authorization")
 
 
 @dataclass(frozen=True)
-class Slot:
+class ArgumentLocation:
     """Where one argument goes."""
 
     place: str
@@ -36,7 +36,7 @@ class Operation:
     description: str
     replies: JsonObject
     security: list[str]
-    slots: dict[str, Slot] = field(default_factory=dict)
+    slots: dict[str, ArgumentLocation] = field(default_factory=dict)
     schema: JsonObject = field(default_factory=dict)
     needs_headers: list[str] = field(default_factory=list)
     media_type: str = ""
@@ -46,7 +46,7 @@ class Operation:
 
 
 class Reader:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: OpenApiDocument) -> None:
         self._document = document
         self._usual = Schemas(document, defaults=True)
         # In a PATCH, a default written out would overwrite a value that nobody meant to change.
@@ -106,7 +106,11 @@ class _Arguments:
     """Fills in an operation's slots, and collects their schemas."""
 
     def __init__(
-        self, operation: Operation, document: Document, schemas: Schemas, bound: Sequence[str]
+        self,
+        operation: Operation,
+        document: OpenApiDocument,
+        schemas: Schemas,
+        bound: Sequence[str],
     ) -> None:
         self._operation, self._document, self._schemas = operation, document, schemas
         self._bound = {name.lower(): name for name in bound}
@@ -122,12 +126,15 @@ class _Arguments:
             return
         if place in ("header", "cookie"):
             if argument := self._bound.get(name.lower()):
-                self._add(argument, Slot(place, name, "simple", False), {}, False)
+                self._add(argument, ArgumentLocation(place, name, "simple", False), {}, False)
             elif parameter.get("required") and place == "header":
                 self._operation.needs_headers += [] if name.lower() in _SET_BY_HTTP else [name]
             return
         if content := parameter.get("content"):
-            slot, node = Slot(place, name, "json"), next(iter(content.values())).get("schema")
+            slot, node = (
+                ArgumentLocation(place, name, "json"),
+                next(iter(content.values())).get("schema"),
+            )
         else:
             slot, node = _slot(place, name, parameter), parameter.get("schema", parameter)
         schema = self._converted(node)
@@ -143,12 +150,12 @@ class _Arguments:
         is_form = chosen.startswith((FORM, MULTIPART))
         if not (is_form or "json" in operation.media_type):
             text = {"type": "string", "description": f"The request's body, as {chosen}."}
-            self._add("body", Slot("body", ""), text, required)
+            self._add("body", ArgumentLocation("body", ""), text, required)
             return
         fields, needed = self._fields(node or {})
         if not fields:
             whole = self._converted(node) | ({"type": "object"} if is_form else {})
-            self._add("body", Slot("body", ""), whole, required)
+            self._add("body", ArgumentLocation("body", ""), whole, required)
             return
         operation.always_has_body = required or operation.method in ("POST", "PUT", "PATCH")
         encoding, names = content[chosen].get("encoding", {}), {}
@@ -182,7 +189,7 @@ class _Arguments:
     def _converted(self, node: Json) -> JsonObject:
         return {} if node is True else dict(self._schemas.convert(node, self._uses))
 
-    def _add(self, name: str, slot: Slot, schema: JsonObject, required: bool) -> str:
+    def _add(self, name: str, slot: ArgumentLocation, schema: JsonObject, required: bool) -> str:
         # Some model APIs refuse names such as `$top` and `filter[name]`.
         argument = usual = re.sub(r"[^\w.-]+", " ", name).strip().replace(" ", "_") or "value"
         while argument in self._operation.slots:
@@ -195,9 +202,11 @@ class _Arguments:
         return argument
 
 
-def _slot(place: str, name: str, parameter: JsonObject, is_file: bool = False) -> Slot:
+def _slot(place: str, name: str, parameter: JsonObject, is_file: bool = False) -> ArgumentLocation:
     if "type" in parameter:  # Swagger 2.0
         written = parameter.get("collectionFormat", "csv")
-        return Slot(place, name, _STYLES.get(written, "form"), written == "multi", is_file)
+        return ArgumentLocation(
+            place, name, _STYLES.get(written, "form"), written == "multi", is_file
+        )
     style = parameter.get("style", "simple" if place == "path" else "form")
-    return Slot(place, name, style, parameter.get("explode", style == "form"), is_file)
+    return ArgumentLocation(place, name, style, parameter.get("explode", style == "form"), is_file)

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlencode
 
 import httpx2
 
-from mapae.sources.openapi.operations import FORM, MULTIPART, Operation, Slot
+from mapae.sources.openapi.operations import FORM, MULTIPART, ArgumentLocation, Operation
 from mapae.tools import ToolError
 from mapae.values import Json, JsonObject, to_text
 
@@ -20,7 +20,7 @@ _VARIABLE = re.compile(r"{(.+?)}")
 
 
 @dataclass
-class Draft:
+class PendingRequest:
     """A request, but for its address and credentials."""
 
     method: str
@@ -48,11 +48,11 @@ class Draft:
             raise ToolError(f"The request was not sent: {error}.") from None
 
 
-def draft(operation: Operation, arguments: JsonObject, routes: Iterable[str]) -> Draft:
+def draft(operation: Operation, arguments: JsonObject, routes: Iterable[str]) -> PendingRequest:
     """`routes` are the document's paths, of which the arguments must not reach another."""
     given = [(slot, arguments[name]) for name, slot in operation.slots.items() if name in arguments]
     in_path = {slot.name: _path_text(slot, value) for slot, value in given if slot.place == "path"}
-    made = Draft(operation.method, _VARIABLE.sub(lambda m: in_path[m[1]], operation.path))
+    made = PendingRequest(operation.method, _VARIABLE.sub(lambda m: in_path[m[1]], operation.path))
     _check_route(operation.path, unquote(made.path), routes)
     for slot, value in given:
         if slot.place == "query":
@@ -68,7 +68,9 @@ def draft(operation: Operation, arguments: JsonObject, routes: Iterable[str]) ->
     return made
 
 
-def _add_body(made: Draft, operation: Operation, body: Json, slots: dict[str, Slot]) -> None:
+def _add_body(
+    made: PendingRequest, operation: Operation, body: Json, slots: dict[str, ArgumentLocation]
+) -> None:
     media_type = operation.media_type
     if operation.body_in_query:
         made.query.append((operation.body_in_query, _json(body)))
@@ -82,7 +84,10 @@ def _add_body(made: Draft, operation: Operation, body: Json, slots: dict[str, Sl
         ]
     else:
         if media_type.startswith(FORM):
-            fields = [(slots.get(name, Slot("field", name)), value) for name, value in body.items()]
+            fields = [
+                (slots.get(name, ArgumentLocation("field", name)), value)
+                for name, value in body.items()
+            ]
             body = urlencode(
                 [p for slot, item in fields for p in _own_pairs(operation, slot, item)]
             )
@@ -90,7 +95,7 @@ def _add_body(made: Draft, operation: Operation, body: Json, slots: dict[str, Sl
         made.headers["Content-Type"] = media_type
 
 
-def _own_pairs(operation: Operation, slot: Slot, value: Json) -> Pairs:
+def _own_pairs(operation: Operation, slot: ArgumentLocation, value: Json) -> Pairs:
     """An object's keys become parameters, and one must not stand in for, say, a bound one."""
     pairs = _pairs(slot, value)
     # Some servers read a parameter's name in any letter case.
@@ -100,7 +105,7 @@ def _own_pairs(operation: Operation, slot: Slot, value: Json) -> Pairs:
     return pairs
 
 
-def _pairs(slot: Slot, value: Json) -> Pairs:
+def _pairs(slot: ArgumentLocation, value: Json) -> Pairs:
     if value is None:
         return []
     if slot.style == "json":
@@ -108,7 +113,11 @@ def _pairs(slot: Slot, value: Json) -> Pairs:
     if isinstance(value, dict) and (slot.explode or slot.style == "deepObject"):
         deep = slot.style == "deepObject"
         named = {f"{slot.name}[{key}]" if deep else key: item for key, item in value.items()}
-        return [p for name, item in named.items() for p in _pairs(Slot("", name, slot.style), item)]
+        return [
+            p
+            for name, item in named.items()
+            for p in _pairs(ArgumentLocation("", name, slot.style), item)
+        ]
     if slot.explode:
         return [(slot.name, text) for text in _flat(value)]
     texts, separator = _flat(value), _SEPARATORS.get(slot.style, ",")
@@ -117,7 +126,7 @@ def _pairs(slot: Slot, value: Json) -> Pairs:
     return [(slot.name, separator.join(texts))]
 
 
-def _path_text(slot: Slot, value: Json) -> str:
+def _path_text(slot: ArgumentLocation, value: Json) -> str:
     texts = _flat(value)
     # Encoding is not enough: many servers and proxies decode %2F before they route.
     if not texts or any(re.search(r"[/\\\x00-\x1f]|^[.\s]*(;|$)", text) for text in texts):

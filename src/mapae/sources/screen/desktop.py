@@ -9,7 +9,7 @@ from typing import Any
 import mss
 from PIL import Image, ImageChops
 
-from mapae.sources.functions import in_thread
+from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.base import Action, Aim, Mask, Point, Screen, View
 from mapae.tools import ToolError
 
@@ -87,7 +87,7 @@ class Desktop(Screen):
             )
             pointer.scroll(right, -down)
         if sys.platform == "linux" and action.text:
-            from mapae.sources.screen.x11 import type_text
+            from mapae.sources.screen.x11_typing import type_text
 
             type_text(action.text)
         else:

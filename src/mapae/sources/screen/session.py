@@ -1,14 +1,19 @@
 """One run at one screen: what the gate is told before an action, and the model after it."""
 
 import asyncio
+import base64
 import hashlib
+import io
+import math
 from dataclasses import dataclass
 
+from PIL import Image, ImageDraw
+
+from mapae import messages
 from mapae.config.contract import Risk
-from mapae.sources.functions import in_thread
+from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.actions import Actions
-from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
-from mapae.sources.screen.pictures import encoded, fitted, marked
+from mapae.sources.screen.base import Action, Aim, Mask, Point, Screen, View
 from mapae.tools import Assessment, Context, Output, Reassess, Stuck, ToolError
 from mapae.values import JsonObject
 
@@ -106,3 +111,29 @@ class Session:
         if aim.commits or not always:
             risks.append(self._actions.settings.commit)
         return Assessment(max(risks, key=order.index), state, image)
+
+
+def fitted(size: tuple[int, int], cell: int, most: int) -> tuple[int, int]:
+    """Whole cells, so that the model's server has nothing left to resize."""
+    width, height = (max(1, round(side / cell)) * cell for side in size)
+    if width * height > most:
+        shrink = math.sqrt(size[0] * size[1] / most)
+        width, height = (max(1, math.floor(side / shrink / cell)) * cell for side in size)
+    return width, height
+
+
+def marked(picture: Image.Image, point: Point | None) -> Image.Image:
+    picture = picture.copy()
+    if point:
+        centre, radius = (point[0] * picture.width, point[1] * picture.height), picture.width / 40
+        pen = ImageDraw.Draw(picture)
+        pen.circle(centre, radius + 2, outline="white", width=8)
+        pen.circle(centre, radius, outline="#ff0000", width=4)
+        pen.circle(centre, 2, fill="#ff0000")
+    return picture
+
+
+def encoded(picture: Image.Image) -> messages.Image:
+    file = io.BytesIO()
+    picture.save(file, "PNG")
+    return messages.Image(media_type="image/png", data=base64.b64encode(file.getvalue()).decode())

@@ -7,14 +7,14 @@ from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
 from mapae.sources.base import Source
-from mapae.sources.functions import in_thread
+from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.actions import Actions, Offered
 from mapae.sources.screen.base import Screen
 from mapae.tools import Assessment, Context, Tool, ToolError
 from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
-    from mapae.sources.screen.browser import Browser
+    from mapae.sources.screen.browser.chromium import Browser
     from mapae.sources.screen.session import Session
 
 GONE = (
@@ -114,7 +114,7 @@ class ScreenSource(Source):
             from mapae.sources.screen.desktop import Desktop
 
             return await in_thread(lambda: Desktop(self._screen.region))
-        from mapae.sources.screen.browser import Browser
+        from mapae.sources.screen.browser.chromium import Browser
 
         self._browser = self._browser or Browser(self.config, self._screen)
         return await self._browser.open(tree=self._actions.pointing == "tree")

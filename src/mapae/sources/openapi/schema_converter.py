@@ -3,7 +3,7 @@
 import re
 
 from mapae.schemas import LISTS, MAPS, ONE, validator
-from mapae.sources.openapi.document import BadDocument, Document
+from mapae.sources.openapi.document import BadDocument, OpenApiDocument
 from mapae.values import Json, JsonObject, to_text
 
 MAX_SCHEMAS = 1_000_000
@@ -18,7 +18,7 @@ _PLAIN |= {"minProperties", "maxProperties", "dependentRequired"}
 class Schemas:
     """Converts each referenced schema once, however many operations share it."""
 
-    def __init__(self, document: Document, *, defaults: bool) -> None:
+    def __init__(self, document: OpenApiDocument, *, defaults: bool) -> None:
         self._document, self._defaults = document, defaults
         self._names: dict[str, str] = {}
         self._references: dict[str, str] = {}

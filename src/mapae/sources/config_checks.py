@@ -7,7 +7,7 @@ from string import Formatter
 from mapae.config import Config
 from mapae.config.yaml_reader import KeyPath
 from mapae.errors import ConfigError, nearest
-from mapae.sources.functions import FunctionExecutor
+from mapae.sources.python.functions import FunctionExecutor
 from mapae.tools import Tool
 
 

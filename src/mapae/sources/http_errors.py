@@ -13,16 +13,16 @@ _MEANINGS = {
 }
 
 
-def of_status(service: str, status: int) -> Exception:
+def error_for_status(service: str, status: int) -> Exception:
     text = f"{service} {_MEANINGS.get(status, 'answered with an error')} (HTTP {status})."
     if status == 429:
         return Unreachable(text)
     return ToolError(text) if 400 <= status < 500 and status not in (408, 409) else NoReply(text)
 
 
-def of_error(service: str, error: httpx2.HTTPError) -> Exception:
+def error_for_exception(service: str, error: httpx2.HTTPError) -> Exception:
     if isinstance(error, httpx2.HTTPStatusError):
-        return of_status(service, error.response.status_code)
+        return error_for_status(service, error.response.status_code)
     if isinstance(error, _NEVER_SENT):
         return Unreachable(f"{service} cannot be reached ({str(error) or type(error).__name__}).")
     return NoReply(f"The reply of {service} was lost ({type(error).__name__}).")

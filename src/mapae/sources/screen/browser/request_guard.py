@@ -44,7 +44,7 @@ class Held:
     drop: Callable[[], Awaitable[None]]
 
 
-class Guard:
+class RequestGuard:
     def __init__(self, settings: ScreenConfig) -> None:
         self._origins = allowed_origins(settings)
         self._safe = settings.safe_paths

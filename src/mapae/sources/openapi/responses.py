@@ -33,7 +33,7 @@ _NO_ROUTE = re.compile(r'^\{"detail": ?"Not Found"\}$|^404 page not found|No sta
 
 
 @dataclass(frozen=True)
-class Reply:
+class OperationResponse:
     source: str
     operation: Operation
     response: httpx2.Response

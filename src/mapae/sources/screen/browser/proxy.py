@@ -27,16 +27,16 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from mapae import http
 from mapae.config import Config
-from mapae.sources.screen.requests import origin
+from mapae.sources.screen.browser.request_guard import origin
 
-USER = "mapae"
+PROXY_USER = "mapae"
 
 _TIMEOUT = httpx2.Timeout(300, connect=10)
 _LIMITS = httpx2.Limits(keepalive_expiry=1.5)  # under servers' own idle times
 _MAX_HEAD = 1_000_000
 
 
-class Relay:
+class BrowserProxy:
     def __init__(self, config: Config, origins: Collection[str]) -> None:
         self._config, self._origins = config, origins
         self.password = secrets.token_hex()
@@ -75,7 +75,7 @@ class Relay:
         url = ("https://" if asked.method == b"CONNECT" else wire.site) + asked.target.decode()
         if origin(urlsplit(url)) not in self._origins or b"upgrade" in headers:
             raise _Refusal(403, "This site is not allowed.")
-        login = b"Basic " + base64.b64encode(f"{USER}:{self.password}".encode())
+        login = b"Basic " + base64.b64encode(f"{PROXY_USER}:{self.password}".encode())
         if not (wire.site or hmac.compare_digest(headers.get(b"proxy-authorization", b""), login)):
             raise _Refusal(407, "This proxy is the browser's.")
         if asked.method == b"CONNECT":
@@ -136,7 +136,7 @@ class _Wire:
     async def refuse(self, status: int, why: str) -> None:
         text = ascii(why)[1:-1].encode()
         headers = [("Content-Type", "text/plain"), ("Connection", "close")]
-        headers += [("Proxy-Authenticate", f'Basic realm="{USER}"')] if status == 407 else []
+        headers += [("Proxy-Authenticate", f'Basic realm="{PROXY_USER}"')] if status == 407 else []
         await self.send(h11.Response(status_code=status, reason=text, headers=headers))
         await self.send(h11.Data(text))
         await self.send(h11.EndOfMessage())
@@ -150,7 +150,7 @@ class _Wire:
 def _own_tls() -> tuple[ssl.SSLContext, str]:
     """A new key's context, and the digest by which Chromium is told to accept that key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string(f"CN={USER}")
+    name = x509.Name.from_rfc4514_string(f"CN={PROXY_USER}")
     certificate = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), now, now + timedelta(days=3650)
     ).sign(key, hashes.SHA256())

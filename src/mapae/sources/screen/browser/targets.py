@@ -11,7 +11,7 @@ from playwright.async_api import ElementHandle, Page
 
 from mapae.config.sources import ScreenConfig
 from mapae.sources.screen.base import Action
-from mapae.sources.screen.covering import SCRIPT, corner
+from mapae.sources.screen.browser.redaction import SCRIPT, corner
 from mapae.tools import ToolError
 from mapae.values import JsonObject, to_text
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mapae.schemas import merge, target
+from mapae.schemas import merge, resolve_ref
 from mapae.values import Json, JsonObject, to_text
 
 MOST_CHARACTERS = 3700
@@ -51,7 +51,7 @@ class Shortener:
         for part in node.get("allOf", ()):
             brief = merge(brief, self._brief(part, detail, hops - 1))
         if "$ref" in node:
-            named = target(node["$ref"], self._root)
+            named = resolve_ref(node["$ref"], self._root)
             if (key := (id(named), detail)) not in self._known:
                 # The schema is kept with it, so that its id is not used again.
                 self._known[key] = named, self._brief(named, detail, hops - 1)

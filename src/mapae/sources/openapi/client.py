@@ -9,12 +9,12 @@ import httpx2
 from mapae import http
 from mapae.config import Config
 from mapae.journal.journal import Journal
-from mapae.sources.faults import of_error
-from mapae.sources.openapi.document import BadDocument, Document
-from mapae.sources.openapi.oauth import Tokens
+from mapae.sources.http_errors import error_for_exception
+from mapae.sources.openapi.document import BadDocument, OpenApiDocument
+from mapae.sources.openapi.oauth import OAuthTokens
 from mapae.sources.openapi.operations import Operation
-from mapae.sources.openapi.replies import MAX_BYTES, Reply
-from mapae.sources.openapi.requests import Draft, draft
+from mapae.sources.openapi.requests import PendingRequest, draft
+from mapae.sources.openapi.responses import MAX_BYTES, OperationResponse
 from mapae.tools import Context, ToolError
 from mapae.values import Json, JsonObject
 
@@ -23,7 +23,7 @@ MAX_REDIRECTS = 3
 
 class Service:
     def __init__(
-        self, name: str, config: Config, document: Document, journal: Journal | None
+        self, name: str, config: Config, document: OpenApiDocument, journal: Journal | None
     ) -> None:
         self._name, self._settings = name, config.sources[name]
         self._routes, self._key_places = list(document.paths), document.api_keys
@@ -31,7 +31,7 @@ class Service:
         self._base = (url if urlsplit(url).path else url + document.base_path).rstrip("/")
         if self._settings.api_key and not self._key_places:
             raise BadDocument("it names no place for an API key; put the key in `headers`")
-        self._tokens = self._settings.oauth and Tokens(name, self._settings.oauth, journal)
+        self._tokens = self._settings.oauth and OAuthTokens(name, self._settings.oauth, journal)
         # The gate times the call. Connecting gives up sooner, as that failure is definite.
         connect = min(10, config.limits.tool_seconds / 3)
         self._client = http.client(
@@ -60,7 +60,9 @@ class Service:
             return f"Done. {too_long}"
         return reply.result()
 
-    def _draft(self, operation: Operation, arguments: JsonObject, context: Context) -> Draft:
+    def _draft(
+        self, operation: Operation, arguments: JsonObject, context: Context
+    ) -> PendingRequest:
         request = draft(operation, arguments, self._routes)
         usual = httpx2.Headers({"Accept": "application/json, */*;q=0.5", "User-Agent": "mapae"})
         for more in (self._settings.headers, request.headers, context.headers):
@@ -79,8 +81,8 @@ class Service:
         return request
 
     async def _exchange(
-        self, operation: Operation, drafted: Draft, token: str, context: Context
-    ) -> Reply:
+        self, operation: Operation, drafted: PendingRequest, token: str, context: Context
+    ) -> OperationResponse:
         if token:
             drafted.headers["Authorization"] = f"Bearer {token}"
         request = drafted.request(self._base)
@@ -96,7 +98,7 @@ class Service:
                 request.method, onward.url, headers=drafted.headers, **drafted.body
             )
         blanked = partial(self._settings.blanked, token=token)
-        return Reply(self._name, operation, response, content, blanked)
+        return OperationResponse(self._name, operation, response, content, blanked)
 
     async def _send(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
         content = bytearray()
@@ -107,5 +109,5 @@ class Service:
                     if len(content) > MAX_BYTES:
                         break
         except httpx2.HTTPError as error:
-            raise of_error(self._name, error) from None
+            raise error_for_exception(self._name, error) from None
         return response, bytes(content)

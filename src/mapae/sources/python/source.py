@@ -10,7 +10,7 @@ from mapae.config import Config
 from mapae.errors import ConfigError, MapaeError
 from mapae.journal.journal import Journal
 from mapae.sources.base import Source
-from mapae.sources.functions import as_tool, is_tool
+from mapae.sources.python.functions import as_tool, is_tool
 
 _numbers = itertools.count()
 

@@ -8,12 +8,12 @@ from pydantic import Field
 from mapae import http
 from mapae.config import Config
 from mapae.config.sources import WebSearchConfig
-from mapae.sources import faults
-from mapae.sources.functions import tool
+from mapae.sources import http_errors
+from mapae.sources.python.functions import tool
 from mapae.tools import ToolError, Unreachable
 from mapae.values import Json, JsonObject
 
-SERPER = "https://google.serper.dev"
+SERPER_URL = "https://google.serper.dev"
 MAX_TEXT = 500
 
 
@@ -28,12 +28,12 @@ class Web:
         """Search the web."""
         settings = self._settings
         search = self._serper if settings.provider == "serper" else self._searxng
-        url = f"{(settings.url or SERPER).rstrip('/').removesuffix('/search')}/search"
+        url = f"{(settings.url or SERPER_URL).rstrip('/').removesuffix('/search')}/search"
         try:
             async with http.client(self._config, timeout=httpx2.Timeout(20, connect=5)) as client:
                 found = await search(client, url, query)
         except httpx2.HTTPError as error:
-            raise faults.of_error("The search service", error) from error
+            raise http_errors.error_for_exception("The search service", error) from error
         except (ValueError, AttributeError, TypeError):
             raise ToolError("The search service did not answer with results.") from None
         return [

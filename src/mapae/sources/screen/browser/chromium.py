@@ -8,9 +8,9 @@ from playwright import async_api as playwright
 
 from mapae.config import Config
 from mapae.config.sources import ScreenConfig
-from mapae.sources.screen.page import Tabs
-from mapae.sources.screen.relay import USER, Relay
-from mapae.sources.screen.requests import allowed_origins
+from mapae.sources.screen.browser.page import Tabs
+from mapae.sources.screen.browser.proxy import PROXY_USER, BrowserProxy
+from mapae.sources.screen.browser.request_guard import allowed_origins
 from mapae.tools import ToolError
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "microsoft-edge")
@@ -52,7 +52,10 @@ class Browser:
 
     async def _launch(self) -> playwright.Browser:
         # Playwright's routes never see a redirect or Chromium's own calls home. The relay does.
-        settings, relay = self._settings, Relay(self._config, allowed_origins(self._settings))
+        settings, relay = (
+            self._settings,
+            BrowserProxy(self._config, allowed_origins(self._settings)),
+        )
         await self._stack.enter_async_context(relay)
         driver = await self._stack.enter_async_context(playwright.async_playwright())
         browser = await driver.chromium.launch(
@@ -62,7 +65,7 @@ class Browser:
             proxy={
                 "server": relay.url,
                 "bypass": "<-loopback>",
-                "username": USER,
+                "username": PROXY_USER,
                 "password": relay.password,
             },
             args=[

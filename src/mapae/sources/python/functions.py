@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from itertools import islice
 from types import MethodType
@@ -23,12 +24,13 @@ from pydantic import (
     ValidationError,
     create_model,
 )
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
 
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, nearest
-from mapae.schemas import MOST_FIELDS
-from mapae.sources.results import to_json
-from mapae.sources.typed import schema_of
+from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
+from mapae.sources.python.serialization import to_json
 from mapae.tools import Context, Output, Tool, ToolError
 from mapae.values import Json, JsonObject
 
@@ -93,7 +95,7 @@ def _result_fields(function: Callable[..., Any]) -> list[str]:
     """From annotations alone, since Pydantic refuses `typing.TypedDict` before Python 3.12."""
     paths: list[str] = []
     waiting = [("", get_type_hints(function).get("return"))]
-    for path, hint in islice(waiting, MOST_FIELDS):  # grows meanwhile
+    for path, hint in islice(waiting, MAX_FIELD_PATHS):  # grows meanwhile
         waiting += [(path, inner) for inner in get_args(hint)]
         if isinstance(hint, type):
             with suppress(NameError):
@@ -186,3 +188,40 @@ def _contract(keys: dict[str, Any]) -> Contract:
 
 def _faults(error: ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+
+
+class _Generator(GenerateJsonSchema):
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonObject:
+        """A number and never text, so that rules and caps can compare it."""
+        return dict(super().decimal_schema(schema)["anyOf"][0])
+
+    def encode_default(self, dft: Any) -> Any:
+        holds_numbers = isinstance(dft, Decimal | BaseModel | list | dict)
+        return to_json(dft) if holds_numbers else super().encode_default(dft)
+
+    def sort(self, value: JsonObject, parent_key: str | None = None) -> JsonObject:
+        return value
+
+
+def schema_of(model: type[BaseModel]) -> JsonObject:
+    """Without titles, closed to undeclared fields, and with `$ref` only for recursive types."""
+    root = model.model_json_schema(schema_generator=_Generator)
+    definitions = root.pop("$defs", {})
+    recursive: list[str] = []
+
+    def tidy(schema: JsonObject, inside: tuple[str, ...]) -> JsonObject:
+        schema = {k: v for k, v in schema.items() if k not in ("title", "discriminator")}
+        if name := schema.get("$ref", "").rpartition("/")[2]:
+            if name not in inside:
+                del schema["$ref"]
+                return tidy(definitions[name] | schema, (*inside, name))
+            if name not in recursive:
+                recursive.append(name)
+        if "properties" in schema:
+            schema.setdefault("additionalProperties", False)
+        return map_subschemas(schema, lambda part: tidy(part, inside))
+
+    tidied = tidy(root, ())
+    for name in recursive:  # may grow meanwhile
+        tidied.setdefault("$defs", {})[name] = tidy(definitions[name], (name,))
+    return tidied

@@ -7,14 +7,14 @@ from pathlib import Path
 from mapae.config import Config
 from mapae.config.sources import FileReadConfig
 from mapae.errors import nearest
-from mapae.sources.functions import tool
+from mapae.sources.python.functions import tool
 from mapae.tools import ToolError
 from mapae.values import JsonObject
 
 MAX_BYTES = 50_000_000
 
 
-class Folder:
+class FileReader:
     def __init__(self, config: Config, settings: FileReadConfig) -> None:
         self._settings = settings
         self._root = config.path(settings.folder).resolve()

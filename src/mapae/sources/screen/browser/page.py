@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 from playwright.async_api import BrowserContext, Error, Page
 
 from mapae.config.sources import ScreenConfig
-from mapae.sources.screen import targets
 from mapae.sources.screen.base import Action, Aim, Mask, Screen, View
-from mapae.sources.screen.covering import SECRET, covered_picture
-from mapae.sources.screen.outline import outline
-from mapae.sources.screen.requests import Guard
+from mapae.sources.screen.browser import targets
+from mapae.sources.screen.browser.accessibility_tree import outline
+from mapae.sources.screen.browser.redaction import SECRET, covered_picture
+from mapae.sources.screen.browser.request_guard import RequestGuard
 from mapae.tools import NoReply, ToolError
 from mapae.values import Json, JsonObject, map_text
 
@@ -29,7 +29,7 @@ MAX_WINDOWS = 10
 class Tabs(Screen):
     def __init__(self, context: BrowserContext, settings: ScreenConfig, tree: bool) -> None:
         self._context, self._settings, self._tree = context, settings, tree
-        self._guard = Guard(settings)
+        self._guard = RequestGuard(settings)
         self._doing: asyncio.Future[None] | None = None
         self._last: object = None
         self._blank_form = ""

@@ -1,0 +1,1 @@
+"""The `python:` source: typed Python functions as tools."""

@@ -1,0 +1,1 @@
+"""A Chromium browser as the screen."""
