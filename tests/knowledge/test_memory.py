@@ -11,8 +11,8 @@ from mapae import tool
 from mapae.audit.restore import restore
 from mapae.errors import NotFound, UsageError
 from mapae.journal.parts import Note
-from mapae.knowledge.memory.book import read_book
-from mapae.knowledge.memory.erasure import forget_conversation
+from mapae.knowledge.memory.conversation_erasure import forget_conversation
+from mapae.knowledge.memory.store import read_memory
 from mapae.testing import call
 from mapae.users import User
 
@@ -257,7 +257,7 @@ async def test_a_withdrawn_value_goes_with_the_conversation_that_holds_it(
     await runtime.run("기억해 땅콩", conversation="made")
     await runtime.run("찾아", conversation="recalled")
     await runtime.audit.delete_conversation("made", by=KIM)
-    assert "땅콩" not in repr(await read_book(runtime.journal, KIM))
+    assert "땅콩" not in repr(await read_memory(runtime.journal, KIM))
     assert [each.text for each in await runtime.memory.forgotten(KIM, "recalled")] == ["땅콩"]
     with time_machine.travel(datetime.now(UTC) + timedelta(91)):
         await open_runtime([])  # retention

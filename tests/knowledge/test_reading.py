@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapae.knowledge import readers
+from mapae.knowledge.indexing.chunking import MAX_CHARACTERS, split
 from mapae.knowledge.readers import base
-from mapae.knowledge.readers.base import Line, Text, Unreadable
-from mapae.knowledge.splitting import MAX_CHARACTERS, split
+from mapae.knowledge.readers.base import DocumentText, Line, UnreadableFile
 
 LINES = [line for line in RULES.splitlines() if line]
 
@@ -182,7 +182,7 @@ def test_a_mention_at_the_start_of_a_line_begins_nothing(pieces, line):
 @given(st.lists(st.tuples(st.text("가나 .,", min_size=1), st.integers(1, 400)), min_size=1))
 def test_cutting_loses_nothing_and_keeps_the_limit(parts):
     lines = [Line(f"x{text * times}x") for text, times in parts]
-    texts = [piece.text for piece in split("a.txt", Text(lines), str)]
+    texts = [piece.text for piece in split("a.txt", DocumentText(lines), str)]
     assert "".join("".join(texts).split()) == "".join("".join(n.text for n in lines).split())
     assert max(map(len, texts)) <= MAX_CHARACTERS
 
@@ -209,5 +209,5 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_file_that_cannot_be_read_is_refused_with_its_cause(pieces, monkeypatch, name):
     monkeypatch.setattr(base, "MAX_BYTES", 100_000)
-    with pytest.raises(Unreadable, match=REFUSED[name][1]):
+    with pytest.raises(UnreadableFile, match=REFUSED[name][1]):
         pieces(name, REFUSED[name][0])

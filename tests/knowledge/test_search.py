@@ -11,7 +11,7 @@ from support import results
 
 from mapae.errors import ConfigError, NotFound
 from mapae.knowledge import readers
-from mapae.knowledge.keywords import Keywords
+from mapae.knowledge.search.bm25 import BM25Index
 from mapae.testing import call
 from mapae.users import User
 
@@ -52,7 +52,7 @@ async def indexed(runtime, **options):
     ],
 )
 def test_a_word_finds_its_other_forms(query, text):
-    assert [n for n, _ in Keywords(["다른 내용입니다", text]).search(query, 5)] == [1]
+    assert [n for n, _ in BM25Index(["다른 내용입니다", text]).search(query, 5)] == [1]
 
 
 async def test_a_named_article_comes_first_from_the_named_document(library, folder):
@@ -316,6 +316,6 @@ async def test_a_file_name_gives_no_personal_data_away(library, folder, name):
 async def test_documents_are_read_again_under_new_masking_rules(library, monkeypatch):
     await indexed(await library())
     assert not (await indexed(await library())).read
-    monkeypatch.setattr("mapae.knowledge.collection.masking_rules", lambda: "newer")
+    monkeypatch.setattr("mapae.knowledge.indexing.collection.masking_rules", lambda: "newer")
     changes = await indexed(await library())
     assert (len(changes.read), changes.removed) == (1, 0)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 from support import config_for, needs
 
-from mapae.privacy.masking import redacted
+from mapae.privacy.masking import redact_json
 from mapae.privacy.vault import Policy, Vault
 
 POLICY = Policy()
@@ -269,4 +269,4 @@ def test_without_a_conversation():
         ("０１０\u200b-1234-5678", "PHONE"),
     ]
     assert POLICY.redact(text) == "[NAME] [PHONE]로"
-    assert redacted(POLICY, {"acct_no": 110123456789}) == {"acct_no": "[ACCOUNT]"}
+    assert redact_json(POLICY, {"acct_no": 110123456789}) == {"acct_no": "[ACCOUNT]"}

@@ -10,7 +10,7 @@ from privacy_rows import FOLDER, judged, rows
 from support import config_for
 
 from mapae.config.privacy import WordClass
-from mapae.privacy.labels import GLOSSARY
+from mapae.privacy.glossary import GLOSSARY
 from mapae.privacy.vault import Policy, Vault
 
 POLICY = Policy()

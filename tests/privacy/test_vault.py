@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from mapae.messages import ToolSpec
-from mapae.privacy.vault import BadPlaceholder, Policy, Vault, Withheld, admit_placeholders
+from mapae.privacy.vault import (
+    BadPlaceholder,
+    PersonalDataWithheld,
+    Policy,
+    Vault,
+    admit_placeholders,
+)
 
 POLICY = Policy()
 PIECES = [
@@ -100,7 +106,7 @@ def test_placeholders_from_nowhere_are_refused_and_miscopied_ones_are_not(vault)
             vault.restore({"to": wrong}, {})
     for copy in (mine[1:-1], mine.lower(), mine.replace("_", "\\_")):
         assert vault.restore({"to": copy}, {}) == {"to": "010-1234-5678"}
-        with pytest.raises(Withheld):
+        with pytest.raises(PersonalDataWithheld):
             vault.restore({"to": f"find {copy}"}, {}, kinds=["email"])
     assert vault.restore({"code": "[ISO_9001]"}, {}) == {"code": "[ISO_9001]"}
     sorts = {"properties": {"by": {"enum": ["NAME_asc"]}}}

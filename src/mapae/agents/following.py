@@ -12,8 +12,8 @@ from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.parts import Receipt
 from mapae.journal.signals import Committed, Signal
-from mapae.knowledge.memory.copies import forgotten_in, scrubbed
-from mapae.knowledge.office_numbers import ReaderVault
+from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
+from mapae.knowledge.office_phone_display import DisplayVault
 from mapae.messages import Message, ToolSpec
 from mapae.models.choices import ONLY_CHOICE
 from mapae.models.prompting import as_seen
@@ -50,7 +50,7 @@ class Exchange(Frozen):
 
 
 async def shown(services: Services, log: RunLog, *, everything: bool = False) -> list[ev.Event]:
-    forgotten = await forgotten_in(services.journal, services.policy, log)
+    forgotten = await forgotten_words_for(services.journal, services.policy, log)
     return _shown(services, log, forgotten, everything=everything)
 
 
@@ -62,9 +62,9 @@ def _shown(
     *,
     everything: bool = False,
 ) -> list[ev.Event]:
-    vault = ReaderVault(services.policy, log)
+    vault = DisplayVault(services.policy, log)
     return [
-        present(vault, log.state, scrubbed(event, forgotten))
+        present(vault, log.state, hide_forgotten(event, forgotten))
         for event in log.state.events[after:]
         if everything or event.PUBLIC
     ]
@@ -86,7 +86,7 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
     journal = services.journal
     with journal.signals.listen(run) as signals:
         log, draft = await journal.load(run), DraftTracker()
-        forgotten = await forgotten_in(journal, services.policy, log)
+        forgotten = await forgotten_words_for(journal, services.policy, log)
         while True:
             if draft.withdrawn_by(log.state.events[after:]):
                 yield ev.Delta(run=run, text="", withdrawn=True)
@@ -129,7 +129,7 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
     if log.erased:
         return []
     transcript = await read_transcript(services, log)
-    forgotten = await forgotten_in(services.journal, services.policy, log)
+    forgotten = await forgotten_words_for(services.journal, services.policy, log)
 
     def exchange(event: ev.ModelReplied) -> Exchange:
         messages, tools = transcript.expand(event), transcript.tools(event)
@@ -145,7 +145,7 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
         )
 
     return [
-        scrubbed(exchange(event), forgotten)
+        hide_forgotten(exchange(event), forgotten)
         for event in log.state.events
         if isinstance(event, ev.ModelReplied) and ONLY_CHOICE not in event.repairs
     ]

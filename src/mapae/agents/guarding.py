@@ -10,7 +10,7 @@ from mapae.journal import events as ev
 from mapae.journal.log import RunLog
 from mapae.journal.parts import Note
 from mapae.journal.state import RunState
-from mapae.privacy.guardrails import Checked, Guardrails
+from mapae.privacy.guardrails import GuardrailResult, Guardrails
 from mapae.privacy.vault import Vault
 from mapae.users import User
 
@@ -77,11 +77,13 @@ async def end_guarded(
     await log.decide(lambda: [*_notices("answer", checked), ending()])
 
 
-async def _check(guardrails: Guardrails, vault: Vault, what: GuardrailTarget, text: str) -> Checked:
+async def _check(
+    guardrails: Guardrails, vault: Vault, what: GuardrailTarget, text: str
+) -> GuardrailResult:
     return await guardrails.check(what, text, lambda new: str(vault.mask(new)))
 
 
-def _notices(what: str, checked: Checked, call: str = "", user: str = "") -> list[ev.Event]:
+def _notices(what: str, checked: GuardrailResult, call: str = "", user: str = "") -> list[ev.Event]:
     """The first line of each says what happened. The text as it was checked follows."""
     notices: list[ev.Event] = []
     for found in checked.findings:

@@ -4,7 +4,7 @@ from mapae.agents.services import Services
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal.log import RunLog
-from mapae.knowledge.memory.copies import forgotten_in, scrubbed
+from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
 from mapae.values import Frozen
@@ -40,8 +40,8 @@ async def reveal(
         await record("reveal_refused", [])
         needed = f"it takes the role {' or '.join(roles)} in the run's tenant"
         raise Refused(f"{user.id} cannot see full values: {needed if roles else 'nobody may'}.")
-    forgotten = await forgotten_in(services.journal, services.policy, log)
-    events = [scrubbed(event, forgotten) for event in log.state.events]
+    forgotten = await forgotten_words_for(services.journal, services.policy, log)
+    events = [hide_forgotten(event, forgotten) for event in log.state.events]
     # The details of an earlier reveal name placeholders too.
     values = vault.placeholders_in(
         "\n".join(e.model_dump_json(exclude={"details"}) for e in events)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from mapae.agents.own import one_text, own_tool
-from mapae.knowledge.keywords import Keywords
+from mapae.knowledge.search.bm25 import BM25Index
 from mapae.tools import Context, Tool
 from mapae.values import JsonObject, leaves
 
@@ -30,8 +30,8 @@ def find_tools(tools: Sequence[Tool]) -> Tool:
 
 
 @lru_cache(maxsize=32)
-def _index(tools: tuple[Tool, ...]) -> Keywords:
-    return Keywords(map(_text, tools))
+def _index(tools: tuple[Tool, ...]) -> BM25Index:
+    return BM25Index(map(_text, tools))
 
 
 def _text(tool: Tool) -> str:

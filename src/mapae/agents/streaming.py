@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mapae.gate.scope import Scope
 from mapae.journal.events import Delta
-from mapae.knowledge.office_numbers import ReaderVault
+from mapae.knowledge.office_phone_display import DisplayVault
 
 _LOOK_BACK = 200
 _LONGEST_WAIT = 400
@@ -18,7 +18,7 @@ class AnswerStream:
     ) -> None:
         self._run, self._signals = scope.log.id, scope.journal.signals
         self._is_shown, self._withhold = is_shown, withhold
-        self._masking = ReaderVault(scope.vault.policy, scope.log).stream()
+        self._masking = DisplayVault(scope.vault.policy, scope.log).stream()
         self._sentence = self._pending = ""
         self._waits_for_end = False
 

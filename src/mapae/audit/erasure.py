@@ -16,8 +16,8 @@ from mapae.journal.keys import conversation_key, destroy, has_key, records_key
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.records import Records
 from mapae.journal.tables import changes, conversations, runs
-from mapae.knowledge.memory.book import space_of
-from mapae.knowledge.memory.erasure import forget_conversation
+from mapae.knowledge.memory.conversation_erasure import forget_conversation
+from mapae.knowledge.memory.store import memory_namespace
 from mapae.users import User, os_account
 from mapae.values import Frozen, JsonObject
 
@@ -36,7 +36,7 @@ class Erased(Frozen):
 
 
 async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
-    journal, space = sealer.journal, space_of(sealer.journal, user)
+    journal, space = sealer.journal, memory_namespace(sealer.journal, user)
     theirs = conversations.c.user == user
     erased = await _erase(
         sealer, theirs, by, "erase", {"user": user}, more_keys=[records_key(space)]

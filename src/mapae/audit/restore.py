@@ -22,7 +22,7 @@ from mapae.journal.keys import destroy
 from mapae.journal.log import RunLog, Superseded
 from mapae.journal.mark import BEHIND, Mark
 from mapae.journal.tables import has_runs, runs
-from mapae.knowledge.memory.erasure import forget_conversation
+from mapae.knowledge.memory.conversation_erasure import forget_conversation
 from mapae.users import User, os_account
 from mapae.values import Frozen
 

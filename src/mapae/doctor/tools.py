@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, islice
 
 from mapae.doctor.findings import Finding
-from mapae.knowledge.terms import terms
+from mapae.knowledge.search.tokenizer import terms
 from mapae.sources.catalog import BUILTIN
 from mapae.tools import Tool
 

@@ -20,7 +20,7 @@ from mapae.journal.journal import Journal
 from mapae.journal.log import RunLog
 from mapae.journal.people import People
 from mapae.journal.state import Call, RunState
-from mapae.privacy.vault import BadPlaceholder, Vault, Withheld
+from mapae.privacy.vault import BadPlaceholder, PersonalDataWithheld, Vault
 from mapae.tools import SIGN_IN, Answered, Assessment, Context, Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject
@@ -171,5 +171,5 @@ def restored(scope: Scope, tool: Tool, values: JsonObject, schema: JsonObject) -
         )
     except BadPlaceholder as error:
         raise Refusal("invalid", "complete", str(error)) from None
-    except Withheld as error:
+    except PersonalDataWithheld as error:
         raise Refusal("denied", "complete", str(error)) from None

@@ -5,16 +5,16 @@ import re
 from mapae.journal.events import ToolResult
 from mapae.journal.parts import Citation
 from mapae.journal.state import RunState
-from mapae.knowledge.articles import (
-    Mention,
+from mapae.knowledge.indexing.chunking import SEPARATOR, names_of
+from mapae.knowledge.law_articles import (
+    ArticleMention,
     article,
     is_addendum,
     label,
     mentions,
     without_mentions,
 )
-from mapae.knowledge.splitting import SEPARATOR, names_of
-from mapae.knowledge.terms import terms
+from mapae.knowledge.search.tokenizer import terms
 from mapae.values import Json, JsonObject, to_text
 
 SEARCH = "search_knowledge"
@@ -72,7 +72,7 @@ def _citation(passage: JsonObject, said: set[str]) -> Citation:
     return Citation(**place, quote=quote[:QUOTE_CHARACTERS])
 
 
-def _meant(mention: Mention, passages: list[JsonObject]) -> list[int]:
+def _meant(mention: ArticleMention, passages: list[JsonObject]) -> list[int]:
     having = [n for n, passage in enumerate(passages) if mention.article in _labels(passage)]
     names = [names_of(passages[n]["source"], passages[n].get("title", "")) for n in having]
     return [having[n] for n in mention.documents(names)]
@@ -84,9 +84,9 @@ def _labels(passage: JsonObject) -> set[str]:
     return {label(start.number, is_addendum(path[0])) for start in starts}
 
 
-def _is_doubtful(mention: Mention) -> bool:
+def _is_doubtful(mention: ArticleMention) -> bool:
     return mention.bare and not mention.act
 
 
-def _shows(text: str, mention: Mention) -> bool:
+def _shows(text: str, mention: ArticleMention) -> bool:
     return any(found.article == mention.article for found in mentions(text))

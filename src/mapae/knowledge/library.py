@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 from mapae.config import Config
 from mapae.errors import NotFound, UsageError
 from mapae.journal.journal import Journal
-from mapae.knowledge.splitting import SEPARATOR, Piece
-from mapae.knowledge.store import Document, Store, again_if_gone, stored_names
+from mapae.knowledge.indexing.chunking import SEPARATOR, Chunk
+from mapae.knowledge.indexing.store import CollectionStore, Document, again_if_gone, stored_names
 from mapae.privacy.policy import Policy
 from mapae.users import User
 from mapae.values import storable
 
 if TYPE_CHECKING:
-    from mapae.knowledge.collection import Changes, Collection, Progress
-    from mapae.knowledge.meaning import Meaning
-    from mapae.knowledge.ranking import Results
+    from mapae.knowledge.indexing.collection import Collection, IndexChanges, ProgressCallback
+    from mapae.knowledge.search.ranking import SearchResults
+    from mapae.knowledge.search.similarity import Similarity
     from mapae.models.embeddings import Reranker
 
 MAX_QUERY_CHARACTERS = 20_000
@@ -33,18 +33,18 @@ class Knowledge:
         self._config, self._journal, self._policy = config, journal, policy
         self._report = report or (lambda notice: None)
         self._opened: dict[str, Collection] = {}
-        self._tasks: set[asyncio.Task[Changes]] = set()
+        self._tasks: set[asyncio.Task[IndexChanges]] = set()
         self._reported: set[str] = set()
         self._check()
 
     @cached_property
-    def meaning(self) -> "Meaning | None":
+    def meaning(self) -> "Similarity | None":
         if "embedding" not in self._config.models:
             return None
-        from mapae.knowledge.meaning import Meaning
+        from mapae.knowledge.search.similarity import Similarity
         from mapae.models.embeddings import Embedder
 
-        return Meaning(Embedder(self._config))
+        return Similarity(Embedder(self._config))
 
     @cached_property
     def _reranker(self) -> "Reranker | None":
@@ -60,8 +60,8 @@ class Knowledge:
             if not collection.tenants or user.tenant in collection.tenants
         ]
 
-    async def search(self, query: str, user: User, top: int = 4) -> "Results":
-        from mapae.knowledge.ranking import Search
+    async def search(self, query: str, user: User, top: int = 4) -> "SearchResults":
+        from mapae.knowledge.search.ranking import Search
 
         if not query.strip() or len(query) > MAX_QUERY_CHARACTERS:
             raise UsageError(f"A query has 1 to {MAX_QUERY_CHARACTERS:,} characters.")
@@ -69,7 +69,7 @@ class Knowledge:
             raise UsageError(f"A search gives 1 to {MAX_TOP} hits.")
         query = self._policy.redact(storable(query))
 
-        async def find() -> "Results":
+        async def find() -> "SearchResults":
             search = Search(await self.refresh(user), query)
             return await search.run(top, self.meaning, self._reranker)
 
@@ -94,7 +94,7 @@ class Knowledge:
             above = path
         return "\n\n".join(parts)
 
-    async def passage(self, user: User, source: str, section: str) -> list[Piece]:
+    async def passage(self, user: User, source: str, section: str) -> list[Chunk]:
         """What a citation points at, as it reads today."""
         if found := [p for p in await self._pieces(user, source) if p.section == section]:
             return found
@@ -110,10 +110,12 @@ class Knowledge:
             await asyncio.shield(task)
         return collections
 
-    async def index(self, progress: "Progress", rebuild: bool = False) -> "dict[str, Changes]":
+    async def index(
+        self, progress: "ProgressCallback", rebuild: bool = False
+    ) -> "dict[str, IndexChanges]":
         """Bring every collection up to date, and delete those that the config has dropped."""
         for name in (await stored_names(self._journal).items()).keys() - {*self._config.knowledge}:
-            await Store(self._journal, name).destroy()
+            await CollectionStore(self._journal, name).destroy()
         changes = {}
         for name in self._config.knowledge:
             if rebuild:
@@ -122,7 +124,7 @@ class Knowledge:
         return changes
 
     def collection(self, name: str) -> "Collection":
-        from mapae.knowledge.collection import Collection
+        from mapae.knowledge.indexing.collection import Collection
 
         if name not in self._opened:
             embedder = self.meaning.embedder if self.meaning else None
@@ -157,14 +159,14 @@ class Knowledge:
         if done == 0 and total > 20:
             self._report(f"{doing}: {total:,} files. `mapae index` does this ahead of time.")
 
-    def _refreshed(self, name: str, task: "asyncio.Task[Changes]") -> None:
+    def _refreshed(self, name: str, task: "asyncio.Task[IndexChanges]") -> None:
         self._tasks.discard(task)
         for document in [] if task.cancelled() or task.exception() else task.result().read:
             if document.problem:
                 self._report(f"Left out of {name}: {document.source}: {document.problem}.")
 
-    async def _pieces(self, user: User, source: str, name: str | None = None) -> list[Piece]:
-        async def read() -> list[Piece]:
+    async def _pieces(self, user: User, source: str, name: str | None = None) -> list[Chunk]:
+        async def read() -> list[Chunk]:
             return [
                 piece
                 for collection in await self.refresh(user)

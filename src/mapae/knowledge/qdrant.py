@@ -10,7 +10,7 @@ from qdrant_client import AsyncQdrantClient, models
 from mapae import network
 from mapae.config import Config
 from mapae.config.knowledge import QdrantConfig
-from mapae.knowledge.vectors import Chunk, VectorError
+from mapae.knowledge.vectors import ChunkGroup, VectorError
 from mapae.models.embeddings import QUERY_SECONDS, Matrix
 
 _clients: dict[QdrantConfig, tuple[AsyncQdrantClient, set["QdrantVectors"]]] = {}
@@ -26,7 +26,7 @@ class QdrantVectors:
         self._name = self._prefix + model
         self._positions: dict[str, int] = {}
 
-    async def lacking(self, chunks: Sequence[Chunk]) -> list[Chunk]:
+    async def lacking(self, chunks: Sequence[ChunkGroup]) -> list[ChunkGroup]:
         self._positions = {chunk.name: chunk.position for chunk in chunks}
         await self._delete(but=self._name if chunks else "")
         async with self._client() as client:
@@ -38,7 +38,7 @@ class QdrantVectors:
             held = {point.id for point in await client.retrieve(self._name, ids, False)}
         return [chunk for chunk, id in zip(chunks, ids, strict=True) if id not in held]
 
-    async def put(self, chunk: Chunk, vectors: Matrix) -> None:
+    async def put(self, chunk: ChunkGroup, vectors: Matrix) -> None:
         points = [
             models.PointStruct(id=_id(chunk, n), vector=row, payload={"chunk": chunk.name, "n": n})
             for n, row in enumerate(vectors.tolist())
@@ -108,5 +108,5 @@ def _connect(config: Config, settings: QdrantConfig) -> AsyncQdrantClient:
     )
 
 
-def _id(chunk: Chunk, number: int) -> str:
+def _id(chunk: ChunkGroup, number: int) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{chunk.name} {number}"))

@@ -12,7 +12,7 @@ from mapae.errors import UsageError
 from mapae.knowledge.citations import SEARCH
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import MAX_DAYS, Memory
-from mapae.knowledge.memory.book import Kind, without_values
+from mapae.knowledge.memory.store import Kind, without_values
 from mapae.tools import Context, Tool, ToolError
 from mapae.values import Json, JsonObject
 

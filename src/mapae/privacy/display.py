@@ -2,7 +2,7 @@
 
 import re
 
-from mapae.privacy.addresses import BEGINNING
+from mapae.privacy.detectors.addresses import BEGINNING
 from mapae.privacy.spans import digits_of
 
 ALWAYS_TAGGED = ("ACCOUNT", "CARD")

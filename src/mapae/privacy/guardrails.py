@@ -11,22 +11,22 @@ from typing import Any, Literal
 from mapae.config import Config
 from mapae.config.privacy import Guardrail, GuardrailTarget
 from mapae.errors import Blocked
-from mapae.privacy.spans import Plain, Span, replaced
+from mapae.privacy.spans import NormalizedText, Span, replaced
 
 Check = Callable[[str], Any]
 
 
 @dataclass(frozen=True)
-class Finding:
+class GuardrailFinding:
     guardrail: str
     action: Literal["blocked", "rewritten", "failed"]
     before: str
 
 
 @dataclass
-class Checked:
+class GuardrailResult:
     text: str
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[GuardrailFinding] = field(default_factory=list)
     refusal: str = ""
     """What the user is told, if the text may not pass."""
 
@@ -47,21 +47,23 @@ class Guardrails:
     def read(self, what: GuardrailTarget) -> bool:
         return bool(self._checks[what])
 
-    async def check(self, what: GuardrailTarget, text: str, mask: Callable[[str], str]) -> Checked:
-        checked = Checked(text)
+    async def check(
+        self, what: GuardrailTarget, text: str, mask: Callable[[str], str]
+    ) -> GuardrailResult:
+        checked = GuardrailResult(text)
         for name, check in self._checks[what].items():
             try:
                 new = await self._run(check, checked.text)
             except Exception as error:  # a check that errs, blocks
                 is_meant = isinstance(error, Blocked)
                 action: Literal["blocked", "failed"] = "blocked" if is_meant else "failed"
-                checked.findings.append(Finding(name, action, checked.text))
+                checked.findings.append(GuardrailFinding(name, action, checked.text))
                 verb = "blocked" if is_meant else f"failed ({type(error).__name__}) on"
                 said = mask(str(error)).strip() if is_meant else ""
                 checked.refusal = said or f"The guardrail {name} {verb} this {what}."
                 break
             if new is not None and new != checked.text:
-                checked.findings.append(Finding(name, "rewritten", checked.text))
+                checked.findings.append(GuardrailFinding(name, "rewritten", checked.text))
                 checked.text = mask(new)
         return checked
 
@@ -76,7 +78,7 @@ class Guardrails:
 
 def _by_pattern(rail: Guardrail, text: str) -> str | None:
     """On the plain spelling, so that a full-width or an unseen character does not get past."""
-    plain = Plain(text)
+    plain = NormalizedText(text)
     matches = list(re.finditer(rail.pattern or "", plain.text))
     if matches and rail.replace is None:
         raise Blocked(rail.say)

@@ -1,18 +1,15 @@
-"""Walk a JSON value: a contract's field rules first, then detection with fields as context."""
+"""Masks a JSON value: applies a contract's field rules, then detects personal data."""
 
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import filterfalse, groupby
 
 from mapae.config.contract import FieldRule
-from mapae.privacy.fields import FIGURE, PERSONAL, beside, judged
-from mapae.privacy.known import Known
-from mapae.privacy.labels import AMOUNT, ANY_NAME, EXPIRY, PERSON_ID
-from mapae.privacy.lazy import regex
-from mapae.privacy.policy import Policy
-from mapae.privacy.ranges import as_range
-from mapae.privacy.records import (
+from mapae.privacy.detectors.field_values import FIGURE, PERSONAL, beside, judged
+from mapae.privacy.glossary import AMOUNT, ANY_NAME, EXPIRY, PERSON_ID
+from mapae.privacy.json_shapes import (
     VALUE_KEYS,
     are_alike,
     headings,
@@ -21,8 +18,10 @@ from mapae.privacy.records import (
     rewritten,
     whose_name,
 )
-from mapae.privacy.spans import KINDS, Span, replaced
-from mapae.privacy.tables import Table, find_tables
+from mapae.privacy.known_values import KnownValues
+from mapae.privacy.policy import Policy
+from mapae.privacy.spans import KINDS, Span, regex, replaced
+from mapae.privacy.text_tables import TextTable, find_tables
 from mapae.values import Json, JsonObject, storable, to_text
 
 MOST_PASSES = 5
@@ -42,22 +41,22 @@ Hide = Callable[[list[str], str, bool], list[str]]
 """Takes values, their kind and whether they were text, and gives their stand-ins."""
 
 
-def redacted(policy: Policy, value: Json) -> Json:
+def redact_json(policy: Policy, value: Json) -> Json:
     """As `Policy.redact`, with the names of fields as context."""
-    known = Known()
+    known = KnownValues()
 
     def hide(values: list[str], kind: str, _: bool) -> list[str]:
         known.add(values, kind)
         return [f"[{kind}]"] * len(values)
 
-    return Masking(policy, known, hide, {}).apply(value)
+    return Masker(policy, known, hide, {}).apply(value)
 
 
-class Masking:
+class Masker:
     def __init__(
         self,
         policy: Policy,
-        known: Known,
+        known: KnownValues,
         hide: Hide,
         fields: Mapping[str, FieldRule],
     ) -> None:
@@ -264,7 +263,7 @@ class Masking:
         )
         return "".join(part if is_done else self._sentences(part, "") for is_done, part in parts)
 
-    def _table(self, table: Table) -> Iterator[str]:
+    def _table(self, table: TextTable) -> Iterator[str]:
         """Its lines, masked."""
         values = table.values
         changes = list(map(self._whole, values, table.fields))
@@ -338,3 +337,33 @@ def _path(name: str) -> Path:
 
 def _unescaped(match: re.Match[str]) -> str:
     return chr(int(match[0][2:], 16))
+
+
+_AMOUNT_TEXT = regex(r"[₩$]? ?(-?\d[\d,]{0,40}(?:\.\d{1,20})?) ?(?:원|won|KRW)?")
+_RANGE = regex(r"0|-?\d+[만억조]?~-?\d+[만억조]?")
+
+
+def as_range(value: Json) -> str:
+    """1,500,000 is 100만~500만. Nothing for what is no amount."""
+    text = to_text(value).strip()
+    if _RANGE.fullmatch(text):
+        return text
+    if type(value) not in (int, float):
+        if not (match := _AMOUNT_TEXT.fullmatch(text)):
+            return ""
+        text = match[1].replace(",", "")
+    amount = Decimal(text)
+    power = 10 ** max(amount.adjusted(), 0)
+    low, high = (power, 5 * power) if abs(amount) < 5 * power else (5 * power, 10 * power)
+    if abs(amount) < 10_000:
+        low, high = 0, 10_000
+    if amount < 0:
+        low, high = -high, -low
+    return f"{_in_korean(low)}~{_in_korean(high)}"
+
+
+def _in_korean(amount: int) -> str:
+    for unit, size in (("조", 10**12), ("억", 10**8), ("만", 10**4)):
+        if abs(amount) >= size:
+            return f"{amount // size}{unit}"
+    return str(amount)

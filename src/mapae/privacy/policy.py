@@ -8,20 +8,19 @@ from importlib.util import find_spec
 from itertools import accumulate
 
 from mapae.config import Config
-from mapae.privacy.addresses import MAY_HOLD_AN_ADDRESS, find_addresses, find_emails
-from mapae.privacy.births import births_beside, find_births
-from mapae.privacy.codes import find_codes
-from mapae.privacy.credentials import find_credentials, find_expiry_dates
-from mapae.privacy.fields import FIGURE, PERSONAL, by_kind, kind_of
-from mapae.privacy.known import Known
-from mapae.privacy.labels import AMOUNT, GLOSSARY, PLAIN, PUBLIC, THING, Glossary
-from mapae.privacy.lazy import regex
-from mapae.privacy.name_shapes import is_sure_name
-from mapae.privacy.names import find_names
-from mapae.privacy.numbers import find_numbers, find_spoken_numbers
-from mapae.privacy.pairs import find_pairs, find_records
-from mapae.privacy.spans import KINDS, Plain, Span, apart, is_plain, replaced
-from mapae.privacy.tables import find_tables
+from mapae.privacy.detectors.addresses import MAY_HOLD_AN_ADDRESS, find_addresses, find_emails
+from mapae.privacy.detectors.alphanumeric_ids import find_codes
+from mapae.privacy.detectors.birth_dates import births_beside, find_births
+from mapae.privacy.detectors.credentials import find_credentials, find_expiry_dates
+from mapae.privacy.detectors.field_values import FIGURE, PERSONAL, by_kind, kind_of
+from mapae.privacy.detectors.key_value_pairs import find_pairs, find_records
+from mapae.privacy.detectors.name_shapes import is_sure_name
+from mapae.privacy.detectors.names import find_names
+from mapae.privacy.detectors.numeric_ids import find_numbers, find_spoken_numbers
+from mapae.privacy.glossary import AMOUNT, GLOSSARY, PLAIN, PUBLIC, THING, Glossary
+from mapae.privacy.known_values import KnownValues
+from mapae.privacy.spans import KINDS, NormalizedText, Span, apart, is_plain, regex, replaced
+from mapae.privacy.text_tables import find_tables
 
 LONGEST_TITLE = 30
 
@@ -73,20 +72,20 @@ class Policy:
         return replaced(text, ((span, f"[{span.kind}]") for span in self.find(text)))
 
     def values(
-        self, text: str, field: str = "", known: Known | None = None
+        self, text: str, field: str = "", known: KnownValues | None = None
     ) -> list[tuple[Span, str]]:
         """Each span with its value in plain spelling. `field` is what its field's name means."""
         found = self._in_text(text, field, known)
         if not found or len(text) == found[0][0].end - found[0][0].start:
             return found
         # Once more with the finds blanked out: a name may stand beside one, or stand twice.
-        again = Known()
+        again = KnownValues()
         for span, value in found:
             again.add([value], span.kind)
         rest = _blanked(text, [span for span, _ in found])
         return sorted(found + self._in_text(rest, field, again))
 
-    def _in_text(self, text: str, field: str, known: Known | None) -> list[tuple[Span, str]]:
+    def _in_text(self, text: str, field: str, known: KnownValues | None) -> list[tuple[Span, str]]:
         lines, tables = find_tables(text, self.glossary)
         if not tables:
             return self.in_sentences(text, field, known)
@@ -117,7 +116,7 @@ class Policy:
             yield from by_kind(values, field)
 
     def in_sentences(
-        self, text: str, field: str = "", known: Known | None = None
+        self, text: str, field: str = "", known: KnownValues | None = None
     ) -> list[tuple[Span, str]]:
         """One reading of a text that has no tables."""
         if field in _NEVER_PERSONAL and _NEVER_PERSONAL[field].fullmatch(text):
@@ -126,7 +125,7 @@ class Policy:
             known = None  # whatever else these digits were, here they are an amount or a date
         elif not self.patterns and _is_dull(text, field, known):
             return []
-        plain = Plain(text)
+        plain = NormalizedText(text)
         rest = self.placeholder.sub(_blank, plain.text) if "[" in plain.text else plain.text
         rest = _ESCAPED_SPACE.sub("  ", rest) if "\\" in rest else rest
         spans = self._wanted(rest, self._detect(rest, field, known))
@@ -135,7 +134,7 @@ class Policy:
             spans = apart([*spans, *more]) if more else spans
         return [(plain.original(span), plain.text[span.start : span.end]) for span in spans]
 
-    def _detect(self, text: str, field: str, known: Known | None) -> Iterator[Span]:
+    def _detect(self, text: str, field: str, known: KnownValues | None) -> Iterator[Span]:
         """Of two finds with the same span, the first gives the kind."""
         glossary = self.glossary
         yield from self._operators(text) if self.patterns else ()
@@ -195,7 +194,7 @@ class Policy:
                     raise config.error(("tools", tool, "external"), problem)
 
 
-def _is_dull(text: str, field: str, known: Known | None) -> bool:
+def _is_dull(text: str, field: str, known: KnownValues | None) -> bool:
     if field in PERSONAL or not (_DULL.fullmatch(text) or (field == PLAIN and _ID.fullmatch(text))):
         return False
     return not (known and known.may_be_in(text))
@@ -214,4 +213,4 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _spelling(value: str) -> str:
-    return re.sub(r"[\s().-]", "", Plain(value).text).casefold()
+    return re.sub(r"[\s().-]", "", NormalizedText(value).text).casefold()

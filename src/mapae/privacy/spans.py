@@ -1,14 +1,27 @@
-"""Where personal data stands in a text."""
+"""Text spans, Unicode normalization and other helpers that the detectors share."""
 
 import html
 import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import unquote
 
-from mapae.privacy.lazy import regex
+
+class _Lazy:
+    def __init__(self, source: str, flags: int) -> None:
+        self._source, self._flags = source, flags
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(re.compile(self._source, self._flags), name)
+        setattr(self, name, found)
+        return found
+
+
+def regex(source: str, flags: int = 0) -> re.Pattern[str]:
+    return cast("re.Pattern[str]", _Lazy(source, flags))
+
 
 KINDS = (
     "NAME",
@@ -45,7 +58,7 @@ class Span(NamedTuple):
     kind: str
 
 
-class Plain:
+class NormalizedText:
     """A text without full-width forms, odd dashes, unseen characters, or Hangul in code."""
 
     def __init__(self, text: str) -> None:

@@ -8,18 +8,18 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from mapae.config.contract import FieldRule
+from mapae.privacy.detectors.field_values import FIGURE
 from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
-from mapae.privacy.fields import FIGURE
-from mapae.privacy.known import Known
-from mapae.privacy.labels import AMOUNT
-from mapae.privacy.masking import Masking
+from mapae.privacy.glossary import AMOUNT
+from mapae.privacy.known_values import KnownValues
+from mapae.privacy.masking import Masker
+from mapae.privacy.placeholder_schemas import admit_placeholders, in_form
 from mapae.privacy.policy import Policy
-from mapae.privacy.schemas import admit_placeholders, in_form
-from mapae.privacy.stream import Stream
+from mapae.privacy.stream_masking import StreamMasker
 from mapae.schemas import branches, child_branches
 from mapae.values import Json, JsonObject, map_text, storable
 
-__all__ = ["BadPlaceholder", "Policy", "Vault", "Withheld", "admit_placeholders"]
+__all__ = ["BadPlaceholder", "PersonalDataWithheld", "Policy", "Vault", "admit_placeholders"]
 
 # Without 0, 1, i, l and o, which get mixed up.
 _LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
@@ -38,7 +38,7 @@ class BadPlaceholder(Exception):
     """It was invented, or comes from another conversation. The model reads the message."""
 
 
-class Withheld(Exception):
+class PersonalDataWithheld(Exception):
     """This tool may not have that kind of personal data. The model reads the message."""
 
 
@@ -48,7 +48,7 @@ class Vault:
         self.policy = policy
         self._table = table
         # The table the other way round. It only grows, so each entry is read once, when needed.
-        self._known = Known()
+        self._known = KnownValues()
         self._placeholders: dict[str, str] = {}
         self._secrets: dict[str, str] = {}
         """Apart, since a PIN must not be shown for being the same as part of a phone number."""
@@ -60,7 +60,7 @@ class Vault:
         """The value as the model may see it, and fit to store. Masking it again changes nothing."""
         if value in ("", {}):
             return value
-        return Masking(self.policy, self._catch_up(), self._hide, fields or {}).apply(value)
+        return Masker(self.policy, self._catch_up(), self._hide, fields or {}).apply(value)
 
     def found(self, text: str) -> dict[str, str]:
         """The kind of each value in a text. Another conversation can `learn` them."""
@@ -104,7 +104,7 @@ class Vault:
                     )
                 return foreign[1]
             if kinds is not None and match[1].lower() not in kinds:
-                raise Withheld(
+                raise PersonalDataWithheld(
                     f"{match[0]} is personal data, and this tool sends data outside. "
                     "Call it without that, or tell the user that it cannot be done."
                 )
@@ -130,10 +130,10 @@ class Vault:
         whole = self._amount_behind(name, value)
         return self._table[whole[0]] if whole and whole[1] == "HIDDEN" else value
 
-    def stream(self) -> Stream:
+    def stream(self) -> StreamMasker:
         """It leaves the table alone: the whole reply is masked when it has arrived."""
         own_index = Vault(self.policy, self._table)
-        return Stream(self.policy, own_index._catch_up, self._show, self.display)
+        return StreamMasker(self.policy, own_index._catch_up, self._show, self.display)
 
     def placeholders_in(self, text: str) -> dict[str, str]:
         """The real values behind a text's placeholders."""
@@ -175,7 +175,7 @@ class Vault:
         whole = self.policy.placeholder.fullmatch(self._mended_argument(given))
         return whole if whole and FIGURE.fullmatch(self._table.get(whole[0], "")) else None
 
-    def _catch_up(self) -> Known:
+    def _catch_up(self) -> KnownValues:
         if self._indexed < len(self._table):
             new, by_kind = self._since(self._indexed), defaultdict(list)
             for placeholder, value in new:

@@ -16,7 +16,7 @@ from mapae.journal.ids import run_of
 from mapae.journal.log import RunLog
 from mapae.journal.state import RunState
 from mapae.knowledge.memory import Entry
-from mapae.privacy.masking import redacted
+from mapae.privacy.masking import redact_json
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
 from mapae.server import access
 from mapae.server.access import Standing
@@ -215,7 +215,7 @@ class Desk:
         return [
             entry.model_copy(update={"topic": topic, "value": value})
             for entry in entries
-            for topic, value in redacted(policy, {entry.topic: entry.value}).items()
+            for topic, value in redact_json(policy, {entry.topic: entry.value}).items()
         ]
 
     async def correct_memory(self, topic: str, value: str) -> Entry:

@@ -8,16 +8,24 @@ from mapae.errors import UsageError
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.parts import Note
-from mapae.knowledge.articles import squeezed
-from mapae.knowledge.memory.book import Book, Entry, Forgotten, Kind, Slot, change_book, read_book
-from mapae.knowledge.memory.erasure import withdrawn_from
+from mapae.knowledge.indexing.chunking import Scrub
+from mapae.knowledge.law_articles import match_key
+from mapae.knowledge.memory.conversation_erasure import withdrawn_from
 from mapae.knowledge.memory.recall import PREFACE, Recall
-from mapae.knowledge.splitting import Scrub
+from mapae.knowledge.memory.store import (
+    Entry,
+    ForgottenValue,
+    Kind,
+    StoredEntry,
+    UserMemory,
+    read_memory,
+    update_memory,
+)
 from mapae.users import User
 from mapae.values import storable
 
 if TYPE_CHECKING:
-    from mapae.knowledge.meaning import Meaning
+    from mapae.knowledge.search.similarity import Similarity
 
 __all__ = ["Entry", "Memory"]
 
@@ -28,7 +36,7 @@ QUERY_CHARACTERS = 4000
 """Of a longer query, only the end counts."""
 
 
-class Conversation(Protocol):
+class KnownValueSource(Protocol):
     """It knows personal data that a text alone does not give away, such as a field's value."""
 
     def found(self, text: str, /) -> dict[str, str]: ...
@@ -40,7 +48,7 @@ class Memory:
         self,
         journal: Journal,
         scrub: Scrub,
-        meaning: "Callable[[], Meaning | None]",
+        meaning: "Callable[[], Similarity | None]",
         zone: tzinfo | None,
     ) -> None:
         self.zone = zone
@@ -48,7 +56,7 @@ class Memory:
 
     async def entries(self, user: User, *, real: bool = True) -> list[Entry]:
         """The newest first. Unless `real`, without what their conversations had masked."""
-        slots = (await read_book(self._journal, user)).newest_first()
+        slots = (await read_memory(self._journal, user)).newest_first()
         return [slot.entry if real else slot.redacted() for slot in slots]
 
     async def remember(
@@ -69,47 +77,47 @@ class Memory:
         origin = {"source": source, "conversation": conversation}
         entry = Entry(topic=topic, value=value, kind=kind, **origin, at=now(), expires=expires)
 
-        def put(book: Book) -> None:
+        def put(book: UserMemory) -> None:
             book.slots = book.current()
-            old = book.slots.pop(squeezed(topic), None)
+            old = book.slots.pop(match_key(topic), None)
             if len(book.slots) >= MAX_ENTRIES:
                 raise UsageError(f"Memory holds {MAX_ENTRIES:,} entries; forget one first.")
             former = [*old.former, old.entry][-10:] if old else []
             kinds = {**(old.personal if old else {}), **(personal or {})}
             kinds = {real: kind for real, kind in kinds.items() if real in f"{topic}\n{value}"}
-            book.slots[squeezed(topic)] = Slot(entry=entry, former=former, personal=kinds)
+            book.slots[match_key(topic)] = StoredEntry(entry=entry, former=former, personal=kinds)
 
-        await change_book(self._journal, user, put)
+        await update_memory(self._journal, user, put)
         return entry
 
     async def correct(self, user: User, topic: str, value: str) -> Entry:
         """What the user has put right is no longer a guess."""
-        old = (await read_book(self._journal, user)).slot(topic).entry
+        old = (await read_memory(self._journal, user)).slot(topic).entry
         kind = "fact" if old.kind == "guess" else old.kind
         return await self.remember(user, old.topic, value, kind)
 
     async def forget(self, user: User, topic: str) -> Entry:
         removed = []
 
-        def remove(book: Book) -> None:
+        def remove(book: UserMemory) -> None:
             slot = book.slot(topic)
-            del book.slots[squeezed(topic)]
+            del book.slots[match_key(topic)]
             book.forgotten += [entry.forgotten() for entry in (*slot.former, slot.entry)]
             removed.append(slot.entry)
 
-        await change_book(self._journal, user, remove)
+        await update_memory(self._journal, user, remove)
         return removed[0]
 
-    async def forgotten(self, user: User, conversation: str) -> list[Forgotten]:
+    async def forgotten(self, user: User, conversation: str) -> list[ForgottenValue]:
         """What the earlier turns of this conversation must not show."""
-        book = await read_book(self._journal, user)
+        book = await read_memory(self._journal, user)
         return [*book.forgotten, *await withdrawn_from(self._journal, book, conversation)]
 
     async def recall(self, user: User, query: str, top: int = RECALLED) -> list[Entry]:
         slots = await self._recall.best(user, query[-QUERY_CHARACTERS:], {}, top)
         return [slot.entry for slot in slots]
 
-    async def notes(self, user: User, message: str, into: Conversation) -> list[Note]:
+    async def notes(self, user: User, message: str, into: KnownValueSource) -> list[Note]:
         """Trusted, since outside text gets into memory only with the user's confirmation."""
         query = message[-QUERY_CHARACTERS:]
         slots = await self._recall.best(user, query, into.found(query), RECALLED)
@@ -120,7 +128,7 @@ class Memory:
 
 
 def _check(topic: str, value: str, kind: str, days: int | None) -> None:
-    if not squeezed(topic) or len(topic) > MAX_TOPIC:
+    if not match_key(topic) or len(topic) > MAX_TOPIC:
         raise UsageError(f"A topic is a few words, of up to {MAX_TOPIC} characters.")
     if not 0 < len(value) <= MAX_VALUE:
         raise UsageError(f"A value has 1 to {MAX_VALUE:,} characters.")

@@ -9,9 +9,9 @@ from functools import lru_cache
 from mapae.journal.events import RunStarted
 from mapae.journal.parts import Note
 from mapae.journal.state import RunState
-from mapae.knowledge.articles import squeezed
-from mapae.knowledge.memory.book import Forgotten
-from mapae.knowledge.terms import stems
+from mapae.knowledge.law_articles import match_key
+from mapae.knowledge.memory.store import ForgottenValue
+from mapae.knowledge.search.tokenizer import stems
 from mapae.privacy.policy import Policy
 from mapae.values import leaves
 
@@ -24,7 +24,7 @@ _AFTER_ESCAPE = r"(?<=\\[nrt])"
 
 
 def words(
-    forgotten: Iterable[Forgotten], policy: Policy, hidden: Mapping[str, str]
+    forgotten: Iterable[ForgottenValue], policy: Policy, hidden: Mapping[str, str]
 ) -> dict[str, datetime]:
     """Each word or placeholder of a forgotten value, and when it was last forgotten.
 
@@ -32,16 +32,16 @@ def words(
     """
     found: dict[str, datetime] = {}
     for each in forgotten:
-        whole, plain = squeezed(each.text), re.sub(r"\[[A-Z_]+\]", " ", policy.redact(each.text))
+        whole, plain = match_key(each.text), re.sub(r"\[[A-Z_]+\]", " ", policy.redact(each.text))
         parts = [word for word in stems(plain) if len(word) > 1]
-        parts += [name for name, real in hidden.items() if squeezed(real) in whole]
+        parts += [name for name, real in hidden.items() if match_key(real) in whole]
         found |= dict.fromkeys([*parts, *([plain] if plain == each.text else [])], each.at)
     return found
 
 
 def words_in(
     earlier: Sequence[RunState],
-    forgotten: Iterable[Forgotten],
+    forgotten: Iterable[ForgottenValue],
     policy: Policy,
     hidden: Mapping[str, str],
 ) -> dict[str, datetime]:
@@ -73,13 +73,13 @@ def since(started: RunStarted, earlier: RunStarted) -> list[str]:
     return [word for word, at in started.forgotten.items() if at >= earlier.at]
 
 
-def from_note(note: Note, forgotten: Sequence[Forgotten], policy: Policy) -> Note:
+def from_note(note: Note, forgotten: Sequence[ForgottenValue], policy: Policy) -> Note:
     """A chat client sends its own copy of the earlier turns, undated and with real values."""
     if note.source != CLIENT_HISTORY:
         return note
     texts = [each.text for each in forgotten]
     real = [text[span.start : span.end] for text in texts for span in policy.find(text)]
-    gone = [*words(forgotten, policy, {}), *real, *map(squeezed, real)]
+    gone = [*words(forgotten, policy, {}), *real, *map(match_key, real)]
     return note.model_copy(update={"text": without(note.text, gone)})
 
 

@@ -6,16 +6,22 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mapae.journal.journal import Journal
-from mapae.knowledge.articles import squeezed
-from mapae.knowledge.keywords import Keywords
-from mapae.knowledge.memory.book import Book, Slot, change_book, read_book, without_values
-from mapae.knowledge.splitting import Scrub
-from mapae.knowledge.terms import terms
+from mapae.knowledge.indexing.chunking import Scrub
+from mapae.knowledge.law_articles import match_key
+from mapae.knowledge.memory.store import (
+    StoredEntry,
+    UserMemory,
+    read_memory,
+    update_memory,
+    without_values,
+)
+from mapae.knowledge.search.bm25 import BM25Index
+from mapae.knowledge.search.tokenizer import terms
 from mapae.models.base import ModelError
 from mapae.users import User
 
 if TYPE_CHECKING:
-    from mapae.knowledge.meaning import Meaning
+    from mapae.knowledge.search.similarity import Similarity
 
 
 PREFACE = (
@@ -28,16 +34,16 @@ PREFACE = (
 class Recall:
     journal: Journal
     scrub: Scrub
-    meaning: "Callable[[], Meaning | None]"
+    meaning: "Callable[[], Similarity | None]"
 
     async def best(
         self, user: User, query: str, personal: Mapping[str, str], top: int
-    ) -> list[Slot]:
+    ) -> list[StoredEntry]:
         """`personal` has the values in the query that must not be embedded."""
-        slots = (await read_book(self.journal, user)).newest_first()
+        slots = (await read_memory(self.journal, user)).newest_first()
         scores = _by_words(slots, query, top)
         if slots and (meaning := self.meaning()):
-            from mapae.knowledge.meaning import RELATED
+            from mapae.knowledge.search.similarity import RELATED
 
             kinds = {real: kind for slot in slots for real, kind in slot.personal.items()}
             query = without_values(query, {**kinds, **personal})
@@ -48,33 +54,35 @@ class Recall:
         return [slots[n] for n in sorted(scores, key=lambda n: -scores[n])[:top]]
 
     async def _closeness(
-        self, user: User, slots: list[Slot], text: str, meaning: "Meaning"
+        self, user: User, slots: list[StoredEntry], text: str, meaning: "Similarity"
     ) -> list[float]:
         """An entry is embedded when it is first needed, so that writing one needs no server."""
-        from mapae.knowledge.meaning import packed, unpacked
+        from mapae.knowledge.search.similarity import packed, unpacked
 
         query = await meaning.query(self.scrub(text)[-2000:])
         model = f"{meaning.embedder.identity} {len(query.vector)}"
         if lacking := [slot for slot in slots if slot.model != model]:
-            texts = [self.scrub(f"{e.topic}: {e.value}") for e in map(Slot.redacted, lacking)]
+            texts = [
+                self.scrub(f"{e.topic}: {e.value}") for e in map(StoredEntry.redacted, lacking)
+            ]
             for slot, row in zip(lacking, await meaning.embedder.embed(texts), strict=True):
                 slot.model, slot.vector = model, packed(row)
 
-            def keep(book: Book) -> None:
+            def keep(book: UserMemory) -> None:
                 for slot in lacking:
-                    kept = book.slots.get(squeezed(slot.entry.topic))
+                    kept = book.slots.get(match_key(slot.entry.topic))
                     if kept and kept.entry == slot.entry:
                         kept.model, kept.vector = slot.model, slot.vector
 
-            await change_book(self.journal, user, keep)
+            await update_memory(self.journal, user, keep)
         return [query.closeness(float(unpacked(s.vector)[0] @ query.vector)) for s in slots]
 
 
-def _by_words(slots: list[Slot], query: str, top: int) -> dict[int, float]:
+def _by_words(slots: list[StoredEntry], query: str, top: int) -> dict[int, float]:
     """Up to a half, by position. Where no word is shared, BM25's library is not even loaded."""
     texts = [f"{slot.entry.topic} {slot.entry.value}" for slot in slots]
     wanted = set(terms(query)) if slots else set()
     if not any(wanted.intersection(terms(text)) for text in texts):
         return {}
-    found = Keywords(texts).search(query, top)
+    found = BM25Index(texts).search(query, top)
     return {n: score / found[0][1] / 2 for n, score in found}

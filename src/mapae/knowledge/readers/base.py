@@ -12,7 +12,7 @@ MAX_SPAN = 100
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """The message completes "This file was left out:"."""
 
 
@@ -23,7 +23,7 @@ class Line(NamedTuple):
     page: int | None = None
 
 
-class Text(NamedTuple):
+class DocumentText(NamedTuple):
     lines: list[Line]
     title: str = ""
     lost: str = ""
@@ -59,14 +59,14 @@ def table(rows: Iterable[list[Cell]]) -> Iterator[Line]:
 
 def check_size(size: int, verb: str = "unpacks to") -> None:
     if size > MAX_BYTES:
-        raise Unreadable(f"it {verb} more than {MAX_BYTES // 1_000_000} MB")
+        raise UnreadableFile(f"it {verb} more than {MAX_BYTES // 1_000_000} MB")
 
 
 def open_zip(data: bytes) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(BytesIO(data))
     check_size(sum(member.file_size for member in archive.infolist()))
     if any(member.flag_bits & 1 for member in archive.infolist()):
-        raise Unreadable("it is encrypted")
+        raise UnreadableFile("it is encrypted")
     return archive
 
 

@@ -7,8 +7,8 @@ from itertools import groupby
 from bs4 import BeautifulSoup, Tag
 from bs4.element import NavigableString, PreformattedString
 
-from mapae.knowledge.readers.base import Cell, Line, Text, table
-from mapae.knowledge.readers.plain import decode
+from mapae.knowledge.readers.base import Cell, DocumentText, Line, table
+from mapae.knowledge.readers.plain_text import decode
 
 _SKIPPED = {"head", "script", "style", "template", "nav", "svg", "noscript"}
 _BLOCK = re.compile(
@@ -19,9 +19,9 @@ _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _BREAK = Line("")
 
 
-def read(data: bytes) -> Text:
+def read(data: bytes) -> DocumentText:
     page = BeautifulSoup(decode(data).encode(), "lxml", from_encoding="utf-8")
-    return Text(_lines(page), page.title.get_text() if page.title else "")
+    return DocumentText(_lines(page), page.title.get_text() if page.title else "")
 
 
 def _lines(tag: Tag) -> list[Line]:

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
 
-from mapae.knowledge.articles import may_start_section
-from mapae.knowledge.readers.base import Line, Text, Unreadable, check_streams
+from mapae.knowledge.law_articles import may_start_section
+from mapae.knowledge.readers.base import DocumentText, Line, UnreadableFile, check_streams
 
 EDGE_LINES = 2
 
@@ -22,13 +22,15 @@ _CUT_VERB = re.compile(r"[한된있없본는같른둔준니이]다\.")
 _WRAPPED = re.compile(r".{20,}[^.:>\]\d]")
 
 
-def read(data: bytes) -> Text:
+def read(data: bytes) -> DocumentText:
     check_streams(_streams(data), zlib.MAX_WBITS)
     pages, scanned = _pages(data)
     if scanned and not any(pages):
-        raise Unreadable("it is scanned, with pictures and no text; run OCR on it first")
+        raise UnreadableFile("it is scanned, with pictures and no text; run OCR on it first")
     lost = f"these pages are scanned and have no text: {', '.join(map(str, scanned))}"
-    return Text(_unwrapped(list(_without_running_heads(pages))), lost=lost if scanned else "")
+    return DocumentText(
+        _unwrapped(list(_without_running_heads(pages))), lost=lost if scanned else ""
+    )
 
 
 def _streams(data: bytes) -> Iterator[memoryview]:
@@ -46,7 +48,7 @@ def _pages(data: bytes) -> tuple[list[list[str]], list[int]]:
             document = pdfium.PdfDocument(data)
         except pdfium.PdfiumError as error:
             if re.search("password|security", str(error), re.IGNORECASE):
-                raise Unreadable("it is encrypted") from None
+                raise UnreadableFile("it is encrypted") from None
             raise
         with closing(document):
             for number, page in enumerate(document, 1):

@@ -8,22 +8,22 @@ import docx
 from docx.oxml import parse_xml
 from lxml.etree import _Element as Element
 
-from mapae.knowledge.readers.base import COMPOUND_FILE, Cell, Text, Unreadable, open_zip
-from mapae.knowledge.readers.office import Level, Numbering, Walker, name_of
+from mapae.knowledge.readers.base import COMPOUND_FILE, Cell, DocumentText, UnreadableFile, open_zip
+from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, name_of
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _SIGNS = {"tab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 
 
-def read(data: bytes) -> Text:
+def read(data: bytes) -> DocumentText:
     if data.startswith(COMPOUND_FILE):
-        raise Unreadable("it is encrypted, or an old .doc file under a new name")
+        raise UnreadableFile("it is encrypted, or an old .doc file under a new name")
     open_zip(data)
     document = docx.Document(BytesIO(data))
-    return Text(Word(document).lines(document.element.body))
+    return DocumentText(WordReader(document).lines(document.element.body))
 
 
-class Word(Walker):
+class WordReader(OfficeReader):
     SKIPPED = frozenset({"pPr", "del", "moveFrom", "Fallback"})
 
     def __init__(self, document: Any) -> None:
@@ -86,9 +86,9 @@ class Word(Walker):
         return self._numbering.next(series, levels, depth, restart)
 
 
-def _level(level: Element) -> Level:
+def _level(level: Element) -> ListLevel:
     start = int(_value(level, "start") or 1)
-    return Level(start, _value(level, "numFmt"), _value(level, "lvlText"))
+    return ListLevel(start, _value(level, "numFmt"), _value(level, "lvlText"))
 
 
 def _value(element: Element | None, path: str) -> str:

@@ -7,7 +7,7 @@ from mapae.agents.following import shown
 from mapae.gate.inbox import pending
 from mapae.gate.present import present
 from mapae.journal import events as ev
-from mapae.knowledge.memory.copies import forgotten_in, scrubbed
+from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
 from mapae.messages import Usage
 from mapae.privacy.vault import Vault
 from mapae.runtime import Pending, RunRow
@@ -85,6 +85,6 @@ async def request_of(desk: Desk, row: RunRow) -> str:
     """What was asked. Empty once it is erased."""
     _, log = await desk.open(row.id)
     services = desk.site.runtime.services
-    forgotten = await forgotten_in(services.journal, services.policy, log)
-    started = scrubbed(log.state.started, forgotten)
+    forgotten = await forgotten_words_for(services.journal, services.policy, log)
+    started = hide_forgotten(log.state.started, forgotten)
     return present(Vault(services.policy, log.hidden), log.state, started).message

@@ -1,0 +1,1 @@
+"""Reads a collection's folder into stored, redacted chunks."""

@@ -1,0 +1,194 @@
+"""Cut a document into pieces: by article, else by heading, and then by size."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from pydantic import Field
+
+from mapae.knowledge import law_articles
+from mapae.knowledge.indexing.redaction import filled
+from mapae.knowledge.law_articles import ArticleNumber, ArticleStart
+from mapae.knowledge.readers.base import DocumentText, Line
+from mapae.values import Frozen, split_text
+
+MAX_CHARACTERS = 1200
+MAX_HEADING = 150
+SEPARATOR = " > "
+
+_ARTICLE_RANK, _DIVISION_RANK = 20, 10
+_FINISHED = re.compile(r"(^|[.!?:>)\]|」”\"]|삭제|생략)$")
+_BREAKS = ("다. ", ". ", ", ", " ")
+
+Scrub = Callable[[str], str]
+"""Takes personal data out of a text."""
+
+
+class Chunk(Frozen):
+    collection: str = ""
+    source: str
+    """The file, from its collection's folder."""
+    title: str
+    section: str = ""
+    """The headings above it, joined by ` > `."""
+    article: str = ""
+    """Such as `제43조의2` or `부칙 제1조`."""
+    page: int | None = None
+    text: str
+    """With its kind, such as `[PHONE]`, in place of each personal value."""
+    marked: str = Field("", repr=False)
+    """Where it or its headings have such values: the text with a marker for each."""
+    values: dict[str, str] = Field({}, repr=False)
+    """By marker. They are for those who may read the document, and never indexed."""
+
+    def filled(self, show: Callable[[str, str], str] = lambda kind, value: value) -> str:
+        """The text with what `show` makes of each value, by default the value itself."""
+        return filled(self.marked, self.values, show) if self.values else self.text
+
+    @property
+    def heading(self) -> str:
+        return self.section.rpartition(SEPARATOR)[2]
+
+    @property
+    def whole(self) -> str:
+        return f"{self.title} {self.section}\n{self.text}"
+
+
+def names_of(source: str, title: str) -> list[str]:
+    """What people call a document."""
+    return [law_articles.match_key(name) for name in (title, PurePosixPath(source).stem)]
+
+
+@dataclass
+class _Section:
+    path: list[str]
+    article: str = ""
+    lines: list[Line] = field(default_factory=list)
+
+
+def split(source: str, text: DocumentText, scrub: Scrub) -> list[Chunk]:
+    """A document without a title is called after `source`."""
+    title = title_of(text) or PurePosixPath(source).stem
+    sections = [section for section in _Outline(text.lines, title).sections if section.lines]
+    pieces, title = [], scrub(title)
+    for section in sections or [_Section([], lines=[line for line in text.lines if line.text])]:
+        path = scrub(SEPARATOR.join(section.path))
+        about = {"source": source, "title": title, "section": path, "article": section.article}
+        # Whole, so that a cut parts no number from the word that says what it is.
+        texts = scrub("\n".join(line.text for line in section.lines)).split("\n")
+        pages = [line.page for line in section.lines]
+        pages += pages[-1:] * len(texts)
+        lines = [Line(text, page=page) for text, page in zip(texts, pages, strict=False)]
+        pieces += [Chunk(**about, text=part.text, page=part.page) for part in _by_size(lines)]
+    return pieces
+
+
+def title_of(text: DocumentText) -> str:
+    if text.title:
+        return text.title
+    first = next(line for line in text.lines if line.text)
+    fits = first.level == 1 or (len(first.text) <= 40 and not first.text.endswith((".", "|")))
+    return (
+        first.text[:MAX_HEADING] if fits and not law_articles.may_start_section(first.text) else ""
+    )
+
+
+class _Outline:
+    """Sorts lines into sections. A heading closes the open ones of its own rank and below."""
+
+    def __init__(self, lines: list[Line], title: str) -> None:
+        self.sections = [_Section([])]
+        self._open: list[tuple[int, int, str]] = []
+        """The rank, heading level and text of each heading above the line."""
+        self._last: ArticleNumber | None = None
+        self._addendum = False
+        self._marked = False
+        """The last article was a real heading, so its neighbours will be too."""
+        finished = True
+        for number, line in enumerate(lines):
+            skipped = not line.text or (line.level and line.text == title)
+            if not (skipped or self._begins(line, finished, lines[number + 1 : number + 3])):
+                self.sections[-1].lines.append(line)
+            finished = bool(_FINISHED.search(line.text[-2:])) or not self.sections[-1].lines
+
+    def _begins(self, line: Line, finished: bool, following: list[Line]) -> bool:
+        if law_articles.is_addendum(line.text):
+            self._open, self._last, self._addendum, self._marked = [], None, True, False
+            self._enter(_DIVISION_RANK - 1, line, line.text)
+        elif not line.level and law_articles.is_annex(line.text):
+            self._open = [] if self._addendum else self._open
+            self._enter(_ARTICLE_RANK, line, line.text)
+        elif (depth := law_articles.division(line.text)) is not None:
+            if not (line.level or finished or any(law_articles.article(n.text) for n in following)):
+                return False
+            self._enter(_DIVISION_RANK + depth, line, re.sub(r" ?<[^<>]*>$", "", line.text))
+        elif (start := law_articles.article(line.text)) and self._is_article(start, line, finished):
+            self._enter_article(start, line)
+        elif line.level and len(line.text) <= MAX_HEADING:
+            self._enter_heading(line)
+        else:
+            return False
+        return True
+
+    def _is_article(self, start: ArticleStart, line: Line, finished: bool) -> bool:
+        (number, branch), last = start.number, self._last or (0, 0)
+        is_next = (number, branch) in ((last[0] + 1, 0), (last[0], max(last[1], 1) + 1))
+        if line.level:
+            return True
+        if self._marked:
+            return start.titled and finished and is_next
+        if start.titled:
+            return finished or is_next
+        is_heading = len(start.rest) <= 20 and not start.rest.endswith(".")
+        return (is_next and (finished or is_heading)) or (finished and is_heading)
+
+    def _enter_article(self, start: ArticleStart, line: Line) -> None:
+        heading, rest = start.heading, start.rest
+        if not start.titled and len(rest) <= (80 if line.level else 20) and rest[-1:] != ".":
+            heading, rest = f"{heading} {rest}".strip(), ""
+        self._last, self._marked = start.number, bool(line.level)
+        self._enter(_ARTICLE_RANK, line, heading, law_articles.label(start.number, self._addendum))
+        self.sections[-1].lines += [line._replace(text=rest)] if rest else []
+
+    def _enter_heading(self, line: Line) -> None:
+        """An ordinary heading stays under those of a higher level, articles included."""
+        above = [rank for rank, level, _ in self._open if 0 < level < line.level]
+        rank = max(above[-1] + 1, line.level) if above else line.level
+        inside = self.sections[-1].article if rank > _ARTICLE_RANK else ""
+        self._addendum = self._addendum and rank >= _DIVISION_RANK
+        self._enter(rank, line, line.text, inside)
+
+    def _enter(self, rank: int, line: Line, heading: str, article: str = "") -> None:
+        self._open = [
+            (own, level, text)
+            for own, level, text in self._open
+            if own < rank and not (line.level and level >= line.level and own < _DIVISION_RANK - 1)
+        ]
+        self._open.append((rank, line.level, heading))
+        self.sections.append(_Section([text for _, _, text in self._open], article))
+
+
+def _by_size(lines: list[Line]) -> Iterator[Line]:
+    """Parts of about equal size. A table that is cut has its first row again in each part."""
+    total = sum(len(line.text) + 1 for line in lines)
+    target = total / math.ceil(total / MAX_CHARACTERS)
+    part: list[str] = []
+    size, page, header = 0, None, ""
+    for line in lines:
+        is_row = line.text.startswith("|")
+        *cut, last = split_text(line.text, MAX_CHARACTERS, _BREAKS)
+        for text in (*map(str.rstrip, cut), last):
+            if part and (size >= target or size + len(text) > MAX_CHARACTERS):
+                yield Line("\n".join(part), page=page)
+                part, size = [], 0
+            if not part:
+                page = line.page
+                part = [header] if is_row and 0 < len(header) <= MAX_CHARACTERS // 4 else []
+                size = sum(map(len, part))
+            part.append(text)
+            size += len(text) + 1
+        header = header or line.text if is_row else ""
+    if part:
+        yield Line("\n".join(part), page=page)

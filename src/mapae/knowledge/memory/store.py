@@ -1,0 +1,105 @@
+"""One user's memory in one tenant: one record, so that each change is one atomic update."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime, tzinfo
+from typing import Literal
+
+from pydantic import BaseModel
+
+from mapae.errors import NotFound, nearest
+from mapae.journal.events import now
+from mapae.journal.journal import Journal
+from mapae.journal.records import Records
+from mapae.knowledge.law_articles import match_key
+from mapae.users import User
+from mapae.values import Frozen, Json
+
+Kind = Literal["preference", "fact", "guess"]
+
+_YES_OR_NO = re.compile(r"yes|no|true|false|예|네|아니[오요]|[있없맞]\w{1,3}")
+
+
+class ForgottenValue(Frozen):
+    text: str
+    conversation: str
+    """Where it was remembered."""
+    at: datetime
+
+
+class Entry(Frozen):
+    topic: str
+    value: str
+    kind: Kind
+    source: str
+    """`user`, or the run that wrote it."""
+    conversation: str = ""
+    at: datetime
+    expires: datetime
+
+    def forgotten(self) -> ForgottenValue:
+        """Its value, or its topic where the value is only a yes or a no."""
+        text = self.topic if _YES_OR_NO.fullmatch(match_key(self.value)) else self.value
+        return ForgottenValue(text=text, conversation=self.conversation, at=now())
+
+    def line(self, zone: tzinfo | None) -> str:
+        return f"{self.at.astimezone(zone):%Y-%m-%d}, {self.kind}: {self.topic}: {self.value}"
+
+
+class StoredEntry(BaseModel):
+    entry: Entry
+    former: list[Entry] = []
+    """Those that it replaced, which are forgotten with it."""
+    personal: dict[str, str] = {}
+    """The kind of each value in it that its conversation had masked."""
+    model: str = ""
+    vector: str = ""
+
+    def redacted(self) -> Entry:
+        texts = {"topic": self.entry.topic, "value": self.entry.value}
+        update = {name: without_values(text, self.personal) for name, text in texts.items()}
+        return self.entry.model_copy(update=update)
+
+
+class UserMemory(BaseModel):
+    slots: dict[str, StoredEntry] = {}
+    forgotten: list[ForgottenValue] = []
+    withdrawn: dict[str, list[str]] = {}
+    """By conversation: what it must hide of deleted ones, each encrypted under its own key."""
+
+    def current(self) -> dict[str, StoredEntry]:
+        return {key: slot for key, slot in self.slots.items() if slot.entry.expires > now()}
+
+    def newest_first(self) -> list[StoredEntry]:
+        return list(reversed(self.current().values()))
+
+    def slot(self, topic: str) -> StoredEntry:
+        if slot := self.current().get(match_key(topic)):
+            return slot
+        topics = [slot.entry.topic for slot in self.current().values()]
+        raise NotFound(f"Nothing is remembered under {topic!r}.{nearest(topic, topics, 3)}")
+
+
+async def read_memory(journal: Journal, user: User) -> UserMemory:
+    stored = await Records(journal, memory_namespace(journal, user.id)).get(user.tenant)
+    return UserMemory.model_validate(stored or {})
+
+
+async def update_memory(journal: Journal, user: User, change: Callable[[UserMemory], None]) -> None:
+    def changed(stored: Json) -> Json:
+        book = UserMemory.model_validate(stored or {})
+        change(book)
+        return book.model_dump(mode="json")
+
+    await Records(journal, memory_namespace(journal, user.id)).update(user.tenant, changed)
+
+
+def memory_namespace(journal: Journal, user: str) -> str:
+    """Where a user's books are kept, for every tenant."""
+    return f"memory:{journal.digest('memory', user)}"
+
+
+def without_values(text: str, kinds: Mapping[str, str]) -> str:
+    for real in sorted(kinds, key=len, reverse=True):
+        text = text.replace(real, f"[{kinds[real]}]")
+    return text

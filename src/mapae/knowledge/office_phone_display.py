@@ -1,0 +1,40 @@
+"""An office's phone number from a document that is open to all is shown to people in full."""
+
+import re
+from functools import cached_property
+
+from mapae.journal.log import RunLog
+from mapae.knowledge.citations import retrieved
+from mapae.privacy.policy import Policy
+from mapae.privacy.spans import digits_of
+from mapae.privacy.vault import Vault
+from mapae.values import Json, map_text, to_text
+
+_NOT_MOBILE = re.compile(r"(?:820?|0)(?:[2-6]|70|80)|(?:82)?1[568]\d{6}$")
+
+
+class DisplayVault(Vault):
+    """For showing one run to people. A model or an outside agent still gets placeholders."""
+
+    def __init__(self, policy: Policy, log: RunLog) -> None:
+        super().__init__(policy, log.hidden)
+        self._log = log
+
+    def display(self, value: Json) -> Json:
+        if self._log.hidden and self._listed:
+            value = map_text(value, self._with_listed)
+        return super().display(value)
+
+    def _with_listed(self, text: str) -> str:
+        return self.policy.placeholder.sub(lambda name: self._listed.get(name[0], name[0]), text)
+
+    @cached_property
+    def _listed(self) -> dict[str, str]:
+        state = self._log.state
+        passages = [] if state.started.only_call else retrieved(state)
+        texts = [to_text(passage["text"]) for passage in passages if not passage.get("restricted")]
+        return {
+            name: value
+            for name, value in self.placeholders_in("\n".join(texts)).items()
+            if name.startswith("[PHONE_") and _NOT_MOBILE.match(digits_of(value))
+        }

@@ -1,0 +1,1 @@
+"""Detectors that find each kind of personal data in text."""
