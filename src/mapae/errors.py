@@ -46,7 +46,7 @@ class Tampered(StorageError):
     """What is stored is not what was written."""
 
 
-def nearest(name: str, choices: Iterable[str], most: int = 1) -> str:
+def did_you_mean(name: str, choices: Iterable[str], most: int = 1) -> str:
     """A sentence to append to an error, or nothing when no choice comes close."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(name.lower()[:200], by_lower, n=most, cutoff=0.5)

@@ -30,11 +30,11 @@ class RemoteError(Exception):
     """An error reply that may have come after the effect, unless `errors: definite` is set."""
 
 
-class Reassess(Exception):
+class NeedsReassessment(Exception):
     """A call that `assess` took for a read is about to change something, and is holding it back."""
 
 
-class Stuck(Exception):
+class NoProgress(Exception):
     """From `assess`: the run's calls have stopped having any effect."""
 
 
@@ -51,7 +51,7 @@ class InputNeeded(Exception):
 
 
 @dataclass(frozen=True)
-class Answered:
+class UserAnswer:
     """The requester's reply to an `InputNeeded`, with the state that it carried."""
 
     text: str
@@ -70,7 +70,7 @@ class Context:
     conversation: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     """For a tool that speaks HTTP: the key, under the contract's `idempotency.header`."""
-    answers: tuple[Answered, ...] = ()
+    answers: tuple[UserAnswer, ...] = ()
     mask: Callable[[Json], Json] = lambda value: value
     """A value as the model would read it, for a tool that covers personal data in a picture."""
     found: Callable[[str], dict[str, str]] = lambda text: {}

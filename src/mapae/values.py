@@ -23,7 +23,7 @@ def literal(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def storable(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """A lone surrogate, which JSON and command lines let through, is not text."""
     return text.encode(errors="replace").decode()
 
@@ -32,7 +32,7 @@ def local_time(moment: datetime, zone: tzinfo | None = None) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
 
 
-def clipped(text: str, most: int) -> str:
+def truncate(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
@@ -75,7 +75,7 @@ _BLANK = re.compile(
 )
 
 
-def visible(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Spell out each character that hides or reorders text, so that a reader sees all of it."""
     if text.isprintable() and not _BLANK.search(text):
         return text

@@ -20,7 +20,7 @@ from mapae.agents.run import Run
 from mapae.agents.services import Services
 from mapae.agents.transcript import Transcript
 from mapae.agents.tree import Tree
-from mapae.config.agents import AgentConfig
+from mapae.config.agents import Agent
 from mapae.errors import MapaeError, StorageError
 from mapae.gate.flow import Failed, Parked, Stopped, is_cancelled
 from mapae.gate.scope import Scope
@@ -75,7 +75,7 @@ async def read_transcript(services: Services, log: RunLog) -> Transcript:
 
 async def _new_tree(services: Services, log: RunLog) -> Tree:
     config, started = services.config, log.state.started
-    agent = config.agent_configs().get(started.agent, AgentConfig())
+    agent = config.agent_configs().get(started.agent, Agent())
     budget = Budget(config.limits.overridden_by(agent.limits), log.state)
     await services.catalog.refresh()
     transcript = await read_transcript(services, log)

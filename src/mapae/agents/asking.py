@@ -12,7 +12,7 @@ from mapae.journal import events as ev
 from mapae.messages import Message, ToolCall
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault
-from mapae.values import storable
+from mapae.values import replace_surrogates
 
 
 async def prepared(tree: Tree, model: str) -> ModelInfo:
@@ -78,7 +78,7 @@ async def ask_model(
 def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
     call = readable(call)
     return call.changed(
-        id=storable(call.id),
+        id=replace_surrogates(call.id),
         name=vault.mask(call.name),
         arguments=vault.mask(vault.mended(call.arguments)),
         problem=vault.mask(call.problem),

@@ -8,7 +8,7 @@ from mapae.journal import events as ev
 from mapae.journal.parts import Status
 from mapae.journal.state import RunState
 from mapae.knowledge.citations import citations
-from mapae.values import JsonObject, clipped, to_text
+from mapae.values import JsonObject, to_text, truncate
 
 FINDINGS_SHOWN = 8
 FINDING_CHARACTERS = 600
@@ -66,7 +66,7 @@ def _findings(state: RunState) -> str:
         (path[-1], done.content) for path, done in state.finished.items() if not done.stop_reason
     ]
     lines = [
-        f"- {name}: {clipped(to_text(value), FINDING_CHARACTERS)}"
+        f"- {name}: {truncate(to_text(value), FINDING_CHARACTERS)}"
         for name, value in found[-FINDINGS_SHOWN:]
     ]
     return "\n".join(["Incomplete. Found so far:", *lines]) if lines else ""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from mapae.agents.run import Run
-from mapae.errors import ConfigError, StorageError, nearest
+from mapae.errors import ConfigError, StorageError, did_you_mean
 from mapae.gate.flow import Failed, Stopped
 from mapae.journal.log import Superseded
 from mapae.values import JsonObject
@@ -67,7 +67,9 @@ class Graph(Generic[S]):
         arrows = self._arrows()
         for source, target, _ in arrows:
             for name in {source, target} - {"START", END, *self.nodes}:
-                raise ConfigError(f"The graph has no node {name!r}.{nearest(name, self.nodes)}")
+                raise ConfigError(
+                    f"The graph has no node {name!r}.{did_you_mean(name, self.nodes)}"
+                )
         reached = {"START"}
         while more := {target for source, target, _ in arrows if source in reached} - reached:
             reached |= more
@@ -151,7 +153,7 @@ class Graph(Generic[S]):
         fields, update = self.state.model_fields, dict[str, Any]()
         for name, given in (pair for outcome in outcomes for pair in outcome["changes"].items()):
             if name not in fields:
-                raise _mistake(f"The state has no field {name!r}.{nearest(name, fields)}")
+                raise _mistake(f"The state has no field {name!r}.{did_you_mean(name, fields)}")
             if name in update and name not in self.merge:
                 raise _mistake(f"Two branches changed {name}, which has no `merge`.")
             value = TypeAdapter(fields[name].rebuild_annotation()).validate_python(given)

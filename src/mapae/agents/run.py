@@ -14,7 +14,7 @@ from mapae.agents.asking import ask_model, masked_call
 from mapae.agents.calling import carry_out, proposed, send_back, together
 from mapae.agents.streaming import AnswerStream
 from mapae.agents.tree import Pattern, Tree
-from mapae.config.agents import AgentConfig
+from mapae.config.agents import Agent
 from mapae.gate.entry import plain
 from mapae.gate.flow import Failed, Parked, Refusal, Stopped
 from mapae.journal import events as ev
@@ -51,7 +51,7 @@ class Run:
     tree: Tree
     chain: tuple[str, ...]
     """The configured agents from the top down to this one."""
-    config: AgentConfig
+    config: Agent
     tools: Mapping[str, Tool]
     """What this agent lists. The gate refuses any other."""
     messages: Sequence[Message]

@@ -14,7 +14,7 @@ from mapae.agents.guarding import guarded_start
 from mapae.agents.history import settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.services import Services
-from mapae.errors import Busy, Conflict, UsageError, nearest
+from mapae.errors import Busy, Conflict, UsageError, did_you_mean
 from mapae.gate.listed import may_call
 from mapae.journal import events as ev
 from mapae.journal.journal import running
@@ -26,7 +26,7 @@ from mapae.knowledge.tools import MEMORY_TOOLS
 from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
 from mapae.users import User, os_account
-from mapae.values import storable
+from mapae.values import replace_surrogates
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 LONG_TEXT = 10_000
@@ -109,7 +109,7 @@ async def _with_memory(
     offered = MEMORY_TOOLS.intersection(listed, listed if order.tools is None else order.tools)
     if not order.only_call and any(may_call(user, listed[name]) for name in offered):
         vault = Vault(policy, log.hidden)
-        notes = [*await memory.notes(user, storable(order.message), vault), *notes]
+        notes = [*await memory.notes(user, replace_surrogates(order.message), vault), *notes]
     return notes, forgetting.words_in(earlier, gone, policy, log.hidden)
 
 
@@ -139,7 +139,7 @@ def agent_named(services: Services, name: str | None) -> str:
         return next(iter(agents))
     name = name or "default"
     if name not in agents:
-        hint = nearest(name, agents) or f" The agents are {', '.join(agents)}."
+        hint = did_you_mean(name, agents) or f" The agents are {', '.join(agents)}."
         raise UsageError(f"There is no agent {name!r}.{hint}")
     return name
 
@@ -159,12 +159,12 @@ def _check(services: Services, agent: str, order: Order) -> None:
         raise UsageError("A conversation id is kept in the clear, so it may not be personal data.")
     if order.pattern and order.pattern not in FOR_ANY_AGENT:
         raise UsageError(
-            f"There is no pattern {order.pattern!r}.{nearest(order.pattern, FOR_ANY_AGENT)}"
+            f"There is no pattern {order.pattern!r}.{did_you_mean(order.pattern, FOR_ANY_AGENT)}"
         )
     listed = services.catalog.for_agent(agent) if order.tools else {}
     for name in order.tools or ():
         if name not in listed:
-            raise UsageError(f"The agent {agent} has no tool {name!r}.{nearest(name, listed)}")
+            raise UsageError(f"The agent {agent} has no tool {name!r}.{did_you_mean(name, listed)}")
 
 
 def _news(services: Services, earlier: list[RunState]) -> list[Note]:

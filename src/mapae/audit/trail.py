@@ -9,7 +9,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, BinaryIO
 
 from mapae.journal.chain import Stored
-from mapae.values import Frozen, JsonObject, visible
+from mapae.values import Frozen, JsonObject, escape_invisible
 
 
 class Entry(Frozen):
@@ -91,4 +91,4 @@ def write_csv(file: BinaryIO, trails: Iterable[Trail], zone: tzinfo | None) -> i
 def _cell(text: str) -> str:
     first = unicodedata.normalize("NFKC", text.lstrip()[:1])
     is_formula = first in ("=", "+", "-", "@") or text[:1].isspace()
-    return ("'" if is_formula else "") + visible(text)
+    return ("'" if is_formula else "") + escape_invisible(text)

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from mapae.values import visible
+from mapae.values import escape_invisible
 
 Part = str | tuple[str, str]
 """Text, or text and its Rich style."""
@@ -25,7 +25,7 @@ _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def as_text(text: str) -> str:
-    return visible(text.replace("\r\n", "\n").translate(_TYPOGRAPHY))
+    return escape_invisible(text.replace("\r\n", "\n").translate(_TYPOGRAPHY))
 
 
 def styled(*parts: Part) -> Text:

@@ -44,7 +44,7 @@ class CodeCriterion(Section):
     ONE_OF = ("json_schema", "rule", "function")
 
 
-class AgentConfig(Section):
+class Agent(Section):
     description: str = ""
     """What the agent is for. Routers and other agents choose by it."""
     instructions: str = ""

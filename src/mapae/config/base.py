@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from mapae.errors import nearest
+from mapae.errors import did_you_mean
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 366 * 86400}
 
@@ -42,7 +42,7 @@ def _time_zone(name: str) -> str:
         known = {zone.lower(): zone for zone in available_timezones()}
     if spelled := known.get(name.strip().lower().replace(" ", "_")):
         return spelled
-    hint = nearest(name, known.values()) if len(name) > 4 and name[-1].isalpha() else ""
+    hint = did_you_mean(name, known.values()) if len(name) > 4 and name[-1].isalpha() else ""
     raise ValueError(f"write a time zone such as Asia/Seoul or UTC.{hint}")
 
 

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from mapae.config.schema import Config
 from mapae.config.yaml_reader import MAX_BYTES, KeyPath, Locations, StrictLoader, YamlReader
-from mapae.errors import ConfigError, nearest
+from mapae.errors import ConfigError, did_you_mean
 
 _EXPECTED = {
     "bool": "true or false",
@@ -94,7 +94,7 @@ def _invalid(document: YamlReader, errors: list[ErrorDetails]) -> ConfigError:
     place, error = min(found, key=lambda f: (f[1]["type"] != "extra_forbidden", -len(f[0])))
     if error["type"] == "extra_forbidden":
         keys = document.keys.get(place[:-1], [])
-        hint = nearest(str(place[-1]), keys) or f" The keys here are {', '.join(keys)}."
+        hint = did_you_mean(str(place[-1]), keys) or f" The keys here are {', '.join(keys)}."
         return places.error(place, f"unknown key.{hint}")
     problem = _problem([error for at, error in found if at == place])
     for secret in document.inserted:
@@ -120,7 +120,7 @@ def _problem(errors: list[ErrorDetails]) -> str:
             return "this key is required."
         if kind == "literal":
             expected.append(error["ctx"]["expected"].replace("False", "false"))
-            hint = nearest(str(error["input"]), re.findall(r"'([^']+)'", expected[-1]))
+            hint = did_you_mean(str(error["input"]), re.findall(r"'([^']+)'", expected[-1]))
         elif kind in _EXPECTED and fault in ("type", "parsing", "from_float"):
             expected.append(_EXPECTED[kind])
         else:

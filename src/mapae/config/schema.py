@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import PrivateAttr
 
-from mapae.config.agents import AgentConfig, Limits
+from mapae.config.agents import Agent, Limits
 from mapae.config.base import Section, TimeZone
 from mapae.config.contract import Contract
 from mapae.config.deployment import AuditConfig, NetworkConfig, StorageConfig, TemporalConfig
@@ -47,7 +47,7 @@ class Config(Section):
     """Each tool's contract. It overrides what the tool's source says."""
     knowledge: Collections = {}
     """Folders of documents to search, by name."""
-    agents: dict[str, AgentConfig] = {}
+    agents: dict[str, Agent] = {}
     """The agents by name. Without any, `default` has every tool."""
     network: NetworkConfig = NetworkConfig()
     """Proxy and certificates for every outgoing request."""
@@ -109,8 +109,8 @@ class Config(Section):
         """None for the machine's, as `datetime.astimezone` takes it."""
         return ZoneInfo(self.timezone) if self.timezone else None
 
-    def agent_configs(self) -> dict[str, AgentConfig]:
-        return self.agents or {"default": AgentConfig()}
+    def agent_configs(self) -> dict[str, Agent]:
+        return self.agents or {"default": Agent()}
 
     def _check_names(self) -> None:
         """That each model and user which the config names exists. Tools are the catalog's."""
@@ -134,7 +134,7 @@ class Config(Section):
         if self.users and self.default_user and self.default_user not in self.users:
             raise self.missing(("default_user",), "user", self.default_user, self.users)
 
-    def _check_agent(self, place: KeyPath, agent: AgentConfig) -> None:
+    def _check_agent(self, place: KeyPath, agent: Agent) -> None:
         models: dict[KeyPath, str] = {("models", role): name for role, name in agent.models.items()}
         for key, model in (models | {("model",): agent.model}).items():
             if model not in self.models:

@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import yaml
 from pydantic import BaseModel
 
-from mapae.errors import ConfigError, nearest
+from mapae.errors import ConfigError, did_you_mean
 
 KeyPath = tuple[str | int, ...]
 """Such as ("agents", "default", "tools", 0)."""
@@ -42,7 +42,7 @@ class Locations:
         return ConfigError(f"{where}{'.'.join(map(str, place))}: {problem}")
 
     def missing(self, place: KeyPath, kind: str, name: str, known: Iterable[str]) -> ConfigError:
-        return self.error(place, f"there is no {kind} {name!r}.{nearest(name, known)}")
+        return self.error(place, f"there is no {kind} {name!r}.{did_you_mean(name, known)}")
 
 
 MAX_DEPTH = 50

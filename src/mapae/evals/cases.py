@@ -12,7 +12,7 @@ from mapae.config import Config
 from mapae.config.base import Section
 from mapae.config.loader import read_yaml
 from mapae.config.yaml_reader import KeyPath
-from mapae.errors import UsageError, nearest
+from mapae.errors import UsageError, did_you_mean
 from mapae.journal.events import StopReason, WaitReason
 from mapae.journal.parts import Status
 from mapae.tools import Tool
@@ -191,7 +191,7 @@ class Cases:
         known = {name for case in self.all for name in (case.name, case.group)} - {""}
         for name in only:
             if name not in known:
-                raise UsageError(f"There is no case or group {name!r}.{nearest(name, known)}")
+                raise UsageError(f"There is no case or group {name!r}.{did_you_mean(name, known)}")
         return [case for case in self.all if not only or {case.name, case.group} & set(only)]
 
     def check_names(self, config: Config, tools: Mapping[str, Tool]) -> None:

@@ -8,7 +8,7 @@ from itertools import cycle
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mapae.evals.scores import Estimate, Variant, comparisons
-from mapae.values import local_time, visible
+from mapae.values import escape_invisible, local_time
 
 _LONGEST_TEXT = 4000
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -59,4 +59,4 @@ def _plots(variants: Sequence[Variant], colours: dict[str, str]) -> list[Plot]:
 
 def _text(text: str) -> str:
     more = f"… ({len(text):,} characters)" if len(text) > _LONGEST_TEXT else ""
-    return visible(text[:_LONGEST_TEXT]) + more
+    return escape_invisible(text[:_LONGEST_TEXT]) + more

@@ -10,7 +10,15 @@ from mapae.gate.entry import Unfit, plain
 from mapae.gate.flow import is_cancelled
 from mapae.gate.outcomes import sign_of_failure, stated_outcome
 from mapae.gate.scope import Proposal
-from mapae.tools import InputNeeded, NoReply, Output, Reassess, RemoteError, ToolError, Unreachable
+from mapae.tools import (
+    InputNeeded,
+    NeedsReassessment,
+    NoReply,
+    Output,
+    RemoteError,
+    ToolError,
+    Unreachable,
+)
 from mapae.values import Json
 
 READ_PAUSES = (0.5, 1.0)
@@ -42,7 +50,7 @@ async def attempt(proposal: Proposal) -> Output:
     try:
         # A copy, so that what a tool does to its arguments cannot reach a second attempt.
         result = await tool.execute(copy.deepcopy(proposal.arguments), context)
-    except (InputNeeded, Reassess):
+    except (InputNeeded, NeedsReassessment):
         raise
     except ToolError as error:
         raise Failure(str(error), definite=True, passing=isinstance(error, Unreachable)) from error

@@ -10,7 +10,7 @@ from itertools import islice, product
 
 from mapae.config import Config
 from mapae.config.yaml_reader import KeyPath
-from mapae.errors import nearest
+from mapae.errors import did_you_mean
 from mapae.gate.expressions import (
     CAP_GROUPS,
     ORDERINGS,
@@ -105,7 +105,7 @@ def _unknown_name(expression: str, variables: Collection[str]) -> str:
     bound = {name for macro, _, name in _windows(words, 3) if macro in _MACROS}
     for name in program.functions():
         if name in words and name not in _FUNCTIONS:
-            return f"there is no function {name}().{nearest(name, _FUNCTIONS)}"
+            return f"there is no function {name}().{did_you_mean(name, _FUNCTIONS)}"
     for name in program.variables():
         if name not in {*variables, *bound, *_TYPES, "optional"}:
             if name == "found":
@@ -117,7 +117,7 @@ def _unknown_name(expression: str, variables: Collection[str]) -> str:
 def _unknown_argument(words: list[str], fields: JsonObject) -> str:
     for name in _arguments(words):
         if fields and name not in fields:
-            return f"the tool has no argument {name!r}.{nearest(name, fields)}"
+            return f"the tool has no argument {name!r}.{did_you_mean(name, fields)}"
     return ""
 
 

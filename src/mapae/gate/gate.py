@@ -21,7 +21,7 @@ from mapae.gate.unknown import UNKNOWN, recover
 from mapae.gate.valid import check_valid
 from mapae.journal.events import ToolResult, Waiting
 from mapae.journal.state import Call
-from mapae.tools import Reassess, Stuck, Tool, ToolError
+from mapae.tools import NeedsReassessment, NoProgress, Tool, ToolError
 
 
 async def pass_call(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> ToolResult:
@@ -36,7 +36,7 @@ async def pass_call(scope: Scope, call: Call, listed: Mapping[str, Tool]) -> Too
             cause = await _stages(scope, call, listed)
         except Refusal as refusal:
             await _refuse(scope, call, refusal)
-        except (Stale, Reassess):
+        except (Stale, NeedsReassessment):
             continue
     assert call.result
     return call.result
@@ -129,7 +129,7 @@ async def _assess(proposal: Proposal) -> None:
             proposal.assessment = await proposal.tool.assess(proposal.real, proposal.context)
     except ToolError as error:
         raise Refusal("invalid", "valid", str(error)) from None
-    except Stuck as error:
+    except NoProgress as error:
         raise Failed("loop", str(error)) from None
     except Exception as error:
         reason = f"What this would do could not be checked ({type(error).__name__})."

@@ -6,7 +6,7 @@ from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice
 from mapae.journal.parts import Card, Earlier, Receipt
 from mapae.journal.state import RunState
 from mapae.privacy.vault import Vault
-from mapae.values import Json, map_text, visible
+from mapae.values import Json, escape_invisible, map_text
 
 E = TypeVar("E", bound=Event)
 
@@ -68,4 +68,4 @@ def present_card(vault: Vault, card: Card, *, to_requester: bool) -> Card:
 
 
 def readable(vault: Vault, value: Json) -> Json:
-    return map_text(vault.display(value), visible)
+    return map_text(vault.display(value), escape_invisible)

@@ -6,7 +6,7 @@ from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.guesses import Trace, trace
 from mapae.grounding.known import Field
 from mapae.journal.parts import Origin
-from mapae.values import Json, JsonObject, clipped, leaves
+from mapae.values import Json, JsonObject, leaves, truncate
 
 MAX_VALUES = 200
 """Past this many, a card shows a call's values argument by argument."""
@@ -66,7 +66,7 @@ def _traces(proposal: Proposal) -> list[Trace]:
 def _record(field: Field | None) -> JsonObject | None:
     """The first few plain values beside an identifier."""
     beside = [
-        (name, clipped(value, 200) if isinstance(value, str) else value)
+        (name, truncate(value, 200) if isinstance(value, str) else value)
         for name, value in (field.record or {} if field else {}).items()
         if field and name != field.name and not isinstance(value, dict | list)
     ]

@@ -21,7 +21,7 @@ from mapae.journal.log import RunLog
 from mapae.journal.people import People
 from mapae.journal.state import Call, RunState
 from mapae.privacy.vault import BadPlaceholder, PersonalDataWithheld, Vault
-from mapae.tools import SIGN_IN, Answered, Assessment, Context, Tool
+from mapae.tools import SIGN_IN, Assessment, Context, Tool, UserAnswer
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
@@ -151,7 +151,7 @@ class Proposal:
             learn=self.scope.vault.learn,
             headers={header: self.key} if header else {},
             answers=tuple(
-                Answered(self._real(question.reply.text), question.asked.state)
+                UserAnswer(self._real(question.reply.text), question.asked.state)
                 for question in questions
                 if question.reply
             ),

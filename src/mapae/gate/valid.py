@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from mapae.errors import nearest
+from mapae.errors import did_you_mean
 from mapae.gate.flow import Refusal
 from mapae.schemas import TYPE_NAMES, branches, child_branches, validator
 from mapae.tools import Tool
@@ -62,7 +62,7 @@ def problems(
 
 def undeclared(where: str, name: str, declared: Iterable[str]) -> str:
     allowed = ", ".join(declared) or "none"
-    return f"{where}{name[:100]}: no such field (allowed: {allowed}).{nearest(name, declared)}"
+    return f"{where}{name[:100]}: no such field (allowed: {allowed}).{did_you_mean(name, declared)}"
 
 
 def _undeclared(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from mapae.config import Config
-from mapae.errors import UsageError, nearest
+from mapae.errors import UsageError, did_you_mean
 from mapae.journal.events import RunStarted, now
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
@@ -59,7 +59,7 @@ class People:
             return self._configured.get(user.id, user)
         name = user or self._default or os_account()
         if must_exist and name != os_account() and not await self.exists(name):
-            raise UsageError(f"There is no user {name!r}.{nearest(name, self._configured)}")
+            raise UsageError(f"There is no user {name!r}.{did_you_mean(name, self._configured)}")
         return await self.get(name)
 
     async def revoke(self, name: str) -> None:

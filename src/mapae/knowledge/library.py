@@ -14,7 +14,7 @@ from mapae.knowledge.indexing.chunking import SEPARATOR, Chunk
 from mapae.knowledge.indexing.store import CollectionStore, Document, again_if_gone, stored_names
 from mapae.privacy.policy import Policy
 from mapae.users import User
-from mapae.values import storable
+from mapae.values import replace_surrogates
 
 if TYPE_CHECKING:
     from mapae.knowledge.indexing.collection import Collection, IndexChanges, ProgressCallback
@@ -67,7 +67,7 @@ class Knowledge:
             raise UsageError(f"A query has 1 to {MAX_QUERY_CHARACTERS:,} characters.")
         if not 1 <= top <= MAX_TOP:
             raise UsageError(f"A search gives 1 to {MAX_TOP} hits.")
-        query = self._policy.redact(storable(query))
+        query = self._policy.redact(replace_surrogates(query))
 
         async def find() -> "SearchResults":
             search = Search(await self.refresh(user), query)

@@ -13,7 +13,7 @@ from operator import attrgetter
 
 from mapae.config import Config
 from mapae.config.models import ModelConfig, Price
-from mapae.errors import nearest
+from mapae.errors import did_you_mean
 from mapae.messages import Message, Usage
 from mapae.models.api import Api, Fault, Server
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Reply, Request
@@ -168,7 +168,7 @@ class ServedModel:
             return ModelError(f"{place} refused access ({fault.status}): check `api_key`.")
         unknown = fault.status == 404 or re.search(r"model.*(not found|not exist|invalid)", said)
         if unknown and served and name not in served:
-            hint = nearest(name, served) or f" It serves {', '.join(served[:8])}."
+            hint = did_you_mean(name, served) or f" It serves {', '.join(served[:8])}."
             return ModelError(f"{place} has no model {name!r}.{hint}")
         return ModelError(f"{place} answered {fault.status} for {name!r}: {said}.")
 

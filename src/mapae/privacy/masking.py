@@ -22,7 +22,7 @@ from mapae.privacy.known_values import KnownValues
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import KINDS, Span, regex, replaced
 from mapae.privacy.text_tables import TextTable, find_tables
-from mapae.values import Json, JsonObject, storable, to_text
+from mapae.values import Json, JsonObject, replace_surrogates, to_text
 
 MOST_PASSES = 5
 FEW_ITEMS = 3
@@ -82,7 +82,7 @@ class Masker:
 
     def _walk(self, value: Json, path: Path, field: str, rule: FieldRule | None) -> Json:
         if isinstance(value, str):
-            text = storable(value)
+            text = replace_surrogates(value)
             if rule:
                 return self._by_rule(text, field, rule)
             is_json = _JSON_START.match(text)
@@ -113,7 +113,11 @@ class Masker:
         return masked
 
     def _key(self, key: str, inherited: FieldRule | None) -> str:
-        shown = storable(key) if inherited == "show" else self._sentences(storable(key), "")
+        shown = (
+            replace_surrogates(key)
+            if inherited == "show"
+            else self._sentences(replace_surrogates(key), "")
+        )
         self._is_reshaped |= shown != key
         return shown
 
@@ -173,7 +177,7 @@ class Masker:
         for sort in sorts & {str, int}:
             own = cells if len(sorts) == 1 else [cell for cell in cells if type(cell) is sort]
             texts: dict[Json, None] = dict.fromkeys(own if sort is str else map(str, own))
-            if storable(joined := "".join(texts)) == joined:
+            if replace_surrogates(joined := "".join(texts)) == joined:
                 for kind, values in self._policy.whole(texts, field):
                     stand_ins = self._hide(values, kind, sort is str)
                     hidden.update(

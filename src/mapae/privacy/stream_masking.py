@@ -8,7 +8,7 @@ from mapae.privacy.detectors.addresses import BEGINNING
 from mapae.privacy.known_values import KnownValues
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import replaced
-from mapae.values import storable
+from mapae.values import replace_surrogates
 
 CONTEXT = 200
 """Characters already shown that detection still reads."""
@@ -38,7 +38,7 @@ class StreamMasker:
         return self._read_known()
 
     def feed(self, text: str) -> str:
-        self._held += storable(text)
+        self._held += replace_surrogates(text)
         cut = self._settled()
         return self._release(cut) if cut > 0 else ""
 

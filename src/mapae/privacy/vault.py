@@ -17,7 +17,7 @@ from mapae.privacy.placeholder_schemas import admit_placeholders, in_form
 from mapae.privacy.policy import Policy
 from mapae.privacy.stream_masking import StreamMasker
 from mapae.schemas import branches, child_branches
-from mapae.values import Json, JsonObject, map_text, storable
+from mapae.values import Json, JsonObject, map_text, replace_surrogates
 
 __all__ = ["BadPlaceholder", "PersonalDataWithheld", "Policy", "Vault", "admit_placeholders"]
 
@@ -64,7 +64,7 @@ class Vault:
 
     def found(self, text: str) -> dict[str, str]:
         """The kind of each value in a text. Another conversation can `learn` them."""
-        found = self.policy.values(storable(text), "", self._catch_up())
+        found = self.policy.values(replace_surrogates(text), "", self._catch_up())
         return {value: span.kind for span, value in found}
 
     def learn(self, kinds: Mapping[str, str]) -> None:

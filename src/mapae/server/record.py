@@ -9,7 +9,7 @@ from mapae.journal import events as ev
 from mapae.journal.parts import Receipt
 from mapae.runtime import Outcome
 from mapae.server.words import ENGLISH, LANGUAGES, Words
-from mapae.values import Json, clipped, leaves, literal
+from mapae.values import Json, leaves, literal, truncate
 
 MOST_VALUES = 40
 VALUE_CHARACTERS = 200
@@ -56,8 +56,8 @@ def late_line(late: Receipt | LateSuccess, words: Words) -> str:
 def value_list(value: Json) -> str:
     """Each value is shortened by itself, so that a long memo cannot push an amount out of view."""
     shown = [
-        (field and f"{clipped(field, VALUE_CHARACTERS)}: ")
-        + clipped(literal(one), VALUE_CHARACTERS)
+        (field and f"{truncate(field, VALUE_CHARACTERS)}: ")
+        + truncate(literal(one), VALUE_CHARACTERS)
         for field, one in (leaves(value) if value else ())
     ]
     return ", ".join(shown[:MOST_VALUES] + ["…"] * (len(shown) > MOST_VALUES))

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from mapae.config import Config
 from mapae.config.contract import Contract
-from mapae.errors import ConfigError, UsageError, nearest
+from mapae.errors import ConfigError, UsageError, did_you_mean
 from mapae.journal.journal import Journal
 from mapae.journal.parts import Note
 from mapae.sources import config_checks
@@ -109,7 +109,9 @@ class Catalog:
                 if tool.source != BUILTIN or tool.name in DEFAULT_BUILTINS
             }
         if name not in agents:
-            raise UsageError(f"There is no agent {name!r}.{nearest(name, agents or ['default'])}")
+            raise UsageError(
+                f"There is no agent {name!r}.{did_you_mean(name, agents or ['default'])}"
+            )
         listed = {tool: self.tools[tool] for tool in agents[name].tools if tool in self.tools}
         return listed | {t.name: t for t in self.tools.values() if t.source in agents[name].sources}
 
@@ -126,7 +128,7 @@ class Catalog:
     def mcp(self, name: str) -> McpSource:
         servers = {n: source for n, source in self.sources.items() if isinstance(source, McpSource)}
         if name not in servers:
-            raise UsageError(f"There is no MCP source {name!r}.{nearest(name, servers)}")
+            raise UsageError(f"There is no MCP source {name!r}.{did_you_mean(name, servers)}")
         return servers[name]
 
     async def _ask(self) -> Offers:
@@ -152,7 +154,9 @@ class Catalog:
                 raise fault
         for name, executor in self._executors.items():
             if name not in known:
-                raise ConfigError(f"There is no tool {name!r} to replace.{nearest(name, known)}")
+                raise ConfigError(
+                    f"There is no tool {name!r} to replace.{did_you_mean(name, known)}"
+                )
             known[name] = replace(known[name], execute=executor)
         self._offers, self.tools = offers, {name: known[name] for name in tools}
 

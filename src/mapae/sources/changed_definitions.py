@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mapae.errors import MapaeError, UsageError, nearest
+from mapae.errors import MapaeError, UsageError, did_you_mean
 from mapae.journal.journal import Journal
 from mapae.sources.catalog import Catalog
 from mapae.sources.remote import RemoteSource
@@ -50,5 +50,5 @@ async def accept(
 def _server(catalog: Catalog, name: str) -> RemoteSource:
     remote = {n: one for n, one in catalog.sources.items() if isinstance(one, RemoteSource)}
     if name not in remote:
-        raise UsageError(f"There is no MCP or A2A source {name!r}.{nearest(name, remote)}")
+        raise UsageError(f"There is no MCP or A2A source {name!r}.{did_you_mean(name, remote)}")
     return remote[name]

@@ -6,7 +6,7 @@ from string import Formatter
 
 from mapae.config import Config
 from mapae.config.yaml_reader import KeyPath
-from mapae.errors import ConfigError, nearest
+from mapae.errors import ConfigError, did_you_mean
 from mapae.sources.python.functions import FunctionExecutor
 from mapae.tools import Tool
 
@@ -71,7 +71,7 @@ def _argument_faults(config: Config, tool: Tool) -> Iterator[ConfigError]:
 def _no_parameter(config: Config, place: KeyPath, tool: Tool, name: str) -> Iterator[ConfigError]:
     parameters = tool.parameters.get("properties", {})
     if name not in parameters:
-        problem = f"{tool.name} has no parameter {name!r}.{nearest(name, parameters)}"
+        problem = f"{tool.name} has no parameter {name!r}.{did_you_mean(name, parameters)}"
         yield config.error(place, problem)
 
 

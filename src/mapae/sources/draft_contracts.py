@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from mapae.tools import Tool
-from mapae.values import clipped, visible
+from mapae.values import escape_invisible, truncate
 
 _HEAD = """\
 # Review each tool. `risk` is read, write, sensitive (the requester confirms) or critical (two
@@ -37,5 +37,5 @@ def _entry(tool: Tool, claim: str) -> str:
 
 def _one_line(text: str) -> str:
     """A line break in a server's text would end the comment, and start a contract."""
-    line = visible(" ".join(text.split()))
-    return "".join(filter(str.isprintable, clipped(line, 200)))
+    line = escape_invisible(" ".join(text.split()))
+    return "".join(filter(str.isprintable, truncate(line, 200)))

@@ -19,7 +19,7 @@ from mapae.grounding.guesses import kinds_taken
 from mapae.grounding.known import CALCULATE
 from mapae.messages import ToolCall, system, user
 from mapae.tools import Context
-from mapae.values import Json, JsonObject, clipped
+from mapae.values import Json, JsonObject, truncate
 
 MAX_STEPS = 12
 MAX_ID_LOOKUPS = 3
@@ -69,7 +69,7 @@ async def _plan(run: Run, number: int, so_far: list[Work]) -> Json:
         check=_faults,
         show_schema=False,
     )
-    return {"goal": clipped(run.request, LONGEST_GOAL)} | plan
+    return {"goal": truncate(run.request, LONGEST_GOAL)} | plan
 
 
 async def _refusal(run: Run, number: int, plan: JsonObject) -> str:

@@ -10,7 +10,7 @@ from mapae.grounding import actions
 from mapae.grounding.actions import Statement
 from mapae.grounding.answers import AnswerCheck
 from mapae.grounding.guesses import kinds_taken
-from mapae.values import clipped, to_text
+from mapae.values import to_text, truncate
 
 MOST_RETRIES = 2
 """Of an answer with unsupported figures, and of one that stops before a lookup."""
@@ -124,7 +124,7 @@ class AnswerSteering:
         return Correction(reason="figure", reads=[spec.name], choices=[spec]) if spec else None
 
     def _for_missing_change(self, claims: list[Statement], answer: str) -> Correction | None:
-        state, about = self._state, [clipped(claim.text, 200) for claim in claims]
+        state, about = self._state, [truncate(claim.text, 200) for claim in claims]
         stops_short = claims or not _GIVES_A_REASON.search(answer)
         # Told off, a small model only apologises. So the first time it is just asked to go on.
         due = (

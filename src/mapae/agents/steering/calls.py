@@ -13,7 +13,7 @@ from mapae.grounding.known import CALCULATE, found_nothing
 from mapae.journal.parts import SENT_BACK
 from mapae.journal.state import Call
 from mapae.tools import Tool
-from mapae.values import clipped, literal, to_text
+from mapae.values import literal, to_text, truncate
 
 MOST_WARNINGS = 2
 """How often a model is told of its guesses, or of doubts, before a person sees them."""
@@ -209,7 +209,7 @@ class CallSteering:
             [(_, tool, traces)] = self._traced([call])
             named = ChangeCheck(state, call, tool, traces).named_record()
             if named and not state.count("doubt"):
-                feedback = state.reminder(f"I mean this one: {clipped(to_text(named), 600)}")
+                feedback = state.reminder(f"I mean this one: {truncate(to_text(named), 600)}")
                 return Correction(
                     reason="doubt", about=about, feedback=feedback, left_out=[call.id]
                 )
@@ -291,8 +291,8 @@ def _result(call: Call) -> str:
 
 
 def _written(call: Call) -> str:
-    return f"{call.proposed.tool}({clipped(literal(call.proposed.arguments), 200)})"
+    return f"{call.proposed.tool}({truncate(literal(call.proposed.arguments), 200)})"
 
 
 def _named(guesses: list[Trace]) -> list[str]:
-    return [f"{g.argument.field} {clipped(literal(g.argument.value), 80)}" for g in guesses]
+    return [f"{g.argument.field} {truncate(literal(g.argument.value), 80)}" for g in guesses]

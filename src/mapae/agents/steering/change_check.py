@@ -18,7 +18,7 @@ from mapae.journal.parts import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
 from mapae.tools import Tool
-from mapae.values import Json, clipped, leaves, to_text
+from mapae.values import Json, leaves, to_text, truncate
 
 LONGEST_REQUEST = 10_000
 
@@ -220,12 +220,12 @@ class ChangeCheck:
         records = [_described(t.field.record, replaced) for t in self._traces if t.field]
         named = {trace.argument.field for trace in self._traces if trace.field}
         values = [
-            f"{field} {clipped(to_text(value), 80)}"
+            f"{field} {truncate(to_text(value), 80)}"
             for field, value in list(leaves(self._call.proposed.arguments))[:12]
             if field not in named and not kinds.is_amount(field) and not kinds.is_memo(field)
         ]
-        action = clipped(self._tool.description.partition("\n")[0] or self._tool.name, 200)
-        request = in_digits(clipped(" ".join(self._request.text.split()), 2000))
+        action = truncate(self._tool.description.partition("\n")[0] or self._tool.name, 200)
+        request = in_digits(truncate(" ".join(self._request.text.split()), 2000))
         messages = [system(prompt("check"))]
         for *example, verdict in _EXAMPLES:
             messages += [_case(*example), assistant(verdict)]
@@ -247,5 +247,7 @@ def _described(record: Json, without: Collection[str]) -> str:
     """Without its ids, which say nothing of what it is."""
     facts = [(name, value) for name, value in leaves(record) if not kinds.is_identifier(name)]
     return ", ".join(
-        f"{name} {clipped(to_text(value), 80)}" for name, value in facts[:12] if name not in without
+        f"{name} {truncate(to_text(value), 80)}"
+        for name, value in facts[:12]
+        if name not in without
     )

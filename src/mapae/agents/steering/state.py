@@ -14,7 +14,7 @@ from mapae.grounding.known import CALCULATE
 from mapae.journal.state import RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
-from mapae.values import Frozen, clipped
+from mapae.values import Frozen, truncate
 
 MOST_LOOKUPS = 8
 """Replies of one loop that may be held to a choice of reads."""
@@ -118,7 +118,7 @@ class SteeringState:
 
     def reminder(self, hint: str = "") -> str:
         """The request again: after a result, a small model only describes that result."""
-        request = in_digits(clipped(self.request, LONGEST_REMINDER))
+        request = in_digits(truncate(self.request, LONGEST_REMINDER))
         ending = NEXT_CALL if self.due_changes() else ""
         if not hint and actions.only_asks(self.request) and not self.requested_changes():
             ending = "" if any(x.is_sure for x in self.lookups().untried) else ANSWER_NOW
@@ -127,7 +127,7 @@ class SteeringState:
     def nudge(self, tools: Sequence[Tool]) -> str:
         """For a change that is due. In the tool's own words: a small model may not know 반려."""
         about = tools[0].description.partition("\n")[0] if len(tools) == 1 else ""
-        return f"{clipped(about, 200)}\n\n{NEXT_CALL}".strip()
+        return f"{truncate(about, 200)}\n\n{NEXT_CALL}".strip()
 
     def lookups(self) -> Lookups:
         has_room = sum(bool(correction.reads) for correction in self.made) < MOST_LOOKUPS

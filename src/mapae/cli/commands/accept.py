@@ -18,7 +18,7 @@ async def command(
     user: UserName = None,
 ) -> int:
     """Show how a server's tools differ from their pins, or accept changes that you have read."""
-    from mapae.values import visible
+    from mapae.values import escape_invisible
 
     async with cli.runtime() as runtime:
         held = await runtime.redefinitions(source)
@@ -29,7 +29,7 @@ async def command(
         cli.out.line((change.tool, "bold"))
         for line in list(difflib.unified_diff(_lines(change.pinned), _lines(change.now)))[3:]:
             style = {"+": "green", "-": "red"}.get(line[0], "dim")
-            cli.out.line((visible(line), style), margin="  ")
+            cli.out.line((escape_invisible(line), style), margin="  ")
         if change.digest not in chosen:
             cli.out.line("To accept: ", (cli.spell("accept", source, change.digest), "bold"))
     accepted = [change.tool for change in held if change.digest in chosen]

@@ -17,7 +17,7 @@ async def command(
     user: UserName = None,
 ) -> None:
     """Search the documents as an agent would for this user."""
-    from mapae.values import clipped
+    from mapae.values import truncate
 
     async with cli.runtime() as runtime:
         person = await runtime.people.identify(user, must_exist=True)
@@ -35,7 +35,7 @@ async def command(
         text = " ".join(text.split())
         cli.out.line(
             (f"{hit.source}{page}  {hit.section}  ", "bold"),
-            text if full else clipped(text, 200),
+            text if full else truncate(text, 200),
             (f"  [{tier}]", "dim"),
         )
     if not results.hits:

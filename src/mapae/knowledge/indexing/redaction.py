@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from mapae import privacy
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import replaced
-from mapae.values import storable
+from mapae.values import replace_surrogates
 
 FORMAT = 2
 """Of stored pieces. Raise it to have every document read again."""
@@ -65,7 +65,7 @@ class Markers:
         marker = self._markers.setdefault((kind, value), f"[{kind}#{len(self._markers) + 1}]")
         if kind == "SECRET":
             return "[SECRET]"
-        self.values[marker] = storable(value)
+        self.values[marker] = replace_surrogates(value)
         return marker
 
 

@@ -22,7 +22,7 @@ from mapae.knowledge.memory.store import (
     update_memory,
 )
 from mapae.users import User
-from mapae.values import storable
+from mapae.values import replace_surrogates
 
 if TYPE_CHECKING:
     from mapae.knowledge.search.similarity import Similarity
@@ -71,7 +71,7 @@ class Memory:
         personal: Mapping[str, str] | None = None,
     ) -> Entry:
         """It replaces whatever the topic held, however that was spaced or capitalised."""
-        topic, value = (" ".join(storable(text).split()) for text in (topic, value))
+        topic, value = (" ".join(replace_surrogates(text).split()) for text in (topic, value))
         _check(topic, value, kind, days)
         expires = now() + timedelta(days or DAYS[kind])
         origin = {"source": source, "conversation": conversation}

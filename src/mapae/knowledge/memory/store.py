@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from mapae.errors import NotFound, nearest
+from mapae.errors import NotFound, did_you_mean
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
@@ -77,7 +77,7 @@ class UserMemory(BaseModel):
         if slot := self.current().get(match_key(topic)):
             return slot
         topics = [slot.entry.topic for slot in self.current().values()]
-        raise NotFound(f"Nothing is remembered under {topic!r}.{nearest(topic, topics, 3)}")
+        raise NotFound(f"Nothing is remembered under {topic!r}.{did_you_mean(topic, topics, 3)}")
 
 
 async def read_memory(journal: Journal, user: User) -> UserMemory:

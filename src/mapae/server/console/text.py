@@ -10,7 +10,7 @@ from markupsafe import Markup
 from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.markdown import contained
 from mapae.server.words import ENGLISH, Words
-from mapae.values import Json, visible
+from mapae.values import Json, escape_invisible
 
 # A link could hide where it leads, and an image would be fetched. Both stay as they were written.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(
@@ -35,7 +35,7 @@ def literal(value: Json) -> str:
     if type(value) in (int, float) and abs(value) >= 10_000:
         return f"{value:,}"
     is_plain = isinstance(value, str) and value and value == value.strip()
-    return visible(value if is_plain else json.dumps(value, ensure_ascii=False))
+    return escape_invisible(value if is_plain else json.dumps(value, ensure_ascii=False))
 
 
 def data_url(image: Image) -> str:

@@ -8,7 +8,7 @@ from fastapi import Header, HTTPException, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from mapae.errors import NotFound, UsageError, nearest
+from mapae.errors import NotFound, UsageError, did_you_mean
 from mapae.journal.events import RunStarted
 from mapae.journal.parts import Note
 from mapae.knowledge.memory.forgetting import CLIENT_HISTORY
@@ -110,7 +110,7 @@ async def completions(
 
 def _model(desk: Desk, name: str) -> JsonObject:
     if name not in (agents := desk.site.config.agent_configs()):
-        hint = nearest(name, agents) or f" The agents are {', '.join(agents)}."
+        hint = did_you_mean(name, agents) or f" The agents are {', '.join(agents)}."
         raise NotFound(f"There is no agent {name[:100]!r}.{hint}")
     return {"id": name, "object": "model", "created": 0, "owned_by": "mapae"}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mapae.config import Config
 from mapae.config.sources import FileReadConfig
-from mapae.errors import nearest
+from mapae.errors import did_you_mean
 from mapae.sources.python.functions import tool
 from mapae.tools import ToolError
 from mapae.values import JsonObject
@@ -65,7 +65,7 @@ class FileReader:
     def _text(self, file: Path) -> str:
         if not file.is_file():
             listable = self._allowed(file.parent) and file.parent.is_dir()
-            hint = nearest(file.name, self._names(file.parent)) if listable else ""
+            hint = did_you_mean(file.name, self._names(file.parent)) if listable else ""
             raise ToolError(f"There is no such file.{hint}")
         if file.stat().st_size > MAX_BYTES:
             raise ToolError(f"The file is larger than {MAX_BYTES:,} bytes.")

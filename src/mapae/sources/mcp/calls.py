@@ -12,7 +12,6 @@ from mapae.sources.mcp import elicitation
 from mapae.sources.mcp.connection import ConnectionManager, McpConnection, asker
 from mapae.sources.mcp.content import tool_output
 from mapae.tools import (
-    Answered,
     Context,
     InputNeeded,
     NoReply,
@@ -20,6 +19,7 @@ from mapae.tools import (
     RemoteError,
     ToolError,
     Unreachable,
+    UserAnswer,
 )
 from mapae.values import Json, JsonObject
 
@@ -86,7 +86,7 @@ class _Call:
         self._expiry = asyncio.get_running_loop().call_later(HOLD_SECONDS, self.abandon)
         raise question.result()
 
-    async def answer(self, answered: Answered) -> types.CallToolResult:
+    async def answer(self, answered: UserAnswer) -> types.CallToolResult:
         if self._expiry:
             self._expiry.cancel()
         self._answers = [answered]
@@ -144,7 +144,7 @@ class _Call:
         raise RemoteError(f"{self._link.name} kept asking for more.")
 
     async def _responses(
-        self, connection: McpConnection, asked: types.InputRequiredResult, answers: list[Answered]
+        self, connection: McpConnection, asked: types.InputRequiredResult, answers: list[UserAnswer]
     ) -> JsonObject | None:
         session, responses = connection.client.session, dict[str, Any]()
         saved = asked.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -165,10 +165,10 @@ class _Call:
             await asyncio.sleep(0.25)
         return responses or None
 
-    def _response(self, params: Any, saved: Json, answers: list[Answered]) -> types.ElicitResult:
+    def _response(self, params: Any, saved: Json, answers: list[UserAnswer]) -> types.ElicitResult:
         """From the person's latest reply to this very form. A reply is used once."""
         form = {"message": params.message, "requestedSchema": params.requested_schema}
-        replies: Sequence[Answered] = [a for a in answers if a.state["form"] == form]
+        replies: Sequence[UserAnswer] = [a for a in answers if a.state["form"] == form]
         answers[:] = [a for a in answers if a not in replies]
         problem = ""
         try:

@@ -28,7 +28,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from mapae.config.contract import Contract
-from mapae.errors import ConfigError, nearest
+from mapae.errors import ConfigError, did_you_mean
 from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
 from mapae.sources.python.serialization import to_json
 from mapae.tools import Context, Output, Tool, ToolError
@@ -178,7 +178,7 @@ async def in_thread(call: Callable[[], T]) -> T:
 def _contract(keys: dict[str, Any]) -> Contract:
     for key in keys:
         if key not in Contract.model_fields:
-            hint = nearest(key, [*Contract.model_fields, "name"])
+            hint = did_you_mean(key, [*Contract.model_fields, "name"])
             raise ConfigError(f"@tool has no key {key!r}.{hint}")
     try:
         return Contract(**keys)

@@ -14,7 +14,7 @@ from mapae.config.contract import Risk
 from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.actions import Actions
 from mapae.sources.screen.base import Action, Aim, Mask, Point, Screen, View
-from mapae.tools import Assessment, Context, Output, Reassess, Stuck, ToolError
+from mapae.tools import Assessment, Context, NeedsReassessment, NoProgress, Output, ToolError
 from mapae.values import JsonObject
 
 MAX_UNCHANGED = 4
@@ -53,7 +53,7 @@ class Session:
             return await self._card(plan.aim, plan.aim.state | {"sets off": self.screen.held}, None)
         await self.screen.drop()  # an earlier call's, which was not approved
         if self._unchanged >= MAX_UNCHANGED and action.kind != "done":
-            raise Stuck("The screen stayed the same after repeated actions.")
+            raise NoProgress("The screen stayed the same after repeated actions.")
         aim = await self.screen.aim(action)
         self._plan = _Plan(context.call, action, aim, approved=aim.commits or bool(always))
         if not self._plan.approved:
@@ -77,7 +77,7 @@ class Session:
         elif plan.approved:
             await self.screen.let_go()
         if self.screen.held:
-            raise Reassess
+            raise NeedsReassessment
         self.is_done = plan.action.kind == "done"
         try:
             return await self._observe(plan.action, context.mask)
