@@ -31,7 +31,7 @@ class Cli:
     def execute(self, command: Callable[..., Any], arguments: dict[str, Any]) -> int:
         import asyncio
 
-        from mapae.cli.signals import until_signalled
+        from mapae.cli.signals import Interrupted, until_signalled
 
         try:
             # How Python keeps bytes that it could not decode, as from a terminal set to CP949.
@@ -44,7 +44,7 @@ class Cli:
         except MapaeError as error:
             self.out.error(str(error))
             return error.exit_status
-        except KeyboardInterrupt:
+        except (Interrupted, KeyboardInterrupt):
             self._say_interrupted()
             return INTERRUPTED
 
