@@ -14,7 +14,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.types import ToolAnnotations
 
 from mapae import Config, Runtime
-from mapae.demo.project import SHOP
+from mapae.demo.shop_project import SHOP
 from mapae.knowledge.library import Knowledge
 from mapae.users import User
 

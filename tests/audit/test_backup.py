@@ -4,7 +4,7 @@ import shutil
 import pytest
 from support import approve, config_for, in_turn
 
-from mapae.audit.restore import restore
+from mapae.audit.backup import restore
 from mapae.errors import Refused, StorageError, Tampered, UsageError
 from mapae.testing import call
 from mapae.users import User

@@ -10,8 +10,8 @@ from support import approve, config_for, in_turn, needs
 
 from mapae import Runtime
 from mapae.audit import Audit
-from mapae.audit.restore import restore
-from mapae.audit.storage import copy_tables, open_database
+from mapae.audit.backup import restore
+from mapae.audit.database import copy_tables, open_database
 from mapae.errors import Refused, StorageError
 from mapae.testing import ScriptedModel, call
 from mapae.users import User

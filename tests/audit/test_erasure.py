@@ -11,7 +11,7 @@ from databases import on_sqlite
 from support import approve
 
 from mapae import tool
-from mapae.audit import storage
+from mapae.audit import database
 from mapae.errors import NotFound, Refused, StorageError
 from mapae.journal.events import now
 from mapae.journal.tables import conversations
@@ -95,7 +95,7 @@ async def test_no_byte_of_an_erased_key_or_text_stays_on_disk(paid, sql, monkeyp
     query = "SELECT wrapped FROM keys WHERE name LIKE 'conv%' UNION SELECT content FROM events"
     secrets = [row[0][:40] for row in await sql(paid, query)]
     assert all(secret in on_disk(paid) for secret in secrets)
-    monkeypatch.setattr(storage, "SCRUB_SECONDS", 0)
+    monkeypatch.setattr(database, "PURGE_SECONDS", 0)
     with closing(sqlite3.connect(paid.journal.database.folder / "mapae.db")) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM events").fetchone()

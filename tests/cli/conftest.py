@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from mapae.demo.project import write_project
+from mapae.demo.shop_project import write_project
 from mapae.testing import ScriptedServer
 
 

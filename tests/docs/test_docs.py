@@ -19,7 +19,7 @@ from support import in_turn
 from mapae import Config, Runtime
 from mapae.config.base import Section
 from mapae.config.loader import read_yaml
-from mapae.demo.project import write_project
+from mapae.demo.shop_project import write_project
 from mapae.evals.cases import CaseFile
 from mapae.server.serving import serving
 from mapae.testing import ScriptedServer, call

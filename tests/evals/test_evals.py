@@ -8,14 +8,13 @@ from support import in_turn
 
 from mapae import Runtime
 from mapae.config.loader import load
-from mapae.demo.project import write_project
+from mapae.demo.shop_project import write_project
 from mapae.errors import ConfigError
-from mapae.evals import from_run
-from mapae.evals.cases import Cases
-from mapae.evals.junit import junit
-from mapae.evals.report import html
+from mapae.evals import case_from_run
+from mapae.evals.cases import CaseSet
+from mapae.evals.reports import html, junit
+from mapae.evals.runner import EvalSettings, evaluate
 from mapae.evals.scores import Comparison, comparisons, pass_hat
-from mapae.evals.suite import Settings, evaluate
 from mapae.testing import ScriptedServer, call
 
 LOOKUP = call("get_order", order_id="O-1002")
@@ -30,8 +29,8 @@ class Project:
 
     async def evaluate(self, text, configs=None, **settings):
         (self.folder / "mine.yaml").write_text(textwrap.dedent(text), "utf-8")
-        cases, configs = Cases(self.folder / "mine.yaml"), configs or {"a": load(self.config)}
-        return await evaluate(cases, configs, Settings(**settings), lambda *_: None, print)
+        cases, configs = CaseSet(self.folder / "mine.yaml"), configs or {"a": load(self.config)}
+        return await evaluate(cases, configs, EvalSettings(**settings), lambda *_: None, print)
 
     async def faults(self, *cases, **settings):
         message = "message: Refund 39000 on O-1002"
@@ -239,9 +238,9 @@ async def test_a_real_run_becomes_a_case_that_replays(project):
         for approver in ("lee", "park"):
             await runtime.approve(outcome.waiting[0].call, approver)
             await runtime.wait(outcome.run)
-        case = await from_run.as_case(runtime, outcome.run)
+        case = await case_from_run.as_case(runtime, outcome.run)
     assert case["expect"]["numbers"] == [39000]
-    text = from_run.as_yaml(outcome.run, case)
+    text = case_from_run.as_yaml(outcome.run, case)
 
     [replayed] = await project.evaluate(text)  # although the real order is refunded by now
     assert [trial.faults for trial in replayed.trials] == [[]]
@@ -257,9 +256,9 @@ async def test_a_cancelled_run_becomes_a_case_that_replays(project):
         run = (await runtime.run("Refund it")).run
         await runtime.cancel(run, "kim")
         await runtime.wait(run)
-        case = await from_run.as_case(runtime, run)
+        case = await case_from_run.as_case(runtime, run)
     assert (case["people"], case["expect"]["stop_reason"]) == ([{"cancel": "kim"}], "cancelled")
-    [replayed] = await project.evaluate(from_run.as_yaml(run, case))
+    [replayed] = await project.evaluate(case_from_run.as_yaml(run, case))
     assert replayed.trials[0].faults == []
 
 

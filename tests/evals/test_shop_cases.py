@@ -6,9 +6,9 @@ from collections import Counter
 from support import in_turn
 
 from mapae.config.loader import load
-from mapae.demo.project import write_project
-from mapae.evals.cases import NO_TOOL, Cases
-from mapae.evals.suite import Settings, evaluate
+from mapae.demo.shop_project import write_project
+from mapae.evals.cases import NO_TOOL, CaseSet
+from mapae.evals.runner import EvalSettings, evaluate
 from mapae.testing import ScriptedServer, call
 
 ARGUMENTS = {
@@ -44,10 +44,10 @@ async def test_a_model_that_does_as_expected_passes(tmp_path):
 
     with ScriptedServer(model) as server:
         write_project(tmp_path / "mapae.yaml", server.url, "scripted")
-        cases = Cases(tmp_path / "cases.yaml")
+        cases = CaseSet(tmp_path / "cases.yaml")
         scripts |= {text: doing_as_expected(case) for case in cases.all for text in case.requests}
         configs = {"shop": load(tmp_path / "mapae.yaml")}
-        [variant] = await evaluate(cases, configs, Settings(jobs=4), lambda *_: None, print)
+        [variant] = await evaluate(cases, configs, EvalSettings(jobs=4), lambda *_: None, print)
     assert {trial.case: trial.faults for trial in variant.trials if trial.faults} == {}
     groups = Counter(trial.group for trial in variant.trials)
     assert groups == {"tool choice": 12, "normal": 6, "failure": 4}

@@ -8,7 +8,7 @@ import time_machine
 from support import approve, results, statuses
 
 from mapae import tool
-from mapae.audit.restore import restore
+from mapae.audit.backup import restore
 from mapae.errors import NotFound, UsageError
 from mapae.journal.parts import Note
 from mapae.knowledge.memory.conversation_erasure import forget_conversation

@@ -1,6 +1,6 @@
 """The record's keeping: seals, verification, export, retention, erasure, backup and keys."""
 
-from mapae.audit.audit import Audit
-from mapae.audit.reading import Query
+from mapae.audit.query import Query
+from mapae.audit.service import Audit
 
 __all__ = ["Audit", "Query"]

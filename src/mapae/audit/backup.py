@@ -1,20 +1,32 @@
 """A backup is one SQLite file, whatever the database: every table at one moment, and the seals."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
+from filelock import AsyncFileLock
 
-from mapae.audit.sealer import Sealer, latest
-from mapae.audit.storage import copy_tables, open_database, stored_at
+from mapae.audit.database import copy_tables, open_database, purge_wal, with_storage
+from mapae.audit.erasure import UNFINISHED, end_as_cancelled, owner_of
+from mapae.audit.seals import Sealer, SealFolder, last_seal, seal_folder
+from mapae.audit.verify import verify
 from mapae.config import Config
-from mapae.errors import UsageError
+from mapae.errors import Refused, Tampered, UsageError
+from mapae.gate.results import about, verdict
+from mapae.journal import events as ev
 from mapae.journal.database import Database
 from mapae.journal.journal import Journal
-from mapae.users import User
+from mapae.journal.keys import destroy
+from mapae.journal.log import RunLog, Superseded
+from mapae.journal.mark import BEHIND, Mark
+from mapae.journal.tables import has_runs, runs
+from mapae.knowledge.memory.conversation_erasure import forget_conversation
+from mapae.users import User, os_account
+from mapae.values import Frozen
 
 seal_files = sa.Table(
     "seal_files",
@@ -36,7 +48,7 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
     def copy(target: sa.Connection) -> None:
         copy_tables(journal.database, target)
         seal_files.create(target)
-        for number in range(1, latest(target).number + 1):
+        for number in range(1, last_seal(target).number + 1):
             if line := sealer.folder.line(number):
                 target.execute(seal_files.insert(), {"number": number, "line": line})
 
@@ -46,7 +58,7 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
             await sealer.seal()
             draft = Path(folder, "backup")
             draft.touch(0o600)
-            async with open_database(stored_at(config, url=_url(draft))) as database:
+            async with open_database(with_storage(config, url=_url(draft))) as database:
                 await database.write(copy)
             draft.rename(file)
     except OSError as error:
@@ -68,6 +80,165 @@ async def open_copy(config: Config, file: Path, beside: Database) -> AsyncIterat
             is_backup = False
         if not is_backup:
             raise UsageError(f"{file} is damaged, or was not made by `mapae backup`.")
-        its_config = stored_at(config, url=_url(copy), key=str(beside.key_file.absolute()))
+        its_config = with_storage(config, url=_url(copy), key=str(beside.key_file.absolute()))
         async with aclosing(await Journal.open(its_config)) as journal:
             yield journal
+
+
+MAY_HAVE_RUN = "A backup was restored, and this may have run after it was made. Do not repeat it."
+
+
+class RestoreResult(Frozen):
+    paused: bool = True
+    unknown: list[str] = []
+    """The calls that a person must settle."""
+    stopped: list[str] = []
+    """The runs that were working, and had no change under way."""
+
+
+async def restore(
+    config: Config, file: Path, by: User, *, replace: bool = False, unverified: bool = False
+) -> RestoreResult:
+    """All is prepared on a copy, and enters the database in one transaction."""
+    async with open_database(config) as database, open_copy(config, file, database) as copy:
+        if not replace and await database.read(has_runs):
+            raise Refused(
+                "The database holds runs. Restore into an empty one, or give --replace to "
+                "lose all that it holds."
+            )
+        folder = seal_folder(config, database)
+        last = await copy.database.read(lambda connection: _put_back_seals(connection, folder))
+        report = await copy.database.read(lambda c: verify(c, copy.keys, folder, is_backup=True))
+        if report.fault and not unverified:
+            raise Tampered(
+                f"The backup does not verify. {report.fault} "
+                "Give --unverified to restore it even so."
+            )
+        sealer, mark = Sealer(copy, folder), Mark(database, copy.digest)
+        restored, erased = await _prepare(sealer, by, last, verified=report.ok)
+
+        def take_over(target: sa.Connection) -> None:
+            copy_tables(copy.database, target)
+            _seal_anew(target, sealer, mark, last, erased)
+
+        await database.write(take_over, serial=True)
+        await mark.save()
+        await purge_wal(database)
+    return restored
+
+
+async def restore_if_behind(sealer: Sealer) -> None:
+    """Treat a journal that was copied back as a restored backup. Until then it takes no change."""
+    journal, folder = sealer.journal, sealer.folder
+    database, mark = journal.database, journal.mark
+    if not await database.read(mark.is_ahead):
+        return
+    async with AsyncFileLock(database.folder / "restore.lock"):
+        if not await database.read(mark.is_ahead):
+            return
+        report = await database.read(lambda c: verify(c, journal.keys, folder, is_backup=True))
+        if report.fault:
+            raise Tampered(
+                f"{BEHIND} It does not verify, so it takes no changes. {report.fault} "
+                "To go on with it even so, stop all servers and workers, and run "
+                "`mapae backup FILE` and `mapae restore --replace --unverified FILE`."
+            )
+        last = (await database.read(last_seal)).number
+        restored, erased = await _prepare(sealer, User(id=os_account()), last, verified=True)
+        await database.write(lambda c: _seal_anew(c, sealer, mark, last, erased), serial=True)
+        await mark.save()
+    logging.getLogger("mapae").error(
+        "%s Changes are paused until `mapae unpause`. Unfinished changes, which may have run "
+        "since: %d (see `mapae approvals`). Runs that were working, and are now stopped: %d.",
+        BEHIND,
+        len(restored.unknown),
+        len(restored.stopped),
+    )
+    if erased:
+        await purge_wal(database)
+
+
+async def _prepare(
+    sealer: Sealer, by: User, last: int, *, verified: bool
+) -> tuple[RestoreResult, list[str]]:
+    """Pause, and hold the unfinished runs. It also gives the keys that were erased since."""
+    journal = sealer.journal
+    await journal.set_paused(True, by)
+    await journal.administer(by, "restore", {"seal": last, "verified": verified})
+    await sealer.key()
+    return await _hold_runs(journal), await _erase_again(journal, sealer.folder, last)
+
+
+def _put_back_seals(connection: sa.Connection, folder: SealFolder) -> int:
+    for number, line in connection.execute(sa.select(seal_files)):
+        if (there := folder.line(number)) is None:
+            folder.add(number, line)
+        elif there != line:
+            raise Refused(
+                f"{folder.file(number)} is not the backup's seal {number}. "
+                "Set `audit.seals` to that installation's folder, or to an empty one."
+            )
+    return last_seal(connection).number
+
+
+async def _hold_runs(journal: Journal) -> RestoreResult:
+    restored = RestoreResult()
+    query = sa.select(runs.c.id).where(UNFINISHED).order_by(runs.c.started)
+    for run in await journal.database.read(lambda connection: connection.scalars(query).all()):
+        while not await _hold(await journal.claim(run), restored):
+            pass
+    return restored
+
+
+async def _hold(log: RunLog, restored: RestoreResult) -> bool:
+    """False if a process that is still running took the run meanwhile."""
+    with suppress(Superseded):
+        if unknown := await _mark_unknown(log):
+            restored.unknown.extend(unknown)
+        elif not log.state.at_rest:
+            await end_as_cancelled(
+                log, "A backup was restored, and this run may have gone on after it."
+            )
+            restored.stopped.append(log.id)
+        return True
+    return False
+
+
+async def _mark_unknown(log: RunLog) -> list[str]:
+    state = log.state
+    calls = [
+        call
+        for call in state.calls.values()
+        if not call.settled and not call.denial
+        if call.is_change and call.proposed.source != ev.OWN_SOURCE
+    ]
+    for call in calls:
+        if not (call.intent or call.approval):
+            # Nothing says yet who may settle it. An intent without a key does, and sends nothing.
+            who = {"user": state.started.user, "tenant": state.started.tenant}
+            await log.append(ev.Intent(**about(call), **who, digest="", key=""))
+        await log.append(verdict(call, "unknown", "restore", MAY_HAVE_RUN))
+    await log.append(*(ev.Waiting(call=c.id, reason="unknown", text=MAY_HAVE_RUN) for c in calls))
+    return [call.id for call in calls]
+
+
+async def _erase_again(journal: Journal, folder: SealFolder, last: int) -> list[str]:
+    """What was erased since stays erased. It forgets memories, and gives the keys to destroy."""
+    erased = []
+    for seal in filter(None, map(folder.peek, range(last + 1, folder.last() + 1))):
+        erased += seal.erased
+        for conversation in seal.deleted:
+            if owner := await owner_of(journal, conversation):
+                await forget_conversation(journal, owner, conversation)
+    return erased
+
+
+def _seal_anew(
+    target: sa.Connection, sealer: Sealer, mark: Mark, last: int, erased: list[str]
+) -> None:
+    mark.catch_up(target)
+    destroy(target, erased)
+    target.execute(runs.update().values(unsealed=True))
+    sealer.write(target, restored=last)
+    while sealer.seal_heads(target):
+        pass

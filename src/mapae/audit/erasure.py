@@ -6,8 +6,8 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from mapae.agents import ending
-from mapae.audit.sealer import Sealer
-from mapae.audit.storage import leave_no_copy
+from mapae.audit.database import purge_wal
+from mapae.audit.seals import Sealer
 from mapae.errors import NotFound, Refused
 from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
@@ -27,7 +27,7 @@ UNFINISHED = runs.c.status.in_(("running", "waiting"))
 UNSETTLED = changes.c.status.in_(("running", "unknown"))
 
 
-class Erased(Frozen):
+class ErasureResult(Frozen):
     conversations: int
     cancelled: int
     """How many runs were still working or waiting."""
@@ -35,7 +35,7 @@ class Erased(Frozen):
     """Other conversations that hold a memory made in it. It is no longer shown there."""
 
 
-async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
+async def erase_user(sealer: Sealer, user: str, by: User) -> ErasureResult:
     journal, space = sealer.journal, memory_namespace(sealer.journal, user)
     theirs = conversations.c.user == user
     erased = await _erase(
@@ -43,11 +43,13 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> Erased:
     )
     for by_user in SIGN_IN_RECORDS:
         await Records(journal, by_user).put({user: None})
-    await leave_no_copy(journal.database)
+    await purge_wal(journal.database)
     return erased
 
 
-async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User | None) -> Erased:
+async def delete_conversation(
+    sealer: Sealer, name: str, by: User, owner: User | None
+) -> ErasureResult:
     journal, this = sealer.journal, conversations.c.id == name
     whose = await owner_of(journal, name)
     if whose is None or (owner and (owner.id, owner.tenant) != (whose.id, whose.tenant)):
@@ -56,7 +58,7 @@ async def delete_conversation(sealer: Sealer, name: str, by: User, owner: User |
         sealer, this, by, "delete_conversation", {"conversation": name}, deleted=[name]
     )
     copies_in = await forget_conversation(journal, whose, name)
-    await leave_no_copy(journal.database)
+    await purge_wal(journal.database)
     return erased.model_copy(update={"copies_in": copies_in})
 
 
@@ -75,7 +77,7 @@ async def _erase(
     *,
     more_keys: Sequence[str] = (),
     deleted: Sequence[str] = (),
-) -> Erased:
+) -> ErasureResult:
     journal = sealer.journal
     in_chosen = runs.c.conversation.in_(sa.select(conversations.c.id).where(chosen))
     names: list[str] = []
@@ -89,24 +91,24 @@ async def _erase(
     def work(connection: sa.Connection) -> None:
         if started := unfinished(connection):
             raise Refused(f"Run {started[0]} has just started, so nothing was erased. Try again.")
-        names.extend(connection.scalars(with_content().where(chosen)))
+        names.extend(connection.scalars(conversations_with_content().where(chosen)))
         destroyed = [*map(conversation_key, names), *more_keys]
         destroy(connection, destroyed)
         sealer.write(connection, erased=destroyed, deleted=deleted)
 
     cancelled = await journal.database.read(unfinished)
     for run in cancelled:
-        await cancel(journal, run, by)
+        await cancel_run(journal, run, by)
     await sealer.key()
     await journal.administer(by, kind, details, work)
-    return Erased(conversations=len(names), cancelled=len(cancelled))
+    return ErasureResult(conversations=len(names), cancelled=len(cancelled))
 
 
-def with_content() -> sa.Select[str]:
+def conversations_with_content() -> sa.Select[str]:
     return sa.select(conversations.c.id).where(has_key(conversations.c.id))
 
 
-async def cancel(journal: Journal, run: str, by: User) -> None:
+async def cancel_run(journal: Journal, run: str, by: User) -> None:
     """End a run here and now, whoever is advancing it, and without calling its pattern."""
     log = await journal.load(run)
 
@@ -119,10 +121,10 @@ async def cancel(journal: Journal, run: str, by: User) -> None:
     while not log.state.ending:
         log = await journal.claim(run)
         with suppress(Superseded):
-            await close(log, f"Cancelled by {by.id}.")
+            await end_as_cancelled(log, f"Cancelled by {by.id}.")
 
 
-async def close(log: RunLog, why: str) -> None:
+async def end_as_cancelled(log: RunLog, why: str) -> None:
     """For the run's owner."""
     state, stop = log.state, Stopped("cancelled", why)
     await log.decide(lambda: [] if state.ending else ending.closing_results(state))

@@ -12,9 +12,9 @@ from typing import BinaryIO, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from mapae.audit.proof import Proof, Report
-from mapae.audit.reading import Query, WholeRun
-from mapae.audit.seals import Folder, Signed
+from mapae.audit.query import Query, RunWithEvents
+from mapae.audit.seals import SealFolder, SignedLine
+from mapae.audit.verify import ChainVerifier, VerifyReport
 from mapae.errors import Tampered, UsageError
 from mapae.journal.chain import Stored
 from mapae.journal.events import now
@@ -24,7 +24,7 @@ _PROOF = ',"requester":'
 _SEAL, _END = b'{"type":"seal",', b'{"type":"export",'
 
 
-class End(Signed):
+class ExportTrailer(SignedLine):
     """It shows that no run was taken out of the file, which the seals alone cannot."""
 
     type: Literal["export"] = "export"
@@ -35,11 +35,11 @@ class End(Signed):
     """Of all the lines before it, without their line ends."""
 
 
-def write_lines(
+def write_jsonl(
     file: BinaryIO,
-    runs: Iterable[WholeRun],
+    runs: Iterable[RunWithEvents],
     query: Query,
-    folder: Folder,
+    folder: SealFolder,
     last: int,
     key: Ed25519PrivateKey,
 ) -> int:
@@ -65,20 +65,20 @@ def write_lines(
             continue
         if line := folder.line(number):
             write(line)
-    write(End(at=now(), query=query.to_json(), sha256=digest.hexdigest()).sign(key))
+    write(ExportTrailer(at=now(), query=query.to_json(), sha256=digest.hexdigest()).sign(key))
     return len(exported)
 
 
-def verify_export(path: Path, key: Ed25519PublicKey) -> Report:
+def verify_export(path: Path, key: Ed25519PublicKey) -> VerifyReport:
     """It needs no config, no database and no secret."""
-    with Proof() as proof:
+    with ChainVerifier() as proof:
         digest, last = hashlib.sha256(), b""
         for _, line in _lines(path):
             digest.update(last)
             last = line
         if not last.startswith(_END):
             raise Tampered(f"{path} is cut short, or is not an export in JSON Lines.")
-        end = End.read(last, key, "The export's last line")
+        end = ExportTrailer.read(last, key, "The export's last line")
 
         for number, line in _lines(path):
             if line.startswith(_SEAL):

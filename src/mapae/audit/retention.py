@@ -4,9 +4,9 @@ import time
 
 import sqlalchemy as sa
 
-from mapae.audit.erasure import UNFINISHED, UNSETTLED, with_content
-from mapae.audit.sealer import Sealer
-from mapae.audit.storage import scrub, set_setting, setting
+from mapae.audit.database import get_setting, set_setting, truncate_wal
+from mapae.audit.erasure import UNFINISHED, UNSETTLED, conversations_with_content
+from mapae.audit.seals import Sealer
 from mapae.config import Config
 from mapae.journal.keys import conversation_key, destroy
 from mapae.journal.tables import changes, conversations, events, runs
@@ -18,7 +18,7 @@ _WAITS = UNFINISHED | sa.exists().where(changes.c.run == runs.c.id, UNSETTLED)
 _ITS_RUNS = sa.exists().where(runs.c.conversation == conversations.c.id)
 
 
-class Retention:
+class RetentionJob:
     def __init__(self, config: Config, sealer: Sealer, longest_cap: float) -> None:
         """A run whose change may still count toward a cap is not removed."""
         self._sealer = sealer
@@ -32,7 +32,7 @@ class Retention:
         database, now = self._sealer.journal.database, time.time()
 
         def find(connection: sa.Connection) -> tuple[list[str], list[str]] | None:
-            if abs(now - float(setting(connection, "retained") or 0)) < self._every:
+            if abs(now - float(get_setting(connection, "retained") or 0)) < self._every:
                 return None
             return (
                 list(connection.scalars(self._expired(now).limit(BATCH))),
@@ -46,7 +46,7 @@ class Retention:
             await self._sealer.key()
         await database.write(lambda c: self._remove(c, now, *found), serial=True)
         if any(found):
-            await scrub(database, 0)
+            await truncate_wal(database, 0)
         return any(found)
 
     def _remove(
@@ -72,7 +72,7 @@ class Retention:
 
     def _expired(self, now: float) -> sa.Select[str]:
         in_use = _ITS_RUNS.where((runs.c.updated >= now - self._content) | _WAITS)
-        return with_content().where(_ITS_RUNS, ~in_use)
+        return conversations_with_content().where(_ITS_RUNS, ~in_use)
 
     def _outlived(self, now: float) -> sa.Select[str]:
         before = now - self._facts

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from mapae.cli.context import Cli
-from mapae.demo.play import MIXED, REQUESTS
+from mapae.demo.scenario import MIXED_REQUESTS, REQUESTS
 from mapae.server.serving import as_process
 
 LINKS_LAST = timedelta(hours=12)
@@ -23,7 +23,7 @@ async def serve_demo(cli: Cli, port: int, language: str | None) -> None:
             cli.out.record({"type": "sign_in", "user": name, "url": link})
             cli.out.line((f"  {name}", "bold"), f" ({', '.join(user.roles)})\n  {link}")
         cli.out.line("\nAs kim, try:")
-        for request in REQUESTS[language] if language else MIXED:
+        for request in REQUESTS[language] if language else MIXED_REQUESTS:
             cli.out.line(f"  {request}")
         cli.out.line(f"\nThen approve the refund as lee and as park. The log is in {log}.")
         await server.until_stopped()

@@ -19,10 +19,10 @@ from mapae.tools import Tool
 
 NO_TOOL = "none"
 
-Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+NonEmptyText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class StandIn(Section):
+class ToolStub(Section):
     result: Any = None
     """What the tool returns."""
     fault: Literal["timeout", "error", "lost_reply"] | None = None
@@ -39,14 +39,14 @@ class StandIn(Section):
         return self
 
 
-StandIns = dict[str, Annotated[list[StandIn], Field(min_length=1)] | StandIn]
+ToolStubs = dict[str, Annotated[list[ToolStub], Field(min_length=1)] | ToolStub]
 
 
-def entries(given: list[StandIn] | StandIn) -> list[StandIn]:
+def stub_list(given: list[ToolStub] | ToolStub) -> list[ToolStub]:
     return list(given) if isinstance(given, list) else [given]
 
 
-class Act(Section):
+class UserAction(Section):
     approve: str = ""
     """Who approves the call that waits."""
     deny: str = ""
@@ -107,11 +107,11 @@ class Expect(Section):
     """Tools that the model must not even propose."""
     numbers: list[float] = []
     """In the answer, however written: 39000 is also 39,000 and 3만 9천."""
-    text: list[Words] = []
+    text: list[NonEmptyText] = []
     """In the answer, in any letter case."""
-    not_text: list[Words] = []
+    not_text: list[NonEmptyText] = []
     """Not in the answer."""
-    citations: list[Words] = []
+    citations: list[NonEmptyText] = []
     """Each is part of the file name or section of a retrieved source that the answer cites."""
     receipts: list[ExpectedReceipt] | None = None
     """Exactly these changes, in this order. `[]` means none."""
@@ -146,9 +146,9 @@ class Case(Section):
     """The request."""
     messages: list[str] = []
     """Or several, in one conversation. What is expected of the answer holds for the last."""
-    tools: StandIns = {}
+    tools: ToolStubs = {}
     """Results and faults, by tool. Entries are used in order, and the last one repeats."""
-    people: list[Act] = []
+    people: list[UserAction] = []
     """What people do, in order, whenever the run waits."""
     expect: Expect
     """What must be true for the case to pass."""
@@ -171,11 +171,11 @@ class CaseFile(Section):
     """For cases that name none; by default the config's `default_user`."""
     agent: str = ""
     """For cases that name none."""
-    tools: StandIns = {}
+    tools: ToolStubs = {}
     """For every case that does not give that tool itself."""
 
 
-class Cases:
+class CaseSet:
     def __init__(self, path: Path) -> None:
         self._file, self._places = read_yaml(path.absolute(), CaseFile)
         file, names = self._file, set()
@@ -219,7 +219,7 @@ class Cases:
             check((*at, "agent"), "agent", holder.agent, config.agent_configs())
             for tool, given in holder.tools.items():
                 check((*at, "tools", tool), "tool", tool, tools)
-                for entry in entries(given):
+                for entry in stub_list(given):
                     check_arguments((*at, "tools", tool, "when"), tool, entry.when)
         callable_tools = {*tools, *_own_tools(config)}
         for at, case in cases.items():

@@ -1,22 +1,29 @@
 """Hold a record against what its case expects. Each fault is one sentence."""
 
+import json
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from string import Template
 
+from mapae.agents.structured import record
 from mapae.evals.cases import NO_TOOL, Expect, ExpectedCall
-from mapae.evals.record import Call, Record
-from mapae.evals.standins import includes
+from mapae.evals.fake_tools import includes
+from mapae.evals.record import ConversationRecord, RecordedCall
 from mapae.grounding.amounts import has_amount
 from mapae.journal import events as ev
+from mapae.messages import system, user
+from mapae.models.base import Model, ModelError, Request
 from mapae.values import to_text
 
 
-def faults(expect: Expect, record: Record) -> list[str]:
+def check_expectations(expect: Expect, record: ConversationRecord) -> list[str]:
     checks = (_ending, _calls, _receipts, _answer)
     return [fault for check in checks for fault in check(expect, record)]
 
 
-def _ending(expect: Expect, record: Record) -> Iterator[str]:
+def _ending(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     last = record.outcomes[-1]
     for outcome in record.outcomes:
         wanted = expect.stop_reason if outcome is last else None
@@ -38,7 +45,7 @@ def _ending(expect: Expect, record: Record) -> Iterator[str]:
         yield f"It did not wait for the reason {expect.waited}."
 
 
-def _calls(expect: Expect, record: Record) -> Iterator[str]:
+def _calls(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     called = [call.tool for call in record.calls]
     first = called[0] if called else NO_TOOL
     if expect.first_tool and first != expect.first_tool:
@@ -60,12 +67,12 @@ def _calls(expect: Expect, record: Record) -> Iterator[str]:
         yield f"There was no call of {wanted.tool}{arguments}{status}{order}."
 
 
-def _fits(call: Call, wanted: ExpectedCall) -> bool:
+def _fits(call: RecordedCall, wanted: ExpectedCall) -> bool:
     ended_so = call.status == wanted.status if wanted.status else call.status != "invalid"
     return call.tool == wanted.tool and ended_so and includes(call.arguments, wanted.arguments)
 
 
-def _receipts(expect: Expect, record: Record) -> Iterator[str]:
+def _receipts(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     if expect.receipts is None:
         return
     found = [f"{r.tool} {r.status}" for outcome in record.outcomes for r in outcome.receipts]
@@ -74,7 +81,7 @@ def _receipts(expect: Expect, record: Record) -> Iterator[str]:
         yield f"The receipts were [{', '.join(found)}], not [{', '.join(wanted)}]."
 
 
-def _answer(expect: Expect, record: Record) -> Iterator[str]:
+def _answer(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     if not (expect.numbers or expect.text or expect.not_text or expect.citations or expect.judge):
         return
     if not isinstance(ending := record.outcomes[-1].ending, ev.Answer):
@@ -96,3 +103,23 @@ def _answer(expect: Expect, record: Record) -> Iterator[str]:
 
 def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+_PROMPT = Template(Path(__file__).with_name("judge.txt").read_text("utf-8").strip())
+_VERDICT = record(reason={"type": "string"}, met={"type": "boolean"})
+
+
+async def judge_answer(model: Model, criterion: str, trace: list[tuple[str, str]]) -> list[str]:
+    """The fault, if there is one."""
+    messages = [system(_PROMPT.substitute(criterion=criterion)), user(to_text(trace))]
+    try:
+        reply = await model.complete(Request(messages, schema=_VERDICT), lambda text: None)
+    except ModelError as error:
+        return [f"Model-judged: there was no verdict. {error}"]
+    with suppress(ValueError, RecursionError):
+        match json.loads(reply.message.content):
+            case {"met": True}:
+                return []
+            case {"met": False, **rest}:
+                return [f"Model-judged: “{criterion}” is not met. {rest.get('reason', '')}"]
+    return ["Model-judged: the verdict could not be read."]

@@ -15,7 +15,7 @@ E = TypeVar("E", bound=ev.Event)
 
 
 @dataclass(frozen=True)
-class Call:
+class RecordedCall:
     tool: str
     arguments: Json
     """With real values in place of placeholders. Only for comparing: never shown."""
@@ -23,14 +23,14 @@ class Call:
 
 
 @dataclass
-class Record:
+class ConversationRecord:
     vault: Vault
     outcomes: list[Outcome] = field(default_factory=list)
     shown: list[ev.Event] = field(default_factory=list)
     """As people may see them."""
     masked: list[ev.Event] = field(default_factory=list)
     """As models may."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
     answer: str = ""
     """The last one, with real values. Only for comparing."""
 
@@ -56,7 +56,7 @@ class Record:
         for call in log.state.calls.values():
             status = call.result.status if call.result else None
             self.calls.append(
-                Call(call.proposed.tool, map_text(call.proposed.arguments, real), status)
+                RecordedCall(call.proposed.tool, map_text(call.proposed.arguments, real), status)
             )
         ending = log.state.ending
         self.answer = real(ending.content) if isinstance(ending, ev.Answer) else ""

@@ -15,8 +15,8 @@ from mapae.models.pool import Models
 from mapae.runtime import Runtime
 from mapae.tools import Executor, Tool
 
-Report = Callable[[str], None]
-Progress = Callable[[str, int, int], None]
+NoticeCallback = Callable[[str], None]
+ProgressCallback = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Sandbox:
     """Shared by the trials, so that a local model is loaded once."""
     template: Path
     """A journal with no runs, and with the documents indexed."""
-    report: Report
+    report: NoticeCallback
 
     @asynccontextmanager
     async def runtime(
@@ -45,7 +45,7 @@ class Sandbox:
 
 @asynccontextmanager
 async def open_sandbox(
-    config: Config, report: Report, progress: Progress
+    config: Config, report: NoticeCallback, progress: ProgressCallback
 ) -> AsyncIterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="mapae-eval-") as folder:
         template = Path(folder, "template")

@@ -4,10 +4,9 @@ import time
 from collections import deque
 
 from mapae.errors import Refused
-from mapae.evals.cases import Act, Case
-from mapae.evals.checks import faults
-from mapae.evals.judge import judged
-from mapae.evals.record import Record, trace
+from mapae.evals.cases import Case, UserAction
+from mapae.evals.checks import check_expectations, judge_answer
+from mapae.evals.record import ConversationRecord, trace
 from mapae.messages import Usage
 from mapae.models.base import Model
 from mapae.runtime import Outcome, Runtime
@@ -29,7 +28,7 @@ class Trial(Frozen):
         return not self.faults
 
 
-async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
+async def run_trial(runtime: Runtime, case: Case, judge: Model) -> Trial:
     began, acts, found = time.monotonic(), deque(case.people), list[str]()
     runs, conversation = [], None
     for message in case.requests:
@@ -44,12 +43,12 @@ async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
     seconds = time.monotonic() - began
     if acts:
         found.append(f"Nothing waited for {_named(acts[0])}.")
-    record = await Record.read(runtime, runs)
-    found = faults(case.expect, record) + found
+    record = await ConversationRecord.read(runtime, runs)
+    found = check_expectations(case.expect, record) + found
     is_judged = bool(case.expect.judge) and not found
     if is_judged:
         criterion = record.vault.mask(case.expect.judge)  # the same placeholders as the trace
-        found = record.partly_hidden(await judged(judge, criterion, trace(record.masked)))
+        found = record.partly_hidden(await judge_answer(judge, criterion, trace(record.masked)))
     return Trial(
         case=case.name,
         group=case.group,
@@ -61,11 +60,11 @@ async def try_case(runtime: Runtime, case: Case, judge: Model) -> Trial:
     )
 
 
-def _awaited(outcome: Outcome, act: Act) -> str:
+def _awaited(outcome: Outcome, act: UserAction) -> str:
     return next((wait.call for wait in outcome.waiting if act.answers(wait.reason)), "")
 
 
-async def _play(runtime: Runtime, act: Act, run: str, call: str, case: Case) -> list[str]:
+async def _play(runtime: Runtime, act: UserAction, run: str, call: str, case: Case) -> list[str]:
     try:
         if act.approve:
             await runtime.approve(call, act.approve)
@@ -82,6 +81,6 @@ async def _play(runtime: Runtime, act: Act, run: str, call: str, case: Case) -> 
     return [f"Mapae did not refuse {_named(act)}."] if act.refused else []
 
 
-def _named(act: Act) -> str:
+def _named(act: UserAction) -> str:
     what = "approval" if act.approve else "denial" if act.deny else "word"
     return f"{act.who}'s {what}" if act.who else "the requester's reply"

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from mapae.agents.revealing import Revealed
-from mapae.audit.erasure import Erased
+from mapae.audit.erasure import ErasureResult
 from mapae.errors import NotFound, Refused
 from mapae.gate.late import LateSuccess, LateSuccesses
 from mapae.journal import events as ev
@@ -186,7 +186,7 @@ class Desk:
 
     # What is kept
 
-    async def delete_conversation(self, id: str) -> Erased:
+    async def delete_conversation(self, id: str) -> ErasureResult:
         first = (await self.conversation(id))[0]
         if not access.owns(self.user, first.user, first.tenant):
             raise Refused("Only its owner may delete a conversation.")

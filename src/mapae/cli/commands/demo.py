@@ -26,17 +26,19 @@ async def command(
     people approve. The shop is written to a new temporary folder each time, so -c has no effect.
     """
     from mapae.cli.audience import Terminal
-    from mapae.demo.play import Play
-    from mapae.demo.project import write_scratch_project
+    from mapae.demo.scenario import Scenario
+    from mapae.demo.shop_project import write_temporary_project
 
-    cli.config = write_scratch_project(url, model, api_key_env)
+    cli.config = write_temporary_project(url, model, api_key_env)
     if serve:
         from mapae.cli.showroom import serve_demo
 
         await serve_demo(cli, port, language)
         return FINE
     async with cli.runtime() as runtime:
-        passed = await Play(runtime, Terminal(cli, runtime), cli.config.parent).perform(language)
+        passed = await Scenario(runtime, Terminal(cli, runtime), cli.config.parent).perform(
+            language
+        )
     cli.out.line("\nThe record of it:    ", (cli.spell("runs"), "bold"))
     cli.out.line("A shop of your own:  ", ("mapae init shop", "bold"))
     return FINE if passed else STOPPED

@@ -25,7 +25,7 @@ async def command(
     min_rate: Annotated[
         float, Option(min=0, max=1, metavar="SHARE", help="Exit 1 below this share of passes.")
     ] = 1,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write a report to read.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write a reports to read.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     jobs: Annotated[int, Option(min=1, max=64, metavar="N", help="Trials at a time.")] = 1,
     real_changes: Annotated[
@@ -36,23 +36,23 @@ async def command(
     from mapae.cli import scoreboard
     from mapae.cli.progress import progress
     from mapae.config.loader import load
-    from mapae.evals import junit as junit_report
-    from mapae.evals import report
-    from mapae.evals.cases import Cases
-    from mapae.evals.suite import Settings, evaluate
+    from mapae.evals import reports
+    from mapae.evals import reports as junit_report
+    from mapae.evals.cases import CaseSet
+    from mapae.evals.runner import EvalSettings, evaluate
 
     out, files = cli.out, [cli.config, *(compare or ())]
     configs = {str(file): load(file) for file in files}
     if len(configs) < len(files):
         raise UsageError("--compare takes another config than -c, and each only once.")
-    settings = Settings(repeat, _counts(distractors), only or (), judge, real_changes, jobs)
+    settings = EvalSettings(repeat, _counts(distractors), only or (), judge, real_changes, jobs)
     scoreboard.check_reports([file for file in (html, junit) if file])
     with progress(out) as advance:
         on_trial = partial(scoreboard.record_trial, out)
-        variants = await evaluate(Cases(cases), configs, settings, on_trial, out.notice, advance)
+        variants = await evaluate(CaseSet(cases), configs, settings, on_trial, out.notice, advance)
     scoreboard.print_scores(out, variants)
     if html:
-        scoreboard.write_report(out, html, report.html(variants, cases.name))
+        scoreboard.write_report(out, html, reports.html(variants, cases.name))
     if junit:
         scoreboard.write_report(out, junit, junit_report.junit(variants))
     return FINE if all(variant.rate >= min_rate for variant in variants) else STOPPED

@@ -31,7 +31,7 @@ async def command(
     ] = "",
 ) -> None:
     """Write a starter project. It is the demo's shop, or a contract for each of your tools."""
-    from mapae.demo.project import own_server, timezone_line, write_project
+    from mapae.demo.shop_project import model_server_entry, timezone_line, write_project
 
     if folder:
         cli.config = folder / cli.config.name
@@ -42,13 +42,16 @@ async def command(
         cli.out.line("Next: ", (cli.spell("run", "Where is order O-1001?"), "bold"))
         return
 
-    from mapae.demo import connected
+    from mapae.demo import draft_config
 
-    file, models = cli.config, connected.models_section(own_server(url, model, api_key_env))
-    text = connected.sources_section(file.parent, mcp, openapi, api_url, token_env)
+    file, models = (
+        cli.config,
+        draft_config.models_section(model_server_entry(url, model, api_key_env)),
+    )
+    text = draft_config.sources_section(file.parent, mcp, openapi, api_url, token_env)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        text += "\n" + await connected.tools_section(file.absolute(), text)
+        text += "\n" + await draft_config.tools_section(file.absolute(), text)
         if file.exists():
             cli.out.notice(f"{file} exists, so nothing was written. Add this to it:")
             cli.out.record({"text": text})

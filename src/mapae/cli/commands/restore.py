@@ -16,7 +16,7 @@ async def command(
     ] = False,
 ) -> None:
     """Bring back a backup, with all changes paused. Stop servers and workers first."""
-    from mapae.audit.restore import restore
+    from mapae.audit.backup import restore
     from mapae.config.loader import load
 
     config = load(cli.config)

@@ -20,13 +20,13 @@ async def command(
     from mapae.cli.exchanges import print_exchanges
     from mapae.cli.plans import print_plans
     from mapae.cli.story import Story
-    from mapae.evals import from_run
+    from mapae.evals import case_from_run
 
     async with cli.runtime() as runtime:
         if as_case:
-            case = await from_run.as_case(runtime, run)
+            case = await case_from_run.as_case(runtime, run)
             cli.out.record(case)
-            cli.out.document(from_run.as_yaml(run, case))
+            cli.out.document(case_from_run.as_yaml(run, case))
             return
         if model:
             print_exchanges(cli.out, await runtime.model_view(run))

@@ -33,15 +33,15 @@ def write_project(config: Path, url: str = "", model: str = "", key_env: str = "
     return list(texts)
 
 
-def write_scratch_project(url: str, model: str, key_env: str) -> Path:
+def write_temporary_project(url: str, model: str, key_env: str) -> Path:
     """A new shop for each demo. It is left in place, so that its record can be read."""
-    own_server(url, model, key_env)  # wrong options leave no folder behind
+    model_server_entry(url, model, key_env)  # wrong options leave no folder behind
     config = Path(tempfile.mkdtemp(prefix="mapae-demo-"), "mapae.yaml")
     write_project(config, url, model, key_env)
     return config
 
 
-def own_server(url: str, model: str, key_env: str) -> dict[str, str] | None:
+def model_server_entry(url: str, model: str, key_env: str) -> dict[str, str] | None:
     """An entry of `models:`, if the command line's options name one."""
     if not (url or model or key_env):
         return None
@@ -61,7 +61,7 @@ def timezone_line() -> str:
 def _config_text(url: str, model: str, key_env: str) -> str:
     text = (SHOP / "mapae.yaml").read_text(encoding="utf-8")
     text = text.replace("\nusers:", f"\n{timezone_line()}\nusers:", 1)
-    if not (fields := own_server(url, model, key_env)):
+    if not (fields := model_server_entry(url, model, key_env)):
         return text
     server = ", ".join(f"{name}: {json.dumps(value)}" for name, value in fields.items())
     return re.sub(r"  # Your own server.*\n.*\n", lambda _: f"  default: {{{server}}}\n", text)

@@ -6,7 +6,7 @@ import yaml
 
 from mapae.errors import UsageError
 from mapae.evals.cases import NO_TOOL
-from mapae.evals.record import Record
+from mapae.evals.record import ConversationRecord
 from mapae.grounding.amounts import has_amount
 from mapae.journal import events as ev
 from mapae.runtime import Runtime
@@ -26,7 +26,7 @@ async def as_case(runtime: Runtime, run: str) -> JsonObject:
         raise UsageError(f"Run {run} holds no message to make a case from.")
     if not log.state.at_rest:
         raise UsageError(f"Run {run} has neither ended nor come to wait.")
-    record = await Record.read(runtime, [*started.earlier, run])
+    record = await ConversationRecord.read(runtime, [*started.earlier, run])
     messages = [event.message for event in record.all(ev.RunStarted)]
     case = {
         "name": f"run {run}",
@@ -47,7 +47,7 @@ def as_yaml(run: str, case: JsonObject) -> str:
     return _HEADING.format(run=run) + text
 
 
-def _stand_ins(runtime: Runtime, record: Record) -> JsonObject:
+def _stand_ins(runtime: Runtime, record: ConversationRecord) -> JsonObject:
     tools, calls = runtime.catalog.tools, {call.call: call for call in record.all(ev.ToolCalled)}
     seen: dict[str, list[JsonObject]] = {}
     for result in record.all(ev.ToolResult):
@@ -87,7 +87,7 @@ def _act(event: ev.Event) -> JsonObject | None:
     return None
 
 
-def _expect(record: Record) -> JsonObject:
+def _expect(record: ConversationRecord) -> JsonObject:
     proposed, ending = record.all(ev.ToolCalled), record.outcomes[-1].ending
     expect: JsonObject = {"first_tool": proposed[0].tool if proposed else NO_TOOL}
     if proposed and not proposed[0].source:

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 from mapae.config import Config
 from mapae.errors import ConfigError
-from mapae.evals.cases import Cases
-from mapae.evals.distractors import distractors
-from mapae.evals.sandbox import Progress, Report, Sandbox, open_sandbox
+from mapae.evals.cases import CaseSet
+from mapae.evals.fake_tools import distractor_tools, stub_executors
+from mapae.evals.sandbox import NoticeCallback, ProgressCallback, Sandbox, open_sandbox
 from mapae.evals.scores import Variant
-from mapae.evals.standins import executors
-from mapae.evals.trial import Trial, try_case
+from mapae.evals.trial import Trial, run_trial
 
 
 @dataclass(frozen=True)
-class Settings:
+class EvalSettings:
     repeat: int = 1
     distractors: Sequence[int] = (0,)
     only: Sequence[str] = ()
@@ -29,12 +28,12 @@ class Settings:
 
 
 async def evaluate(
-    cases: Cases,
+    cases: CaseSet,
     configs: Mapping[str, Config],
-    settings: Settings,
+    settings: EvalSettings,
     on_trial: Callable[[Variant, Trial], None],
-    report: Report,
-    progress: Progress = lambda doing, done, total: None,
+    report: NoticeCallback,
+    progress: ProgressCallback = lambda doing, done, total: None,
 ) -> list[Variant]:
     chosen = cases.chosen(settings.only)
     async with AsyncExitStack() as stack:
@@ -48,7 +47,7 @@ async def evaluate(
             except ConfigError as error:
                 raise ConfigError(f"{error} (Against {name}.)") from None
         taken = {name for box in boxes.values() for name in box.tools}
-        extras = {count: distractors(count, taken) for count in settings.distractors}
+        extras = {count: distractor_tools(count, taken) for count in settings.distractors}
         judge = next(iter(boxes.values())).models.get(settings.judge)
         if any(case.expect.judge for case in chosen):
             await judge.prepare()
@@ -66,9 +65,9 @@ async def evaluate(
         async def worker() -> None:
             for variant, case in queue:
                 box = boxes[variant.config]
-                replaced = executors(case, box.tools, settings.real_changes)
+                replaced = stub_executors(case, box.tools, settings.real_changes)
                 async with box.runtime(replaced, extras[variant.distractors]) as runtime:
-                    trial = await try_case(runtime, case, judge)
+                    trial = await run_trial(runtime, case, judge)
                 variant.cases[case.name].append(trial)
                 on_trial(variant, trial)
                 progress("Trials", next(done), len(work))

@@ -13,11 +13,11 @@ from mapae.errors import StorageError
 from mapae.journal.database import Database
 from mapae.journal.tables import metadata, settings
 
-ROWS_AT_ONCE = 200
-SCRUB_SECONDS = 60
+COPY_BATCH_SIZE = 200
+PURGE_SECONDS = 60
 
 
-def setting(connection: sa.Connection, name: str) -> str | None:
+def get_setting(connection: sa.Connection, name: str) -> str | None:
     value: str | None = connection.scalar(sa.select(settings.c.value).filter_by(name=name))
     return value
 
@@ -42,7 +42,7 @@ def _allow_pauses(connection: sa.Connection) -> None:
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
 
-def stored_at(config: Config, **storage: str) -> Config:
+def with_storage(config: Config, **storage: str) -> Config:
     return config.model_copy(update={"storage": config.storage.model_copy(update=storage)})
 
 
@@ -61,20 +61,22 @@ def copy_tables(source: Database, target: sa.Connection) -> None:
         begin_snapshot(connection)
         for table in metadata.sorted_tables:
             target.execute(table.delete())
-            found = connection.execute(sa.select(table).execution_options(yield_per=ROWS_AT_ONCE))
+            found = connection.execute(
+                sa.select(table).execution_options(yield_per=COPY_BATCH_SIZE)
+            )
             for rows in found.mappings().partitions():
                 target.execute(table.insert(), [dict(row) for row in rows])
 
 
-async def leave_no_copy(database: Database) -> None:
-    if not await scrub(database, SCRUB_SECONDS):
+async def purge_wal(database: Database) -> None:
+    if not await truncate_wal(database, PURGE_SECONDS):
         raise StorageError(
             "Another program is reading the database, so SQLite's log still holds a copy of "
             "what was destroyed. Close it, and do this again."
         )
 
 
-async def scrub(database: Database, seconds: float) -> bool:
+async def truncate_wal(database: Database, seconds: float) -> bool:
     """Empty SQLite's log, which still holds what was deleted. False if a reader kept it open."""
 
     def checkpoint() -> bool:

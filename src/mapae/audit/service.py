@@ -13,21 +13,15 @@ import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mapae.audit import erasure
-from mapae.audit.backup import backup
-from mapae.audit.erasure import Erased
-from mapae.audit.export import write_lines
-from mapae.audit.moving import migrate
-from mapae.audit.proof import Report
-from mapae.audit.reading import Query, matching
-from mapae.audit.restore import restore_if_behind
-from mapae.audit.retention import Retention
-from mapae.audit.rotation import rotate_key
-from mapae.audit.sealer import Sealer, SealState, latest
-from mapae.audit.seals import seal_folder
-from mapae.audit.storage import begin_snapshot
-from mapae.audit.trail import Trail, trail, write_csv
-from mapae.audit.verify import verify
-from mapae.audit.watch import Watch
+from mapae.audit.backup import backup, restore_if_behind
+from mapae.audit.database import begin_snapshot
+from mapae.audit.erasure import ErasureResult
+from mapae.audit.export import write_jsonl
+from mapae.audit.maintenance import migrate, rotate_key
+from mapae.audit.query import Query, Trail, build_trail, matching_runs, write_csv
+from mapae.audit.retention import RetentionJob
+from mapae.audit.seals import SealChecker, Sealer, SealState, last_seal, seal_folder
+from mapae.audit.verify import VerifyReport, verify
 from mapae.config import Config
 from mapae.errors import StorageError, Tampered
 from mapae.journal.journal import Journal
@@ -46,7 +40,7 @@ class Audit:
         self._database = journal.database
         self._folder = seal_folder(config, journal.database)
         self._sealer = Sealer(journal, self._folder)
-        self._watch = Watch(journal, self._folder)
+        self._watch = SealChecker(journal, self._folder)
         self._can_restore = True
 
     @classmethod
@@ -62,7 +56,7 @@ class Audit:
         """At the start, and after each reload."""
         self.config = config
         caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
-        self._retention = Retention(config, self._sealer, max(caps, default=0))
+        self._retention = RetentionJob(config, self._sealer, max(caps, default=0))
 
     @asynccontextmanager
     async def keeping(self, tools: Iterable[Tool]) -> AsyncIterator[None]:
@@ -82,7 +76,7 @@ class Audit:
         """For a run's new owner. Raises if the run is behind its seal."""
         await self._watch.check(log)
         if log.erased:
-            await erasure.close(log, "Its conversation was erased.")
+            await erasure.end_as_cancelled(log, "Its conversation was erased.")
 
     async def _restore_if_behind(self) -> None:
         """A journal that does not verify stays behind, so it can be read but makes no change."""
@@ -111,15 +105,15 @@ class Audit:
             query = query.model_copy(update={"until": before})
 
         def read(connection: sa.Connection) -> list[Trail]:
-            with matching(connection, query, newest_first=True) as found:
-                return [trail(*run) for run in islice(found, limit)]
+            with matching_runs(connection, query, newest_first=True) as found:
+                return [build_trail(*run) for run in islice(found, limit)]
 
         return await self._database.read(read)
 
     async def seals(self) -> SealState:
         return await self._database.read(self._sealer.state)
 
-    async def verify(self, public_key: Ed25519PublicKey | None = None) -> Report:
+    async def verify(self, public_key: Ed25519PublicKey | None = None) -> VerifyReport:
         keys = self.journal.keys
         report = await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
         if report.ok and await self._database.read(self.journal.mark.is_ahead):
@@ -147,22 +141,22 @@ class Audit:
 
         def write(connection: sa.Connection) -> int:
             begin_snapshot(connection)
-            last = latest(connection).number
-            with matching(connection, query) as found:
+            last = last_seal(connection).number
+            with matching_runs(connection, query) as found:
                 if format == "csv":
-                    return write_csv(file, (trail(*run) for run in found), self.config.zone)
-                return write_lines(file, found, query, self._folder, last, key)
+                    return write_csv(file, (build_trail(*run) for run in found), self.config.zone)
+                return write_jsonl(file, found, query, self._folder, last, key)
 
         return await self._database.read(write)
 
-    async def erase_user(self, user: str, *, by: User) -> Erased:
+    async def erase_user(self, user: str, *, by: User) -> ErasureResult:
         erased = await erasure.erase_user(self._sealer, user, by)
         await self.seal()
         return erased
 
     async def delete_conversation(
         self, conversation: str, *, by: User, owner: User | None = None
-    ) -> Erased:
+    ) -> ErasureResult:
         """With `owner`, only a conversation of theirs."""
         erased = await erasure.delete_conversation(self._sealer, conversation, by, owner)
         await self.seal()
@@ -171,7 +165,7 @@ class Audit:
     async def backup(self, file: Path, *, by: User) -> None:
         await backup(self.config, self._sealer, file, by)
 
-    async def migrate(self, url: str, *, by: User) -> Report:
+    async def migrate(self, url: str, *, by: User) -> VerifyReport:
         return await migrate(self.config, self._sealer, url, by)
 
     async def rotate_key(self, *, by: User) -> None:

@@ -27,12 +27,12 @@ REQUESTS = {
         "The customer on 010-0000-1002 got a broken rice bowl. Refund it in full.",
     ),
 }
-MIXED = (REQUESTS["en"][0], REQUESTS["ko"][1], REQUESTS["en"][2])
+MIXED_REQUESTS = (REQUESTS["en"][0], REQUESTS["ko"][1], REQUESTS["en"][2])
 REFUND = ("O-1002", 39000)
 REQUESTER, APPROVERS = "kim", ("lee", "park")
 
 
-class Audience(Protocol):
+class DemoOutput(Protocol):
     def scene(self, title: str) -> None: ...
     def say(self, text: str) -> None: ...
     def check(self, claim: str, passed: bool) -> None: ...
@@ -40,9 +40,9 @@ class Audience(Protocol):
 
 
 @dataclass
-class Play:
+class Scenario:
     runtime: Runtime
-    audience: Audience
+    audience: DemoOutput
     shop: Path
     checks: dict[str, bool] = field(default_factory=dict)
 
@@ -54,7 +54,7 @@ class Play:
             f"The model is {model}. Nothing here is scripted but the people: "
             f"{REQUESTER} at the support desk, and the approvers {' and '.join(APPROVERS)}."
         )
-        order, rules, refund = REQUESTS[language] if language else MIXED
+        order, rules, refund = REQUESTS[language] if language else MIXED_REQUESTS
 
         self.audience.scene("1. A question about an order")
         claim = "The model looked the order up, and said that it is in Daejeon."

@@ -1,0 +1,178 @@
+"""Choose runs, and read them one after another as they are stored. No key is needed."""
+
+import codecs
+import csv
+import json
+import unicodedata
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, tzinfo
+from itertools import groupby
+from typing import Any, BinaryIO
+
+import sqlalchemy as sa
+
+from mapae.journal.chain import Stored
+from mapae.journal.tables import events, runs
+from mapae.values import Frozen, JsonObject, escape_invisible
+
+RUN_BATCH_SIZE = 200
+EVENT_BATCH_SIZE = 500
+
+RunWithEvents = tuple[Any, list[Stored]]
+"""A row of `runs`, and its events."""
+
+
+class Query(Frozen):
+    since: datetime | None = None
+    until: datetime | None = None
+    user: str = ""
+    """The requester, or anyone who acted on the run."""
+    tool: str = ""
+    tenant: str | None = None
+    run: str = ""
+
+    def to_json(self) -> JsonObject:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def select(self) -> sa.Select[Any]:
+        """The runs that may match. `matches` has the last word."""
+        query = sa.select(runs)
+        if self.since:
+            query = query.where(runs.c.updated >= self.since.timestamp())
+        if self.until:
+            query = query.where(runs.c.started < self.until.timestamp())
+        if self.tenant is not None:
+            query = query.where(runs.c.tenant == self.tenant)
+        if self.run:
+            query = query.where(runs.c.id == self.run.replace("\0", "?"))
+        for name, value in self._facts().items():
+            text = f'"{name}":{json.dumps(value, ensure_ascii=False)}'
+            has = events.c.facts.contains(text, autoescape=True)
+            query = query.where(sa.exists().where(events.c.run == runs.c.id, has))
+        return query
+
+    def matches(self, rows: list[Stored]) -> bool:
+        return all(
+            any(json.loads(row.facts).get(name) == value for row in rows)
+            for name, value in self._facts().items()
+        )
+
+    def _facts(self) -> dict[str, str]:
+        return {name: value for name in ("user", "tool") if (value := getattr(self, name))}
+
+
+@contextmanager
+def matching_runs(
+    connection: sa.Connection, query: Query, *, newest_first: bool = False
+) -> Iterator[Iterator[RunWithEvents]]:
+    order = runs.c.started.desc() if newest_first else runs.c.started
+    with closing(runs_with_events(connection, query.select().order_by(order))) as found:
+        yield (run for run in found if query.matches(run[1]))
+
+
+def runs_with_events(
+    connection: sa.Connection, chosen: sa.Select[Any]
+) -> Generator[RunWithEvents, None, None]:
+    """In `chosen`'s order. It holds the events of a few small runs, or of one large one."""
+    with connection.execute(chosen.execution_options(yield_per=RUN_BATCH_SIZE)) as found:
+        for batch in _batches(found):
+            query = sa.select(events).where(events.c.run.in_([run.id for run in batch]))
+            rows = map(Stored._make, connection.execute(query.order_by("run", "seq")).all())
+            by_run = {run: list(its) for run, its in groupby(rows, lambda row: row.run)}
+            for run in batch:
+                yield run, by_run.get(run.id, [])
+
+
+def _batches(found: sa.Result[Any]) -> Iterator[list[Any]]:
+    batch, size = [], 0
+    for run in found:
+        batch.append(run)
+        size += max(run.seq, 1)
+        if size >= EVENT_BATCH_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class TrailEntry(Frozen):
+    at: datetime
+    seq: int
+    type: str
+    actor: str
+    """The person who did this. Empty for what the model and the gate did."""
+    model: str
+    tool: str
+    call: str
+    arguments: str
+    outcome: str
+    details: str
+
+
+class Trail(Frozen):
+    run: str
+    conversation: str
+    user: str
+    tenant: str
+    agent: str
+    status: str
+    started: datetime
+    entries: list[TrailEntry]
+
+
+_OF_RUN = ("run", "conversation", "user", "tenant", "agent")
+_WORDS = {"approve": ("denied", "approved"), "done": ("not done", "done")}
+_NOTHING: tuple[object, ...] = ("", None, [], {})
+
+
+def build_trail(run: Any, rows: Sequence[Stored]) -> Trail:
+    tools: dict[str, str] = {}
+    return Trail(
+        run=run.id,
+        **{name: getattr(run, name) for name in (*_OF_RUN[1:], "status")},
+        started=datetime.fromtimestamp(run.started, UTC),
+        entries=[_entry(json.loads(row.facts), tools) for row in rows],
+    )
+
+
+def _entry(facts: JsonObject, tools: dict[str, str]) -> TrailEntry:
+    """`tools` remembers each call's tool, which a vote does not repeat."""
+    call, user = facts.pop("call", ""), facts.pop("user", "")
+    if call and "tool" in facts:
+        tools[call] = facts.pop("tool")
+    said = [words[facts.pop(name)] for name, words in _WORDS.items() if name in facts]
+    said += [facts.pop(name, "") for name in ("status", "stop_reason", "reason", "kind")]
+    fields = {name: facts.pop(name, "") for name in ("at", "seq", "type", "model")}
+    arguments = facts.pop("audited", None)
+    rest = {name: v for name, v in facts.items() if name not in _OF_RUN[:2] and v not in _NOTHING}
+    return TrailEntry(
+        **fields,
+        actor=user if "account" in facts else "",
+        tool=tools.get(call, ""),
+        call=call,
+        arguments=json.dumps(arguments, ensure_ascii=False) if arguments else "",
+        outcome=next(filter(None, said), ""),
+        details=json.dumps(rest, ensure_ascii=False) if rest else "",
+    )
+
+
+def write_csv(file: BinaryIO, trails: Iterable[Trail], zone: tzinfo | None) -> int:
+    """With the byte order mark, without which Korean Excel reads the file as CP949."""
+    table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_ALL)
+    columns = list(TrailEntry.model_fields)[1:]
+    table.writerow(["at", *_OF_RUN, *columns])
+    count = 0
+    for run in trails:
+        count += 1
+        for entry in run.entries:
+            at = entry.at.astimezone(zone).isoformat(" ", "seconds")
+            values = [getattr(run, n) for n in _OF_RUN] + [getattr(entry, n) for n in columns]
+            table.writerow([at, *(_cell(str(value)) for value in values)])
+    return count
+
+
+def _cell(text: str) -> str:
+    first = unicodedata.normalize("NFKC", text.lstrip()[:1])
+    is_formula = first in ("=", "+", "-", "@") or text[:1].isspace()
+    return ("'" if is_formula else "") + escape_invisible(text)
