@@ -12,8 +12,13 @@ from mapae.network import proxy_for, tls
 def client(config: Config, **options: Any) -> httpx2.AsyncClient:
     """A client under the config's `network`. It follows no redirect and no proxy variable."""
     pool = {"limits": options.pop("limits")} if "limits" in options else {}
-    routes = _Routes(config, pool)
+    routes = transport(config, **pool)
     return httpx2.AsyncClient(transport=routes, follow_redirects=False, trust_env=False, **options)
+
+
+def transport(config: Config, **pool: Any) -> httpx2.AsyncBaseTransport:
+    """Return a transport under the config's `network`, for libraries that make their own client."""
+    return _Routes(config, pool)
 
 
 class _Routes(httpx2.AsyncBaseTransport):

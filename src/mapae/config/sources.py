@@ -96,7 +96,7 @@ KINDS = ("python", "openapi", "mcp", "a2a", "screen")
 _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
-class OAuth(Section):
+class OAuthConfig(Section):
     token_url: BaseUrl
     """The token endpoint."""
     client_id: str
@@ -126,7 +126,7 @@ class SourceConfig(Section):
     """Sent with every request."""
     api_key: str = Field("", repr=False)
     """`openapi`: sent in the header, query or cookie that the document names for it."""
-    oauth: OAuth | None = None
+    oauth: OAuthConfig | None = None
     """`openapi`: get tokens from an OAuth server."""
     mcp: McpConfig | None = None
     """An MCP server."""

@@ -10,8 +10,9 @@ from microsoft_teams.api.activities.message import MessageActivity
 from microsoft_teams.api.auth.cloud_environment import PUBLIC
 
 from mapae import http
+from mapae.config import Config
 from mapae.config.server import TeamsConfig
-from mapae.config.sources import OAuth
+from mapae.config.sources import OAuthConfig
 from mapae.errors import Refused, UsageError
 from mapae.server.chat.posts import Post
 from mapae.server.chat.relay import Relay
@@ -28,7 +29,7 @@ CLOCK_SKEW_SECONDS = 300
 
 def mount(app: FastAPI, site: Site, settings: TeamsConfig) -> None:
     site.lifespans.append(client := http.client(site.config, timeout=10))
-    relay = Relay(site, "teams", settings, _Sender(client, settings).send)
+    relay = Relay(site, "teams", settings, _Sender(client, settings, site.config).send)
 
     async def read_keys() -> Keys:
         found = (await client.get(settings.keys_url)).raise_for_status().json()["keys"]
@@ -77,16 +78,16 @@ async def _pass_on(relay: Relay, activity: MessageActivity) -> None:
 
 
 class _Sender:
-    def __init__(self, client: httpx2.AsyncClient, settings: TeamsConfig) -> None:
+    def __init__(self, client: httpx2.AsyncClient, settings: TeamsConfig, config: Config) -> None:
         self._client, self._settings = client, settings
-        oauth = OAuth(
+        oauth = OAuthConfig(
             token_url=f"{settings.login_url.rstrip('/')}/{settings.tenant_id}/oauth2/v2.0/token",
             client_id=settings.client_id,
             client_secret=settings.client_secret,
             basic=False,
             scope=PUBLIC.bot_scope,
         )
-        self._tokens = OAuthTokens("teams", oauth, None)
+        self._tokens = OAuthTokens("teams", oauth, config)
         self._chats: dict[str, str] = {}
 
     async def send(self, account: str, thread: str, post: Post) -> None:
@@ -100,7 +101,7 @@ class _Sender:
         await self._post(path, {"type": "message", "attachments": [card]})
 
     async def _post(self, path: str, body: JsonObject) -> httpx2.Response:
-        token = await self._tokens.get(self._client, User(id="teams"))
+        token = await self._tokens.get(User(id="teams"))
         url = f"{self._settings.service_url.rstrip('/')}/v3/conversations{path}"
         headers = {"Authorization": f"Bearer {token}"}
         return (await self._client.post(url, json=body, headers=headers)).raise_for_status()

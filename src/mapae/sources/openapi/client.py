@@ -31,9 +31,10 @@ class Service:
         self._base = (url if urlsplit(url).path else url + document.base_path).rstrip("/")
         if self._settings.api_key and not self._key_places:
             raise BadDocument("it names no place for an API key; put the key in `headers`")
-        self._tokens = self._settings.oauth and OAuthTokens(name, self._settings.oauth, journal)
         # The gate times the call. Connecting gives up sooner, as that failure is definite.
         connect = min(10, config.limits.tool_seconds / 3)
+        oauth = self._settings.oauth
+        self._tokens = oauth and OAuthTokens(name, oauth, config, journal, timeout=connect)
         self._client = http.client(
             config,
             timeout=httpx2.Timeout(None, connect=connect, pool=connect),
@@ -48,10 +49,10 @@ class Service:
         request = self._draft(operation, arguments, context)
         token = self._settings.token
         if self._tokens:
-            token = await self._tokens.get(self._client, context.user)
+            token = await self._tokens.get(context.user)
         reply = await self._exchange(operation, request, token, context)
         if self._tokens and reply.response.status_code == 401:
-            token = await self._tokens.get(self._client, context.user, refused=token)
+            token = await self._tokens.get(context.user, rejected=token)
             reply = await self._exchange(operation, request, token, context)
         if len(reply.content) > MAX_BYTES and reply.response.is_success:
             too_long = f"The reply is over {MAX_BYTES // 1_000_000} MB and was not kept."

@@ -1,86 +1,123 @@
-"""Tokens from an OAuth server: Mapae's own, or the requester's by exchange."""
+"""Fetches and caches OAuth access tokens, by client credentials or token exchange (RFC 8693)."""
 
 import asyncio
 import logging
 import time
 from collections import defaultdict
-from urllib.parse import quote_plus
+from typing import NamedTuple
 
 import httpx2
 
-from mapae.config.sources import OAuth
+from mapae import http
+from mapae.config import Config
+from mapae.config.sources import OAuthConfig
 from mapae.journal.journal import Journal
 from mapae.journal.records import Records
 from mapae.tools import SIGN_IN, InputNeeded, ToolError, Unreachable
 from mapae.users import User
+from mapae.values import JsonObject
 
 log = logging.getLogger("mapae.openapi")
 
-_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
-_ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
-_MARGIN_SECONDS = 30
+_TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+_ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
+_EXPIRY_MARGIN_SECONDS = 30
+
+
+class _CachedToken(NamedTuple):
+    value: str
+    expires: float
 
 
 class OAuthTokens:
-    def __init__(self, source: str, settings: OAuth, journal: Journal | None) -> None:
-        self._source, self._settings, self._journal = source, settings, journal
-        self._kept: dict[str, tuple[str, float]] = {}
-        """By the token that was exchanged, or "" for Mapae's own: a token and when it ends."""
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    """The access tokens for one service."""
 
-    async def get(self, client: httpx2.AsyncClient, user: User, refused: str = "") -> str:
-        """`refused` is a token that the service has just turned down."""
-        subject = await self._signed_in(user) if self._settings.exchange else ""
-        async with self._turns[subject and user.id]:
-            token, until = self._kept.get(subject, ("", 0))
-            if token == refused or until <= time.time():
-                token, until = await self._ask(client, subject)
-                self._kept = {
-                    key: kept for key, kept in self._kept.items() if kept[1] > time.time()
-                }
-                self._kept[subject] = token, until
-            return token
+    def __init__(
+        self,
+        source: str,
+        settings: OAuthConfig,
+        config: Config,
+        journal: Journal | None = None,
+        timeout: float = 10,
+    ) -> None:
+        self._source, self._settings, self._config = source, settings, config
+        self._journal, self._timeout = journal, timeout
+        self._cache: dict[str, _CachedToken] = {}
+        """Keyed by the user's token that was exchanged, or by "" for client credentials."""
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def _signed_in(self, user: User) -> str:
+    async def get(self, user: User, rejected: str = "") -> str:
+        """Return a valid token other than `rejected`, which the service has just refused."""
+        subject = await self._user_token(user) if self._settings.exchange else ""
+        async with self._locks[subject and user.id]:
+            token = self._cache.get(subject)
+            if not token or token.value == rejected or token.expires <= time.time():
+                token = await self._fetch(subject)
+                self._cache = {k: t for k, t in self._cache.items() if t.expires > time.time()}
+                self._cache[subject] = token
+            return token.value
+
+    async def _user_token(self, user: User) -> str:
+        """Return the token that was saved at the user's last single sign-on."""
         saved = self._journal and await Records(self._journal, "credentials").get(user.id)
         if not saved or saved["expires"] <= time.time():
-            raise self._sign_in()
+            raise self._sign_in_needed()
         return str(saved["token"])
 
-    def _sign_in(self) -> InputNeeded:
+    def _sign_in_needed(self) -> InputNeeded:
         text = f"{self._source} is called in your name. Please sign in again, and this will go on."
         return InputNeeded(text, state=SIGN_IN)
 
-    async def _ask(self, client: httpx2.AsyncClient, subject: str) -> tuple[str, float]:
-        settings = self._settings
-        form = {"grant_type": "client_credentials"}
-        if subject:
-            form = {"grant_type": _EXCHANGE, "subject_token": subject}
-            form["subject_token_type"] = _ACCESS_TOKEN
-        form |= {key: value for key in ("audience", "scope") if (value := getattr(settings, key))}
-        if not settings.basic:
-            form |= {"client_id": settings.client_id, "client_secret": settings.client_secret}
-        request = httpx2.Request("POST", settings.token_url, data=form)
-        basic = quote_plus(settings.client_id), quote_plus(settings.client_secret)
+    async def _fetch(self, subject: str) -> _CachedToken:
+        from authlib.integrations.base_client import OAuthError
+
         try:
-            # Within the tool's own time, so that a silent token server is a definite failure.
-            async with asyncio.timeout(client.timeout.connect):
-                response = await client.send(request, auth=basic if settings.basic else None)
-            if response.status_code == 429 or response.is_server_error:
-                raise Unreachable(f"The token server answered {response.status_code}.")
-            reply = response.json()
-            if response.is_success:
-                seconds = float(reply.get("expires_in", 60))
-                return str(reply["access_token"]), time.time() + seconds - _MARGIN_SECONDS
-            error = str(reply.get("error"))
-        except (httpx2.HTTPError, TimeoutError) as failure:
+            # Shorter than the tool's timeout, so that a silent token server is a definite failure.
+            async with asyncio.timeout(self._timeout):
+                return await self._run_grant(subject)
+        except (httpx2.TransportError, httpx2.DecodingError, TimeoutError) as failure:
             raise Unreachable(
                 f"The token server did not answer ({type(failure).__name__})."
             ) from None
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except OAuthError as failure:
+            error = str(failure.error)
+        except (httpx2.HTTPStatusError, ValueError, KeyError, TypeError):
             error = "not a token reply"
         if subject and error in ("invalid_grant", "invalid_token"):
-            raise self._sign_in()
+            raise self._sign_in_needed()
         check = "`audience`" if error == "invalid_target" else "`oauth`"
         log.warning("%s: the token server refused (%.80s). Check %s.", self._source, error, check)
         raise ToolError(f"No token was issued for {self._source}. An operator must fix this.")
+
+    async def _run_grant(self, subject: str) -> _CachedToken:
+        from authlib.integrations.httpx_client import AsyncOAuth2Client
+
+        settings = self._settings
+        grant: JsonObject = {"grant_type": "client_credentials"}
+        if subject:
+            grant = {
+                "grant_type": _TOKEN_EXCHANGE,
+                "subject_token": subject,
+                "subject_token_type": _ACCESS_TOKEN_TYPE,
+            }
+        # A new client for each grant, so that no token or cookie passes from one user to another.
+        async with AsyncOAuth2Client(
+            settings.client_id,
+            settings.client_secret,
+            "client_secret_basic" if settings.basic else "client_secret_post",
+            scope=settings.scope or None,
+            transport=http.transport(self._config),
+            trust_env=False,
+            timeout=None,
+            event_hooks={"response": [_raise_if_retryable]},
+        ) as client:
+            token = await client.fetch_token(
+                settings.token_url, audience=settings.audience or None, **grant
+            )
+        lifetime = float(token.get("expires_in", 60)) - _EXPIRY_MARGIN_SECONDS
+        return _CachedToken(str(token["access_token"]), time.time() + lifetime)
+
+
+async def _raise_if_retryable(response: httpx2.Response) -> None:
+    if response.status_code == 429 or response.is_server_error:
+        raise Unreachable(f"The token server answered {response.status_code}.")
