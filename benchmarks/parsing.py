@@ -7,9 +7,9 @@ import time
 
 from mapae.messages import ToolSpec
 from mapae.models.base import Request
-from mapae.models.draft import Draft
-from mapae.models.live import LiveText
-from mapae.models.reading import read_reply
+from mapae.models.parsing.reply import parse_reply
+from mapae.models.parsing.streaming import TextStreamFilter
+from mapae.models.providers.base import StreamAccumulator
 
 REQUEST = Request([], [ToolSpec(name="note", description="", parameters={})])
 CALL = '<tool_call>{"name": "note", "arguments": {}}</tool_call>'
@@ -29,12 +29,12 @@ PLACES = [
 
 
 def seconds(field: str, text: str) -> float:
-    draft, began = Draft(), time.process_time()
-    draft.on_text = LiveText(lambda _: None, REQUEST, in_thought=False).start(draft)
+    draft, began = StreamAccumulator(), time.process_time()
+    draft.on_text = TextStreamFilter(lambda _: None, REQUEST, in_thought=False).start(draft)
     to = draft.open_call(0).arguments if field == "arguments" else getattr(draft, field)
     for at in range(0, len(text), 1000):
         draft.add(to, text[at : at + 1000])
-    read_reply(draft, REQUEST)
+    parse_reply(draft, REQUEST)
     return time.process_time() - began
 
 

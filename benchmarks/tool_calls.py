@@ -25,9 +25,9 @@ from mapae.config.contract import Contract
 from mapae.config.models import ModelConfig
 from mapae.messages import Usage, assistant
 from mapae.models.base import Reply
-from mapae.models.local import start_server
-from mapae.models.pool import Models
-from mapae.models.weights import DEFAULT_LOCAL
+from mapae.models.local.server import start_server
+from mapae.models.local.weights import DEFAULT_LOCAL
+from mapae.models.registry import ModelRegistry
 from mapae.tools import Tool
 from mapae.values import to_text
 
@@ -177,7 +177,9 @@ async def measure(cases: list[Case], options: argparse.Namespace, results: list[
     else:
         local = ModelConfig(local=options.model, **keys)
         _server, model = start_server(Config(models={"default": local}), local, print)
-    pool = Models(Config(models={"default": model.model_copy(update={"concurrency": AT_ONCE})}))
+    pool = ModelRegistry(
+        Config(models={"default": model.model_copy(update={"concurrency": AT_ONCE})})
+    )
     remaining = iter(todo)
 
     async def work() -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from mapae.config import Config
 from mapae.errors import MapaeError
-from mapae.models.weights import DEFAULT_LOCAL, find_weights
+from mapae.models.local.weights import DEFAULT_LOCAL, find_weights
 
 ROOT = Path(__file__).resolve().parent.parent
 EXTRAS = "local,postgres,temporal,a2a,otel"

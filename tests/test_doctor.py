@@ -4,8 +4,8 @@ import pytest
 from support import config_for
 
 from mapae import Config
-from mapae.doctor.examine import examine
-from mapae.doctor.hosts import hosts
+from mapae.doctor.checks import run_checks
+from mapae.doctor.hosts import list_hosts
 from mapae.testing import HttpError, Raw, ScriptedServer, call
 
 CALL = call("find_parcel", parcel_id="P-7301")
@@ -26,7 +26,7 @@ def doctor(storage):
                 server.pages["/v1/models"]["data"][0]["owned_by"] = "vllm"
             model = {"url": server.url, "name": "scripted"}
             config = config_for(storage, models={"default": model}, **sections)
-            found = [finding async for finding in examine(config, print)]
+            found = [finding async for finding in run_checks(config, print)]
         return [finding for finding in found if finding.status in ("warning", "failed")]
 
     return troubles
@@ -69,7 +69,7 @@ async def test_a_template_that_drops_calls_is_no_fault_of_the_server(storage):
         server.pages["/props"] = {"chat_template_caps": {"supports_tool_calls": False}}
         model = {"url": server.url, "name": "scripted", "context": 8192}
         config = config_for(storage, models={"default": model})
-        found = [finding async for finding in examine(config, print) if finding.check == "model"]
+        found = [finding async for finding in run_checks(config, print) if finding.check == "model"]
     assert [finding.status for finding in found] == ["ok", "info", "ok"]
     assert "written as text" in found[1].text
 
@@ -114,7 +114,7 @@ def test_hosts_are_listed_without_their_secrets():
         agents={"default": {"instructions": "https://prose.example is our site."}},
         engine={"temporal": "temporal.example:7233"},
     )
-    assert {finding.subject: finding.text for finding in hosts(config)} == {
+    assert {finding.subject: finding.text for finding in list_hosts(config)} == {
         "https://api.anthropic.com": "For models.default.provider.",
         "https://core.example": "For sources.core.url, sources.rules.mcp.url.",
         "http://proxy.example:3128": "For network.proxy.",
@@ -133,7 +133,7 @@ async def test_the_embedding_model_is_asked_for_a_vector_and_no_call(storage):
     with ScriptedServer([CALL, ANSWER]) as server:
         server.pages["/v1/embeddings"] = {"data": [{"index": 0, "embedding": [0.6, 0.8]}]}
         models = {name: {"url": server.url, "name": name} for name in ("default", "embedding")}
-        found = [finding async for finding in examine(config_for(storage, models=models), print)]
+        found = [finding async for finding in run_checks(config_for(storage, models=models), print)]
     assert [f.text for f in found if f.subject == "embedding"] == ["It gives vectors of 2 numbers."]
 
 
@@ -148,4 +148,4 @@ async def test_the_embedding_model_is_asked_for_a_vector_and_no_call(storage):
 def test_the_hub_is_listed_where_a_download_would_go(monkeypatch, network, host):
     monkeypatch.delenv("HF_ENDPOINT", raising=False)
     config = Config(models={"default": {"local": "Qwen/Qwen3-4B-GGUF"}}, network=network)
-    assert [finding.subject for finding in hosts(config)] == [host]
+    assert [finding.subject for finding in list_hosts(config)] == [host]

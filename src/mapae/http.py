@@ -1,4 +1,4 @@
-"""The HTTP client for all but a chat model, which `models/connection.py` talks to."""
+"""The HTTP client for all but a chat model, which `models/transport.py` talks to."""
 
 import ssl
 from typing import Any

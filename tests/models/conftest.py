@@ -2,7 +2,7 @@ import pytest
 
 from mapae.config import Config
 from mapae.models import client
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ async def connect(notices):
 
     def connect(url, others={}, network={}, **keys):  # noqa: B006
         models = {"default": {"url": url, "name": "m", **keys}, **others}
-        pools.append(Models(Config(models=models, network=network), report=notices.append))
+        pools.append(ModelRegistry(Config(models=models, network=network), report=notices.append))
         return pools[-1].get("default")
 
     yield connect

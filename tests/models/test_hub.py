@@ -23,7 +23,7 @@ def stay_here(event, arguments):
         sys.exit(f"looked up {arguments[0]}")
 sys.addaudithook(stay_here)
 from mapae.config import Config
-from mapae.models.weights import find_weights
+from mapae.models.local.weights import find_weights
 config = Config(models={"default": {"local": "acme/tiny"}}, **json.loads(sys.argv[1]))
 print(find_weights(config, config.models["default"], lambda _: None)[1].read_bytes())
 """

@@ -6,13 +6,13 @@ import pytest
 from mapae.config import Config
 from mapae.errors import MapaeError
 from mapae.messages import Message, ToolSpec, user
-from mapae.models import local, weights
 from mapae.models.base import Request
-from mapae.models.pool import Models
+from mapae.models.local import server, weights
+from mapae.models.registry import ModelRegistry
 
 
 def models(name, notices):
-    return Models(Config(models={"default": {"local": str(name)}}), report=notices.append)
+    return ModelRegistry(Config(models={"default": {"local": str(name)}}), report=notices.append)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ async def test_bad_weights_give_one_sentence_and_no_log(name, said, tmp_path, no
 
 
 async def test_the_missing_extra_is_named(monkeypatch, notices):
-    monkeypatch.setattr(local, "find_spec", lambda name: None)
+    monkeypatch.setattr(server, "find_spec", lambda name: None)
     with pytest.raises(MapaeError, match=r"mapae\[local\]"):
         await models("a/b", notices).get("default").prepare()
 

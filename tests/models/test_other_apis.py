@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from mapae.messages import Image, Message, ToolSpec, assistant, system, user
-from mapae.models import fallback
+from mapae.models import registry
 from mapae.models.base import ContextOverflow, ModelError, Request
 from mapae.testing import HttpError, ScriptedServer
 
@@ -218,7 +218,7 @@ async def test_fallback_spares_a_failed_model_for_a_while(connect, notices, monk
         others = {"spare": {"url": spare.url, "name": "s", "fallback": "default"}}
         model = connect(main.url, others, fallback="spare", retries=0)
         replies = [await model.complete(Request(ASK), print) for _ in range(2)]
-        monkeypatch.setattr(fallback, "monotonic", lambda: float("inf"))
+        monkeypatch.setattr(registry, "monotonic", lambda: float("inf"))
         replies.append(await model.complete(Request(ASK), print))
         assert [(r.model, r.message.content) for r in replies] == [
             ("s", "One"),

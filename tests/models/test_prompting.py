@@ -4,8 +4,8 @@ import weakref
 import pytest
 
 from mapae.messages import Message, ToolSpec, assistant, system, user
-from mapae.models.prompting import as_seen, described
-from mapae.models.schemas import BOUNDED, STRUCTURE, portable
+from mapae.models.portable_schema import BASIC_KEYWORDS, EXTENDED_KEYWORDS, portable_schema
+from mapae.models.prompting import render_messages, render_tool
 from mapae.testing import call
 from mapae.values import to_text
 
@@ -22,21 +22,21 @@ def test_template_tokens_in_anyones_text_are_harmless(token, style):
     tool = ToolSpec(name="t", description=text, parameters={"properties": {"x": {"enum": [text]}}})
     called = Message(role="assistant", calls=(call("t", x=text),))
     messages = [user(text), called, Message(role="tool", tool="t", content=text)]
-    seen = to_text([m.model_dump() for m in as_seen(messages, [tool], *style)])
-    seen += to_text(described(tool, BOUNDED))
+    seen = to_text([m.model_dump() for m in render_messages(messages, [tool], *style)])
+    seen += to_text(render_tool(tool, EXTENDED_KEYWORDS))
     assert text not in seen and f"{token[1:]}b" in seen
 
 
 def test_ordinary_brackets_are_untouched():
     text = "a < b, <b>굵게</b>, [1], [PHONE_1], <PHONE_1>, x <| y, List<string>"
-    assert as_seen([user(text)], [], "native") == [user(text)]
+    assert render_messages([user(text)], [], "native") == [user(text)]
 
 
 def test_calls_and_results_are_written_in_the_hermes_form():
     called = Message(role="assistant", content="Wait.", calls=(call("a", x="김"), call("b")))
     results = [Message(role="tool", tool=name, content=name) for name in "ab"]
     history = [system("Hi"), user("Monday."), user("Go"), called, *results, user("On")]
-    seen = as_seen([*history, assistant("Done")], [], "native", ["calls_as_text"])
+    seen = render_messages([*history, assistant("Done")], [], "native", ["calls_as_text"])
     assert [m.role for m in seen] == ["system", *["user", "assistant"] * 2]
     assert [m.content for m in seen[1:4]] == [
         "Monday.\n\nGo",
@@ -50,7 +50,7 @@ def test_each_result_follows_its_own_call_where_a_turn_takes_one():
     calls = tuple(call(name).changed(id=name) for name in "ab")
     results = [Message(role="tool", call_id=name, content=name) for name in "ba"]
     history = [user("Go"), Message(role="assistant", content="Wait.", calls=calls), *results]
-    seen = as_seen(history, [], "native", ["one_call_per_turn"])
+    seen = render_messages(history, [], "native", ["one_call_per_turn"])
     assert [(m.content, *(c.id for c in m.calls)) for m in seen[1:]] == [
         *(("Wait.", "a"), ("a",), ("", "b"), ("b",))
     ]
@@ -58,8 +58,8 @@ def test_each_result_follows_its_own_call_where_a_turn_takes_one():
 
 def test_work_is_reused_but_keeps_no_text_alive():
     messages = [user("secret")]
-    [seen] = as_seen(messages, [], "native")
-    assert as_seen(messages, [], "native")[0] is seen
+    [seen] = render_messages(messages, [], "native")
+    assert render_messages(messages, [], "native")[0] is seen
     watch = weakref.ref(seen)
     del messages, seen
     gc.collect()
@@ -76,20 +76,20 @@ def test_references_are_inlined_and_other_keywords_described():
             "n": {"type": "integer", "minimum": 1},
         },
     }
-    assert portable(schema, STRUCTURE)["properties"] == {
+    assert portable_schema(schema, BASIC_KEYWORDS)["properties"] == {
         "title": {"type": "string", "description": "The stock (pattern: ^[0-9]{6}$)"},
         "side": {"anyOf": [{"enum": ["buy"]}, {}]},
         "n": {"type": "integer", "description": "(minimum: 1)"},
     }
-    assert portable(schema)["properties"]["n"]["minimum"] == 1
+    assert portable_schema(schema)["properties"]["n"]["minimum"] == 1
 
 
 def test_recursive_and_exponential_references_stay_small():
     def node(target):
         return {"type": "object", "properties": {k: {"$ref": f"#/$defs/{target}"} for k in "abcd"}}
 
-    assert portable({"$defs": {"n": node("n")}, "$ref": "#/$defs/n"})["properties"]["a"] == {
+    assert portable_schema({"$defs": {"n": node("n")}, "$ref": "#/$defs/n"})["properties"]["a"] == {
         "type": "object"
     }
     bomb = {"$defs": {str(n): node(n + 1) for n in range(50)}, "$ref": "#/$defs/0"}
-    assert len(to_text(portable(bomb))) < 30_000
+    assert len(to_text(portable_schema(bomb))) < 30_000

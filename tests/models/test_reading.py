@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mapae.messages import ToolSpec
-from mapae.models import loose
 from mapae.models.base import Request
-from mapae.models.draft import Draft
-from mapae.models.live import LiveText
-from mapae.models.reading import read_reply
+from mapae.models.parsing import json_repair
+from mapae.models.parsing.reply import parse_reply
+from mapae.models.parsing.streaming import TextStreamFilter
+from mapae.models.providers.base import StreamAccumulator
 from mapae.values import to_text
 
 FIELDS = {
@@ -34,15 +34,15 @@ REQUEST = Request(
 
 def read(*pieces, arguments=None, reasoning="", cut_off=False):
     """The message, and the text that a follower saw."""
-    shown, draft = [], Draft(cut_off=cut_off)
-    live = LiveText(shown.append, REQUEST, in_thought=False)
+    shown, draft = [], StreamAccumulator(cut_off=cut_off)
+    live = TextStreamFilter(shown.append, REQUEST, in_thought=False)
     draft.on_text = live.start(draft)
     draft.add(draft.reasoning, reasoning)
     for piece in pieces:
         draft.add(draft.text, piece)
     if arguments is not None:
         draft.add(draft.open_call(0, "id", "note").arguments, arguments)
-    message, _ = read_reply(draft, REQUEST)
+    message, _ = parse_reply(draft, REQUEST)
     live.finish(message.content)
     return message, "".join(shown)
 
@@ -397,6 +397,6 @@ def test_what_cannot_be_read_says_why(written):
 
 @pytest.mark.parametrize("unit", ["[", '{"a":', "<tool_call>", "x <tool_call>{ ", "`", "\n{", "1,"])
 def test_hostile_text_is_given_up_on(unit, monkeypatch):
-    monkeypatch.setattr(loose, "MOST_STEPS", 1000)
+    monkeypatch.setattr(json_repair, "MAX_STEPS", 1000)
     text = unit * (100_000 // len(unit))
     assert not runs(read(text)[0]) and not runs(read(arguments='{"tags": [' + text)[0])

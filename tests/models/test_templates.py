@@ -11,7 +11,7 @@ from tiny_llama import write_model
 from mapae.config import Config
 from mapae.messages import Message, ToolCall, ToolSpec, system, user
 from mapae.models.base import Request
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 
 TOOLS = "{{ tools | tojson if tools }}"
 CALLS = (
@@ -56,7 +56,7 @@ async def serve(tmp_path, monkeypatch):
     needs(find_spec("xllamacpp"), "needs the local extra")
     monkeypatch.setenv("MAPAE_THREADS", "1")
     model = {"local": str(tmp_path / "m.gguf"), "temperature": 0, "max_tokens": 200, "retries": 0}
-    pool = Models(Config(models={"default": model}))
+    pool = ModelRegistry(Config(models={"default": model}))
 
     def serve(text):
         write_model(model["local"], text)

@@ -6,7 +6,7 @@ from support import config_for
 from mapae import Runtime, tool
 from mapae.messages import ToolSpec, user
 from mapae.models.base import Request
-from mapae.models.grammar import grammar
+from mapae.models.constrained_decoding import json_grammar
 from mapae.testing import Chunks, HttpError, ScriptedServer
 
 
@@ -113,7 +113,7 @@ async def test_the_model_view_is_what_was_sent(storage):
 
 def test_a_grammar_keeps_a_list_within_its_length():
     def rules(most):
-        return grammar({"type": "array", "items": {"type": "string"}, "maxItems": most})
+        return json_grammar({"type": "array", "items": {"type": "string"}, "maxItems": most})
 
     assert '"[" (string (", " string){0,3})? "]"' in rules(4)
     assert rules(0) is rules(5000) is None  # left to the server's own conversion

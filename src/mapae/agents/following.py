@@ -15,8 +15,8 @@ from mapae.journal.signals import Committed, Signal
 from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
 from mapae.knowledge.office_phone_display import DisplayVault
 from mapae.messages import Message, ToolSpec
-from mapae.models.choices import ONLY_CHOICE
-from mapae.models.prompting import as_seen
+from mapae.models.constrained_decoding import ONLY_CHOICE
+from mapae.models.prompting import render_messages
 from mapae.privacy.vault import Vault
 from mapae.values import Frozen
 
@@ -138,7 +138,9 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
             step=event.step,
             path=event.path,
             model=event.model,
-            messages=as_seen(messages, tools, event.style if exact else "native", event.rewrites),
+            messages=render_messages(
+                messages, tools, event.style if exact else "native", event.rewrites
+            ),
             tools=tools,
             reply=event.message,
             exact=exact,

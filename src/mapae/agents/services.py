@@ -11,7 +11,7 @@ from mapae.journal.journal import Journal
 from mapae.journal.people import People
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.vault import Policy
 from mapae.sources.catalog import Catalog
@@ -24,7 +24,7 @@ class Services:
     journal: Journal
     people: People
     policy: Policy
-    models: Models
+    models: ModelRegistry
     catalog: Catalog
     patterns: Mapping[str, Pattern]
     sending: Sending

@@ -13,7 +13,7 @@ from mapae.gate.flow import Parked, Stopped
 from mapae.gate.scope import Scope
 from mapae.journal.events import Event, Path, Waiting
 from mapae.journal.state import RunState
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 from mapae.sources.catalog import Catalog
 from mapae.tools import Tool
 
@@ -28,7 +28,7 @@ class Tree:
     """Lives for one pass of the pattern. To resume is to make a new one and call it again."""
 
     config: Config
-    models: Models
+    models: ModelRegistry
     catalog: Catalog
     patterns: Mapping[str, Pattern]
     """By agent. The one named "" is the tool loop."""

@@ -10,7 +10,7 @@ import yaml
 from mapae.config import Config
 from mapae.config.loader import read_yaml
 from mapae.errors import ConfigError, MapaeError, UsageError
-from mapae.models.weights import DEFAULT_LOCAL
+from mapae.models.local.weights import DEFAULT_LOCAL
 from mapae.sources.catalog import BUILTIN, Catalog
 from mapae.sources.draft_contracts import draft_contracts
 from mapae.sources.mcp.source import McpSource

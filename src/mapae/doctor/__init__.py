@@ -1,1 +1,11 @@
-"""`mapae doctor`: what is wrong with a project, and what mends it."""
+"""`mapae doctor`: finds problems in a project and suggests fixes."""
+
+from typing import Literal, NamedTuple
+
+
+class Diagnostic(NamedTuple):
+    check: Literal["config", "host", "model", "agent", "tool"]
+    subject: str
+    status: Literal["ok", "info", "warning", "failed"]
+    text: str
+    fix: str = ""

@@ -9,7 +9,7 @@ from sqlalchemy import make_url
 
 from mapae.config import Config
 from mapae.config.deployment import TemporalConfig
-from mapae.doctor.findings import Finding
+from mapae.doctor import Diagnostic
 from mapae.sources.builtins.web_search import SERPER_URL
 from mapae.values import leaves
 
@@ -21,18 +21,18 @@ _NOT_CONTACTED = re.compile(
 )
 
 
-def hosts(config: Config) -> Iterator[Finding]:
+def list_hosts(config: Config) -> Iterator[Diagnostic]:
     reasons: dict[str, list[str]] = {}
     for key, url in [*_written(config), *_implied(config)]:
         reasons.setdefault(_host(url), []).append(key)
     for host, keys in reasons.items():
-        yield Finding("host", host, "info", f"For {', '.join(keys)}.")
+        yield Diagnostic("host", host, "info", f"For {', '.join(keys)}.")
     if not reasons:
-        yield Finding("host", "none", "info", "Mapae itself contacts no host.")
+        yield Diagnostic("host", "none", "info", "Mapae itself contacts no host.")
     for name, source in config.sources.items():
         if code := source.python or (source.mcp and source.mcp.command and source.mcp.command[0]):
             text = f"It runs {code}, whose own connections cannot be listed."
-            yield Finding("host", f"sources.{name}", "info", text)
+            yield Diagnostic("host", f"sources.{name}", "info", text)
 
 
 def _written(config: Config) -> Iterator[tuple[str, str]]:

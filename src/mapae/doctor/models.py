@@ -1,4 +1,4 @@
-"""Ask a model for a real tool call, send it the result, and read the server's faults from that."""
+"""Checks a model with a real tool call, and suggests the server flags that fix what fails."""
 
 import asyncio
 import time
@@ -6,17 +6,16 @@ from collections.abc import AsyncIterator, Iterator
 
 from mapae.config import Config
 from mapae.config.models import ModelConfig
-from mapae.doctor.findings import Finding
-from mapae.doctor.flags import context_flags, reasoning_flags, tool_flags
+from mapae.doctor import Diagnostic
 from mapae.errors import MapaeError
 from mapae.messages import Message, ToolSpec, system, user
-from mapae.models.api import Server
 from mapae.models.base import Reply, Request
 from mapae.models.client import ServedModel
-from mapae.models.dialects import DIALECTS
 from mapae.models.embeddings import Embedder, Reranker
-from mapae.models.local import LocalModel
-from mapae.models.pool import Models
+from mapae.models.local.server import LocalModel
+from mapae.models.parsing.dialects import DIALECTS
+from mapae.models.providers.base import ServerCapabilities
+from mapae.models.registry import ModelRegistry
 from mapae.values import to_text
 
 _SMALL_CONTEXT = 8192
@@ -44,8 +43,8 @@ _OPENING = [system("You are an assistant that uses tools."), user("Where is parc
 
 
 async def check_model(
-    config: Config, models: Models, name: str, contexts: dict[str, int]
-) -> AsyncIterator[Finding]:
+    config: Config, models: ModelRegistry, name: str, contexts: dict[str, int]
+) -> AsyncIterator[Diagnostic]:
     """It adds the model's context size to `contexts`."""
     try:
         if name in ("embedding", "reranker"):
@@ -62,42 +61,46 @@ async def check_model(
         for finding in findings:
             yield finding
     except MapaeError as error:
-        yield Finding("model", name, "failed", str(error))
+        yield Diagnostic("model", name, "failed", str(error))
     except TimeoutError:
         fix = "If it thinks for long, set `thinking: false`."
-        yield Finding("model", name, "failed", f"It took over {_SECONDS} s for one tool call.", fix)
+        yield Diagnostic(
+            "model", name, "failed", f"It took over {_SECONDS} s for one tool call.", fix
+        )
 
 
-async def _check_search_model(config: Config, name: str) -> Finding:
+async def _check_search_model(config: Config, name: str) -> Diagnostic:
     endpoint = Embedder(config) if name == "embedding" else Reranker(config)
     try:
         if isinstance(endpoint, Embedder):
             [vector] = await endpoint.embed([_TOOL.description], patient=True)
-            return Finding("model", name, "ok", f"It gives vectors of {len(vector)} numbers.")
+            return Diagnostic("model", name, "ok", f"It gives vectors of {len(vector)} numbers.")
         await endpoint.scores("parcel", [_TOOL.description])
-        return Finding("model", name, "ok", "It scores passages.")
+        return Diagnostic("model", name, "ok", "It scores passages.")
     finally:
         await endpoint.aclose()
 
 
-def _context(name: str, settings: ModelConfig, server: Server, served: str) -> Finding:
+def _context(
+    name: str, settings: ModelConfig, server: ServerCapabilities, served: str
+) -> Diagnostic:
     text = (
         f"{served}, {'in this process' if settings.local else f'on a server of kind {server.kind}'}"
     )
     if not server.context:
         fix = f"Set models.{name}.context, so that history is compacted before it overflows."
-        return Finding("model", name, "warning", f"{text}, does not say its context size.", fix)
+        return Diagnostic("model", name, "warning", f"{text}, does not say its context size.", fix)
     text += f", has a context of {server.context:,} tokens."
     if server.context >= _SMALL_CONTEXT:
-        return Finding("model", name, "ok", text)
+        return Diagnostic("model", name, "ok", text)
     is_own = server.context == settings.context
     fix = f"Raise models.{name}.context." if is_own else context_flags(server)
-    return Finding("model", name, "warning", f"{text} A few tool results will fill it.", fix)
+    return Diagnostic("model", name, "warning", f"{text} A few tool results will fill it.", fix)
 
 
 async def _round_trip(
     name: str, model: ServedModel | LocalModel, settings: ModelConfig
-) -> list[Finding]:
+) -> list[Diagnostic]:
     began = time.monotonic()
     reply = await model.complete(Request(_OPENING, [_TOOL]), lambda text: None)
     server, calls = await model.server(), reply.message.calls
@@ -110,16 +113,16 @@ async def _round_trip(
     answer = (await model.complete(asked, lambda text: None)).message
     if _PLACE.lower() in answer.content.lower():
         text = f"It called a tool and used the result, in {time.monotonic() - began:.1f} s."
-        return [*findings, Finding("model", name, "ok", text)]
+        return [*findings, Diagnostic("model", name, "ok", text)]
     text = f"It called a tool, but did not answer from the result: {_said(answer)}"
     fix = "The chat template may drop tool results; try `tool_style: prompted`."
     is_native = "calls_as_text" not in reply.rewrites
-    return [*findings, Finding("model", name, "failed", text, fix if is_native else "")]
+    return [*findings, Diagnostic("model", name, "failed", text, fix if is_native else "")]
 
 
 def _server_faults(
-    name: str, settings: ModelConfig, server: Server, reply: Reply
-) -> Iterator[Finding]:
+    name: str, settings: ModelConfig, server: ServerCapabilities, reply: Reply
+) -> Iterator[Diagnostic]:
     dialect = next((d.name for d in DIALECTS if d.name in reply.repairs), "")
     if reply.style == "prompted" and settings.tool_style == "auto":
         cause = (
@@ -130,29 +133,76 @@ def _server_faults(
         fix = "Use a model that was trained for tools."
         if not settings.local and (server.refuses_tools or server.kind in ("llama.cpp", "ollama")):
             fix = tool_flags(server)
-        yield Finding("model", name, "warning", f"{cause}, so they go in the prompt.", fix)
+        yield Diagnostic("model", name, "warning", f"{cause}, so they go in the prompt.", fix)
     elif reply.style == "native" and reply.rewrites:
         text = f"To suit its chat template, {' and '.join(_REWRITES[r] for r in reply.rewrites)}."
-        yield Finding("model", name, "info", text)
+        yield Diagnostic("model", name, "info", text)
     if dialect and "calls_as_text" not in reply.rewrites:
         text = f"The server left the call in the text ({dialect}), where Mapae found it."
-        yield Finding("model", name, "warning", text, tool_flags(server, dialect))
+        yield Diagnostic("model", name, "warning", text, tool_flags(server, dialect))
     if {"thinking", "unopened_thinking"} & set(reply.repairs):
         text = "The server left the model's reasoning in the text, where Mapae found it."
-        yield Finding("model", name, "warning", text, reasoning_flags(server))
+        yield Diagnostic("model", name, "warning", text, reasoning_flags(server))
 
 
-def _no_call(name: str, server: Server, reply: Reply) -> Finding:
+def _no_call(name: str, server: ServerCapabilities, reply: Reply) -> Diagnostic:
     if reply.cut_off:
         fix = f"Raise models.{name}.max_tokens, or set `thinking: false`."
-        return Finding("model", name, "failed", "Its reply was cut off before the call.", fix)
+        return Diagnostic("model", name, "failed", "Its reply was cut off before the call.", fix)
     fix = "Use a model that was trained for tools."
     if reply.style == "native" and not reply.message.calls:
         fix = f"{tool_flags(server)} Or set `tool_style: prompted`.".strip()
     text = f"It did not make the simple call that it was asked for: {_said(reply.message)}"
-    return Finding("model", name, "failed", text, fix)
+    return Diagnostic("model", name, "failed", text, fix)
 
 
 def _said(message: Message) -> str:
     calls = [f"{call.name} {call.problem or to_text(call.arguments)}" for call in message.calls]
     return f"“{' '.join([message.content, *calls]).strip()[:200]}”"
+
+
+_VLLM_PARSERS = {
+    "hermes": "hermes",
+    "qwen_xml": "qwen3_coder",
+    "mistral": "mistral",
+    "llama": "llama3_json",
+    "pythonic": "pythonic",
+    "harmony": "openai",
+    "deepseek": "deepseek_v3",
+    "kimi": "kimi_k2",
+    "glm": "glm45",
+}
+_SGLANG_PARSERS = {"hermes": "qwen", "qwen_xml": "qwen3_coder"}
+_CONTEXT = {
+    "vllm": "Start vLLM with --max-model-len 32768.",
+    "sglang": "Start SGLang with --context-length 32768.",
+    "llama.cpp": "Start llama-server with --ctx-size 32768; its --parallel slots may share that.",
+    "ollama": "Set `context: 32768` on the model, if it was trained for that many.",
+}
+
+
+def tool_flags(server: ServerCapabilities, dialect: str = "") -> str:
+    """`dialect` is the form in which the model was seen to write its call."""
+    parsers = _SGLANG_PARSERS if server.kind == "sglang" else _VLLM_PARSERS
+    parser = f"--tool-call-parser {parsers.get(dialect or 'hermes', 'NAME')}"
+    parser += "" if dialect in parsers else " (the parser must be the one for your model's family)"
+    vllm = f"--enable-auto-tool-choice {parser}"
+    return {
+        "vllm": f"Start vLLM with {vllm}.",
+        "sglang": f"Start SGLang with {parser}.",
+        "llama.cpp": "Start llama-server with --jinja, and a --chat-template-file that has tools.",
+        "ollama": "Use a model for which `ollama show` lists the capability `tools`.",
+        "anthropic": "",
+    }.get(server.kind, f"Turn on the server's tool calling; for vLLM, {vllm}.")
+
+
+def reasoning_flags(server: ServerCapabilities) -> str:
+    if server.kind == "llama.cpp":
+        return "Start llama-server with --reasoning-format deepseek, or set `thinking: false`."
+    return (
+        "For Qwen3, start vLLM or SGLang with --reasoning-parser qwen3, or set `thinking: false`."
+    )
+
+
+def context_flags(server: ServerCapabilities) -> str:
+    return _CONTEXT.get(server.kind, "Give the server a larger context.")

@@ -11,7 +11,7 @@ from mapae.config import Config
 from mapae.config.deployment import AuditConfig, StorageConfig
 from mapae.config.server import TelemetryConfig
 from mapae.errors import MapaeError
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 from mapae.runtime import Runtime
 from mapae.tools import Executor, Tool
 
@@ -23,7 +23,7 @@ ProgressCallback = Callable[[str, int, int], None]
 class Sandbox:
     config: Config
     tools: Mapping[str, Tool]
-    models: Models
+    models: ModelRegistry
     """Shared by the trials, so that a local model is loaded once."""
     template: Path
     """A journal with no runs, and with the documents indexed."""
@@ -55,7 +55,7 @@ async def open_sandbox(
                 if source.problem:
                     raise MapaeError(f"The source {name} is down. {source.problem}")
             await runtime.knowledge.index(progress)
-        models = Models(config, report=report)
+        models = ModelRegistry(config, report=report)
         try:
             yield Sandbox(_pinned(config, tools), tools, models, template, report)
         finally:

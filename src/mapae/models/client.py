@@ -15,16 +15,19 @@ from mapae.config import Config
 from mapae.config.models import ModelConfig, Price
 from mapae.errors import did_you_mean
 from mapae.messages import Message, Usage
-from mapae.models.api import Api, Fault, Server
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Reply, Request
-from mapae.models.choices import ONLY_CHOICE, allowed_calls, only_call
-from mapae.models.connection import BROKEN, Connection, cause
-from mapae.models.draft import Draft, estimate_tokens
-from mapae.models.live import LiveText
-from mapae.models.overrun import OverrunDetector
-from mapae.models.probe import probe
-from mapae.models.reading import read_reply, with_distinct_ids
-from mapae.models.stream import stream
+from mapae.models.constrained_decoding import ONLY_CHOICE, allowed_calls, only_possible_call
+from mapae.models.parsing.reply import parse_reply, with_distinct_ids
+from mapae.models.parsing.streaming import OverrunDetector, TextStreamFilter
+from mapae.models.providers.base import (
+    ModelHTTPError,
+    Provider,
+    ServerCapabilities,
+    StreamAccumulator,
+    estimate_tokens,
+)
+from mapae.models.providers.detection import detect_provider
+from mapae.models.transport import BROKEN, ModelTransport, cause, stream
 
 FIRST_WAIT = 0.25
 _LONGEST_WAIT = 60
@@ -47,32 +50,32 @@ class ServedModel:
         self._config, self._model, self._report = config, model, report
         self._in_flight = asyncio.Semaphore(model.concurrency)
         self._probing = asyncio.Lock()
-        self._http: Connection | None = None
-        self._api: Api | None = None
+        self._http: ModelTransport | None = None
+        self._api: Provider | None = None
         self._opens_thinking = bool(model.thinking) and model.provider == "openai"
 
     async def prepare(self) -> ModelInfo:
         api, _ = await self._connect()
         return ModelInfo(api.server.context, self._model.name, api.server.constrains)
 
-    async def server(self) -> Server:
+    async def server(self) -> ServerCapabilities:
         """What has been learned of the server so far."""
         api, _ = await self._connect()
         return api.server
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         api, client = await self._connect()
-        if call := only_call(allowed_calls(request)):
+        if call := only_possible_call(allowed_calls(request)):
             message = Message(role="assistant", calls=with_distinct_ids([call], request))
             return Reply(message, Usage(), self._model.name, repairs=(ONLY_CHOICE,))
         if not self._model.vision and any(map(_IMAGES, request.messages)):
             request = replace(
                 request, messages=[_unseen(m) if m.images else m for m in request.messages]
             )
-        live = LiveText(on_text, request, in_thought=self._opens_thinking)
+        live = TextStreamFilter(on_text, request, in_thought=self._opens_thinking)
         async with self._in_flight:
             draft = await self._draft(api, client, request, live)
-        message, repairs = read_reply(draft, request)
+        message, repairs = parse_reply(draft, request)
         self._opens_thinking |= "unopened_thinking" in repairs
         live.finish(message.content)
         usage = _usage(draft, self._model.price or Price())
@@ -84,9 +87,9 @@ class ServedModel:
             self._http = None
             await client.aclose()
 
-    async def _connect(self) -> tuple[Api, Connection]:
+    async def _connect(self) -> tuple[Provider, ModelTransport]:
         model = self._model
-        self._http = self._http or Connection(self._config, model)
+        self._http = self._http or ModelTransport(self._config, model)
         if self._api:
             return self._api, self._http
         async with self._probing:
@@ -99,22 +102,24 @@ class ServedModel:
                 self._api = api
         return self._api, self._http
 
-    async def _probe(self, client: Connection, failures: int = 0) -> Api:
+    async def _probe(self, client: ModelTransport, failures: int = 0) -> Provider:
         try:
-            return await probe(self._model, client)
+            return await detect_provider(self._model, client)
         except BROKEN as error:
-            raise self._error(Fault(0, cause(error)), []) from None
-        except Fault as fault:
+            raise self._error(ModelHTTPError(0, cause(error)), []) from None
+        except ModelHTTPError as fault:
             await self._back_off(fault, failures, [])
         return await self._probe(client, failures + 1)
 
-    async def _back_off(self, fault: Fault, failures: int, served: list[str]) -> None:
+    async def _back_off(self, fault: ModelHTTPError, failures: int, served: list[str]) -> None:
         """Wait before the next attempt, or raise if there should be none."""
         if not fault.passing or failures >= self._model.retries or _wait(fault, 0) > _LONGEST_WAIT:
             raise self._error(fault, served) from None
         await asyncio.sleep(_wait(fault, failures))
 
-    async def _draft(self, api: Api, client: Connection, request: Request, live: LiveText) -> Draft:
+    async def _draft(
+        self, api: Provider, client: ModelTransport, request: Request, live: TextStreamFilter
+    ) -> StreamAccumulator:
         model, server = self._model, api.server
         limits = (request.token_budget, model.max_tokens, _LONGEST_REPLY)
         most = min(limit for limit in limits if limit is not None)
@@ -125,14 +130,14 @@ class ServedModel:
             if max_tokens and server.context and prompt + max_tokens > server.context:
                 max_tokens = None  # vLLM would refuse; hanging up keeps the limit
                 continue
-            draft = Draft(input_tokens=prompt)
+            draft = StreamAccumulator(input_tokens=prompt)
             draft.on_text = live.start(draft)
             as_text = request.tools and "calls_as_text" in api.rewrites(request)
             overrun = OverrunDetector(request, draft) if as_text else None
             limit = most if most != max_tokens else 2 * most
             try:
                 await stream(api, client, body, draft, limit, overrun)
-            except Fault as fault:
+            except ModelHTTPError as fault:
                 if fault.status == 500 and _UNREADABLE.search(fault.text):
                     draft.problem = "the server found its syntax broken"
                     return draft
@@ -157,7 +162,7 @@ class ServedModel:
                 draft.input_tokens = draft.input_tokens or prompt
                 return draft
 
-    def _error(self, fault: Fault, served: list[str]) -> ModelError:
+    def _error(self, fault: ModelHTTPError, served: list[str]) -> ModelError:
         name, place = self._model.name, f"The model server at {self._model.base_url}"
         said = fault.text[:300].rstrip(".")
         if key := self._model.api_key:
@@ -178,7 +183,7 @@ def _unseen(message: Message) -> Message:
     return message.model_copy(update={"content": content, "images": ()})
 
 
-def _wait(fault: Fault, failures: int) -> float:
+def _wait(fault: ModelHTTPError, failures: int) -> float:
     asked = 0.0
     with suppress(ValueError):
         asked = parsedate_to_datetime(fault.retry_after).timestamp() - time.time()
@@ -192,7 +197,7 @@ def _prompt_tokens(body: bytes, request: Request) -> int:
     return estimate_tokens(len(body) - sum(images)) + 1000 * len(images)
 
 
-def _usage(draft: Draft, price: Price) -> Usage:
+def _usage(draft: StreamAccumulator, price: Price) -> Usage:
     written = draft.output_tokens or draft.written
     cached = draft.cached_tokens
     cost = (draft.input_tokens - cached) * price.input + written * price.output

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from mapae import http
 from mapae.config import Config
-from mapae.models.api import Fault
 from mapae.models.base import ModelError
+from mapae.models.providers.base import ModelHTTPError
 from mapae.values import Json, JsonObject
 
 Matrix = NDArray[np.float32]
@@ -20,7 +20,7 @@ Matrix = NDArray[np.float32]
 QUERY_SECONDS = 8
 """A person is waiting, and a search can do without either model."""
 SHORTEST_CUT = 100
-_FAILURES = (Fault, ValueError, LookupError, TypeError, AttributeError)
+_FAILURES = (ModelHTTPError, ValueError, LookupError, TypeError, AttributeError)
 """A request that failed, or a reply of another form."""
 
 
@@ -45,17 +45,17 @@ class _Endpoint:
                 request = {"model": self._model.name, **body}
                 response = await self._client.post(f"{self._model.url}/{path}", json=request)
         except TimeoutError:
-            raise Fault(0, f"no reply within {seconds:g} s") from None
+            raise ModelHTTPError(0, f"no reply within {seconds:g} s") from None
         except httpx2.HTTPError as error:
-            raise Fault(0, str(error) or type(error).__name__) from None
+            raise ModelHTTPError(0, str(error) or type(error).__name__) from None
         if not response.is_success:
             said, key = response.text, self._model.api_key
             said = said.replace(key.get_secret_value(), "***") if key else said
-            raise Fault(response.status_code, f"{response.status_code} {said[:200]}")
+            raise ModelHTTPError(response.status_code, f"{response.status_code} {said[:200]}")
         return response.json()
 
     def _error(self, cause: Exception) -> ModelError:
-        text = cause.text if isinstance(cause, Fault) else "its reply has another form"
+        text = cause.text if isinstance(cause, ModelHTTPError) else "its reply has another form"
         return ModelError(f"models.{self._role} at {self._model.url} failed: {text.rstrip('.')}.")
 
 
@@ -73,7 +73,9 @@ class Embedder(_Endpoint):
                 if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
                     raise ValueError
             except _FAILURES as error:
-                if not (isinstance(error, Fault) and error.status and error.passing and pauses):
+                if not (
+                    isinstance(error, ModelHTTPError) and error.status and error.passing and pauses
+                ):
                     raise self._error(error) from None
                 await asyncio.sleep(pauses.pop(0))
             else:
@@ -84,7 +86,7 @@ class Embedder(_Endpoint):
         """Servers refuse a batch or a text that is too long for them, so ask for less."""
         try:
             reply = await self._post("embeddings", {"input": list(texts)}, seconds)
-        except Fault as fault:
+        except ModelHTTPError as fault:
             too_much = fault.status in (400, 413, 422) or "too large" in fault.text
             if too_much and (half := len(texts) // 2):
                 first = await self._rows(texts[:half], seconds)

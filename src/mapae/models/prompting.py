@@ -1,17 +1,38 @@
-"""The one place that turns a run's messages into those that the model gets."""
+"""Renders a run's messages and tools in the form that the model receives."""
 
 import re
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
 from string import Template
+from typing import Any, TypeVar
 
 from mapae.messages import Message, ToolSpec, assistant, system
 from mapae.models.base import ToolStyle
-from mapae.models.memo import remembered
-from mapae.models.schemas import STRUCTURE, Keywords, portable
+from mapae.models.portable_schema import BASIC_KEYWORDS, Keywords, portable_schema
 from mapae.values import Json, JsonObject, to_text
+
+T = TypeVar("T")
+
+
+def cache_by_identity(function: Callable[..., T]) -> Callable[..., T]:
+    """Cache by the identity of immutable arguments, for as long as the first of them lives.
+
+    The result must not be, or refer to, that first argument.
+    """
+    results: dict[int | tuple[int, ...], tuple[T, object, object]] = {}
+
+    def recall(owner: Any, *others: Any) -> T:
+        key = (id(owner), *map(id, others)) if others else id(owner)
+        if not (known := results.get(key)):
+            watch = weakref.ref(owner, lambda _: results.pop(key, None))
+            known = results[key] = (function(owner, *others), others, watch)
+        return known[0]
+
+    return recall
+
 
 _TOOLS_PROMPT = Template(Path(__file__).with_name("tools_prompt.txt").read_text("utf-8").strip())
 CALL_TAGS = ("<tool_call>", "</tool_call>")
@@ -30,26 +51,28 @@ _TEMPLATE_TOKEN = re.compile(
 )
 
 
-def harmless(value: Json) -> Json:
+def escape_template_tokens(value: Json) -> Json:
     """The value, with the first character of each chat-template token swapped for a look-alike."""
     if isinstance(value, str):
         if "<" not in value and "[" not in value:
             return value
         return _TEMPLATE_TOKEN.sub(lambda token: "‹" if token[0] == "<" else "⟦", value)
     if isinstance(value, dict):
-        return {harmless(key): harmless(item) for key, item in value.items()}
-    return [harmless(item) for item in value] if isinstance(value, list) else value
+        return {
+            escape_template_tokens(key): escape_template_tokens(item) for key, item in value.items()
+        }
+    return [escape_template_tokens(item) for item in value] if isinstance(value, list) else value
 
 
-@remembered
-def described(tool: ToolSpec, keywords: Keywords) -> JsonObject:
+@cache_by_identity
+def render_tool(tool: ToolSpec, keywords: Keywords) -> JsonObject:
     """A tool as the model gets it, from a server that takes these schema keywords."""
-    parameters = {"type": "object", "properties": {}} | portable(tool.parameters, keywords)
+    parameters = {"type": "object", "properties": {}} | portable_schema(tool.parameters, keywords)
     seen = {"name": tool.name, "description": tool.description, "parameters": parameters}
-    return dict(harmless(seen))
+    return dict(escape_template_tokens(seen))
 
 
-def as_seen(
+def render_messages(
     messages: Sequence[Message],
     tools: Sequence[ToolSpec],
     style: ToolStyle,
@@ -100,13 +123,13 @@ def _one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
     yield from waiting
 
 
-@remembered
+@cache_by_identity
 def _split(message: Message) -> list[Message]:
     others = (Message(role="assistant", calls=(call,)) for call in message.calls[1:])
     return [message.changed(calls=message.calls[:1]), *others]
 
 
-@remembered
+@cache_by_identity
 def _with_short_ids(message: Message) -> Message:
     def short(id: str) -> str:
         return id and sha256(id.encode()).hexdigest()[:9]  # Mistral's templates take no other size
@@ -115,19 +138,19 @@ def _with_short_ids(message: Message) -> Message:
     return message.model_copy(update={"calls": calls, "call_id": short(message.call_id)})
 
 
-@remembered
+@cache_by_identity
 def _with_tools(message: Message, *tools: ToolSpec) -> Message:
-    listed = "\n".join(to_text(described(tool, STRUCTURE)) for tool in tools)
+    listed = "\n".join(to_text(render_tool(tool, BASIC_KEYWORDS)) for tool in tools)
     prompt = _TOOLS_PROMPT.substitute(tools=listed)
-    return system(f"{harmless(message.content)}\n\n{prompt}".lstrip())
+    return system(f"{escape_template_tokens(message.content)}\n\n{prompt}".lstrip())
 
 
-@remembered
+@cache_by_identity
 def _user_turn(last: Message, *earlier: Message) -> Message:
     turn = (*earlier, last)
     parts = []
     for is_result, group in groupby(turn, lambda message: message.role == "tool"):
-        texts = [harmless(message.content) for message in group]
+        texts = [escape_template_tokens(message.content) for message in group]
         if is_result:
             texts = ["\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)]
         parts += texts
@@ -135,19 +158,25 @@ def _user_turn(last: Message, *earlier: Message) -> Message:
     return Message(role="user", content="\n\n".join(parts), images=images)
 
 
-@remembered
+@cache_by_identity
 def _defused(message: Message) -> Message | None:
     """None if it is harmless as it is, since what is remembered may not be the message itself."""
     calls = tuple(
-        call.changed(name=harmless(call.name) or "unknown", arguments=harmless(call.arguments))
+        call.changed(
+            name=escape_template_tokens(call.name) or "unknown",
+            arguments=escape_template_tokens(call.arguments),
+        )
         for call in message.calls
     )
-    content, reasoning = harmless(message.content), harmless(message.reasoning)
+    content, reasoning = (
+        escape_template_tokens(message.content),
+        escape_template_tokens(message.reasoning),
+    )
     defused = message.changed(content=content, reasoning=reasoning, calls=calls)
     return None if defused is message else defused
 
 
-@remembered
+@cache_by_identity
 def _as_text(message: Message) -> Message:
     plain = _defused(message) or message
     calls = (to_text({"name": call.name, "arguments": call.arguments}) for call in plain.calls)

@@ -18,7 +18,7 @@ from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
 from mapae.models.base import Model
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.policy import Policy
 from mapae.sources.catalog import Catalog
@@ -72,7 +72,11 @@ class ServicesBuilder:
             await catalog.open(old.catalog if old else None)
             check_expressions(config, catalog.tools)
             opened.pop_all()
-        models = old.models if old and keeps("models") else Models(config, self.models, self.report)
+        models = (
+            old.models
+            if old and keeps("models")
+            else ModelRegistry(config, self.models, self.report)
+        )
         return Services(
             config=config,
             config_state=state,

@@ -39,7 +39,7 @@ from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.messages import ToolCall
 from mapae.models.base import Model
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 from mapae.privacy.vault import Vault
 from mapae.runtime.builder import ServicesBuilder
 from mapae.runtime.reload import Reloader
@@ -89,7 +89,7 @@ class Runtime:
         return self.services.config
 
     @property
-    def models(self) -> Models:
+    def models(self) -> ModelRegistry:
         return self.services.models
 
     @property

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from mapae.config import Config
 
 if TYPE_CHECKING:
-    from mapae.telemetry.spans import Spans
+    from mapae.telemetry.spans import SpanRecorder
 
 
-def open_spans(config: Config) -> "Spans":
+def open_spans(config: Config) -> "SpanRecorder":
     try:
-        from mapae.telemetry.spans import Spans
+        from mapae.telemetry.spans import SpanRecorder
     except ImportError as error:
         raise config.error(("telemetry", "otlp"), "install the extra mapae[otel].") from error
-    return Spans(config)
+    return SpanRecorder(config)

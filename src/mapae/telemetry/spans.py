@@ -36,7 +36,7 @@ class _ChosenIds(IdGenerator):
         return self.span
 
 
-class Spans:
+class SpanRecorder:
     def __init__(self, config: Config) -> None:
         settings, self._ids = config.telemetry, _ChosenIds()
         self._providers = {model.name: model.provider for model in config.models.values()}

@@ -14,10 +14,10 @@ async def command(cli: Cli) -> int:
     Each model is asked for a real call of a made-up tool. None of your tools is run.
     """
     from mapae.config.loader import load
-    from mapae.doctor.examine import examine
+    from mapae.doctor.checks import run_checks
 
     heading, statuses = "", []
-    async for finding in examine(load(cli.config), cli.out.notice):
+    async for finding in run_checks(load(cli.config), cli.out.notice):
         statuses.append(finding.status)
         cli.out.record(finding._asdict())
         if finding.check != heading:

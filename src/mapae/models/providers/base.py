@@ -1,19 +1,68 @@
-"""What the model APIs have in common. A subclass knows one wire format."""
+"""The base class of the providers, and the accumulator that they fill from a stream."""
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mapae.config.models import ModelConfig
 from mapae.messages import Message
 from mapae.models.base import Request, Rewrite, ToolStyle
-from mapae.models.draft import Draft
-from mapae.models.prompting import as_seen
+from mapae.models.prompting import render_messages
 from mapae.values import Json, JsonObject
 
 
+def estimate_tokens(size: int) -> int:
+    """From a size in UTF-8 bytes, which follows tokens far better than characters do in Korean."""
+    return -(-size // 4)
+
+
 @dataclass
-class Server:
+class PartialCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+@dataclass
+class StreamAccumulator:
+    on_text: Callable[[str], None] = lambda _: None
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    calls: list[PartialCall] = field(default_factory=list)
+    open_calls: dict[int | None, PartialCall] = field(default_factory=dict)
+    signed_blocks: list[JsonObject] = field(default_factory=list)
+    finished: bool = False
+    cut_off: bool = False
+    problem: str = ""
+    """The server itself could not read the call that the model wrote."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    _pieces: int = 0
+    _size: int = 0
+
+    def add(self, to: list[str], piece: str | None) -> None:
+        if piece:
+            to.append(piece)
+            self._pieces += 1
+            self._size += len(piece.encode(errors="replace"))
+            if to is self.text:
+                self.on_text(piece)
+
+    def open_call(self, index: int | None, id: str = "", name: str = "") -> PartialCall:
+        call = self.open_calls[index] = PartialCall(id, name)
+        self.calls.append(call)
+        return call
+
+    @property
+    def written(self) -> int:
+        """Tokens so far. Servers count them only at the end, and a piece is at least one."""
+        return max(self._pieces, estimate_tokens(self._size))
+
+
+@dataclass
+class ServerCapabilities:
     """What is known of the server behind a model."""
 
     kind: str = "openai"
@@ -33,7 +82,7 @@ class Server:
     """The ids of `<tool_call>` and `</tool_call>`, where each is one token."""
 
 
-class Fault(Exception):
+class ModelHTTPError(Exception):
     """One request failed. A status of 0 means that the connection did."""
 
     def __init__(self, status: int, body: Json, retry_after: str = "") -> None:
@@ -45,7 +94,7 @@ class Fault(Exception):
         self.retry_after = retry_after
 
     @classmethod
-    def in_stream(cls, event: JsonObject) -> "Fault":
+    def in_stream(cls, event: JsonObject) -> "ModelHTTPError":
         code = event["error"].get("code") if isinstance(event["error"], dict) else None
         return cls(code if isinstance(code, int) else 500, event)
 
@@ -54,8 +103,8 @@ class Fault(Exception):
         return self.status in (0, 408, 429) or self.status >= 500
 
 
-class Api(ABC):
-    def __init__(self, config: ModelConfig, server: Server) -> None:
+class Provider(ABC):
+    def __init__(self, config: ModelConfig, server: ServerCapabilities) -> None:
         self.config = config
         self.server = server
 
@@ -67,16 +116,18 @@ class Api(ABC):
     def body(self, request: Request, max_tokens: int | None) -> bytes: ...
 
     @abstractmethod
-    def take(self, event: JsonObject, draft: Draft) -> None:
+    def take(self, event: JsonObject, draft: StreamAccumulator) -> None:
         """Add one event of the stream, or a whole unstreamed reply, to the draft."""
 
     def rewrites(self, request: Request) -> tuple[Rewrite, ...]:
         return self.server.rewrites if self.server.style == "native" else ("calls_as_text",)
 
     def seen(self, request: Request) -> list[Message]:
-        return as_seen(request.messages, request.tools, self.server.style, self.rewrites(request))
+        return render_messages(
+            request.messages, request.tools, self.server.style, self.rewrites(request)
+        )
 
-    def without(self, fault: Fault, request: Request) -> Request | None:
+    def without(self, fault: ModelHTTPError, request: Request) -> Request | None:
         """The request less whatever this server has just refused, if it can do without."""
         return None
 
@@ -85,7 +136,7 @@ def encode(value: Json) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
-def assemble(fields: JsonObject, **lists: list[bytes]) -> bytes:
+def build_body(fields: JsonObject, **lists: list[bytes]) -> bytes:
     """A JSON object of the fields that are set, and of lists whose items are encoded already."""
     parts = [encode({key: value for key, value in fields.items() if value is not None})[:-1]]
     for key, items in lists.items():

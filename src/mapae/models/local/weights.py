@@ -13,7 +13,7 @@ from mapae.errors import ConfigError
 from mapae.models.base import ModelError
 
 DEFAULT_LOCAL = "Qwen/Qwen3-4B-GGUF"
-SUBSTITUTE = "HuggingFaceTB/SmolLM3-3B"
+BACKUP_LOCAL = "HuggingFaceTB/SmolLM3-3B"
 
 Report = Callable[[str], None]
 
@@ -36,12 +36,12 @@ def find_weights(config: Config, model: ModelConfig, report: Report) -> tuple[st
     except ModelError:
         if local != DEFAULT_LOCAL:
             raise
-    report(f"The hub did not give {DEFAULT_LOCAL}, so {SUBSTITUTE} runs in its place.")
-    return SUBSTITUTE, _from_hub(config, SUBSTITUTE, report)
+    report(f"The hub did not give {DEFAULT_LOCAL}, so {BACKUP_LOCAL} runs in its place.")
+    return BACKUP_LOCAL, _from_hub(config, BACKUP_LOCAL, report)
 
 
 def _from_hub(config: Config, name: str, report: Report) -> Path:
-    from mapae.models import hub
+    from mapae.models.local import hub
 
     def choose(listed: list[str]) -> list[str]:
         if not (files := _wanted(listed)):
@@ -88,7 +88,7 @@ def _in_folder(folder: Path, name: str, report: Report) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mapae")
     target = cache / f"{name.rpartition('/')[2]}-{version}.gguf"
     if not target.exists():
-        from mapae.models.convert import convert
+        from mapae.models.local.convert import convert
 
         partial = target.with_suffix(".part")
         try:

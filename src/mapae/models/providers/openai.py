@@ -1,18 +1,26 @@
 """The OpenAI chat format, as vLLM, llama.cpp, SGLang and mlx-lm speak it."""
 
 from mapae.messages import Message, ToolSpec
-from mapae.models.api import Api, Fault, assemble, encode
 from mapae.models.base import Request
-from mapae.models.choices import allowed_calls, reply_schema
-from mapae.models.draft import Draft
-from mapae.models.grammar import call_grammar, grammar
-from mapae.models.memo import remembered
-from mapae.models.prompting import described
-from mapae.models.schemas import BOUNDED, Keywords
+from mapae.models.constrained_decoding import (
+    allowed_calls,
+    call_grammar,
+    json_grammar,
+    reply_schema,
+)
+from mapae.models.portable_schema import EXTENDED_KEYWORDS, Keywords
+from mapae.models.prompting import cache_by_identity, render_tool
+from mapae.models.providers.base import (
+    ModelHTTPError,
+    Provider,
+    StreamAccumulator,
+    build_body,
+    encode,
+)
 from mapae.values import Json, JsonObject, to_text
 
 
-class OpenAI(Api):
+class OpenAIProvider(Provider):
     @property
     def url(self) -> str:
         return f"{self.config.base_url}/chat/completions"
@@ -31,10 +39,10 @@ class OpenAI(Api):
             fields["chat_template_kwargs"] = {"enable_thinking": config.thinking}
         if self.server.kind == "llama.cpp" and "calls_as_text" in self.rewrites(request):
             fields["timings_per_token"] = True  # the counts survive a hang-up after the calls
-        return assemble(
+        return build_body(
             fields | self._constraint(request, with_tools=bool(tools)),
-            tools=[function(tool, BOUNDED) for tool in tools],
-            messages=[chat_message(seen) for seen in self.seen(request)],
+            tools=[encode_tool(tool, EXTENDED_KEYWORDS) for tool in tools],
+            messages=[encode_message(seen) for seen in self.seen(request)],
         )
 
     def _constraint(self, request: Request, *, with_tools: bool) -> JsonObject:
@@ -56,19 +64,19 @@ class OpenAI(Api):
             if names:
                 rules = call_grammar(schema, server.tag_tokens, may_think=may_think)
             else:
-                rules = None if may_think or with_tools else grammar(schema)
+                rules = None if may_think or with_tools else json_grammar(schema)
             if rules:
                 return fields | {"grammar": rules}
         wanted = {"name": "reply", "schema": schema}
         return fields | {"response_format": {"type": "json_schema", "json_schema": wanted}}
 
-    def without(self, fault: Fault, request: Request) -> Request | None:
+    def without(self, fault: ModelHTTPError, request: Request) -> Request | None:
         if self.server.takes_grammars and fault.status == 400 and "grammar" in fault.text:
             self.server.takes_grammars = False  # older builds cannot name a token in one
             return request
         return None
 
-    def take(self, event: JsonObject, draft: Draft) -> None:
+    def take(self, event: JsonObject, draft: StreamAccumulator) -> None:
         if usage := event.get("usage"):
             draft.input_tokens = usage.get("prompt_tokens") or 0
             draft.output_tokens = usage.get("completion_tokens") or 0
@@ -85,7 +93,7 @@ class OpenAI(Api):
             draft.add(draft.reasoning, delta.get("reasoning_content") or delta.get("reasoning"))
             draft.add(draft.text, _text(delta.get("content") or delta.get("refusal")))
             for piece in delta.get("tool_calls") or ():
-                take_call(piece, draft, whole=delta is whole)
+                add_call_delta(piece, draft, whole=delta is whole)
             if choice.get("finish_reason") or delta is whole:
                 draft.finished = True
                 draft.cut_off |= choice.get("finish_reason") in (
@@ -95,7 +103,7 @@ class OpenAI(Api):
                 )
 
 
-def take_call(piece: JsonObject, draft: Draft, *, whole: bool) -> None:
+def add_call_delta(piece: JsonObject, draft: StreamAccumulator, *, whole: bool) -> None:
     """Servers omit the index, hold it at zero, repeat the name, and repeat or omit the id."""
     part = piece.get("function") or {}
     index, id, name = piece.get("index"), piece.get("id") or "", part.get("name") or ""
@@ -116,9 +124,9 @@ def take_call(piece: JsonObject, draft: Draft, *, whole: bool) -> None:
     draft.add(call.arguments, arguments)
 
 
-@remembered
-def function(tool: ToolSpec, keywords: Keywords) -> bytes:
-    return encode({"type": "function", "function": described(tool, keywords)})
+@cache_by_identity
+def encode_tool(tool: ToolSpec, keywords: Keywords) -> bytes:
+    return encode({"type": "function", "function": render_tool(tool, keywords)})
 
 
 def _text(content: Json) -> str | None:
@@ -127,8 +135,8 @@ def _text(content: Json) -> str | None:
     return None if content is None else to_text(content)
 
 
-@remembered
-def chat_message(message: Message) -> bytes:
+@cache_by_identity
+def encode_message(message: Message) -> bytes:
     sent: JsonObject = {"role": message.role, "content": message.content}
     if message.images:
         urls = [f"data:{image.media_type};base64,{image.data}" for image in message.images]

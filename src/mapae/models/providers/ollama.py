@@ -1,17 +1,16 @@
 """Ollama's own chat API. Its `/v1` drops the oldest messages in silence when they do not fit."""
 
 from mapae.messages import Message
-from mapae.models.api import Api, assemble, encode
 from mapae.models.base import Request
-from mapae.models.choices import reply_schema
-from mapae.models.draft import Draft
-from mapae.models.memo import remembered
-from mapae.models.openai import function, take_call
-from mapae.models.schemas import STRUCTURE
+from mapae.models.constrained_decoding import reply_schema
+from mapae.models.portable_schema import BASIC_KEYWORDS
+from mapae.models.prompting import cache_by_identity
+from mapae.models.providers.base import Provider, StreamAccumulator, build_body, encode
+from mapae.models.providers.openai import add_call_delta, encode_tool
 from mapae.values import JsonObject
 
 
-class Ollama(Api):
+class OllamaProvider(Provider):
     @property
     def url(self) -> str:
         return f"{self.config.base_url.removesuffix('/v1')}/api/chat"
@@ -32,25 +31,25 @@ class Ollama(Api):
             "options": {key: value for key, value in options.items() if value is not None},
         }
         tools = request.tools if server.style == "native" else ()
-        return assemble(
+        return build_body(
             fields,
-            tools=[function(tool, STRUCTURE) for tool in tools],
+            tools=[encode_tool(tool, BASIC_KEYWORDS) for tool in tools],
             messages=[_message(m) for m in self.seen(request)],
         )
 
-    def take(self, event: JsonObject, draft: Draft) -> None:
+    def take(self, event: JsonObject, draft: StreamAccumulator) -> None:
         message = event.get("message") or {}
         draft.add(draft.reasoning, message.get("thinking"))
         draft.add(draft.text, message.get("content"))
         for call in message.get("tool_calls") or ():
-            take_call(call, draft, whole=True)
+            add_call_delta(call, draft, whole=True)
         if event.get("done"):
             draft.finished, draft.cut_off = True, event.get("done_reason") == "length"
             draft.input_tokens = event.get("prompt_eval_count") or 0
             draft.output_tokens = event.get("eval_count") or 0
 
 
-@remembered
+@cache_by_identity
 def _message(message: Message) -> bytes:
     extras = {
         "images": [image.data for image in message.images],

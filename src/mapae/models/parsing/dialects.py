@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from re import compile as rx
 
-from mapae.models.loose import Cursor, Unreadable, put, read_value
+from mapae.models.parsing.json_repair import MalformedOutput, TextScanner, parse_value, set_field
 from mapae.values import Json, JsonObject
 
-Written = list[tuple[str, Json]]
+RawCalls = list[tuple[str, Json]]
 """Each call's name and arguments, as the model wrote them."""
 
 NAME = r"[\w.:-]{1,128}+"
@@ -22,7 +22,7 @@ _DSML_PARAMETER = r"""<｜DSML｜parameter name="([^"\n]{1,128})"(?: string="(\w
 _GLM_PARAMETER = r"<arg_key>([^<>]{1,128})</arg_key>\s*+<arg_value>()"
 
 
-def _value(cursor: Cursor) -> Json:
+def _value(cursor: TextScanner) -> Json:
     fenced = cursor.take(_FENCE)
     value = cursor.value()
     if fenced:
@@ -34,28 +34,28 @@ def _envelope(call: Json) -> tuple[str, Json]:
     if isinstance(call, dict) and isinstance(call.get("function"), dict):
         call = call["function"]
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise Unreadable('a call is an object with "name" and "arguments"')
+        raise MalformedOutput('a call is an object with "name" and "arguments"')
     keys = [key for key in call if key not in ("name", "id", "type")]
     if len(keys) > 1 or (keys and keys[0] not in ARGUMENT_KEYS):
-        raise Unreadable('every argument belongs inside "arguments"')
+        raise MalformedOutput('every argument belongs inside "arguments"')
     return call["name"], call[keys[0]] if keys else {}
 
 
-def _objects(cursor: Cursor, _: str) -> Written:
+def _objects(cursor: TextScanner, _: str) -> RawCalls:
     """{"name": ..., "arguments": ...}: one, several in a row, or a list."""
-    calls: Written = []
+    calls: RawCalls = []
     while not calls or cursor.take(rx(r"[,;]?\s*+(?=\{)")):
         value = _value(cursor)
         calls += map(_envelope, value if isinstance(value, list) and value else [value])
     return calls
 
 
-def _named(cursor: Cursor, name: str) -> Written:
+def _named(cursor: TextScanner, name: str) -> RawCalls:
     """The opener held the name, and the arguments follow."""
     return [(name, _value(cursor))]
 
 
-def _pythonic(cursor: Cursor, _: str) -> Written:
+def _pythonic(cursor: TextScanner, _: str) -> RawCalls:
     def one() -> tuple[str, Json]:
         return cursor.need(_CALL_START, "a call")[1], cursor.members(")", "=")
 
@@ -68,7 +68,7 @@ def _pythonic(cursor: Cursor, _: str) -> Written:
 
 def _tagged(
     parameter: str, closer: str, end: str, unclosed: str = "(?!)"
-) -> Callable[[Cursor, str], Written]:
+) -> Callable[[TextScanner, str], RawCalls]:
     """Each value is plain text between tags. Only `end` shows that no parameter was cut off.
 
     `unclosed` ends a last value that lacks its own closing tag.
@@ -80,7 +80,7 @@ def _tagged(
         rx(rf"{closer}(?=\s*+(?:{parameter}|{end}))|{unclosed}"),
     )
 
-    def read(cursor: Cursor, name: str) -> Written:
+    def read(cursor: TextScanner, name: str) -> RawCalls:
         arguments: JsonObject = {}
         if cursor.take(rx(r"(?=\{)")):  # Llama puts JSON inside the same tags
             return _named(cursor, name)
@@ -89,12 +89,12 @@ def _tagged(
             value: Json = cursor.until(value_end)
             is_closed = cursor.text.endswith(closer, 0, cursor.position)
             if opener.search(value) or (not is_closed and closer in value):
-                raise Unreadable(f"the parameter {key!r} has no closing tag")
+                raise MalformedOutput(f"the parameter {key!r} has no closing tag")
             if is_text == "false":
-                value = read_value(value)
+                value = parse_value(value)
             elif closer == "</parameter>":  # Qwen puts the value on a line of its own
                 value = re.sub(r"\A\r?\n|\r?\n\Z", "", value)
-            put(arguments, key.strip(), value)
+            set_field(arguments, key.strip(), value)
         return [(name, arguments)]
 
     return read
@@ -105,7 +105,7 @@ class Dialect:
     name: str
     opener: re.Pattern[str]
     """Matches where a call starts. Its group, if it has one, is the tool's name."""
-    read: Callable[[Cursor, str], Written]
+    read: Callable[[TextScanner, str], RawCalls]
     marked: bool = True
     """Without a marker of its own, a call could be data, so it counts only as the whole reply."""
 

@@ -5,14 +5,21 @@ It is aiohttp's, which takes far less CPU than httpx2 for each token that stream
 
 import asyncio
 import errno
+import json
 from base64 import b64encode
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from urllib.parse import urlsplit
 
 import aiohttp
+from aiohttp import ClientResponse
 
 from mapae import network
 from mapae.config import Config
 from mapae.config.models import ModelConfig
+from mapae.models.parsing.streaming import OverrunDetector
+from mapae.models.providers.base import ModelHTTPError, Provider, StreamAccumulator
+from mapae.values import Json
 
 BROKEN = (aiohttp.ClientError, TimeoutError)
 
@@ -21,7 +28,7 @@ _LONGEST_HEADER = 65_536
 _IDLE_SECONDS = 4  # vLLM closes a connection after 5
 
 
-class Connection:
+class ModelTransport:
     """It follows no redirect and no proxy variable."""
 
     def __init__(self, config: Config, model: ModelConfig) -> None:
@@ -109,3 +116,71 @@ def _without_login(proxy: str) -> tuple[str, dict[str, str]]:
     parsed = httpx2.Proxy(proxy)
     login = b64encode(b":".join(parsed.raw_auth or ())).decode()
     return str(parsed.url), {"proxy-authorization": f"Basic {login}"} if login else {}
+
+
+_LONGEST_EVENT = 8_000_000  # bytes
+
+
+async def stream(
+    api: Provider,
+    client: ModelTransport,
+    body: bytes,
+    draft: StreamAccumulator,
+    most: int,
+    overrun: OverrunDetector | None,
+) -> None:
+    # llama-server drops the connection after a stream, which would fail the next request.
+    last = api.server.kind == "llama.cpp"
+    try:
+        async with await client.send(api.url, body, last=last) as response:
+            if response.status >= 300:
+                async with asyncio.timeout(api.config.timeout):
+                    said: Json = (await response.read()).decode(errors="replace")
+                with suppress(ValueError):
+                    said = json.loads(said)
+                retry_after = response.headers.get("retry-after", "")
+                raise ModelHTTPError(response.status, said or response.reason, retry_after)
+            async with aclosing(_events(client, response)) as events:
+                async for data in events:
+                    _take(api, data, draft)
+                    if overrun and overrun.trim():
+                        draft.cut_off = False
+                        return
+                    if draft.written > most and not draft.finished:
+                        draft.cut_off = True
+                        return
+    except BROKEN as error:
+        if not draft.finished:
+            raise ModelHTTPError(0, cause(error)) from None
+    if not draft.finished:
+        raise ModelHTTPError(0, "its reply broke off")
+
+
+async def _events(client: ModelTransport, response: ClientResponse) -> AsyncGenerator[bytes, None]:
+    """The JSON texts of server-sent events, of JSON lines, or of one unstreamed reply."""
+    whole = response.headers.get("content-type", "").startswith(("application/json", "text/html"))
+    pending = bytearray()
+    while received := await client.receive(response):
+        pending += received
+        if len(pending) > _LONGEST_EVENT:
+            raise ModelHTTPError(413, "a reply of more than 8 MB in one piece")
+        if b"\n" in received and not whole:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                if line.startswith((b"data:", b"{")):
+                    yield bytes(line.removeprefix(b"data:").strip())
+    if whole or pending.rstrip().endswith((b"}", b"[DONE]")):
+        yield bytes(pending.removeprefix(b"data:").strip())
+
+
+def _take(api: Provider, data: bytes, draft: StreamAccumulator) -> None:
+    if data == b"[DONE]":
+        draft.finished = True
+    elif data:
+        try:
+            event = json.loads(data.decode(errors="replace"))
+            if event.get("error"):
+                raise ModelHTTPError.in_stream(event)
+            api.take(event, draft)
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+            raise ModelHTTPError(502, "what it sent is not a model's reply; check `url`") from None

@@ -1,24 +1,31 @@
-"""Ask a server what it is and what it can do. Every answer is optional."""
+"""Detects the kind of model server, its context size and what its chat template supports."""
 
 import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from itertools import combinations
 from urllib.parse import quote
 
 import aiohttp
 
 from mapae.config.models import ModelConfig
-from mapae.messages import Message, ToolSpec
-from mapae.models.anthropic import Anthropic
-from mapae.models.api import Api, Fault, Server, assemble, encode
-from mapae.models.connection import Connection
-from mapae.models.ollama import Ollama
-from mapae.models.openai import OpenAI, chat_message, function
-from mapae.models.prompting import CALL_TAGS
-from mapae.models.schemas import BOUNDED
-from mapae.models.templates import learn_template
+from mapae.messages import Message, ToolCall, ToolSpec, assistant, system, user
+from mapae.models.base import Rewrite
+from mapae.models.portable_schema import EXTENDED_KEYWORDS
+from mapae.models.prompting import CALL_TAGS, render_messages
+from mapae.models.providers.anthropic import AnthropicProvider
+from mapae.models.providers.base import (
+    ModelHTTPError,
+    Provider,
+    ServerCapabilities,
+    build_body,
+    encode,
+)
+from mapae.models.providers.ollama import OllamaProvider
+from mapae.models.providers.openai import OpenAIProvider, encode_message, encode_tool
+from mapae.models.transport import ModelTransport
 from mapae.values import Json, JsonObject
 
 _SECONDS = 5
@@ -27,19 +34,21 @@ _OLLAMA_CONTEXT = 16_384  # its own default, 4,096 on most machines, is too smal
 Page = Callable[..., Awaitable[JsonObject]]
 
 
-async def probe(config: ModelConfig, http: Connection) -> Api:
+async def detect_provider(config: ModelConfig, http: ModelTransport) -> Provider:
     page = partial(_page, http)
     if config.provider == "anthropic":
         model = await page(f"{config.base_url}/models/{quote(config.name, safe='')}")
-        return Anthropic(config, Server("anthropic", _size(model.get("max_input_tokens"))))
+        return AnthropicProvider(
+            config, ServerCapabilities("anthropic", _size(model.get("max_input_tokens")))
+        )
     root = config.base_url.removesuffix("/v1")
     listed = (await page(f"{config.base_url}/models")).get("data") or ()
     models = {str(model.get("id")): model for model in listed if isinstance(model, dict)}
     model = models.get(config.name) or next(iter(models.values()), {})
-    server = Server(context=_size(model.get("max_model_len")), models=list(models))
+    server = ServerCapabilities(context=_size(model.get("max_model_len")), models=list(models))
     if model.get("owned_by") in ("vllm", "sglang"):
         server.kind, server.constrains = model["owned_by"], True
-        await learn_template(server, partial(_detokenized, config, root, page))
+        await detect_template(server, partial(_detokenized, config, root, page))
     elif {"chat_template_caps", "default_generation_settings"} & set(
         props := await page(f"{root}/props")
     ):
@@ -49,12 +58,12 @@ async def probe(config: ModelConfig, http: Connection) -> Api:
         await _llama_server(config, server, props, root, page)
     elif "version" in await page(f"{root}/api/version"):
         await _ollama(config, server, root, page)
-        return Ollama(config, server)
-    return OpenAI(config, server)
+        return OllamaProvider(config, server)
+    return OpenAIProvider(config, server)
 
 
 async def _llama_server(
-    config: ModelConfig, server: Server, props: JsonObject, root: str, page: Page
+    config: ModelConfig, server: ServerCapabilities, props: JsonObject, root: str, page: Page
 ) -> None:
     async def render(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
         rendered = await page(f"{root}/apply-template", _chat(config, messages, tools))
@@ -68,7 +77,7 @@ async def _llama_server(
         server.style = "prompted"
     elif caps.get("supports_tool_calls") is False:
         server.rewrites = ("calls_as_text",)
-    await learn_template(server, render)
+    await detect_template(server, render)
     tags = encode({"model": config.name, "content": "".join(CALL_TAGS)})
     tokens = (await page(f"{root}/tokenize", tags)).get("tokens") or ()
     server.tag_tokens = tuple(tokens) if len(tokens) == len(CALL_TAGS) else ()
@@ -90,14 +99,14 @@ async def _detokenized(
 
 
 def _chat(config: ModelConfig, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> bytes:
-    return assemble(
+    return build_body(
         {"model": config.name},
-        tools=[function(tool, BOUNDED) for tool in tools],
-        messages=[chat_message(message) for message in messages],
+        tools=[encode_tool(tool, EXTENDED_KEYWORDS) for tool in tools],
+        messages=[encode_message(message) for message in messages],
     )
 
 
-async def _ollama(config: ModelConfig, server: Server, root: str, page: Page) -> None:
+async def _ollama(config: ModelConfig, server: ServerCapabilities, root: str, page: Page) -> None:
     shown = await page(f"{root}/api/show", encode({"model": config.name}))
     can = shown.get("capabilities") or ["tools"]
     server.kind, server.thinks = "ollama", "thinking" in can
@@ -118,12 +127,14 @@ async def _ollama(config: ModelConfig, server: Server, root: str, page: Page) ->
 
 
 async def _page(
-    http: Connection, url: str, body: bytes | None = None, seconds: float = _SECONDS
+    http: ModelTransport, url: str, body: bytes | None = None, seconds: float = _SECONDS
 ) -> JsonObject:
     try:
         async with asyncio.timeout(seconds), await http.send(url, body) as response:
             if response.status == 503:  # still loading: what it can do is not known yet
-                raise Fault(503, "it is not ready", response.headers.get("retry-after", ""))
+                raise ModelHTTPError(
+                    503, "it is not ready", response.headers.get("retry-after", "")
+                )
             found = json.loads(await response.read()) if response.status < 300 else {}
     except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError):
         raise
@@ -134,3 +145,58 @@ async def _page(
 
 def _size(value: Json) -> int | None:
     return value if isinstance(value, int) and value > 0 else None
+
+
+Render = Callable[[Sequence[Message], Sequence[ToolSpec]], Awaitable[str]]
+"""The prompt for these messages and tools. Empty if the template raises, or the server cannot."""
+
+_FIXES: tuple[Rewrite, ...] = ("one_call_per_turn", "short_ids", "reply_after_results")
+_TOOL = ToolSpec(
+    name="probe",
+    description="DESCRIPTION",
+    parameters={"type": "object", "properties": {"key": {"type": "string", "description": "Any"}}},
+)
+
+
+def _step(*numbers: int) -> list[Message]:
+    calls = tuple(
+        ToolCall(id=f"call_{number:012}", name=_TOOL.name, arguments={"key": f"CALL{number}"})
+        for number in numbers
+    )
+    results = (
+        Message(role="tool", content=f"RESULT{number}", call_id=call.id, tool=call.name)
+        for number, call in zip(numbers, calls, strict=True)
+    )
+    return [Message(role="assistant", calls=calls), *results]
+
+
+_REQUEST = [user("REQUEST")]
+# Every shape that a run sends: two calls at once, and a user's turn after results and answers.
+_SAMPLE = [
+    system("You use tools."),
+    *(*_REQUEST, *_step(1, 2), user("FEEDBACK"), assistant("Done.")),
+    *(user("Go on."), *_step(3)),
+]
+_KEPT = ("DESCRIPTION", "CALL1", "CALL2", "CALL3", "RESULT1", "RESULT2", "RESULT3", "FEEDBACK")
+
+
+async def detect_template(server: ServerCapabilities, render: Render) -> None:
+    """Choose the fewest rewrites that lose nothing. If nothing renders, `server` stays as it is."""
+    opening = await render(_REQUEST, [_TOOL])
+    if _TOOL.description not in opening:
+        if opening or await render(_REQUEST, []):
+            server.style, server.rewrites = "prompted", ()
+        return
+    server.style = "native"
+    for count in range(len(_FIXES) + 1):
+        for rewrites in combinations(_FIXES, count):
+            prompt = await render(render_messages(_SAMPLE, [_TOOL], "native", rewrites), [_TOOL])
+            if all(word in prompt for word in _KEPT):
+                server.rewrites = rewrites
+                server.hermes = f'<tool_call>\n{{"name": "{_TOOL.name}"' in prompt
+                return
+    # A model that was trained on results as plain user turns calls less after a wrapped one.
+    call, result = _step(1)
+    shown = [await render([*_REQUEST, call, turn], [_TOOL]) for turn in (result, user("RESULT1"))]
+    is_bare = "RESULT1" in shown[0] and shown[0] == shown[1]
+    server.rewrites = ("calls_as_text", "bare_results") if is_bare else ("calls_as_text",)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mapae.models.dialects import (
+from mapae.models.parsing.dialects import (
     ARGUMENT_KEYS,
     CLOSER,
     DIALECTS,
@@ -12,10 +12,14 @@ from mapae.models.dialects import (
     NAME,
     SECTION,
     Dialect,
-    Written,
+    RawCalls,
 )
-from mapae.models.loose import Cursor, TooMuch, Unreadable
-from mapae.models.repair import Tools
+from mapae.models.parsing.json_repair import (
+    MalformedOutput,
+    OfferedTools,
+    ParseLimitExceeded,
+    TextScanner,
+)
 
 _CODE = r"(?P<fence>`{3,}+|^~{3,}+)|(?P<code>``[^\n]{1,2000}?``|`[^`\n]{1,2000}+`)"
 _MARKER = "|".join(map(re.escape, MARKERS))
@@ -41,20 +45,20 @@ AMBIGUOUS = "it stands amid other text. Send a call alone, or put an example in 
 
 
 @dataclass
-class Block:
+class CallBlock:
     """Calls in a row, or a call that could not be read."""
 
     start: int
     end: int = 0
     dialect: str = ""
-    calls: Written = field(default_factory=list)
+    calls: RawCalls = field(default_factory=list)
     marked: bool = True
     problem: str = ""
     name: str = ""
     """The best guess at the tool of an unreadable call."""
 
 
-def calls_in(text: str, tools: Tools) -> Block | None:
+def find_calls(text: str, tools: OfferedTools) -> CallBlock | None:
     """The calls that this text makes. What precedes them is the model's word to the user."""
     if fenced := _fenced(text, tools):
         return fenced
@@ -82,7 +86,7 @@ def calls_in(text: str, tools: Tools) -> Block | None:
     return None
 
 
-def last_calls(text: str, tools: Tools) -> Block | None:
+def find_trailing_calls(text: str, tools: OfferedTools) -> CallBlock | None:
     """Complete calls that end the text, with nothing after them."""
     for block in scan(text, tools):
         if block.end == len(text) and block.calls and not block.problem:
@@ -92,9 +96,9 @@ def last_calls(text: str, tools: Tools) -> Block | None:
     return None
 
 
-def scan(text: str, tools: Tools) -> Iterator[Block]:
+def scan(text: str, tools: OfferedTools) -> Iterator[CallBlock]:
     """Each run of calls, and each `</think>`, that is outside code and outside a call."""
-    cursor = Cursor(text)
+    cursor = TextScanner(text)
     try:
         while stop := _STOP.search(text, cursor.position):
             cursor.step(5)
@@ -105,18 +109,18 @@ def scan(text: str, tools: Tools) -> Iterator[Block]:
                 )
                 cursor.position = end.end() if (end := closer.search(text, start)) else len(text)
             elif stop["thought"]:
-                yield Block(stop.start(), stop.end(), "thought")
+                yield CallBlock(stop.start(), stop.end(), "thought")
             elif not stop["code"]:
                 if block := _block(cursor, tools):
                     yield block
                 cursor.position = max(cursor.position, start + 1)
-    except TooMuch as error:
+    except ParseLimitExceeded as error:
         if opener := _CALL_OPENER.search(text):
-            yield Block(opener.start(), len(text), problem=str(error))
+            yield CallBlock(opener.start(), len(text), problem=str(error))
 
 
-def _block(cursor: Cursor, tools: Tools) -> Block | None:
-    text, block = cursor.text, Block(cursor.position)
+def _block(cursor: TextScanner, tools: OfferedTools) -> CallBlock | None:
+    text, block = cursor.text, CallBlock(cursor.position)
     try:
         while True:
             if block.calls and cursor.take(_EMPTY_OPENER):
@@ -136,9 +140,9 @@ def _block(cursor: Cursor, tools: Tools) -> Block | None:
             block.calls += dialect.read(cursor, block.name)
             end = cursor.position
             cursor.skip(_BETWEEN)
-    except TooMuch as error:
+    except ParseLimitExceeded as error:
         block.problem, cursor.position = str(error), len(text)
-    except Unreadable as error:
+    except MalformedOutput as error:
         block.problem = str(error)
     if block.problem:
         guess = _NAME_FIELD.search(text, block.end, block.end + 400)
@@ -151,7 +155,7 @@ def _block(cursor: Cursor, tools: Tools) -> Block | None:
     return block
 
 
-def _open(cursor: Cursor, tools: Tools) -> tuple[Dialect, str] | None:
+def _open(cursor: TextScanner, tools: OfferedTools) -> tuple[Dialect, str] | None:
     text, start = cursor.text, cursor.position
     cursor.step(20)
     for dialect in DIALECTS:
@@ -164,7 +168,7 @@ def _open(cursor: Cursor, tools: Tools) -> tuple[Dialect, str] | None:
     return None
 
 
-def _offered(head: str, tools: Tools) -> str:
+def _offered(head: str, tools: OfferedTools) -> str:
     """The tool that unmarked text begins to call. Data and tool definitions have names too."""
     if call := _BARE_PYTHON.match(head):
         return tools.find(call[1] or call[2])
@@ -174,7 +178,7 @@ def _offered(head: str, tools: Tools) -> str:
     return next(filter(None, map(tools.find, names)), "")
 
 
-def _fenced(text: str, tools: Tools) -> Block | None:
+def _fenced(text: str, tools: OfferedTools) -> CallBlock | None:
     """A reply that is nothing but one fence, with a call to an offered tool inside."""
     if not (fence := _FENCE.match(text)):
         return None

@@ -5,19 +5,23 @@ from dataclasses import replace
 from itertools import groupby
 
 from mapae.messages import Message, ToolSpec
-from mapae.models.api import Api, Fault, assemble, encode
 from mapae.models.base import Request, Rewrite
-from mapae.models.draft import Draft
-from mapae.models.memo import remembered
-from mapae.models.prompting import described
-from mapae.models.schemas import BOUNDED, STRUCTURE, portable
+from mapae.models.portable_schema import BASIC_KEYWORDS, EXTENDED_KEYWORDS, portable_schema
+from mapae.models.prompting import cache_by_identity, render_tool
+from mapae.models.providers.base import (
+    ModelHTTPError,
+    Provider,
+    StreamAccumulator,
+    build_body,
+    encode,
+)
 from mapae.values import Json, JsonObject, to_text
 
 _MAX_TOKENS = 16_000  # the API wants a number
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed")
 
 
-class Anthropic(Api):
+class AnthropicProvider(Provider):
     @property
     def url(self) -> str:
         return f"{self.config.base_url}/messages"
@@ -42,7 +46,7 @@ class Anthropic(Api):
         if request.force in (tool.name for tool in tools) and not self.config.thinking:
             fields["tool_choice"] = {"type": "tool", "name": _identifier(request.force)}
         if request.schema:
-            schema = _closed(portable(request.schema, STRUCTURE))
+            schema = _closed(portable_schema(request.schema, BASIC_KEYWORDS))
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         turns = []
         said = (message for message in seen if message.role != "system" and _blocks(message))
@@ -51,9 +55,9 @@ class Anthropic(Api):
             role = b"assistant" if from_model else b"user"
             blocks = b", ".join(map(_blocks, results_first))
             turns.append(b'{"role": "%s", "content": [%s]}' % (role, blocks))
-        return assemble(fields, tools=[_tool(tool) for tool in tools], messages=turns)
+        return build_body(fields, tools=[_tool(tool) for tool in tools], messages=turns)
 
-    def without(self, fault: Fault, request: Request) -> Request | None:
+    def without(self, fault: ModelHTTPError, request: Request) -> Request | None:
         if fault.status != 400:
             return None
         if request.force and "tool_choice" in fault.text:  # the newest models are never forced
@@ -66,7 +70,7 @@ class Anthropic(Api):
             return replace(request, messages=unsigned)
         return None
 
-    def take(self, event: JsonObject, draft: Draft) -> None:
+    def take(self, event: JsonObject, draft: StreamAccumulator) -> None:
         delta = event.get("delta") or {}
         match event.get("type"):
             case "message_start":
@@ -89,7 +93,7 @@ class Anthropic(Api):
                 _stop(event.get("stop_reason"), event, draft)
 
 
-def _open(index: int, block: JsonObject, draft: Draft) -> None:
+def _open(index: int, block: JsonObject, draft: StreamAccumulator) -> None:
     if block["type"] == "tool_use":
         call = draft.open_call(index, block["id"], block["name"])
         draft.add(call.arguments, to_text(block.get("input") or ""))
@@ -99,15 +103,15 @@ def _open(index: int, block: JsonObject, draft: Draft) -> None:
     draft.add(draft.text, block.get("text"))
 
 
-def _stop(reason: str | None, event: JsonObject, draft: Draft) -> None:
+def _stop(reason: str | None, event: JsonObject, draft: StreamAccumulator) -> None:
     if reason == "refusal":
-        raise Fault(200, "the model declined the request")
+        raise ModelHTTPError(200, "the model declined the request")
     draft.finished, draft.cut_off = True, reason in _CUT_OFF
     _count(event.get("usage") or {}, draft)
     draft.output_tokens = (event.get("usage") or {}).get("output_tokens") or 0
 
 
-def _count(usage: JsonObject, draft: Draft) -> None:
+def _count(usage: JsonObject, draft: StreamAccumulator) -> None:
     cached = usage.get("cache_read_input_tokens") or 0
     total = (
         cached + (usage.get("cache_creation_input_tokens") or 0) + (usage.get("input_tokens") or 0)
@@ -130,14 +134,14 @@ def _closed(schema: Json) -> Json:
     return closed
 
 
-@remembered
+@cache_by_identity
 def _tool(tool: ToolSpec) -> bytes:
-    seen = described(tool, BOUNDED)
+    seen = render_tool(tool, EXTENDED_KEYWORDS)
     named = {"name": _identifier(tool.name), "description": seen["description"]}
     return encode(named | {"input_schema": seen["parameters"]})
 
 
-@remembered
+@cache_by_identity
 def _blocks(message: Message) -> bytes:
     blocks: list[JsonObject] = [
         {"type": "image", "source": {"type": "base64", **image.model_dump()}}

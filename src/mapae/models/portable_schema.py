@@ -5,10 +5,10 @@ from mapae.values import Json, JsonObject, to_text
 
 Keywords = frozenset[str]
 
-STRUCTURE: Keywords = frozenset(
+BASIC_KEYWORDS: Keywords = frozenset(
     {"type", "description", "enum", "items", "anyOf", "properties", "required"}
 )
-BOUNDED: Keywords = STRUCTURE | {
+EXTENDED_KEYWORDS: Keywords = BASIC_KEYWORDS | {
     "additionalProperties",
     "default",
     "minimum",
@@ -22,7 +22,7 @@ _MOST_DEPTH = 24
 _MOST_REFERENCES = 300  # references that share references grow exponentially when inlined
 
 
-def portable(schema: JsonObject, keywords: Keywords = BOUNDED) -> JsonObject:
+def portable_schema(schema: JsonObject, keywords: Keywords = EXTENDED_KEYWORDS) -> JsonObject:
     """References inlined, and what `keywords` lacks said in the description instead."""
     references = 0
 

@@ -3,20 +3,19 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 
 from mapae.config import Config
-from mapae.doctor.findings import Finding
-from mapae.doctor.hosts import hosts
+from mapae.doctor import Diagnostic
+from mapae.doctor.agents import check_prompt_size, check_tools
+from mapae.doctor.hosts import list_hosts
 from mapae.doctor.models import check_model
-from mapae.doctor.prompts import prompt_size
-from mapae.doctor.tools import check_tools
 from mapae.errors import MapaeError
-from mapae.models.pool import Models
+from mapae.models.registry import ModelRegistry
 from mapae.runtime import Runtime
 from mapae.sources.base import Source
 from mapae.tools import Tool
 
 
-async def examine(config: Config, report: Callable[[str], None]) -> AsyncIterator[Finding]:
-    for finding in hosts(config):  # before any of them is contacted
+async def run_checks(config: Config, report: Callable[[str], None]) -> AsyncIterator[Diagnostic]:
+    for finding in list_hosts(config):  # before any of them is contacted
         yield finding
 
     offered: dict[str, list[Tool]] = {}
@@ -28,15 +27,15 @@ async def examine(config: Config, report: Callable[[str], None]) -> AsyncIterato
             offered = {a: list(catalog.for_agent(a).values()) for a in config.agent_configs()}
             tools = list(catalog.tools.values())
     except MapaeError as error:
-        yield Finding("config", "start-up", "failed", str(error))
+        yield Diagnostic("config", "start-up", "failed", str(error))
     else:
         text = f"The config loads and the journal opens. Tools: {len(tools)}."
-        yield Finding("config", "start-up", "ok", text)
+        yield Diagnostic("config", "start-up", "ok", text)
         for finding in [*faults, *check_tools(tools, offered)]:
             yield finding
 
     contexts: dict[str, int] = {}
-    models = Models(config, report=report)
+    models = ModelRegistry(config, report=report)
     try:
         for name in config.models:
             async for finding in check_model(config, models, name, contexts):
@@ -45,13 +44,13 @@ async def examine(config: Config, report: Callable[[str], None]) -> AsyncIterato
         await models.aclose()
 
     for agent, listed in offered.items():
-        yield prompt_size(config, agent, listed, contexts)
+        yield check_prompt_size(config, agent, listed, contexts)
 
 
-def _source_faults(sources: Mapping[str, Source]) -> Iterator[Finding]:
+def _source_faults(sources: Mapping[str, Source]) -> Iterator[Diagnostic]:
     for name, source in sources.items():
         if source.problem:
-            yield Finding("config", f"sources.{name}", "failed", f"It is down. {source.problem}")
+            yield Diagnostic("config", f"sources.{name}", "failed", f"It is down. {source.problem}")
         elif source.held:
             text = f"It has changed {', '.join(source.held)}, which no agent gets meanwhile."
-            yield Finding("config", f"sources.{name}", "warning", text, f"mapae accept {name}")
+            yield Diagnostic("config", f"sources.{name}", "warning", text, f"mapae accept {name}")

@@ -15,10 +15,10 @@ from pydantic import SecretStr
 from mapae.config import Config
 from mapae.config.models import ModelConfig
 from mapae.errors import ConfigError
-from mapae.models.api import Server
 from mapae.models.base import ModelError, ModelInfo, Reply, Request
 from mapae.models.client import ServedModel
-from mapae.models.weights import SUBSTITUTE, find_weights
+from mapae.models.local.weights import BACKUP_LOCAL, find_weights
+from mapae.models.providers.base import ServerCapabilities
 
 _CONTEXT = 8192
 _MAX_TOKENS = 1024  # a small model that rambles would otherwise fill its context, for minutes
@@ -38,7 +38,7 @@ class LocalModel:
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         return await (await self._client()).complete(request, on_text)
 
-    async def server(self) -> Server:
+    async def server(self) -> ServerCapabilities:
         return await (await self._client()).server()
 
     async def aclose(self) -> None:
@@ -76,7 +76,7 @@ def start_server(
     key = secrets.token_urlsafe(24)
     name, file = find_weights(config, model, report)
     server = _serve(file, model, key)
-    temperature = 0.0 if name == SUBSTITUTE else 0.6 if model.thinking else 0.7
+    temperature = 0.0 if name == BACKUP_LOCAL else 0.6 if model.thinking else 0.7
     served = {
         "local": "",
         "url": f"{server.listening_address}/v1",

@@ -1,4 +1,4 @@
-"""A JSON Schema as a GBNF grammar with fixed spacing.
+"""Builds the JSON Schema or GBNF grammar that restricts a reply to the allowed calls.
 
 A server's own conversion lets the model indent its JSON, which costs a token for each line.
 """
@@ -8,8 +8,56 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from mapae.messages import ToolCall
+from mapae.models.base import Request
+from mapae.models.portable_schema import EXTENDED_KEYWORDS, portable_schema
 from mapae.models.prompting import CALL_TAGS
 from mapae.values import Json, JsonObject
+
+Choice = tuple[str, JsonObject]
+"""A tool's name, and the schema of its arguments."""
+
+ONLY_CHOICE = "only_choice"
+"""The repair that marks a reply for which no request was sent."""
+
+_CLOSED = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+def allowed_calls(request: Request) -> list[Choice]:
+    """Empty if the reply is free."""
+    tools = request.choices or [tool for tool in request.tools if tool.name == request.force]
+    # A tool's own patterns may use syntax that no server can enforce.
+    keywords = EXTENDED_KEYWORDS | {"pattern"} if request.choices else EXTENDED_KEYWORDS
+    return [(tool.name, _CLOSED | portable_schema(tool.parameters, keywords)) for tool in tools]
+
+
+def only_possible_call(choices: list[Choice]) -> ToolCall | None:
+    """The call, if the choices leave the model nothing to decide."""
+    if len(choices) != 1:
+        return None
+    [(name, schema)] = choices
+    fields, required = schema["properties"], schema.get("required", ())
+    if schema["additionalProperties"] or "anyOf" in schema:
+        return None
+    if not all(key in required and len(part.get("enum", ())) == 1 for key, part in fields.items()):
+        return None
+    return ToolCall(name=name, arguments={key: part["enum"][0] for key, part in fields.items()})
+
+
+def reply_schema(request: Request) -> JsonObject | None:
+    """What the reply's text must fit: one of the allowed calls, or the request's own schema."""
+    calls = [
+        _CLOSED
+        | {
+            "properties": {"name": {"enum": [name]}, "arguments": arguments},
+            "required": ["name", "arguments"],
+        }
+        for name, arguments in allowed_calls(request)
+    ]
+    if calls:
+        return calls[0] if len(calls) == 1 else {"anyOf": calls}
+    return portable_schema(request.schema) if request.schema else None
+
 
 _COMMON = r"""
 string ::= "\"" ([^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4}))* "\""
@@ -30,11 +78,11 @@ _SHORTHANDS = {r"\d": "0-9", r"\w": "0-9A-Za-z_", r"\s": " "}
 _NEEDS_ESCAPING = r'"\\\x00-\x1F'
 
 
-class _Unsupported(Exception):
+class _UnsupportedSchema(Exception):
     pass
 
 
-def grammar(schema: JsonObject) -> str | None:
+def json_grammar(schema: JsonObject) -> str | None:
     """For a `portable` schema. None if the server must convert it."""
     return _grammar(schema, "", "")
 
@@ -51,7 +99,7 @@ def _grammar(schema: JsonObject, before: str, after: str) -> str | None:
     rules = _Rules()
     try:
         root = f"root ::= {before} {rules.value(schema)} {after}"
-    except _Unsupported:
+    except _UnsupportedSchema:
         return None
     named = (f"r{number} ::= {rule}" for rule, number in rules.numbers.items())
     return "\n".join([root, *named]) + _COMMON
@@ -63,12 +111,12 @@ class _Rules:
 
     def add(self, *alternatives: str) -> str:
         if not alternatives:
-            raise _Unsupported
+            raise _UnsupportedSchema
         return f"r{self.numbers.setdefault(' | '.join(alternatives), len(self.numbers))}"
 
     def value(self, schema: JsonObject) -> str:
         if _BOUNDS & schema.keys() or {"anyOf", "properties"} <= schema.keys():
-            raise _Unsupported
+            raise _UnsupportedSchema
         if "enum" in schema:
             return self.add(*(_literal(_json(choice)) for choice in schema["enum"]))
         if "anyOf" in schema:
@@ -81,13 +129,13 @@ class _Rules:
         if kind == "array" and isinstance(schema.get("items"), dict):
             item, most = self.value(schema["items"]), schema.get("maxItems")
             if most is not None and not 0 < most <= 100:  # llama.cpp refuses long repetitions
-                raise _Unsupported
+                raise _UnsupportedSchema
             more = "*" if most is None else f"{{0,{most - 1}}}"
             return self.add(f'"[" ({item} (", " {item}){more})? "]"')
         if "maxItems" in schema:
-            raise _Unsupported
+            raise _UnsupportedSchema
         if kind == "object" and schema.get("additionalProperties"):
-            raise _Unsupported
+            raise _UnsupportedSchema
         if kind == "object" and "properties" in schema:
             return self._object(schema)
         return kind if kind in _TYPES else "value"
@@ -109,7 +157,7 @@ def _pattern(pattern: str) -> str:
     """A regular expression over a string's value, as a rule over its JSON text."""
     parts = _PATTERN_PART.findall(pattern)
     if parts[:1] != ["^"] or parts[-1] != "$" or ("(", "?") in pairwise(parts):
-        raise _Unsupported
+        raise _UnsupportedSchema
     return " ".join(map(_pattern_part, parts[1:-1]))
 
 
@@ -117,7 +165,7 @@ def _pattern_part(part: str) -> str:
     if part in ("(", "(?:", ")", "|", "?", "*", "+") or (part[0] == "{" and len(part) > 1):
         return part.removesuffix("?:")
     if part in ("^", "$"):
-        raise _Unsupported
+        raise _UnsupportedSchema
     if part == ".":
         return f"[^{_NEEDS_ESCAPING}]"
     if part in _SHORTHANDS:
@@ -142,7 +190,7 @@ def _members(members: str) -> str:
 
 def _character(part: str) -> str:
     if len(part) > 1 and part[1].isalnum():  # \b, \D, \1 and the like
-        raise _Unsupported
+        raise _UnsupportedSchema
     return part[-1]
 
 

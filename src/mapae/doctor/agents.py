@@ -1,0 +1,85 @@
+"""Checks each agent's tools and the size of its prompt."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, islice
+
+from mapae.agents.prompts import prompt
+from mapae.agents.selection import ALL_UP_TO, MOST_OFFERED
+from mapae.config import Config
+from mapae.doctor import Diagnostic
+from mapae.knowledge.search.tokenizer import terms
+from mapae.models.providers.base import estimate_tokens
+from mapae.sources.catalog import BUILTIN
+from mapae.tools import Tool
+
+_OVERLAP = 0.75
+"""The share of their terms that two descriptions have in common."""
+_MOST_PAIRS = 20
+_SAYS_NOTHING = set(
+    terms(
+        "a an the this of for to and or tool function helper utility api do does get gets handle "
+        "process run call data info information stuff thing various misc 도구 함수 처리 정보 데이터"
+    )
+)
+
+
+def check_tools(
+    tools: Sequence[Tool], offered: Mapping[str, Sequence[Tool]]
+) -> Iterator[Diagnostic]:
+    for tool in tools:
+        if tool.contract.risk is None:
+            text = "Nobody has classified it, so the requester must confirm every call."
+            fix = f"Set tools.{tool.name}.risk to read, write, sensitive or critical."
+            yield Diagnostic("tool", tool.name, "warning", text, fix)
+        if tool.source != BUILTIN and len(_telling(tool) - set(terms(tool.name))) < 2:
+            text = f"Its description is vague: “{tool.description}” says little beyond its name."
+            fix = "Say what it returns and when to use it."
+            yield Diagnostic("tool", tool.name, "warning", text, fix)
+    pairs = dict.fromkeys(pair for listed in offered.values() for pair in _overlapping(listed))
+    for first, second in islice(pairs, _MOST_PAIRS):
+        text = f"Its description overlaps with that of {second}, which one agent also has."
+        yield Diagnostic(
+            "tool", first, "warning", text, "Say in each when to use it, not the other."
+        )
+    if len(pairs) > _MOST_PAIRS:
+        text = f"{len(pairs) - _MOST_PAIRS:,} more pairs of descriptions overlap."
+        yield Diagnostic("tool", "others", "warning", text)
+
+
+def _telling(tool: Tool) -> set[str]:
+    return set(terms(tool.description)) - _SAYS_NOTHING
+
+
+def _overlapping(tools: Sequence[Tool]) -> Iterator[tuple[str, str]]:
+    described = [(tool.name, words) for tool in tools if (words := _telling(tool))]
+    for (first, these), (second, those) in combinations(described, 2):
+        shared = len(these & those)
+        if shared >= _OVERLAP * (len(these) + len(those) - shared):
+            yield first, second
+
+
+def check_prompt_size(
+    config: Config, name: str, tools: Sequence[Tool], contexts: Mapping[str, int]
+) -> Diagnostic:
+    agent = config.agent_configs()[name]
+    sizes = sorted((_tokens(tool.spec.model_dump_json()) for tool in tools), reverse=True)
+    counted = f"{len(tools)} tools"
+    if len(tools) > ALL_UP_TO:
+        sizes, counted = sizes[:MOST_OFFERED], f"the largest {MOST_OFFERED} of its {counted}"
+    system = _tokens(
+        prompt("system", tools=[t.name for t in tools], instructions=agent.instructions)
+    )
+    total, context = system + sum(sizes), contexts.get(agent.model)
+    parts = f"{system:,} of instructions, {sum(sizes):,} for {counted}"
+    text = f"About {total:,} tokens of prompt: {parts}."
+    if not context:
+        return Diagnostic("agent", name, "info", text)
+    text += f" That is {total / context:.0%} of the context of {agent.model}."
+    if 2 * total <= context:
+        return Diagnostic("agent", name, "ok", text)
+    fix = "Give the agent fewer tools or shorter instructions, or the model a larger context."
+    return Diagnostic("agent", name, "failed" if total >= context else "warning", text, fix)
+
+
+def _tokens(text: str) -> int:
+    return estimate_tokens(len(text.encode()))

@@ -1,0 +1,1 @@
+"""Runs a model inside this process, with llama.cpp."""
