@@ -20,7 +20,7 @@ from pathlib import Path
 
 import httpx2
 
-from mapae.server.tokens import Tokens
+from mapae.server.auth.tokens import TokenStore
 from mapae.testing import ScriptedServer, call
 
 USERS = [f"clerk{number}" for number in range(50)]
@@ -108,7 +108,7 @@ async def on_new_server(folder, model_url, measure):
     }
     (folder / "mapae.yaml").write_text(json.dumps(config))
     (folder / "tools.py").write_text(TOOLS)
-    async with Tokens.open(folder / "mapae.yaml") as tokens:
+    async with TokenStore.open(folder / "mapae.yaml") as tokens:
         made = [await tokens.issue("token", user, timedelta(days=1)) for user in ["a", *USERS]]
     approver, *clerks = [{"Authorization": f"Bearer {token}"} for token in made]
     command = [sys.executable, "-m", "mapae", "serve", "--port", "0", "--json"]

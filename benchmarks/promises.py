@@ -27,7 +27,7 @@ import time_machine
 
 from mapae import Context, Runtime, tool
 from mapae.errors import ConfigError, Refused, StorageError, UsageError
-from mapae.server.tokens import Tokens
+from mapae.server.auth.tokens import TokenStore
 from mapae.testing import ScriptedModel, call
 from mapae.tools import NoReply
 
@@ -351,7 +351,7 @@ class Office:
     async def revoke(self):
         person = self.chance.choice((*CLERKS, *APPROVERS))
         with suppress(UsageError):  # they were removed
-            await Tokens(self.runtime.config, self.runtime.journal).revoke_user(person)
+            await TokenStore(self.runtime.config, self.runtime.journal).revoke_user(person)
             for order in self.bank.orders.values():
                 order.votes.pop(person, None)
                 if order.user == person:

@@ -19,8 +19,8 @@ from mapae.journal.tables import events
 from mapae.messages import Image, Usage, assistant
 from mapae.models.base import ModelError, Reply
 from mapae.server import console
-from mapae.server.console import text, work
-from mapae.server.words import LANGUAGES
+from mapae.server.console import templating, user_pages
+from mapae.server.rendering.i18n import LANGUAGES
 from mapae.sources.python.functions import as_tool
 from mapae.testing import call
 from mapae.tools import Assessment, Output
@@ -64,14 +64,16 @@ async def test_others_text_stays_text_on_every_page(serve, shop, language):
 
 def test_markdown_has_no_html_images_or_hidden_addresses():
     written = "**a** <b>b</b> ![c](http://x.test/c.png) [d](javascript:e) <http://x.test>\n\n"
-    page = BeautifulSoup(text.markdown(written + "|n|\n|-:|\n|1|"), "html.parser")
+    page = BeautifulSoup(templating.markdown(written + "|n|\n|-:|\n|1|"), "html.parser")
     assert texts(page, "strong, td.right") == ["a", "1"]
     assert not page.select("b, img, a, [style]")
     assert "http://x.test/c.png" in page.text
 
 
 def test_both_languages_have_every_word():
-    table = yaml.safe_load((FOLDER.parent / "words.yaml").read_text(encoding="utf-8"))
+    table = yaml.safe_load(
+        (FOLDER.parent / "rendering/translations.yaml").read_text(encoding="utf-8")
+    )
     words = {f"{group}.{name}": pair for group in table for name, pair in table[group].items()}
     for key, pair in words.items():
         english, korean = ({part[1] for part in Formatter().parse(one)} - {None} for one in pair)
@@ -161,7 +163,7 @@ async def test_an_erased_run_still_shows_its_facts(serve, shop):
 
 
 async def test_the_inbox_and_the_runs_are_paged(serve, shop, monkeypatch):
-    monkeypatch.setattr(work, "PAGE", 2)
+    monkeypatch.setattr(user_pages, "PAGE", 2)
     served = await serve([call("refund", order_id="O", amount=n) for n in (1, 2, 3)], *shop.tools)
     a, b, c = (f"Refund {n} on O" for n in (1, 2, 3))
     for message in (a, b, c):

@@ -12,7 +12,7 @@ from mapae import Runtime, tool
 from mapae.audit import Query
 from mapae.config import loader
 from mapae.errors import ConfigError, Conflict, Refused, UsageError
-from mapae.server.tokens import Tokens
+from mapae.server.auth.tokens import TokenStore
 from mapae.testing import ScriptedModel, call
 from mapae.users import User
 
@@ -108,7 +108,7 @@ async def test_a_removed_approver_no_longer_counts_and_a_new_one_does(project, s
 async def test_a_revoked_vote_stops_counting_and_can_be_cast_again(project, shop):
     runtime = await project.open()
     outcome = await approve(runtime, await propose(runtime), "lee")
-    await Tokens(runtime.config, runtime.journal).revoke_user("lee")
+    await TokenStore(runtime.config, runtime.journal).revoke_user("lee")
     assert (await approve(runtime, outcome, "park")).status == "waiting"
     assert (await runtime.approvals())[0].signed == ["park"]
     assert statuses(await approve(runtime, outcome, "lee")) == ["ok"]
@@ -125,7 +125,7 @@ async def test_a_removed_requesters_change_ends_by_itself(project, shop):
 async def test_a_server_ends_a_revoked_requesters_change_but_not_a_later_one(project, shop):
     runtime = await project.open()
     working, outcome = asyncio.create_task(runtime.work()), await propose(runtime)
-    await Tokens(runtime.config, runtime.journal).revoke_user("kim")
+    await TokenStore(runtime.config, runtime.journal).revoke_user("kim")
     assert statuses(await ended(runtime, outcome)) == ["denied"]
     assert statuses(await approve(runtime, await propose(runtime), "lee", "park")) == ["ok"]
     working.cancel()

@@ -21,7 +21,7 @@ from mapae.config.base import Section
 from mapae.config.loader import read_yaml
 from mapae.demo.shop_project import write_project
 from mapae.evals.cases import CaseFile
-from mapae.server.serving import serving
+from mapae.server.process.web_server import serving
 from mapae.testing import ScriptedServer, call
 
 ROOT = Path(__file__).parent.parent.parent
@@ -90,7 +90,9 @@ async def test_python_examples_run_in_the_starter_project(code, tmp_path, monkey
 async def run_as_a_client(code, monkeypatch):
     assert set(re.findall(r"\w+://[^/\"]+", code)) == {USUAL_SERVER}
     async with Runtime.open() as runtime, serving(runtime, port=0) as served:
-        token = await served.site.sign_in.tokens.issue("token", "kim", timedelta(hours=1))
+        token = await served.app_state.authenticator.tokens.issue(
+            "token", "kim", timedelta(hours=1)
+        )
         monkeypatch.setenv("MAPAE_TOKEN", token)
         await asyncio.to_thread(exec, code.replace(USUAL_SERVER, served.address), {})
         assert [row.status for row in await runtime.runs()] == ["answered"]

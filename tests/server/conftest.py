@@ -11,7 +11,7 @@ import pytest
 from support import USERS
 
 from mapae import http
-from mapae.server.serving import serving
+from mapae.server.process.web_server import serving
 
 STAFF = USERS | {
     "seo": {"roles": ["auditor"], "tenant": "seoul"},
@@ -24,9 +24,9 @@ STAFF = USERS | {
 
 class Served:
     def __init__(self, server, stack):
-        self.server, self.app, self.site = server, server.app, server.site
-        self.runtime, self.url = server.site.runtime, server.address
-        self.tokens = server.site.sign_in.tokens
+        self.server, self.app, self.app_state = server, server.app, server.app_state
+        self.runtime, self.url = server.app_state.runtime, server.address
+        self.tokens = server.app_state.authenticator.tokens
         self._stack = stack
 
     def anyone(self, token="") -> httpx2.AsyncClient:
@@ -48,7 +48,9 @@ class Served:
         """A client with a session's cookie, and its CSRF token as `csrf`."""
         client = self.anyone()
         await client.get(await self.link(user))
-        client.csrf = (await self.site.sign_in.session(client.cookies["mapae_session"])).csrf
+        client.csrf = (
+            await self.app_state.authenticator.session(client.cookies["mapae_session"])
+        ).csrf
         return client
 
     @staticmethod

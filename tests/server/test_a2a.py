@@ -77,7 +77,9 @@ async def test_only_a_person_ends_a_wait(serve, connect):
     served = await serve(in_turn(call("pay", to="a"), "Paid."), pay)
     client = await connect(served)
     [event] = await send(client, "Pay a.")
-    assert served.site.link(event.task.id) in helpers.get_message_text(event.task.status.message)
+    assert served.app_state.link(event.task.id) in helpers.get_message_text(
+        event.task.status.message
+    )
     [event] = await send(client, "I approve.", task_id=event.task.id)
     assert (event.task.status.state, paid) == (TaskState.TASK_STATE_AUTH_REQUIRED, [])
     await served.runtime.approve(f"{event.task.id}-1", "kim")

@@ -3,9 +3,9 @@
 import pytest
 
 from mapae import tool
-from mapae.server.cards import card_rows
-from mapae.server.chat.posts import Writer
-from mapae.server.words import LANGUAGES, Words
+from mapae.server.chat.posts import PostBuilder
+from mapae.server.rendering.approval_card import card_rows
+from mapae.server.rendering.i18n import LANGUAGES, Translations
 from mapae.testing import call
 from mapae.tools import NoReply
 
@@ -33,8 +33,8 @@ async def test_a_repeat_is_a_warning_and_no_text_adds_a_row(open_runtime, langua
     first = await runtime.wait((await runtime.call("mail", arguments, user="kim")).run)
     await runtime.wait((await runtime.approve(first.waiting[0].call, "kim")).run)
     await runtime.wait((await runtime.call("mail", arguments, user="kim")).run)
-    words = Words(language)
-    lines = Writer(words, str).card((await runtime.approvals())[0]).text.splitlines()
-    [warning] = [line for line in lines if line.startswith(words.say("post.warning"))]
+    words = Translations(language)
+    lines = PostBuilder(words, str).card((await runtime.approvals())[0]).text.splitlines()
+    [warning] = [line for line in lines if line.startswith(words.text("post.warning"))]
     assert first.waiting[0].call in warning
     assert not [line for line in lines if line.startswith("Needs: nobody")]

@@ -6,9 +6,13 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
-from mapae.server.console import text as console
-from mapae.server.markdown import MarkdownWriter, as_text, contained
-from mapae.server.words import ENGLISH
+from mapae.server.console import templating as console
+from mapae.server.rendering.i18n import ENGLISH
+from mapae.server.rendering.safe_markdown import (
+    MarkdownSanitizer,
+    escape_markdown,
+    sanitize_markdown,
+)
 
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MASKED = (
@@ -24,7 +28,7 @@ def drawn(text):
 @pytest.mark.parametrize(
     "draw",
     [
-        lambda text: drawn(contained(text, ENGLISH)),
+        lambda text: drawn(sanitize_markdown(text, ENGLISH)),
         lambda text: BeautifulSoup(console.markdown(text), "html.parser"),
     ],
 )
@@ -40,7 +44,7 @@ def test_masked_values_stay_text_and_bold_stays_bold(draw):
 
 def test_code_and_tables_are_kept():
     text = "Run:\n\n```sql\nselect * from a where b<c\n---\n```\n\n| a |\n| --- |\n| 1 |"
-    assert contained(text, ENGLISH) == text
+    assert sanitize_markdown(text, ENGLISH) == text
 
 
 def test_no_text_hides_or_imitates_what_follows_it_however_it_is_cut():
@@ -50,7 +54,7 @@ def test_no_text_hides_or_imitates_what_follows_it_however_it_is_cut():
     chance = random.Random(1)
     for _ in range(1500):
         text = "".join(chance.choices(bits, k=chance.randint(1, 12)))
-        whole, writer = contained(text, ENGLISH), MarkdownWriter(ENGLISH)
+        whole, writer = sanitize_markdown(text, ENGLISH), MarkdownSanitizer(ENGLISH)
         assert "".join(map(writer.feed, text)) + writer.close() == whole, text
         tokens = RENDERER.parse(f"{whole}\n\n---\n\nOurs")
         kinds = [one.type for token in tokens for one in (token, *(token.children or ()))]
@@ -58,4 +62,6 @@ def test_no_text_hides_or_imitates_what_follows_it_however_it_is_cut():
         assert kinds.count("hr") == 1 and not {"html_block", "html_inline", "image"} & {*kinds}, (
             text
         )
-        assert drawn(as_text(f"a{text}b")).text.strip() == " ".join(f"a{text}b".splitlines())
+        assert drawn(escape_markdown(f"a{text}b")).text.strip() == " ".join(
+            f"a{text}b".splitlines()
+        )

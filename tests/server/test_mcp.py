@@ -8,7 +8,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from mapae import tool
-from mapae.server.mcp.calls import CHECK
+from mapae.server.mcp.tools import CHECK_CALL
 
 PHONE = "010-2345-6789"
 
@@ -45,7 +45,7 @@ def tools(sent):
 async def test_the_list_goes_by_roles_and_so_do_calls(serve, tools, mode):
     served = await serve([], *tools, agents={"default": {"tools": ["customer", "text"]}})
     async with connect(served, await served.client("lee"), mode=mode) as client:
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["text", CHECK]
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["text", CHECK_CALL]
         denied = await client.call_tool("customer")
         assert (denied.is_error, denied.meta["mapae/status"]) == (True, "denied")
         assert "phone: required" in (await client.call_tool("text")).content[0].text
@@ -64,20 +64,20 @@ async def test_a_call_waits_for_its_user_and_runs_once(serve, tools, sent):
         waiting = await client.call_tool("text", {"phone": phone})
         call = {"call": waiting.meta["mapae/call"]}
         assert waiting.is_error
-        assert f'{CHECK} with {{"call": "{call["call"]}"}}' in waiting.content[0].text
+        assert f'{CHECK_CALL} with {{"call": "{call["call"]}"}}' in waiting.content[0].text
         assert call["call"] in (await client.call_tool("text", {"phone": phone})).content[0].text
         assert (await kim.post(f"/v1/calls/{call['call']}/approve", json={})).status_code == 403
-        assert (await client.call_tool(CHECK, call)).meta["mapae/status"] == "waiting"
+        assert (await client.call_tool(CHECK_CALL, call)).meta["mapae/status"] == "waiting"
         assert not sent
         await served.runtime.approve(call["call"], "kim")
         for _ in range(2):
-            done = await client.call_tool(CHECK, call)
+            done = await client.call_tool(CHECK_CALL, call)
             assert (done.is_error, done.content[0].text) == (False, "sent")
         again = await client.call_tool("text", {"phone": phone})
         assert (again.meta["mapae/status"], sent) == ("waiting", [PHONE])
     for other in ("han", "seo"):
         async with connect(served, await served.client(other)) as client:
-            assert "There is no call" in (await client.call_tool(CHECK, call)).content[0].text
+            assert "There is no call" in (await client.call_tool(CHECK_CALL, call)).content[0].text
     async with connect(served, await served.client("kim")) as client:
         assert (await client.call_tool("text", {"phone": phone})).meta["mapae/status"] == "invalid"
 
@@ -94,11 +94,11 @@ async def test_a_slow_call_gives_its_id(serve, monkeypatch):
     served = await serve([], slow)
     async with connect(served, await served.client("kim")) as client:
         with monkeypatch.context() as patch:
-            patch.setattr("mapae.server.mcp.calls.WAIT_SECONDS", 0.05)
+            patch.setattr("mapae.server.mcp.tools.WAIT_SECONDS", 0.05)
             running = (await client.call_tool("slow")).meta
         assert running["mapae/status"] == "running"
         go.set()
-        assert (await client.call_tool(CHECK, {"call": running["mapae/call"]})).content[
+        assert (await client.call_tool(CHECK_CALL, {"call": running["mapae/call"]})).content[
             0
         ].text == "7"
 

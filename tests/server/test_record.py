@@ -21,11 +21,11 @@ from mapae.journal import events as ev
 from mapae.journal.parts import Card, Origin
 from mapae.journal.tables import events
 from mapae.messages import Usage
-from mapae.server.a2a.tasks import task_of
-from mapae.server.cards import card_rows
-from mapae.server.chat.posts import Writer
-from mapae.server.routes.completion import Completion
-from mapae.server.words import ENGLISH, LANGUAGES, Words
+from mapae.server.a2a.handler import build_task
+from mapae.server.chat.posts import PostBuilder
+from mapae.server.rendering.approval_card import card_rows
+from mapae.server.rendering.i18n import ENGLISH, LANGUAGES, Translations
+from mapae.server.routes.openai_compat import Completion
 from mapae.testing import call
 
 
@@ -49,17 +49,20 @@ async def test_what_nothing_backs_is_marked_everywhere(serve, monkeypatch, capsy
     monkeypatch.setattr(
         ending, "answer", lambda *a, **k: answer(*a, **k).changed(unsupported=["a <b>"])
     )
-    served, words = await serve(lambda _: "Hm.", server={"language": language}), Words(language)
-    line = f'{words.say("chat.unsupported")}: "a <b>"'
+    served, words = (
+        await serve(lambda _: "Hm.", server={"language": language}),
+        Translations(language),
+    )
+    line = f'{words.text("chat.unsupported")}: "a <b>"'
     said = await say(await client_of(served), "?", stream=True)
     assert said == f"Hm.\n\n---\n\n{line}".replace("<", "&lt;")
     [run] = await served.runtime.runs()
     outcome, kim = await served.runtime.outcome(run.id), await served.browser("kim")
     assert (await kim.get(f"/v1/runs/{run.id}")).json()["unsupported"] == ["a <b>"]
     assert (await page(kim, f"/runs/{run.id}")).select_one(".unsupported q").text == "a <b>"
-    assert Writer(words, str).outcome(outcome).record == line
+    assert PostBuilder(words, str).outcome(outcome).record == line
     assert f"  ! {line}\n" in printed(capsys, monkeypatch, outcome.events, language)
-    task = task_of(served.site, (await served.runtime.journal.load(run.id)).state)
+    task = build_task(served.app_state, (await served.runtime.journal.load(run.id)).state)
     assert task.status.message.parts[0].text == line
 
 
@@ -75,8 +78,8 @@ def test_a_card_warns_of_a_guess_and_a_doubt_but_not_of_a_memo():
     assert rows[1].text == '↳ Its record: kind: "debit"'
     assert [row.text for row in rows if row.warning] == [
         "amount = 1200",
-        ENGLISH.say("card.guess"),
-        ENGLISH.say("doubt.record"),
+        ENGLISH.text("card.guess"),
+        ENGLISH.text("doubt.record"),
     ]
 
 
@@ -119,7 +122,7 @@ async def test_a_discarded_draft_is_set_apart_from_the_answer(serve):
     outcome = await served.runtime.run("?", user="kim")
 
     class Desk:
-        site, outcome = served.site, staticmethod(served.runtime.outcome)
+        app_state, outcome = served.app_state, staticmethod(served.runtime.outcome)
 
     async def arriving(deltas):
         for delta in deltas:
@@ -129,7 +132,7 @@ async def test_a_discarded_draft_is_set_apart_from_the_answer(serve):
     for deltas in ([piece], [piece, *again]):
         completion = Completion(Desk, outcome.events[0], arriving(deltas), ENGLISH, True, False)
         said = (await completion.whole())["choices"][0]["message"]["content"]
-        assert said == f"```\nIt is\n```\n\n*({ENGLISH.say('chat.withdrawn')})*\n\nIt is noon."
+        assert said == f"```\nIt is\n```\n\n*({ENGLISH.text('chat.withdrawn')})*\n\nIt is noon."
 
 
 @pytest.mark.parametrize("stream", [False, True])

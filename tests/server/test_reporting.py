@@ -14,9 +14,9 @@ from support import approve, config_for, in_turn
 
 from mapae import Runtime, http
 from mapae.errors import UsageError
-from mapae.server import webhook
-from mapae.server.logs import JsonLines
-from mapae.server.worker import exposed
+from mapae.server import notifications
+from mapae.server.observability import JsonLogFormatter
+from mapae.server.process.temporal_worker import serve_metrics
 from mapae.testing import ScriptedModel, call
 from mapae.tools import NoReply
 
@@ -51,7 +51,7 @@ async def test_metrics_and_the_log(serve, shop, caplog):
     assert values["mapae_open_runs", "approval"] == 1
     assert values["mapae_http_requests_total", "/v1/runs/{run}", "404"] == 1
 
-    log = [json.loads(JsonLines().format(record)) for record in caplog.records]
+    log = [json.loads(JsonLogFormatter().format(record)) for record in caplog.records]
     assert any(line["message"] == "answer" and line["run"] == run for line in log)
     assert any(line.get("route") == "/v1/agent/chat" and line["user"] == "kim" for line in log)
     assert TEXT not in text + str(log)
@@ -63,7 +63,7 @@ async def test_a_fault_is_logged_without_its_text_and_readiness_follows_the_jour
     served = await serve([])
     monkeypatch.setattr(served.runtime, "runs", lambda **_: int(TEXT))
     failed = await (await served.client("kim")).get("/v1/runs")
-    [line] = [JsonLines().format(record) for record in caplog.records if record.exc_info]
+    [line] = [JsonLogFormatter().format(record) for record in caplog.records if record.exc_info]
     assert failed.status_code == 500 and "ValueError" in line and TEXT not in line + failed.text
 
     assert (await served.anyone().get("/readyz")).status_code == 200
@@ -77,7 +77,7 @@ async def test_a_library_logs_no_part_of_a_bad_request(serve, caplog):
     kim = await (await serve([])).client("kim")
     request = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": TEXT}
     await kim.post("/a2a", json=request, headers={"A2A-Version": "1.0"})
-    log = "".join(map(JsonLines().format, caplog.records))
+    log = "".join(map(JsonLogFormatter().format, caplog.records))
     assert TEXT in caplog.text and "Request Error" in log and TEXT not in log
 
 
@@ -122,7 +122,7 @@ async def test_a_run_is_one_trace_although_two_processes_worked_on_it(storage, s
 @pytest.fixture
 def hook(stand_in, monkeypatch):
     """A receiver that refuses its first two requests."""
-    monkeypatch.setattr(webhook, "POLL_SECONDS", 0.03)
+    monkeypatch.setattr(notifications, "POLL_SECONDS", 0.03)
     received = []
 
     def answer(request):
@@ -161,9 +161,12 @@ async def test_the_webhook_is_signed_retried_and_told_by_one_server(
 
 async def test_a_workers_metrics_have_a_port_of_their_own(open_runtime, shop):
     runtime = await open_runtime(SCRIPT, *shop.tools)
-    async with exposed(runtime, "127.0.0.1", 0) as port, http.client(runtime.config) as client:
+    async with (
+        serve_metrics(runtime, "127.0.0.1", 0) as port,
+        http.client(runtime.config) as client,
+    ):
         await runtime.run(REQUEST)
         text = (await client.get(f"http://127.0.0.1:{port}/metrics")).text
         with pytest.raises(UsageError, match="Cannot listen"):
-            await exposed(runtime, "127.0.0.1", port).__aenter__()
+            await serve_metrics(runtime, "127.0.0.1", port).__aenter__()
     assert 'mapae_open_runs{state="approval"} 1' in text and "mapae_model_seconds_count" in text

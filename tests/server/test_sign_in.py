@@ -17,8 +17,8 @@ from support import in_turn, statuses
 from mapae import Runtime, tool
 from mapae.errors import ConfigError
 from mapae.journal.records import Records
-from mapae.server import keys
-from mapae.server.serving import serving
+from mapae.server.auth import jwks
+from mapae.server.process.web_server import serving
 from mapae.testing import call
 
 KEY = ec.generate_private_key(ec.SECP256R1())
@@ -268,7 +268,7 @@ async def test_a_reload_takes_up_sign_on_settings_and_checks_them(sso, tmp_path,
             await runtime.reload()
         file.write_text(json.dumps(base | {"auth": auth | {"claims": {"user": "oid"}}}))
         assert await runtime.reload() == []
-        assert (await server.site.sign_in.issuer.description())["issuer"] == sso.url
+        assert (await server.app_state.authenticator.issuer.description())["issuer"] == sso.url
 
 
 @pytest.mark.parametrize(
@@ -288,7 +288,7 @@ async def test_ids_from_two_applications_may_be_one_person(serve, auth, client, 
 
 
 async def test_keys_at_a_url_may_be_rotated(serve, sso, monkeypatch):
-    monkeypatch.setattr(keys, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(jwks, "RETRY_SECONDS", 0)
     served = await serve(
         [], auth={"issuer": ISSUER, "audience": "mapae", "keys": f"{sso.url}/keys"}
     )

@@ -62,8 +62,8 @@ def event(user, text, ts, **more):
 
 @pytest.fixture
 def slack(monkeypatch):
-    monkeypatch.setattr("mapae.server.chat.courier.POLL_SECONDS", 0.05)
-    monkeypatch.setattr("mapae.server.chat.courier.RETRY_SECONDS", 0.5)
+    monkeypatch.setattr("mapae.server.chat.notifier.POLL_SECONDS", 0.05)
+    monkeypatch.setattr("mapae.server.chat.notifier.RETRY_SECONDS", 0.5)
     with Slack() as slack:
         yield slack
 

@@ -12,9 +12,9 @@ from mapae.cli.output import Output, Part, styled
 from mapae.cli.plans import is_plan, outline
 from mapae.journal import events as e
 from mapae.runtime import Pending
-from mapae.server import record
-from mapae.server.cards import card_rows
-from mapae.server.words import Words, language_in
+from mapae.server.rendering import run_summary
+from mapae.server.rendering.approval_card import card_rows
+from mapae.server.rendering.i18n import Translations, pick_language
 from mapae.values import literal, to_text
 
 _MARKS = {
@@ -75,8 +75,8 @@ class Story(AbstractContextManager["Story"]):
                 arguments = self._brief(_arguments(event.arguments))
                 self._step(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
             case e.ToolResult():
-                mark, style = _MARKS[record.result_status(event)]
-                label = record.result_label(event, self._words)
+                mark, style = _MARKS[run_summary.result_status(event)]
+                label = run_summary.result_label(event, self._words)
                 status = f"{event.tool} {label}{' (late)' if event.late else ''}  "
                 result = self._brief(to_text(event.result))
                 self._step(event, (mark, style), (status, style), (result, "dim"))
@@ -86,10 +86,10 @@ class Story(AbstractContextManager["Story"]):
                 self._waiting(event)
             case e.Ending():
                 self._ending(event)
-            case e.Recorded() if steering := record.steering_line(event, self._words):
+            case e.Recorded() if steering := run_summary.steering_line(event, self._words):
                 self._step(event, ("↩" if event.kind == "steering" else "·", "yellow"), steering)
                 if feedback := event.value.get("feedback"):
-                    told = f"{self._words.say('steering.feedback')}: {self._brief(feedback)}"
+                    told = f"{self._words.text('steering.feedback')}: {self._brief(feedback)}"
                     self._step(event, (" ", ""), (told, "dim"))
             case _ if aside := _aside(event):
                 self._step(event, ("·", "dim"), self._brief(aside))
@@ -115,14 +115,14 @@ class Story(AbstractContextManager["Story"]):
             print_next_commands(self.out, self.spell, event.reason, event.call)
 
     def _ending(self, event: e.Ending) -> None:
-        words, say = self._words, self._words.say
+        words, say = self._words, self._words.text
         if isinstance(event, e.Error):
             stopped = (f"{say('status.stopped')} ({event.stop_reason}): ", "bold red")
             self.out.line(stopped, event.message, margin="  ", hang="    ")
         if event.content:
             self.out.line(event.content, margin=("  │ ", "cyan"))
         if isinstance(event, e.Answer) and event.unsupported:
-            self._warn(record.unsupported_line(event, words))
+            self._warn(run_summary.unsupported_line(event, words))
         citations = event.citations if isinstance(event, e.Answer) else []
         for citation in citations:
             page = f"page {citation.page}" if citation.page else ""
@@ -133,10 +133,10 @@ class Story(AbstractContextManager["Story"]):
             status = (f"{receipt.tool} {receipt.status}", _MARKS[receipt.status][1])
             label = (f"  {say('chat.receipts')}: ", "bold")
             self.out.line(label, status, (f"  {receipt.call}", "dim"))
-            if values := record.value_list(receipt.arguments):
+            if values := run_summary.format_values(receipt.arguments):
                 self.out.line(values, margin="    ")
             if receipt.late_success:
-                self._warn(record.late_line(receipt, words))
+                self._warn(run_summary.late_success_line(receipt, words))
         if event.no_changes:
             self.out.line((f"  {say('chat.no_changes')}.", "bold"))
         usage = event.usage
@@ -166,9 +166,9 @@ class Story(AbstractContextManager["Story"]):
         self._live, self._draft = None, ""
 
 
-def terminal_words() -> Words:
+def terminal_words() -> Translations:
     names = ("LC_ALL", "LC_MESSAGES", "LANG")
-    return Words(language_in(next(filter(None, map(os.environ.get, names)), "")))
+    return Translations(pick_language(next(filter(None, map(os.environ.get, names)), "")))
 
 
 def print_card(out: Output, request: Pending | e.ApprovalNeeded) -> None:

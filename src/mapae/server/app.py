@@ -16,14 +16,21 @@ from starlette.middleware.cors import CORSMiddleware
 from mapae.errors import MapaeError
 from mapae.runtime import Runtime
 from mapae.server import a2a, chat, console, mcp
-from mapae.server.console.pages import error_page
-from mapae.server.failures import failure_of
-from mapae.server.guard import Guard
-from mapae.server.logs import log_event
-from mapae.server.routes import agent, calls, docs, openai, operations, records, runs, sessions
-from mapae.server.site import Site
-from mapae.server.webhook import Webhook
-from mapae.server.wire import JsonReply
+from mapae.server.console.templating import error_page
+from mapae.server.middleware import RequestMiddleware
+from mapae.server.notifications import WebhookNotifier
+from mapae.server.observability import log_event
+from mapae.server.responses import JsonResponse, to_api_error
+from mapae.server.routes import (
+    api_docs,
+    approvals,
+    memory_and_audit,
+    openai_compat,
+    operations,
+    runs,
+    sign_in,
+)
+from mapae.server.state import AppState
 
 SWEEP_SECONDS = 3600
 RESTART_SECONDS = 5
@@ -31,18 +38,18 @@ RESTART_SECONDS = 5
 
 def create_app(runtime: Runtime, url: str) -> FastAPI:
     """`url` is where it listens. The config's `server.url` comes before it."""
-    site, settings = Site(runtime, url), runtime.config.server
+    app_state, settings = AppState(runtime, url), runtime.config.server
     app = FastAPI(
         title="Mapae",
         summary="Tool-using agents with stated, limited and recorded authority.",
         version=version("mapae"),
         openapi_url=None,
-        default_response_class=JsonReply,
-        lifespan=lambda _: _running(site),
+        default_response_class=JsonResponse,
+        lifespan=lambda _: _running(app_state),
         # FastAPI's own would export addresses and the text of errors.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.site = site
+    app.state.app_state = app_state
     for kind in (MapaeError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer_failure)
     if settings.origins:
@@ -53,36 +60,37 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["*"],
         )
-    app.add_middleware(Guard, site=site)
+    app.add_middleware(RequestMiddleware, app_state=app_state)
 
-    for routes in (agent, runs, calls, openai, records, operations, sessions, docs):
+    app.include_router(runs.agent_router)
+    for routes in (runs, approvals, openai_compat, memory_and_audit, operations, sign_in, api_docs):
         app.include_router(routes.router)
     app.include_router(operations.probes)
     for part in (mcp, a2a, chat, console):
-        part.mount(app, site)
+        part.mount(app, app_state)
 
     runtime.journal.signals.observers.append(log_event)
-    site.jobs += [runtime.work, partial(_sweep, site)]
+    app_state.jobs += [runtime.work, partial(_sweep, app_state)]
     if settings.webhook:
-        site.jobs.append(Webhook(site, settings.webhook).work)
+        app_state.jobs.append(WebhookNotifier(app_state, settings.webhook).work)
     return app
 
 
 async def _answer_failure(request: Request, error: Exception) -> Response:
-    failure, wants_page = failure_of(error), "text/html" in request.headers.get("accept", "")
+    failure, wants_page = to_api_error(error), "text/html" in request.headers.get("accept", "")
     return error_page(request, failure) if wants_page else failure.response()
 
 
 @asynccontextmanager
-async def _running(site: Site) -> AsyncIterator[None]:
+async def _running(app_state: AppState) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        for lifespan in site.lifespans:
+        for lifespan in app_state.lifespans:
             await stack.enter_async_context(lifespan)
-        tasks = [asyncio.create_task(_keep_up(job)) for job in site.jobs]
+        tasks = [asyncio.create_task(_keep_up(job)) for job in app_state.jobs]
         try:
             yield
         finally:
-            site.close()
+            app_state.close()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -97,7 +105,7 @@ async def _keep_up(job: Callable[[], Coroutine[Any, Any, None]]) -> None:
             await asyncio.sleep(RESTART_SECONDS)
 
 
-async def _sweep(site: Site) -> None:
+async def _sweep(app_state: AppState) -> None:
     while True:
-        await site.sign_in.tokens.sweep()
+        await app_state.authenticator.tokens.sweep()
         await asyncio.sleep(SWEEP_SECONDS)

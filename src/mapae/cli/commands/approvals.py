@@ -16,13 +16,13 @@ async def command(
     """Show the card of each call that waits, oldest first."""
     from mapae.cli.story import print_card, print_next_commands, terminal_words
     from mapae.gate.late import LateSuccesses
-    from mapae.server.record import late_line
+    from mapae.server.rendering.run_summary import late_success_line
 
     async with cli.runtime() as runtime:
         waiting = await runtime.approvals(user=user, limit=limit)
         person = None if user is None else await runtime.people.identify(user)
         for late in await LateSuccesses(runtime.journal).unacknowledged(person):
-            cli.out.notice(late_line(late, terminal_words()))
+            cli.out.notice(late_success_line(late, terminal_words()))
     for pending in waiting:
         cli.out.record(pending.to_json())
         cli.out.line((f"Run {pending.run}", "dim"))

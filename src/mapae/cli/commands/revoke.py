@@ -17,11 +17,11 @@ async def command(
     ] = "",
 ) -> None:
     """Revoke a token, at once and on every server."""
-    from mapae.server.tokens import Tokens
+    from mapae.server.auth.tokens import TokenStore
 
     if bool(token) == bool(user):
         raise UsageError("Give either a token or --user.")
-    async with Tokens.open(cli.config) as tokens:
+    async with TokenStore.open(cli.config) as tokens:
         revoked = await (tokens.revoke_user(user) if user else tokens.revoke(token))
     for grant in revoked:
         cli.out.record({"revoked": grant.id, "kind": grant.kind, "user": grant.user})

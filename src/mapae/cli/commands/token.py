@@ -25,7 +25,7 @@ async def command(
     from pydantic import TypeAdapter, ValidationError
 
     from mapae.config.base import Duration
-    from mapae.server.tokens import Tokens
+    from mapae.server.auth.tokens import TokenStore
 
     try:
         life = TypeAdapter(Duration).validate_python(expires or ("1h" if link else "30d"))
@@ -33,7 +33,7 @@ async def command(
         raise UsageError("--expires takes a time span, such as 15m, 12h or 90d.") from None
     if not user.strip() or life.days > 3660:
         raise UsageError("A token needs a user's name, and lasts at most ten years.")
-    async with Tokens.open(cli.config) as tokens:
+    async with TokenStore.open(cli.config) as tokens:
         if link:
             secret = await tokens.link(user, life=life)
         else:

@@ -11,10 +11,10 @@ async def command(
 ) -> None:
     """List the tokens, sign-in links and sessions that are good now."""
     from mapae.config.loader import load
-    from mapae.server.tokens import Tokens
+    from mapae.server.auth.tokens import TokenStore
     from mapae.values import local_time
 
-    async with Tokens.open(cli.config) as tokens:
+    async with TokenStore.open(cli.config) as tokens:
         grants = await tokens.live(user)
     for grant in grants:
         cli.out.record(grant.model_dump(mode="json"))

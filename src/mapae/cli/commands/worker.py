@@ -17,10 +17,10 @@ async def command(
     The log goes to standard error, as JSON lines. SIGTERM or Ctrl-C lets changes in flight finish.
     Edits to the config are taken up as they are saved, and on SIGHUP.
     """
-    from mapae.server.worker import work
+    from mapae.server.process.temporal_worker import run_worker
 
     def ready(port: int | None) -> None:
         cli.out.record({"type": "working", "metrics_port": port})
         cli.out.line("The worker is ready.")
 
-    await work(cli.config, host, metrics_port, ready)
+    await run_worker(cli.config, host, metrics_port, ready)

@@ -7,26 +7,30 @@ from importlib.util import find_spec
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from mapae.agents.start import agent_named
-from mapae.server.entry import program_desk_of
-from mapae.server.site import Site
-from mapae.server.wire import JsonReply
+from mapae.server.auth.dependencies import get_agent_service
+from mapae.server.responses import JsonResponse
+from mapae.server.state import AppState
 from mapae.sources.a2a import AGENT_CARD_PATH
 
 
-def mount(app: FastAPI, site: Site) -> None:
+def mount(app: FastAPI, app_state: AppState) -> None:
     async def card(request: Request, agent: str | None = None) -> Response:
-        await program_desk_of(request)
+        await get_agent_service(request)
         await _load()
-        from mapae.server.a2a.card import card_of
+        from mapae.server.a2a.agent_card import build_agent_card
 
-        return JsonReply(card_of(site, agent_named(site.runtime.services, agent)))
+        return JsonResponse(
+            build_agent_card(app_state, agent_named(app_state.runtime.services, agent))
+        )
 
     async def rpc(request: Request, agent: str | None = None) -> Response:
-        desk = await program_desk_of(request)
+        service = await get_agent_service(request)
         await _load()
-        from mapae.server.a2a.handler import answer
+        from mapae.server.a2a.handler import handle_request
 
-        return await answer(request, desk, agent_named(site.runtime.services, agent))
+        return await handle_request(
+            request, service, agent_named(app_state.runtime.services, agent)
+        )
 
     for path in (AGENT_CARD_PATH, f"/a2a{AGENT_CARD_PATH}", f"/a2a/{{agent}}{AGENT_CARD_PATH}"):
         app.add_api_route(path, card, include_in_schema=False)

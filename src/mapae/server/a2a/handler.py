@@ -1,4 +1,4 @@
-"""A2A's methods on the journal. A task is a run, and a context is a conversation."""
+"""Handles A2A requests. An A2A task is a run, and an A2A context is a conversation."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
@@ -10,20 +10,26 @@ from a2a.server.context import ServerCallContext
 from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.types import TaskState
 from a2a.utils import errors
 from fastapi import Request, Response
 
 from mapae.errors import MapaeError, NotFound, Refused
-from mapae.server.a2a.tasks import task_of
-from mapae.server.desk import Desk
-from mapae.server.failures import Unavailable, failure_of
+from mapae.gate.present import full_receipts
+from mapae.journal import events as ev
+from mapae.journal.state import RunState
+from mapae.server.rendering.i18n import Translations
+from mapae.server.rendering.run_summary import late_success_line, unsupported_line
+from mapae.server.responses import ServiceUnavailable, to_api_error
+from mapae.server.service import UserService
+from mapae.server.state import AppState
 from mapae.values import JsonObject, to_text
 
 MOST_LISTED = 100
 
 
-async def answer(request: Request, desk: Desk, agent: str) -> Response:
-    dispatcher = JsonRpcDispatcher(Handler(desk, agent), enable_v0_3_compat=True)
+async def handle_request(request: Request, service: UserService, agent: str) -> Response:
+    dispatcher = JsonRpcDispatcher(A2ARequestHandler(service, agent), enable_v0_3_compat=True)
     return await dispatcher.handle_requests(request)
 
 
@@ -32,16 +38,16 @@ def _as_a2a_errors() -> Iterator[None]:
     try:
         yield
     except MapaeError as error:
-        failure = failure_of(error)
+        failure = to_api_error(error)
         kind = errors.InvalidParamsError if failure.status < 500 else errors.InternalError
         raise kind(failure.message) from None
 
 
-class Handler(RequestHandler):
+class A2ARequestHandler(RequestHandler):
     """For one request of one caller. The SDK's own would keep tasks in a second store."""
 
-    def __init__(self, desk: Desk, agent: str) -> None:
-        self._desk, self._agent = desk, agent
+    def __init__(self, service: UserService, agent: str) -> None:
+        self._service, self._agent = service, agent
 
     async def on_message_send(
         self, params: types.SendMessageRequest, context: ServerCallContext
@@ -70,7 +76,7 @@ class Handler(RequestHandler):
         self, params: types.CancelTaskRequest, context: ServerCallContext
     ) -> types.Task:
         try:
-            await self._desk.cancel(await self._own(params.id))
+            await self._service.cancel(await self._own(params.id))
         except Refused as error:
             raise errors.TaskNotCancelableError(str(error)) from None
         return await self._task(params.id, wait=True)
@@ -78,14 +84,16 @@ class Handler(RequestHandler):
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
-        size, user = min(max(params.page_size, 0) or 50, MOST_LISTED), self._desk.user
+        size, user = min(max(params.page_size, 0) or 50, MOST_LISTED), self._service.user
         try:
             before = datetime.fromisoformat(params.page_token) if params.page_token else None
         except ValueError:
             raise errors.InvalidParamsError("That is not a page token of this server.") from None
         mine = {"user": user.id, "tenant": user.tenant, "agent": self._agent}
         conversation = params.context_id or None
-        rows = await self._desk.runs(limit=size, before=before, conversation=conversation, **mine)
+        rows = await self._service.runs(
+            limit=size, before=before, conversation=conversation, **mine
+        )
         since = params.status_timestamp_after.ToNanoseconds()
         tasks = [
             task
@@ -117,7 +125,7 @@ class Handler(RequestHandler):
             raise errors.ContentTypeNotSupportedError("Send text or data parts, not files.")
         data = map(to_text, helpers.get_data_parts(message.parts))
         with _as_a2a_errors():
-            cursor = await self._desk.start(
+            cursor = await self._service.start(
                 "\n".join([*helpers.get_text_parts(message.parts), *data]),
                 agent=self._agent,
                 conversation=message.context_id or None,
@@ -128,15 +136,15 @@ class Handler(RequestHandler):
 
     async def _own(self, run: str) -> str:
         with _as_a2a_errors(), suppress(NotFound):
-            return (await self._desk.own(run)).started.run
+            return (await self._service.own(run)).started.run
         raise errors.TaskNotFoundError
 
     async def _task(self, run: str, *, wait: bool = False) -> types.Task:
         with _as_a2a_errors():
             if wait:
-                with suppress(Unavailable):  # the caller still learns the id, to ask again
-                    await self._desk.wait(run)
-            return task_of(self._desk.site, await self._desk.own(run))
+                with suppress(ServiceUnavailable):  # the caller still learns the id, to ask again
+                    await self._service.wait(run)
+            return build_task(self._service.app_state, await self._service.own(run))
 
     async def _events(self, run: str) -> AsyncGenerator[Event]:
         yield (first := await self._task(run))
@@ -147,3 +155,50 @@ class Handler(RequestHandler):
                 yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
         if task.status != first.status:
             yield types.TaskStatusUpdateEvent(status=task.status, **ids)
+
+
+_STOPS = {"cancelled": TaskState.TASK_STATE_CANCELED, "blocked": TaskState.TASK_STATE_REJECTED}
+
+
+def build_task(app_state: AppState, state: RunState) -> types.Task:
+    run, ending = state.started.run, state.ending
+    task = types.Task(id=run, context_id=state.started.conversation)
+    task.status.state, text = _status(app_state, state)
+    text = "\n".join(
+        filter(None, [text, *_warnings(state, Translations(app_state.config.server.language))])
+    )
+    task.status.timestamp.FromDatetime(state.events[-1].at)
+    if text:
+        message = helpers.new_text_message(text, context_id=task.context_id, task_id=run)
+        message.message_id = f"{run}-status-{state.events[-1].seq}"
+        task.status.message.CopyFrom(message)
+    if ending and ending.content:
+        task.artifacts.add(artifact_id="answer", parts=[helpers.new_text_part(ending.content)])
+    if isinstance(ending, ev.Answer) and ending.unsupported:
+        unsupported = helpers.new_data_part({"unsupported": ending.unsupported})
+        task.artifacts.add(artifact_id="unsupported", parts=[unsupported])
+    if state.receipts:
+        receipts = {"receipts": [receipt.model_dump() for receipt in full_receipts(state)]}
+        task.artifacts.add(artifact_id="receipts", parts=[helpers.new_data_part(receipts)])
+    return task
+
+
+def _warnings(state: RunState, i18n: Translations) -> list[str]:
+    lines = [late_success_line(one, i18n) for one in full_receipts(state) if one.late_success]
+    if isinstance(state.ending, ev.Answer) and state.ending.unsupported:
+        lines.append(unsupported_line(state.ending, i18n))
+    return lines
+
+
+def _status(app_state: AppState, state: RunState) -> tuple[TaskState, str]:
+    if isinstance(ending := state.ending, ev.Error):
+        return _STOPS.get(ending.stop_reason, TaskState.TASK_STATE_FAILED), ending.message
+    if ending:
+        return TaskState.TASK_STATE_COMPLETED, ""
+    if not state.waiting:
+        return TaskState.TASK_STATE_WORKING, ""
+    said = " ".join(wait.text for wait in state.waiting)
+    text = f"{said} A person must do this, at {app_state.link(state.started.run)}. Then ask again."
+    if all(wait.reason == "approval" for wait in state.waiting):
+        return TaskState.TASK_STATE_AUTH_REQUIRED, text
+    return TaskState.TASK_STATE_INPUT_REQUIRED, text

@@ -4,15 +4,15 @@ from importlib import import_module
 
 from fastapi import FastAPI
 
-from mapae.server.site import Site
+from mapae.server.state import AppState
 
 
-def mount(app: FastAPI, site: Site) -> None:
+def mount(app: FastAPI, app_state: AppState) -> None:
     for name in ("slack", "teams"):
-        if settings := getattr(site.config.chat, name):
+        if settings := getattr(app_state.config.chat, name):
             try:
                 module = import_module(f"{__name__}.{name}")
             except ModuleNotFoundError:
                 problem = f"this needs its extra: pip install 'mapae[{name}]'."
-                raise site.config.error(("chat", name), problem) from None
-            module.mount(app, site, settings)
+                raise app_state.config.error(("chat", name), problem) from None
+            module.mount(app, app_state, settings)

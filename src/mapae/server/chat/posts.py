@@ -6,9 +6,14 @@ from datetime import tzinfo
 
 from mapae.gate.late import LateSuccess
 from mapae.runtime import Outcome, Pending
-from mapae.server.cards import Row, card_rows
-from mapae.server.record import late_line, marked, model_text, record_lines
-from mapae.server.words import Words
+from mapae.server.rendering.approval_card import Row, card_rows
+from mapae.server.rendering.i18n import Translations
+from mapae.server.rendering.run_summary import (
+    label_if_imitation,
+    late_success_line,
+    model_text,
+    summary_lines,
+)
 
 MOST_CHARACTERS = 8000
 
@@ -29,39 +34,41 @@ Send = Callable[[str, str, Post], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Writer:
-    words: Words
+class PostBuilder:
+    i18n: Translations
     link: Callable[[str], str]
 
     def outcome(self, outcome: Outcome) -> Post:
-        say = self.words.say
-        text = "\n".join(marked(line, self.words) for line in model_text(outcome).splitlines())
+        t = self.i18n.text
+        text = "\n".join(
+            label_if_imitation(line, self.i18n) for line in model_text(outcome).splitlines()
+        )
         if len(text) > MOST_CHARACTERS:
-            text = f"{text[:MOST_CHARACTERS]}…\n{say('post.cut')}"
-        record = "\n".join(record_lines(outcome, self.words))
-        link = say("post.open"), self.link(outcome.run)
+            text = f"{text[:MOST_CHARACTERS]}…\n{t('post.cut')}"
+        record = "\n".join(summary_lines(outcome, self.i18n))
+        link = t("post.open"), self.link(outcome.run)
         return Post(text if text.strip() or record else "…", link=link, record=record)
 
     def late_success(self, late: LateSuccess) -> Post:
-        link = self.words.say("post.open"), self.link(late.run)
-        return Post("", link=link, record=late_line(late, self.words))
+        link = self.i18n.text("post.open"), self.link(late.run)
+        return Post("", link=link, record=late_success_line(late, self.i18n))
 
     def card(self, pending: Pending, zone: tzinfo | None = None) -> Post:
-        say, (title, rows) = self.words.say, card_rows(pending, self.words, zone)
-        title, link = f"{title} ({pending.call})", (say("post.open"), self.link(pending.run))
+        t, (title, rows) = self.i18n.text, card_rows(pending, self.i18n, zone)
+        title, link = f"{title} ({pending.call})", (t("post.open"), self.link(pending.run))
         # A post is never brought up to date, so it does not say who has signed.
-        lines = [self._line(row) for row in rows if row.label != say("row.signed")]
+        lines = [self._line(row) for row in rows if row.label != t("row.signed")]
         text = "\n".join([title, *lines])
         if len(text) > MOST_CHARACTERS or pending.card.image:  # nobody decides on part of a card
-            return Post(f"{title}\n{say('post.too_long')}", link=link)
+            return Post(f"{title}\n{t('post.too_long')}", link=link)
         verbs = ("done", "not_done") if pending.reason == "unknown" else ("approve", "deny")
-        buttons = {say(f"card.{verb}"): f"{verb} {pending.call} {pending.digest}" for verb in verbs}
+        buttons = {t(f"card.{verb}"): f"{verb} {pending.call} {pending.digest}" for verb in verbs}
         return Post(text, buttons, link)
 
     def _line(self, row: Row) -> str:
         """One line, so that a value cannot pass for another row of the card."""
         text = " ".join(row.text.splitlines())
-        warning = self.words.say("post.warning") if row.warning else ""
+        warning = self.i18n.text("post.warning") if row.warning else ""
         if row.note:
             return f"• {text} ({warning}{row.note})"
         return f"{warning}{row.label}: {text}" if row.label else text

@@ -19,9 +19,9 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from mapae import network
 from mapae.config.server import SlackConfig
+from mapae.server.chat.handler import ChatHandler
 from mapae.server.chat.posts import Post
-from mapae.server.chat.relay import Relay
-from mapae.server.site import Site
+from mapae.server.state import AppState
 from mapae.values import JsonObject
 
 # A section takes 3,000 characters. End one at a line if it can be, and never inside an escape.
@@ -30,15 +30,15 @@ _SECTION = re.compile(r".{1,2900}(?:\n|\Z)|.{1,2900}(?<!&)(?<!&\w)(?<!&\w\w)(?<!
 logger = logging.getLogger("slack_bolt")
 
 
-def mount(app: FastAPI, site: Site, settings: SlackConfig) -> None:
+def mount(app: FastAPI, app_state: AppState, settings: SlackConfig) -> None:
     url = settings.api_url.rstrip("/") + "/"
-    client = AsyncWebClient(base_url=url, timeout=10, ssl=network.tls(site.config))
+    client = AsyncWebClient(base_url=url, timeout=10, ssl=network.tls(app_state.config))
     # Set afterwards, or the library would fall back on the environment's proxy.
-    client.proxy = network.proxy_for(site.config, urlsplit(url).hostname or "") or None
-    relay = Relay(site, "slack", settings, partial(_send, client, settings.bot_token))
+    client.proxy = network.proxy_for(app_state.config, urlsplit(url).hostname or "") or None
+    relay = ChatHandler(app_state, "slack", settings, partial(_send, client, settings.bot_token))
     bolt = _listening(relay, client, settings)
     if settings.app_token:
-        site.jobs.append(partial(_keep_socket, bolt, settings.app_token))
+        app_state.jobs.append(partial(_keep_socket, bolt, settings.app_token))
         return
 
     @app.post("/slack/events", include_in_schema=False)
@@ -46,7 +46,7 @@ def mount(app: FastAPI, site: Site, settings: SlackConfig) -> None:
         return await AsyncSlackRequestHandler(bolt).handle(request)
 
 
-def _listening(relay: Relay, client: AsyncWebClient, settings: SlackConfig) -> AsyncApp:
+def _listening(relay: ChatHandler, client: AsyncWebClient, settings: SlackConfig) -> AsyncApp:
     async def authorize() -> AuthorizeResult:
         """Bolt's own would ask Slack who the bot is, through a client that is not ours."""
         return AuthorizeResult(enterprise_id=None, team_id=None, bot_token=settings.bot_token)

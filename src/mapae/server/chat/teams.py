@@ -14,10 +14,10 @@ from mapae.config import Config
 from mapae.config.server import TeamsConfig
 from mapae.config.sources import OAuthConfig
 from mapae.errors import Refused, UsageError
+from mapae.server.auth.jwks import Keys, SigningKeys, signing
+from mapae.server.chat.handler import ChatHandler
 from mapae.server.chat.posts import Post
-from mapae.server.chat.relay import Relay
-from mapae.server.keys import Keys, SigningKeys, signing
-from mapae.server.site import Site
+from mapae.server.state import AppState
 from mapae.sources.openapi.oauth import OAuthTokens
 from mapae.users import User
 from mapae.values import JsonObject
@@ -27,9 +27,11 @@ KEEP_KEYS_SECONDS = 24 * 3600
 CLOCK_SKEW_SECONDS = 300
 
 
-def mount(app: FastAPI, site: Site, settings: TeamsConfig) -> None:
-    site.lifespans.append(client := http.client(site.config, timeout=10))
-    relay = Relay(site, "teams", settings, _Sender(client, settings, site.config).send)
+def mount(app: FastAPI, app_state: AppState, settings: TeamsConfig) -> None:
+    app_state.lifespans.append(client := http.client(app_state.config, timeout=10))
+    relay = ChatHandler(
+        app_state, "teams", settings, _Sender(client, settings, app_state.config).send
+    )
 
     async def read_keys() -> Keys:
         found = (await client.get(settings.keys_url)).raise_for_status().json()["keys"]
@@ -66,7 +68,7 @@ def _check_origin(activity: MessageActivity, claims: JsonObject, settings: Teams
         raise Refused("Only Teams messages of this company's tenant are taken.")
 
 
-async def _pass_on(relay: Relay, activity: MessageActivity) -> None:
+async def _pass_on(relay: ChatHandler, activity: MessageActivity) -> None:
     if not (account := activity.from_.aad_object_id):
         return
     if isinstance(activity.value, dict) and "mapae" in activity.value:

@@ -15,27 +15,27 @@ from starlette.types import Receive, Scope, Send
 
 from mapae.agents.start import agent_named
 from mapae.runtime import Runtime
-from mapae.server.desk import Desk
-from mapae.server.entry import program_desk_of
-from mapae.server.failures import failure_of
-from mapae.server.mcp import calls, library
-from mapae.server.signin import Caller
-from mapae.server.site import Site
+from mapae.server.auth.authenticator import Caller
+from mapae.server.auth.dependencies import get_agent_service
+from mapae.server.mcp import resources_and_prompts, tools
+from mapae.server.responses import to_api_error
+from mapae.server.service import UserService
+from mapae.server.state import AppState
 
 T = TypeVar("T")
 
 INSTRUCTIONS = (
     "These tools act for one user, within that user's rights, and every call is recorded. "
     "Personal data comes back as placeholders in square brackets: pass one on unchanged, and the "
-    f"tool gets the real value. When a call waits for a person, ask again with {calls.CHECK}."
+    f"tool gets the real value. When a call waits for a person, ask again with {tools.CHECK_CALL}."
 )
 
 
-def mount(app: FastAPI, site: Site) -> None:
+def mount(app: FastAPI, app_state: AppState) -> None:
     # Without sessions, any server can take any request, and each request is signed in anew.
     server = _server(lambda request: request.state.visitor)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
-    site.lifespans.append(manager.run())
+    app_state.lifespans.append(manager.run())
 
     class Handover(Response):
         async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,32 +43,34 @@ def mount(app: FastAPI, site: Site) -> None:
 
     @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
     async def mcp(request: Request, agent: str | None = None) -> Response:
-        desk = await program_desk_of(request)
-        request.state.visitor = desk, agent_named(site.runtime.services, agent)
+        service = await get_agent_service(request)
+        request.state.visitor = service, agent_named(app_state.runtime.services, agent)
         return Handover()
 
 
 async def serve_stdio(runtime: Runtime, user: str | None, agent: str | None) -> None:
     """Until the client closes its end. The process is one conversation."""
     person = await runtime.people.identify(user, must_exist=True)
-    desk = Desk(Site(runtime, ""), Caller(person, False, secrets.token_hex(6)))
-    visitor = desk, agent_named(runtime.services, agent)
+    service = UserService(AppState(runtime, ""), Caller(person, False, secrets.token_hex(6)))
+    visitor = service, agent_named(runtime.services, agent)
     server = _server(lambda request: visitor)
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _server(visitor: Callable[[Any], tuple[Desk, str]]) -> Server[Any]:
+def _server(visitor: Callable[[Any], tuple[UserService, str]]) -> Server[Any]:
     """`visitor` gives who is behind a request, and the agent whose tools they are offered."""
 
-    def handler(answer: Callable[[Desk, str, Any], Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    def handler(
+        answer: Callable[[UserService, str, Any], Awaitable[T]],
+    ) -> Callable[..., Awaitable[T]]:
         async def handle(context: ServerRequestContext[Any, Any], params: Any) -> T:
             try:
                 return await answer(*visitor(context.request), params)
             except MCPError:
                 raise
             except Exception as error:
-                status, message, _ = failure_of(error)
+                status, message, _ = to_api_error(error)
                 code = types.INVALID_PARAMS if status in (400, 404) else types.INTERNAL_ERROR
                 raise MCPError(code, message) from None
 
@@ -78,11 +80,11 @@ def _server(visitor: Callable[[Any], tuple[Desk, str]]) -> Server[Any]:
         "mapae",
         version=version("mapae"),
         instructions=INSTRUCTIONS,
-        on_list_tools=handler(calls.list_tools),
-        on_call_tool=handler(calls.call_tool),
-        on_list_resources=handler(library.list_resources),
-        on_list_resource_templates=handler(library.list_templates),
-        on_read_resource=handler(library.read_resource),
-        on_list_prompts=handler(library.list_prompts),
-        on_get_prompt=handler(library.get_prompt),
+        on_list_tools=handler(tools.list_tools),
+        on_call_tool=handler(tools.call_tool),
+        on_list_resources=handler(resources_and_prompts.list_resources),
+        on_list_resource_templates=handler(resources_and_prompts.list_templates),
+        on_read_resource=handler(resources_and_prompts.read_resource),
+        on_list_prompts=handler(resources_and_prompts.list_prompts),
+        on_get_prompt=handler(resources_and_prompts.get_prompt),
     )

@@ -1,22 +1,104 @@
-"""Read runs and conversations, and stop a run."""
+"""Routes that start, read, stream and cancel runs, and read or delete conversations."""
 
-from typing import Annotated, Literal
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal
 
-from fastapi import Query, Response
-from pydantic import AwareDatetime
+from fastapi import Header, Query, Response
+from fastapi.responses import StreamingResponse
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from mapae.journal.events import Answer, RunStarted
+from mapae.journal.events import Answer, Delta, Event, RunStarted
 from mapae.runtime import Cursor, Outcome
-from mapae.server.entry import SignedIn, api_router
-from mapae.server.routes.streams import EVENTS, events_reply
+from mapae.server.auth.dependencies import CurrentService, api_router
+from mapae.server.responses import STREAM_HEADERS, JsonResponse, encode_json, to_api_error
+from mapae.server.service import UserService
 from mapae.values import JsonObject
+
+NDJSON = "application/x-ndjson"
+
+EVENTS: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": 'One event a line, or {"results": [events]}, until the run ends or waits.',
+        "content": {NDJSON: {}},
+    }
+}
+
+IdempotencyKey = Annotated[
+    str, Header(max_length=255, description="A request that repeats it gets the same run.")
+]
+
+
+async def events_response(service: UserService, cursor: Cursor, stream: bool) -> Response:
+    headers = {"X-Mapae-Run": cursor.run}
+    if stream:
+        lines = _lines(cursor, await service.follow(*cursor))
+        return StreamingResponse(lines, media_type=NDJSON, headers=headers | STREAM_HEADERS)
+    events = (await service.wait(cursor.run)).events
+    return JsonResponse(
+        {"results": [e.to_json() for e in events if e.seq > cursor.after]}, 200, headers
+    )
+
+
+async def _lines(cursor: Cursor, events: AsyncIterator[Event | Delta]) -> AsyncIterator[bytes]:
+    after = cursor.after
+    try:
+        async for event in events:
+            after = getattr(event, "seq", after)
+            yield encode_json(event.to_json()) + b"\n"
+    except Exception as error:
+        # Not `error`, which would say that the run has ended.
+        last = {"type": "interrupted", "run": cursor.run, "after": after}
+        yield encode_json(last | {"message": to_api_error(error).message}) + b"\n"
+
+
+agent_router = api_router("Agent")
+
+
+class ChatBody(BaseModel):
+    # A misspelt `tools` must not pass for "all tools".
+    model_config = ConfigDict(
+        extra="forbid", json_schema_extra={"examples": [{"message": "2^10?"}]}
+    )
+
+    message: str
+    tools: list[str] | None = Field(None, description="Narrows the agent's list.")
+    stream: bool = True
+    agent_type: Literal["react", "plan_execute"] | None = Field(
+        None, description="Replaces the agent's own pattern."
+    )
+    agent: str | None = None
+    conversation: str | None = Field(None, description="Continues it, or starts it under this id.")
+
+
+@agent_router.post("/v1/agent/chat", responses=EVENTS)
+async def chat(
+    service: CurrentService, body: ChatBody, idempotency_key: IdempotencyKey = ""
+) -> Response:
+    """Start a run. It goes on if the connection is lost."""
+    cursor = await service.start(
+        body.message,
+        agent=body.agent,
+        conversation=body.conversation,
+        tools=body.tools,
+        pattern=body.agent_type or "",
+        key=idempotency_key,
+    )
+    return await events_response(service, cursor, body.stream)
+
+
+@agent_router.get("/v1/agent/tools")
+async def tools(service: CurrentService, agent: str | None = None) -> JsonObject:
+    """The tools that you may call, in OpenAI's form."""
+    specs = [tool.spec.model_dump() for tool in await service.tools(agent)]
+    return {"tools": [{"type": "function", "function": spec} for spec in specs]}
+
 
 router = api_router("Runs")
 
 
 @router.get("/v1/runs")
 async def runs(
-    desk: SignedIn,
+    service: CurrentService,
     status: Literal["running", "waiting", "answered", "stopped"] | None = None,
     conversation: str | None = None,
     agent: str | None = None,
@@ -25,52 +107,52 @@ async def runs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> JsonObject:
     """Your runs, the newest first. An auditor gets everyone's."""
-    rows = await desk.runs(
+    rows = await service.runs(
         status=status, conversation=conversation, agent=agent, user=user, before=before, limit=limit
     )
     return {"runs": [row.to_json() for row in rows]}
 
 
 @router.get("/v1/runs/{run}")
-async def run(desk: SignedIn, run: str) -> JsonObject:
+async def run(service: CurrentService, run: str) -> JsonObject:
     """Where a run stands now."""
-    return summary(await desk.outcome(run))
+    return summary(await service.outcome(run))
 
 
 @router.get("/v1/runs/{run}/events", responses=EVENTS)
 async def events(
-    desk: SignedIn,
+    service: CurrentService,
     run: str,
     after: Annotated[int, Query(ge=0, description="The last `seq` that you have.")] = 0,
     stream: bool = True,
 ) -> Response:
     """Follow a run, or pick it up again."""
-    return await events_reply(desk, Cursor(run, after), stream)
+    return await events_response(service, Cursor(run, after), stream)
 
 
 @router.get("/v1/runs/{run}/model")
-async def model_view(desk: SignedIn, run: str) -> JsonObject:
+async def model_view(service: CurrentService, run: str) -> JsonObject:
     """Exactly what the model was sent, and what it replied."""
-    return {"exchanges": [one.model_dump(mode="json") for one in await desk.model_view(run)]}
+    return {"exchanges": [one.model_dump(mode="json") for one in await service.model_view(run)]}
 
 
 @router.post("/v1/runs/{run}/cancel")
-async def cancel(desk: SignedIn, run: str) -> JsonObject:
+async def cancel(service: CurrentService, run: str) -> JsonObject:
     """Stop a run of your own. Follow it from `after` to see its receipts."""
-    return (await desk.cancel(run))._asdict()
+    return (await service.cancel(run))._asdict()
 
 
 @router.get("/v1/conversations/{conversation}")
-async def conversation(desk: SignedIn, conversation: str) -> JsonObject:
+async def conversation(service: CurrentService, conversation: str) -> JsonObject:
     """Its runs, the oldest first."""
-    rows = await desk.conversation(conversation)
+    rows = await service.conversation(conversation)
     return {"conversation": conversation, "runs": [row.to_json() for row in rows]}
 
 
 @router.delete("/v1/conversations/{conversation}")
-async def delete_conversation(desk: SignedIn, conversation: str) -> JsonObject:
+async def delete_conversation(service: CurrentService, conversation: str) -> JsonObject:
     """Destroy its text for good, and cancel what waits in it. The audit trail keeps the facts."""
-    return (await desk.delete_conversation(conversation)).to_json()
+    return (await service.delete_conversation(conversation)).to_json()
 
 
 def summary(outcome: Outcome) -> JsonObject:

@@ -1,0 +1,124 @@
+"""The pages that watch over the work: the overview, the tools and the audit trail."""
+
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date, datetime, time, tzinfo
+from statistics import median
+from tempfile import TemporaryFile
+from typing import IO, Annotated, BinaryIO, Literal, cast, get_args
+
+from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
+
+from mapae import audit
+from mapae.config.contract import Risk
+from mapae.server.auth import permissions
+from mapae.server.auth.dependencies import CurrentService
+from mapae.server.console.templating import page, render
+from mapae.server.console.user_pages import PAGE
+
+router = APIRouter()
+
+OVERSEERS = ("auditor", "admin")
+DAYS = 14
+WAIT_BANDS = (60, 600, 3600, 4 * 3600)
+
+Day = Annotated[
+    Annotated[date, Field(ge=date(2000, 1, 1), le=date(2999, 1, 1))] | None,
+    BeforeValidator(lambda given: given or None),
+]
+
+
+class AuditSearchForm(BaseModel):
+    user: str = ""
+    tool: str = ""
+    run: str = ""
+    since: Day = None
+    until: Day = None
+    before: AwareDatetime | None = None
+    format: Literal["csv", "jsonl"] = "csv"
+
+    def query(self, tenant: str | None, zone: tzinfo | None) -> audit.Query:
+        """Both days are included, as that zone counts them."""
+        return audit.Query(
+            since=self.since and datetime.combine(self.since, time.min, zone).astimezone(zone),
+            until=self.until and datetime.combine(self.until, time.max, zone).astimezone(zone),
+            user=self.user.strip(),
+            tool=self.tool.strip(),
+            run=self.run.strip(),
+            tenant=tenant,
+        )
+
+
+@router.get("/overview")
+async def overview(request: Request, service: CurrentService) -> Response:
+    runtime, user, zone = service.app_state.runtime, service.user, service.app_state.config.zone
+    if user.has_any(OVERSEERS):
+        found = await runtime.figures.activity(DAYS, zone, tenant=service.require(*OVERSEERS))
+        seals = await runtime.audit.seals()
+    else:
+        found = await runtime.figures.activity(DAYS, zone, user=user.id, tenant=user.tenant)
+        seals = None
+    bands = Counter(bisect(WAIT_BANDS, wait) for wait in found.waits)
+    names = [*map(str, WAIT_BANDS), "longer"] if bands else []
+    return await page(
+        request,
+        service,
+        "overview",
+        figures=found,
+        busiest=max(counts.total() for counts in found.days.values()),
+        median_wait=median(found.waits) if found.waits else None,
+        wait_bands=[(name, bands[band]) for band, name in enumerate(names)],
+        seals=seals,
+        may_pause=permissions.may_pause(service.app_state.config, user),
+    )
+
+
+@router.get("/tools")
+async def tools(request: Request, service: CurrentService) -> Response:
+    if service.user.has_any(OVERSEERS):
+        found = dict(service.app_state.runtime.catalog.tools)
+    else:
+        agents = service.app_state.config.agent_configs()
+        found = {tool.name: tool for agent in agents for tool in await service.tools(agent)}
+    ranked = sorted(found.values(), key=lambda tool: (-get_args(Risk).index(tool.risk), tool.name))
+    return await page(request, service, "tools", tools=ranked)
+
+
+@router.get("/audit")
+async def search(
+    request: Request, service: CurrentService, search: Annotated[AuditSearchForm, Query()]
+) -> Response:
+    records, zone = service.app_state.runtime.audit, service.app_state.config.zone
+    query = search.query(service.require("auditor"), zone)
+    trails = await records.search(query, limit=PAGE + 1, before=search.before)
+    older = trails[PAGE - 1].started if len(trails) > PAGE else None
+    return await page(request, service, "audit", search=search, trails=trails[:PAGE], older=older)
+
+
+@router.post("/audit/verify")
+async def verify(request: Request, service: CurrentService) -> Response:
+    """The journal is one for all tenants, so whoever covers only one gets only the verdict."""
+    covers_all = service.require(*OVERSEERS) is None
+    report = await service.app_state.runtime.audit.verify()
+    return render(request, "parts/verified", ok=report.ok, report=report if covers_all else None)
+
+
+@router.post("/audit/export")
+async def export(service: CurrentService, search: Annotated[AuditSearchForm, Form()]) -> Response:
+    records, zone = service.app_state.runtime.audit, service.app_state.config.zone
+    query = search.query(service.require("auditor"), zone)
+    file = TemporaryFile()  # noqa: SIM115  (closed once it is sent)
+    await records.export(cast(BinaryIO, file), query, by=service.user, format=search.format)
+    name = f"mapae-audit-{datetime.now(zone).date()}.{search.format}"
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(_pieces(file), headers=headers, media_type="application/octet-stream")
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while piece := file.read(1 << 20):
+            yield piece

@@ -1,0 +1,142 @@
+"""The view model of a run for the templates, including the layout of its plans."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import NamedTuple, Self, TypeVar
+
+from mapae.agents.following import shown
+from mapae.agents.patterns.work import setbacks
+from mapae.gate.inbox import pending
+from mapae.gate.present import present
+from mapae.journal import events as ev
+from mapae.journal.events import AgentFinished, Event, Recorded, ToolCalled, ToolResult
+from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
+from mapae.messages import Usage
+from mapae.privacy.vault import Vault
+from mapae.runtime import Pending, RunRow
+from mapae.server.auth import permissions
+from mapae.server.service import UserService
+from mapae.values import JsonObject
+
+
+class Box(NamedTuple):
+    step: JsonObject
+    column: int
+    row: int
+    status: str
+
+
+class Plan(NamedTuple):
+    goal: str
+    boxes: dict[str, Box]
+
+
+def lay_out_plan(plan: Recorded, events: Sequence[Event]) -> Plan:
+    steps = {step["step_id"]: step for step in plan.value["steps"]}
+    inside = [e for e in events if e.path and e.path[:-1] == plan.path]
+    boxes: dict[str, Box] = {}
+    heights: Counter[int] = Counter()
+    for id in TopologicalSorter({id: s["depends_on"] for id, s in steps.items()}).static_order():
+        column = max((boxes[other].column + 1 for other in steps[id]["depends_on"]), default=0)
+        name = f"step {plan.name.removeprefix('plan ')}.{id}"
+        tries = [[e for e in inside if e.path[-1] == one] for one in (f"{name} again", name)]
+        boxes[id] = Box(steps[id], column, heights[column], _status(tries[0] or tries[1]))
+        heights[column] += 1
+    return Plan(plan.value["goal"], boxes)
+
+
+def _status(events: list[Event]) -> str:
+    """As the pattern judges a step: by its calls, whatever its agent said."""
+    finished = [event for event in events if isinstance(event, AgentFinished)]
+    if not finished:
+        return "begun" if events else "planned"
+    if finished[0].stop_reason:
+        return "stopped"
+    results = {event.call: event.status for event in events if isinstance(event, ToolResult)}
+    calls = [
+        {"tool": event.tool, "status": results[event.call], "changes": event.risk != "read"}
+        for event in events
+        if isinstance(event, ToolCalled) and event.call in results
+    ]
+    return next(iter(setbacks(calls)), "ok")
+
+
+E = TypeVar("E", bound=ev.Event)
+
+
+@dataclass(frozen=True)
+class RunView:
+    """All of one moment: a card never belongs to other events than those beside it."""
+
+    id: str
+    seq: int
+    status: str
+    viewer_role: permissions.ViewerRole
+    erased: bool
+    usage: Usage
+    worked: float
+    events: list[ev.Event]
+    waits: list[ev.Waiting]
+    cards: dict[str, Pending]
+
+    @classmethod
+    async def read(cls, service: UserService, run: str) -> Self:
+        viewer_role, log = await service.open(run)
+        people, policy = service.app_state.runtime.people, service.app_state.runtime.services.policy
+        state, vault = log.state, Vault(policy, log.hidden)
+        events = await shown(service.app_state.runtime.services, log, everything=True)
+        seen = [permissions.filter_event(viewer_role, event) for event in events]
+        cards = [
+            await pending(people, policy, log, call, service.user) for call in state.calls.values()
+        ]
+        return cls(
+            id=run,
+            seq=log.seq,
+            status=state.status,
+            viewer_role=viewer_role,
+            erased=log.erased,
+            usage=state.usage,
+            worked=state.worked,
+            events=[event for event in seen if event],
+            waits=[present(vault, state, wait) for wait in state.waiting],
+            cards={card.call: card for card in cards if card},
+        )
+
+    def of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def started(self) -> ev.RunStarted:
+        return self.of(ev.RunStarted)[0]
+
+    @property
+    def ending(self) -> ev.Ending | None:
+        return next(iter(self.of(ev.Ending)), None)
+
+    @property
+    def results(self) -> dict[str, ev.ToolResult]:
+        """The latest of each call."""
+        return {result.call: result for result in self.of(ev.ToolResult)}
+
+    @property
+    def intents(self) -> dict[str, ev.Intent]:
+        return {intent.call: intent for intent in self.of(ev.Intent)}
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [
+            lay_out_plan(e, self.events)
+            for e in self.of(ev.Recorded)
+            if e.kind == "plan" and e.value
+        ]
+
+
+async def request_text(service: UserService, row: RunRow) -> str:
+    """What was asked. Empty once it is erased."""
+    _, log = await service.open(row.id)
+    services = service.app_state.runtime.services
+    forgotten = await forgotten_words_for(services.journal, services.policy, log)
+    started = hide_forgotten(log.state.started, forgotten)
+    return present(Vault(services.policy, log.hidden), log.state, started).message

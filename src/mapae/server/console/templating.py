@@ -1,0 +1,128 @@
+"""Renders the console's Jinja templates, and defines their filters."""
+
+import json
+from collections.abc import Callable
+from datetime import tzinfo
+from functools import cache, partial
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from mapae.messages import PICTURE_TYPES, Image
+from mapae.server.auth import permissions
+from mapae.server.auth.dependencies import get_app_state
+from mapae.server.rendering import run_summary
+from mapae.server.rendering.approval_card import origin_note
+from mapae.server.rendering.i18n import ENGLISH, Translations, pick_language
+from mapae.server.rendering.safe_markdown import sanitize_markdown
+from mapae.server.responses import ApiError
+from mapae.server.service import UserService
+from mapae.values import Json, escape_invisible
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+async def page(request: Request, service: UserService, template: str, **values: Any) -> Response:
+    runtime = service.app_state.runtime
+    waiting, paused = await runtime.count_approvals(service.user.id), await runtime.journal.paused()
+    late = [] if template.startswith("parts/") else await service.late_successes()
+    return render(request, template, waiting=waiting, paused=paused, late=late, **values)
+
+
+def error_page(request: Request, failure: ApiError) -> Response:
+    """It reads nothing from the journal, which may be what failed."""
+    template = "sign_in" if failure.status == 401 else "error"
+    response = render(request, template, failure=failure, waiting=0, paused=False)
+    response.status_code = failure.status
+    response.headers.update(failure.headers)
+    return response
+
+
+def render(request: Request, template: str, **values: Any) -> Response:
+    service: UserService | None = request.scope["state"].get("service")
+    html = (
+        _templates(_language(request), get_app_state(request).config.zone)
+        .get_template(f"{template}.html")
+        .render(
+            request=request,
+            config=get_app_state(request).config,
+            reloader=get_app_state(request).runtime.reloader,
+            runs_server=service and permissions.may_pause(service.app_state.config, service.user),
+            me=service and service.user,
+            csrf=service and service.caller.csrf,
+            **values,
+        )
+    )
+    return HTMLResponse(html.encode(errors="replace"), headers={"Content-Security-Policy": POLICY})
+
+
+def _language(request: Request) -> str:
+    """The one that the reader chose, or else the first of ours that their browser names."""
+    wishes = f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
+    return pick_language(wishes, get_app_state(request).config.server.language)
+
+
+@cache
+def _templates(language: str, zone: tzinfo | None) -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    i18n = Translations(language)
+    environment.globals |= {"t": i18n.text, "label": i18n.label, "language": language}
+    environment.filters |= FILTERS | {"duration": i18n.duration}
+    environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
+    environment.filters["result_status"] = run_summary.result_status
+    for worded in (markdown, origin_note, run_summary.late_success_line, run_summary.steering_line):
+        environment.filters[worded.__name__] = partial(worded, i18n=i18n)
+    return environment
+
+
+# A link could hide where it leads, and an image would be fetched. Both stay as they were written.
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(
+    ["image", "link", "autolink", "reference"]
+)
+
+
+def markdown(text: str, i18n: Translations = ENGLISH) -> Markup:
+    tokens = _MARKDOWN.parse(sanitize_markdown(text, i18n))
+    for token in tokens:
+        if style := token.attrs.pop("style", ""):  # the CSP allows no inline style
+            token.attrs["class"] = str(style).removeprefix("text-align:")
+    return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
+
+
+def pretty(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def literal(value: Json) -> str:
+    """One value. Long numbers are grouped, so that a zero too many shows."""
+    if type(value) in (int, float) and abs(value) >= 10_000:
+        return f"{value:,}"
+    is_plain = isinstance(value, str) and value and value == value.strip()
+    return escape_invisible(value if is_plain else json.dumps(value, ensure_ascii=False))
+
+
+def data_url(image: Image) -> str:
+    is_picture = image.media_type in PICTURE_TYPES
+    return f"data:{image.media_type};base64,{image.data}" if is_picture else ""
+
+
+FILTERS: dict[str, Callable[[Any], str]] = {
+    "pretty": pretty,
+    "literal": literal,
+    "data_url": data_url,
+    "number": "{:,}".format,
+}

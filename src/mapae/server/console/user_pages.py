@@ -1,0 +1,137 @@
+"""The pages of daily work: chat, the inbox, runs and memory."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import AwareDatetime
+
+from mapae.runtime import RunRow
+from mapae.server.auth import permissions
+from mapae.server.auth.dependencies import CurrentService
+from mapae.server.console.run_view import RunView, request_text
+from mapae.server.console.templating import page, render
+from mapae.server.service import UserService
+
+router = APIRouter()
+
+PAGE = 20
+"""Cards, runs, turns or conversations at a time."""
+RUNS_FOR_HISTORY = 500
+
+Field = Annotated[str, Form()]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+
+
+@router.get("/")
+async def new_chat(request: Request, service: CurrentService) -> Response:
+    return await _chat(request, service, [], 0)
+
+
+@router.get("/conversations/{conversation}")
+async def chat(
+    request: Request, service: CurrentService, conversation: str, offset: Offset = 0
+) -> Response:
+    return await _chat(request, service, await service.conversation(conversation), offset)
+
+
+@router.get("/history")
+async def history(request: Request, service: CurrentService, conversation: str = "") -> Response:
+    return render(
+        request, "parts/history", history=await _history(service), conversation=conversation
+    )
+
+
+@router.get("/inbox")
+async def inbox(request: Request, service: CurrentService, offset: Offset = 0) -> Response:
+    cards = await service.approvals(limit=PAGE, offset=offset)
+    if offset and not cards:  # others have decided what stood here
+        return RedirectResponse("/inbox", 303)
+    return await page(request, service, "inbox", cards=cards, offset=offset, size=PAGE)
+
+
+@router.get("/runs")
+async def runs(
+    request: Request, service: CurrentService, status: str = "", before: AwareDatetime | None = None
+) -> Response:
+    rows = await service.runs(limit=PAGE + 1, before=before, status=status or None)
+    listed = [(row, await request_text(service, row)) for row in rows[:PAGE]]
+    older = rows[PAGE - 1].started if len(rows) > PAGE else None
+    return await page(request, service, "runs", listed=listed, status=status, older=older)
+
+
+@router.get("/runs/{run}")
+async def run(request: Request, service: CurrentService, run: str) -> Response:
+    return await page(request, service, "run", run=await RunView.read(service, run))
+
+
+@router.get("/runs/{run}/part")
+async def part(
+    request: Request,
+    service: CurrentService,
+    run: str,
+    name: Literal["turn", "story", "decision"] = "turn",
+    call: str = "",
+    after: int = 0,
+) -> Response:
+    """The part of a page that shows a run, drawn anew if the run has moved on."""
+    view = await RunView.read(service, run)
+    if view.seq <= after:
+        return Response(status_code=204)
+    return await page(request, service, f"parts/{name}", run=view, call=call)
+
+
+@router.get("/runs/{run}/model")
+async def model_view(
+    request: Request, service: CurrentService, run: str, step: int = 0
+) -> Response:
+    exchanges = await service.model_view(run)
+    shown = next((one for one in exchanges if one.step == step), exchanges and exchanges[-1])
+    return await page(request, service, "model", run=run, exchanges=exchanges, shown=shown)
+
+
+@router.post("/runs/{run}/reveal")
+async def reveal(
+    request: Request, service: CurrentService, run: str, reason: Field = "", only: Field = ""
+) -> Response:
+    return render(request, "parts/revealed", values=await service.reveal(run, reason, only))
+
+
+@router.get("/passage")
+async def passage(
+    request: Request, service: CurrentService, source: str = "", section: str = ""
+) -> Response:
+    pieces = await service.app_state.runtime.knowledge.passage(service.user, source, section)
+    return render(request, "parts/passage", pieces=pieces)
+
+
+@router.get("/memory")
+async def memory(request: Request, service: CurrentService) -> Response:
+    return await page(request, service, "memory", entries=await service.memory(service.user.id))
+
+
+async def _chat(
+    request: Request, service: UserService, rows: list[RunRow], offset: int
+) -> Response:
+    """`offset` counts turns back from the latest."""
+    turns = [await RunView.read(service, row.id) for row in rows[::-1][offset : offset + PAGE]]
+    mine = not rows or permissions.owns(service.user, rows[0].user, rows[0].tenant)
+    return await page(
+        request,
+        service,
+        "chat",
+        first=rows[0] if rows else None,
+        turns=turns[::-1],
+        earlier=offset + PAGE if offset + PAGE < len(rows) else 0,
+        may_write=mine and not offset and not any(turn.erased for turn in turns),
+        history=await _history(service),
+    )
+
+
+async def _history(service: UserService) -> list[tuple[RunRow, str]]:
+    """The latest run of each recent conversation, and the words that it began with."""
+    rows = await service.runs(user=service.user.id, limit=RUNS_FOR_HISTORY)
+    firsts = {row.conversation: row for row in rows}
+    lasts = {row.conversation: row for row in reversed(rows)}
+    titled = [(lasts[id], await request_text(service, firsts[id])) for id in list(firsts)[:PAGE]]
+    return [(row, title) for row, title in titled if title]

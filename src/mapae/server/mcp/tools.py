@@ -1,0 +1,130 @@
+"""Tools over MCP. Each call is a run of its own, through the same gate as a model's."""
+
+import asyncio
+from contextlib import suppress
+
+from mcp import types
+
+from mapae.agents.history import result_message
+from mapae.errors import Busy, NotFound, UsageError
+from mapae.gate.present import full_receipts
+from mapae.journal.ids import call_id, run_of
+from mapae.journal.state import RunState
+from mapae.privacy.vault import admit_placeholders
+from mapae.server.responses import ServiceUnavailable
+from mapae.server.service import UserService
+from mapae.tools import Tool
+from mapae.values import JsonObject
+
+CHECK_CALL = "mapae_check_call"
+WAIT_SECONDS = 25
+"""Under the timeouts of common clients, which would give up without learning the call's id."""
+
+_CHECK_TOOL = types.Tool(
+    name=CHECK_CALL,
+    description="Get the outcome of an earlier call that was waiting. It never runs a call twice.",
+    input_schema={
+        "type": "object",
+        "properties": {"call": {"type": "string", "description": "The id of that call."}},
+        "required": ["call"],
+    },
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
+
+
+async def list_tools(service: UserService, agent: str, params: object) -> types.ListToolsResult:
+    return types.ListToolsResult(tools=[*map(_offered, await service.tools(agent)), _CHECK_TOOL])
+
+
+async def call_tool(
+    service: UserService, agent: str, params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    arguments = params.arguments or {}
+    try:
+        if params.name == CHECK_CALL:
+            run = await _earlier_run(service, str(arguments.get("call", "")))
+        else:
+            # One for each credential, so that placeholders carry over.
+            conversation = await service.conversation_for("mcp", service.caller.credential)
+            run, _ = await service.call(
+                params.name, arguments, agent=agent, conversation=conversation
+            )
+    except (Busy, NotFound) as error:
+        return _refusal(str(error), {"status": "denied"})
+    with suppress(TimeoutError, ServiceUnavailable):
+        async with asyncio.timeout(WAIT_SECONDS):
+            await service.wait(run)
+    return _result(service, await service.own(run))
+
+
+def _offered(tool: Tool) -> types.Tool:
+    spec = admit_placeholders(tool.spec)
+    hints = types.ToolAnnotations(
+        read_only_hint=not tool.changes, destructive_hint=tool.risk not in ("read", "write")
+    )
+    return types.Tool(
+        name=spec.name,
+        description=spec.description,
+        input_schema=spec.parameters,
+        annotations=hints,
+    )
+
+
+async def _earlier_run(service: UserService, call: str) -> str:
+    runtime = service.app_state.runtime
+    with suppress(NotFound):
+        if (await service.own(run := run_of(call))).started.only_call:
+            if await runtime.journal.due(run):  # over stdio nothing else would pick it up
+                runtime.engine.wake(run)
+            return run
+    raise NotFound(f"There is no call {call[:100]!r}.")
+
+
+def _result(service: UserService, state: RunState) -> types.CallToolResult:
+    run = state.started.run
+    call = state.calls.get(id := call_id(run, 1))
+    if not (call and call.result and (call.settled or state.ending)):
+        if state.ending:
+            return _refusal(getattr(state.ending, "message", ""), {"status": "denied", "call": id})
+        return _not_yet(service, state, id)
+    result = call.result
+    if (result.status, result.stage) == ("invalid", "listed"):
+        raise UsageError(result.result)
+    content: list[types.ContentBlock] = [
+        types.TextContent(text=result_message(call, result).content),
+        *(types.ImageContent(data=i.data, mime_type=i.media_type) for i in result.images),
+    ]
+    is_object = result.status == "ok" and isinstance(result.result, dict)
+    meta: JsonObject = {"mapae/call": id, "mapae/status": result.status}
+    for receipt in full_receipts(state):
+        meta["mapae/receipt"] = receipt.to_json()
+    return types.CallToolResult(
+        content=content,
+        structured_content=result.result if is_object else None,
+        is_error=result.status != "ok",
+        _meta=meta,
+    )
+
+
+def _not_yet(service: UserService, state: RunState, call: str) -> types.CallToolResult:
+    """Marked as an error, so that no client takes it for the change having been made."""
+    facts = {"status": "running", "call": call}
+    text = f"Call {call} is still running."
+    for wait in state.waiting:
+        facts |= {"status": "waiting", "reason": wait.reason}
+        where = (
+            service.app_state.link(wait.run)
+            if service.app_state.url
+            else "Mapae's console or command line"
+        )
+        text = f"Call {call} waits for a person, at {where}. {wait.text} You cannot do it for them."
+    again = f'Do not send it again. For its outcome, call {CHECK_CALL} with {{"call": "{call}"}}.'
+    return _refusal(f"{text} {again}", facts)
+
+
+def _refusal(text: str, facts: JsonObject) -> types.CallToolResult:
+    return types.CallToolResult(
+        content=[types.TextContent(text=f"{facts['status']}: {text}")],
+        is_error=True,
+        _meta={f"mapae/{name}": value for name, value in facts.items()},
+    )

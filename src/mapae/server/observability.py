@@ -1,0 +1,141 @@
+"""JSON logs and Prometheus metrics. Neither contains text from users or models."""
+
+import logging
+import re
+import traceback
+from datetime import UTC, datetime
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from mapae.errors import StorageError
+from mapae.journal import events as ev
+from mapae.journal.journal import ADMINISTRATION
+from mapae.journal.state import RunState
+from mapae.runtime import Runtime
+from mapae.server.responses import encode_json
+
+_LOGGED = {"run", "call", "user", "agent", "tool", "status", "reason", "stop_reason", "approve"}
+_LOGGED |= {"done", "kind"}
+_QUOTING = ("a2a", "mcp", "slack_", "microsoft_teams", "asyncio")
+"""Libraries whose messages go on to quote a request or an exception."""
+
+_events = logging.getLogger("mapae.runs")
+
+
+class JsonLogFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        if record.name.startswith(_QUOTING):
+            message = re.split(r"[^A-Za-z -]", message, maxsplit=1)[0].strip()
+        line = {
+            "at": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": message,
+            **getattr(record, "facts", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            # An exception's own message often quotes the value that it failed on.
+            frames = traceback.extract_tb(error.__traceback__)
+            line["error"] = str(error) if isinstance(error, StorageError) else type(error).__name__
+            line["trace"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+        return encode_json(line).decode()
+
+
+def log_as_json(file: Path | None = None) -> None:
+    handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
+    handler.setFormatter(JsonLogFormatter())
+    # Below warnings, libraries log whole addresses and bodies.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("mapae").setLevel(logging.INFO)
+
+
+def log_event(state: RunState, event: ev.Event) -> None:
+    told = ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.Act | ev.Notice
+    if state.started.conversation == ADMINISTRATION and not isinstance(event, ev.Notice):
+        return
+    if isinstance(event, told) and _events.isEnabledFor(logging.INFO):
+        facts = {name: getattr(event, name) for name in sorted(event.fact_names() & _LOGGED)}
+        _events.info(event.type, extra={"facts": facts})
+
+
+WORK = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+WAITS = (10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+
+
+class Metrics:
+    """Counters are this process's own. Gauges are read from the journal, and so are everyone's."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"mapae_{name}", about, labels, registry=registry)
+
+        def gauge(name: str, about: str, *labels: str) -> Gauge:
+            return Gauge(f"mapae_{name}", about, labels, registry=registry)
+
+        def seconds(
+            name: str, about: str, label: str, among: tuple[float, ...] = WORK
+        ) -> Histogram:
+            name = f"mapae_{name}_seconds"
+            return Histogram(name, about, [label], buckets=among, registry=registry)
+
+        self._requests = counter("http_requests", "Requests answered.", "route", "status")
+        self._request_time = seconds("http_request", "Until the reply's end.", "route")
+        self._runs = counter("runs", "Runs ended, by `answered` or stop reason.", "agent", "ending")
+        self._run_time = seconds("run", "A run's work, without its waits for people.", "agent")
+        self._calls = counter("tool_calls", "Results of tool calls.", "tool", "status")
+        self._call_time = seconds("tool", "Tool calls that ran.", "tool")
+        self._tokens = counter("tokens", "Tokens used.", "model", "kind")
+        self._model_time = seconds("model", "Replies of a model.", "model")
+        self._repairs = counter("repairs", "What was mended in replies.", "model", "repair")
+        self._votes = counter("votes", "Votes on calls.", "vote")
+        self._vote_time = seconds("approval_wait", "From the request to a vote.", "tool", WAITS)
+        self.deliveries = counter("webhook_deliveries", "Attempts of the webhook.", "outcome")
+        self._open = gauge("open_runs", "Runs at work, or what they wait for.", "state")
+        self._unknown = gauge("unknown_outcomes", "Changes whose outcome nobody knows yet.")
+        self._paused = gauge("paused", "1 while changes are paused.")
+        self._invalid = gauge("config_invalid", "1 while this process's config file is invalid.")
+        self._restart = gauge("config_needs_restart", "1 while an edit waits for a restart.")
+        runtime.journal.signals.observers.append(self._observe)
+
+    def request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._request_time.labels(route).observe(seconds)
+
+    def _observe(self, state: RunState, event: ev.Event) -> None:
+        match event:
+            case ev.ModelReplied():
+                self._model_time.labels(event.model).observe(event.seconds)
+                for kind in ("input", "output", "cached"):
+                    used = getattr(event.usage, f"{kind}_tokens")
+                    self._tokens.labels(event.model, kind).inc(used)
+                for repair in event.repairs:
+                    self._repairs.labels(event.model, repair).inc()
+            case ev.ToolResult():
+                tool = event.tool if event.source else ""  # a made-up name is the model's text
+                self._calls.labels(tool, event.status).inc()
+                if event.seconds:
+                    self._call_time.labels(tool).observe(event.seconds)
+            case ev.Voted() if asked := state.calls[event.call].approval:
+                self._votes.labels("approve" if event.approve else "deny").inc()
+                self._vote_time.labels(asked.tool).observe((event.at - asked.at).total_seconds())
+            case ev.Ending() if state.started.conversation != ADMINISTRATION:
+                agent = state.started.agent
+                self._runs.labels(agent, getattr(event, "stop_reason", "answered")).inc()
+                self._run_time.labels(agent).observe(state.worked)
+
+    async def fresh(self) -> CollectorRegistry:
+        counts = await self._runtime.figures.open_runs()
+        for state in ("running", "approval", "unknown", "question", "paused", "config"):
+            self._open.labels(state).set(counts[state])
+        self._unknown.set(await self._runtime.figures.unknown_outcomes())
+        self._paused.set(await self._runtime.journal.paused())
+        self._invalid.set(bool(self._runtime.reloader.problem))
+        self._restart.set(bool(self._runtime.reloader.needs_restart))
+        return self._registry

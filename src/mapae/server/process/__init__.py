@@ -1,0 +1,1 @@
+"""The entry points of `mapae serve` and `mapae worker`."""

@@ -1,0 +1,91 @@
+"""A card as lines of text: for the terminal and for chat."""
+
+from collections.abc import Iterator
+from datetime import tzinfo
+from typing import NamedTuple
+
+from mapae.gate.inbox import Pending
+from mapae.journal import events as ev
+from mapae.journal.parts import Card, Earlier, Origin
+from mapae.server.rendering.i18n import ENGLISH, Translations
+from mapae.server.rendering.run_summary import format_values
+from mapae.values import Json, literal, local_time, to_text
+
+
+class Row(NamedTuple):
+    label: str
+    """Empty for each value after the first."""
+    text: str
+    note: str = ""
+    """Where a value came from."""
+    warning: bool = False
+
+
+def card_rows(
+    request: Pending | ev.ApprovalNeeded, i18n: Translations = ENGLISH, zone: tzinfo | None = None
+) -> tuple[str, list[Row]]:
+    """Its title and its rows. Their text is others', and may hold line breaks."""
+    card, t = request.card, i18n.text
+    is_lost = isinstance(request, Pending) and request.reason == "unknown"
+    signed = request.signed if isinstance(request, Pending) else []
+    rows = [Row(t("row.change"), card.summary)]
+    rows += [Row(t("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
+    rows += list(_value_rows(card, i18n)) or [Row(t("row.values"), _pairs(request.arguments))]
+    rows += [Row(t("row.now"), "" if card.current is None else _pairs(card.current))]
+    why = t("card.lost") if is_lost else _why(card, i18n)
+    rows += [Row(t("row.why"), why, warning=card.why == "guess" and not is_lost)]
+    rows += [Row(t("row.doubt"), t(f"doubt.{card.doubt}"), warning=True)] if card.doubt else []
+    rows += [Row(t("row.earlier"), _earlier(one, i18n, zone), warning=True) for one in card.earlier]
+    rows += [Row(t("row.needs"), _needs(request, i18n))]
+    rows += [Row(t("row.signed"), ", ".join(signed) or t("row.nobody"))]
+    rows += [Row(t("card.expires"), local_time(request.expires, zone) if request.expires else "")]
+    kind = "card.approval" if request.roles else "card.confirmation"
+    title = f"{t('status.unknown' if is_lost else kind)}: {request.tool}"
+    return title, [row for row in rows if row.text]
+
+
+def origin_note(origin: Origin, i18n: Translations) -> str:
+    note = i18n.text(f"origin.{origin.source}", name=origin.name)
+    if not origin.guess:
+        return note
+    return i18n.text("origin.guess" if origin.source == "model" else "origin.misused", origin=note)
+
+
+def _value_rows(card: Card, i18n: Translations) -> Iterator[Row]:
+    for number, origin in enumerate(card.values):
+        label = "" if number else i18n.text("row.values")
+        text = f"{origin.field} = {literal(origin.value)}"
+        yield Row(label, text, origin_note(origin, i18n), warning=origin.guess)
+        if origin.record:
+            yield Row("", f"↳ {i18n.text('origin.record')}: {format_values(origin.record)}")
+
+
+def _why(card: Card, i18n: Translations) -> str:
+    risk = i18n.label("risk", card.risk).lower()
+    return i18n.text(f"card.{card.why}", names=", ".join(card.untrusted), risk=risk)
+
+
+def _earlier(earlier: Earlier, i18n: Translations, zone: tzinfo | None) -> str:
+    t = i18n.text
+    who = t("row.by", user=earlier.user or t("card.another"))
+    details = [
+        earlier.call or t("row.same"),
+        t("row.this_run") if earlier.same_run else who,
+        t("row.with", arguments=_pairs(earlier.arguments)) if earlier.arguments else "",
+        t("row.at", time=local_time(earlier.at, zone)) if earlier.at else "",
+    ]
+    return " ".join(filter(None, details)) + (earlier.status and f": {earlier.status}")
+
+
+def _needs(request: Pending | ev.ApprovalNeeded, i18n: Translations) -> str:
+    if not request.roles:
+        return i18n.text("row.own_word", user=request.card.requester)
+    roles = i18n.text("row.or").join(i18n.label("role", role) for role in request.roles)
+    people = "row.person" if request.needs == 1 else "row.people"
+    return i18n.text(people, n=request.needs, roles=roles)
+
+
+def _pairs(value: Json) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {literal(one)}" for name, one in value.items())
+    return to_text(value)

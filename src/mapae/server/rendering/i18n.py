@@ -1,0 +1,45 @@
+"""What the console, chat and cards say, in English and Korean."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+LANGUAGES = ("en", "ko")
+"""In the order of translations.yaml."""
+
+
+class Translations:
+    def __init__(self, language: str = "en") -> None:
+        self._column = LANGUAGES.index(language)
+
+    def text(self, key: str, **values: object) -> str:
+        return _table()[key][self._column].format(**values)
+
+    def label(self, group: str, name: str) -> str:
+        """For a set that others add to, such as roles: a name that has no words stands as it is."""
+        return self.text(key) if (key := f"{group}.{name}") in _table() else name
+
+    def duration(self, seconds: float) -> str:
+        for unit, size in (("hours", 3600), ("minutes", 60), ("seconds", 1)):
+            if seconds >= size:
+                return self.text(f"unit.{unit}", n=f"{round(seconds / size, 1):g}")
+        return f"{seconds * 1000:.0f} ms"
+
+
+def pick_language(wishes: str, default: str = LANGUAGES[0]) -> str:
+    """The first of ours that an Accept-Language header or a locale names."""
+    found = re.search(rf"(?<![a-z])({'|'.join(LANGUAGES)})(?![a-z])", wishes.lower())
+    return found[1] if found else default
+
+
+@cache
+def _table() -> dict[str, list[str]]:
+    groups = yaml.safe_load(
+        Path(__file__).with_name("translations.yaml").read_text(encoding="utf-8")
+    )
+    return {f"{group}.{name}": pair for group in groups for name, pair in groups[group].items()}
+
+
+ENGLISH = Translations()

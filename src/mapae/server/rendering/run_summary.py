@@ -1,0 +1,121 @@
+"""What the journal says of a run, in words that every front end shares."""
+
+import re
+import unicodedata
+from functools import cache
+
+from mapae.gate.late import LateSuccess
+from mapae.journal import events as ev
+from mapae.journal.parts import Receipt
+from mapae.runtime import Outcome
+from mapae.server.rendering.i18n import ENGLISH, LANGUAGES, Translations
+from mapae.values import Json, leaves, literal, truncate
+
+MOST_VALUES = 40
+VALUE_CHARACTERS = 200
+
+_LABELS = ("chat.receipts", "chat.no_changes", "chat.unsupported")
+
+
+def model_text(outcome: Outcome) -> str:
+    """The answer, or the questions that wait. The model or a tool wrote these."""
+    questions = [wait.text for wait in outcome.waiting if wait.reason == "question"]
+    return "\n\n".join(filter(None, [outcome.content, *questions]))
+
+
+def summary_lines(outcome: Outcome, i18n: Translations = ENGLISH) -> list[str]:
+    """They go below the model's text. Each is one line, whatever it quotes."""
+    ending, t = outcome.ending, i18n.text
+    lines = [wait.text for wait in outcome.waiting if wait.reason != "question"]
+    if isinstance(ending, ev.Error):
+        lines.append(f"{t('status.stopped')} ({ending.stop_reason}): {ending.message}")
+    if isinstance(ending, ev.Answer):
+        lines += [unsupported_line(ending, i18n)] if ending.unsupported else []
+        for cited in ending.citations:
+            place = ", ".join(filter(None, [cited.source, cited.section]))
+            unseen = "" if cited.seen else f" ({t('chat.unseen')})"
+            lines.append(f"{t('chat.source')}: {place}{unseen}")
+    lines += [_receipt_line(receipt, i18n) for receipt in outcome.receipts]
+    lines += [late_success_line(one, i18n) for one in outcome.receipts if one.late_success]
+    changed = any(receipt.status in ("ok", "unknown") for receipt in outcome.receipts)
+    # A reader who has just seen a false receipt is always shown the true one.
+    is_imitated = any(map(imitates_summary, model_text(outcome).splitlines()))
+    if (ending and ending.no_changes) or (is_imitated and not changed):
+        lines.append(f"{t('chat.no_changes')}.")
+    return [" ".join(line.splitlines()) for line in lines]
+
+
+def unsupported_line(answer: ev.Answer, i18n: Translations) -> str:
+    return f"{i18n.text('chat.unsupported')}: {', '.join(map(literal, answer.unsupported))}"
+
+
+def late_success_line(late: Receipt | LateSuccess, i18n: Translations) -> str:
+    return i18n.text("chat.late_success", tool=late.tool, call=late.call)
+
+
+def format_values(value: Json) -> str:
+    """Each value is shortened by itself, so that a long memo cannot push an amount out of view."""
+    shown = [
+        (field and f"{truncate(field, VALUE_CHARACTERS)}: ")
+        + truncate(literal(one), VALUE_CHARACTERS)
+        for field, one in (leaves(value) if value else ())
+    ]
+    return ", ".join(shown[:MOST_VALUES] + ["…"] * (len(shown) > MOST_VALUES))
+
+
+def result_status(result: ev.ToolResult) -> str:
+    """Its status, except for a call that was answered without being run."""
+    if result.repeat_of:
+        return "repeat"
+    is_steered = result.status == "invalid" and result.stage in ("guess", "check")
+    return "sent_back" if is_steered else result.status
+
+
+def result_label(result: ev.ToolResult, i18n: Translations) -> str:
+    status = result_status(result)
+    return status if status == result.status else i18n.label("status", status).lower()
+
+
+def steering_line(event: ev.Recorded, i18n: Translations) -> str:
+    """Empty for a record that is not about steering."""
+    match event.kind, event.value:
+        case "steering", {"reason": reason} as value:
+            line = i18n.label("steering", reason)
+            if about := value.get("about"):
+                line += f": {', '.join(map(literal, about))}"
+            if reads := value.get("reads"):
+                line += f". {i18n.text('steering.reads', names=', '.join(reads))}"
+            return line
+        case "check", {"call": call, "doubt": doubt}:
+            return (
+                f"{i18n.text('steering.check', call=call)} {i18n.label('doubt', doubt or 'none')}"
+            )
+    return ""
+
+
+def imitates_summary(line: str) -> bool:
+    """Whether it opens as one of the journal's lines does, in any language or formatting."""
+    return bool(_imitation().match(_letters(line)))
+
+
+def label_if_imitation(line: str, i18n: Translations) -> str:
+    """A line of the model's, labelled as such if it could pass for the journal's."""
+    return f"({i18n.text('chat.model_wrote')}) {line.lstrip()}" if imitates_summary(line) else line
+
+
+def _receipt_line(receipt: Receipt, i18n: Translations) -> str:
+    line = f"{i18n.text('chat.receipts')}: {receipt.tool} {receipt.status} ({receipt.call})"
+    return " · ".join(filter(None, [line, format_values(receipt.arguments)]))
+
+
+def _letters(text: str) -> str:
+    plain = unicodedata.normalize("NFKC", re.sub(r"&#?\w+;", "", text)).casefold()
+    return "".join(char for char in plain if char.isalpha() or char == ":")
+
+
+@cache
+def _imitation() -> re.Pattern[str]:
+    labels = [
+        _letters(Translations(language).text(key)) for language in LANGUAGES for key in _LABELS
+    ]
+    return re.compile(f"(?:{'|'.join(labels)})(?::|$)")

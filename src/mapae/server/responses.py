@@ -1,0 +1,85 @@
+"""JSON responses, and the mapping from exceptions to HTTP errors in OpenAI's format."""
+
+import json
+import logging
+from http import HTTPStatus
+from typing import NamedTuple
+
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from mapae import errors
+from mapae.values import Json, JsonObject
+
+# JSON lets these through, but many clients end a line at them.
+_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+STREAM_HEADERS = {"X-Accel-Buffering": "no"}
+"""Keeps nginx from holding a stream back."""
+
+
+def encode_json(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False).translate(_BREAKS).encode(errors="replace")
+
+
+class JsonResponse(JSONResponse):
+    def render(self, content: Json) -> bytes:
+        return encode_json(content)
+
+
+class NotAuthenticated(errors.MapaeError):
+    """No credential came, or none that is good today."""
+
+
+class ServiceUnavailable(errors.MapaeError):
+    """The server is stopping, or something that it needs does not answer."""
+
+
+class ApiError(NamedTuple):
+    status: int
+    message: str
+    headers: dict[str, str] = {}
+
+    def to_json(self) -> JsonObject:
+        kind = HTTPStatus(self.status).name.lower()
+        return {"error": {"message": self.message, "type": kind, "code": self.status}}
+
+    def response(self) -> Response:
+        return JsonResponse(self.to_json(), self.status, self.headers)
+
+
+def to_api_error(error: Exception) -> ApiError:
+    match error:
+        case NotAuthenticated():
+            return ApiError(401, str(error), {"WWW-Authenticate": "Bearer"})
+        case errors.Busy():
+            return ApiError(429, str(error), {"Retry-After": str(getattr(error, "seconds", 1))})
+        case errors.Conflict():
+            return ApiError(409, str(error))
+        case errors.Refused():
+            return ApiError(403, str(error))
+        case errors.NotFound():
+            return ApiError(404, str(error))
+        case errors.UsageError() if not isinstance(error, errors.ConfigError):
+            return ApiError(400, str(error))
+        case RequestValidationError():
+            return ApiError(422, " ".join(map(_problem, error.errors()[:5])))
+        case HTTPException():
+            return ApiError(error.status_code, str(error.detail), dict(error.headers or {}))
+        case ServiceUnavailable():
+            return ApiError(503, str(error), {"Retry-After": "5"})
+    logging.getLogger("mapae").error("A request failed.", exc_info=error)
+    if isinstance(error, errors.Tampered):
+        return ApiError(500, str(error))
+    if isinstance(error, errors.StorageError):
+        return ApiError(503, "The journal cannot be used just now.", {"Retry-After": "5"})
+    return ApiError(500, "The server failed. Its log has the cause.")
+
+
+def _problem(problem: JsonObject) -> str:
+    if problem["type"] == "json_invalid":
+        return f"The body is not JSON: {problem['ctx']['error']}."
+    place = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
+    return f"{place[:100]}: {problem['msg']}."

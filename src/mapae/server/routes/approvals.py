@@ -1,0 +1,81 @@
+"""What people decide. Each decision answers with `run` and `after`, to follow what it led to."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+
+from mapae.server.auth.dependencies import CurrentService, api_router
+from mapae.values import JsonObject
+
+router = api_router("Decisions")
+
+
+class StrictBody(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ApproveBody(StrictBody):
+    digest: str = Field("", description="From the card that was read. Refused if it has changed.")
+
+
+class DenyBody(StrictBody):
+    reason: str = Field("", max_length=10_000, description="The model reads it.")
+
+
+class ResolveBody(DenyBody):
+    done: StrictBool = Field(description="Whether the change was carried out.")
+
+
+class ReplyBody(StrictBody):
+    text: str = Field(min_length=1)
+
+
+@router.get("/v1/approvals")
+async def approvals(
+    service: CurrentService,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> JsonObject:
+    """Waiting approvals and unknown outcomes that you asked for or may decide, oldest first."""
+    waiting = await service.approvals(limit=limit, offset=offset)
+    return {"approvals": [pending.to_json() for pending in waiting]}
+
+
+@router.get("/v1/late-successes")
+async def late_successes(service: CurrentService) -> JsonObject:
+    """Changes that you asked for or settled, which succeeded after being settled as not done."""
+    return {"late_successes": [late.to_json() for late in await service.late_successes()]}
+
+
+@router.post("/v1/calls/{call}/acknowledge")
+async def acknowledge(service: CurrentService, call: str) -> JsonObject:
+    """Say that you have seen a late success. It is then no longer listed for you."""
+    await service.acknowledge(call)
+    return {"call": call}
+
+
+@router.post("/v1/calls/{call}/approve")
+async def approve(
+    service: CurrentService, call: str, body: ApproveBody | None = None
+) -> JsonObject:
+    """Approve a call, or confirm one of your own."""
+    return (await service.approve(call, body.digest if body else ""))._asdict()
+
+
+@router.post("/v1/calls/{call}/deny")
+async def deny(service: CurrentService, call: str, body: DenyBody | None = None) -> JsonObject:
+    """Deny a call, or withdraw one of your own."""
+    return (await service.deny(call, body.reason if body else ""))._asdict()
+
+
+@router.post("/v1/calls/{call}/resolve")
+async def resolve(service: CurrentService, call: str, body: ResolveBody) -> JsonObject:
+    """Settle an unknown outcome. Nothing is executed."""
+    return (await service.resolve(call, done=body.done, reason=body.reason))._asdict()
+
+
+@router.post("/v1/calls/{call}/reply")
+async def reply(service: CurrentService, call: str, body: ReplyBody) -> JsonObject:
+    """Answer a question that your run asked."""
+    return (await service.reply(call, body.text))._asdict()

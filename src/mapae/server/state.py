@@ -1,0 +1,63 @@
+"""What one server's routes share."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from mapae.config import Config
+from mapae.runtime import Runtime
+from mapae.server.auth.authenticator import Authenticator
+from mapae.server.observability import Metrics
+from mapae.server.rate_limit import RateLimiter
+from mapae.server.responses import ServiceUnavailable
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class AppState:
+    def __init__(self, runtime: Runtime, url: str) -> None:
+        self.runtime = runtime
+        self.url = self.config.server.url or url
+        """Where people reach this server, with no slash at its end."""
+        names = [*LOOPBACK, urlsplit(self.url).hostname or "", *self.config.server.hosts]
+        self.hosts = {name.lower() for name in names}
+        self.authenticator = Authenticator(runtime)
+        self.rate = RateLimiter(runtime.journal, self.config.server.requests_per_minute)
+        self.metrics = Metrics(runtime)
+        self.lifespans: list[AbstractAsyncContextManager[Any]] = []
+        """Entered when the server starts, and left when it stops."""
+        self.jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        """Each runs from the server's start until it is cancelled at its stop."""
+        self.closing = False
+        self._waits: set[asyncio.Timeout] = set()
+
+    @property
+    def config(self) -> Config:
+        return self.runtime.config
+
+    def link(self, run: str) -> str:
+        """The console's page for a run."""
+        return f"{self.url}/runs/{run}"
+
+    def close(self) -> None:
+        """Send away everyone who waits for a run, so that the server can stop."""
+        self.closing = True
+        while self._waits:
+            self._waits.pop().reschedule(0)
+
+    @asynccontextmanager
+    async def while_open(self, run: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(0 if self.closing else None) as wait:
+                if not self.closing:
+                    self._waits.add(wait)
+                try:
+                    yield
+                finally:
+                    self._waits.discard(wait)
+        except TimeoutError:
+            raise ServiceUnavailable(
+                f"The server is stopping. Run {run} is kept, and goes on when a server is up."
+            ) from None
