@@ -1,33 +1,35 @@
-"""Errors that a person reads: one sentence each, with the exit status that goes with it."""
+"""The errors that callers can catch. Each has a message for people and a CLI exit status."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class MapaeError(Exception):
+    """The base class of the errors that `Runtime` raises."""
+
     exit_status = 1
 
 
 class UsageError(MapaeError):
-    """The request itself is wrong."""
+    """The request is invalid."""
 
     exit_status = 2
 
 
 class ConfigError(UsageError):
-    """The config, or a file that it names, is wrong."""
+    """The config, or a file that it names, is invalid."""
 
 
 class NotFound(UsageError):
-    """No such run, call or conversation, or none that this user may know of."""
+    """The run, call or conversation does not exist, or this user may not see it."""
 
 
 class Refused(MapaeError):
-    """The request is well formed, but this person may not do it, or not now."""
+    """The request is valid, but it is not allowed for this user or at this time."""
 
 
 class Conflict(Refused):
-    """This person may, but not now: it was done already, or is no longer open."""
+    """The request conflicts with the current state, such as a vote on a decided call."""
 
 
 class Busy(Refused):
@@ -43,11 +45,35 @@ class StorageError(MapaeError):
 
 
 class Tampered(StorageError):
-    """What is stored is not what was written."""
+    """The journal's stored data differs from what was written."""
 
 
-def did_you_mean(name: str, choices: Iterable[str], most: int = 1) -> str:
-    """A sentence to append to an error, or nothing when no choice comes close."""
+class NotAnswered(MapaeError):
+    """Raised by `Outcome.raise_for_status` for a run that has no answer. `run` is its id."""
+
+    def __init__(self, message: str, run: str = "") -> None:
+        super().__init__(message)
+        self.run = run
+
+
+class RunStopped(NotAnswered):
+    """The run ended without an answer. `stop_reason` says why."""
+
+    def __init__(self, message: str, run: str = "", stop_reason: str = "") -> None:
+        super().__init__(message, run)
+        self.stop_reason = stop_reason
+
+
+class RunWaiting(NotAnswered):
+    """The run waits, usually for an approval. `calls` holds the ids of the waiting calls."""
+
+    def __init__(self, message: str, run: str = "", calls: Iterable[str] = ()) -> None:
+        super().__init__(message, run)
+        self.calls = list(calls)
+
+
+def did_you_mean(name: str, choices: Iterable[str], max_hints: int = 1) -> str:
+    """Return a hint to append to an error, or "" if no choice is close to `name`."""
     by_lower = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(name.lower()[:200], by_lower, n=most, cutoff=0.5)
+    close = get_close_matches(name.lower()[:200], by_lower, n=max_hints, cutoff=0.5)
     return f" Did you mean {' or '.join(repr(by_lower[c]) for c in close)}?" if close else ""

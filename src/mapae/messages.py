@@ -1,4 +1,4 @@
-"""What goes to a model and what comes back, in no provider's form."""
+"""Provider-independent types for messages, tool calls and token usage."""
 
 from typing import Literal
 
@@ -14,11 +14,13 @@ class ToolSpec(Frozen):
 
 
 class ToolCall(Frozen):
+    """A call that a model proposes."""
+
     id: str = ""
     name: str
     arguments: JsonObject = {}
     problem: str = ""
-    """Why the call could not be read. Its arguments are then empty, and it never runs."""
+    """Why the call could not be parsed. Such a call has no arguments and never runs."""
 
 
 PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -31,15 +33,17 @@ class Image(Frozen):
 
 
 class Message(Frozen):
+    """One message of a chat."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     images: tuple[Image, ...] = ()
-    # An assistant's:
+    # Only in assistant messages:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     signed_blocks: tuple[JsonObject, ...] = ()
-    """Thinking that a provider wants back untouched."""
-    # A tool result's:
+    """Signed reasoning, which the provider requires to be sent back unchanged."""
+    # Only in tool messages:
     call_id: str = ""
     tool: str = ""
     is_error: bool = False
@@ -58,6 +62,8 @@ def assistant(content: str) -> Message:
 
 
 class Usage(Frozen):
+    """What a model call or a run has consumed. Usages can be added."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0

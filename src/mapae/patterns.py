@@ -1,4 +1,4 @@
-"""What a pattern or a graph of your own is written with."""
+"""The public building blocks for custom patterns and graphs."""
 
 from mapae.agents.evidence import evidence
 from mapae.agents.graph import END, Choose, Graph, Parallel, ask_user

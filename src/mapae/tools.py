@@ -1,8 +1,11 @@
-"""What every source yields: a `Tool`, and the ways in which running one can end."""
+"""`Tool`, the `Context` that it is called with, and the exceptions that it may raise."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from mapae.config.contract import Contract, Risk
 from mapae.messages import Image, ToolSpec
@@ -10,38 +13,41 @@ from mapae.schemas import has_enum_default
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
+DepsT = TypeVar("DepsT", default=Any, covariant=True)
+
 SIGN_IN = "sign-in"
-"""The state of an `InputNeeded` that the requester answers by signing in."""
+"""The `state` of an `InputNeeded` that asks the requester to sign in."""
 
 
 class ToolError(Exception):
-    """A definite failure: nothing was changed. The model reads the message."""
+    """The tool failed and changed nothing. The model reads the message."""
 
 
 class Unreachable(ToolError):
-    """A definite failure that may pass: no connection was made, or the service said 429."""
+    """A failure that is safe to retry: no connection was made, or the service answered 429."""
 
 
 class NoReply(Exception):
-    """The request may have had its effect: a lost reply, a timeout, a 408 or a 5xx."""
+    """The request may have taken effect: its reply was lost, timed out, or was a 408 or 5xx."""
 
 
 class RemoteError(Exception):
-    """An error reply that may have come after the effect, unless `errors: definite` is set."""
+    """An error reply. Unless `errors: definite` is set, the request may have taken effect."""
 
 
 class NeedsReassessment(Exception):
-    """A call that `assess` took for a read is about to change something, and is holding it back."""
+    """A call that `assess` classed as a read would make a change, so it must be checked again."""
 
 
 class NoProgress(Exception):
-    """From `assess`: the run's calls have stopped having any effect."""
+    """Raised by `assess` when the run's calls no longer have any effect."""
 
 
 class InputNeeded(Exception):
-    """The tool is run again once the requester has answered.
+    """Asks the requester a question. The tool runs again with the answer.
 
-    It has changed nothing yet, unless it has `begun`: then leaving it unanswered is `unknown`.
+    Set `begun` if the tool may already have changed something. The outcome is then `unknown` if
+    nobody answers.
     """
 
     def __init__(self, question: str, state: Json = None, *, begun: bool = False) -> None:
@@ -52,50 +58,59 @@ class InputNeeded(Exception):
 
 @dataclass(frozen=True)
 class UserAnswer:
-    """The requester's reply to an `InputNeeded`, with the state that it carried."""
+    """The requester's reply to an `InputNeeded`, with that exception's `state`."""
 
     text: str
     state: Json
 
 
 @dataclass(frozen=True)
-class Context:
-    """What a tool knows beside its arguments. None of it comes from the model."""
+class Context(Generic[DepsT]):
+    """Information for a tool about its call. None of it comes from the model.
+
+    A function gets it through a parameter of type `Context`, or `Context[Deps]` to use `deps`.
+    """
 
     user: User
+    """The requester."""
     key: str = ""
-    """The same on every attempt at one change, and never the same for another."""
+    """The idempotency key: unique to this change, and the same on every attempt at it."""
     run: str = ""
+    """The id of the run."""
     call: str = ""
+    """The id of the call."""
     conversation: str = ""
+    """The id of the conversation."""
+    deps: DepsT = None  # type: ignore[assignment]
+    """The object given to `Runtime.open(deps=...)`, such as a database client."""
     headers: Mapping[str, str] = field(default_factory=dict)
-    """For a tool that speaks HTTP: the key, under the contract's `idempotency.header`."""
+    """For an HTTP request: the key under the name in the contract's `idempotency.header`."""
     answers: tuple[UserAnswer, ...] = ()
     mask: Callable[[Json], Json] = lambda value: value
-    """A value as the model would read it, for a tool that covers personal data in a picture."""
+    """Masks a value as it would be for the model. Used to redact personal data in images."""
     found: Callable[[str], dict[str, str]] = lambda text: {}
-    """The kind of each value in a text that this conversation masks."""
+    """Returns the values in a text that this conversation masks, each with its kind."""
     learn: Callable[[Mapping[str, str]], None] = lambda kinds: None
-    """Have this conversation mask what another one had `found`."""
+    """Makes this conversation mask the values that `found` returned in another one."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """A result with pictures or a reference. Any other result is just returned."""
+    """A tool's result with images or a reference. A plain result needs no wrapper."""
 
     value: Json
     images: tuple[Image, ...] = ()
     reference: str = ""
-    """The other side's id for the change, such as an A2A task. It goes on the receipt."""
+    """The remote system's id for the change, such as an A2A task. The receipt shows it."""
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """What one call would do, from a tool whose risk depends on what it is aimed at."""
+    """The risk of one call, for a tool whose risk depends on its target, such as a click."""
 
     risk: Risk
     state: Json = None
-    """Shown on the card and part of the digest: when it changes, the approval is void."""
+    """Shown on the card and included in the digest, so an approval is void if it changes."""
     image: Image | None = None
 
 
@@ -104,6 +119,8 @@ Executor = Callable[[JsonObject, Context], Awaitable[Json]]
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """A tool from any source: its schema, its contract and the function that runs it."""
+
     name: str
     description: str
     parameters: JsonObject
@@ -115,13 +132,13 @@ class Tool:
     """A shorter schema to offer the model, where the full one is too long."""
     assess: Callable[[JsonObject, Context], Awaitable[Assessment]] | None = None
     prepare: Callable[[Context], Awaitable[None]] | None = None
-    """Slow work that a read needs first, such as indexing. Its timeout starts afterwards."""
+    """Slow setup that must precede a read, such as indexing. The timeout starts after it."""
     internal: bool = False
-    """Belongs to `agents/`: passes stages 1 to 4, keeps placeholders and needs no intent."""
+    """A tool of the runtime itself, such as a handoff. It gets placeholders, and has no intent."""
     remote: bool = False
-    """Its server may be another Mapae, whose results hold that one's placeholders."""
+    """The server may be another Mapae, whose results contain placeholders of its own."""
     result_fields: Callable[[], Iterable[str]] = tuple
-    """The dotted paths in its result, where it declares them. Only steering asks."""
+    """Returns the dotted paths of the result's declared fields. Only steering uses them."""
 
     @property
     def risk(self) -> Risk:
@@ -133,13 +150,13 @@ class Tool:
 
     @cached_property
     def hidden(self) -> frozenset[str]:
-        """The arguments that the gate fills in and the model may not."""
+        """The arguments that the gate fills in. The model neither sees nor sets them."""
         key_argument = self.contract.key_argument
         return frozenset([*self.contract.bind, *([key_argument] if key_argument else [])])
 
     @cached_property
     def choices(self) -> frozenset[str]:
-        """Enums whose default would choose an action, so that the model must state them."""
+        """The enum arguments of a change that the model must give although they have a default."""
         fields = self.parameters.get("properties", {}) if self.changes else {}
         return frozenset(
             name
@@ -149,6 +166,7 @@ class Tool:
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """The definition that the model is shown."""
         schema = self.brief_parameters or self.parameters
         properties = {
             name: {k: v for k, v in field.items() if k != "default"}

@@ -1,4 +1,4 @@
-"""Who asks and who decides."""
+"""`User`: a requester or an approver."""
 
 import getpass
 import os
@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 
 
 class User(BaseModel):
+    """A person or service account, with the roles and attributes that contracts check."""
+
     model_config = ConfigDict(frozen=True)
 
     id: str
@@ -19,6 +21,7 @@ class User(BaseModel):
 
 
 def os_account() -> str:
+    """Return the name of the operating system account that runs this process."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container may run under a uid that has no name

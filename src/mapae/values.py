@@ -1,4 +1,4 @@
-"""JSON values and text, as every package handles them."""
+"""Helpers for JSON values and text, shared by all packages."""
 
 import json
 import re
@@ -14,17 +14,17 @@ JsonObject = dict[str, Any]
 
 
 def to_text(value: Json) -> str:
-    """A value as a model or a person reads it: text as it is, Hangul unescaped."""
+    """Return a string unchanged, and any other value as JSON with Hangul unescaped."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def literal(value: Json) -> str:
-    """On one line and with its type showing: "100" is not 100."""
+    """Return one line of JSON, so that the string "100" differs from the number 100."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def replace_surrogates(text: str) -> str:
-    """A lone surrogate, which JSON and command lines let through, is not text."""
+    """Replace lone surrogates, which JSON and command lines allow but UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
 
 
@@ -32,24 +32,27 @@ def local_time(moment: datetime, zone: tzinfo | None = None) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}"
 
 
-def truncate(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
+def truncate(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def split_text(text: str, most: int, breaks: Sequence[str]) -> Iterator[str]:
-    """Parts of up to `most` characters. Each ends at the best break in its second half, if any."""
+def split_text(text: str, limit: int, breaks: Sequence[str]) -> Iterator[str]:
+    """Yield chunks of up to `limit` characters.
+
+    Each ends at the first kind of `breaks` that occurs in its second half, if any does.
+    """
     start = 0
-    while len(text) - start > most:
-        middle, limit = start + most // 2, start + most
-        ends = (text.rfind(mark, middle, limit) + len(mark) for mark in breaks)
-        end = next((end for end in ends if end > middle), limit)
+    while len(text) - start > limit:
+        middle, stop = start + limit // 2, start + limit
+        ends = (text.rfind(mark, middle, stop) + len(mark) for mark in breaks)
+        end = next((end for end in ends if end > middle), stop)
         yield text[start:end]
         start = end
     yield text[start:]
 
 
 def map_text(value: Json, change: Callable[[str], str]) -> Json:
-    """The same JSON value with every string changed, keys included."""
+    """Apply `change` to every string in a JSON value, keys included."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
@@ -60,7 +63,7 @@ def map_text(value: Json, change: Callable[[str], str]) -> Json:
 
 
 def leaves(value: Json, field: str = "") -> Iterator[tuple[str, Json]]:
-    """Each value that holds no other, with its dotted path."""
+    """Yield each scalar or empty container in a JSON value, with its dotted path."""
     if value and isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, f"{field}.{key}" if field else str(key))
@@ -68,7 +71,7 @@ def leaves(value: Json, field: str = "") -> Iterator[tuple[str, Json]]:
         yield field, value
 
 
-# Letters and marks that draw nothing: Hangul fillers, joiners, variation selectors, blank braille.
+# Letters and marks with no glyph: Hangul fillers, joiners, variation selectors, blank braille.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
@@ -76,7 +79,7 @@ _BLANK = re.compile(
 
 
 def escape_invisible(text: str) -> str:
-    """Spell out each character that hides or reorders text, so that a reader sees all of it."""
+    """Write each character that could hide or reorder text as <U+XXXX>."""
     if text.isprintable() and not _BLANK.search(text):
         return text
     return "".join(
@@ -88,10 +91,12 @@ def escape_invisible(text: str) -> str:
 
 
 class Frozen(BaseModel):
+    """An immutable Pydantic model."""
+
     model_config = ConfigDict(frozen=True)
 
     def changed(self, **fields: Any) -> Self:
-        """With these fields, which are not validated. It is itself if they are what it has."""
+        """Return a copy with these fields, unvalidated, or `self` if nothing would change."""
         return self if fields.items() <= vars(self).items() else self.model_copy(update=fields)
 
     def to_json(self) -> JsonObject:

@@ -25,7 +25,7 @@ def check_listed(
             "denied", "listed", f"{name} is not available to this user. Do not try again."
         )
     mine = [name for name, tool in listed.items() if may_call(user, tool)]
-    hint = did_you_mean(name, mine, most=3)
+    hint = did_you_mean(name, mine, max_hints=3)
     if not hint and 0 < len(mine) <= NAMES_SHOWN:
         hint = f" The tools are: {', '.join(mine)}."
     hint += " If no tool fits, answer in plain text."

@@ -1,4 +1,4 @@
-"""The server's side of the OpenAI chat format, and the faults that a script can ask of it."""
+"""Parses OpenAI chat requests and renders replies, including scripted faults."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from mapae.messages import Image, Message, ToolCall, ToolSpec
 from mapae.models.base import Reply, Request
-from mapae.testing.script import pieces
+from mapae.testing.script import stream_chunks
 from mapae.values import Json, JsonObject, to_text
 
 
@@ -27,13 +27,15 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Dropped:
-    """The connection breaks after this much of an answer."""
+    """Breaks the connection after streaming `text`."""
 
     text: str = ""
 
 
 @dataclass(frozen=True)
 class HttpError:
+    """Fails the request with this HTTP status."""
+
     status: int
     body: Json = "scripted failure"
     """A message, or the whole JSON body."""
@@ -41,7 +43,7 @@ class HttpError:
 
 
 def raw_call(name: str, arguments: str) -> Raw:
-    """A call whose arguments are this very text, valid or not."""
+    """Return a tool call whose arguments are exactly this text, even if it is not JSON."""
     return Raw({"tool_calls": [_call("call_raw", name, arguments)]}, "tool_calls")
 
 
@@ -49,35 +51,37 @@ def _call(id: str, name: str, arguments: str) -> JsonObject:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def raw(reply: Reply) -> Raw:
-    said = reply.message
-    message: JsonObject = {"content": said.content}
-    if said.reasoning:
-        message["reasoning_content"] = said.reasoning
-    if said.calls:
-        message["tool_calls"] = [_call(c.id, c.name, to_text(c.arguments)) for c in said.calls]
-    return Raw(message, "length" if reply.cut_off else "tool_calls" if said.calls else "stop")
+def to_raw(reply: Reply) -> Raw:
+    scripted = reply.message
+    message: JsonObject = {"content": scripted.content}
+    if scripted.reasoning:
+        message["reasoning_content"] = scripted.reasoning
+    if scripted.calls:
+        message["tool_calls"] = [_call(c.id, c.name, to_text(c.arguments)) for c in scripted.calls]
+    return Raw(message, "length" if reply.cut_off else "tool_calls" if scripted.calls else "stop")
 
 
-def chunks(reply: Raw) -> Iterator[JsonObject]:
+def to_chunks(reply: Raw) -> Iterator[JsonObject]:
     for key in ("reasoning", "reasoning_content", "content"):
-        for piece in pieces(reply.message.get(key) or ""):
+        for piece in stream_chunks(reply.message.get(key) or ""):
             yield {"delta": {key: piece}}
-    for index, made in enumerate(reply.message.get("tool_calls") or ()):
-        yield {"delta": {"tool_calls": [{"index": index, **made}]}}
+    for index, tool_call in enumerate(reply.message.get("tool_calls") or ()):
+        yield {"delta": {"tool_calls": [{"index": index, **tool_call}]}}
     yield {"delta": {}, "finish_reason": reply.finish_reason}
 
 
-def request(body: JsonObject) -> Request:
+def parse_request(body: JsonObject) -> Request:
     names: dict[str, str] = {}
     messages = []
     for sent in body["messages"]:
-        functions = {made["id"]: made["function"] for made in sent.get("tool_calls") or ()}
+        functions = {
+            tool_call["id"]: tool_call["function"] for tool_call in sent.get("tool_calls") or ()
+        }
         calls = tuple(
             ToolCall(id=id, name=function["name"], arguments=json.loads(function["arguments"]))
             for id, function in functions.items()
         )
-        names |= {made.id: made.name for made in calls}
+        names |= {tool_call.id: tool_call.name for tool_call in calls}
         content = sent.get("content") or ""
         parts: list[JsonObject] = [{"text": content}] if isinstance(content, str) else content
         urls = [
@@ -99,9 +103,9 @@ def request(body: JsonObject) -> Request:
         messages,
         [ToolSpec(**tool["function"]) for tool in body.get("tools", ())],
         force=choice["function"]["name"] if isinstance(choice, dict) else "",
-        schema=schema(body),
+        schema=_schema(body),
     )
 
 
-def schema(body: JsonObject) -> Json:
+def _schema(body: JsonObject) -> Json:
     return body.get("response_format", {}).get("json_schema", {}).get("schema")

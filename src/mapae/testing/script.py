@@ -1,4 +1,4 @@
-"""What a scripted model is told to say."""
+"""The script of replies that `ScriptedModel` and `ScriptedServer` share."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -16,13 +16,13 @@ _CHECK = prompt("check")
 
 
 def call(name: str, /, **arguments: Json) -> ToolCall:
-    """A scripted tool call."""
+    """Return a tool call to use as a scripted reply."""
     return ToolCall(name=name, arguments=arguments)
 
 
-def is_check(opening: Json) -> bool:
-    """Whether a request with this first message is the check before a doubtful change."""
-    return bool(opening == _CHECK)
+def is_steering_check(first_message: Json) -> bool:
+    """Return whether a request is steering's check before a doubtful change."""
+    return bool(first_message == _CHECK)
 
 
 class Script:
@@ -33,15 +33,16 @@ class Script:
         self._verdict = verdict
         self._ids = count(1)
 
-    def next(self, request: Callable[[], Request], opening: Json) -> Any:
-        """The next scripted thing, still to be awaited if the script is async."""
-        if is_check(opening):
+    def next(self, request: Callable[[], Request], first_message: Json) -> Any:
+        """Return the script's next item. It is an awaitable if the script is an async function."""
+        if is_steering_check(first_message):
             return self._verdict
         if callable(self._replies):
             return self._replies(request())
         return next(self._replies, ModelError("The scripted model has no more replies."))
 
     def reply(self, scripted: object, prompt_size: int) -> Reply:
+        """Convert a script item to a `Reply` with estimated usage, or raise its exception."""
         match scripted:
             case Reply():
                 return scripted
@@ -58,17 +59,21 @@ class Script:
             case _:
                 raise TypeError(f"This scripted model cannot reply with {scripted!r}.")
         calls = tuple(
-            made if made.id else made.model_copy(update={"id": f"call_{next(self._ids)}"})
-            for made in message.calls
+            tool_call
+            if tool_call.id
+            else tool_call.model_copy(update={"id": f"call_{next(self._ids)}"})
+            for tool_call in message.calls
         )
         written = len(message.content) + len(message.reasoning)
-        written += sum(len(made.name) + len(to_text(made.arguments)) for made in calls)
+        written += sum(
+            len(tool_call.name) + len(to_text(tool_call.arguments)) for tool_call in calls
+        )
         usage = Usage(
             input_tokens=prompt_size // 4 + 1, output_tokens=written // 4 + 1, model_calls=1
         )
         return Reply(message.model_copy(update={"calls": calls}), usage, "scripted")
 
 
-def pieces(text: str) -> list[str]:
-    """Text as a model streams it: a word at a time."""
+def stream_chunks(text: str) -> list[str]:
+    """Split text into one chunk for each word, to imitate streaming."""
     return re.findall(r"\s*\S+|\s+", text)

@@ -1,4 +1,4 @@
-"""A scripted model behind a loopback URL, speaking the OpenAI chat format."""
+"""A scripted model served over HTTP on loopback, in the OpenAI chat format."""
 
 import asyncio
 import json
@@ -15,10 +15,11 @@ from mapae.values import Json, JsonObject, to_text
 
 
 class ScriptedServer:
-    """Takes what `ScriptedModel` takes, and `Raw`, `Chunks`, `Dropped` and `HttpError` too.
+    """An OpenAI-compatible server that follows a script. Use it in a `with` block.
 
-    It answers to any model name. With `native_tools=False` it plays a llama-server whose chat
-    template has no tools.
+    It accepts the replies of `ScriptedModel`, and also `Raw`, `Chunks`, `Dropped` and `HttpError`.
+    It serves any model name at `url`. With `native_tools=False` it imitates a llama-server whose
+    chat template does not support tools.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class ScriptedServer:
         self.pages: dict[str, Json] = {
             "/v1/models": {"data": [{"id": "scripted", "max_model_len": context}]}
         }
-        """What it answers on other paths than the chat's."""
+        """The JSON responses for paths other than the chat endpoint."""
         if not native_tools:
             self.pages["/props"] = {
                 "chat_template_caps": {"supports_tools": False},
@@ -75,7 +76,7 @@ class ScriptedServer:
     def _reply(self, body: JsonObject, size: int) -> tuple[Any, JsonObject | None]:
         try:
             scripted = self._script.next(
-                lambda: openai_format.request(body), body["messages"][0].get("content")
+                lambda: openai_format.parse_request(body), body["messages"][0].get("content")
             )
             if iscoroutine(scripted):
                 scripted = asyncio.run(scripted)
@@ -93,7 +94,7 @@ class ScriptedServer:
             return openai_format.HttpError(400, f"{type(error).__name__}: {error}"), None
         used = reply.usage
         usage = {"prompt_tokens": used.input_tokens, "completion_tokens": used.output_tokens}
-        return openai_format.raw(reply), usage
+        return openai_format.to_raw(reply), usage
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -123,11 +124,11 @@ class _Handler(BaseHTTPRequestHandler):
                 wrapped = {"error": {"message": error}} if isinstance(error, str) else error
                 self._json(status, wrapped, headers)
             case openai_format.Dropped(text):
-                self._stream([{"delta": {"content": text}}], None, whole=False)
+                self._stream([{"delta": {"content": text}}], None, complete=False)
             case openai_format.Chunks(chunks):
                 self._stream(list(chunks), usage)
             case openai_format.Raw() if body.get("stream"):
-                self._stream(list(openai_format.chunks(reply)), usage)
+                self._stream(list(openai_format.to_chunks(reply)), usage)
             case openai_format.Raw(message, finish):
                 choice = {"message": {"role": "assistant", **message}, "finish_reason": finish}
                 self._json(200, {"choices": [{"index": 0, **choice}], "usage": usage})
@@ -136,13 +137,13 @@ class _Handler(BaseHTTPRequestHandler):
         data = to_text(body).encode()
         self._send(status, "application/json", data, len(data), headers or {})
 
-    def _stream(self, chunks: list[JsonObject], usage: Json, whole: bool = True) -> None:
+    def _stream(self, chunks: list[JsonObject], usage: Json, complete: bool = True) -> None:
         events: list[Json] = [{"choices": [{"index": 0, **chunk}]} for chunk in chunks]
         events += [{"choices": [], "usage": usage}] if usage else []
-        events += ["[DONE]"] if whole else []
+        events += ["[DONE]"] if complete else []
         data = "".join(f"data: {to_text(event)}\n\n" for event in events).encode()
-        self._send(200, "text/event-stream", data, len(data) + (not whole), {})
-        self.close_connection |= not whole
+        self._send(200, "text/event-stream", data, len(data) + (not complete), {})
+        self.close_connection |= not complete
 
     def _send(self, status: int, kind: str, data: bytes, size: int, headers: JsonObject) -> None:
         self.send_response_only(status)
