@@ -15,8 +15,8 @@ from support import in_turn
 from mapae import tool
 from mapae.agents import ending
 from mapae.agents.drafts import DraftTracker
-from mapae.cli.output import Output
-from mapae.cli.story import Story
+from mapae.cli.output import Printer
+from mapae.cli.run_printer import EventPrinter
 from mapae.journal import events as ev
 from mapae.journal.parts import Card, Origin
 from mapae.journal.tables import events
@@ -37,7 +37,7 @@ async def page(client, path, language="en"):
 def printed(capsys, monkeypatch, told, language="en"):
     monkeypatch.setenv("LC_ALL", f"{language}_XX.UTF-8")
     monkeypatch.setattr("logging.lastResort", None)
-    story = Story(Output(as_json=False), whole=True)
+    story = EventPrinter(Printer(as_json=False), whole=True)
     for event in told:
         story.tell(event)
     return capsys.readouterr().out

@@ -1,18 +1,77 @@
-"""The `mapae` command. Every module in `commands/` is one command: see that package."""
+"""The `mapae` command: the table of commands, and the options that they all take."""
 
 import inspect
-import pkgutil
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
 
-from mapae.cli import commands
+from mapae.cli.commands import (
+    approvals,
+    audit,
+    evals,
+    knowledge,
+    maintenance,
+    privacy,
+    project,
+    runs,
+    server,
+    tools,
+)
 from mapae.cli.context import Cli
+
+COMMANDS: dict[str, Callable[..., Any]] = {
+    "run": runs.run_message,
+    "chat": runs.chat,
+    "runs": runs.list_runs,
+    "show": runs.show_run,
+    "resume": runs.resume_run,
+    "cancel": runs.cancel_run,
+    "graph": runs.print_graph,
+    "approvals": approvals.list_approvals,
+    "approve": approvals.approve,
+    "deny": approvals.deny,
+    "resolve": approvals.resolve,
+    "reply": approvals.reply,
+    "pause": approvals.pause,
+    "unpause": approvals.unpause,
+    "audit verify": audit.verify,
+    "audit export": audit.export,
+    "audit key": audit.print_public_key,
+    "backup": maintenance.backup,
+    "restore": maintenance.restore_backup,
+    "migrate": maintenance.migrate,
+    "rotate-key": maintenance.rotate_key,
+    "mask": privacy.mask,
+    "reveal": privacy.reveal,
+    "erase": privacy.erase,
+    "tools": tools.list_tools,
+    "sources": tools.list_sources,
+    "accept": tools.accept,
+    "prompts": tools.prompts,
+    "resources": tools.resources,
+    "index": knowledge.index,
+    "search": knowledge.search,
+    "memory list": knowledge.list_memories,
+    "memory correct": knowledge.correct_memory,
+    "memory forget": knowledge.forget_memory,
+    "serve": server.serve,
+    "worker": server.worker,
+    "mcp": server.serve_mcp,
+    "token": server.create_token,
+    "tokens": server.list_tokens,
+    "revoke": server.revoke,
+    "init": project.init,
+    "demo": project.demo,
+    "doctor": project.doctor,
+    "eval": evals.run_eval,
+}
+GROUPS = {
+    "audit": "Verify and export the audit trail.",
+    "memory": "List, correct and delete what is remembered for a user.",
+}
 
 ConfigFile = Annotated[
     Path, typer.Option("-c", "--config", metavar="FILE", help="The project's config.")
@@ -30,8 +89,15 @@ def main() -> None:
 
 
 def build_app() -> typer.Typer:
-    app = _group(commands, "Stated, limited and recorded authority for tool-using agents.")
+    app = _new_group("Stated, limited and recorded authority for tool-using agents.")
     app.callback(epilog=EXIT_STATUSES)(_root)
+    groups = {"": app}
+    for name, description in GROUPS.items():
+        groups[name] = _new_group(description)
+        app.add_typer(groups[name], name=name)
+    for words, command in sorted(COMMANDS.items()):
+        group, _, name = words.rpartition(" ")
+        groups[group].command(name)(_with_shared_options(command))
     return app
 
 
@@ -51,9 +117,9 @@ def _root(
     pass
 
 
-def _group(package: ModuleType, about: str | None) -> typer.Typer:
-    app = typer.Typer(
-        help=about,
+def _new_group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
         no_args_is_help=True,
         add_completion=False,
         # Rich's help takes longer to import than everything else together.
@@ -61,14 +127,6 @@ def _group(package: ModuleType, about: str | None) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for found in pkgutil.iter_modules(package.__path__):
-        module = import_module(f"{package.__name__}.{found.name}")
-        name = found.name.replace("_", "-")
-        if found.ispkg:
-            app.add_typer(_group(module, module.__doc__), name=name)
-        else:
-            app.command(name)(_with_shared_options(module.command))
-    return app
 
 
 def _with_shared_options(command: Callable[..., Any]) -> Callable[..., None]:

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from mapae.runtime import Cursor, Runtime
     from mapae.sources.mcp.source import McpSource
 
-FINE, STOPPED, WAITING, INTERRUPTED = 0, 1, 3, 130
-_EXIT_STATUS = {"answered": FINE, "stopped": STOPPED, "waiting": WAITING}
+EXIT_OK, EXIT_FAILED, EXIT_WAITING, EXIT_INTERRUPTED = 0, 1, 3, 130
+_EXIT_STATUS = {"answered": EXIT_OK, "stopped": EXIT_FAILED, "waiting": EXIT_WAITING}
 
 
 class Cli:
     def __init__(self, config: Path, as_json: bool) -> None:
-        from mapae.cli.output import Output
+        from mapae.cli.output import Printer
 
         self.config = config
-        self.out = Output(as_json)
+        self.out = Printer(as_json)
         self._runtimes: list[Runtime] = []
         self.following: str | None = None
         """The run to name if the command is interrupted."""
@@ -40,13 +40,13 @@ class Cli:
             status = command(self, **arguments)
             if inspect.iscoroutine(status):
                 status = asyncio.run(until_signalled(status, self._runtimes, self._say_interrupted))
-            return status or FINE
+            return status or EXIT_OK
         except MapaeError as error:
             self.out.error(str(error))
             return error.exit_status
         except (Interrupted, KeyboardInterrupt):
             self._say_interrupted()
-            return INTERRUPTED
+            return EXIT_INTERRUPTED
 
     def _say_interrupted(self) -> None:
         resume = self.following and f" To go on: {self.spell('resume', self.following)}"
@@ -73,14 +73,14 @@ class Cli:
 
     async def follow(self, runtime: "Runtime", cursor: "Cursor", hints: bool = True) -> int:
         """Print a run's events until it ends or waits, and give the exit status for that."""
-        from mapae.cli.story import Story
+        from mapae.cli.run_printer import EventPrinter
 
         self.following = cursor.run
-        with Story(self.out, self.spell if hints else None) as story:
+        with EventPrinter(self.out, self.spell if hints else None) as story:
             async for event in runtime.follow(cursor.run, cursor.after):
                 story.tell(event)
         self.following = None
-        return _EXIT_STATUS.get((await runtime.outcome(cursor.run)).status, STOPPED)
+        return _EXIT_STATUS.get((await runtime.outcome(cursor.run)).status, EXIT_FAILED)
 
     def spell(self, *words: str) -> str:
         """A command on this same project, ready to be pasted."""

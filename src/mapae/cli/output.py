@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, tzinfo
 from typing import Any
 
@@ -33,7 +34,7 @@ def styled(*parts: Part) -> Text:
     return Text.assemble(*((as_text(text), style) for text, style in pairs))
 
 
-class Output:
+class Printer:
     """`record` prints only with `--json`, and `line` and `table` only without it."""
 
     def __init__(self, as_json: bool) -> None:
@@ -107,7 +108,7 @@ class Output:
 class _Notices(logging.Handler):
     """A warning may quote another server, so it too is printed as text."""
 
-    def __init__(self, out: Output) -> None:
+    def __init__(self, out: Printer) -> None:
         super().__init__(logging.WARNING)
         self._out = out
 
@@ -117,3 +118,31 @@ class _Notices(logging.Handler):
 
 def _json_value(value: object) -> str:
     return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+@contextmanager
+def progress(out: Printer) -> Iterator[Callable[[str, int, int], None]]:
+    from rich import progress as rich
+
+    console = Console(stderr=True)
+    label = rich.TextColumn("{task.description}", markup=False)
+    columns = label, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
+    bars = rich.Progress(*columns, console=console, transient=True)
+    tasks: dict[str, rich.TaskID] = {}
+    tenths: dict[str, int] = {}
+
+    def advance(doing: str, done: int, total: int) -> None:
+        if console.is_terminal:
+            bars.start()
+            if doing not in tasks:
+                tasks[doing] = bars.add_task(as_text(doing), total=total)
+            bars.update(tasks[doing], completed=done, total=total)
+        elif 10 * done // total > tenths.get(doing, 0):
+            tenths[doing] = 10 * done // total
+            out.notice(f"{doing}: {done:,} of {total:,}")
+
+    try:
+        yield advance
+    finally:
+        if tasks:
+            bars.stop()

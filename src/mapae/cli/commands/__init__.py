@@ -1,8 +1,8 @@
-"""One module per command, found by its file name. A package is a group, as in `audit verify`.
+"""The commands, grouped by subject. `mapae.cli.COMMANDS` maps each name to its function.
 
-A module defines `command(cli: Cli, ...)`, plain or async. Its docstring is the help, its other
-parameters are Typer's, and it returns the exit status or nothing. It gets `-c` and `--json`
-without asking, and a `MapaeError` that it raises becomes one sentence and an exit status.
+A command is a plain or async function whose first parameter is a `Cli`. Its docstring is the
+help text, Typer reads its other parameters, and it returns an exit status or None. Every command
+gets `-c` and `--json`. A `MapaeError` is printed as one sentence and sets the exit status.
 
-`mapae --help` imports every module here, so anything heavy is imported inside the function.
+`mapae --help` imports every module here, so import anything slow inside the function.
 """

@@ -1,12 +1,15 @@
+"""Commands that decide waiting calls, and pause or allow changes."""
+
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from mapae.cli.context import Cli
-from mapae.cli.options import Limit
+from mapae.cli.context import EXIT_OK, Cli
+from mapae.cli.options import CallId, Limit, Reason, UserName
+from mapae.errors import UsageError
 
 
-async def command(
+async def list_approvals(
     cli: Cli,
     user: Annotated[
         str | None, Option("--user", metavar="USER", help="Only what concerns this user.")
@@ -14,7 +17,7 @@ async def command(
     limit: Limit = 200,
 ) -> None:
     """Show the card of each call that waits, oldest first."""
-    from mapae.cli.story import print_card, print_next_commands, terminal_words
+    from mapae.cli.run_printer import print_card, print_next_commands, terminal_words
     from mapae.gate.late import LateSuccesses
     from mapae.server.rendering.run_summary import late_success_line
 
@@ -32,3 +35,77 @@ async def command(
         cli.out.notice("More may wait; raise --limit to see them.")
     if not waiting:
         cli.out.line("Nothing waits for approval.")
+
+
+async def approve(
+    cli: Cli,
+    call: CallId,
+    user: UserName = None,
+    digest: Annotated[
+        str, Option(metavar="TEXT", help="From `approvals --json`: refuse if the call has changed.")
+    ] = "",
+) -> int:
+    """Approve a call, or confirm your own. The deciding vote continues the run."""
+    async with cli.runtime() as runtime:
+        return await cli.follow(runtime, await runtime.approve(call, user, digest=digest))
+
+
+async def deny(cli: Cli, call: CallId, user: UserName = None, reason: Reason = "") -> int:
+    """Deny a call. The run goes on without it."""
+    async with cli.runtime() as runtime:
+        return await cli.follow(runtime, await runtime.deny(call, user, reason=reason))
+
+
+async def resolve(
+    cli: Cli,
+    call: CallId,
+    done: Annotated[bool, Option("--done", help="The change took place.")] = False,
+    not_done: Annotated[bool, Option("--not-done", help="It did not. Nothing is sent.")] = False,
+    user: UserName = None,
+    reason: Reason = "",
+) -> int:
+    """Settle a change whose outcome is unknown."""
+    if done == not_done:
+        raise UsageError("Say what you found: give either --done or --not-done.")
+    async with cli.runtime() as runtime:
+        cursor = await runtime.resolve(call, user, done=done, reason=reason)
+        ending = (await runtime.outcome(cursor.run)).ending
+        if ending and ending.seq <= cursor.after:  # its old ending is no verdict on this command
+            said = await runtime.events(cursor.run, everything=True)
+            cli.out.record(
+                next(e for e in said[cursor.after :] if e.type == "resolution").to_json()
+            )
+            cli.out.line(f"Recorded: {call} was {'done' if done else 'not done'}.")
+            await cli.follow(runtime, cursor)
+            return EXIT_OK
+        return await cli.follow(runtime, cursor)
+
+
+async def reply(
+    cli: Cli,
+    call: CallId,
+    text: Annotated[str, Argument(metavar="TEXT", help="Your answer.")],
+    user: UserName = None,
+) -> int:
+    """Answer a question that a run asked."""
+    async with cli.runtime() as runtime:
+        return await cli.follow(runtime, await runtime.reply(call, text, user))
+
+
+async def pause(cli: Cli, user: UserName = None) -> None:
+    """Stop all changes at once, in every process. Reads go on."""
+    async with cli.runtime() as runtime:
+        await runtime.pause(user)
+    cli.out.record({"paused": True})
+    cli.out.line(f"Changes are paused until: {cli.spell('unpause')}")
+
+
+async def unpause(cli: Cli, user: UserName = None) -> None:
+    """Allow changes again, and continue the runs that the pause held."""
+    async with cli.runtime() as runtime:
+        held = await runtime.unpause(user)
+        cli.out.record({"paused": False})
+        cli.out.line("Changes are allowed again.")
+        for cursor in held:
+            cli.out.line((f"\nRun {cursor.run}", "dim"))
+            await cli.follow(runtime, cursor)

@@ -1,12 +1,37 @@
+"""Commands that start, list and inspect runs."""
+
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from mapae.cli.context import Cli
-from mapae.cli.options import Limit
+from mapae.cli.options import AgentName, ConversationId, Limit, RunId, UserName
 
 
-async def command(
+async def run_message(
+    cli: Cli,
+    message: Annotated[str, Argument(metavar="MESSAGE", help="What to ask the agent.")],
+    user: UserName = None,
+    agent: AgentName = None,
+    conversation: ConversationId = None,
+) -> int:
+    """Send one request, and print what happens."""
+    async with cli.runtime() as runtime:
+        cursor = await runtime.start(message, user=user, agent=agent, conversation=conversation)
+        return await cli.follow(runtime, cursor)
+
+
+async def chat(
+    cli: Cli, user: UserName = None, agent: AgentName = None, conversation: ConversationId = None
+) -> None:
+    """Hold a conversation, and confirm changes in place."""
+    from mapae.cli.repl import ChatRepl
+
+    async with cli.runtime() as runtime:
+        await ChatRepl(cli, runtime, user, agent, conversation).hold()
+
+
+async def list_runs(
     cli: Cli,
     user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
     status: Annotated[
@@ -28,3 +53,56 @@ async def command(
         started = local_time(run.started, runtime.config.zone)
         rows.append([run.id, started, run.user, run.agent, run.conversation, state])
     cli.out.table(["RUN", "STARTED", "USER", "AGENT", "CONVERSATION", "STATUS"], rows, "No runs.")
+
+
+async def show_run(
+    cli: Cli,
+    run: RunId,
+    model: Annotated[
+        bool, Option("--model", help="Print what the model saw and replied at each step.")
+    ] = False,
+    as_case: Annotated[
+        bool, Option("--as-case", help="Print it as a case for `mapae eval`.")
+    ] = False,
+) -> None:
+    """Read a run from the journal."""
+    from mapae.cli.run_printer import EventPrinter, print_exchanges, print_plans
+    from mapae.evals import case_from_run
+
+    async with cli.runtime() as runtime:
+        if as_case:
+            case = await case_from_run.as_case(runtime, run)
+            cli.out.record(case)
+            cli.out.document(case_from_run.as_yaml(run, case))
+            return
+        if model:
+            print_exchanges(cli.out, await runtime.model_view(run))
+            return
+        events = await runtime.events(run, everything=True)
+        outcome = await runtime.outcome(run)
+    story = EventPrinter(cli.out, whole=True)
+    for event in events:
+        story.tell(event)
+    print_plans(cli.out, events)
+    if outcome.status == "running":
+        cli.out.line(f"It has not ended. If its process is gone: {cli.spell('resume', run)}")
+
+
+async def resume_run(cli: Cli, run: RunId, user: UserName = None) -> int:
+    """Go on with a run after a crash or Ctrl-C."""
+    async with cli.runtime() as runtime:
+        return await cli.follow(runtime, await runtime.resume(run, user=user))
+
+
+async def cancel_run(cli: Cli, run: RunId, user: UserName = None) -> None:
+    """Stop a run, and end the approvals that it waits for."""
+    async with cli.runtime() as runtime:
+        await cli.follow(runtime, await runtime.cancel(run, user=user))
+
+
+async def print_graph(cli: Cli, agent: AgentName = None) -> None:
+    """Print an agent's graph as Mermaid."""
+    async with cli.runtime() as runtime:
+        chart = runtime.mermaid(agent)
+    cli.out.record({"mermaid": chart})
+    cli.out.line(chart)

@@ -4,18 +4,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mapae.cli.output import Output
+from mapae.cli.output import Printer
 from mapae.errors import UsageError
 from mapae.evals.scores import Variant, comparisons
 from mapae.evals.trial import Trial
 
 
-def record_trial(out: Output, variant: Variant, trial: Trial) -> None:
+def record_trial(out: Printer, variant: Variant, trial: Trial) -> None:
     where = {"type": "trial", "config": variant.config, "distractors": variant.distractors}
     out.record(where | {"passed": trial.passed} | trial.model_dump(mode="json"))
 
 
-def print_scores(out: Output, variants: Sequence[Variant]) -> None:
+def print_scores(out: Printer, variants: Sequence[Variant]) -> None:
     for variant in variants:
         _print_variant(out, variant)
     for comparison in comparisons(variants):
@@ -26,7 +26,7 @@ def print_scores(out: Output, variants: Sequence[Variant]) -> None:
                 out.line("; ".join(cases), margin=f"  {label}: ", hang="    ")
 
 
-def _print_variant(out: Output, variant: Variant) -> None:
+def _print_variant(out: Printer, variant: Variant) -> None:
     summary = variant.summary()
     out.record({"type": "summary", **summary})
     out.line((variant.name, "bold"), (f"  {variant.models}", "dim"))
@@ -58,7 +58,7 @@ def check_reports(files: Sequence[Path]) -> None:
             raise UsageError(f"Cannot write {file}: name a file in a folder that you may write to.")
 
 
-def write_report(out: Output, file: Path, text: str) -> None:
+def write_report(out: Printer, file: Path, text: str) -> None:
     try:
         file.write_text(text, encoding="utf-8")
     except OSError as error:

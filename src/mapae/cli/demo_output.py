@@ -1,16 +1,42 @@
-"""The demo shop in the server, for `mapae demo --serve`."""
+"""The demo, as a terminal shows it."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 
 from mapae.cli.context import Cli
 from mapae.demo.scenario import MIXED_REQUESTS, REQUESTS
-from mapae.server.process.web_server import server_process
+from mapae.runtime import Cursor, Runtime
+
+
+@dataclass
+class TerminalDemoOutput:
+    cli: Cli
+    runtime: Runtime
+
+    def scene(self, title: str) -> None:
+        self.cli.out.record({"type": "demo_scene", "text": title})
+        self.cli.out.line((f"\n{title}", "bold magenta"))
+
+    def say(self, text: str) -> None:
+        self.cli.out.record({"type": "demo_note", "text": text})
+        self.cli.out.line(text, margin=("» ", "magenta"), hang="  ")
+
+    def check(self, claim: str, passed: bool) -> None:
+        self.cli.out.record({"type": "demo_check", "text": claim, "passed": passed})
+        verdict = ("yes  ", "bold green") if passed else ("NO   ", "bold red")
+        self.cli.out.line(claim, margin=verdict, hang="     ")
+
+    async def watch(self, cursor: Cursor) -> None:
+        await self.cli.follow(self.runtime, cursor, hints=False)
+
 
 LINKS_LAST = timedelta(hours=12)
 
 
 async def serve_demo(cli: Cli, port: int, language: str | None) -> None:
     """Its links can be used again and again, so that one browser can be each person in turn."""
+    from mapae.server.process.web_server import server_process
+
     log = cli.config.with_name("server.log")
     async with server_process(
         cli.config, "127.0.0.1", port, log=log, report=cli.out.notice

@@ -1,14 +1,16 @@
+"""The `mapae eval` command."""
+
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from mapae.cli.context import FINE, STOPPED, Cli
+from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
 from mapae.errors import UsageError
 
 
-async def command(
+async def run_eval(
     cli: Cli,
     cases: Annotated[Path, Argument(metavar="CASES", help="A YAML file of cases.")],
     only: Annotated[
@@ -33,8 +35,8 @@ async def command(
     ] = False,
 ) -> int:
     """Try the agent on cases, away from the journal and with no real change."""
-    from mapae.cli import scoreboard
-    from mapae.cli.progress import progress
+    from mapae.cli import eval_output
+    from mapae.cli.output import progress
     from mapae.config.loader import load
     from mapae.evals import reports
     from mapae.evals import reports as junit_report
@@ -46,16 +48,16 @@ async def command(
     if len(configs) < len(files):
         raise UsageError("--compare takes another config than -c, and each only once.")
     settings = EvalSettings(repeat, _counts(distractors), only or (), judge, real_changes, jobs)
-    scoreboard.check_reports([file for file in (html, junit) if file])
+    eval_output.check_reports([file for file in (html, junit) if file])
     with progress(out) as advance:
-        on_trial = partial(scoreboard.record_trial, out)
+        on_trial = partial(eval_output.record_trial, out)
         variants = await evaluate(CaseSet(cases), configs, settings, on_trial, out.notice, advance)
-    scoreboard.print_scores(out, variants)
+    eval_output.print_scores(out, variants)
     if html:
-        scoreboard.write_report(out, html, reports.html(variants, cases.name))
+        eval_output.write_report(out, html, reports.html(variants, cases.name))
     if junit:
-        scoreboard.write_report(out, junit, junit_report.junit(variants))
-    return FINE if all(variant.rate >= min_rate for variant in variants) else STOPPED
+        eval_output.write_report(out, junit, junit_report.junit(variants))
+    return EXIT_OK if all(variant.rate >= min_rate for variant in variants) else EXIT_FAILED
 
 
 def _counts(text: str) -> list[int]:

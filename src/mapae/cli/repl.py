@@ -7,7 +7,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.output import create_output
 
 from mapae.cli.context import Cli
-from mapae.cli.story import print_next_commands
+from mapae.cli.run_printer import print_next_commands
 from mapae.errors import Refused, UsageError
 from mapae.journal.events import ApprovalNeeded, Waiting
 from mapae.runtime import Cursor, Outcome, Runtime
@@ -17,7 +17,7 @@ _NO = {"n", "no", "아니요", "아니오"}
 _LEAVE = {"/exit", "/quit"}
 
 
-class Dialogue:
+class ChatRepl:
     def __init__(
         self,
         cli: Cli,

@@ -1,21 +1,21 @@
 """A run's events as a person reads them, or as JSON lines."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from rich.cells import cell_len
 from rich.live import Live
 from rich.text import Text
 
-from mapae.cli.output import Output, Part, styled
-from mapae.cli.plans import is_plan, outline
+from mapae.cli.output import Part, Printer, styled
 from mapae.journal import events as e
-from mapae.runtime import Pending
+from mapae.messages import Message
+from mapae.runtime import Exchange, Pending
 from mapae.server.rendering import run_summary
 from mapae.server.rendering.approval_card import card_rows
 from mapae.server.rendering.i18n import Translations, pick_language
-from mapae.values import literal, to_text
+from mapae.values import JsonObject, literal, to_text
 
 _MARKS = {
     "ok": ("✓", "green"),
@@ -40,9 +40,9 @@ _BRIEF = 300
 _DRAFT_ROWS = 8
 
 
-class Story(AbstractContextManager["Story"]):
+class EventPrinter(AbstractContextManager["EventPrinter"]):
     def __init__(
-        self, out: Output, spell: Callable[..., str] | None = None, whole: bool = False
+        self, out: Printer, spell: Callable[..., str] | None = None, whole: bool = False
     ) -> None:
         """`spell` writes the commands that would end a wait. `whole` cuts no result short."""
         self.out = out
@@ -171,7 +171,7 @@ def terminal_words() -> Translations:
     return Translations(pick_language(next(filter(None, map(os.environ.get, names)), "")))
 
 
-def print_card(out: Output, request: Pending | e.ApprovalNeeded) -> None:
+def print_card(out: Printer, request: Pending | e.ApprovalNeeded) -> None:
     title, rows = card_rows(request, terminal_words(), out.zone)
     out.line((f"  ┏ {title}", "bold yellow"), (f"  {request.call}", "dim"))
     for row in rows:
@@ -183,7 +183,7 @@ def print_card(out: Output, request: Pending | e.ApprovalNeeded) -> None:
     out.line(("  ┗", "yellow"))
 
 
-def print_next_commands(out: Output, spell: Callable[..., str], reason: str, call: str) -> None:
+def print_next_commands(out: Printer, spell: Callable[..., str], reason: str, call: str) -> None:
     for words in _NEXT_COMMANDS[reason]:
         out.line("    ", (spell(*(call if word == "CALL" else word for word in words)), "bold"))
 
@@ -253,3 +253,96 @@ def _act(event: e.Act) -> str:
         case e.Cancelled():
             return "cancelled the run"
     return "resumed the run"
+
+
+def print_plans(out: Printer, events: Sequence[e.Event]) -> None:
+    for plan in events:
+        if not (isinstance(plan, e.Recorded) and plan.kind == "plan" and is_plan(plan.value)):
+            continue
+        number = plan.name.removeprefix("plan ")
+        out.line((f"\nPlan {number}: {plan.value['goal']}", "bold"))
+        rows = [
+            [
+                step["step_id"],
+                ", ".join(step["depends_on"]),
+                step["description"],
+                ", ".join(step["tools_needed"]),
+                _ran(events, plan.path, f"step {number}.{step['step_id']}"),
+            ]
+            for step in plan.value["steps"]
+        ]
+        out.table(["STEP", "AFTER", "PLANNED", "TOOLS", "WHAT RAN"], rows)
+
+
+def is_plan(value: object) -> bool:
+    """Not an erased one, nor what a user's own pattern has recorded under that kind."""
+    fields = {"step_id", "description", "tools_needed", "depends_on"}
+    match value:
+        case {"goal": str(), "steps": list(steps)}:
+            return all(isinstance(step, dict) and step.keys() == fields for step in steps)
+    return False
+
+
+def outline(plan: JsonObject) -> str:
+    steps = [f"{step['step_id']}. {step['description']}" for step in plan["steps"]]
+    return "\n".join([plan["goal"], *steps])
+
+
+def _ran(events: Sequence[e.Event], path: e.Path, step: str) -> str:
+    tries = (_try(events, (*path, name)) for name in (step, f"{step} again"))
+    return "; again: ".join(filter(None, tries)) or "not started"
+
+
+def _try(events: Sequence[e.Event], path: e.Path) -> str:
+    inside = [event for event in events if event.path[: len(path)] == path]
+    if not inside:
+        return ""
+    statuses = {event.call: event.status for event in events if isinstance(event, e.ToolResult)}
+    calls = [
+        f"{event.tool} {statuses.get(event.call, 'waiting')}"
+        for event in inside
+        if isinstance(event, e.ToolCalled)
+    ]
+    end = next((x for x in inside if isinstance(x, e.AgentFinished) and x.path == path), None)
+    state = "not finished" if end is None else end.stop_reason and f"stopped ({end.stop_reason})"
+    return ", ".join(filter(None, [*(calls or ["no call"]), state]))
+
+
+def print_exchanges(out: Printer, exchanges: Sequence[Exchange]) -> None:
+    """JSON has every prompt whole. A person gets what each prompt adds to the one before."""
+    before: Exchange | None = None
+    for exchange in exchanges:
+        out.record(exchange.model_dump(mode="json"))
+        place = f" of {'/'.join(exchange.path)}" if exchange.path else ""
+        out.line((f"Step {exchange.step}{place}, to {exchange.model}", "bold magenta"))
+        if not exchange.exact:
+            out.line(("Shown without the wording that version 0.1.0 added for tools.", "dim"))
+        if before and exchange.tools and exchange.tools == before.tools:
+            out.line(("The same tools.", "dim"))
+        else:
+            for tool in exchange.tools:
+                _block(out, "offered", literal(tool.model_dump()))
+        known = before.messages if before else []
+        if known and exchange.messages[: len(known)] == known:
+            out.line(("The same messages, and then:", "dim"))
+        else:
+            known = []
+        for message in exchange.messages[len(known) :]:
+            _message(out, f"{message.role} {message.tool}".strip(), message)
+        _message(out, "reply", exchange.reply)
+        before = exchange
+    if not exchanges:
+        out.line("No model has replied in this run.")
+
+
+def _message(out: Printer, label: str, message: Message) -> None:
+    if message.reasoning:
+        _block(out, f"{label}, thinking", message.reasoning)
+    calls = [f"{call.name} {call.problem or literal(call.arguments)}" for call in message.calls]
+    images = [f"({image.media_type})" for image in message.images]
+    _block(out, label, "\n".join(filter(None, [message.content, *images, *calls])))
+
+
+def _block(out: Printer, label: str, text: str) -> None:
+    out.line((label, "bold cyan"))
+    out.line(text, margin=("  │ ", "cyan"))

@@ -1,0 +1,146 @@
+"""Commands that verify and export the audit trail."""
+
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import date, datetime, time, timedelta, tzinfo
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
+from mapae.errors import UsageError
+
+if TYPE_CHECKING:
+    from mapae.audit import Audit
+    from mapae.users import User
+
+
+@asynccontextmanager
+async def open_audit(cli: Cli) -> "AsyncIterator[Audit]":
+    from mapae.audit import Audit
+    from mapae.config.loader import load
+
+    async with Audit.open(load(cli.config)) as audit:
+        yield audit
+
+
+def administrator() -> "User":
+    """Whoever runs the command holds the key. `--user` here names whom it is about."""
+    from mapae.users import User, os_account
+
+    return User(id=os_account())
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+async def verify(
+    cli: Cli,
+    export: Annotated[
+        Path | None, Argument(metavar="[EXPORT]", help="Check this file, not the database.")
+    ] = None,
+    public_key: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="From `audit key`. With it, an export needs no config."),
+    ] = None,
+) -> int:
+    """Check events, seals and indexes, and name the first fault."""
+    from mapae.audit.export import read_public_key, verify_export
+
+    try:
+        key = read_public_key(public_key.read_bytes()) if public_key else None
+    except OSError as error:
+        raise UsageError(f"{public_key} cannot be read: {error.strerror}.") from error
+    if export and key:
+        report = verify_export(export, key)
+    elif export and not cli.config.exists():
+        raise UsageError("Give --public-key FILE, which `mapae audit key` prints on the server.")
+    else:
+        async with open_audit(cli) as audit:
+            if export:
+                report = verify_export(export, read_public_key((await audit.public_key()).encode()))
+            else:
+                report = await audit.verify(key)
+
+    cli.out.record(report.to_json())
+    for note in report.notes:
+        cli.out.line(note)
+    if report.fault:
+        cli.out.line(("Fault: ", "bold red"), report.fault)
+        return EXIT_FAILED
+    cli.out.line(
+        ("Verified: ", "bold green"),
+        f"{plural(report.events, 'event')} in {plural(report.runs, 'run')}, "
+        f"and {plural(report.seals, 'seal')}.",
+        f" Not sealed yet: {plural(report.unsealed, 'event')}." if report.unsealed else "",
+    )
+    return EXIT_OK
+
+
+_WHEN = "A day or a time, such as 2026-03-01 or 2026-03-01T09:00, in `timezone` unless it says."
+
+
+async def export(
+    cli: Cli,
+    since: Annotated[str, Option(metavar="WHEN", help=_WHEN)] = "",
+    until: Annotated[str, Option(metavar="WHEN", help="Likewise. A day is included whole.")] = "",
+    user: Annotated[str, Option("--user", metavar="USER", help="They asked, or acted on it.")] = "",
+    tool: Annotated[str, Option("--tool", metavar="TOOL", help="It called this tool.")] = "",
+    format: Annotated[
+        Literal["jsonl", "csv"] | None, Option(help="By default jsonl, or csv for a .csv file.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Not to standard output.")
+    ] = None,
+) -> None:
+    """Write the facts of whole runs: JSON Lines with their seals, or CSV for a spreadsheet."""
+    from mapae.audit import Query
+    from mapae.config.loader import load
+
+    zone = load(cli.config).zone
+    query = Query(
+        since=_moment(since, 0, zone), until=_moment(until, 1, zone), user=user, tool=tool
+    )
+    if query.since and query.until and query.since >= query.until:
+        raise UsageError("--since must come before --until.")
+    format = format or ("csv" if output and output.suffix.lower() == ".csv" else "jsonl")
+    if cli.out.as_json and format == "csv" and not output:
+        raise UsageError("With --json, CSV needs a file: give --output.")
+    async with open_audit(cli) as audit:
+        try:
+            with output.open("xb") if output else os.fdopen(os.dup(cli.out.fileno()), "wb") as file:
+                runs = await audit.export(file, query, by=administrator(), format=format)
+        except BrokenPipeError:
+            sys.exit(1)
+        except OSError as error:
+            raise UsageError(
+                f"{output or 'The export'} cannot be written: {error.strerror}."
+            ) from error
+    if output:
+        cli.out.record({"file": str(output), "runs": runs})
+        cli.out.line(f"Wrote {plural(runs, 'run')} to {output}.")
+
+
+def _moment(text: str, days_later: int, zone: tzinfo | None) -> datetime | None:
+    if not (text := text.strip()):
+        return None
+    try:
+        if len(text) > len("2026-03-01"):
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(zone)
+        day = date.fromisoformat(text) + timedelta(days_later)
+        return datetime.combine(day, time(), zone).astimezone(zone)
+    except (ValueError, OverflowError):
+        raise UsageError(f"{text!r} is not a time. {_WHEN}") from None
+
+
+async def print_public_key(cli: Cli) -> None:
+    """Print the public key that verifies seals and exports."""
+    async with open_audit(cli) as audit:
+        key = await audit.public_key()
+    cli.out.record({"public_key": key})
+    cli.out.line(key.strip())

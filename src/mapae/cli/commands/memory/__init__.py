@@ -1,1 +1,0 @@
-"""List, correct and delete what is remembered for a user."""
