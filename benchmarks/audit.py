@@ -48,7 +48,7 @@ async def write_runs(config, runs):
             ]
             last = next(at for at, event in enumerate(copies) if event.type == "tool_result")
             for part in (copies[:last], copies[last:]):
-                await log.decide(lambda part=part: part, as_owner=False)
+                await log.append_if_current(lambda part=part: part, as_owner=False)
 
         for _ in range(runs // COPIES_AT_ONCE):
             await asyncio.gather(*(copy() for _ in range(COPIES_AT_ONCE)))

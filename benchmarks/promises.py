@@ -246,7 +246,7 @@ class Office:
         self.writes_left = None
 
     async def restart(self):
-        await self.runtime.services.sending.aclose()  # a dead process listens for no result
+        await self.runtime.services.in_flight.aclose()  # a dead process listens for no result
         await self.stack.aclose()
         self.writes_left, self.died = None, asyncio.Event()
         await self.open()

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from support import config_for
 
 from mapae import Context, Runtime, tool
-from mapae.journal.log import RunLog
+from mapae.journal.run_log import RunLog
 from mapae.patterns import END, Graph, Parallel
 from mapae.testing import ScriptedModel, call
 

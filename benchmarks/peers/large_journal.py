@@ -22,8 +22,8 @@ import task
 from contenders import print_table
 from with_mapae import open_runtime
 
-from mapae.journal.ids import new_id
-from mapae.journal.keys import conversation_key
+from mapae.journal.journal import new_id
+from mapae.journal.security.keys import conversation_key
 
 USERS, WAITING, DAYS, ROUNDS = 100, 20, 20, 9
 amounts = itertools.count(100)

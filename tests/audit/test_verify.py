@@ -6,8 +6,9 @@ from support import approve
 
 from mapae.audit.seals import seal_folder
 from mapae.errors import Tampered
-from mapae.journal import chain, tables
+from mapae.journal import tables
 from mapae.journal.events import Notice
+from mapae.journal.security import hash_chain
 
 
 def seal(runtime, number):
@@ -51,12 +52,12 @@ async def test_each_edit_is_named(paid, sql, fault):
 
 
 async def test_an_edit_shows_although_the_hashes_were_worked_out_again(paid, sql):
-    previous = chain.START
+    previous = hash_chain.START
     for seq, facts, content in await sql(
         paid, "SELECT seq, facts, content_hash FROM events ORDER BY seq"
     ):
         facts = facts.replace("39000", "3900")
-        previous = chain.link(previous, facts, bytes(content))
+        previous = hash_chain.link(previous, facts, bytes(content))
         edit = "UPDATE events SET facts = :facts, hash = :hash WHERE seq = :seq"
         await sql(paid, edit, "UPDATE runs SET hash = :hash", facts=facts, hash=previous, seq=seq)
     assert "are not those of seal 1" in (await paid.audit.verify()).fault
@@ -73,7 +74,7 @@ async def test_an_edited_masked_value_shows(refunding, sql):
 async def test_an_event_forged_since_the_last_seal_shows(paid, sql):
     log = await paid.journal.load(paid.paid.run)
     notice = Notice(kind="forged", run=log.id, seq=log.seq + 1)
-    forged = chain.store(notice, log.hash, None)
+    forged = hash_chain.store(notice, log.hash, None)
     await paid.journal.database.write(lambda c: c.execute(tables.events.insert(), forged._asdict()))
     head = "UPDATE runs SET seq = :seq, hash = :hash, updated = :at, unsealed = true"
     await sql(paid, head, seq=forged.seq, hash=forged.hash, at=notice.at.timestamp())

@@ -5,9 +5,9 @@ import sqlalchemy as sa
 from databases import on_postgres
 from support import approve, in_turn, statuses
 
-from mapae.agents import following
+from mapae.agents import results
 from mapae.errors import Refused, StorageError
-from mapae.journal.database import direct
+from mapae.journal.database import execute_raw
 from mapae.testing import call
 from mapae.users import User
 
@@ -16,7 +16,7 @@ REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "환불했습니
 
 @on_postgres
 async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop, monkeypatch):
-    monkeypatch.setattr(following, "POLL_SECONDS", 600)
+    monkeypatch.setattr(results, "POLL_SECONDS", 600)
     here, there = [await open_runtime(REFUND, *shop.tools) for _ in range(2)]
     waiting = await approve(here, await here.run("Refund 39,000 on O-17"), "lee")
     monkeypatch.setattr(here.engine, "wake", lambda run: None)
@@ -83,6 +83,6 @@ async def test_a_connection_lost_in_a_statement_is_one_error_with_its_cause(
     runtime = await open_runtime(["Hello."])
     end_it = sa.select(sa.func.pg_terminate_backend(sa.func.pg_backend_pid()))
     with pytest.raises(StorageError, match="terminating connection"):
-        await getattr(runtime.journal.database, how)(lambda c: direct(c, end_it, {}))
+        await getattr(runtime.journal.database, how)(lambda c: execute_raw(c, end_it, {}))
     assert not caplog.text
     assert (await runtime.run("Hi")).content == "Hello."

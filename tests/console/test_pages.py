@@ -14,7 +14,7 @@ from support import USERS, approve, in_turn
 
 from mapae import tool
 from mapae.journal import events as ev
-from mapae.journal.parts import Status
+from mapae.journal.event_values import Status
 from mapae.journal.tables import events
 from mapae.messages import Image, Usage, assistant
 from mapae.models.base import ModelError, Reply

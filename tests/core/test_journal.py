@@ -13,11 +13,12 @@ from support import approve, config_for, in_turn
 
 from mapae import Runtime
 from mapae.errors import StorageError, Tampered
-from mapae.journal import chain, migrations, tables
+from mapae.journal import migrations, tables
 from mapae.journal.database import Database
 from mapae.journal.events import Recorded, Voted
-from mapae.journal.log import Superseded
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
+from mapae.journal.run_log import Superseded
+from mapae.journal.security import hash_chain
 from mapae.testing import ScriptedServer, call
 
 REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "비밀스러운 답변")
@@ -33,7 +34,7 @@ async def test_no_text_reaches_the_disk_in_the_clear(open_runtime, shop, tmp_pat
     script = in_turn(made_up, call("send_mail", text="은밀한 편지"), "비밀스러운 답변")
     runtime = await open_runtime(script, *shop.tools)
     await approve(runtime, await runtime.run("남모를 질문"), "kim")
-    await Records(runtime.journal, "test").put({"숨긴 이름": "숨긴 값"})
+    await EncryptedKV(runtime.journal, "test").put({"숨긴 이름": "숨긴 값"})
     stored = b"".join(f.read_bytes() for f in (tmp_path / "data").rglob("*") if f.is_file())
     assert b"send_mail" in stored
     for word in ("수상한", "은밀한", "비밀스러운", "남모를", "숨긴", "mail done"):
@@ -90,7 +91,7 @@ async def test_a_vote_cannot_be_forged_without_the_key(open_runtime, shop):
     log = await runtime.journal.load(waiting.run)
     [pending] = log.state.calls.values()
     place = {"run": log.id, "seq": log.seq + 1, "call": pending.id, "asked": pending.approval.seq}
-    forged = chain.store(Voted(user="park", approve=True, **place), log.hash, None)
+    forged = hash_chain.store(Voted(user="park", approve=True, **place), log.hash, None)
     await runtime.journal.database.write(
         lambda c: c.execute(tables.events.insert(), forged._asdict())
     )
@@ -116,7 +117,7 @@ async def test_a_runs_text_leaves_memory_when_it_ends(storage):
     with ScriptedServer(script) as server:
         config = config_for(storage, models={"default": {"url": server.url, "name": "m"}})
         async with Runtime.open(config) as runtime:
-            observers = runtime.journal.signals.observers
+            observers = runtime.journal.pubsub.observers
             observers.append(lambda state, _: states.append(weakref.ref(state)))
             gc.disable()
             try:

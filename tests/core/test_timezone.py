@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from support import config_for, results, statuses
 
 from mapae.audit import Query
-from mapae.gate.expressions import evaluate
+from mapae.gate.cel.evaluation import evaluate
 from mapae.testing import call
 from mapae.users import User
 

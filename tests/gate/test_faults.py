@@ -4,7 +4,7 @@ import pytest
 from support import results
 
 from mapae import tool
-from mapae.gate.allowed import BROKEN
+from mapae.gate.checks.rules import RULE_ERROR
 from mapae.testing import call
 
 PRECHECK = {"tool": "get_order", "args": {"order_id": "args.order_id"}}
@@ -37,7 +37,7 @@ async def test_what_errs_denies_and_is_on_record(open_runtime, shop, caplog, con
     outcome = await runtime.run("Refund 39,000 on O-17")
     [result] = results(outcome)
     assert (result.status, shop.ledger) == ("denied", [])
-    assert (result.result == BROKEN) == (key in ("require", "precheck"))
+    assert (result.result == RULE_ERROR) == (key in ("require", "precheck"))
     record = await runtime.events(outcome.run, everything=True)
     [error] = [event.details for event in record if getattr(event, "kind", "") == "rule_error"]
     assert error["key"] == key and cause in error["cause"]
@@ -60,7 +60,7 @@ async def test_mapaes_own_fault_is_not_blamed_on_the_pattern(
 
     agents = {"default": {"tools": ["add_note"]}, "own": {"pattern": own_pattern}}
     runtime = await open_runtime([call("add_note", text=NAME)], *shop.tools, agents=agents)
-    monkeypatch.setattr("mapae.gate.repeats.WINDOW_SECONDS", None)
+    monkeypatch.setattr("mapae.gate.checks.duplicates.WINDOW_SECONDS", None)
     reasons = [(await runtime.run("Go", agent=name)).ending.stop_reason for name in agents]
     assert (reasons, shop.ledger) == (["internal_error", "pattern_error"], [])
     assert "repeats.py" in caplog.text and "KeyError" in caplog.text

@@ -7,7 +7,7 @@ from support import approve, asked, in_turn, results, statuses
 
 from mapae import Context, ToolError, tool
 from mapae.errors import Refused
-from mapae.gate import attempt, unknown
+from mapae.gate.execution import attempt, recovery
 from mapae.models.base import ModelError
 from mapae.testing import call
 from mapae.tools import Assessment, InputNeeded, NoReply, RemoteError, Tool, Unreachable
@@ -20,7 +20,7 @@ NOTE = in_turn(call("add_note", text="x"), "Done.")
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(attempt, "READ_PAUSES", [p / 100 for p in attempt.READ_PAUSES])
-    monkeypatch.setattr(unknown, "RESEND_PAUSES", [p / 100 for p in unknown.RESEND_PAUSES])
+    monkeypatch.setattr(recovery, "RESEND_PAUSES", [p / 100 for p in recovery.RESEND_PAUSES])
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ async def test_a_key_lets_it_be_sent_again(open_runtime, shop, faults, status, a
 
 
 async def test_it_is_not_sent_again_after_an_hour(open_runtime, shop, monkeypatch):
-    monkeypatch.setattr(unknown, "RESEND_WITHIN", timedelta(0))
+    monkeypatch.setattr(recovery, "RESEND_WITHIN", timedelta(0))
     shop.faults = [NoReply()]
     runtime = await open_runtime(NOTE, *shop.tools, tools={"add_note": {"idempotency": True}})
     assert (statuses(await runtime.run("Note x")), len(shop.keys)) == (["unknown"], 1)

@@ -9,7 +9,7 @@ from support import approve, asked, in_turn, results, statuses
 
 from mapae import tool
 from mapae.errors import ConfigError
-from mapae.gate.expressions import ExpressionError, evaluate
+from mapae.gate.cel.evaluation import ExpressionError, evaluate
 from mapae.testing import call
 from mapae.tools import NoReply, Tool
 

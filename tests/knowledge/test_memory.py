@@ -10,7 +10,7 @@ from support import approve, results, statuses
 from mapae import tool
 from mapae.audit.backup import restore
 from mapae.errors import NotFound, UsageError
-from mapae.journal.parts import Note
+from mapae.journal.event_values import Note
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
 from mapae.knowledge.memory.store import read_memory
 from mapae.testing import call

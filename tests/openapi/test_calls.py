@@ -7,7 +7,7 @@ import pytest
 from standin import Say, StandIn
 
 from mapae.errors import ConfigError
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 
 HEADERS = [
     {"name": "X-Employee", "in": "header", "required": True},
@@ -148,7 +148,7 @@ async def test_a_client_token_is_kept_until_it_is_refused(api, service, issuer):
 async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(api, service, issuer):
     oauth = issuer.oauth | {"exchange": True}
     runtime = await api(API, {"change": {"approval": {"count": 1}}}, oauth=oauth)
-    credentials, later = Records(runtime.journal, "credentials"), time.time() + 99
+    credentials, later = EncryptedKV(runtime.journal, "credentials"), time.time() + 99
     await credentials.put(
         {"kim": {"token": "old", "expires": 1}, "lee": {"token": "lee's", "expires": later}}
     )

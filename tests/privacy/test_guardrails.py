@@ -3,7 +3,7 @@
 import pytest
 
 from mapae.errors import Refused
-from mapae.journal.parts import Note
+from mapae.journal.event_values import Note
 from mapae.testing import call
 
 NO_TIPS = {"pattern": "(?i)stock tip", "say": "We give no stock tips."}

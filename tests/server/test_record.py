@@ -13,12 +13,12 @@ from standin import until
 from support import in_turn
 
 from mapae import tool
-from mapae.agents import ending
-from mapae.agents.drafts import DraftTracker
+from mapae.agents import runner
+from mapae.agents.streaming import DraftTracker
 from mapae.cli.output import Printer
 from mapae.cli.run_printer import EventPrinter
 from mapae.journal import events as ev
-from mapae.journal.parts import Card, Origin
+from mapae.journal.event_values import Card, Origin
 from mapae.journal.tables import events
 from mapae.messages import Usage
 from mapae.server.a2a.handler import build_task
@@ -45,9 +45,9 @@ def printed(capsys, monkeypatch, told, language="en"):
 
 @pytest.mark.parametrize("language", LANGUAGES)
 async def test_what_nothing_backs_is_marked_everywhere(serve, monkeypatch, capsys, language):
-    answer = ending.answer
+    answer = runner._answer_event
     monkeypatch.setattr(
-        ending, "answer", lambda *a, **k: answer(*a, **k).changed(unsupported=["a <b>"])
+        runner, "answer", lambda *a, **k: answer(*a, **k).changed(unsupported=["a <b>"])
     )
     served, words = (
         await serve(lambda _: "Hm.", server={"language": language}),

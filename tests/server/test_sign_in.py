@@ -16,7 +16,7 @@ from support import in_turn, statuses
 
 from mapae import Runtime, tool
 from mapae.errors import ConfigError
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.server.auth import jwks
 from mapae.server.process.web_server import serving
 from mapae.testing import call
@@ -56,7 +56,7 @@ async def test_a_token_is_not_stored_and_ends_by_expiry_revocation_or_its_users_
     assert (await me(served, good))["roles"] == ["support"]
     files = [file for file in (tmp_path / "data").iterdir() if file.is_file()]
     assert not any(good.encode() in file.read_bytes() for file in files)
-    assert good not in str(await Records(served.runtime.journal, "tokens").items())
+    assert good not in str(await EncryptedKV(served.runtime.journal, "tokens").items())
 
     assert await me(served, await served.token("kim", life=timedelta(microseconds=1))) == 401
     await served.tokens.revoke(good)
@@ -190,7 +190,7 @@ async def test_a_run_waits_for_its_requesters_sign_in_and_no_one_elses(serve, au
 async def test_a_users_token_is_not_kept_unless_a_source_needs_it(serve, auth):
     served = await serve([], auth=auth)
     assert (await me(served, signed()))["user"] == "jung"
-    assert await Records(served.runtime.journal, "credentials").items() == {}
+    assert await EncryptedKV(served.runtime.journal, "credentials").items() == {}
 
 
 @pytest.fixture
@@ -240,7 +240,7 @@ async def test_oidc_signs_a_browser_in(serve, sso, bank):
     assert (await sso.login(browser)).headers["location"] == "/inbox"
     expected = {"user": "jung", "roles": ["approver"], "tenant": "seoul", "can_decide": True}
     assert (await browser.get("/v1/me")).json() == expected
-    credentials = Records(served.runtime.journal, "credentials")
+    credentials = EncryptedKV(served.runtime.journal, "credentials")
     assert (await credentials.get("jung"))["token"] == "at-1"
 
     await served.tokens.revoke_user("jung")

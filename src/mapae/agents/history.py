@@ -1,14 +1,15 @@
-"""The one place that turns the journal into a model's messages."""
+"""Turns the journal into model messages, and records which messages each model call was sent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mapae.journal import events as ev
+from mapae.journal.event_values import SENT_BACK, Prompt, Receipt
 from mapae.journal.journal import Journal
-from mapae.journal.parts import SENT_BACK, Receipt
 from mapae.journal.state import Call, RunState
 from mapae.knowledge.memory import forgetting
-from mapae.messages import Message, assistant, user
+from mapae.messages import Message, ToolSpec, assistant, system, user
+from mapae.models.base import Request
 from mapae.values import map_text, to_text
 
 
@@ -30,7 +31,7 @@ def result_message(call: Call, result: ev.ToolResult) -> Message:
     )
 
 
-def opening(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message]:
+def opening_messages(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message]:
     """Earlier turns, this run's notes, and its request. It is the same whenever it is built."""
     turns = [
         _without(message, forgotten)
@@ -114,3 +115,89 @@ def _without(message: Message, forgotten: list[str]) -> Message:
 
 def _receipts(receipts: list[Receipt]) -> list[str]:
     return [f"{receipt.tool} (call {receipt.call}): {receipt.status}." for receipt in receipts]
+
+
+class Transcript:
+    def __init__(self, state: RunState, earlier: list[RunState]) -> None:
+        self.earlier = earlier
+        self.opening = opening_messages(state.started, earlier)
+        self._state = state
+        self._messages = {-position: message for position, message in enumerate(self.opening, 1)}
+        self._references = {id(message): seq for seq, message in self._messages.items()}
+        self._last: dict[ev.Path, tuple[int, list[Message]]] = {}
+
+    def message(self, seq: int) -> Message:
+        """The message that an event stands for: always the same object, known again by `prompt`."""
+        if seq not in self._messages:
+            match event := self._state.events[seq - 1]:
+                case ev.SystemPromptRecorded():
+                    message = system(event.system)
+                case ev.ModelReplied():
+                    message = event.message
+                case _:
+                    assert isinstance(event, ev.ToolResult)
+                    message = result_message(self._state.calls[event.call], event)
+            self._messages[seq] = message
+            self._references[id(message)] = seq
+        return self._messages[seq]
+
+    def prompt(
+        self, path: ev.Path, request: Request, mask: Callable[[str], str]
+    ) -> tuple[Prompt, list[Message]]:
+        """The record of a prompt, and its messages. Those that a pattern wrote are masked here."""
+        base, before = self._last.get(path) or self._last_recorded(path)
+        given, tools = list(request.messages), request.tools
+        keep = min(len(before), len(given))
+        if given[:keep] != before[:keep]:
+            keep = next(n for n in range(keep) if given[n] != before[n])
+        added = [
+            self._references.get(id(m)) or m.model_copy(update={"content": mask(m.content)})
+            for m in given[keep:]
+        ]
+        messages = before[:keep] + self._resolve(added)
+        offered: int | list[ToolSpec] = list(tools)
+        for holder in (self.event_of(given[0]), self._state.events[base - 1] if base else None):
+            if isinstance(holder, ev.SystemPromptRecorded) and holder.tools == offered:
+                offered = holder.seq
+                break
+            if isinstance(holder, ev.ModelReplied) and tools and self.tools(holder) == offered:
+                offered = (
+                    holder.prompt.tools if isinstance(holder.prompt.tools, int) else holder.seq
+                )
+                break
+        terms = {"tools": offered, "force": request.force, "answer_schema": request.schema}
+        return Prompt(base=base, keep=keep, added=added, **terms), messages
+
+    def event_of(self, message: Message) -> ev.Event | None:
+        seq = self._references.get(id(message), 0)
+        return self._state.events[seq - 1] if seq > 0 else None
+
+    def sent(self, reply: ev.Event, messages: Sequence[Message]) -> None:
+        self._last[reply.path] = (reply.seq, list(messages))
+
+    def expand(self, reply: ev.ModelReplied) -> list[Message]:
+        prompts = [reply.prompt]
+        while prompts[-1].keep:
+            base = self._state.events[prompts[-1].base - 1]
+            assert isinstance(base, ev.ModelReplied)
+            prompts.append(base.prompt)
+        messages: list[Message] = []
+        for prompt in reversed(prompts):
+            messages[prompt.keep :] = self._resolve(prompt.added)
+        return messages
+
+    def tools(self, reply: ev.ModelReplied) -> list[ToolSpec]:
+        if isinstance(reply.prompt.tools, list):
+            return reply.prompt.tools
+        holder = self._state.events[reply.prompt.tools - 1]
+        assert isinstance(holder, ev.SystemPromptRecorded | ev.ModelReplied)
+        return holder.tools if isinstance(holder, ev.SystemPromptRecorded) else self.tools(holder)
+
+    def _resolve(self, added: Sequence[int | Message]) -> list[Message]:
+        return [self.message(item) if isinstance(item, int) else item for item in added]
+
+    def _last_recorded(self, path: ev.Path) -> tuple[int, list[Message]]:
+        for event in reversed(self._state.events):
+            if isinstance(event, ev.ModelReplied) and event.path == path:
+                return event.seq, self.expand(event)
+        return 0, []

@@ -1,31 +1,40 @@
-"""The one tool loop. Every other pattern composes it."""
+"""The tool loop, and its guards against retrying or repeating for ever."""
 
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 
-from mapae.agents.circles import Circles
-from mapae.agents.delegation import crowded_handoffs, handed_over
-from mapae.agents.offer import Offer
-from mapae.agents.progress import Progress
-from mapae.agents.run import Run
+from mapae.agents.context_window import ContextWindow
+from mapae.agents.internal_tools import handoff_answer, handoff_rejections
+from mapae.agents.run import Result, Run
+from mapae.agents.screen_hints import first_screen_tool
 from mapae.agents.steering import Steering
-from mapae.agents.window import Window
+from mapae.agents.toolset import Toolset
+from mapae.config.agents import Limits
+from mapae.control_flow import Failed
+from mapae.messages import Message, ToolCall, user
+from mapae.tools import Tool
+from mapae.values import Json, leaves
 
 CUT_OFF = "\n\n[Incomplete: the reply reached the model's length limit.]"
 
 
 async def react(run: Run) -> str:
-    offer = Offer(run)
+    offer = Toolset(run)
     await offer.open()
-    run, window, steering = offer.run, Window(offer), Steering(offer)
-    progress, circles = Progress(run.tree.budget.limits, offer), Circles(run.tools)
+    run, window, steering = offer.run, ContextWindow(offer), Steering(offer)
+    progress, circles = RetryTracker(run.tree.budget.limits, offer), LoopDetector(run.tools)
     for turn in count(1):
         options = {"calls_as": f"calls {turn}", "force": progress.force, **steering.options()}
         reply = await window.ask(f"ask {turn}", **options)
         if reply.calls:
-            refuse = circles.refusals(reply.calls) | crowded_handoffs(run, reply.calls)
+            refuse = circles.refusals(reply.calls) | handoff_rejections(run, reply.calls)
             sent_back = await steering.refusals(turn)
             results = await run.call(f"calls {turn}", reply.calls, refuse={**sent_back, **refuse})
-            if (answer := handed_over(run, results)) is not None:
+            if (answer := handoff_answer(run, results)) is not None:
                 return answer
             messages, is_steered = await steering.after_calls(turn, reply, results)
             window.add_results(messages, results)
@@ -38,3 +47,139 @@ async def react(run: Run) -> str:
         else:
             break
     return reply.content + (CUT_OFF if run.was_cut_off(reply) else "")
+
+
+class RetryTracker:
+    def __init__(self, limits: Limits, offer: Toolset) -> None:
+        self.force = first_screen_tool(offer.run)
+        """The tool that the next reply must call: a screen's first look, or the last retry."""
+        self._limits = limits
+        self._offer = offer
+        self._repairs = 0
+        self._errors = 0
+
+    def after_blank(self) -> Message:
+        self._repair("It gave neither a call nor an answer.")
+        return user("Your reply was empty. Call a tool, or answer in plain text.")
+
+    def after_calls(self, results: Sequence[Result], is_steered: bool) -> None:
+        self.force = ""
+        if is_steered and not any(result.status == "ok" for result in results):
+            return  # steering has limits of its own
+        if all(result.status == "invalid" for result in results):
+            results = sorted(results, key=lambda result: result.stage == "batch")
+            self._repair(f"Last, {results[0].tool}: {results[0].value}")
+            tool = results[0].tool
+            # A change is never forced: the model must stay free to give it up.
+            is_read = tool in self._offer.names and not self._offer.run.tools[tool].changes
+            if self._repairs == self._limits.repairs and is_read:
+                self.force = tool
+            return
+        self._repairs = 0
+        self._errors = 0 if any(result.status == "ok" for result in results) else self._errors + 1
+        if self._errors >= self._limits.errors:
+            message = f"No call succeeded in {self._errors} steps in a row. Last, {results[0].tool}"
+            raise Failed("error_threshold", f"{message}: {results[0].message.content[:300]}")
+
+    def _repair(self, problem: str) -> None:
+        self._repairs += 1
+        if self._repairs > self._limits.repairs:
+            message = f"The model gave no valid call or answer in {self._repairs} tries."
+            raise Failed("model_error", f"{message} {problem}")
+
+
+IDENTICAL_RUNS = 2
+FRUITLESS_RUNS = 2
+LONG_RESULT = 100
+"""Two questions may share a short answer, such as a stock of 0. A long one is the same find."""
+
+IDENTICAL = "You have made this exact call twice. Do not call it again: answer from its result."
+FRUITLESS = "Rewording this brings nothing new. Answer from what you have, or say what is missing."
+
+
+@dataclass(frozen=True)
+class _Search:
+    words: frozenset[str]
+    rest: tuple[str, ...]
+    """Numbers and ids. Where they differ it is another page or another record, not a rewording."""
+    pieces: frozenset[str] = frozenset()
+    fruitless: bool = False
+
+    def rewords(self, other: "_Search") -> bool:
+        if self.rest != other.rest or not self.words or not other.words:
+            return False
+        shared = [any(a in b or b in a for b in other.words) for a in self.words]
+        narrows = all(shared) or sum(shared) >= len(other.words)
+        return narrows or (any(shared) and sum(map(len, other.pieces)) >= LONG_RESULT)
+
+
+class LoopDetector:
+    def __init__(self, tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
+        self._runs: Counter[tuple[str, str]] = Counter()
+        self._searches: dict[str, list[_Search]] = {}
+        self._warned = False
+
+    def refusals(self, calls: Sequence[ToolCall]) -> dict[str, str]:
+        """Guidance, by id, for the calls that should not run."""
+        refuse: dict[str, str] = {}
+        batch: Counter[tuple[str, str]] = Counter()
+        for call in filter(self._is_watched, calls):
+            identity = _identity(call)
+            if self._runs[identity] + batch[identity] >= IDENTICAL_RUNS:
+                refuse[call.id] = IDENTICAL
+            elif sum(search.fruitless for search in self._family(call)) >= FRUITLESS_RUNS:
+                refuse[call.id] = FRUITLESS
+            batch[identity] += 1
+        return refuse
+
+    def note(self, calls: Sequence[ToolCall], results: Sequence[Result]) -> None:
+        guided = [result for result in results if result.stage == "loop"]
+        if self._warned and len(guided) == len(results):
+            raise Failed("loop", f"The model kept repeating {guided[0].tool}.")
+        self._warned |= bool(guided)
+        for call, result in zip(calls, results, strict=False):
+            if result.status == "ok" and result.stage == "execute":
+                self._forget_reads()
+            if self._is_watched(call) and result.status != "invalid":
+                self._runs[_identity(call)] += 1
+                if result.status == "ok" and result.stage == "read":
+                    self._note_search(call, result.value)
+
+    def _is_watched(self, call: ToolCall) -> bool:
+        tool = self._tools.get(call.name)
+        return tool is not None and tool.contract.same_if is not False
+
+    def _forget_reads(self) -> None:
+        """After a change, the same question may have a new answer."""
+        self._runs = Counter({k: n for k, n in self._runs.items() if self._tools[k[0]].changes})
+        self._searches = {}
+
+    def _family(self, call: ToolCall) -> list[_Search]:
+        search = _search(call)
+        return [other for other in self._searches.get(call.name, ()) if search.rewords(other)]
+
+    def _note_search(self, call: ToolCall, result: Json) -> None:
+        search, family = _search(call), self._family(call)
+        if not search.words:
+            return
+        echoes = [value for _, value in leaves(call.arguments) if isinstance(value, str) and value]
+        pieces = {str(value) for _, value in leaves(result) if not isinstance(value, float)}
+        for echo in echoes:
+            pieces = {
+                piece.replace(echo, "") if len(piece) < LONG_RESULT else piece for piece in pieces
+            }
+        fruitless = bool(family) and not pieces.difference(*(other.pieces for other in family))
+        found = _Search(search.words, search.rest, frozenset(pieces), fruitless)
+        self._searches.setdefault(call.name, []).append(found)
+
+
+def _identity(call: ToolCall) -> tuple[str, str]:
+    return call.name, json.dumps(call.arguments, sort_keys=True)
+
+
+def _search(call: ToolCall) -> _Search:
+    text = " ".join(str(value) for _, value in leaves(call.arguments))[:1000]
+    tokens = re.findall(r"[\w\[\]-]+", text.lower())
+    ids = [token for token in tokens if re.search(r"[\d\[]", token)]
+    return _Search(frozenset(tokens).difference(ids), tuple(ids))

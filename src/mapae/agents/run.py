@@ -5,26 +5,27 @@ again: finished steps return from the journal, so a pattern must do nothing else
 """
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from mapae.agents.asking import ask_model, masked_call
-from mapae.agents.calling import carry_out, proposed, send_back, together
 from mapae.agents.streaming import AnswerStream
 from mapae.agents.tree import Pattern, Tree
 from mapae.config.agents import Agent
-from mapae.gate.entry import plain
-from mapae.gate.flow import Failed, Parked, Refusal, Stopped
+from mapae.control_flow import CallRejected, Failed, RunAborted, RunSuspended
+from mapae.gate.checks.arguments import check_call_size, to_jsonable
+from mapae.gate.pipeline import call_events, execute_calls, gather_branches, reject_calls
 from mapae.journal import events as ev
-from mapae.journal.ids import call_id
-from mapae.journal.parts import Status
+from mapae.journal.event_values import Status
+from mapae.journal.journal import call_id
 from mapae.messages import Message, ToolCall, ToolSpec, user
-from mapae.models.base import Request
+from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
+from mapae.privacy.vault import Vault
 from mapae.tools import Tool
 from mapae.users import User
-from mapae.values import Json, JsonObject, to_text
+from mapae.values import Json, JsonObject, replace_surrogates, to_text
 
 T = TypeVar("T")
 E = TypeVar("E", bound=ev.Event)
@@ -118,7 +119,7 @@ class Run:
         name: str,
         calls: Sequence[ToolCall],
         *,
-        refuse: Mapping[str, str | Refusal] | None = None,
+        refuse: Mapping[str, str | CallRejected] | None = None,
     ) -> list[Result]:
         """Pass calls through the gate. `refuse` gives, by id, why some should not run at all."""
         scope = self.tree.scope
@@ -126,10 +127,12 @@ class Run:
             if not self._find(recorded, ev.ToolCalled):
                 step = scope.state.last_step.get(self.path, scope.state.model_usage.model_calls)
                 masked = [masked_call(scope.vault, call) for call in calls]
-                recorded = await scope.log.decide(partial(self._proposed, name, step, masked))
+                recorded = await scope.log.append_if_current(
+                    partial(self._proposed, name, step, masked)
+                )
             made = [scope.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)]
-            await send_back(scope, made, refuse or {})
-            await carry_out(scope, made, self.tools)
+            await reject_calls(scope, made, refuse or {})
+            await execute_calls(scope, made, self.tools)
         return [self._result(call.result) for call in made if call.result]
 
     async def agent(
@@ -189,11 +192,11 @@ class Run:
             if not (event := self._find(recorded, ev.Recorded)):
                 value = work()
                 value = scope.vault.mask(
-                    plain(await value if inspect.isawaitable(value) else value)
+                    to_jsonable(await value if inspect.isawaitable(value) else value)
                 )
                 event = ev.Recorded(path=self.path, name=name, kind=kind, value=value)
                 await scope.log.append(event)
-            return plain(event.value)  # a copy, so that a pattern cannot edit the record
+            return to_jsonable(event.value)  # a copy, so that a pattern cannot edit the record
 
     async def question(self, name: str, text: str) -> str:
         """Ask the user, and wait for the reply."""
@@ -204,11 +207,11 @@ class Run:
             return [ev.Asked(call=id, path=self.path, name=name, text=scope.vault.mask(text))]
 
         with self.tree.step(self.path, name) as recorded:
-            asked = self._find(recorded or await scope.log.decide(ask), ev.Asked)
+            asked = self._find(recorded or await scope.log.append_if_current(ask), ev.Asked)
             assert asked
             if reply := scope.state.questions[asked.call][0].reply:
                 return reply.text
-            raise Parked(
+            raise RunSuspended(
                 ev.Waiting(call=asked.call, path=self.path, reason="question", text=asked.text)
             )
 
@@ -220,21 +223,23 @@ class Run:
             if not recorded:
                 text, tools = await make()
                 text = self.tree.scope.vault.mask(text)
-                event = ev.Briefed(path=self.path, name=name, system=text, tools=tools)
+                event = ev.SystemPromptRecorded(path=self.path, name=name, system=text, tools=tools)
                 recorded = await self.tree.scope.log.append(event)
-            briefing = self._find(recorded, ev.Briefed)
+            briefing = self._find(recorded, ev.SystemPromptRecorded)
             assert briefing
             return self.tree.transcript.message(briefing.seq), briefing.tools
 
     async def gather(self, *branches: Awaitable[T]) -> list[T]:
         """Run steps at the same time. When one needs a person, its siblings finish first."""
-        return await together(*branches)
+        return await gather_branches(*branches)
 
     def was_cut_off(self, reply: Message) -> bool:
         return bool(getattr(self.tree.transcript.event_of(reply), "cut_off", False))
 
     def _proposed(self, name: str, step: int, calls: Sequence[ToolCall]) -> list[ev.Event]:
-        return proposed(self.tree.scope, self.path, name, step, calls, self.tools) if name else []
+        return (
+            call_events(self.tree.scope, self.path, name, step, calls, self.tools) if name else []
+        )
 
     def _result(self, event: ev.ToolResult) -> Result:
         message = self.tree.transcript.message(event.seq)
@@ -253,7 +258,7 @@ class Run:
             return None
         if not isinstance(recorded[0], kind):
             problem = f"A step was recorded as {recorded[0].type}, and is now of another kind."
-            raise Stopped("pattern_error", problem)
+            raise RunAborted("pattern_error", problem)
         return recorded[0]
 
 
@@ -261,3 +266,82 @@ def _answer(done: ev.AgentFinished) -> str:
     if done.stop_reason:
         raise Failed(done.stop_reason, done.content)
     return done.content
+
+
+async def prepare_model(tree: Tree, model: str) -> ModelInfo:
+    try:
+        with tree.budget.clock_stopped():
+            return await tree.models.get(model).prepare()
+    except ModelError as error:
+        raise Failed("model_error", str(error)) from error
+
+
+async def ask_model(
+    tree: Tree,
+    path: ev.Path,
+    name: str,
+    model: str,
+    request: Request,
+    stream: AnswerStream,
+    with_calls: Callable[[int, Sequence[ToolCall]], list[ev.Event]],
+) -> ev.ModelReplied:
+    scope, budget = tree.scope, tree.budget
+    scope.stop_if_cancelled()
+    info = await prepare_model(tree, model)
+    prompt, messages = tree.transcript.prompt(path, request, scope.vault.mask)
+    with budget.step():
+        left = budget.tokens_left(tree.config.models[model].price)
+        began = time.monotonic()
+        try:
+            reply = await tree.models.get(model).complete(
+                replace(request, messages=messages, token_budget=left), stream.feed
+            )
+        except ContextOverflow:
+            raise
+        except ModelError as error:
+            raise Failed("model_error", str(error)) from error
+        message = _masked(scope.vault, reply.message)
+        stream.finish(message.content)
+
+        def replied() -> list[ev.Event]:
+            event = ev.ModelReplied(
+                path=path,
+                name=name,
+                step=scope.state.model_usage.model_calls + 1,
+                model=reply.model,
+                usage=reply.usage.changed(model_calls=1),
+                seconds=round(time.monotonic() - began, 4),
+                worked=budget.worked(),
+                repairs=reply.repairs,
+                cut_off=reply.cut_off,
+                style=reply.style,
+                rewrites=reply.rewrites,
+                context=info.context,
+                prompt=prompt,
+                message=message,
+            )
+            return [event, *with_calls(event.step, message.calls)]
+
+        event, *_ = await scope.log.append_if_current(replied)
+    assert isinstance(event, ev.ModelReplied)
+    tree.transcript.sent(event, messages)
+    return event
+
+
+def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
+    call = check_call_size(call)
+    return call.changed(
+        id=replace_surrogates(call.id),
+        name=vault.mask(call.name),
+        arguments=vault.mask(vault.mended(call.arguments)),
+        problem=vault.mask(call.problem),
+    )
+
+
+def _masked(vault: Vault, message: Message) -> Message:
+    """A model can write personal data of its own, and its words come back to it as history."""
+    return message.changed(
+        content=vault.mask(message.content),
+        reasoning=vault.mask(message.reasoning),
+        calls=tuple(masked_call(vault, call) for call in message.calls),
+    )

@@ -9,22 +9,22 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from mapae.agents.asking import masked_call
-from mapae.agents.guarding import guarded_start
+from mapae.agents.guardrails import guarded_start
 from mapae.agents.history import settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
-from mapae.agents.services import Services
+from mapae.agents.run import masked_call
 from mapae.errors import Busy, Conflict, UsageError, did_you_mean
-from mapae.gate.listed import may_call
+from mapae.gate.checks.rules import may_call
 from mapae.journal import events as ev
-from mapae.journal.journal import running
-from mapae.journal.log import RunLog
-from mapae.journal.parts import Note
+from mapae.journal.event_values import Note
+from mapae.journal.journal import count_running
+from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
 from mapae.knowledge.memory import forgetting
 from mapae.knowledge.tools import MEMORY_TOOLS
 from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
+from mapae.run_context import Services
 from mapae.users import User, os_account
 from mapae.values import replace_surrogates
 
@@ -34,7 +34,7 @@ OUTSIDE_AGENT = "an outside agent"
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     message: str
     agent: str | None = None
     conversation: str | None = None
@@ -47,7 +47,7 @@ class Order:
     from_agent: bool = False
 
 
-async def start(services: Services, user: User, order: Order) -> str:
+async def start(services: Services, user: User, order: RunRequest) -> str:
     journal = services.journal
     await services.catalog.refresh()
     agent = agent_named(services, order.agent)
@@ -62,7 +62,7 @@ async def start(services: Services, user: User, order: Order) -> str:
         await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
     log, history = await journal.new_run(user, order.conversation, order.key)
     earlier = await journal.states(log.conversation, history)
-    vault = Vault(services.policy, log.hidden)
+    vault = Vault(services.policy, log.pii_values)
     message = await _masked(vault, order.message)
     context = [] if order.only_call else await services.catalog.context(agent)
     notes, forgotten = await _with_memory(services, user, agent, order, earlier, log)
@@ -94,12 +94,17 @@ async def start(services: Services, user: User, order: Order) -> str:
     )
     events = await guarded_start(services.guardrails, vault, started, given)
     # With a key, the run may exist already.
-    await log.decide(lambda: [] if log.seq else events, as_owner=False, guard=guard)
+    await log.append_if_current(lambda: [] if log.seq else events, as_owner=False, guard=guard)
     return _same_run(log, request)
 
 
 async def _with_memory(
-    services: Services, user: User, agent: str, order: Order, earlier: list[RunState], log: RunLog
+    services: Services,
+    user: User,
+    agent: str,
+    order: RunRequest,
+    earlier: list[RunState],
+    log: RunLog,
 ) -> tuple[list[Note], dict[str, datetime]]:
     """The order's notes after the user's relevant memories, and what earlier turns must lose."""
     memory, policy = services.memory, services.policy
@@ -108,9 +113,9 @@ async def _with_memory(
     listed = services.catalog.for_agent(agent)
     offered = MEMORY_TOOLS.intersection(listed, listed if order.tools is None else order.tools)
     if not order.only_call and any(may_call(user, listed[name]) for name in offered):
-        vault = Vault(policy, log.hidden)
+        vault = Vault(policy, log.pii_values)
         notes = [*await memory.notes(user, replace_surrogates(order.message), vault), *notes]
-    return notes, forgetting.words_in(earlier, gone, policy, log.hidden)
+    return notes, forgetting.words_in(earlier, gone, policy, log.pii_values)
 
 
 async def _masked(vault: Vault, text: str) -> str:
@@ -129,7 +134,7 @@ def _same_run(log: RunLog, request: str) -> str:
 
 
 def _check_room(user: User, most: int, connection: Connection, joining: int = 0) -> None:
-    if running(connection, user.id) + joining > most:
+    if count_running(connection, user.id) + joining > most:
         raise Busy(f"{user.id} may have {most} runs at once. Try again when one has ended.")
 
 
@@ -144,7 +149,7 @@ def agent_named(services: Services, name: str | None) -> str:
     return name
 
 
-def _check(services: Services, agent: str, order: Order) -> None:
+def _check(services: Services, agent: str, order: RunRequest) -> None:
     if not order.message.strip():
         raise UsageError("The message is empty.")
     if len(order.message) > MAX_MESSAGE_CHARACTERS:

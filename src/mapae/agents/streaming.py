@@ -1,10 +1,11 @@
-"""Pass a reply's text to the run's followers as it arrives, masked."""
+"""Streams an answer's masked text to clients, and withdraws drafts that were replaced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from mapae.gate.scope import Scope
+from mapae.journal import events as ev
 from mapae.journal.events import Delta
 from mapae.knowledge.office_phone_display import DisplayVault
+from mapae.run_context import RunContext
 
 _LOOK_BACK = 200
 _LONGEST_WAIT = 400
@@ -14,9 +15,9 @@ class AnswerStream:
     """Text for which `withhold` is true waits, since its reply may be sent back to the model."""
 
     def __init__(
-        self, scope: Scope, is_shown: bool, withhold: Callable[[str], bool] | None
+        self, scope: RunContext, is_shown: bool, withhold: Callable[[str], bool] | None
     ) -> None:
-        self._run, self._signals = scope.log.id, scope.journal.signals
+        self._run, self._signals = scope.log.id, scope.journal.pubsub
         self._is_shown, self._withhold = is_shown, withhold
         self._masking = DisplayVault(scope.vault.policy, scope.log).stream()
         self._sentence = self._pending = ""
@@ -50,3 +51,25 @@ class AnswerStream:
     def _send(self, text: str) -> None:
         if text:
             self._signals.send(self._run, Delta(run=self._run, text=text))
+
+
+class DraftTracker:
+    """Streamed text is withdrawn once a later reply streams or calls a tool in its place."""
+
+    def __init__(self) -> None:
+        self._streamed = False
+        self._step: int | None = None
+        """Of the reply that the streamed text belongs to, once that is recorded."""
+
+    def withdrawn_by(self, events: Iterable[ev.Event | ev.Delta]) -> bool:
+        withdrawn = False
+        for event in events:
+            if isinstance(event, ev.Delta):
+                withdrawn |= self._step is not None
+                self._streamed, self._step = True, None
+            elif isinstance(event, ev.ModelReplied) and self._streamed and self._step is None:
+                self._step = event.step
+            elif isinstance(event, ev.ToolCalled):
+                withdrawn |= self._step not in (None, event.step)
+                self._streamed, self._step = False, None
+        return withdrawn

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from mapae.agents.budget import Budget
-from mapae.agents.transcript import Transcript
+from mapae.agents.history import Transcript
 from mapae.config import Config
-from mapae.gate.flow import Parked, Stopped
-from mapae.gate.scope import Scope
+from mapae.control_flow import RunAborted, RunSuspended
 from mapae.journal.events import Event, Path, Waiting
 from mapae.journal.state import RunState
 from mapae.models.registry import ModelRegistry
+from mapae.run_context import Budget, RunContext
 from mapae.sources.catalog import Catalog
 from mapae.tools import Tool
 
@@ -32,7 +31,7 @@ class Tree:
     catalog: Catalog
     patterns: Mapping[str, Pattern]
     """By agent. The one named "" is the tool loop."""
-    scope: Scope
+    scope: RunContext
     budget: Budget
     transcript: Transcript
     waits: dict[tuple[str, str], Waiting] = field(default_factory=dict)
@@ -54,14 +53,14 @@ class Tree:
         """Gives what the journal already holds of this step."""
         if not name or (path, name) in self._names:
             where = "/".join(path) or "the top agent"
-            raise Stopped(
+            raise RunAborted(
                 "pattern_error", f"The step name {name!r} is empty or used twice in {where}."
             )
         self._names.add((path, name))
         self._active += 1
         try:
             yield list(self.scope.state.steps.get((path, name), ()))
-        except Parked as parked:
+        except RunSuspended as parked:
             self.waits |= {(wait.call, wait.reason): wait for wait in parked.waits}
             raise
         except Exception:

@@ -16,13 +16,13 @@ from mapae.audit.seals import Sealer, SealFolder, last_seal, seal_folder
 from mapae.audit.verify import verify
 from mapae.config import Config
 from mapae.errors import Refused, Tampered, UsageError
-from mapae.gate.results import about, verdict
+from mapae.gate.execution.results import call_fields, gate_result
 from mapae.journal import events as ev
 from mapae.journal.database import Database
 from mapae.journal.journal import Journal
-from mapae.journal.keys import destroy
-from mapae.journal.log import RunLog, Superseded
-from mapae.journal.mark import BEHIND, Mark
+from mapae.journal.run_log import RunLog, Superseded
+from mapae.journal.security.keys import destroy
+from mapae.journal.security.rollback import BEHIND, RollbackGuard
 from mapae.journal.tables import has_runs, runs
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
 from mapae.users import User, os_account
@@ -114,7 +114,7 @@ async def restore(
                 f"The backup does not verify. {report.fault} "
                 "Give --unverified to restore it even so."
             )
-        sealer, mark = Sealer(copy, folder), Mark(database, copy.digest)
+        sealer, mark = Sealer(copy, folder), RollbackGuard(database, copy.digest)
         restored, erased = await _prepare(sealer, by, last, verified=report.ok)
 
         def take_over(target: sa.Connection) -> None:
@@ -130,7 +130,7 @@ async def restore(
 async def restore_if_behind(sealer: Sealer) -> None:
     """Treat a journal that was copied back as a restored backup. Until then it takes no change."""
     journal, folder = sealer.journal, sealer.folder
-    database, mark = journal.database, journal.mark
+    database, mark = journal.database, journal.rollback_guard
     if not await database.read(mark.is_ahead):
         return
     async with AsyncFileLock(database.folder / "restore.lock"):
@@ -195,7 +195,7 @@ async def _hold(log: RunLog, restored: RestoreResult) -> bool:
     with suppress(Superseded):
         if unknown := await _mark_unknown(log):
             restored.unknown.extend(unknown)
-        elif not log.state.at_rest:
+        elif not log.state.is_idle:
             await end_as_cancelled(
                 log, "A backup was restored, and this run may have gone on after it."
             )
@@ -210,14 +210,14 @@ async def _mark_unknown(log: RunLog) -> list[str]:
         call
         for call in state.calls.values()
         if not call.settled and not call.denial
-        if call.is_change and call.proposed.source != ev.OWN_SOURCE
+        if call.is_change and call.proposed.source != ev.INTERNAL_SOURCE
     ]
     for call in calls:
         if not (call.intent or call.approval):
             # Nothing says yet who may settle it. An intent without a key does, and sends nothing.
             who = {"user": state.started.user, "tenant": state.started.tenant}
-            await log.append(ev.Intent(**about(call), **who, digest="", key=""))
-        await log.append(verdict(call, "unknown", "restore", MAY_HAVE_RUN))
+            await log.append(ev.Intent(**call_fields(call), **who, digest="", key=""))
+        await log.append(gate_result(call, "unknown", "restore", MAY_HAVE_RUN))
     await log.append(*(ev.Waiting(call=c.id, reason="unknown", text=MAY_HAVE_RUN) for c in calls))
     return [call.id for call in calls]
 
@@ -234,7 +234,7 @@ async def _erase_again(journal: Journal, folder: SealFolder, last: int) -> list[
 
 
 def _seal_anew(
-    target: sa.Connection, sealer: Sealer, mark: Mark, last: int, erased: list[str]
+    target: sa.Connection, sealer: Sealer, mark: RollbackGuard, last: int, erased: list[str]
 ) -> None:
     mark.catch_up(target)
     destroy(target, erased)

@@ -5,16 +5,16 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from mapae.agents import ending
+from mapae.agents import runner
 from mapae.audit.database import purge_wal
 from mapae.audit.seals import Sealer
+from mapae.control_flow import RunAborted
 from mapae.errors import NotFound, Refused
-from mapae.gate.flow import Stopped
 from mapae.journal import events as ev
 from mapae.journal.journal import Journal
-from mapae.journal.keys import conversation_key, destroy, has_key, records_key
-from mapae.journal.log import RunLog, Superseded
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
+from mapae.journal.run_log import RunLog, Superseded
+from mapae.journal.security.keys import conversation_key, destroy, has_key, records_key
 from mapae.journal.tables import changes, conversations, runs
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
 from mapae.knowledge.memory.store import memory_namespace
@@ -42,7 +42,7 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> ErasureResult:
         sealer, theirs, by, "erase", {"user": user}, more_keys=[records_key(space)]
     )
     for by_user in SIGN_IN_RECORDS:
-        await Records(journal, by_user).put({user: None})
+        await EncryptedKV(journal, by_user).put({user: None})
     await purge_wal(journal.database)
     return erased
 
@@ -117,7 +117,7 @@ async def cancel_run(journal: Journal, run: str, by: User) -> None:
             raise _unknown(unknown[0])
         return [] if log.state.ending else [ev.Cancelled(user=by.id, account=os_account())]
 
-    await log.decide(ask, as_owner=False)
+    await log.append_if_current(ask, as_owner=False)
     while not log.state.ending:
         log = await journal.claim(run)
         with suppress(Superseded):
@@ -126,9 +126,11 @@ async def cancel_run(journal: Journal, run: str, by: User) -> None:
 
 async def end_as_cancelled(log: RunLog, why: str) -> None:
     """For the run's owner."""
-    state, stop = log.state, Stopped("cancelled", why)
-    await log.decide(lambda: [] if state.ending else ending.closing_results(state))
-    await log.decide(lambda: [] if state.ending else [ending.error(state, stop, why, False)])
+    state, stop = log.state, RunAborted("cancelled", why)
+    await log.append_if_current(lambda: [] if state.ending else runner._closing_results(state))
+    await log.append_if_current(
+        lambda: [] if state.ending else [runner._error_event(state, stop, why, False)]
+    )
 
 
 def _unknown(call: str) -> Refused:

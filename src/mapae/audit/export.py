@@ -16,8 +16,8 @@ from mapae.audit.query import Query, RunWithEvents
 from mapae.audit.seals import SealFolder, SignedLine
 from mapae.audit.verify import ChainVerifier, VerifyReport
 from mapae.errors import Tampered, UsageError
-from mapae.journal.chain import Stored
 from mapae.journal.events import now
+from mapae.journal.security.hash_chain import StoredEvent
 from mapae.values import JsonObject
 
 _PROOF = ',"requester":'
@@ -93,17 +93,17 @@ def verify_export(path: Path, key: Ed25519PublicKey) -> VerifyReport:
     return proof.report
 
 
-def _event_line(row: Stored, requester: str) -> bytes:
+def _event_line(row: StoredEvent, requester: str) -> bytes:
     """The facts byte for byte, since the hash covers them as stored, and three more fields."""
     more = f'{json.dumps(requester)},"content_hash":"{row.content_hash.hex()}"'
     return f'{row.facts[:-1]}{_PROOF}{more},"hash":"{row.hash.hex()}"}}'.encode()
 
 
-def _stored(number: int, line: bytes) -> Stored:
+def _stored(number: int, line: bytes) -> StoredEvent:
     try:
         fields, facts = json.loads(line), line.decode().rpartition(_PROOF)[0] + "}"
         hashes = bytes.fromhex(fields["content_hash"]), bytes.fromhex(fields["hash"])
-        return Stored(str(fields["run"]), int(fields["seq"]), facts, *hashes, None)
+        return StoredEvent(str(fields["run"]), int(fields["seq"]), facts, *hashes, None)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise Tampered(f"Line {number} of the export was edited.") from None
 

@@ -10,7 +10,7 @@ from mapae.audit.verify import VerifyReport, verify
 from mapae.config import Config
 from mapae.errors import Refused, UsageError
 from mapae.journal.journal import Journal
-from mapae.journal.keys import fingerprint
+from mapae.journal.security.keys import fingerprint
 from mapae.journal.tables import has_runs, keys, metadata
 from mapae.users import User
 

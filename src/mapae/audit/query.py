@@ -12,14 +12,14 @@ from typing import Any, BinaryIO
 
 import sqlalchemy as sa
 
-from mapae.journal.chain import Stored
+from mapae.journal.security.hash_chain import StoredEvent
 from mapae.journal.tables import events, runs
 from mapae.values import Frozen, JsonObject, escape_invisible
 
 RUN_BATCH_SIZE = 200
 EVENT_BATCH_SIZE = 500
 
-RunWithEvents = tuple[Any, list[Stored]]
+RunWithEvents = tuple[Any, list[StoredEvent]]
 """A row of `runs`, and its events."""
 
 
@@ -52,7 +52,7 @@ class Query(Frozen):
             query = query.where(sa.exists().where(events.c.run == runs.c.id, has))
         return query
 
-    def matches(self, rows: list[Stored]) -> bool:
+    def matches(self, rows: list[StoredEvent]) -> bool:
         return all(
             any(json.loads(row.facts).get(name) == value for row in rows)
             for name, value in self._facts().items()
@@ -78,7 +78,7 @@ def runs_with_events(
     with connection.execute(chosen.execution_options(yield_per=RUN_BATCH_SIZE)) as found:
         for batch in _batches(found):
             query = sa.select(events).where(events.c.run.in_([run.id for run in batch]))
-            rows = map(Stored._make, connection.execute(query.order_by("run", "seq")).all())
+            rows = map(StoredEvent._make, connection.execute(query.order_by("run", "seq")).all())
             by_run = {run: list(its) for run, its in groupby(rows, lambda row: row.run)}
             for run in batch:
                 yield run, by_run.get(run.id, [])
@@ -126,7 +126,7 @@ _WORDS = {"approve": ("denied", "approved"), "done": ("not done", "done")}
 _NOTHING: tuple[object, ...] = ("", None, [], {})
 
 
-def build_trail(run: Any, rows: Sequence[Stored]) -> Trail:
+def build_trail(run: Any, rows: Sequence[StoredEvent]) -> Trail:
     tools: dict[str, str] = {}
     return Trail(
         run=run.id,

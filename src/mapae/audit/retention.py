@@ -8,7 +8,7 @@ from mapae.audit.database import get_setting, set_setting, truncate_wal
 from mapae.audit.erasure import UNFINISHED, UNSETTLED, conversations_with_content
 from mapae.audit.seals import Sealer
 from mapae.config import Config
-from mapae.journal.keys import conversation_key, destroy
+from mapae.journal.security.keys import conversation_key, destroy
 from mapae.journal.tables import changes, conversations, events, runs
 
 BATCH = 200

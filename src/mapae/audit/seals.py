@@ -23,8 +23,8 @@ from mapae.errors import StorageError, Tampered
 from mapae.journal.database import Database
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
-from mapae.journal.keys import write_durably
-from mapae.journal.log import RunLog
+from mapae.journal.run_log import RunLog
+from mapae.journal.security.keys import write_durably
 from mapae.journal.tables import events, runs
 from mapae.values import Frozen
 
@@ -173,7 +173,7 @@ class Sealer:
         def is_due(connection: sa.Connection) -> bool:
             if not connection.execute(_UNSEALED.limit(1)).first():
                 return False
-            if self.journal.mark.is_ahead(connection):
+            if self.journal.rollback_guard.is_ahead(connection):
                 return False  # the restore needs to know which seal was this journal's last
             at = last_seal(connection).at
             return at is None or abs(time.time() - at.timestamp()) >= unless_within
@@ -184,7 +184,7 @@ class Sealer:
             more = await database.write(lambda c: is_due(c) and self.seal_heads(c), serial=True)
             while more:
                 more = await database.write(self.seal_heads, serial=True)
-            await self.journal.mark.save()
+            await self.journal.rollback_guard.save()
 
     def seal_heads(self, connection: sa.Connection) -> bool:
         """Inside a serial transaction. True if there may be more."""
@@ -206,7 +206,7 @@ class Sealer:
         line = seal.sign(self._key)
         mark = LastSeal(number=seal.number, hash=line_hash(line), at=seal.at)
         set_setting(connection, "seal", mark.model_dump_json())
-        self.journal.mark.count(connection)
+        self.journal.rollback_guard.count(connection)
         self.folder.add(seal.number, line)
 
     def state(self, connection: sa.Connection) -> SealState:

@@ -25,8 +25,8 @@ from mapae.audit.verify import VerifyReport, verify
 from mapae.config import Config
 from mapae.errors import StorageError, Tampered
 from mapae.journal.journal import Journal
-from mapae.journal.log import RunLog
-from mapae.journal.mark import BEHIND
+from mapae.journal.run_log import RunLog
+from mapae.journal.security.rollback import BEHIND
 from mapae.tools import Tool
 from mapae.users import User
 
@@ -116,7 +116,7 @@ class Audit:
     async def verify(self, public_key: Ed25519PublicKey | None = None) -> VerifyReport:
         keys = self.journal.keys
         report = await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
-        if report.ok and await self._database.read(self.journal.mark.is_ahead):
+        if report.ok and await self._database.read(self.journal.rollback_guard.is_ahead):
             report.fault = f"{BEHIND} The next start treats it as a restored backup."
         return report
 

@@ -14,10 +14,11 @@ from mapae.audit.database import begin_snapshot
 from mapae.audit.query import runs_with_events
 from mapae.audit.seals import SIGNING_KEY, Seal, SealFolder, last_seal, line_hash
 from mapae.errors import Tampered
-from mapae.journal import chain, index
 from mapae.journal import events as ev
+from mapae.journal.indexes import projections
 from mapae.journal.journal import ADMINISTRATION
-from mapae.journal.keys import DIGESTS, Cipher, Keys, conversation_key
+from mapae.journal.security import hash_chain
+from mapae.journal.security.keys import DIGESTS, Cipher, Keys, conversation_key
 from mapae.journal.tables import changes, conversations, events, hidden, runs
 from mapae.values import JsonObject
 
@@ -88,11 +89,11 @@ class ChainVerifier:
         self._last = (seal.number, line_hash(line))
         self.report.seals += 1
 
-    def check_run(self, run: str, rows: Sequence[chain.Stored]) -> int:
+    def check_run(self, run: str, rows: Sequence[hash_chain.StoredEvent]) -> int:
         """Returns how many of its events are sealed."""
-        previous = chain.START
+        previous = hash_chain.START
         for seq, row in enumerate(rows, 1):
-            if row.seq != seq or chain.link(previous, row.facts, row.content_hash) != row.hash:
+            if row.seq != seq or hash_chain.link(previous, row.facts, row.content_hash) != row.hash:
                 raise Tampered(f"Event {seq} of run {run} {_what_became_of(seq, rows)}.")
             previous = row.hash
         sealed = 0
@@ -128,7 +129,7 @@ def _deleted(run: str, seal: int) -> str:
     return f"Run {run} was deleted: seal {seal} has it, and retention did not remove it."
 
 
-def _what_became_of(seq: int, rows: Sequence[chain.Stored]) -> str:
+def _what_became_of(seq: int, rows: Sequence[hash_chain.StoredEvent]) -> str:
     try:
         claimed = [from_json(row.facts)["seq"] for row in rows]
     except (ValueError, KeyError, TypeError):
@@ -195,7 +196,9 @@ def _own_key(connection: sa.Connection, keys: Keys, seals: int) -> Ed25519Public
     return Ed25519PrivateKey.from_private_bytes(secret or bytes(32)).public_key()
 
 
-def _check_indexes(connection: sa.Connection, run: Any, rows: Sequence[chain.Stored]) -> None:
+def _check_indexes(
+    connection: sa.Connection, run: Any, rows: Sequence[hash_chain.StoredEvent]
+) -> None:
     if len(rows) < run.seq or not rows:
         raise Tampered(f"The tail of run {run.id} was cut: it has {len(rows)} events of {run.seq}.")
     columns: JsonObject = {"seq": len(rows), "hash": rows[-1].hash}
@@ -203,16 +206,16 @@ def _check_indexes(connection: sa.Connection, run: Any, rows: Sequence[chain.Sto
     ended = False
     for row in rows:
         try:
-            event = chain.restore(row, b"", None)
+            event = hash_chain.restore(row, b"", None)
         except (ValueError, KeyError, TypeError):
             raise Tampered(f"Event {row.seq} of run {run.id} was edited.") from None
         if (event.run, event.seq) != (run.id, row.seq):
             raise Tampered(f"Event {row.seq} of run {run.id} was moved there from elsewhere.")
-        columns |= index.run_columns(event, ended)
+        columns |= projections.run_columns(event, ended)
         ended = ended or event.type in ("answer", "error")
-        if change := index.change_columns(event):
-            assert isinstance(event, ev.AboutCall)
-            if event.call in calls or isinstance(event, ev.ChangeFacts):
+        if change := projections.change_columns(event):
+            assert isinstance(event, ev.CallEvent)
+            if event.call in calls or isinstance(event, ev.ChangeEvent):
                 calls.setdefault(event.call, {"call": event.call}).update(change)
 
     stored = run._asdict()
@@ -235,7 +238,7 @@ def _check_content(
     keys: Keys,
     proof: ChainVerifier,
     run: Any,
-    rows: Sequence[chain.Stored],
+    rows: Sequence[hash_chain.StoredEvent],
 ) -> None:
     """Decrypting also shows an event that was forged since the last seal."""
     name = conversation_key(run.conversation)
@@ -243,7 +246,7 @@ def _check_content(
         if not proof.was_erased(name):
             raise Tampered(f"The key of run {run.id} was removed, and no seal records an erasure.")
         return
-    cipher, previous = Cipher(key), chain.START
+    cipher, previous = Cipher(key), hash_chain.START
     for row in rows:
         what, content = f"Event {row.seq} of run {run.id}", row.content or b""
         if hashlib.sha256(content).digest() != row.content_hash:

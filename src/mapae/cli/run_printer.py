@@ -197,7 +197,7 @@ def _arguments(arguments: object) -> str:
 def _aside(event: e.Event) -> str:
     """A line for what happened beside the calls, or nothing where there is nothing to tell."""
     match event:
-        case e.Act():
+        case e.UserAction():
             return f"{event.user} (account {event.account}) {_act(event)}"
         case e.Intent():
             return f"{event.tool} is about to be sent, under the key {event.key}"
@@ -240,7 +240,7 @@ def _recorded(event: e.Recorded) -> str:
     return f"{event.kind}: {to_text(event.value)}"
 
 
-def _act(event: e.Act) -> str:
+def _act(event: e.UserAction) -> str:
     match event:
         case e.Voted():
             did = "approved" if event.approve else "denied"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, islice
 
 from mapae.agents.prompts import prompt
-from mapae.agents.selection import ALL_UP_TO, MOST_OFFERED
+from mapae.agents.toolset import MAX_OFFERED, SELECTION_THRESHOLD
 from mapae.config import Config
 from mapae.doctor import Diagnostic
 from mapae.knowledge.search.tokenizer import terms
@@ -64,8 +64,8 @@ def check_prompt_size(
     agent = config.agent_configs()[name]
     sizes = sorted((_tokens(tool.spec.model_dump_json()) for tool in tools), reverse=True)
     counted = f"{len(tools)} tools"
-    if len(tools) > ALL_UP_TO:
-        sizes, counted = sizes[:MOST_OFFERED], f"the largest {MOST_OFFERED} of its {counted}"
+    if len(tools) > SELECTION_THRESHOLD:
+        sizes, counted = sizes[:MAX_OFFERED], f"the largest {MAX_OFFERED} of its {counted}"
     system = _tokens(
         prompt("system", tools=[t.name for t in tools], instructions=agent.instructions)
     )

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from filelock import FileLock, Timeout
 
-from mapae.engines.base import Advance
 from mapae.errors import StorageError
 from mapae.journal.journal import Journal
 
@@ -21,7 +21,7 @@ logger = logging.getLogger("mapae")
 
 
 class LocalEngine:
-    def __init__(self, journal: Journal, advance: Advance) -> None:
+    def __init__(self, journal: Journal, advance: Callable[[str], Awaitable[bool]]) -> None:
         self._journal = journal
         self._advance = advance
         self._locks = journal.database.folder / "locks"
@@ -67,8 +67,8 @@ class LocalEngine:
                 is_due = bool(await self._journal.due(run))
         except Exception as error:
             self._failed[run] = time.monotonic()
-            if self._journal.signals.has_followers(run):
-                self._journal.signals.send(run, error)
+            if self._journal.pubsub.has_followers(run):
+                self._journal.pubsub.send(run, error)
             else:
                 logger.error("Run %s cannot go on: %s", run, error)
         finally:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from functools import cache
@@ -20,7 +20,6 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRu
 
 from mapae.config import Config
 from mapae.config.deployment import TemporalConfig
-from mapae.engines.base import Advance
 from mapae.engines.temporal_workflow import RunWorkflow
 from mapae.errors import MapaeError, NotFound, StorageError, Tampered
 from mapae.journal.journal import Journal
@@ -37,7 +36,9 @@ logger = logging.getLogger("mapae")
 
 
 class TemporalEngine:
-    def __init__(self, config: Config, journal: Journal, advance: Advance) -> None:
+    def __init__(
+        self, config: Config, journal: Journal, advance: Callable[[str], Awaitable[bool]]
+    ) -> None:
         assert isinstance(config.engine, TemporalConfig)
         self._settings = config.engine
         self._tls = _tls(config, config.engine)
@@ -114,7 +115,7 @@ class TemporalEngine:
             return None
         except Tampered as error:
             logger.error("Run %s cannot go on: %s", run, error)
-            self._journal.signals.send(run, error)
+            self._journal.pubsub.send(run, error)
             return WAKE_AGAIN_SECONDS
         except Exception as error:
             # Temporal stores a failure's text, so it gets none. It tries again.

@@ -24,7 +24,7 @@ async def as_case(runtime: Runtime, run: str) -> JsonObject:
     started = log.state.started
     if log.erased or started.only_call:
         raise UsageError(f"Run {run} holds no message to make a case from.")
-    if not log.state.at_rest:
+    if not log.state.is_idle:
         raise UsageError(f"Run {run} has neither ended nor come to wait.")
     record = await ConversationRecord.read(runtime, [*started.earlier, run])
     messages = [event.message for event in record.all(ev.RunStarted)]

@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from mapae.agents.pages import READ_MORE
-from mapae.agents.selection import FIND_TOOLS
+from mapae.agents.toolset import FIND_TOOLS
 from mapae.config import Config
 from mapae.config.base import Section
 from mapae.config.loader import read_yaml
 from mapae.config.yaml_reader import KeyPath
 from mapae.errors import UsageError, did_you_mean
+from mapae.gate.execution.truncation import READ_MORE
+from mapae.journal.event_values import Status
 from mapae.journal.events import StopReason, WaitReason
-from mapae.journal.parts import Status
 from mapae.tools import Tool
 
 NO_TOOL = "none"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from mapae.agents.structured import record
+from mapae.agents.patterns.structured_output import object_schema
 from mapae.evals.cases import NO_TOOL, Expect, ExpectedCall
 from mapae.evals.fake_tools import includes
 from mapae.evals.record import ConversationRecord, RecordedCall
@@ -106,7 +106,7 @@ def _folded(text: str) -> str:
 
 
 _PROMPT = Template(Path(__file__).with_name("judge.txt").read_text("utf-8").strip())
-_VERDICT = record(reason={"type": "string"}, met={"type": "boolean"})
+_VERDICT = object_schema(reason={"type": "string"}, met={"type": "boolean"})
 
 
 async def judge_answer(model: Model, criterion: str, trace: list[tuple[str, str]]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from mapae.journal import events as ev
-from mapae.journal.parts import Status
+from mapae.journal.event_values import Status
 from mapae.messages import Usage
 from mapae.privacy.vault import Vault
 from mapae.runtime import Outcome, Runtime

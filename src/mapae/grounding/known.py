@@ -11,7 +11,7 @@ from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts, has_count
 from mapae.grounding.arguments import Argument, as_number, judged
 from mapae.journal import events as ev
-from mapae.journal.log import RunLog
+from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, to_text
@@ -161,7 +161,7 @@ class KnownValues:
 
     def __init__(self, log: RunLog, earlier: Sequence[RunState], tools: Mapping[str, Tool]) -> None:
         self.state, self.earlier, self.tools = log.state, earlier, tools
-        self._hidden = log.hidden
+        self._hidden = log.pii_values
         self._sources: list[Source] = []
         self._events_read = 0
 
@@ -214,7 +214,7 @@ class KnownValues:
                 self._sources += [Source("note", n.text, name=n.source) for n in event.notes]
                 if not event.only_call:
                     self._sources.append(Source("user", event.message))
-            case ev.Briefed() if seq:
+            case ev.SystemPromptRecorded() if seq:
                 self._sources.append(Source("note", event.system, seq, "instructions"))
             case ev.Replied():
                 self._sources.append(Source("user", event.text, seq))

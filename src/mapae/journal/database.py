@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from mapae.config import Config
 from mapae.errors import StorageError
-from mapae.journal.folders import default_key_file, make_private
+from mapae.journal.security.folders import default_key_file, make_private
 from mapae.journal.tables import REVISION, metadata
 from mapae.values import JsonObject
 
@@ -91,7 +91,7 @@ class Database:
             return work(connection)
 
 
-def direct(connection: sa.Connection, statement: sa.ClauseElement, *rows: JsonObject) -> Any:
+def execute_raw(connection: sa.Connection, statement: sa.ClauseElement, *rows: JsonObject) -> Any:
     """The driver's cursor, for the statements of every run: `execute` costs more than they do."""
     text, constants = _compiled(statement, connection.dialect, *rows[0])
     cursor = connection.connection.cursor()

@@ -5,11 +5,11 @@ encrypted, and has a default, which is what remains of it once its key is destro
 """
 
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 from pydantic import ConfigDict, Field
 
-from mapae.journal.parts import Card, Citation, Note, Prompt, Receipt, Status
+from mapae.journal.event_values import Card, Citation, Note, Prompt, Receipt, Status
 from mapae.messages import Image, Message, ToolSpec, Usage
 from mapae.values import Frozen, Json, JsonObject
 
@@ -29,7 +29,7 @@ StopReason = Literal[
 ]
 Path = tuple[str, ...]
 
-OWN_SOURCE = "agents"
+INTERNAL_SOURCE = "agents"
 """The source of the tools that belong to the run itself, such as a handoff."""
 
 TYPES: dict[str, type["Event"]] = {}
@@ -116,7 +116,7 @@ class Step(Event):
     name: str = ""
 
 
-class Briefed(Step):
+class SystemPromptRecorded(Step):
     type: Literal["briefed"] = "briefed"
     system: str = ""
     tools: list[ToolSpec] = []
@@ -179,11 +179,11 @@ class AgentFinished(Event):
     content: str = ""
 
 
-class AboutCall(Event):
+class CallEvent(Event):
     call: str
 
 
-class AboutTool(AboutCall):
+class ToolEvent(CallEvent):
     tool: str = ""
     source: str = ""
     """Empty when there is no such tool."""
@@ -193,7 +193,7 @@ class AboutTool(AboutCall):
         return super().fact_names() | {"call", "source"} | ({"tool"} if self.source else set())
 
 
-class ToolCalled(AboutTool):
+class ToolCalled(ToolEvent):
     FACTS = {"step", "risk", "audited"}
     PUBLIC = True
     PRIVATE = {"name", "model_id", "audited", "problem"}
@@ -208,7 +208,7 @@ class ToolCalled(AboutTool):
     problem: str = ""
 
 
-class ChangeFacts(AboutTool):
+class ChangeEvent(ToolEvent):
     user: str
     tenant: str
     digest: str
@@ -217,7 +217,7 @@ class ChangeFacts(AboutTool):
     """Equal for two calls that are one change."""
 
 
-class ApprovalNeeded(ChangeFacts):
+class ApprovalNeeded(ChangeEvent):
     FACTS = {"user", "tenant", "digest", "same", "needs", "roles", "expires"}
     PUBLIC = True
     PRIVATE = {"same"}
@@ -231,7 +231,7 @@ class ApprovalNeeded(ChangeFacts):
     card: Card = Field(default_factory=Card)
 
 
-class Intent(ChangeFacts):
+class Intent(ChangeEvent):
     FACTS = {"user", "tenant", "digest", "same", "key", "needs", "roles", "approvers"}
     FACTS |= {"cap", "amount", "audited"}
 
@@ -248,7 +248,7 @@ class Intent(ChangeFacts):
     """With defaults and bound values, for the receipt."""
 
 
-class Resent(AboutCall):
+class Resent(CallEvent):
     """Another attempt at a change whose outcome is unknown, under the same key."""
 
     FACTS = {"call"}
@@ -256,7 +256,7 @@ class Resent(AboutCall):
     type: Literal["resent"] = "resent"
 
 
-class ToolResult(AboutTool):
+class ToolResult(ToolEvent):
     FACTS = {"step", "status", "stage", "trusted", "seconds", "worked", "late"}
     FACTS |= {"repeat_of", "answered_by", "reference"}
     PUBLIC = True
@@ -281,7 +281,7 @@ class ToolResult(AboutTool):
     images: tuple[Image, ...] = ()
 
 
-class Asked(AboutCall):
+class Asked(CallEvent):
     FACTS = {"call", "begun"}
 
     type: Literal["question"] = "question"
@@ -291,7 +291,7 @@ class Asked(AboutCall):
     state: Json = None
 
 
-class Waiting(AboutCall):
+class Waiting(CallEvent):
     FACTS = {"call", "reason", "until", "worked"}
     PUBLIC = True
     PRIVATE = {"worked"}
@@ -334,15 +334,15 @@ class Error(Ending):
 # What people record. None of it needs the run's epoch, and each wakes the run.
 
 
-class Act(Event):
+class UserAction(Event):
     FACTS = {"user", "account"}
 
     user: str
     account: str = ""
 
 
-class Voted(Act):
-    FACTS = Act.FACTS | {"call", "approve", "asked"}
+class Voted(UserAction):
+    FACTS = UserAction.FACTS | {"call", "approve", "asked"}
 
     type: Literal["vote"] = "vote"
     call: str
@@ -352,8 +352,8 @@ class Voted(Act):
     reason: str = ""
 
 
-class Resolved(Act):
-    FACTS = Act.FACTS | {"call", "done"}
+class Resolved(UserAction):
+    FACTS = UserAction.FACTS | {"call", "done"}
 
     type: Literal["resolution"] = "resolution"
     call: str
@@ -361,19 +361,19 @@ class Resolved(Act):
     reason: str = ""
 
 
-class Replied(Act):
-    FACTS = Act.FACTS | {"call"}
+class Replied(UserAction):
+    FACTS = UserAction.FACTS | {"call"}
 
     type: Literal["reply"] = "reply"
     call: str
     text: str = ""
 
 
-class Cancelled(Act):
+class Cancelled(UserAction):
     type: Literal["cancel"] = "cancel"
 
 
-class Resumed(Act):
+class Resumed(UserAction):
     type: Literal["resume"] = "resume"
 
 
@@ -393,3 +393,34 @@ class Notice(Event):
     details: JsonObject = {}
     """Stored in the clear: never free text."""
     text: str = ""
+
+
+AnyEvent = (
+    RunStarted
+    | SystemPromptRecorded
+    | ModelReplied
+    | Recorded
+    | AgentStarted
+    | AgentFinished
+    | ToolCalled
+    | ApprovalNeeded
+    | Intent
+    | Resent
+    | ToolResult
+    | Asked
+    | Waiting
+    | Answer
+    | Error
+    | Voted
+    | Resolved
+    | Replied
+    | Cancelled
+    | Resumed
+    | Notice
+)
+"""Every stored event type. Match on `narrow(event)` and end with `assert_never`."""
+
+
+def narrow(event: Event) -> AnyEvent:
+    """Lets mypy check that a `match` handles every event type."""
+    return cast("AnyEvent", event)

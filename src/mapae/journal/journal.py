@@ -1,7 +1,9 @@
 """The journal: opens runs and conversations, and says which runs are due."""
 
+import base64
 import hmac
 import json
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -16,12 +18,11 @@ from mapae.config import Config
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal import pauses
-from mapae.journal.database import Database, direct
-from mapae.journal.ids import new_id
-from mapae.journal.keys import DIGESTS, Keys, conversation_key
-from mapae.journal.log import Guard, News, RunLog
-from mapae.journal.mark import Mark
-from mapae.journal.signals import Signals
+from mapae.journal.database import Database, execute_raw
+from mapae.journal.pubsub import PubSub
+from mapae.journal.run_log import EventBatch, RunLog, TransactionCheck
+from mapae.journal.security.keys import DIGESTS, Keys, conversation_key
+from mapae.journal.security.rollback import RollbackGuard
 from mapae.journal.state import RunState
 from mapae.journal.tables import conversations, hidden, runs
 from mapae.users import User, os_account
@@ -71,13 +72,13 @@ class Journal:
         self.database = database
         self.keys = keys
         if database.is_sqlite:
-            self.signals = Signals()
+            self.pubsub = PubSub()
         else:
-            from mapae.journal.relay import Relay
+            from mapae.journal.pubsub.postgres import PostgresPubSub
 
-            self.signals = Relay(database, keys)
+            self.pubsub = PostgresPubSub(database, keys)
         self._digest_key = digest_key
-        self.mark = Mark(database, self.digest)
+        self.rollback_guard = RollbackGuard(database, self.digest)
 
     @classmethod
     async def open(cls, config: Config) -> Self:
@@ -95,7 +96,7 @@ class Journal:
         return cls(database, keys, digest_key)
 
     async def aclose(self) -> None:
-        await self.signals.aclose()
+        await self.pubsub.aclose()
         await self.database.aclose()
 
     def digest(self, *parts: Json) -> str:
@@ -116,11 +117,11 @@ class Journal:
             raise UsageError("A conversation id is up to 128 letters, digits or any of _ . : -")
 
         def join(connection: sa.Connection) -> tuple[RunLog, list[str]]:
-            if not (owners := direct(connection, _OWNER, {"this": name}).fetchall()):
+            if not (owners := execute_raw(connection, _OWNER, {"this": name}).fetchall()):
                 row = {"id": name, "user": user.id, "tenant": user.tenant}
-                direct(connection, _ADD_CONVERSATION, row)
+                execute_raw(connection, _ADD_CONVERSATION, row)
                 key = self.keys.get_or_make(connection, conversation_key(name))
-                return RunLog(self.database, self.signals, new_id("r", seed), name, key), []
+                return RunLog(self.database, self.pubsub, new_id("r", seed), name, key), []
             if owners != [(user.id, user.tenant)]:
                 raise NotFound(f"{user.id} has no conversation {name}.")
             log = self._log(connection, new_id("r", seed), name)
@@ -142,19 +143,19 @@ class Journal:
     async def claim(self, run: str) -> RunLog:
         """Become the run's owner. Whoever owned it before can record no further step."""
 
-        def raise_epoch(connection: sa.Connection) -> tuple[RunLog, News]:
-            direct(connection, _CLAIM, {"this": run})
+        def raise_epoch(connection: sa.Connection) -> tuple[RunLog, EventBatch]:
+            execute_raw(connection, _CLAIM, {"this": run})
             log = self._log(connection, run)
-            return log, log.news(connection)
+            return log, log.fetch_new(connection)
 
         log, news = await self.database.write(raise_epoch)
-        log.take(news)
+        log.apply(news)
         log.epoch = news.epoch
         return log
 
     def read_run(self, connection: sa.Connection, run: str) -> RunLog:
         log = self._log(connection, run)
-        log.take(log.news(connection))
+        log.apply(log.fetch_new(connection))
         return log
 
     async def states(self, conversation: str, wanted: Sequence[str]) -> list[RunState]:
@@ -164,9 +165,9 @@ class Journal:
             key = self.keys.get(connection, conversation_key(conversation))
             kept = set(connection.scalars(sa.select(runs.c.id).where(runs.c.id.in_(wanted))))
             ids = [run for run in wanted if run in kept]
-            logs = [RunLog(self.database, self.signals, run, conversation, key) for run in ids]
+            logs = [RunLog(self.database, self.pubsub, run, conversation, key) for run in ids]
             for log in logs:
-                log.take(log.news(connection))
+                log.apply(log.fetch_new(connection))
             return [log.state for log in logs]
 
         return await self.database.read(read) if wanted else []
@@ -190,7 +191,7 @@ class Journal:
     async def due(self, run: str | None = None) -> list[str]:
         """The runs that are working, have lost their owner, or have reached their wake time."""
         query, values = _IS_DUE if run else _DUE, {"now": time.time(), "this": run}
-        return await self.database.read(lambda c: [id for (id,) in direct(c, query, values)])
+        return await self.database.read(lambda c: [id for (id,) in execute_raw(c, query, values)])
 
     async def paused(self) -> bool:
         return await self.database.read(pauses.is_paused)
@@ -206,12 +207,16 @@ class Journal:
         await self.administer(user, "pause" if paused else "unpause", work=switch)
 
     async def administer(
-        self, user: User, kind: str, details: JsonObject | None = None, work: Guard | None = None
+        self,
+        user: User,
+        kind: str,
+        details: JsonObject | None = None,
+        work: TransactionCheck | None = None,
     ) -> None:
         """Record what an administrator did, as a run of its own, in one transaction with `work`."""
         name = conversation_key(ADMINISTRATION)
         key = await self.database.write(lambda c: self.keys.get_or_make(c, name), serial=True)
-        log = RunLog(self.database, self.signals, new_id("r"), ADMINISTRATION, key)
+        log = RunLog(self.database, self.pubsub, new_id("r"), ADMINISTRATION, key)
         who: JsonObject = {"user": user.id, "account": os_account()}
         record = [
             ev.RunStarted(
@@ -220,26 +225,41 @@ class Journal:
             ev.Notice(kind=kind, details=details or {}, **who),
             ev.Answer(),
         ]
-        await log.decide(lambda: record, as_owner=False, guard=work)
+        await log.append_if_current(lambda: record, as_owner=False, guard=work)
 
     def _seed(self, user: User, key: str) -> bytes:
         return bytes.fromhex(self.digest("run", user.id, user.tenant, key))
 
     def _log(self, connection: sa.Connection, run: str, conversation: str | None = None) -> RunLog:
         if conversation is None and re.fullmatch(r"\w{1,64}", run):
-            found = direct(connection, _CONVERSATION_OF, {"this": run}).fetchone()
+            found = execute_raw(connection, _CONVERSATION_OF, {"this": run}).fetchone()
             conversation = found[0] if found else None
         if conversation is None:
             raise NotFound(f"There is no run {run}.")
         key = self.keys.get(connection, conversation_key(conversation))
-        log = RunLog(self.database, self.signals, run, conversation, key)
-        log.take_hidden(direct(connection, _HIDDEN, {"this": conversation}).fetchall())
+        log = RunLog(self.database, self.pubsub, run, conversation, key)
+        log.load_pii_values(execute_raw(connection, _HIDDEN, {"this": conversation}).fetchall())
         return log
 
 
-def running(connection: sa.Connection, user: str) -> int:
+def count_running(connection: sa.Connection, user: str) -> int:
     return int(connection.scalar(_RUNNING, {"this": user}) or 0)
 
 
 def _time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
+
+
+def new_id(prefix: str, seed: bytes | None = None) -> str:
+    return prefix + base64.b32encode(seed or os.urandom(10)).decode().lower()[:13]
+
+
+def call_id(run: str, number: int | str) -> str:
+    return f"{run}-{number}"
+
+
+def run_of(call: str) -> str:
+    run, _, number = call.rpartition("-")
+    if not run or not number:
+        raise NotFound(f"There is no call {call}.")
+    return run

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mapae.journal import events as ev
-from mapae.journal.parts import Doubt, Receipt
+from mapae.journal.event_values import Doubt, Receipt
 from mapae.messages import ToolCall, Usage
 
 
@@ -104,7 +104,7 @@ class RunState:
         return self.model_usage + Usage(tool_runs=self.tool_runs)
 
     @property
-    def at_rest(self) -> bool:
+    def is_idle(self) -> bool:
         return bool(self.ending or self.waiting)
 
     @property
@@ -125,7 +125,7 @@ class RunState:
             )
             for call in self.calls.values()
             if (result := call.result) and call.is_change
-            if result.source != ev.OWN_SOURCE
+            if result.source != ev.INTERNAL_SOURCE
             if not result.repeat_of and result.status != "invalid" and result.stage != "read"
         ]
 
@@ -144,7 +144,7 @@ class RunState:
         if name := fields.get("name"):
             self.steps.setdefault((event.path, name), []).append(event)
         self.worked = max(self.worked, fields.get("worked", 0))
-        self.arrivals += isinstance(event, ev.Act) or fields.get("late", False)
+        self.arrivals += isinstance(event, ev.UserAction) or fields.get("late", False)
         self._fold_by_type(event)
 
     def _fold_by_type(self, event: ev.Event) -> None:

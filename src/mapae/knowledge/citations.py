@@ -2,8 +2,8 @@
 
 import re
 
+from mapae.journal.event_values import Citation
 from mapae.journal.events import ToolResult
-from mapae.journal.parts import Citation
 from mapae.journal.state import RunState
 from mapae.knowledge.indexing.chunking import SEPARATOR, names_of
 from mapae.knowledge.law_articles import (

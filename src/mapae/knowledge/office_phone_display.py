@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from mapae.journal.log import RunLog
+from mapae.journal.run_log import RunLog
 from mapae.knowledge.citations import retrieved
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import digits_of
@@ -17,7 +17,7 @@ class DisplayVault(Vault):
     """For showing one run to people. A model or an outside agent still gets placeholders."""
 
     def __init__(self, policy: Policy, log: RunLog) -> None:
-        super().__init__(policy, log.hidden)
+        super().__init__(policy, log.pii_values)
         self._log = log
 
     def display(self, value: Json) -> Json:

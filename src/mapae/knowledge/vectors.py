@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.knowledge.indexing.index import CollectionIndex
 from mapae.knowledge.indexing.store import CHUNK, ChunkRef, CollectionStore
 from mapae.knowledge.search.bm25 import best
@@ -44,7 +44,7 @@ class VectorStore(Protocol):
 
 
 class DatabaseVectors:
-    def __init__(self, records: Records, model: str) -> None:
+    def __init__(self, records: EncryptedKV, model: str) -> None:
         self._records, self._model = records, model
         self._chunks: Sequence[ChunkGroup] = ()
         self._held: dict[str, Matrix] = {}

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from mapae.agents.patterns import load_patterns
-from mapae.agents.patterns.imports import imported
-from mapae.agents.services import Services
+from mapae.agents.patterns.user_code import import_reference
 from mapae.config import Config
-from mapae.gate.expression_checks import check_expressions
-from mapae.gate.scope import ConfigState
-from mapae.gate.sending import Sending
+from mapae.gate.cel.validation import check_expressions
 from mapae.journal.journal import Journal
-from mapae.journal.people import People
+from mapae.journal.user_directory import UserDirectory
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
@@ -21,6 +18,7 @@ from mapae.models.base import Model
 from mapae.models.registry import ModelRegistry
 from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.policy import Policy
+from mapae.run_context import ConfigState, InFlightCalls, Services
 from mapae.sources.catalog import Catalog
 from mapae.tools import Executor, Tool
 
@@ -30,8 +28,8 @@ class ServicesBuilder:
     """What stays the same for as long as a runtime is open."""
 
     journal: Journal
-    people: People
-    sending: Sending
+    people: UserDirectory
+    sending: InFlightCalls
     tools: Sequence[Tool]
     models: Mapping[str, Model]
     executors: Mapping[str, Executor]
@@ -52,7 +50,7 @@ class ServicesBuilder:
         if old and keeps("privacy", "limits"):
             guardrails = old.guardrails
         else:
-            guardrails = Guardrails(config, partial(imported, config))
+            guardrails = Guardrails(config, partial(import_reference, config))
         policy = Policy(config, journal.digest)
         async with AsyncExitStack() as opened:
             if old and keeps("knowledge", "models", "privacy"):
@@ -86,7 +84,7 @@ class ServicesBuilder:
             models=models,
             catalog=catalog,
             patterns=patterns,
-            sending=self.sending,
+            in_flight=self.sending,
             knowledge=knowledge,
             memory=memory,
             guardrails=guardrails,

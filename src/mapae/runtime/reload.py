@@ -8,11 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from mapae.agents.services import Services
 from mapae.config import Config
 from mapae.config.loader import ConfigWatcher, Contents
 from mapae.errors import MapaeError, StorageError
-from mapae.gate.scope import ConfigState
+from mapae.run_context import ConfigState, Services
 from mapae.runtime.builder import ServicesBuilder, closing
 from mapae.users import User, os_account
 from mapae.values import JsonObject

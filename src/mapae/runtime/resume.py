@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from mapae.errors import NotFound, Tampered
-from mapae.gate import decisions
+from mapae.gate.approvals import decisions
 from mapae.journal import events as ev
-from mapae.journal.log import RunLog
-from mapae.journal.people import Revocations
+from mapae.journal.run_log import RunLog
+from mapae.journal.user_directory import Revocations
 from mapae.runtime.reload import Reloader
 from mapae.users import User, os_account
 
@@ -66,5 +66,5 @@ class RunResumer:
             return None
 
     async def _resume(self, log: RunLog) -> None:
-        await decisions.wake(log, ev.Resumed, User(id=os_account()))
+        await decisions.record_control_event(log, ev.Resumed, User(id=os_account()))
         self._wake(log.id)

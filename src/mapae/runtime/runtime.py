@@ -9,38 +9,35 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from mapae.agents import following
-from mapae.agents.advance import advance
-from mapae.agents.following import Exchange, Outcome
-from mapae.agents.graph import Graph
-from mapae.agents.guarding import guarded_reply
+from mapae.agents import results
+from mapae.agents.guardrails import guarded_reply
 from mapae.agents.patterns import load_pattern
-from mapae.agents.revealing import Revealed, reveal
-from mapae.agents.services import Services
-from mapae.agents.start import Order, agent_named, start
+from mapae.agents.patterns.graph import Graph
+from mapae.agents.results import Exchange, Outcome
+from mapae.agents.reveal import Revealed, reveal
+from mapae.agents.runner import advance
+from mapae.agents.start import RunRequest, agent_named, start
 from mapae.audit import Audit
 from mapae.config import Config
 from mapae.config.loader import ConfigWatcher
-from mapae.engines.base import Engine
-from mapae.engines.choice import engine_for
+from mapae.engines import Engine, engine_for
 from mapae.errors import ConfigError, Conflict, NotFound, UsageError
-from mapae.gate import decisions
-from mapae.gate.inbox import Pending, inbox, inbox_size
-from mapae.gate.listed import may_call
-from mapae.gate.sending import Sending
+from mapae.gate.approvals import decisions
+from mapae.gate.approvals.inbox import Pending, inbox, inbox_size
+from mapae.gate.checks.rules import may_call
 from mapae.journal import events as ev
-from mapae.journal.figures import Figures
-from mapae.journal.ids import run_of
-from mapae.journal.journal import Journal, RunRow
-from mapae.journal.log import RunLog
-from mapae.journal.parts import Note
-from mapae.journal.people import People
+from mapae.journal.event_values import Note
+from mapae.journal.indexes.stats import Stats
+from mapae.journal.journal import Journal, RunRow, run_of
+from mapae.journal.run_log import RunLog
+from mapae.journal.user_directory import UserDirectory
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.messages import ToolCall
 from mapae.models.base import Model
 from mapae.models.registry import ModelRegistry
 from mapae.privacy.vault import Vault
+from mapae.run_context import InFlightCalls, Services
 from mapae.runtime.builder import ServicesBuilder
 from mapae.runtime.reload import Reloader
 from mapae.runtime.resume import RunResumer
@@ -74,7 +71,7 @@ class Runtime:
         self.reloader = reloader
         self.journal = reloader.services.journal
         self.people = reloader.services.people
-        self.figures = Figures(self.journal)
+        self.figures = Stats(self.journal)
         self.engine = engine
         self.audit = audit
         self._waits = RunResumer(reloader, engine.wake)
@@ -128,10 +125,10 @@ class Runtime:
             stack.push_async_callback(journal.aclose)
             if config.telemetry.otlp:
                 spans = open_spans(config)
-                journal.signals.observers.append(spans.observe)
+                journal.pubsub.observers.append(spans.observe)
                 stack.push_async_callback(spans.aclose)
-            sending = Sending(wake=lambda run: engine.wake(run))
-            extra, people = [as_tool(tool) for tool in tools], People(config, journal)
+            sending = InFlightCalls(wake=lambda run: engine.wake(run))
+            extra, people = [as_tool(tool) for tool in tools], UserDirectory(config, journal)
             reloader = Reloader(
                 ServicesBuilder(
                     journal, people, sending, extra, models or {}, executors or {}, report
@@ -190,7 +187,7 @@ class Runtime:
     async def run(self, message: str, *, user: Who = None, **options: Any) -> Outcome:
         """Start a run, and return when it has ended or waits. It takes what `start` takes."""
         cursor = await self.start(message, user=user, **options)
-        return await following.until_rest(self.services, cursor.run, wake=False)
+        return await results.wait_for_result(self.services, cursor.run, wake=False)
 
     async def start(
         self,
@@ -211,7 +208,7 @@ class Runtime:
         With `at_once`, it raises `Busy` if the user has that many runs at work, on any machine.
         With `from_agent`, another agent wrote the message, so a person confirms each `write`.
         """
-        order = Order(
+        order = RunRequest(
             message, agent, conversation, tools, pattern, notes, key, None, at_once, from_agent
         )
         return await self._start(user, order)
@@ -230,31 +227,31 @@ class Runtime:
         """Start a run of one call and no model, for an agent that lives elsewhere."""
         call = ToolCall(id="call", name=tool, arguments=arguments)
         message = f"An outside agent calls {tool}."
-        order = Order(message, agent, conversation, key=key, only_call=call, at_once=at_once)
+        order = RunRequest(message, agent, conversation, key=key, only_call=call, at_once=at_once)
         return await self._start(user, order)
 
     # Follow
 
     def follow(self, run: str, after: int = 0) -> AsyncIterator[ev.Event | ev.Delta]:
         """The run's events after that seq, until it ends or waits."""
-        return following.follow(self.services, run, after)
+        return results.follow(self.services, run, after)
 
     async def wait(self, run: str) -> Outcome:
         """Until the run has ended or waits. If nobody is advancing it, this process does."""
         await self.refresh()
         await self._waits.review()
-        return await following.until_rest(self.services, run, wake=True)
+        return await results.wait_for_result(self.services, run, wake=True)
 
     async def outcome(self, run: str) -> Outcome:
-        return await following.outcome(self.services, await self.journal.load(run))
+        return await results.build_outcome(self.services, await self.journal.load(run))
 
     async def events(self, run: str, *, everything: bool = False) -> list[ev.Event]:
-        return await following.shown(
+        return await results.displayed_events(
             self.services, await self.journal.load(run), everything=everything
         )
 
     async def model_view(self, run: str) -> list[Exchange]:
-        return await following.exchanges(self.services, await self.journal.load(run))
+        return await results.exchanges(self.services, await self.journal.load(run))
 
     async def runs(
         self, *, limit: int = 50, before: datetime | None = None, **equal: str | None
@@ -330,13 +327,13 @@ class Runtime:
         async with self._acting(run, user) as (log, person, cursor):
             if log.state.ending:
                 raise Conflict(f"Run {run} has already ended.")
-            await decisions.wake(log, ev.Cancelled, person)
+            await decisions.record_control_event(log, ev.Cancelled, person)
         return cursor
 
     async def resume(self, run: str, user: Who = None) -> Cursor:
         """Go on after a crash. For a run that has ended, the cursor leads to its ending."""
         async with self._acting(run, user) as (log, person, cursor):
-            await decisions.wake(log, ev.Resumed, person)
+            await decisions.record_control_event(log, ev.Resumed, person)
         return Cursor(run, log.state.ending.seq - 1) if log.state.ending else cursor
 
     async def accept(self, source: str, digests: Sequence[str], user: Who = None) -> None:
@@ -354,7 +351,7 @@ class Runtime:
         await self.journal.set_paused(False, await self.people.identify(user))
         return [await self.resume(row.id, user) for row in reversed(held)]
 
-    async def _start(self, user: Who, order: Order) -> Cursor:
+    async def _start(self, user: Who, order: RunRequest) -> Cursor:
         await self.refresh()
         async with self.reloader.in_use() as services:
             run = await start(services, await self.people.identify(user, must_exist=True), order)
@@ -383,7 +380,7 @@ class Runtime:
             raise Conflict("This must wait until an administrator has corrected the config.")
 
     def _masked(self, log: RunLog, text: str) -> str:
-        return str(Vault(self.services.policy, log.hidden).mask(text))
+        return str(Vault(self.services.policy, log.pii_values).mask(text))
 
 
 @asynccontextmanager

@@ -18,10 +18,10 @@ import httpx2
 from mapae import http
 from mapae.config.server import WebhookConfig
 from mapae.errors import MapaeError
-from mapae.gate.late import LateSuccess, LateSuccesses
-from mapae.journal.changes import Change
-from mapae.journal.parts import Card
-from mapae.journal.records import Records
+from mapae.gate.execution.late_successes import LateSuccess, LateSuccesses
+from mapae.journal.event_values import Card
+from mapae.journal.indexes.changes import Change
+from mapae.journal.kv_store import EncryptedKV
 from mapae.server.responses import encode_json
 from mapae.server.state import AppState
 from mapae.values import Json, JsonObject
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class NotificationQueue:
-    def __init__(self, records: Records, at_once: int) -> None:
+    def __init__(self, records: EncryptedKV, at_once: int) -> None:
         """`records` is where the servers note their attempts, by the ids that `make` is given."""
         self._records, self._at_once = records, at_once
         self.due: dict[str, float] = {}
@@ -76,7 +76,7 @@ class WebhookNotifier:
         self._app_state = app_state
         self._settings = settings
         self._journal = app_state.runtime.journal
-        self._deliveries = Records(self._journal, "webhook")
+        self._deliveries = EncryptedKV(self._journal, "webhook")
         """By id: the number of attempts, and when the next is due."""
 
     async def work(self) -> None:
@@ -149,7 +149,7 @@ class WebhookNotifier:
         call, unknown = state.calls[change.call], change.status == "unknown"
         terms = (call.intent if unknown else None) or call.approval
         # A run at work may yet settle an unknown outcome itself, by its key or a lookup.
-        if terms is None or call.settled or (unknown and not state.at_rest):
+        if terms is None or call.settled or (unknown and not state.is_idle):
             return None
         facts = {"call", "run", "tool", "user", "tenant", "needs", "roles", "digest", "at"}
         return {

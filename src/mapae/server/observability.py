@@ -53,7 +53,7 @@ def log_as_json(file: Path | None = None) -> None:
 
 
 def log_event(state: RunState, event: ev.Event) -> None:
-    told = ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.Act | ev.Notice
+    told = ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.UserAction | ev.Notice
     if state.started.conversation == ADMINISTRATION and not isinstance(event, ev.Notice):
         return
     if isinstance(event, told) and _events.isEnabledFor(logging.INFO):
@@ -102,7 +102,7 @@ class Metrics:
         self._paused = gauge("paused", "1 while changes are paused.")
         self._invalid = gauge("config_invalid", "1 while this process's config file is invalid.")
         self._restart = gauge("config_needs_restart", "1 while an edit waits for a restart.")
-        runtime.journal.signals.observers.append(self._observe)
+        runtime.journal.pubsub.observers.append(self._observe)
 
     def request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mapae.errors import Busy
 from mapae.journal.journal import Journal
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.values import Json
 
 REPORTS = 20
@@ -26,7 +26,7 @@ class Count:
 
 class RateLimiter:
     def __init__(self, journal: Journal, limit: int) -> None:
-        self._shared = Records(journal, "requests")
+        self._shared = EncryptedKV(journal, "requests")
         self._limit = limit
         self._minute = 0
         self._counts: dict[str, Count] = {}

@@ -7,13 +7,13 @@ from datetime import datetime
 from itertools import count
 from typing import Any
 
-from mapae.agents.revealing import Revealed
+from mapae.agents.reveal import Revealed
 from mapae.audit.erasure import ErasureResult
 from mapae.errors import NotFound, Refused
-from mapae.gate.late import LateSuccess, LateSuccesses
+from mapae.gate.execution.late_successes import LateSuccess, LateSuccesses
 from mapae.journal import events as ev
-from mapae.journal.ids import run_of
-from mapae.journal.log import RunLog
+from mapae.journal.journal import run_of
+from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
 from mapae.knowledge.memory import Entry
 from mapae.privacy.masking import redact_json

@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.errors import ConfigError, UsageError, did_you_mean
+from mapae.journal.event_values import Note
 from mapae.journal.journal import Journal
-from mapae.journal.parts import Note
 from mapae.sources import config_checks
 from mapae.sources.base import Source
 from mapae.sources.builtins import standard_tools

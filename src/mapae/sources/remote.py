@@ -12,7 +12,7 @@ from functools import partial
 
 from mapae.config import Config
 from mapae.journal.journal import Journal
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.sources.base import Source
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 from mapae.values import Json, JsonObject
@@ -123,9 +123,9 @@ class RemoteSource(Source, ABC):
         if not self.journal:
             pins = merged(self.pins)
         elif new or accepted:
-            pins = await Records(self.journal, "pins").update(self.name, merged)
+            pins = await EncryptedKV(self.journal, "pins").update(self.name, merged)
         else:
-            pins = await Records(self.journal, "pins").get(self.name) or {}
+            pins = await EncryptedKV(self.journal, "pins").get(self.name) or {}
         for name, pin in pins.items():
             if pin != self.pins.get(name):
                 self._tools[name] = self.tool(name, pin, partial(self._execute, name, pin))

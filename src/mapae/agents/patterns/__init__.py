@@ -3,15 +3,14 @@
 import inspect
 from functools import partial
 
-from mapae.agents.graph import Graph
 from mapae.agents.loop import react
-from mapae.agents.patterns.decompose import decompose
-from mapae.agents.patterns.imports import imported, schema_at
-from mapae.agents.patterns.output import with_output
+from mapae.agents.patterns.graph import Graph
 from mapae.agents.patterns.plan_execute import plan_execute
 from mapae.agents.patterns.reflect import load_check, reflect
 from mapae.agents.patterns.router import router
-from mapae.agents.patterns.workflows import parallel, sequence
+from mapae.agents.patterns.structured_output import with_output
+from mapae.agents.patterns.user_code import import_reference, load_schema
+from mapae.agents.patterns.workflows import decompose, parallel, sequence
 from mapae.agents.tree import Pattern
 from mapae.config import Config
 
@@ -32,7 +31,7 @@ def load_patterns(config: Config) -> dict[str, Pattern]:
     for name, agent in config.agent_configs().items():
         patterns[name] = load_pattern(config, name)
         if agent.output is not None:
-            schema, model = schema_at(config, ("agents", name, "output"), agent.output)
+            schema, model = load_schema(config, ("agents", name, "output"), agent.output)
             patterns[name] = partial(with_output, patterns[name], schema, model)
     return patterns
 
@@ -41,14 +40,16 @@ def load_pattern(config: Config, name: str) -> Pattern:
     agent, place = config.agent_configs()[name], ("agents", name)
     if agent.graph:
         graph = agent.graph
-        graph = imported(config, (*place, "graph"), graph) if isinstance(graph, str) else graph
+        graph = (
+            import_reference(config, (*place, "graph"), graph) if isinstance(graph, str) else graph
+        )
         if not isinstance(graph, Graph):
             raise config.error((*place, "graph"), "this is not a `Graph`.")
         return graph
     if not isinstance(agent.pattern, str):
         return agent.pattern
     if ":" in agent.pattern:
-        function: Pattern = imported(config, (*place, "pattern"), agent.pattern)
+        function: Pattern = import_reference(config, (*place, "pattern"), agent.pattern)
         if not inspect.iscoroutinefunction(function) and not isinstance(function, Graph):
             raise config.error((*place, "pattern"), "a pattern is an async function of a `Run`.")
         return function

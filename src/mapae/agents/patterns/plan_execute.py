@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
-from mapae.agents.own import own_tool
-from mapae.agents.patterns.work import Work, conclude, last_changes, work
+from mapae.agents.internal_tools import internal_tool
+from mapae.agents.patterns.structured_output import object_schema, structured
+from mapae.agents.patterns.subtasks import Subtask, conclude, last_changes, run_subtask
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
-from mapae.agents.selection import ALL_UP_TO, fitting
 from mapae.agents.steering.lookups import Lookups
-from mapae.agents.structured import record, structured
+from mapae.agents.toolset import SELECTION_THRESHOLD, search_tools
 from mapae.config.contract import Approval
-from mapae.gate.flow import Failed
-from mapae.gate.listed import may_call
+from mapae.control_flow import Failed
+from mapae.gate.checks.rules import may_call
 from mapae.grounding.guesses import kinds_taken
 from mapae.grounding.known import CALCULATE
 from mapae.messages import ToolCall, system, user
@@ -27,8 +27,8 @@ LONGEST_GOAL = 600
 
 
 async def plan_execute(run: Run) -> str:
-    done: list[Work] = []
-    missing: list[Work] = []
+    done: list[Subtask] = []
+    missing: list[Subtask] = []
     for number in range(1, run.config.replans + 2):
         try:
             ask = partial(_plan, run, number, done + missing)
@@ -40,7 +40,7 @@ async def plan_execute(run: Run) -> str:
         if number > 1 and not plan["steps"]:
             break
         if refusal := await _refusal(run, number, plan):
-            missing.append(Work(plan["goal"], "denied", refusal))
+            missing.append(Subtask(plan["goal"], "denied", refusal))
             break
         steps = await _execute(run, number, plan, done)
         done += [step for step in steps if step.status == "done"]
@@ -51,9 +51,13 @@ async def plan_execute(run: Run) -> str:
     return await conclude(run, done + missing)
 
 
-async def _plan(run: Run, number: int, so_far: list[Work]) -> Json:
+async def _plan(run: Run, number: int, so_far: list[Subtask]) -> Json:
     tools = [tool for tool in run.tools.values() if may_call(run.user, tool)]
-    shown = tools if len(tools) <= ALL_UP_TO else fitting(tools, run.request, ALL_UP_TO)
+    shown = (
+        tools
+        if len(tools) <= SELECTION_THRESHOLD
+        else search_tools(tools, run.request, SELECTION_THRESHOLD)
+    )
     listed = [tool for tool in shown if tool.name != CALCULATE]  # the writer does the arithmetic
     messages = [system(prompt("planner", tools=listed, instructions=run.config.instructions))]
     messages += [*run.messages, *([user(prompt("replan", steps=so_far))] if so_far else [])]
@@ -89,7 +93,7 @@ async def _refusal(run: Run, number: int, plan: JsonObject) -> str:
         "same_if": False,
         "card": "{goal}",
     }
-    tool = own_tool("follow_plan", "Follow this plan.", fields, go_ahead, **contract)
+    tool = internal_tool("follow_plan", "Follow this plan.", fields, go_ahead, **contract)
     steps = [f"{step['description']} [{', '.join(step['tools_needed'])}]" for step in plan["steps"]]
     call = ToolCall(id="plan", name=tool.name, arguments={"goal": plan["goal"], "steps": steps})
     [result] = await replace(run, tools={tool.name: tool}).call(f"approval {number}", [call])
@@ -99,14 +103,14 @@ async def _refusal(run: Run, number: int, plan: JsonObject) -> str:
 def _schema(tools: list[str], id: JsonObject) -> JsonObject:
     text = {"type": "string", "minLength": 1}
     needed = {"items": {"enum": tools}, "maxItems": len(tools)} if tools else {"maxItems": 0}
-    step = record(
+    step = object_schema(
         step_id=id,
         description=text,
         tools_needed={"type": "array", **needed},
         depends_on={"type": "array", "items": id, "maxItems": MAX_STEPS},
     )
     steps = {"type": "array", "items": step, "maxItems": MAX_STEPS}
-    return record(goal=text, steps=steps) | {"required": ["steps"]}
+    return object_schema(goal=text, steps=steps) | {"required": ["steps"]}
 
 
 def _faults(plan: JsonObject) -> list[str]:
@@ -131,14 +135,16 @@ def _faults(plan: JsonObject) -> list[str]:
     ]
 
 
-async def _execute(run: Run, number: int, plan: JsonObject, known: list[Work]) -> list[Work]:
+async def _execute(run: Run, number: int, plan: JsonObject, known: list[Subtask]) -> list[Subtask]:
     steps = {step["step_id"]: step for step in plan["steps"]}
-    tasks: dict[str, asyncio.Future[Work]] = {}
+    tasks: dict[str, asyncio.Future[Subtask]] = {}
 
-    async def when_ready(id: str) -> Work:
+    async def when_ready(id: str) -> Subtask:
         needed = [await tasks[other] for other in steps[id]["depends_on"]]
         if any(other.status != "done" for other in needed):
-            return Work(steps[id]["description"], "skipped", "A step that it needs was not done.")
+            return Subtask(
+                steps[id]["description"], "skipped", "A step that it needs was not done."
+            )
         return await _step(run, f"step {number}.{id}", plan["goal"], steps[id], known + needed)
 
     order = TopologicalSorter({id: step["depends_on"] for id, step in steps.items()})
@@ -147,7 +153,7 @@ async def _execute(run: Run, number: int, plan: JsonObject, known: list[Work]) -
     return await run.gather(*(tasks[id] for id in steps))
 
 
-async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Work]) -> Work:
+async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Subtask]) -> Subtask:
     """A retry is shown what the first try did, and is not given the changes that it made."""
     should = any(run.tools[tool].changes for tool in step["tools_needed"] if tool in run.tools)
     lookups: list[str] = []
@@ -155,16 +161,16 @@ async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Wo
         find = partial(_id_lookups, run, step["tools_needed"])
         lookups = await run.step(f"{name} lookups", find, kind="lookups")
 
-    async def attempt(name: str, known: list[Work], tools: list[str]) -> Work:
+    async def attempt(name: str, known: list[Subtask], tools: list[str]) -> Subtask:
         note, model = prompt("step", goal=goal, steps=known), run.config.model_for("worker")
         task = step["description"]
         # The amount of a change may follow from what other steps found.
         tools = [*tools, *lookups, *([CALCULATE] if should and step["depends_on"] else [])]
-        return await work(
+        return await run_subtask(
             run, name, task, task, notes=[note], tools=tools, model=model, handoffs=[]
         )
 
-    def judged(done: Work) -> Work:
+    def judged(done: Subtask) -> Subtask:
         """A step that was to change something is not done on the model's word."""
         did = any(call["changes"] and call["status"] == "ok" for call in done.evidence)
         if done.status == "done" and should and not did:

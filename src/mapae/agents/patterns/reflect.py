@@ -5,18 +5,18 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from mapae.agents.evidence import evidence
-from mapae.agents.patterns.imports import imported, schema_at
+from mapae.agents.internal_tools import evidence
+from mapae.agents.patterns.structured_output import object_schema, structured
+from mapae.agents.patterns.user_code import import_reference, load_schema
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
-from mapae.agents.structured import record, structured
 from mapae.config import Config
 from mapae.config.agents import CodeCriterion
 from mapae.config.yaml_reader import KeyPath
-from mapae.gate.expression_checks import check_expression
-from mapae.gate.expressions import holds
-from mapae.gate.flow import Failed
-from mapae.gate.valid import problems
+from mapae.control_flow import Failed
+from mapae.gate.cel.evaluation import is_true
+from mapae.gate.cel.validation import check_expression
+from mapae.gate.checks.arguments import schema_errors
 from mapae.messages import user
 from mapae.schemas import validator
 from mapae.values import JsonObject
@@ -55,8 +55,8 @@ async def _review(run: Run, number: int, draft: str, checks: Sequence[Check]) ->
     if not stated:
         return faults
     criteria = {f"criterion_{n}": criterion for n, criterion in enumerate(stated, 1)}
-    schema = record(
-        **dict.fromkeys(criteria, record(why={"type": "string"}, met={"type": "boolean"}))
+    schema = object_schema(
+        **dict.fromkeys(criteria, object_schema(why={"type": "string"}, met={"type": "boolean"}))
     )
     text = prompt("review", request=run.request, evidence=calls, draft=draft, criteria=criteria)
     try:
@@ -72,10 +72,10 @@ def load_check(config: Config, place: KeyPath, criterion: CodeCriterion) -> Chec
     """A criterion that code checks: a schema, a function or a CEL rule."""
     function: Callable[[str, list[JsonObject]], object]
     if criterion.json_schema:
-        schema, _ = schema_at(config, (*place, "schema"), criterion.json_schema)
+        schema, _ = load_schema(config, (*place, "schema"), criterion.json_schema)
         function = partial(_by_schema, schema)
     elif criterion.function:
-        function = imported(config, (*place, "function"), criterion.function)
+        function = import_reference(config, (*place, "function"), criterion.function)
         if not callable(function):
             raise config.error((*place, "function"), "this is no function.")
     else:
@@ -94,11 +94,11 @@ def load_check(config: Config, place: KeyPath, criterion: CodeCriterion) -> Chec
 
 def _by_schema(schema: JsonObject, draft: str, _: list[JsonObject]) -> str | None:
     try:
-        return " ".join(problems(json.loads(draft), schema, validator(schema))) or None
+        return " ".join(schema_errors(json.loads(draft), schema, validator(schema))) or None
     except (ValueError, RecursionError):
         return "The answer must be JSON."
 
 
 def _by_rule(rule: str, draft: str, calls: list[JsonObject]) -> str | None:
-    passed = holds(rule, {"answer": draft, "evidence": calls})
+    passed = is_true(rule, {"answer": draft, "evidence": calls})
     return None if passed else f"It must hold that {rule}."

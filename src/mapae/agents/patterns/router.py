@@ -1,9 +1,9 @@
 """A small model picks a specialist. When it is unsure or unreadable, the general agent answers."""
 
+from mapae.agents.patterns.structured_output import object_schema, structured
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
-from mapae.agents.structured import record, structured
-from mapae.gate.flow import Failed
+from mapae.control_flow import Failed
 from mapae.journal.events import Recorded
 from mapae.knowledge.memory import forgetting
 from mapae.messages import system, user
@@ -27,7 +27,7 @@ async def _route(run: Run) -> JsonObject:
         "confidence": {"type": "number"},
         "reason": {"type": "string"},
     }
-    schema = record(**fields) | {"required": ["agent", "confidence"]}
+    schema = object_schema(**fields) | {"required": ["agent", "confidence"]}
     if previous:
         schema["properties"] = {"same_subject": {"type": "boolean"}} | fields
     messages = [system(prompt("router", agents=choices, previous=previous))]

@@ -1,24 +1,56 @@
-"""Fixed workflows: the listed agents one after another, or all at once."""
+"""The `sequence`, `parallel` and `decompose` patterns."""
 
-from mapae.agents.patterns.work import Work, conclude, with_shortfall, work
+from functools import partial
+
+from mapae.agents.patterns.structured_output import object_schema, structured
+from mapae.agents.patterns.subtasks import Subtask, conclude, run_subtask, with_unfinished
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
+from mapae.control_flow import Failed
+from mapae.messages import system
 
 
 async def sequence(run: Run) -> str:
     """Each agent sees the request and what those before it found. The last one answers."""
-    steps: list[Work] = []
+    steps: list[Subtask] = []
     for position, agent in enumerate(run.config.agents, 1):
         if steps and steps[-1].status != "done":
-            steps.append(Work(agent, "skipped", ""))
+            steps.append(Subtask(agent, "skipped", ""))
             continue
         notes = [prompt("step", goal="the request below", steps=steps)] if steps else []
         name, is_last = f"{position} {agent}", position == len(run.config.agents)
-        steps.append(await work(run, name, agent, None, agent=agent, notes=notes, final=is_last))
-    return with_shortfall([step for step in steps if step.status != "skipped"][-1].result, steps)
+        steps.append(
+            await run_subtask(run, name, agent, None, agent=agent, notes=notes, final=is_last)
+        )
+    return with_unfinished([step for step in steps if step.status != "skipped"][-1].result, steps)
 
 
 async def parallel(run: Run) -> str:
     agents = enumerate(run.config.agents, 1)
-    branches = (work(run, f"{n} {agent}", agent, None, agent=agent) for n, agent in agents)
+    branches = (run_subtask(run, f"{n} {agent}", agent, None, agent=agent) for n, agent in agents)
     return await conclude(run, await run.gather(*branches))
+
+
+async def decompose(run: Run, depth: int = 0) -> str:
+    may_split = depth < run.config.depth
+    parts = await run.step("parts", partial(_split, run), kind="parts") if may_split else []
+    if len(parts) < 2:
+        return await run.agent("solve", model=run.config.model_for("worker"), final=True)
+    deeper = partial(decompose, depth=depth + 1)
+    branches = (
+        run_subtask(run, f"part {n}", part, part, pattern=deeper) for n, part in enumerate(parts, 1)
+    )
+    return await conclude(run, await run.gather(*branches))
+
+
+async def _split(run: Run) -> list[str]:
+    width, model = run.config.width, run.config.model_for("planner")
+    schema = object_schema(
+        parts={"type": "array", "items": {"type": "string", "minLength": 1}, "maxItems": width}
+    )
+    messages = [system(prompt("split", width=width)), *run.messages]
+    try:
+        split = await structured(run, "split", messages, schema, model=model, show_schema=False)
+    except Failed:
+        return []  # what cannot be split is solved whole
+    return list(dict.fromkeys(split["parts"]))

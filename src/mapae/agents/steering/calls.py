@@ -5,12 +5,12 @@ import re
 from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
 from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState, look_up_first
-from mapae.gate.flow import Refusal
+from mapae.control_flow import CallRejected
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
 from mapae.grounding.known import CALCULATE, found_nothing
-from mapae.journal.parts import SENT_BACK
+from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import literal, to_text, truncate
@@ -32,9 +32,9 @@ class CallSteering:
     def __init__(self, state: SteeringState) -> None:
         self._state = state
 
-    async def refusals(self, calls: list[Call]) -> dict[str, Refusal]:
+    async def refusals(self, calls: list[Call]) -> dict[str, CallRejected]:
         """By the model's id: the calls that go back instead of to the gate."""
-        refused: dict[str, Refusal] = {}
+        refused: dict[str, CallRejected] = {}
         traced = self._traced(calls)
         for call, tool, traces in traced:
             if tool.name == CALCULATE:
@@ -42,10 +42,10 @@ class CallSteering:
             else:
                 text = self._for_guesses(tool, traces)
             if text:
-                refused[call.proposed.model_id] = Refusal("invalid", "guess", text)
+                refused[call.proposed.model_id] = CallRejected("invalid", "guess", text)
         for call, tool, traces in () if refused else traced:
             if tool.changes and (text := await self._check(call, tool, traces)):
-                refused[call.proposed.model_id] = Refusal("invalid", "check", text)
+                refused[call.proposed.model_id] = CallRejected("invalid", "check", text)
         return refused
 
     def correction(self, calls: list[Call]) -> Correction | None:

@@ -14,7 +14,7 @@ from mapae.grounding.amounts import Amount, amounts, in_digits
 from mapae.grounding.conditions import is_conditional, is_met
 from mapae.grounding.guesses import Trace, can_look_up
 from mapae.grounding.known import CALCULATE, Field, Source, mentioned
-from mapae.journal.parts import Doubt
+from mapae.journal.event_values import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
 from mapae.tools import Tool

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from mapae.agents.offer import Offer
 from mapae.agents.steering import calculation
 from mapae.agents.steering.lookups import Lookup, Lookups
+from mapae.agents.toolset import Toolset
 from mapae.grounding import actions
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.conditions import is_conditional, is_met
@@ -46,7 +46,7 @@ class Correction(Frozen):
 
 
 class SteeringState:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Toolset) -> None:
         self._offer = offer
         self.run, self.known = offer.run, offer.run.tree.scope.known
         self.constrains = False

@@ -6,13 +6,12 @@ Each correction is a recorded step, so a run that resumes is steered as it was b
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from mapae.agents.asking import prepared
-from mapae.agents.offer import Offer
-from mapae.agents.run import Result
+from mapae.agents.run import Result, prepare_model
 from mapae.agents.steering.answers import AnswerSteering
 from mapae.agents.steering.calls import CallSteering
 from mapae.agents.steering.state import Correction, SteeringState
-from mapae.gate.flow import Refusal
+from mapae.agents.toolset import Toolset
+from mapae.control_flow import CallRejected
 from mapae.journal.events import ToolCalled
 from mapae.journal.state import Call
 from mapae.messages import Message, ToolSpec, user
@@ -20,7 +19,7 @@ from mapae.values import JsonObject
 
 
 class Steering:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: Toolset) -> None:
         self._run, self._journal = offer.run, offer.run.tree.scope.state
         self._state = SteeringState(offer)
         self._calls, self._answers = CallSteering(self._state), AnswerSteering(self._state)
@@ -30,7 +29,7 @@ class Steering:
         choices: Sequence[ToolSpec] = self._state.last.choices if self._state.last else ()
         return {"choices": choices, "withhold": self._answers.suspicion()}
 
-    async def refusals(self, turn: int) -> dict[str, Refusal]:
+    async def refusals(self, turn: int) -> dict[str, CallRejected]:
         """By the model's id: the calls that go back instead of to the gate."""
         calls = self._calls_of(turn)
         if any(call.result or call.approval or call.intent for call in calls):
@@ -80,7 +79,9 @@ class Steering:
 
     async def _ask_server(self) -> None:
         """Only when there is something to decide, so that a resume needs no model."""
-        self._state.constrains = (await prepared(self._run.tree, self._run.config.model)).constrains
+        self._state.constrains = (
+            await prepare_model(self._run.tree, self._run.config.model)
+        ).constrains
 
     def _is_recorded(self, name: str) -> bool:
         return (self._run.path, name) in self._journal.steps

@@ -18,7 +18,7 @@ async def list_approvals(
 ) -> None:
     """Show the card of each call that waits, oldest first."""
     from mapae.cli.run_printer import print_card, print_next_commands, terminal_words
-    from mapae.gate.late import LateSuccesses
+    from mapae.gate.execution.late_successes import LateSuccesses
     from mapae.server.rendering.run_summary import late_success_line
 
     async with cli.runtime() as runtime:

@@ -105,7 +105,7 @@ async def prompts(
     agent: AgentName = None,
 ) -> int:
     """List an MCP server's prompts, or print or run one."""
-    from mapae.journal.parts import Note
+    from mapae.journal.event_values import Note
 
     if not all("=" in argument for argument in arguments or ()) or (run and not name):
         raise UsageError("Name a prompt, and give its arguments as NAME=VALUE.")

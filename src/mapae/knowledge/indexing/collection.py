@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from mapae.config import Config
 from mapae.journal.journal import Journal
-from mapae.journal.records import BATCH
+from mapae.journal.kv_store import BATCH
 from mapae.knowledge import readers
 from mapae.knowledge.indexing.chunking import SEPARATOR, Chunk, split, title_of
 from mapae.knowledge.indexing.folder_scan import FolderScanner, SourceFile

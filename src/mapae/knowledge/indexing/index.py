@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
-from mapae.journal.records import BATCH
+from mapae.journal.kv_store import BATCH
 from mapae.knowledge.indexing.chunking import Chunk
 from mapae.knowledge.indexing.store import ChunkRef, CollectionStore, Document
 from mapae.knowledge.search.bm25 import BM25Index

@@ -12,8 +12,8 @@ from pydantic import Field
 
 from mapae.errors import StorageError, Tampered
 from mapae.journal.journal import Journal
-from mapae.journal.keys import Cipher
-from mapae.journal.records import BATCH, Records
+from mapae.journal.kv_store import BATCH, EncryptedKV
+from mapae.journal.security.keys import Cipher
 from mapae.knowledge.indexing.chunking import Chunk
 from mapae.values import Frozen, Json
 
@@ -109,16 +109,16 @@ async def again_if_gone(work: Callable[[], Awaitable[T]]) -> T:
     return await work()
 
 
-def stored_names(journal: Journal) -> Records:
+def stored_names(journal: Journal) -> EncryptedKV:
     """Of the collections that have anything stored, also those that the config has dropped."""
-    return Records(journal, "knowledge")
+    return EncryptedKV(journal, "knowledge")
 
 
 class CollectionStore:
     def __init__(self, journal: Journal, name: str) -> None:
         self._journal, self.name, self.id = journal, name, journal.digest("knowledge", name)
         self._documents, self._pieces, self.vectors = (
-            Records(journal, f"knowledge:{self.id}:{part}")
+            EncryptedKV(journal, f"knowledge:{self.id}:{part}")
             for part in ("documents", "pieces", "vectors")
         )
         self.saved_index = EncryptedFileCache(journal, f"index {name}")

@@ -5,9 +5,9 @@ from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Protocol, get_args
 
 from mapae.errors import UsageError
+from mapae.journal.event_values import Note
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
-from mapae.journal.parts import Note
 from mapae.knowledge.indexing.chunking import Scrub
 from mapae.knowledge.law_articles import match_key
 from mapae.knowledge.memory.conversation_erasure import withdrawn_from

@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from mapae.errors import NotFound, Tampered
 from mapae.journal.journal import Journal
-from mapae.journal.keys import Cipher, conversation_key, has_key
-from mapae.journal.log import RunLog
+from mapae.journal.run_log import RunLog
+from mapae.journal.security.keys import Cipher, conversation_key, has_key
 from mapae.journal.state import RunState
 from mapae.journal.tables import runs
 from mapae.knowledge.law_articles import match_key
@@ -103,7 +103,7 @@ def recalled(state: RunState) -> list[str]:
 
 def with_values(log: RunLog, text: str) -> str:
     """With the values behind its placeholders."""
-    return re.sub(r"\[\w+\]", lambda name: log.hidden.get(name[0], name[0]), text)
+    return re.sub(r"\[\w+\]", lambda name: log.pii_values.get(name[0], name[0]), text)
 
 
 def _cipher(journal: Journal, connection: sa.Connection, conversation: str) -> Cipher | None:

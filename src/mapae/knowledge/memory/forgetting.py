@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 
+from mapae.journal.event_values import Note
 from mapae.journal.events import RunStarted
-from mapae.journal.parts import Note
 from mapae.journal.state import RunState
 from mapae.knowledge.law_articles import match_key
 from mapae.knowledge.memory.store import ForgottenValue

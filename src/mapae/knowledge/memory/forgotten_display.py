@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from mapae.journal import events as ev
 from mapae.journal.journal import Journal
-from mapae.journal.log import RunLog
+from mapae.journal.run_log import RunLog
 from mapae.knowledge.law_articles import match_key
 from mapae.knowledge.memory.conversation_erasure import recalled, with_values, withdrawn_from
 from mapae.knowledge.memory.forgetting import without, words
@@ -38,7 +38,7 @@ async def forgotten_words_for(journal: Journal, policy: Policy, log: RunLog) -> 
     for line in lines:
         parts = _topic_and_value(with_values(log, line))
         if its := [each for each in gone if match_key(each.text) in parts]:
-            found += [line, *words(its, policy, log.hidden)]
+            found += [line, *words(its, policy, log.pii_values)]
     return found
 
 

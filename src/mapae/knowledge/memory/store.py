@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from mapae.errors import NotFound, did_you_mean
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.knowledge.law_articles import match_key
 from mapae.users import User
 from mapae.values import Frozen, Json
@@ -81,7 +81,7 @@ class UserMemory(BaseModel):
 
 
 async def read_memory(journal: Journal, user: User) -> UserMemory:
-    stored = await Records(journal, memory_namespace(journal, user.id)).get(user.tenant)
+    stored = await EncryptedKV(journal, memory_namespace(journal, user.id)).get(user.tenant)
     return UserMemory.model_validate(stored or {})
 
 
@@ -91,7 +91,7 @@ async def update_memory(journal: Journal, user: User, change: Callable[[UserMemo
         change(book)
         return book.model_dump(mode="json")
 
-    await Records(journal, memory_namespace(journal, user.id)).update(user.tenant, changed)
+    await EncryptedKV(journal, memory_namespace(journal, user.id)).update(user.tenant, changed)
 
 
 def memory_namespace(journal: Journal, user: str) -> str:

@@ -15,7 +15,7 @@ from a2a.utils import errors
 from fastapi import Request, Response
 
 from mapae.errors import MapaeError, NotFound, Refused
-from mapae.gate.present import full_receipts
+from mapae.gate.display import full_receipts
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
 from mapae.server.rendering.i18n import Translations

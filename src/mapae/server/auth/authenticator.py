@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mapae.config import Config
 from mapae.errors import Refused, UsageError
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.runtime import Runtime
 from mapae.server.auth.oidc import OidcProvider, PairwiseSubjectCheck
 from mapae.server.auth.tokens import Grant, TokenStore
@@ -37,8 +37,8 @@ class Authenticator:
         self.subjects = PairwiseSubjectCheck(runtime.config, runtime.journal, self.issuer)
         self._runtime = runtime
         self._auth = runtime.config.auth
-        self._credentials = Records(runtime.journal, "credentials")
-        self._issued = Records(runtime.journal, "sign-ins")
+        self._credentials = EncryptedKV(runtime.journal, "credentials")
+        self._issued = EncryptedKV(runtime.journal, "sign-ins")
         runtime.reloader.checks.append(self._check)
         runtime.reloader.observers.append(lambda services: self._configure(services.config))
 

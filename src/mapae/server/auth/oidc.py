@@ -16,7 +16,7 @@ from mapae import http
 from mapae.config import Config
 from mapae.errors import Refused
 from mapae.journal.journal import Journal
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.server.auth.jwks import UNREADABLE, Keys, SigningKeys, signing
 from mapae.server.responses import NotAuthenticated, ServiceUnavailable
 from mapae.values import JsonObject
@@ -113,7 +113,7 @@ class PairwiseSubjectCheck:
         auth = config.auth
         several_applications = auth.audience and (auth.client_id or auth.decide_scope)
         self._at_risk = bool(several_applications) and auth.claims.user == "sub"
-        self._applications = Records(journal, "applications")
+        self._applications = EncryptedKV(journal, "applications")
         """By user: the applications through which they have signed in."""
 
     async def check_config(self) -> None:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from mapae.config import Config
-from mapae.gate.approval import may_decide
+from mapae.gate.approvals.requests import may_decide
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
@@ -11,7 +11,7 @@ from mapae.users import User
 
 ViewerRole = Literal["owner", "auditor", "approver"]
 
-_BESIDE_THE_PUBLIC = (ev.Act, ev.Asked, ev.AgentStarted, ev.AgentFinished, ev.Resent)
+_BESIDE_THE_PUBLIC = (ev.UserAction, ev.Asked, ev.AgentStarted, ev.AgentFinished, ev.Resent)
 
 
 def viewer_role(config: Config, user: User, state: RunState) -> ViewerRole | None:

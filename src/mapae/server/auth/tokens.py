@@ -13,8 +13,8 @@ from mapae.config.loader import load
 from mapae.errors import NotFound
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
-from mapae.journal.people import People
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
+from mapae.journal.user_directory import UserDirectory
 from mapae.users import User, os_account
 from mapae.values import Frozen
 
@@ -42,12 +42,14 @@ class Grant(Frozen):
 
 
 class TokenStore:
-    def __init__(self, config: Config, journal: Journal, people: People | None = None) -> None:
+    def __init__(
+        self, config: Config, journal: Journal, people: UserDirectory | None = None
+    ) -> None:
         self._config = config
         self._journal = journal
-        self._people = people or People(config, journal)
-        self._records = Records(journal, "tokens")
-        self._server = Records(journal, "server")
+        self._people = people or UserDirectory(config, journal)
+        self._records = EncryptedKV(journal, "tokens")
+        self._server = EncryptedKV(journal, "server")
 
     @classmethod
     @asynccontextmanager
@@ -138,11 +140,11 @@ class TokenStore:
             "user_revoked",
             {"holder": user},
         )
-        await Records(self._journal, "credentials").put({user: None})
+        await EncryptedKV(self._journal, "credentials").put({user: None})
         if seen := await self._people.seen.get(user):
             await self._people.seen.put({user: seen | {"roles": []}})
             # As if a newer JWT had said so, or one that is still good would bring the roles back.
-            await Records(self._journal, "sign-ins").put({user: now().timestamp()})
+            await EncryptedKV(self._journal, "sign-ins").put({user: now().timestamp()})
         return await self._withdraw(found)
 
     async def sweep(self) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from mapae.config import Config
 from mapae.config.server import ChatPlatformConfig
 from mapae.errors import MapaeError, Refused, UsageError
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.server.auth.authenticator import Caller
 from mapae.server.chat.notifier import ChatNotifier
 from mapae.server.chat.posts import Post, PostBuilder, Send
@@ -48,7 +48,7 @@ class ChatHandler:
         )
         self._writer = PostBuilder(Translations(settings.language), app_state.link)
         self._courier = ChatNotifier(app_state, platform, self._writer, send)
-        self._seen = Records(app_state.runtime.journal, f"{platform} messages")
+        self._seen = EncryptedKV(app_state.runtime.journal, f"{platform} messages")
         self._swept = 0.0
         app_state.jobs.append(self._courier.work)
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import partial
 
 from mapae.errors import MapaeError
-from mapae.gate.approval import may_decide
-from mapae.gate.inbox import pending
-from mapae.gate.late import LateSuccess, LateSuccesses
+from mapae.gate.approvals.inbox import pending
+from mapae.gate.approvals.requests import may_decide
+from mapae.gate.execution.late_successes import LateSuccess, LateSuccesses
 from mapae.journal import events as ev
-from mapae.journal.changes import Change
-from mapae.journal.records import Records
+from mapae.journal.indexes.changes import Change
+from mapae.journal.kv_store import EncryptedKV
 from mapae.journal.state import RunState
 from mapae.server.chat.posts import Post, PostBuilder, Send
 from mapae.server.notifications import NEVER, NotificationQueue
@@ -32,12 +32,12 @@ class ChatNotifier:
         self._runtime, self._journal = app_state.runtime, app_state.runtime.journal
         self._platform, self._writer, self._send = platform, writer, send
         # Each record has `due`: by post, when it may be tried again.
-        self._runs = Records(self._journal, f"{platform} runs")
-        self._cards = Records(self._journal, f"{platform} cards")
+        self._runs = EncryptedKV(self._journal, f"{platform} runs")
+        self._cards = EncryptedKV(self._journal, f"{platform} cards")
         self._told: dict[str, object] = {}
         """By run: when it had last changed, as far as its requester knows."""
         self._news = asyncio.Event()
-        self._journal.signals.observers.append(self._observe)
+        self._journal.pubsub.observers.append(self._observe)
 
     @property
     def _accounts(self) -> Mapping[str, str]:
@@ -111,7 +111,7 @@ class ChatNotifier:
             return await self._correct(id, change)
         asker = watched.get(change.run)
         people, log = self._runtime.people, await self._journal.load(change.run)
-        if not log.state.at_rest:  # it may yet settle an unknown outcome itself
+        if not log.state.is_idle:  # it may yet settle an unknown outcome itself
             return 0
         await self._cards.update(id, lambda kept: kept or {"due": {}})
         results = []
@@ -136,7 +136,7 @@ class ChatNotifier:
         ]
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 
-    async def _once(self, records: Records, name: str, what: str, to: Json, post: Post) -> bool:
+    async def _once(self, records: EncryptedKV, name: str, what: str, to: Json, post: Post) -> bool:
         """Send it unless this or another server has, or is trying. True once it has arrived."""
 
         def due_at(moment: float, kept: Json) -> Json:

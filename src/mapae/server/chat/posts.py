@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
-from mapae.gate.late import LateSuccess
+from mapae.gate.execution.late_successes import LateSuccess
 from mapae.runtime import Outcome, Pending
 from mapae.server.rendering.approval_card import Row, card_rows
 from mapae.server.rendering.i18n import Translations

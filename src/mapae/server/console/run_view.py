@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import NamedTuple, Self, TypeVar
 
-from mapae.agents.following import shown
-from mapae.agents.patterns.work import setbacks
-from mapae.gate.inbox import pending
-from mapae.gate.present import present
+from mapae.agents.patterns.subtasks import failed_statuses
+from mapae.agents.results import displayed_events
+from mapae.gate.approvals.inbox import pending
+from mapae.gate.display import present
 from mapae.journal import events as ev
 from mapae.journal.events import AgentFinished, Event, Recorded, ToolCalled, ToolResult
 from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
@@ -60,7 +60,7 @@ def _status(events: list[Event]) -> str:
         for event in events
         if isinstance(event, ToolCalled) and event.call in results
     ]
-    return next(iter(setbacks(calls)), "ok")
+    return next(iter(failed_statuses(calls)), "ok")
 
 
 E = TypeVar("E", bound=ev.Event)
@@ -85,8 +85,8 @@ class RunView:
     async def read(cls, service: UserService, run: str) -> Self:
         viewer_role, log = await service.open(run)
         people, policy = service.app_state.runtime.people, service.app_state.runtime.services.policy
-        state, vault = log.state, Vault(policy, log.hidden)
-        events = await shown(service.app_state.runtime.services, log, everything=True)
+        state, vault = log.state, Vault(policy, log.pii_values)
+        events = await displayed_events(service.app_state.runtime.services, log, everything=True)
         seen = [permissions.filter_event(viewer_role, event) for event in events]
         cards = [
             await pending(people, policy, log, call, service.user) for call in state.calls.values()
@@ -139,4 +139,4 @@ async def request_text(service: UserService, row: RunRow) -> str:
     services = service.app_state.runtime.services
     forgotten = await forgotten_words_for(services.journal, services.policy, log)
     started = hide_forgotten(log.state.started, forgotten)
-    return present(Vault(services.policy, log.hidden), log.state, started).message
+    return present(Vault(services.policy, log.pii_values), log.state, started).message

@@ -7,8 +7,8 @@ from mcp import types
 
 from mapae.agents.history import result_message
 from mapae.errors import Busy, NotFound, UsageError
-from mapae.gate.present import full_receipts
-from mapae.journal.ids import call_id, run_of
+from mapae.gate.display import full_receipts
+from mapae.journal.journal import call_id, run_of
 from mapae.journal.state import RunState
 from mapae.privacy.vault import admit_placeholders
 from mapae.server.responses import ServiceUnavailable

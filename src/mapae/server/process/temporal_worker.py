@@ -28,7 +28,7 @@ async def run_worker(
         from mapae.engines.temporal import TemporalEngine
 
         assert isinstance(runtime.engine, TemporalEngine)
-        runtime.journal.signals.observers.append(log_event)
+        runtime.journal.pubsub.observers.append(log_event)
         metrics = nullcontext() if port is None else serve_metrics(runtime, host, port)
         async with metrics as port, runtime.engine.worker():
             working = asyncio.create_task(runtime.work())

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import NamedTuple
 
-from mapae.gate.inbox import Pending
+from mapae.gate.approvals.inbox import Pending
 from mapae.journal import events as ev
-from mapae.journal.parts import Card, Earlier, Origin
+from mapae.journal.event_values import Card, EarlierChange, Origin
 from mapae.server.rendering.i18n import ENGLISH, Translations
 from mapae.server.rendering.run_summary import format_values
 from mapae.values import Json, literal, local_time, to_text
@@ -65,7 +65,7 @@ def _why(card: Card, i18n: Translations) -> str:
     return i18n.text(f"card.{card.why}", names=", ".join(card.untrusted), risk=risk)
 
 
-def _earlier(earlier: Earlier, i18n: Translations, zone: tzinfo | None) -> str:
+def _earlier(earlier: EarlierChange, i18n: Translations, zone: tzinfo | None) -> str:
     t = i18n.text
     who = t("row.by", user=earlier.user or t("card.another"))
     details = [

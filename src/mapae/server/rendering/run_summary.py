@@ -4,9 +4,9 @@ import re
 import unicodedata
 from functools import cache
 
-from mapae.gate.late import LateSuccess
+from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
-from mapae.journal.parts import Receipt
+from mapae.journal.event_values import Receipt
 from mapae.runtime import Outcome
 from mapae.server.rendering.i18n import ENGLISH, LANGUAGES, Translations
 from mapae.values import Json, leaves, literal, truncate

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from mapae.errors import NotFound, UsageError, did_you_mean
 from mapae.journal import events as ev
+from mapae.journal.event_values import Note
 from mapae.journal.events import RunStarted
-from mapae.journal.parts import Note
 from mapae.knowledge.memory.forgetting import CLIENT_HISTORY
 from mapae.messages import Usage
 from mapae.server.auth.dependencies import CurrentService, api_router

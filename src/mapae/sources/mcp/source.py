@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from mapae.config.sources import McpContext
-from mapae.journal.parts import Note
+from mapae.journal.event_values import Note
 from mapae.schemas import DEFINITIONS, MAPS, field_paths, map_subschemas
 from mapae.sources.remote import Definitions, RemoteSource, log
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable

@@ -12,7 +12,7 @@ from mapae import http
 from mapae.config import Config
 from mapae.config.sources import OAuthConfig
 from mapae.journal.journal import Journal
-from mapae.journal.records import Records
+from mapae.journal.kv_store import EncryptedKV
 from mapae.tools import SIGN_IN, InputNeeded, ToolError, Unreachable
 from mapae.users import User
 from mapae.values import JsonObject
@@ -59,7 +59,7 @@ class OAuthTokens:
 
     async def _user_token(self, user: User) -> str:
         """Return the token that was saved at the user's last single sign-on."""
-        saved = self._journal and await Records(self._journal, "credentials").get(user.id)
+        saved = self._journal and await EncryptedKV(self._journal, "credentials").get(user.id)
         if not saved or saved["expires"] <= time.time():
             raise self._sign_in_needed()
         return str(saved["token"])

@@ -1,0 +1,1 @@
+"""Approval requests, their cards, and people's decisions."""

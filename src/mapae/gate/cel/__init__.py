@@ -1,0 +1,1 @@
+"""The CEL expressions in contracts."""

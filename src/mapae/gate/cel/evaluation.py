@@ -1,0 +1,158 @@
+"""CEL, as contracts use it. The library is imported only when a contract has an expression."""
+
+import re
+from datetime import datetime, timezone
+from functools import cache, partial
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from mapae.values import Json, JsonObject
+
+CAP_GROUPS = {"user": "[user.tenant, user.id]", "tenant": "user.tenant", "all": "''"}
+
+ORDERINGS = {"<", "<=", ">", ">="}
+TIME_GETTERS = {
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+}
+
+_STRING = r"""[rR][bB]?(?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
+_ESCAPED = "|".join(rf"{quote}(?:\\.|[^\\])*?{quote}" for quote in ("'''", '"""', "'", '"'))
+_TOKEN = re.compile(rf"{_STRING}|{_ESCAPED}|//[^\n]*|\w+|[<>=!]=|&&|\|\||.", re.DOTALL)
+_ENDS_OPERAND = ORDERINGS | {"==", "!=", "in", "&&", "||", "?", ":", ",", ")", "]", "}"}
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+class ExpressionError(Exception):
+    """Its text is the expression and the cause. It holds no value, so it may be logged."""
+
+    def __init__(self, expression: str, cause: str, *, wrong_types: bool = False) -> None:
+        super().__init__(f"{expression} ({cause})")
+        self.expression = expression
+        self.cause = cause
+        self.wrong_types = wrong_types
+        """Other values of the same types would fail too."""
+
+
+def evaluate(expression: str, variables: JsonObject) -> Json:
+    """Times are read in the zone of `now`. Where that is no `ZoneInfo`, in the machine's."""
+    zone = getattr(variables.get("now"), "tzinfo", None)
+    if "now" in variables:
+        variables = variables | {"now": _with_offset(variables["now"])}
+    in_zone = partial(_in_zone, zone if isinstance(zone, ZoneInfo) else None)
+    try:
+        return compiled(expression).execute(variables | {"ordered": _ordered, "inZone": in_zone})
+    except Exception as error:
+        # Without the library's error, whose text may quote a value.
+        raise _explained(expression, error) from None
+
+
+def evaluate_condition(expression: str, variables: JsonObject) -> bool:
+    if not isinstance(answer := evaluate(expression, variables), bool):
+        raise ExpressionError(expression, "it is neither true nor false")
+    return answer
+
+
+def is_true(expression: str, variables: JsonObject) -> bool:
+    """Only boolean `true` passes. An error does not."""
+    try:
+        return evaluate_condition(expression, variables)
+    except ExpressionError:
+        return False
+
+
+def tokens(expression: str) -> list[str]:
+    """Without spaces and comments."""
+    return [t for t in _TOKEN.findall(expression) if t.strip() and not t.startswith("//")]
+
+
+@cache
+def compiled(expression: str) -> Any:
+    import cel
+
+    cel.compile(expression)  # so that an error quotes what was written
+    return cel.compile(_rewritten(expression))
+
+
+def _rewritten(expression: str) -> str:
+    """`a <= b` becomes `a <= ordered(b)`, since in CEL "1000000" <= "39000" is true.
+
+    `t.getHours(zone)` becomes `t.inZone(zone).getHours()`, since the library knows no zones.
+    """
+    out: list[str] = []
+    closers = [""]  # for each level of brackets: what ends it
+    is_ordered = [False]  # and whether `ordered(` waits for its `)`
+    for token in _TOKEN.findall(expression):
+        if token in _ENDS_OPERAND and is_ordered[-1]:
+            out.append(")")
+            is_ordered[-1] = False
+        if token in _CLOSERS:
+            closers.append(_CLOSERS[token])
+            is_ordered.append(False)
+            last = next((n for n in reversed(range(len(out))) if out[n].strip()), None)
+            if token == "(" and last is not None and out[last] in TIME_GETTERS:
+                closers[-1], out[last] = f").{out[last]}()", "inZone"
+        elif token in _CLOSERS.values():
+            token = closers.pop()
+            is_ordered.pop()
+        out.append(token)
+        if token in ORDERINGS:
+            out.append(" ordered(")
+            is_ordered[-1] = True
+    return "".join(out) + "\n)" * is_ordered[-1]
+
+
+def _ordered(value: object) -> object:
+    """A map has no order, so the comparison errs."""
+    return {"unordered": True} if isinstance(value, str | bytes) else value
+
+
+def _in_zone(default: ZoneInfo | None, value: object, *named: str) -> object:
+    """`named` is a zone such as Asia/Seoul or +09:00. What has no zone is left to the getter."""
+    if not isinstance(value, datetime) or named[1:]:
+        return None if named else value
+    if not named:
+        return _with_offset(value.astimezone(default))
+    try:
+        if re.fullmatch(r"[+-]?\d\d:\d\d", named[0]):
+            offset = named[0] if named[0][0] in "+-" else f"+{named[0]}"
+            return value.astimezone(datetime.strptime(offset, "%z").tzinfo)
+        return _with_offset(value.astimezone(ZoneInfo(named[0])))
+    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        return "no such zone"
+
+
+def _with_offset(moment: datetime) -> datetime:
+    """The library takes only fixed offsets."""
+    offset = moment.utcoffset()
+    return moment if offset is None else moment.replace(tzinfo=timezone(offset))
+
+
+def _explained(expression: str, error: Exception) -> ExpressionError:
+    """Names are taken from the error only where the expression itself has them."""
+    words = {token.strip("'\"") for token in tokens(expression)}
+    quoted = re.search(r"'(\w+)'", str(error))
+    name = quoted[1] if quoted and quoted[1] in words else ""
+    if isinstance(error, KeyError):
+        key = str(error.args[0])
+        return ExpressionError(expression, f"no key {key!r}" if key in words else "no such key")
+    if isinstance(error, TypeError):
+        cause = "the types do not fit: text cannot be ordered, nor mixed with numbers"
+        cause += ", and arithmetic does not mix integers and fractions"
+        return ExpressionError(expression, cause, wrong_types=True)
+    if str(error).startswith("Undefined") and name:
+        if name in TIME_GETTERS:
+            cause = f"{name}() takes a timestamp, and a zone such as 'Asia/Seoul' or '+09:00'"
+        elif re.search(rf"\b{name}\s*\(", expression):
+            cause = f"no function {name}() takes values of these types"
+        else:
+            return ExpressionError(expression, f"{name} has no value")
+        return ExpressionError(expression, cause, wrong_types=True)
+    if str(error).startswith("Function") and name:
+        return ExpressionError(expression, f"{name}() cannot read its argument")
+    causes: dict[type, str] = {
+        ZeroDivisionError: "division by zero",
+        OverflowError: "a number is too large",
+        IndexError: "an index is out of range",
+    }
+    return ExpressionError(expression, causes.get(type(error), type(error).__name__))

@@ -1,0 +1,71 @@
+"""Events as people see them: personal data part hidden, and nothing invisible on a card."""
+
+from typing import TypeVar
+
+from mapae.journal.event_values import Card, EarlierChange, Receipt
+from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice
+from mapae.journal.state import RunState
+from mapae.privacy.vault import Vault
+from mapae.values import Json, escape_invisible, map_text
+
+E = TypeVar("E", bound=Event)
+
+_NOT_TEXT = {"images", "prompt", "card", "forgotten", "state"}
+
+
+def present(vault: Vault, state: RunState, event: E) -> E:
+    if isinstance(event, Ending):
+        # An outcome may have become known since, and the ending must not contradict it.
+        receipts = present_receipts(vault, state)
+        unchanged = event.no_changes and all(receipt.status != "ok" for receipt in receipts)
+        return _displayed(vault, event).changed(receipts=receipts, no_changes=unchanged)
+    if isinstance(event, ApprovalNeeded):
+        card = present_card(vault, event.card, to_requester=True)
+        return event.model_copy(
+            update={"arguments": display_value(vault, event.arguments), "card": card}
+        )
+    return _displayed(vault, event)
+
+
+def present_receipts(vault: Vault, state: RunState) -> list[Receipt]:
+    return [
+        receipt.changed(arguments=display_value(vault, receipt.arguments))
+        for receipt in full_receipts(state)
+    ]
+
+
+def full_receipts(state: RunState) -> list[Receipt]:
+    """With each call's values, as a model may read them. These must never be stored."""
+    late = {e.call for e in state.events if isinstance(e, Notice) and e.kind == "late_success"}
+    receipts = []
+    for receipt in state.receipts:
+        call = state.calls[receipt.call]
+        sent = call.intent and call.intent.arguments
+        arguments = sent or (call.approval or call.proposed).arguments
+        receipts.append(receipt.changed(arguments=arguments, late_success=call.id in late))
+    return receipts
+
+
+def _displayed(vault: Vault, event: E) -> E:
+    content = event.model_dump(
+        exclude=event.fact_names() | _NOT_TEXT, exclude_defaults=True, mode="json"
+    )
+    shown = {name: vault.display(value) for name, value in content.items()}
+    return event if shown == content else event.model_validate(vars(event) | shown)
+
+
+def present_card(vault: Vault, card: Card, *, to_requester: bool) -> Card:
+    """Of another user's earlier change, a requester learns only that it exists."""
+    if to_requester:
+        earlier = [
+            e if e.user == card.requester else EarlierChange(status=e.status) for e in card.earlier
+        ]
+        card = card.model_copy(update={"earlier": earlier})
+    fields = card.model_dump(mode="json", exclude={"image"})
+    return Card(
+        **{name: display_value(vault, value) for name, value in fields.items()}, image=card.image
+    )
+
+
+def display_value(vault: Vault, value: Json) -> Json:
+    return map_text(vault.display(value), escape_invisible)

@@ -1,0 +1,134 @@
+"""Run a tool, and tell apart the ways in which that can fail."""
+
+import asyncio
+import copy
+import logging
+import sys
+from dataclasses import replace
+
+from mapae.control_flow import is_task_cancelled
+from mapae.gate.checks.arguments import InvalidPayload, to_jsonable
+from mapae.gate.execution.result_status import sign_of_failure, stated_outcome
+from mapae.gate.proposal import Proposal
+from mapae.tools import (
+    InputNeeded,
+    NeedsReassessment,
+    NoReply,
+    Output,
+    RemoteError,
+    ToolError,
+    Unreachable,
+)
+from mapae.values import Json
+
+READ_PAUSES = (0.5, 1.0)
+
+
+class ToolAttemptError(Exception):
+    def __init__(
+        self,
+        message: str,
+        *,
+        definite: bool = False,
+        passing: bool = False,
+        fault: str = "",
+        reply: Output | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        """What an operator should mend, such as an exception's type. It holds no value."""
+        self.reply = reply
+        """The result, where it is the result that says so."""
+        self.definite = definite
+        """Nothing was changed."""
+        self.passing = passing
+        """Another try may succeed."""
+
+
+async def call_once(proposal: Proposal) -> Output:
+    tool, context = proposal.tool, proposal.context
+    try:
+        # A copy, so that what a tool does to its arguments cannot reach a second attempt.
+        result = await tool.execute(copy.deepcopy(proposal.arguments), context)
+    except (InputNeeded, NeedsReassessment):
+        raise
+    except ToolError as error:
+        raise ToolAttemptError(
+            str(error), definite=True, passing=isinstance(error, Unreachable)
+        ) from error
+    except RemoteError as error:
+        raise ToolAttemptError(str(error), definite=tool.contract.errors == "definite") from error
+    except NoReply as error:
+        raise ToolAttemptError(str(error), passing=True) from error
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and is_task_cancelled():
+            raise
+        kind = type(error).__name__
+        raise ToolAttemptError(
+            f"{kind}: {error}", passing=_is_network(error), fault=kind
+        ) from error
+    output = result if isinstance(result, Output) else Output(result)
+    try:
+        output = replace(output, value=to_jsonable(output.value))
+    except InvalidPayload as error:
+        if proposal.risk == "read":
+            raise ToolAttemptError(f"The result {error}.") from None
+        if tool.contract.outcome or _sign(proposal, output.value):
+            raise ToolAttemptError(f"The result could not be judged: it {error}.") from None
+        return Output(f"Done. The result was not kept: it {error}.")
+    _check_outcome(proposal, output)
+    return output
+
+
+def _check_outcome(proposal: Proposal, output: Output) -> None:
+    tool, key = proposal.tool, f"tools.{proposal.tool.name}.outcome"
+    if tool.contract.outcome:
+        status = stated_outcome(tool.contract.outcome, output.value)
+        if status == "failed":
+            raise ToolAttemptError("The service refused it.", definite=True, reply=output)
+        if status == "ok" or proposal.risk == "read":
+            return
+        problem = f"Its result is not plainly `ok` or `failed` by {key}."
+    elif sign := _sign(proposal, output.value):
+        field = sign if sign.isidentifier() else "a field"
+        problem = f"Its result suggests a failure, in `{field}`. An operator can set {key}."
+    else:
+        return
+    logging.getLogger("mapae").warning("Call %s is unknown. %s", proposal.call.id, problem)
+    raise ToolAttemptError(problem, reply=output)
+
+
+def _sign(proposal: Proposal, result: Json) -> str:
+    if proposal.risk == "read" or proposal.tool.assess:
+        return ""
+    return sign_of_failure(proposal.tool, proposal.real, result)
+
+
+async def read_with_retries(proposal: Proposal) -> Output:
+    """Three tries on a passing fault, each under the timeout."""
+    seconds = proposal.scope.limits.tool_seconds
+    pauses = list(READ_PAUSES)
+    if proposal.tool.prepare:
+        await proposal.tool.prepare(proposal.context)
+    while True:
+        try:
+            async with asyncio.timeout(seconds):
+                return await call_once(proposal)
+        except TimeoutError:
+            failure = timeout_error(proposal)
+        except ToolAttemptError as error:
+            failure = error
+        if not (failure.passing and pauses):
+            raise failure
+        await asyncio.sleep(pauses.pop(0))
+
+
+def timeout_error(proposal: Proposal) -> ToolAttemptError:
+    seconds = proposal.scope.limits.tool_seconds
+    return ToolAttemptError(f"{proposal.tool.name} timed out after {seconds:g} s.", passing=True)
+
+
+def _is_network(error: BaseException) -> bool:
+    """Also the errors of the HTTP client that a Python tool happens to use."""
+    clients = [sys.modules[name] for name in ("httpx2", "httpx") if name in sys.modules]
+    return isinstance(error, (ConnectionError, TimeoutError, *(c.TransportError for c in clients)))

@@ -1,0 +1,67 @@
+"""A long result, in pages that are each valid and end at a sensible place."""
+
+from collections.abc import Iterator
+
+from mapae.journal.state import RunState
+from mapae.values import Json, split_text, to_text
+
+READ_MORE = "read_more"
+SMALLEST_PAGE, USUAL_PAGE, LARGEST_PAGE = 1500, 12_000, 24_000
+_BREAKS = ("\n\n", "\n", ". ", " ")
+
+
+def first_page(state: RunState, call: str, value: Json) -> str:
+    """What the model reads of a result. Nothing, where it can read the whole."""
+    size = _page_size(state, call)
+    proposed = state.calls[call].proposed
+    if state.started.only_call or proposed.tool == READ_MORE or len(to_text(value)) <= size:
+        return ""
+    return render_page(call, split_pages(state, call, value), 1)
+
+
+def split_pages(state: RunState, call: str, value: Json) -> list[Json]:
+    return list(_split(value, _page_size(state, call)))
+
+
+def pointer(call: str, page: int) -> str:
+    return f"{READ_MORE}(result={call.rpartition('-')[2]}, page={page})"
+
+
+def _page_size(state: RunState, call: str) -> int:
+    """A third of the context, since a Korean character can be a whole token."""
+    context = state.contexts.get(state.calls[call].proposed.step)
+    return min(max(context // 3, SMALLEST_PAGE), LARGEST_PAGE) if context else USUAL_PAGE
+
+
+def render_page(call: str, pages: list[Json], number: int) -> str:
+    more = f" For more, call {pointer(call, number + 1)}." if number < len(pages) else ""
+    return f"{to_text(pages[number - 1])}\n[Page {number} of {len(pages)}.{more}]"
+
+
+def _split(value: Json, size: int) -> Iterator[Json]:
+    if isinstance(value, str):
+        yield from split_text(value, size, _BREAKS)
+    elif isinstance(value, list):
+        yield from _packed(((None, item) for item in value), size)
+    elif isinstance(value, dict):
+        # Short fields first, so that a total or a status is on the first page.
+        entries = sorted(value.items(), key=lambda entry: len(to_text(entry[1])) > size // 4)
+        yield from map(dict, _packed(iter(entries), size))
+    else:
+        yield value
+
+
+def _packed(entries: Iterator[tuple[str | None, Json]], size: int) -> Iterator[list[Json]]:
+    page: list[Json] = []
+    used = 0
+    for key, item in entries:
+        whole = len(to_text(item)) <= size * 3 // 4
+        parts = [item] if whole else _split(item, max(size * 3 // 4, 200))
+        for number, part in enumerate(parts):
+            length = len(to_text(part)) + len(key or "") + 6
+            if page and (number or used + length > size):
+                yield page
+                page, used = [], 0
+            page.append(part if key is None else (key, part))
+            used += length
+    yield page

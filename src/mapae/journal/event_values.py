@@ -1,0 +1,101 @@
+"""The values that events carry."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from mapae.messages import Image, Message, ToolSpec
+from mapae.values import Frozen, Json, JsonObject
+
+Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
+Doubt = Literal["action", "record", "amount", "condition", "unchecked"]
+"""What about a change may not be as it was asked for, or that the check gave no verdict."""
+SENT_BACK = ("guess", "check")
+"""The stages of a call that steering sent back to the model."""
+
+
+class Note(Frozen):
+    """Text that reaches the model before the request: the date, memories, a client's history."""
+
+    source: str
+    text: str
+    trusted: bool = False
+
+
+class Origin(Frozen):
+    """One value on a card, and where it came from."""
+
+    field: str
+    value: Json
+    source: Literal["user", "tool", "note", "bound", "default", "model"]
+    name: str = ""
+    """The tool or the note."""
+    call: str = ""
+    guess: bool = False
+    """An identifier or amount that nobody gave, or that was given as another kind of value."""
+    record: JsonObject | None = None
+    """For an identifier: the record of a tool's result that it came from."""
+
+
+class EarlierChange(Frozen):
+    """An earlier change that whoever decides on this one should know of."""
+
+    call: str = ""
+    user: str = ""
+    at: datetime | None = None
+    status: str = ""
+    same_run: bool = False
+    arguments: Json = None
+
+
+class Card(Frozen):
+    """What a person decides on. It is built from the final arguments, never from model prose."""
+
+    requester: str = ""
+    request: str = ""
+    summary: str = ""
+    risk: str = ""
+    values: list[Origin] = []
+    current: Json = None
+    why: Literal["risk", "untrusted", "repeat", "guess", "doubt"] = "risk"
+    doubt: Doubt | None = None
+    untrusted: list[str] = []
+    """The tools and notes whose text the model had read."""
+    earlier: list[EarlierChange] = []
+    image: Image | None = None
+
+
+class Receipt(Frozen):
+    call: str
+    tool: str
+    status: Status
+    reference: str = Field("", exclude_if=lambda reference: not reference)
+    # Receipts are stored in the clear, so these two are set only when one is presented.
+    arguments: Json = Field(None, exclude_if=lambda arguments: arguments is None)
+    """The values that ran, or that were refused."""
+    late_success: bool = Field(False, exclude_if=lambda late: not late)
+    """It succeeded after people had settled it as not done."""
+
+
+class Citation(Frozen):
+    source: str = ""
+    section: str = ""
+    page: int | None = None
+    quote: str = ""
+    seen: bool = True
+    """False for an article that the answer names but the run never retrieved."""
+
+
+class Prompt(Frozen):
+    """What a model was sent, as a difference from an earlier prompt, so that storage is linear."""
+
+    base: int = 0
+    """The seq of an earlier reply, whose prompt's first `keep` messages come first."""
+    keep: int = 0
+    added: list[int | Message] = []
+    """An event's seq, -N for the Nth opening message, or a message that no event holds."""
+    tools: int | list[ToolSpec] = []
+    """The tools, or the seq of the briefing or reply that holds them."""
+    force: str = ""
+    answer_schema: JsonObject | None = None

@@ -1,0 +1,1 @@
+"""Tables derived from the events, and the queries on them."""

@@ -1,0 +1,122 @@
+"""Questions to the index of changes. They find calls; the calls' own events decide."""
+
+import json
+import time
+from collections.abc import Collection, Generator, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+import sqlalchemy as sa
+
+from mapae.journal import pauses
+from mapae.journal.indexes.projections import MAY_HAVE_RUN
+from mapae.journal.tables import changes, runs
+
+_MOST_PARAMETERS = 5000
+_LONGEST_IN_FLIGHT = 2 * 3600
+"""Seconds, with resends. It lets a search use the index."""
+
+
+@dataclass(frozen=True)
+class Change:
+    call: str
+    run: str
+    user: str
+    tenant: str
+    status: str
+    at: float
+    roles: list[str]
+    same: str
+    cap: str
+    amount: str
+
+
+def alike(connection: sa.Connection, same: Collection[str], since: float, run: str) -> list[Change]:
+    """Changes that are open, or that ran, were denied or given up on, since then or in this run."""
+    closed = changes.c.status.in_(("ok", "not_done", "denied")) & (
+        (changes.c.settled >= since) | (changes.c.run == run)
+    )
+    is_open = changes.c.status.in_(("running", "unknown")) | _pending(connection)
+    return list(_changes(connection, changes.c.same.in_(same) & (is_open | closed)))
+
+
+def unknown(connection: sa.Connection, tenant: str, tool: str) -> list[Change]:
+    chosen = (changes.c.status == "unknown") & (changes.c.tenant == tenant)
+    return list(_changes(connection, chosen & (changes.c.tool == tool)))
+
+
+def by_other_runs(connection: sa.Connection, tenant: str, run: str, since: float) -> list[Change]:
+    """The changes that may have taken effect since then."""
+    others = changes.c.status.in_(MAY_HAVE_RUN) & (changes.c.tenant == tenant)
+    is_recent = (changes.c.settled >= since) | changes.c.settled.is_(None)
+    is_recent &= changes.c.at >= since - _LONGEST_IN_FLIGHT
+    return list(_changes(connection, others & (changes.c.run != run) & is_recent))
+
+
+def without_approvers(connection: sa.Connection, conversation: str, tool: str) -> list[Change]:
+    """The tool's changes in a conversation that may have run, and that nobody else approved."""
+    in_conversation = sa.select(runs.c.id).where(runs.c.conversation == conversation)
+    chosen = changes.c.run.in_(in_conversation) & (changes.c.tool == tool)
+    found = _changes(connection, chosen)
+    return [change for change in found if change.status in MAY_HAVE_RUN and not change.roles]
+
+
+def counted_otherwise(
+    connection: sa.Connection, tool: str, definition: str, since: float
+) -> list[Change]:
+    """The tool's changes that were sent since then, under no cap or one defined in another way."""
+    sent = changes.c.status.in_((*MAY_HAVE_RUN, "not_done")) & (changes.c.at >= since)
+    other = (changes.c.tool == tool) & ~changes.c.cap.startswith(f"{definition}:")
+    return list(_changes(connection, sent & other))
+
+
+def may_have_run(connection: sa.Connection, calls: Collection[str]) -> Iterator[str]:
+    wanted = list(calls)
+    for start in range(0, len(wanted), _MOST_PARAMETERS):
+        chosen = changes.c.call.in_(wanted[start : start + _MOST_PARAMETERS])
+        yield from (c.call for c in _changes(connection, chosen) if c.status in MAY_HAVE_RUN)
+
+
+def spent(connection: sa.Connection, cap: str, since: float, but: str) -> Decimal:
+    """An unknown outcome counts, since it may have happened."""
+    query = sa.select(changes.c.amount).where(
+        changes.c.cap == cap,
+        changes.c.at >= since,
+        changes.c.status.in_(MAY_HAVE_RUN),
+        changes.c.call != but,
+    )
+    return sum(map(Decimal, connection.scalars(query)), Decimal(0))
+
+
+def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change]:
+    """What waits for an approval or for someone to settle its outcome, the oldest first."""
+    return _changes(connection, _undecided(connection, tenant))
+
+
+def count_undecided(connection: sa.Connection, tenant: str) -> list[tuple[str, list[str], int]]:
+    """By requester, and by the roles that may decide."""
+    terms = (changes.c.user, changes.c.roles)
+    query = (
+        sa.select(*terms, sa.func.count()).where(_undecided(connection, tenant)).group_by(*terms)
+    )
+    return [(user, json.loads(roles), count) for user, roles, count in connection.execute(query)]
+
+
+def _undecided(connection: sa.Connection, tenant: str | None) -> sa.ColumnElement[bool]:
+    waits = _pending(connection) | (changes.c.status == "unknown")
+    return waits if tenant is None else waits & (changes.c.tenant == tenant)
+
+
+def _pending(connection: sa.Connection) -> sa.ColumnElement[bool]:
+    """Time under a pause does not count."""
+    at, expires = changes.c.at, changes.c.expires + 0
+    for start, end in pauses.spans(connection):
+        expires += sa.case((at < start, end - start), (at < end, end - at), else_=0)
+    return (changes.c.status == "pending") & (expires > time.time())
+
+
+def _changes(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> Generator[Change]:
+    query = sa.select(*(changes.c[name] for name in Change.__annotations__))
+    with connection.execute(query.where(chosen).order_by(changes.c.at)) as rows:
+        for row in rows:
+            yield Change(**{**row._mapping, "roles": json.loads(row.roles)})

@@ -1,0 +1,84 @@
+"""What front ends may ask across runs. It reads indexes and clear facts, and decrypts nothing."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta, tzinfo
+
+import sqlalchemy as sa
+
+from mapae.journal.indexes.changes import Change, undecided
+from mapae.journal.journal import ADMINISTRATION, Journal
+from mapae.journal.tables import changes, events, runs
+
+SAMPLE = 2000
+"""Repairs and waiting times are read from this many of the latest runs."""
+
+_MARKS = ('"repairs":["', '"type":"approval_needed"', '"type":"vote"')
+_OPEN_RUNS = (
+    sa.select(runs.c.reason, sa.func.count())
+    .where(runs.c.status.in_(("running", "waiting")))
+    .group_by(runs.c.reason)
+)
+_UNKNOWN = sa.select(sa.func.count()).where(changes.c.status == "unknown")
+
+
+@dataclass
+class Activity:
+    days: dict[date, Counter[str]]
+    """The runs begun on each, by status."""
+    statuses: Counter[str] = field(default_factory=Counter)
+    stops: Counter[str] = field(default_factory=Counter)
+    repairs: Counter[str] = field(default_factory=Counter)
+    waits: list[float] = field(default_factory=list)
+    """Seconds from a request for approval to each vote on it."""
+
+
+class Stats:
+    def __init__(self, journal: Journal) -> None:
+        self._read = journal.database.read
+
+    async def undecided(self) -> list[Change]:
+        return await self._read(lambda connection: list(undecided(connection, None)))
+
+    async def unknown_outcomes(self) -> int:
+        return await self._read(lambda connection: connection.execute(_UNKNOWN).scalar_one())
+
+    async def open_runs(self) -> Counter[str]:
+        """By what they wait for, or `running`."""
+        rows = await self._read(lambda connection: connection.execute(_OPEN_RUNS).all())
+        return Counter({reason or "running": count for reason, count in rows})
+
+    async def activity(self, days: int, zone: tzinfo | None, **equal: str | None) -> Activity:
+        """The last days, as that zone counts them. `user` and `tenant` narrow the runs."""
+        today = datetime.now(zone).date()
+        dates = [today - timedelta(days=back) for back in reversed(range(days))]
+        since = datetime.combine(dates[0], time.min, zone).timestamp()
+        chosen = [runs.c[name] == value for name, value in equal.items() if value is not None]
+        chosen += [runs.c.started >= since, runs.c.conversation != ADMINISTRATION]
+        day = sa.func.floor((runs.c.started - since) / 86400).label("day")
+        counts = sa.select(day, runs.c.status, runs.c.reason, sa.func.count()).where(*chosen)
+        counts = counts.group_by("day", runs.c.status, runs.c.reason)
+        latest = sa.select(runs.c.id).where(*chosen).order_by(runs.c.started.desc()).limit(SAMPLE)
+        marked = sa.or_(*(events.c.facts.contains(mark) for mark in _MARKS))
+        facts = sa.select(events.c.facts).where(events.c.run.in_(latest), marked)
+
+        def read(connection: sa.Connection) -> Activity:
+            found = Activity({one: Counter() for one in dates})
+            for n, status, reason, count in connection.execute(counts):
+                found.days[dates[min(int(n), days - 1)]][status] += count
+                found.statuses[status] += count
+                if status == "stopped":
+                    found.stops[reason] += count
+            asked: dict[str, datetime] = {}
+            for fact in map(json.loads, connection.scalars(facts.order_by(events.c.seq))):
+                at = datetime.fromisoformat(fact["at"])
+                if fact["type"] == "model_reply":
+                    found.repairs.update(fact["repairs"])
+                elif fact["type"] == "approval_needed":
+                    asked[fact["call"]] = at
+                elif fact["type"] == "vote":
+                    found.waits.append((at - asked[fact["call"]]).total_seconds())
+            return found
+
+        return await self._read(read)

@@ -1,0 +1,86 @@
+"""Small encrypted records that belong to no run: tokens, memories, pieces of documents."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+
+import sqlalchemy as sa
+
+from mapae.journal.journal import Journal
+from mapae.journal.security.keys import Cipher, destroy, records_key
+from mapae.journal.tables import records
+from mapae.values import Json
+
+BATCH = 500
+
+
+class EncryptedKV:
+    """JSON values by name, under a key of the space's own. Names are stored as keyed digests."""
+
+    def __init__(self, journal: Journal, space: str) -> None:
+        self._journal = journal
+        self._space = space
+        self._key_name = records_key(space)
+        self._mine = records.c.space == space
+
+    async def get(self, name: str) -> Json:
+        return (await self.items([name])).get(name)
+
+    async def items(self, names: Iterable[str] | None = None) -> dict[str, Json]:
+        """The named records, or all."""
+        return await self._journal.database.read(lambda connection: self._read(connection, names))
+
+    async def put(self, values: Mapping[str, Json]) -> None:
+        """Store these in one transaction. `None` deletes."""
+        await self._journal.database.write(lambda c: self._write(c, values), serial=True)
+
+    async def update(self, name: str, change: Callable[[Json], Json]) -> Json:
+        """Read, change and store one record, with no other writer in between on any machine."""
+        return (await self.swap(name, change))[1]
+
+    async def swap(self, name: str, change: Callable[[Json], Json]) -> tuple[Json, Json]:
+        """As `update`, giving the record before and after: it shows who of several was first."""
+
+        def swap(connection: sa.Connection) -> tuple[Json, Json]:
+            before = self._read(connection, [name]).get(name)
+            self._write(connection, {name: (after := change(before))})
+            return before, after
+
+        return await self._journal.database.write(swap, serial=True)
+
+    def destroy(self, connection: sa.Connection) -> None:
+        """Inside a transaction: remove every record, and the key."""
+        destroy(connection, [self._key_name])
+
+    def _read(self, connection: sa.Connection, names: Iterable[str] | None) -> dict[str, Json]:
+        key = self._journal.keys.get(connection, self._key_name)
+        if key is None:
+            return {}
+        cipher, what = Cipher(key), f"A record of {self._space}"
+        return dict(
+            json.loads(cipher.decrypt(row.value, row.id.encode(), what))
+            for chosen in ([self._mine] if names is None else self._batches(names))
+            for row in connection.execute(sa.select(records).where(chosen))
+        )
+
+    def _write(self, connection: sa.Connection, values: Mapping[str, Json]) -> None:
+        cipher = Cipher(self._journal.keys.get_or_make(connection, self._key_name))
+        for chosen in self._batches(values):
+            connection.execute(records.delete().where(chosen))
+        rows = []
+        for name, value in values.items():
+            if value is not None:
+                id = self._id(name)
+                plain = json.dumps([name, value], ensure_ascii=False).encode(errors="replace")
+                rows.append(
+                    {"space": self._space, "id": id, "value": cipher.encrypt(plain, id.encode())}
+                )
+        if rows:
+            connection.execute(records.insert(), rows)
+
+    def _batches(self, names: Iterable[str]) -> list[sa.ColumnElement[bool]]:
+        ids = [self._id(name) for name in names]
+        starts = range(0, len(ids), BATCH)
+        return [self._mine & records.c.id.in_(ids[start : start + BATCH]) for start in starts]
+
+    def _id(self, name: str) -> str:
+        return self._journal.digest(self._space, name)

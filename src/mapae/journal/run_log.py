@@ -1,0 +1,217 @@
+"""One run's events: read them, and append to them."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from mapae.errors import MapaeError, NotFound, Tampered
+from mapae.journal import events as ev
+from mapae.journal.database import Database, execute_raw
+from mapae.journal.indexes import projections
+from mapae.journal.pubsub import PubSub
+from mapae.journal.security import hash_chain
+from mapae.journal.security.keys import Cipher
+from mapae.journal.state import RunState
+from mapae.journal.tables import changes, events, hidden, runs
+from mapae.values import JsonObject
+
+TransactionCheck = Callable[[sa.Connection], None]
+
+_RUN = sa.bindparam("this", type_=sa.Text)
+_AFTER, _UNTIL = sa.bindparam("after", type_=sa.Integer), sa.bindparam("until", type_=sa.Integer)
+_HEAD = sa.select(runs.c.seq, runs.c.epoch).where(runs.c.id == _RUN)
+_EVENTS = (
+    sa.select(events)
+    .where(events.c.run == _RUN, events.c.seq > _AFTER, events.c.seq <= _UNTIL)
+    .order_by(events.c.seq)
+)
+_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(
+    hidden.c.run == _RUN, hidden.c.seq > _AFTER
+)
+_MOVE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
+_MOVE_AS_OWNER = _MOVE.where(runs.c.epoch == sa.bindparam("owner"))
+_SET_CHANGE = changes.update().where(changes.c.call == _RUN)
+_ADD_RUN, _ADD_EVENT = runs.insert(), events.insert()
+_ADD_HIDDEN, _ADD_CHANGE = hidden.insert(), changes.insert()
+
+
+class Superseded(MapaeError):
+    """Another process has claimed the run."""
+
+
+@dataclass(frozen=True)
+class EventBatch:
+    epoch: int
+    events: list[hash_chain.StoredEvent]
+    hidden: Sequence[tuple[str, bytes]]
+
+
+class RunLog:
+    def __init__(
+        self, database: Database, signals: PubSub, id: str, conversation: str, key: bytes | None
+    ) -> None:
+        self.id = id
+        self.conversation = conversation
+        self.state = RunState()
+        self.hash = hash_chain.START
+        self.epoch: int | None = None
+        """Set while this log's holder owns the run."""
+        self.pii_values: dict[str, str] = {}
+        """The conversation's real values, by placeholder. New ones go with the next event."""
+        self._stored_hidden: set[str] = set()
+        self._cipher = Cipher(key) if key else None
+        self._database = database
+        self._signals = signals
+        self._turn = asyncio.Lock()
+
+    @property
+    def seq(self) -> int:
+        return len(self.state.events)
+
+    @property
+    def erased(self) -> bool:
+        return self._cipher is None
+
+    async def append(self, *new: ev.Event) -> list[ev.Event]:
+        """Record the owner's events."""
+        return await self.append_if_current(lambda: new)
+
+    async def append_if_current(
+        self,
+        make: Callable[[], Sequence[ev.Event]],
+        *,
+        as_owner: bool = True,
+        guard: TransactionCheck | None = None,
+    ) -> list[ev.Event]:
+        """Record what `make` returns, provided that it saw every event before them.
+
+        If others appended meanwhile, their events are read and `make` is asked again. `guard`
+        checks other runs inside the same, serial, transaction, and raises to prevent it.
+        """
+        async with self._turn:
+            while True:
+                if as_owner and self.epoch is None:
+                    raise Superseded(f"Run {self.id} is no longer advanced by this process.")
+                numbered = [
+                    event.model_copy(update={"run": self.id, "seq": seq})
+                    for seq, event in enumerate(make(), self.seq + 1)
+                ]
+                if not numbered or await self._commit(numbered, as_owner, guard):
+                    return numbered
+                self.apply(await self._database.read(self.fetch_new))
+
+    async def refresh(self, until: int | None = None) -> None:
+        async with self._turn:
+            self.apply(
+                await self._database.read(lambda connection: self.fetch_new(connection, until))
+            )
+
+    def fetch_new(self, connection: sa.Connection, until: int | None = None) -> EventBatch:
+        """Runs inside a transaction; `take` then applies it."""
+        if not (found := execute_raw(connection, _HEAD, {"this": self.id}).fetchall()):
+            raise NotFound(f"There is no run {self.id}.")
+        [(head, epoch)] = found
+        until = min(until or head, head)
+        if until <= self.seq <= head:
+            return EventBatch(epoch, [], [])
+        span = {"this": self.id, "after": self.seq, "until": until}
+        rows = [hash_chain.StoredEvent(*row) for row in execute_raw(connection, _EVENTS, span)]
+        if self.seq + len(rows) != until:
+            raise Tampered(f"Events of run {self.id} were removed.")
+        return EventBatch(epoch, rows, execute_raw(connection, _HIDDEN, span).fetchall())
+
+    def apply(self, news: EventBatch) -> None:
+        if news.epoch != self.epoch:
+            self.epoch = None
+        for row in news.events:
+            if hash_chain.link(self.hash, row.facts, row.content_hash) != row.hash:
+                raise Tampered(
+                    f"Event {row.seq} of run {self.id} was changed after it was written."
+                )
+            event = hash_chain.restore(row, self.hash, self._cipher)
+            if event.run != self.id:
+                raise Tampered(f"Run {self.id} holds an event of another run.")
+            self.state.fold(event)
+            self.hash = row.hash
+        self.load_pii_values(news.hidden)
+
+    def load_pii_values(self, rows: Sequence[tuple[str, bytes]]) -> None:
+        if self._cipher is None:
+            return
+        for placeholder, stored in rows:
+            value = self._cipher.decrypt(stored, placeholder.encode(), "A masked value")
+            self.pii_values[placeholder] = value.decode()
+            self._stored_hidden.add(placeholder)
+
+    async def _commit(
+        self, new: list[ev.Event], as_owner: bool, guard: TransactionCheck | None
+    ) -> bool:
+        rows: list[JsonObject] = []
+        columns: JsonObject = {"seq": new[-1].seq, "hash": self.hash, "unsealed": True}
+        ended = self.state.ending is not None
+        for event in new:
+            stored = hash_chain.store(event, columns["hash"], self._cipher)
+            rows.append(stored._asdict())
+            columns |= projections.run_columns(event, ended) | {"hash": stored.hash}
+            ended |= isinstance(event, ev.Ending)
+        if self.seq and not self.state.is_idle and columns.get("status") == "running":
+            del columns["status"], columns["reason"]  # unchanged, and each would rewrite an index
+        new_changes = [event for event in new if self._is_indexed(event)]
+        new_hidden = self._hidden_rows(new[0].seq)
+        expected = {"this": self.id, "after": self.seq} | (
+            {"owner": self.epoch} if as_owner else {}
+        )
+
+        def write(connection: sa.Connection) -> bool:
+            if new[0].seq == 1:
+                if execute_raw(connection, _HEAD, expected).fetchall():
+                    return False
+                execute_raw(connection, _ADD_RUN, columns | {"id": self.id, "epoch": 0})
+            else:
+                move = _MOVE_AS_OWNER if as_owner else _MOVE
+                if not execute_raw(connection, move, columns | expected).rowcount:
+                    return False
+            if guard:
+                guard(connection)
+            execute_raw(connection, _ADD_EVENT, *rows)
+            if new_hidden:
+                execute_raw(connection, _ADD_HIDDEN, *new_hidden)
+            for event in new_changes:
+                _index_change(connection, event)
+            return True
+
+        # Two processes may start one run at once, under the same key.
+        if not await self._database.write(write, serial=guard is not None or new[0].seq == 1):
+            return False
+        self._stored_hidden.update(row["placeholder"] for row in new_hidden)
+        self.hash = columns["hash"]
+        for event in new:
+            self.state.fold(event)
+        self._signals.committed(self, new)
+        return True
+
+    def _is_indexed(self, event: ev.Event) -> bool:
+        if isinstance(event, ev.ToolResult) and (call := self.state.calls.get(event.call)):
+            return bool(call.approval or call.intent)
+        return isinstance(event, ev.ChangeEvent)
+
+    def _hidden_rows(self, seq: int) -> list[JsonObject]:
+        if self._cipher is None or len(self.pii_values) == len(self._stored_hidden):
+            return []
+        place = {"conversation": self.conversation, "run": self.id, "seq": seq}
+        return [
+            place
+            | {"placeholder": name, "value": self._cipher.encrypt(value.encode(), name.encode())}
+            for name, value in self.pii_values.items()
+            if name not in self._stored_hidden
+        ]
+
+
+def _index_change(connection: sa.Connection, event: ev.Event) -> None:
+    assert isinstance(event, ev.CallEvent)
+    columns = projections.change_columns(event)
+    updated = connection.execute(_SET_CHANGE, columns | {"this": event.call}).rowcount
+    if not updated and isinstance(event, ev.ChangeEvent):
+        connection.execute(_ADD_CHANGE, columns | {"call": event.call})

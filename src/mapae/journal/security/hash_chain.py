@@ -1,0 +1,51 @@
+"""An event as it is stored: clear facts, encrypted content, and a hash that links it."""
+
+import hashlib
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from mapae.errors import StorageError
+from mapae.journal.events import TYPES, Event
+from mapae.journal.security.keys import Cipher
+
+START = bytes(32)
+"""The previous hash of a run's first event."""
+
+
+class StoredEvent(NamedTuple):
+    run: str
+    seq: int
+    facts: str
+    content_hash: bytes
+    hash: bytes
+    content: bytes | None
+
+
+def link(previous: bytes, facts: str, content_hash: bytes) -> bytes:
+    """It covers the content by its hash alone, so the chain outlives erasure."""
+    return hashlib.sha256(previous + facts.encode() + content_hash).digest()
+
+
+def store(event: Event, previous: bytes, cipher: Cipher | None) -> StoredEvent:
+    """Without a cipher, as after erasure, only the facts are stored."""
+    names = event.fact_names()
+    facts = event.model_dump_json(include=names)
+    content = None
+    if cipher:
+        plain = event.model_dump_json(exclude=names, exclude_defaults=True).encode()
+        content = cipher.encrypt(plain, previous + facts.encode())
+    content_hash = hashlib.sha256(content or b"").digest()
+    event_hash = link(previous, facts, content_hash)
+    return StoredEvent(event.run, event.seq, facts, content_hash, event_hash, content)
+
+
+def restore(stored: StoredEvent, previous: bytes, cipher: Cipher | None) -> Event:
+    fields = from_json(stored.facts)
+    what = f"Event {stored.seq} of run {stored.run}"
+    if cipher:
+        associated = previous + stored.facts.encode()
+        fields |= from_json(cipher.decrypt(stored.content or b"", associated, what))
+    if fields["type"] not in TYPES:
+        raise StorageError(f"{what} is from a newer Mapae.")
+    return TYPES[fields["type"]].model_validate(fields)

@@ -1,0 +1,174 @@
+"""The master key, and the keys that it wraps. Destroying a key erases what it encrypted."""
+
+import base64
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from mapae.errors import StorageError, Tampered
+from mapae.journal.database import execute_raw
+from mapae.journal.security.folders import check_new_key_lasts, keys_folder, make_private
+from mapae.journal.tables import events, has_runs, hidden, keys, records, runs
+
+DIGESTS = "digests"
+"""The first key made. Its row also names the master key that is current."""
+
+_BY_NAME = sa.select(keys.c.master, keys.c.wrapped).where(keys.c.name == sa.bindparam("name"))
+_ADD = keys.insert()
+
+
+class Cipher:
+    def __init__(self, key: bytes) -> None:
+        self._aes = AESGCM(key)
+
+    def encrypt(self, plain: bytes, associated: bytes) -> bytes:
+        nonce = os.urandom(12)
+        return nonce + self._aes.encrypt(nonce, plain, associated)
+
+    def decrypt(self, stored: bytes, associated: bytes, what: str) -> bytes:
+        try:
+            return self._aes.decrypt(stored[:12], stored[12:], associated)
+        except (InvalidTag, ValueError):
+            raise Tampered(f"{what} was changed after it was written.") from None
+
+
+class Keys:
+    """Its methods run inside a transaction, which is serial where they make or rewrap a key."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._masters: dict[str, Cipher] = {}
+
+    def first_use(self, connection: sa.Connection, data: Path) -> bytes:
+        """The digest key. Only a database that holds nothing yet gets a new master key."""
+        if (existing := self.get(connection, DIGESTS)) is not None:
+            return existing
+        if has_runs(connection):
+            raise Tampered("The database holds runs but its keys were removed.")
+        if not os.path.lexists(self.file):
+            check_new_key_lasts(data, self.file)
+            self.write_file([os.urandom(32)])
+            if self.file.parent == keys_folder(data):
+                logging.getLogger("mapae").warning(
+                    "Made the master key %s. Nothing stored can be read without it: keep a copy, "
+                    "apart from your backups.",
+                    self.file,
+                )
+        return self._add(connection, DIGESTS, fingerprint(self.read_file()[0]))
+
+    def get(self, connection: sa.Connection, name: str) -> bytes | None:
+        for master, wrapped in execute_raw(connection, _BY_NAME, {"name": name}).fetchall():
+            return self._master(master).decrypt(wrapped, name.encode(), f"The key {name}")
+        return None
+
+    def get_or_make(self, connection: sa.Connection, name: str) -> bytes:
+        if (existing := self.get(connection, name)) is not None:
+            return existing
+        [(current, _)] = execute_raw(connection, _BY_NAME, {"name": DIGESTS})
+        return self._add(connection, name, current)
+
+    def rewrap(self, connection: sa.Connection, master: bytes) -> None:
+        """Put every key under `master`, which the file must already hold beside the old one."""
+        new = fingerprint(master)
+        for row in connection.execute(sa.select(keys)).all():
+            name = row.name.encode()
+            key = self._master(row.master).decrypt(row.wrapped, name, f"The key {row.name}")
+            values = {"master": new, "wrapped": self._master(new).encrypt(key, name)}
+            connection.execute(keys.update().where(keys.c.name == row.name), values)
+
+    def read_file(self) -> list[bytes]:
+        """One key a line. There are two only in the middle of a rotation."""
+        try:
+            masters = [base64.b64decode(line) for line in self.file.read_bytes().split()]
+        except FileNotFoundError:
+            raise StorageError(
+                f"The database's key {self.file} is missing; put it back or set `storage.key`, "
+                "since nothing stored can be read without it."
+            ) from None
+        except (OSError, ValueError) as error:
+            raise StorageError(f"The key {self.file} cannot be read: {error}.") from error
+        if not masters or any(len(master) != 32 for master in masters):
+            raise StorageError(f"{self.file} does not hold a key (32 bytes in base64).")
+        return masters
+
+    def write_file(self, masters: list[bytes]) -> None:
+        try:
+            make_private(self.file.parent)
+            write_durably(self.file, b"".join(base64.b64encode(m) + b"\n" for m in masters))
+        except OSError as error:
+            raise StorageError(
+                f"The key {self.file} cannot be written: {error}. `storage.key` sets its place."
+            ) from error
+
+    def _add(self, connection: sa.Connection, name: str, master: str) -> bytes:
+        key = os.urandom(32)
+        wrapped = self._master(master).encrypt(key, name.encode())
+        execute_raw(connection, _ADD, {"name": name, "master": master, "wrapped": wrapped})
+        return key
+
+    def _master(self, wanted: str) -> Cipher:
+        if wanted not in self._masters:  # first use, or another process rotated the key
+            self._masters = {fingerprint(master): Cipher(master) for master in self.read_file()}
+        if wanted not in self._masters:
+            raise StorageError(f"The key {self.file} does not match this database.")
+        return self._masters[wanted]
+
+
+def conversation_key(conversation: str) -> str:
+    return f"conversation:{conversation}"
+
+
+def has_key(conversation: sa.ColumnElement[str]) -> sa.Exists:
+    """For a query: the conversation in this column has not been erased."""
+    return sa.exists().where(keys.c.name == conversation_key("") + conversation)
+
+
+def records_key(space: str) -> str:
+    return f"records:{space}"
+
+
+def destroy(connection: sa.Connection, key_names: Iterable[str]) -> None:
+    """Remove these keys, and all that they encrypted."""
+    for name in key_names:
+        kind, _, of = name.partition(":")
+        connection.execute(keys.delete().where(keys.c.name == name))
+        if kind == "records":
+            connection.execute(records.delete().where(records.c.space == of))
+        else:
+            its = events.c.run.in_(sa.select(runs.c.id).where(runs.c.conversation == of))
+            connection.execute(events.update().where(its).values(content=None))
+            connection.execute(hidden.delete().where(hidden.c.conversation == of))
+
+
+def fingerprint(master: bytes) -> str:
+    return hashlib.sha256(b"mapae master key" + master).hexdigest()[:16]
+
+
+def write_durably(file: Path, data: bytes, put: Callable[[str, Path], None] = os.replace) -> None:
+    """Whole or not at all, with mode 0600, and through a power cut. `os.link` replaces nothing."""
+    handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
+    try:
+        with os.fdopen(handle, "wb") as opened:
+            opened.write(data)
+            opened.flush()
+            os.fsync(handle)
+        put(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    sync_folder(file.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
