@@ -29,7 +29,7 @@ _REPEALED = re.compile(r"(삭제|생략)\.? ?(<[^<>]*>)?")
 
 
 class SearchResults(Frozen):
-    tier: Literal["hybrid", "bm25", "contents"]
+    tier: Literal["hybrid", "keywords", "contents"]
     hits: list[Chunk] = []
     reranked: bool = False
     contents: list[str] = []
