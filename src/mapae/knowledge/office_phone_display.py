@@ -21,7 +21,7 @@ class DisplayVault(Vault):
         self._log = log
 
     def display(self, value: Json) -> Json:
-        if self._log.hidden and self._listed:
+        if self._log.pii_values and self._listed:
             value = map_text(value, self._with_listed)
         return super().display(value)
 
