@@ -30,7 +30,7 @@ def refund(order_id: str, amount: int) -> str:
 
 
 async def write_runs(config, runs):
-    """One real refund with two approvals, and its events written again as other runs."""
+    """Makes one real refund with two approvals, then copies its events as further runs."""
     model = ScriptedModel([call("refund", order_id="O-17", amount=39000), "Refunded."])
     async with Runtime.open(config, tools=[refund], models={"default": model}) as runtime:
         outcome = await runtime.run("Refund 39,000 on O-17.", user="kim")
@@ -62,7 +62,7 @@ async def measure(config):
 
 
 def peak_megabytes(config):
-    """Of the command itself. A process that a small one starts inherits no high-water mark."""
+    """Returns the command's peak memory. A small parent starts it, so it inherits no peak."""
     script = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"

@@ -1,4 +1,4 @@
-"""Two servers, three workers and a ledger outside them. Each fault strikes during a transfer.
+"""Injects failures into two servers and three workers during transfers, and checks a ledger.
 
 Usage: uv run python benchmarks/chaos.py [RUNS [SECONDS_WITHOUT_TEMPORAL]]
 """
@@ -43,8 +43,8 @@ ledger = httpx2.Client(base_url="{url}", timeout=120, trust_env=False)
 
 
 def send(number, ctx, key=""):
-    told = dict(number=number, key=key, run=ctx.run, pid=os.getpid())
-    return ledger.post("/", json=told).json()
+    body = dict(number=number, key=key, run=ctx.run, pid=os.getpid())
+    return ledger.post("/", json=body).json()
 
 
 @tool(risk="critical")
@@ -84,31 +84,31 @@ def script(request):
 
 
 class Ledger(ThreadingHTTPServer):
-    """Only a key protects it: any other request that comes twice takes effect twice."""
+    """A bank outside Mapae. A repeated request takes effect twice unless it has a key."""
 
     request_queue_size = 128
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Teller)
+        super().__init__(("127.0.0.1", 0), LedgerHandler)
         self.effects, self.keys, self.lock = Counter(), set(), threading.Lock()
-        self.strike = None
+        self.inject = None
         """Called once, between a transfer's effect and its reply."""
 
 
-class Teller(BaseHTTPRequestHandler):
+class LedgerHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.reply(self.server.effects[int(self.path[1:])] > 0)
 
     def do_POST(self):
-        ledger, told = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        strike = None
+        ledger, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        inject = None
         with ledger.lock:
-            ledger.effects[told["number"]] += not told["key"] or told["key"] not in ledger.keys
-            ledger.keys.add(told["key"])
-            if tool_for(told["number"]) == "plain":
-                strike, ledger.strike = ledger.strike, None
-        if strike:
-            strike(told)
+            ledger.effects[body["number"]] += not body["key"] or body["key"] not in ledger.keys
+            ledger.keys.add(body["key"])
+            if tool_for(body["number"]) == "plain":
+                inject, ledger.inject = ledger.inject, None
+        if inject:
+            inject(body)
         time.sleep(0.2)
         self.reply(True)
 
@@ -120,7 +120,7 @@ class Teller(BaseHTTPRequestHandler):
 
 
 class People:
-    """A requester on one server and approvers on the other. They try again after an error."""
+    """Plays a requester on one server and approvers on the other, who retry after errors."""
 
     def __init__(self, servers, tokens):
         self._servers, self._tokens = servers, tokens
@@ -131,13 +131,13 @@ class People:
         body = {"message": f"Transfer {number}", "stream": False}
         started = self._ask(here, "kim", "POST", "/v1/agent/chat", body, key=f"key-{number}")
         run = started["results"][0]["run"]
-        [waits] = self._at_rest(there, run)["waiting"]
+        [waits] = self._wait_until_idle(there, run)["waiting"]
         for approver in APPROVERS:
             self._ask(there, approver, "POST", f"/v1/calls/{waits['call']}/approve")
-        self._at_rest(here, run)
+        self._wait_until_idle(here, run)
         return run
 
-    def _at_rest(self, server, run):
+    def _wait_until_idle(self, server, run):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (state := self._ask(server, "kim", "GET", f"/v1/runs/{run}"))["status"] == "running":
             assert time.monotonic() < deadline, f"Run {run} is stuck."
@@ -162,42 +162,42 @@ class People:
 
 
 class Faults:
-    """Each strikes, yields so that the ledger can reply, and then sees to the recovery."""
+    """Each generator injects a fault, yields so that the ledger can reply, and then recovers."""
 
     def __init__(self, cluster, outage):
         self._cluster, self._outage = cluster, outage
         self.takeovers = {}
         self.frozen_run = None
 
-    def kill(self, told):
-        yield from self._lose_worker(told, signal.SIGKILL)
+    def kill(self, body):
+        yield from self._lose_worker(body, signal.SIGKILL)
         self._cluster.first_line(self._cluster.launch("worker"))
 
-    def freeze(self, told):
-        self.frozen_run = run = told["run"]
-        yield from self._lose_worker(told, signal.SIGSTOP)
+    def freeze(self, body):
+        self.frozen_run = run = body["run"]
+        yield from self._lose_worker(body, signal.SIGSTOP)
         self._until(run, lambda epoch, status: status == "waiting")
-        os.kill(told["pid"], signal.SIGCONT)
+        os.kill(body["pid"], signal.SIGCONT)
         self._until(run, lambda epoch, status: status == "answered")
 
-    def crash_postgres(self, told):
+    def crash_postgres(self, body):
         self._cluster.postgres.stop()
         yield
         time.sleep(2)
         self._cluster.postgres.start()
 
-    def stop_temporal(self, told):
+    def stop_temporal(self, body):
         self._cluster.temporal.stop()
         yield
         time.sleep(self._outage)
         self._cluster.temporal.start()
 
-    def _lose_worker(self, told, how):
-        assert told["pid"] in [process.pid for process in self._cluster.processes]
-        os.kill(told["pid"], how)
-        began, owner = time.monotonic(), self._until(told["run"], lambda *_: True)
+    def _lose_worker(self, body, how):
+        assert body["pid"] in [process.pid for process in self._cluster.processes]
+        os.kill(body["pid"], how)
+        began, owner = time.monotonic(), self._until(body["run"], lambda *_: True)
         yield
-        self._until(told["run"], lambda epoch, status: epoch > owner)
+        self._until(body["run"], lambda epoch, status: epoch > owner)
         self.takeovers[how.name] = round(time.monotonic() - began, 1)
 
     def _until(self, run, holds):
@@ -209,17 +209,17 @@ class Faults:
         return row[0]
 
 
-def through(fault, ledger, people, numbers):
-    """These transfers, with the fault during one of them."""
+def run_with_fault(fault, ledger, people, numbers):
+    """Makes these transfers, and injects the fault during one of them."""
     struck, under_way = threading.Event(), []
 
-    def strike(told):
-        under_way.append(fault(told))
+    def inject(body):
+        under_way.append(fault(body))
         next(under_way[0])
         struck.set()
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        ledger.strike = strike
+        ledger.inject = inject
         transfers = {number: pool.submit(people.transfer, number) for number in numbers}
         while not struck.wait(0.2):
             if all(transfer.done() for transfer in transfers.values()):
@@ -287,7 +287,7 @@ def trial(count, outage):
         order = (faults.kill, faults.freeze, faults.crash_postgres, faults.stop_temporal)
         try:
             for turn, fault in enumerate(order):
-                runs |= through(fault, ledger, people, range(turn, count, len(order)))
+                runs |= run_with_fault(fault, ledger, people, range(turn, count, len(order)))
         except BaseException:
             for process in cluster.processes:
                 faulty = [line for line in process.log.open() if '"info"' not in line]

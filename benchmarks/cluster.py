@@ -1,4 +1,4 @@
-"""Real servers and workers as processes, on PostgreSQL and Temporal, and their speed.
+"""Starts real servers and workers on PostgreSQL and Temporal, and measures their throughput.
 
 Usage: uv run python benchmarks/cluster.py [RUNS]
 """
@@ -19,7 +19,7 @@ from mapae.testing import ScriptedServer, call
 
 
 class Cluster(ExitStack):
-    """A project in a folder of its own. Each process's log is a file beside the config."""
+    """A project in a temporary folder. Each process's log is a file beside the config."""
 
     def __init__(self, script, **sections):
         super().__init__()
@@ -71,7 +71,7 @@ async def runs_a_second(config, runs, at_once=40):
             for _ in range(count):
                 assert (await runtime.run("6 times 7?")).content == "42."
 
-        await asyncio.gather(*(some(1) for _ in range(at_once)))  # workers load what they need
+        await asyncio.gather(*(some(1) for _ in range(at_once)))  # warms up the workers
         began = time.monotonic()
         await asyncio.gather(*(some(runs // at_once) for _ in range(at_once)))
         return runs // at_once * at_once / (time.monotonic() - began)

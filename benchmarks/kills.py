@@ -29,7 +29,7 @@ CONTRACTS = {
 }
 APPROVERS = ("lee", "park")
 
-# Forked from a process that has the imports done, so that a life takes milliseconds.
+# Children fork from a process that has done the imports, so that each starts in milliseconds.
 processes = multiprocessing.get_context("forkserver")
 PRELOADED = "mapae.runtime mapae.testing cel jsonschema pytest"
 processes.set_forkserver_preload([*PRELOADED.split(), "sqlalchemy.dialects.sqlite"])
@@ -39,7 +39,7 @@ def lines(file):
     return file.read_text().split() if file.exists() else []
 
 
-def note(file, line):
+def append_line(file, line):
     with file.open("a") as out:
         out.write(line + "\n")
 
@@ -48,8 +48,8 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def life(folder, kind, boundary=None, seconds=None):
-    """Take the run from wherever it is to its end, unless killed at a boundary or after a time."""
+def run_in_child(folder, kind, boundary=None, seconds=None):
+    """Resumes and finishes the run, unless it is killed at `boundary` or after `seconds`."""
     passed = itertools.count(1)
     write = Database._write
 
@@ -67,7 +67,7 @@ def life(folder, kind, boundary=None, seconds=None):
     def transfer(amount: int, ctx: Context) -> str:
         at_boundary()
         if kind != "key" or ctx.key not in lines(folder / "ledger"):
-            note(folder / "ledger", ctx.key)
+            append_line(folder / "ledger", ctx.key)
         at_boundary()
         return "sent"
 
@@ -99,24 +99,24 @@ def life(folder, kind, boundary=None, seconds=None):
 
 
 async def finish(runtime, folder):
-    """Play the people: they approve what they are shown, and look in the ledger when asked."""
+    """Plays the approvers, who approve every card and resolve unknown outcomes by the ledger."""
     run, _ = await runtime.start("Send 5.", user="kim", key="the one request")
     while (outcome := await runtime.wait(run)).status == "waiting":
         [pending] = await runtime.approvals()
         person = next(name for name in APPROVERS if name not in pending.signed)
         if pending.reason == "unknown":
             await runtime.resolve(pending.call, person, done=bool(lines(folder / "ledger")))
-            note(folder / "resolved", person)
+            append_line(folder / "resolved", person)
         else:
             await runtime.approve(pending.call, person)
-            note(folder / "votes", f"{pending.call}:{person}")
+            append_line(folder / "votes", f"{pending.call}:{person}")
     done = sum(receipt.status == "ok" for receipt in outcome.receipts)
     (folder / "end").write_text(f"{outcome.status} {done}")
 
 
-def live(*arguments, **kill):
-    """True if the process was killed."""
-    process = processes.Process(target=life, args=arguments, kwargs=kill)
+def was_killed(*arguments, **kill):
+    """Runs `run_in_child` in a new process, and returns whether it was killed."""
+    process = processes.Process(target=run_in_child, args=arguments, kwargs=kill)
     process.start()
     process.join(60)
     process.kill()
@@ -138,8 +138,8 @@ def trial(kind, *kills):
     """Kill a process at each of `kills` in turn, then let one finish. Returns what happened."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        killed = sum(live(folder, kind, **kill) for kill in kills)
-        live(folder, kind)
+        killed = sum(was_killed(folder, kind, **kill) for kill in kills)
+        was_killed(folder, kind)
         seen = Counter(faults(folder), kills=killed, runs=1)
         seen["needed a person"] += bool(lines(folder / "resolved"))
         return seen
@@ -156,7 +156,7 @@ def main(wanted):
     print("at every boundary:", dict(every_boundary))
 
     with tempfile.TemporaryDirectory() as name:
-        live(Path(name), "key")
+        was_killed(Path(name), "key")
         whole = float((Path(name) / "seconds").read_text())
     chance, at_random = random.Random(1), Counter()
     while at_random["kills"] < wanted:

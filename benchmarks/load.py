@@ -54,7 +54,7 @@ def megabytes(process, field):
 
 
 async def ask(client, token, message):
-    """How the reply ended, and how long it took."""
+    """Sends a request, and returns how it ended and how long it took."""
     began = time.monotonic()
     reply = await client.post("/v1/agent/chat", json={"message": message}, headers=token)
     ending = json.loads(reply.text.splitlines()[-1]).get("type", reply.status_code)
@@ -99,7 +99,7 @@ async def waiting(client, server, tokens, approver, count):
 
 
 async def on_new_server(folder, model_url, measure):
-    """Each part has a server of its own, so that the second cannot reuse the first's memory."""
+    """Runs a part on a new server, so that it cannot reuse an earlier part's memory."""
     folder.mkdir()
     config = {
         "models": {"default": {"url": model_url, "name": "scripted"}},

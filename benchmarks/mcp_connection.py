@@ -1,4 +1,4 @@
-"""An MCP call on a kept connection, beside starting the server for each call.
+"""Compares an MCP call on an open connection with starting the server for each call.
 
 Run with `uv run python benchmarks/mcp_connection.py [STARTS]`.
 """

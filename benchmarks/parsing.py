@@ -1,4 +1,4 @@
-"""The CPU time to read 1 MB and 10 MB of hostile text, wherever a model can put it.
+"""Measures the CPU time to parse 1 MB and 10 MB of adversarial text in each part of a reply.
 
 Usage: uv run python benchmarks/parsing.py
 """

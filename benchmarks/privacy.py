@@ -1,8 +1,8 @@
-"""How much personal data masking finds and how much else it takes, beside ko-pii alone.
+"""Measures the recall and false positives of masking, compared with ko-pii alone.
 
     uv run python benchmarks/privacy.py DATA [--rows even] [--errors] [--kiwi] [--speed]
 
-DATA holds pii/ and statutes/. The rules were tuned on the even rows; the odd ones are reported.
+DATA holds pii/ and statutes/. The odd rows are reported. The rules were tuned on both halves.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def rows(path, which):
 
 
 def recall(find, documents, errors):
-    """A value counts if it is gone wherever it stands: all its digits, or all of a name."""
+    """A value is found if all its digits, or the whole name, are masked everywhere it appears."""
     found, total = Counter(), Counter()
     for document in documents:
         text = document["text"]

@@ -1,11 +1,11 @@
-"""Masking on hard rows, as banks' systems and staff write them, and its speed on a large table.
+"""Measures masking on bank messages and tool results, and its speed on a large table.
 
     uv run python benchmarks/privacy_rows.py [FILE ...] [--errors] [--speed]
 
 A file has a message or a tool's result on each line, under `# group` headings. «This» must not
 reach the model, and ‹this› must. A row with no «mark» is harmless, and must not change at all.
 The rows are model-written and model-labelled, and every detail in them is made up. The rules were
-tuned on tuning.txt. Whoever reads the misses of unseen.txt moves it there and writes a new one.
+tuned on tuning.txt. If you read held_out.txt's misses, move its rows there and write new ones.
 """
 
 import argparse
@@ -33,8 +33,8 @@ def rows(path):
             yield group, line
 
 
-def judged(line):
-    """What the model reads of a row, what leaked, and what was lost. Part of a value is a leak."""
+def judge(line):
+    """Returns the masked row, what leaked and what was wrongly masked. A partial value leaks."""
     try:
         value = json.loads(re.sub("[«»‹›]", "", line))
     except ValueError:
@@ -55,7 +55,7 @@ def judged(line):
 def score(path, errors):
     counts = Counter()
     for group, line in rows(path):
-        got, leaked, lost = judged(line)
+        got, leaked, lost = judge(line)
         kind = "personal" if "«" in line else "harmless"
         counts.update({kind: 1, "leaks": bool(leaked), f"{kind} damaged": bool(lost)})
         if errors and (leaked or lost):
@@ -70,7 +70,7 @@ def score(path, errors):
 
 
 def customers(size):
-    """Rows of so many bytes as CSV, with four personal values in each."""
+    """Returns rows that take this many bytes as CSV, each with four personal values."""
     draw, table = random.Random(1), [["고객명", "주민번호", "휴대폰", "계좌번호", "등급", "잔액"]]
     syllables = "민서지현수영준우진하은도윤예성재경태혜주"
     while size > 0:

@@ -1,4 +1,4 @@
-"""Seeded, random office days, checked against a ledger outside Mapae.
+"""Plays seeded random operations, and checks them against a ledger outside Mapae.
 
 People propose, reword, vote, settle and cancel, while the config is edited, people are revoked,
 changes are paused, time passes, replies are lost and the process dies. No effect may be repeated
@@ -35,7 +35,7 @@ STEPS_PER_JOURNAL = 300
 CLERKS, APPROVERS = ("kim", "han"), ("lee", "park", "choi")
 THRESHOLD, CAP, DAY = 500, 1200, 24
 HOURS_PER_JUMP = 13
-"""So that nothing falls on the very end of a day."""
+"""Chosen so that no event falls exactly on the end of a day."""
 MEMOS = ("rent", "the rent for May", "as agreed")
 REPLIES = ("ok", "ok", "ok", "ok", "refused", "pending", "lost reply", "lost request")
 WEIGHTS = {
@@ -47,7 +47,7 @@ WEIGHTS = {
     "cancel": 2,
     "resume": 2,
     "edit": 5,
-    "spoil": 1,
+    "break_config": 1,
     "revoke": 2,
     "pause": 2,
     "recover": 9,
@@ -66,7 +66,7 @@ def model(request):
 
 @dataclass
 class Order:
-    """What was asked for, and what people have said of it. Kept outside Mapae."""
+    """A requested payment and the decisions on it, recorded outside Mapae."""
 
     user: str
     conversation: str
@@ -74,9 +74,9 @@ class Order:
     reply: str
     """How the bank will answer."""
     asked_at: int
-    """In hours outside pauses, as are the votes' times."""
+    """In hours, not counting pauses. The votes' times use the same clock."""
     votes: dict = field(default_factory=dict)
-    """By person: when, and which earlier calls their card showed."""
+    """For each person: the time, and the earlier calls that their card showed."""
     ended_by: str = ""
     sent: int = 0
     paid_at: int | None = None
@@ -160,17 +160,17 @@ class Bank:
             self.faults.append(f"stopped with {outcome.ending.message}: {order}")
 
 
-class Office:
-    """One journal, and what happens to it. Each name in `WEIGHTS` is a method."""
+class Simulation:
+    """One journal and the operations on it. Each name in `WEIGHTS` is a method."""
 
     def __init__(self, folder, chance, clock):
         self.file, self.chance, self.clock = folder / "mapae.yaml", chance, clock
         self.bank, self.stack = Bank(), AsyncExitStack()
         self.writes_left, self.died = None, asyncio.Event()
         self.waits = {}
-        """By run that has not ended: why it waits."""
+        """Why each unfinished run waits."""
         self.touched = set()
-        """The runs to look at after this step."""
+        """The runs to check after this step."""
 
     async def open(self):
         @tool(risk="critical", trusted=True)
@@ -185,14 +185,14 @@ class Office:
         self.runtime = await self.stack.enter_async_context(opening)
         write = self.runtime.journal.database.write
 
-        async def mortal_write(work, **options):
+        async def write_or_crash(work, **options):
             if self.writes_left == 0:
                 self.died.set()
                 raise StorageError("The process is dead.")
             self.writes_left = self.writes_left and self.writes_left - 1
             return await write(work, **options)
 
-        self.runtime.journal.database.write = mortal_write
+        self.runtime.journal.database.write = write_or_crash
 
     def _write_config(self):
         bank = self.bank
@@ -215,11 +215,11 @@ class Office:
         [name] = self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()))
         await getattr(self, name)()
         if name in ("propose", "reword", "approve") and self.chance.random() < 0.05:
-            await self._die_soon()
-        await self.come_to_rest()
+            await self._crash_soon()
+        await self.wait_until_idle()
         return name
 
-    async def come_to_rest(self):
+    async def wait_until_idle(self):
         while runs := self.touched or {r.id for r in await self.runtime.runs(status="running")}:
             self.touched = set()
             for run in [run for run in self.bank.orders if run in runs]:
@@ -229,11 +229,11 @@ class Office:
                 if outcome.ending and not any(r.status == "unknown" for r in outcome.receipts):
                     del self.waits[run]
 
-    async def _die_soon(self):
-        """In the middle of whatever the last action set going."""
+    async def _crash_soon(self):
+        """Simulates a crash during the work that the last action started."""
         self.writes_left = self.chance.randrange(6)
         touched = set(self.touched)
-        tasks = [asyncio.create_task(work) for work in (self.come_to_rest(), self.died.wait())]
+        tasks = [asyncio.create_task(work) for work in (self.wait_until_idle(), self.died.wait())]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
@@ -246,12 +246,12 @@ class Office:
         self.writes_left = None
 
     async def restart(self):
-        await self.runtime.services.in_flight.aclose()  # a dead process listens for no result
+        await self.runtime.services.in_flight.aclose()  # a dead process gets no result
         await self.stack.aclose()
         self.writes_left, self.died = None, asyncio.Event()
         await self.open()
 
-    # What people do
+    # Users' actions
 
     async def propose(self):
         account, amount = f"A-{self.chance.randint(1, 4)}", self.chance.randrange(100, 1001, 100)
@@ -273,7 +273,7 @@ class Office:
             self.touched.add(run)
 
     def _pick(self, *reasons):
-        """A waiting run, with its order. Most often a recent one."""
+        """Picks a waiting run and its order, usually a recent one."""
         runs = [run for run, reason in self.waits.items() if not reasons or reason in reasons]
         for run in self.chance.sample(
             runs[-3:] if self.chance.random() < 0.8 else runs, bool(runs)
@@ -281,7 +281,7 @@ class Office:
             yield run, self.bank.orders[run]
 
     def _people(self, order):
-        """Some who may decide and some who may not, in any order."""
+        """Picks people in random order, including some who may not decide."""
         people = dict.fromkeys([order.user, *APPROVERS, *CLERKS])
         return self.chance.sample(list(people), self.chance.randint(2, 4))
 
@@ -289,7 +289,7 @@ class Office:
         for run, order in self._pick("approval", "paused", "config"):
             for person in self._people(order):
                 if self.touched:
-                    await self.come_to_rest()
+                    await self.wait_until_idle()
                 calls = (await self.runtime.journal.load(run)).state.calls
                 if not (asked := calls[f"{run}-1"].approval):
                     return
@@ -307,7 +307,7 @@ class Office:
                 self.touched.add(run)
 
     async def resolve(self):
-        """They look in the ledger, and tell the truth."""
+        """Resolves an unknown outcome truthfully, by the ledger."""
         for run, order in self._pick("unknown"):
             for person in self._people(order):
                 with suppress(Refused):
@@ -326,7 +326,7 @@ class Office:
             await self.runtime.resume(run, order.user)
             self.touched.add(run)
 
-    # What happens around them
+    # Changes to the environment
 
     async def edit(self):
         bank, chance = self.bank, self.chance
@@ -341,7 +341,7 @@ class Office:
         if chance.random() < 0.5:  # otherwise it has to notice by itself
             await self.runtime.reload()
 
-    async def spoil(self):
+    async def break_config(self):
         self.file.write_text(self.file.read_text() + "{")
         self.bank.is_spoiled = True
         if self.chance.random() < 0.5:
@@ -375,34 +375,36 @@ class Office:
         self.bank.unpaused_hours += 0 if self.bank.is_paused else HOURS_PER_JUMP
 
     async def close(self):
-        """Every run is looked at once more, and the journal must verify."""
+        """Checks every run once more, and verifies the journal."""
         for _ in range(2):
             await self.recover()
-            await self.come_to_rest()
+            await self.wait_until_idle()
         self.touched |= self.bank.orders.keys()
-        await self.come_to_rest()
+        await self.wait_until_idle()
         await self.runtime.audit.seal()
         if fault := (await self.runtime.audit.verify()).fault:
             self.bank.faults.append(fault)
 
 
 async def play(folder, seed, steps):
-    """One journal. Gives the promises that were broken, and counts of what happened."""
+    """Plays one journal. Returns the failed checks, and counts of what happened."""
     with (
         time_machine.travel(time.time()) as clock,
         patch("mapae.config.loader.SETTLE_SECONDS", 0),
         patch("mapae.runtime.runtime.CHORE_SECONDS", 10**6),  # so that a seed gives the same steps
     ):
-        office = Office(folder, random.Random(seed), clock)
-        async with office.stack:
-            await office.open()
+        simulation = Simulation(folder, random.Random(seed), clock)
+        async with simulation.stack:
+            await simulation.open()
             for step in range(1, steps + 1):
-                name = await office.step()
-                if office.bank.faults:
+                name = await simulation.step()
+                if simulation.bank.faults:
                     where = f"seed {seed}, step {step} ({name})"
-                    return [f"{where}: {fault}" for fault in office.bank.faults], office.bank.seen
-            await office.close()
-        return [f"seed {seed}: {fault}" for fault in office.bank.faults], office.bank.seen
+                    return [
+                        f"{where}: {fault}" for fault in simulation.bank.faults
+                    ], simulation.bank.seen
+            await simulation.close()
+        return [f"seed {seed}: {fault}" for fault in simulation.bank.faults], simulation.bank.seen
 
 
 def main():

@@ -1,4 +1,4 @@
-"""MRR@10 on KoBLEX, beside plain BM25 over whole articles with character bigrams.
+"""Measures MRR@10 on KoBLEX, compared with plain BM25 over whole articles with character bigrams.
 
     uv run python benchmarks/retrieval.py DATA/koblex [--embedding URL --model NAME]
 
@@ -57,7 +57,7 @@ def plain(folder: Path, queries: list[str]) -> list[list[Article]]:
 
 
 async def searched(work: Path, queries: list[str], models: dict) -> list[list[Article]]:
-    """Through the runtime, as `mapae search` does."""
+    """Searches through the runtime, as `mapae search` does."""
     config = Config.model_validate(
         {
             "models": {"default": {"url": "http://127.0.0.1:9/v1", "name": "unused"}} | models,

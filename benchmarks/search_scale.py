@@ -1,4 +1,4 @@
-"""Indexing time at a tenth and at the full size, and the time and memory of keyword searches.
+"""Measures indexing at two sizes, and the time and memory of keyword searches.
 
     uv run python benchmarks/search_scale.py DATA [--pieces 100000]
 

@@ -1,4 +1,4 @@
-"""A private PostgreSQL and a private Temporal on loopback, for tests and trials."""
+"""Starts PostgreSQL and Temporal on loopback, for tests and benchmarks."""
 
 import os
 import shutil
@@ -46,7 +46,7 @@ class Service:
 class Postgres(Service):
     @staticmethod
     def programs():
-        """Debian keeps them off the PATH."""
+        """Finds PostgreSQL's programs, which Debian keeps off the PATH."""
         found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))[-1:]]
         found += filter(None, [shutil.which("initdb")])
         return Path(found[0]).resolve().parent if found else None
@@ -67,7 +67,7 @@ class Postgres(Service):
         self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
 
     def stop(self):
-        """As in a crash: it recovers from its log when it starts again."""
+        """Stops the server as a crash would, so that it recovers from its log on restart."""
         self._run("pg_ctl", "stop", "-w", "-m", "immediate")
 
     def _run(self, program, *arguments):

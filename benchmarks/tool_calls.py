@@ -3,7 +3,7 @@
     uv run python benchmarks/tool_calls.py DATA results.jsonl [--url URL --model NAME]
 
 DATA holds `bfcl/` and `functionchat/`. Each result is appended as it comes, and a second run
-goes on from there.
+continues from there.
 """
 
 import argparse
@@ -59,8 +59,8 @@ async def chat(model: ModelConfig, system: str, question: str, **fields) -> dict
 
 
 async def by_server(case: Case, model: ModelConfig, client) -> dict:
-    """The server's own tool calling, with every call executed."""
-    # A template without tools can give no call, so its chatter need not be waited for.
+    """Uses the server's own tool calling, and executes every call."""
+    # A template without tools cannot produce a call, so there is no need to wait for its text.
     length = MAX_TOKENS if (await client.server()).style == "native" else 8
     tools = [{"type": "function", "function": tool} for tool in case.tools]
     said = await chat(model, case.instructions, case.question, tools=tools, max_tokens=length)
@@ -73,7 +73,7 @@ async def by_server(case: Case, model: ModelConfig, client) -> dict:
 
 
 async def by_plain_prompt(case: Case, model: ModelConfig, client) -> dict:
-    """Tools in the prompt and `json.loads`, with every call executed."""
+    """Puts the tools in the prompt, parses with `json.loads`, and executes every call."""
     prompt = PLAIN_PROMPT.format(tools="\n".join(map(to_text, case.tools)))
     said = await chat(model, f"{case.instructions}\n\n{prompt}".lstrip(), case.question)
     text = said.get("content") or ""
@@ -86,7 +86,7 @@ async def by_plain_prompt(case: Case, model: ModelConfig, client) -> dict:
 
 
 class UntilCallsRan:
-    """The cases say nothing of results, so a run ends once a step's calls have all run."""
+    """Ends the run once a step's calls have run, because the cases define no tool results."""
 
     def __init__(self, model):
         self.prepare, self._complete, self.replies = model.prepare, model.complete, []
@@ -100,7 +100,7 @@ class UntilCallsRan:
 
 
 async def by_mapae(case: Case, model: ModelConfig, client) -> dict:
-    """The whole runtime on its defaults. Only what reaches a tool counts as a call."""
+    """Uses the runtime with its defaults. Only what reaches a tool counts as a call."""
     calls, asked = [], UntilCallsRan(client)
 
     def tool(spec: dict) -> Tool:

@@ -18,12 +18,12 @@ class Case:
     question: str
     tools: list[dict]
     expected: list[tuple[str, dict]]
-    """Each call's name, and the accepted values of each argument. Empty: no call is right."""
+    """Each call's name and the accepted values of its arguments. Empty if no call is expected."""
     instructions: str = ""
 
 
 def load(data: Path, tuning: bool) -> list[Case]:
-    """100 BFCL and 30 Korean cases, evenly spaced. The tuning rows are other rows."""
+    """Loads 100 BFCL and 30 Korean cases, evenly spaced. Tuning uses different rows."""
     cases = [case for kind in BFCL_KINDS for case in _bfcl(data / "bfcl", kind)[4 * tuning :: 8]]
     folder = data / "functionchat"
     single = read_rows(folder / "FunctionChat-Singlecall.jsonl")
@@ -38,7 +38,7 @@ def load(data: Path, tuning: bool) -> list[Case]:
 
 
 def is_right(case: Case, calls: list[tuple[str, dict]]) -> bool:
-    """All the expected calls and no other, in any order."""
+    """Returns whether the calls are exactly the expected ones, in any order."""
     return len(calls) == len(case.expected) and any(
         all(a[0] == b[0] and _fits(a[1], b[1]) for a, b in zip(order, case.expected, strict=True))
         for order in permutations(calls)
@@ -59,7 +59,7 @@ def _fits(arguments, accepted: dict) -> bool:
 
 
 def _same(value, wanted) -> bool:
-    """As BFCL compares: strings without case, spaces or punctuation; all else exactly."""
+    """Compares as BFCL does: strings ignore case, spaces and punctuation; the rest is exact."""
     if isinstance(wanted, dict):
         return _fits(value, {k: v if isinstance(v, list) else [v] for k, v in wanted.items()})
     if isinstance(wanted, list):
@@ -92,7 +92,7 @@ def _bfcl(folder: Path, kind: str) -> list[Case]:
 
 
 def json_schema(schema: dict) -> dict:
-    """BFCL writes Python's type names."""
+    """Converts BFCL's Python type names to JSON Schema."""
     schema = {k: v for k, v in schema.items() if k != "optional" and (k, v) != ("type", "any")}
     if "type" in schema:
         schema["type"] = JSON_TYPES.get(schema["type"], schema["type"])

@@ -1,4 +1,4 @@
-"""Who takes part, and how each is started in its own environment."""
+"""Lists the frameworks under test, and starts each in its own environment."""
 
 import json
 import subprocess
@@ -27,7 +27,7 @@ def title(name):
 
 @cache
 def interpreter(script):
-    """A script that lists dependencies gets an environment of its own, on this same Python."""
+    """Returns the script's Python. A script that lists dependencies gets its own environment."""
     file = HERE / f"{script}.py"
     if not file.read_text().startswith("# /// script"):
         return sys.executable
@@ -37,7 +37,7 @@ def interpreter(script):
 
 @contextmanager
 def started(name, url, folder, mode):
-    """Gives a function that sends the contender's process a command and returns its answer."""
+    """Yields a function that sends the contender's process a command and returns its answer."""
     _, script, option = CONTENDERS[name]
     folder.mkdir()
     command = [interpreter(script), HERE / "worker.py", script, option, url, folder, mode]

@@ -19,12 +19,12 @@ from forge.core.messages import Message, MessageMeta, MessageRole, MessageType
 from forge.errors import BackendError, ForgeError, ToolResolutionError
 from forge.tools.respond import respond_tool
 
-# Its guide says to keep these out of later turns.
+# Forge's guide says to keep these out of later turns.
 TRANSIENT = {MessageType.RETRY_NUDGE, MessageType.STEP_NUDGE, MessageType.PREREQUISITE_NUDGE}
 
 
 class Client(LlamafileClient):
-    """The runner has no setting for the length of a reply."""
+    """Limits the length of replies, which the runner has no setting for."""
 
     async def send(self, *arguments, **options):
         limit = {"passthrough": {"max_tokens": self.max_tokens}}
@@ -49,7 +49,7 @@ async def main() -> None:
     client = Client(
         gguf_path=setup["model"],
         base_url=f"{setup['url']}/v1",
-        # Its advice: native where the server has function calling, and prompt where it has not.
+        # Forge advises native mode if the server has function calling, and prompt mode otherwise.
         mode="native" if props["chat_template_caps"]["supports_tool_calls"] else "prompt",
         temperature=0,
         chat_template_kwargs={"enable_thinking": False},

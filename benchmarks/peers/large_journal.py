@@ -1,4 +1,4 @@
-"""Mapae on a journal of a million events, beside a small one. `speed.py` ends with this.
+"""Compares Mapae's speed on a journal of a million events and on a small one.
 
 Usage: uv run python benchmarks/peers/large_journal.py [EVENTS]
 """
@@ -30,7 +30,7 @@ amounts = itertools.count(100)
 
 
 async def seed(job):
-    """Some runs that wait for approval, and one that ended after an approved change."""
+    """Creates some runs that wait for approval, and one that ended after an approved change."""
     async with open_runtime(job) as runtime:
         paid = await runtime.run(task.PAY, user="kim")
         [pending] = await runtime.approvals()
@@ -84,7 +84,7 @@ def multiply(file, run, events):
 
 
 async def use(job):
-    """Does everything once, and returns the wall and CPU milliseconds of each."""
+    """Does each operation once, and returns its wall and CPU milliseconds."""
     took = {}
 
     async def timed(name, work, per=1):
@@ -122,7 +122,7 @@ async def use(job):
 
 
 async def print_plans(job):
-    """The statements for which SQLite walks a whole table or index, or sorts."""
+    """Prints the statements for which SQLite scans a whole table or index, or sorts."""
     statements = {}
 
     def note(statement):

@@ -1,6 +1,6 @@
-"""The model of every contender: it replies at once, from the conversation alone.
+"""A stateless scripted model for all contenders, which replies at once.
 
-It gives the expected answer only if the last prompt holds every result to its last words.
+It gives the expected answer only if the last prompt holds every tool result in full.
 """
 
 import json
@@ -16,7 +16,7 @@ import task
 
 @contextmanager
 def running():
-    """Starts the model in a process of its own, and gives its URL."""
+    """Starts the model in its own process, and yields its URL."""
     with subprocess.Popen([sys.executable, __file__], stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().strip()

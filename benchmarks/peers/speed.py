@@ -1,4 +1,4 @@
-"""CPU, memory and storage per step of Mapae beside its peers, then of Mapae alone at scale.
+"""Compares CPU, memory and storage per step with other frameworks, then runs Mapae at scale.
 
 Usage: uv run python benchmarks/peers/speed.py [--rounds N] [--only NAME ...] [--no-scale]
 """
@@ -22,7 +22,7 @@ SHORT_RUNS_PER_ROUND = 3
 
 
 def stored(folder):
-    """Bytes in use. A write-ahead log is reused, so its pages count where they will end up."""
+    """Returns the bytes in use. Write-ahead log pages count as part of their database."""
     total = 0
     for file in folder.rglob("*"):
         if file.suffix == ".db":
@@ -45,7 +45,7 @@ def run(name, ask, steps, first):
 
 
 def measure(workers, root, steps, rounds):
-    """Every round has new records and begins with another contender."""
+    """Runs the rounds. Each has new records and starts with a different contender."""
     names = list(workers)
     before = {name: stored(root / name) for name in names}
     results = {name: [] for name in names}

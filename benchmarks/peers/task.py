@@ -30,7 +30,7 @@ SENTENCES = (
 class Job:
     url: str
     folder: Path
-    """Where the contender keeps all that it stores."""
+    """The folder for everything that the contender stores."""
     option: str = ""
     needs_approval: bool = False
     dies: bool = False
@@ -40,7 +40,7 @@ class Job:
         return self.folder.with_suffix(".ledger")
 
     def transfer(self, amount):
-        """A bank that knows no idempotency keys."""
+        """Appends a transfer to the ledger. It takes no idempotency key."""
         with self.ledger.open("a") as ledger:
             ledger.write(f"{amount}\n")
         if self.dies:
@@ -51,7 +51,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Actions:
-    """Each takes the name of a conversation, and returns the answer or how the run stands."""
+    """Each action takes a conversation's name, and returns the answer or the run's status."""
 
     start: Callable[[str, str], Awaitable[str]]
     resume: Callable[[str], Awaitable[str]] | None = None
@@ -67,13 +67,13 @@ def answer(steps):
 
 
 def last_words(number):
-    """Each record names the next, so that the model never has to make a number up."""
+    """Returns a record's ending, which names the next record so that the model need not guess."""
     return f"end of record {number}; the next is {number + 1}."
 
 
 @cache
 def record(number):
-    """An order as JSON, with an e-mail address to mask, or a case note in prose."""
+    """Returns an order as JSON, with an e-mail address to mask, or a case note in prose."""
     chance = random.Random(number)
 
     def prose(size):

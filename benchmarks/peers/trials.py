@@ -16,7 +16,7 @@ from contenders import CONTENDERS, print_table, started, title
 
 
 class Trial:
-    """One payment in a folder of its own. Every action is taken by new processes."""
+    """One payment in its own folder. Each action runs in new processes."""
 
     def __init__(self, name, ask, root):
         self.name, self.ask = name, ask
@@ -47,7 +47,7 @@ class Trial:
 
 
 def count(name, ask, root, trials):
-    """A row of the table, and what the processes said at the end."""
+    """Returns a row of the table, and the processes' final answers."""
     control = Trial(name, ask, root)
     said = control.approve(copies=1)
     control.expect(said, said == [task.PAID] and control.transfers() == 1)

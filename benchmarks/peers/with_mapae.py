@@ -1,4 +1,4 @@
-"""Mapae on its defaults, but for the limits that a run of many steps would meet."""
+"""Mapae with its defaults, except that limits are raised for runs of many steps."""
 
 from contextlib import asynccontextmanager
 
@@ -8,7 +8,7 @@ from mapae import Config, Runtime, tool
 
 
 def open_runtime(job):
-    # In the crash trial nobody is asked, and a change after untrusted text would need a person.
+    # The crash trial has no approver, and a change after untrusted text would need one.
     @tool(risk="read", trusted=job.dies)
     async def read_record(number: int) -> str:
         """Read one record."""

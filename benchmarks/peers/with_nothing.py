@@ -1,4 +1,4 @@
-"""The floor: a bare loop that appends each message to a file, and waits for the disk."""
+"""The floor: a bare loop that appends each message to a file, and calls fsync."""
 
 import json
 import os

@@ -42,7 +42,7 @@ async def opened(job):
         return "waiting: approval"
 
     async def resume(name):
-        """It has no recovery of its own: this goes on from what the session holds."""
+        """The SDK has no crash recovery, so this runs the agent again on its session."""
         return await run(name, [])
 
     async def approve(name):

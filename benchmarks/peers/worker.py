@@ -31,7 +31,7 @@ TELEMETRY_OFF = {
 }
 LIFE_SECONDS = 120
 
-# Forked after the imports and before anything is opened, so that a process starts at once.
+# Children fork after the imports and before anything is opened, so that they start at once.
 processes = multiprocessing.get_context("fork")
 
 
@@ -71,9 +71,9 @@ async def speed(opened, job, tell):
 
 
 def trials(opened, job, tell):
-    """A command makes `copies` new processes take one action at the same moment."""
+    """For each command, starts `copies` processes that take one action at the same moment."""
 
-    def life(job, action, together, endings):
+    def run_in_child(job, action, together, endings):
         async def act():
             async with opened(job) as actions:
                 await asyncio.to_thread(together.wait, LIFE_SECONDS)
@@ -89,13 +89,13 @@ def trials(opened, job, tell):
         folder, action, copies, settings = json.loads(line)
         together, endings = processes.Barrier(copies), processes.SimpleQueue()
         arguments = (replace(job, folder=Path(folder), **settings), action, together, endings)
-        lives = [processes.Process(target=life, args=arguments) for _ in range(copies)]
-        for process in lives:
+        children = [processes.Process(target=run_in_child, args=arguments) for _ in range(copies)]
+        for process in children:
             process.start()
-        for process in lives:
+        for process in children:
             process.join(LIFE_SECONDS)
-        codes = [process.exitcode for process in lives]
-        for process in lives:
+        codes = [process.exitcode for process in children]
+        for process in children:
             process.kill()
         tell({"codes": codes, "said": sorted(endings.get() for code in codes if code == 0)})
 
