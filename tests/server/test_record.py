@@ -94,7 +94,7 @@ async def test_steering_shows_and_a_call_that_did_not_run_has_no_tick(serve, mon
         ev.Recorded(kind="check", value={"call": "c", "doubt": "action"}),
         ev.ToolResult(**about, status="ok", stage="repeat", repeat_of="b"),
     ]
-    await (await served.runtime.journal.load(run)).decide(lambda: added, as_owner=False)
+    await (await served.runtime.journal.load(run)).append_if_current(lambda: added, as_owner=False)
     timeline = (await page(await served.browser("kim"), f"/runs/{run}")).select_one(".timeline")
     terminal = printed(capsys, monkeypatch, added)
     assert not timeline.select(".ok") and "✓" not in terminal

@@ -37,7 +37,7 @@ class ConversationRecord:
     @classmethod
     async def read(cls, runtime: Runtime, runs: Sequence[str]) -> Self:
         last = await runtime.journal.load(runs[-1])
-        record = cls(Vault(runtime.services.policy, last.hidden))
+        record = cls(Vault(runtime.services.policy, last.pii_values))
         for run in runs:
             await record._add(runtime, run)
         return record
