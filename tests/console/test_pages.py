@@ -163,7 +163,7 @@ async def test_an_erased_run_still_shows_its_facts(serve, shop):
 
 
 async def test_the_inbox_and_the_runs_are_paged(serve, shop, monkeypatch):
-    monkeypatch.setattr(user_pages, "PAGE", 2)
+    monkeypatch.setattr(user_pages, "PAGE_SIZE", 2)
     served = await serve([call("refund", order_id="O", amount=n) for n in (1, 2, 3)], *shop.tools)
     a, b, c = (f"Refund {n} on O" for n in (1, 2, 3))
     for message in (a, b, c):

@@ -1,1 +1,1 @@
-"""Mapae over HTTP. `app` puts it together; every route acts through a `Desk`."""
+"""The HTTP server. `app.py` builds it, and routes reach the runtime through `UserService`."""

@@ -1,4 +1,4 @@
-"""Puts the server together over a `Runtime`."""
+"""Builds the FastAPI application around a `Runtime`, and runs its background jobs."""
 
 import asyncio
 import logging
@@ -32,12 +32,12 @@ from mapae.server.routes import (
 )
 from mapae.server.state import AppState
 
-SWEEP_SECONDS = 3600
+TOKEN_CLEANUP_SECONDS = 3600
 RESTART_SECONDS = 5
 
 
 def create_app(runtime: Runtime, url: str) -> FastAPI:
-    """`url` is where it listens. The config's `server.url` comes before it."""
+    """Build the application. `url` is its address, unless the config sets `server.url`."""
     app_state, settings = AppState(runtime, url), runtime.config.server
     app = FastAPI(
         title="Mapae",
@@ -45,13 +45,13 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
         version=version("mapae"),
         openapi_url=None,
         default_response_class=JsonResponse,
-        lifespan=lambda _: _running(app_state),
-        # FastAPI's own would export addresses and the text of errors.
+        lifespan=lambda _: _lifespan(app_state),
+        # FastAPI's telemetry would export request URLs and error messages.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.app_state = app_state
     for kind in (MapaeError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _answer_failure)
+        app.add_exception_handler(kind, _handle_error)
     if settings.origins:
         app.add_middleware(
             CORSMiddleware,
@@ -70,23 +70,23 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
         part.mount(app, app_state)
 
     runtime.journal.pubsub.observers.append(log_event)
-    app_state.jobs += [runtime.work, partial(_sweep, app_state)]
+    app_state.jobs += [runtime.work, partial(_delete_expired_tokens, app_state)]
     if settings.webhook:
         app_state.jobs.append(WebhookNotifier(app_state, settings.webhook).work)
     return app
 
 
-async def _answer_failure(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     failure, wants_page = to_api_error(error), "text/html" in request.headers.get("accept", "")
     return error_page(request, failure) if wants_page else failure.response()
 
 
 @asynccontextmanager
-async def _running(app_state: AppState) -> AsyncIterator[None]:
+async def _lifespan(app_state: AppState) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         for lifespan in app_state.lifespans:
             await stack.enter_async_context(lifespan)
-        tasks = [asyncio.create_task(_keep_up(job)) for job in app_state.jobs]
+        tasks = [asyncio.create_task(_restart_on_error(job)) for job in app_state.jobs]
         try:
             yield
         finally:
@@ -96,16 +96,16 @@ async def _running(app_state: AppState) -> AsyncIterator[None]:
             await asyncio.wait(tasks)
 
 
-async def _keep_up(job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+async def _restart_on_error(job: Callable[[], Coroutine[Any, Any, None]]) -> None:
     while True:
         try:
             return await job()
         except Exception:
-            logging.getLogger("mapae").exception("A background job failed, and starts again.")
+            logging.getLogger("mapae").exception("A background job failed and will be restarted.")
             await asyncio.sleep(RESTART_SECONDS)
 
 
-async def _sweep(app_state: AppState) -> None:
+async def _delete_expired_tokens(app_state: AppState) -> None:
     while True:
-        await app_state.authenticator.tokens.sweep()
-        await asyncio.sleep(SWEEP_SECONDS)
+        await app_state.authenticator.tokens.delete_expired()
+        await asyncio.sleep(TOKEN_CLEANUP_SECONDS)

@@ -1,4 +1,4 @@
-"""What every request passes first: Host, Origin and size. Then it is answered, timed and logged."""
+"""Checks each request's Host, Origin and size, adds security headers, and logs the request."""
 
 import logging
 import time
@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mapae.server.responses import to_api_error
 from mapae.server.state import AppState
 
-PROBES = ("/healthz", "/readyz")
-"""An orchestrator asks for these by the server's bare address."""
+PROBE_PATHS = ("/healthz", "/readyz")
+"""Health checks skip the Host check, because orchestrators call them by IP address."""
 
-HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -34,53 +34,63 @@ class RequestMiddleware:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         scope.setdefault("state", {})
-        began, status = time.monotonic(), 0
+        started, status = time.monotonic(), 0
 
-        async def reply(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status, headers = message["status"], MutableHeaders(scope=message)
-                for name, value in HEADERS.items():
+                for name, value in SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 
         try:
-            self._check(scope)
-            if scope["path"] not in PROBES:
+            self._check_request(scope)
+            if scope["path"] not in PROBE_PATHS:
                 await self._app_state.runtime.refresh()
-            await self._app(scope, await self._bounded(Request(scope, receive)), reply)
+            await self._app(
+                scope, await self._limit_body(Request(scope, receive)), send_with_headers
+            )
         except ClientDisconnect:
             pass
         except Exception as error:
             response = to_api_error(error).response()
             if not status:
-                await response(scope, receive, reply)
+                await response(scope, receive, send_with_headers)
         finally:
-            self._report(scope, status, time.monotonic() - began)
+            self._log_request(scope, status, time.monotonic() - started)
 
-    def _check(self, scope: Scope) -> None:
+    def _check_request(self, scope: Scope) -> None:
         app_state, headers = self._app_state, Headers(scope=scope)
         host = headers.get("host", "").lower()
-        if scope["path"] not in PROBES and _name(host) not in app_state.hosts:
-            raise HTTPException(421, "This host name is not under `server.url` or `server.hosts`.")
-        own = (app_state.url, f"http://{host}", f"https://{host}", *app_state.config.server.origins)
-        if headers.get("origin", app_state.url).lower() not in own:
-            raise HTTPException(403, "Pages of this origin may not call. See `server.origins`.")
+        if scope["path"] not in PROBE_PATHS and _hostname(host) not in app_state.hosts:
+            raise HTTPException(421, "This host name is not in `server.url` or `server.hosts`.")
+        origins = (
+            app_state.url,
+            f"http://{host}",
+            f"https://{host}",
+            *app_state.config.server.origins,
+        )
+        if headers.get("origin", app_state.url).lower() not in origins:
+            raise HTTPException(403, "This origin is not allowed. See `server.origins`.")
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            raise HTTPException(400, "The address holds a NUL character.")
+            raise HTTPException(400, "The URL contains a NUL character.")
 
-    async def _bounded(self, request: Request) -> Receive:
-        """A body that does not state its size is read here, so that no route sees half of one."""
-        most = self._app_state.config.server.body_bytes
-        too_large = HTTPException(413, f"A request body may have {most:,} bytes.")
-        if int(request.headers.get("content-length", 0)) > most:
+    async def _limit_body(self, request: Request) -> Receive:
+        """Enforce `server.body_bytes`, and return the `receive` callable for the application.
+
+        A chunked body is read in full here, so that no route acts on part of an oversized one.
+        """
+        limit = self._app_state.config.server.body_bytes
+        too_large = HTTPException(413, f"The request body exceeds the limit of {limit:,} bytes.")
+        if int(request.headers.get("content-length", 0)) > limit:
             raise too_large
         if "transfer-encoding" not in request.headers:
             return request.receive
         body = bytearray()
-        async for piece in request.stream():
-            body += piece
-            if len(body) > most:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
                 raise too_large
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
@@ -89,17 +99,17 @@ class RequestMiddleware:
 
         return receive
 
-    def _report(self, scope: Scope, status: int, seconds: float) -> None:
-        """The route's pattern stands for the address, which may hold a secret or a user's text."""
+    def _log_request(self, scope: Scope, status: int, seconds: float) -> None:
+        """Log the route's pattern and not the URL, which may contain a secret or a user's text."""
         route = getattr(scope.get("route"), "path", "")
-        self._app_state.metrics.request(route, status, seconds)
+        self._app_state.metrics.observe_request(route, status, seconds)
         facts = {"method": scope["method"], "route": route, "status": status}
         facts |= {"seconds": round(seconds, 4), "user": scope["state"].get("user", "")}
-        quiet = route in PROBES and status == 200
+        quiet = route in PROBE_PATHS and status == 200
         logger.log(logging.DEBUG if quiet else logging.INFO, "request", extra={"facts": facts})
 
 
-def _name(host: str) -> str | None:
+def _hostname(host: str) -> str | None:
     try:
         return None if set(host) & set("@/?#\\") else urlsplit(f"//{host}").hostname
     except ValueError:

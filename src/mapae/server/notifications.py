@@ -1,7 +1,7 @@
 """Notifies other systems of pending decisions: a retry queue, and the webhook that uses it.
 
-What waits is read from the journal, not from this process's events, so that a request made from
-the CLI, or while every server was down, is told too.
+Pending decisions are polled from the journal. In-process events would miss requests made from the
+CLI, or while every server was down.
 """
 
 import asyncio
@@ -27,26 +27,31 @@ from mapae.server.state import AppState
 from mapae.values import Json, JsonObject
 
 NEVER = 1e18
-"""When something that has arrived is due again."""
-UNREADABLE_SECONDS = 30
+"""The retry time of a notification that has been delivered."""
+ERROR_RETRY_SECONDS = 30
 
 T = TypeVar("T")
 
 
 class NotificationQueue:
-    def __init__(self, records: EncryptedKV, at_once: int) -> None:
-        """`records` is where the servers note their attempts, by the ids that `make` is given."""
-        self._records, self._at_once = records, at_once
+    """Tracks when each notification is next due, and retries it until it is delivered."""
+
+    def __init__(self, records: EncryptedKV, concurrency: int) -> None:
+        """`records` is where all servers store their delivery attempts, by notification id."""
+        self._records, self._concurrency = records, concurrency
         self.due: dict[str, float] = {}
 
-    async def make(
+    async def send_due(
         self, waiting: Mapping[str, T], attempt: Callable[[str, T], Awaitable[float]]
     ) -> None:
-        """`attempt` tries to tell of one change, and gives the time at which to try again."""
-        if over := self.due.keys() - waiting.keys():
-            await self._records.put(dict.fromkeys(over))
+        """Send the notifications that are due, and forget those that are no longer pending.
+
+        `attempt` tries to send one, and returns the time at which to try again.
+        """
+        if finished := self.due.keys() - waiting.keys():
+            await self._records.put(dict.fromkeys(finished))
         due = self.due = {id: self.due.get(id, 0) for id in waiting}
-        # The longest overdue first, so that one which is always refused holds up no other.
+        # Longest overdue first, so that a notification that always fails blocks no other.
         now = time.time()
         queue = iter(sorted((id for id in due if due[id] <= now), key=due.__getitem__))
 
@@ -55,80 +60,82 @@ class NotificationQueue:
                 try:
                     due[id] = await attempt(id, waiting[id])
                 except MapaeError as error:
-                    due[id] = time.time() + UNREADABLE_SECONDS
-                    logging.getLogger("mapae").error("Nobody can be told of %s: %s", id, error)
+                    due[id] = time.time() + ERROR_RETRY_SECONDS
+                    logging.getLogger("mapae").error("Cannot send notification %s: %s", id, error)
 
         async with asyncio.TaskGroup() as group:
-            for _ in range(self._at_once):
+            for _ in range(self._concurrency):
                 group.create_task(deliver())
 
 
 POLL_SECONDS = 2.0
 TIMEOUT_SECONDS = 10
-LONGEST_PAUSE_SECONDS = 300
-AT_ONCE = 8
+MAX_BACKOFF_SECONDS = 300
+MAX_CONCURRENT_DELIVERIES = 8
 
 logger = logging.getLogger("mapae")
 
 
 class WebhookNotifier:
+    """Posts pending decisions to the company's webhook, retrying until delivered or decided."""
+
     def __init__(self, app_state: AppState, settings: WebhookConfig) -> None:
         self._app_state = app_state
         self._settings = settings
         self._journal = app_state.runtime.journal
         self._deliveries = EncryptedKV(self._journal, "webhook")
-        """By id: the number of attempts, and when the next is due."""
+        """The number of attempts and the next retry time, by notification id."""
 
     async def work(self) -> None:
-        rounds = NotificationQueue(self._deliveries, AT_ONCE)
-        rounds.due = {id: kept["due"] for id, kept in (await self._deliveries.items()).items()}
+        queue = NotificationQueue(self._deliveries, MAX_CONCURRENT_DELIVERIES)
+        queue.due = {id: stored["due"] for id, stored in (await self._deliveries.items()).items()}
         async with http.client(self._app_state.config, timeout=None) as client:
             while True:
-                # A call that has to be approved anew is a new notice.
+                # The id includes the time, so a call that needs approval again is sent again.
                 waiting: dict[str, Change | LateSuccess] = {
                     f"{change.call}_{change.status}_{round(change.at * 1000)}": change
                     for change in await self._app_state.runtime.figures.undecided()
                 }
                 for late in await LateSuccesses(self._journal).recent():
                     waiting[f"{late.call}_late_success"] = late
-                await rounds.make(waiting, partial(self._attempt, client))
+                await queue.send_due(waiting, partial(self._attempt, client))
                 await asyncio.sleep(POLL_SECONDS)
 
     async def _attempt(
         self, client: httpx2.AsyncClient, id: str, change: Change | LateSuccess
     ) -> float:
-        def claim(kept: Json) -> Json:
-            if kept and kept["due"] > time.time():
-                return kept
-            number = kept["attempts"] + 1 if kept else 1
+        def claim(stored: Json) -> Json:
+            if stored and stored["due"] > time.time():
+                return stored
+            number = stored["attempts"] + 1 if stored else 1
             return {"attempts": number, "due": time.time() + TIMEOUT_SECONDS + 5}
 
-        if not (notice := await self._notice(change)):
+        if not (payload := await self._payload(change)):
             return 0
-        before, kept = await self._deliveries.swap(id, claim)
-        if kept == before:  # another server has made this attempt, or is making it
-            return float(kept["due"])
-        problem = await self._post(client, id, notice)
+        before, stored = await self._deliveries.swap(id, claim)
+        if stored == before:  # another server has made this attempt, or is making it
+            return float(stored["due"])
+        problem = await self._post(client, id, payload)
         self._app_state.metrics.deliveries.labels("failed" if problem else "delivered").inc()
         due = NEVER
         if problem:
-            logger.warning("The webhook did not take %s (%s), and is tried again.", id, problem)
-            pause = POLL_SECONDS * 2 ** min(kept["attempts"] - 1, 20)
-            due = time.time() + min(pause, LONGEST_PAUSE_SECONDS)
-        await self._deliveries.put({id: kept | {"due": due}})
+            logger.warning("Webhook delivery of %s failed (%s) and will be retried.", id, problem)
+            backoff = POLL_SECONDS * 2 ** min(stored["attempts"] - 1, 20)
+            due = time.time() + min(backoff, MAX_BACKOFF_SECONDS)
+        await self._deliveries.put({id: stored | {"due": due}})
         return due
 
-    async def _post(self, client: httpx2.AsyncClient, id: str, notice: JsonObject) -> str:
-        """Gives what went wrong, if anything did."""
-        body, stamp = encode_json(notice), str(int(time.time()))
-        signed = hmac.digest(
-            self._settings.secret.encode(), f"{id}.{stamp}.".encode() + body, "sha256"
+    async def _post(self, client: httpx2.AsyncClient, id: str, payload: JsonObject) -> str:
+        """Send a signed payload. Return a description of the failure, or an empty string."""
+        body, timestamp = encode_json(payload), str(int(time.time()))
+        signature = hmac.digest(
+            self._settings.secret.encode(), f"{id}.{timestamp}.".encode() + body, "sha256"
         )
         headers = {
             "Content-Type": "application/json",
             "Webhook-Id": id,
-            "Webhook-Timestamp": stamp,
-            "Webhook-Signature": f"v1,{b64encode(signed).decode()}",
+            "Webhook-Timestamp": timestamp,
+            "Webhook-Signature": f"v1,{b64encode(signature).decode()}",
         }
         try:
             async with (
@@ -139,8 +146,11 @@ class WebhookNotifier:
         except (httpx2.HTTPError, TimeoutError) as error:
             return type(error).__name__
 
-    async def _notice(self, change: Change | LateSuccess) -> JsonObject | None:
-        """Facts only. Whoever may read the card gets it from the API, as themselves."""
+    async def _payload(self, change: Change | LateSuccess) -> JsonObject | None:
+        """Build the payload, or return None if there is nothing to send yet.
+
+        It has facts only. The receiver fetches the card from the API with its own credential.
+        """
         url = self._app_state.link(change.run)
         if isinstance(change, LateSuccess):
             late = change.model_dump(mode="json", exclude={"acknowledged_by"})
@@ -148,7 +158,7 @@ class WebhookNotifier:
         state = (await self._journal.load(change.run)).state
         call, unknown = state.calls[change.call], change.status == "unknown"
         terms = (call.intent if unknown else None) or call.approval
-        # A run at work may yet settle an unknown outcome itself, by its key or a lookup.
+        # A running run may still reconcile an unknown outcome by itself.
         if terms is None or call.settled or (unknown and not state.is_idle):
             return None
         facts = {"call", "run", "tool", "user", "tenant", "needs", "roles", "digest", "at"}

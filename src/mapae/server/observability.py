@@ -15,18 +15,28 @@ from mapae.journal.state import RunState
 from mapae.runtime import Runtime
 from mapae.server.responses import encode_json
 
-_LOGGED = {"run", "call", "user", "agent", "tool", "status", "reason", "stop_reason", "approve"}
-_LOGGED |= {"done", "kind"}
-_QUOTING = ("a2a", "mcp", "slack_", "microsoft_teams", "asyncio")
-"""Libraries whose messages go on to quote a request or an exception."""
+_LOGGED_FIELDS = {
+    "run",
+    "call",
+    "user",
+    "agent",
+    "tool",
+    "status",
+    "reason",
+    "stop_reason",
+    "approve",
+}
+_LOGGED_FIELDS |= {"done", "kind"}
+_UNSAFE_LOGGERS = ("a2a", "mcp", "slack_", "microsoft_teams", "asyncio")
+"""Libraries whose log messages may quote a request. Only the leading words are kept."""
 
-_events = logging.getLogger("mapae.runs")
+_run_logger = logging.getLogger("mapae.runs")
 
 
 class JsonLogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage()
-        if record.name.startswith(_QUOTING):
+        if record.name.startswith(_UNSAFE_LOGGERS):
             message = re.split(r"[^A-Za-z -]", message, maxsplit=1)[0].strip()
         line = {
             "at": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -36,7 +46,7 @@ class JsonLogFormatter(logging.Formatter):
             **getattr(record, "facts", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's own message often quotes the value that it failed on.
+            # Log only the type: an exception's message often quotes the offending value.
             frames = traceback.extract_tb(error.__traceback__)
             line["error"] = str(error) if isinstance(error, StorageError) else type(error).__name__
             line["trace"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
@@ -46,65 +56,70 @@ class JsonLogFormatter(logging.Formatter):
 def log_as_json(file: Path | None = None) -> None:
     handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
     handler.setFormatter(JsonLogFormatter())
-    # Below warnings, libraries log whole addresses and bodies.
+    # Below WARNING, libraries log full URLs and request bodies.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("mapae").setLevel(logging.INFO)
 
 
 def log_event(state: RunState, event: ev.Event) -> None:
-    told = ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.UserAction | ev.Notice
+    """Log the ids and statuses in a journal event."""
+    logged_types = (
+        ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.UserAction | ev.Notice
+    )
     if state.started.conversation == ADMINISTRATION and not isinstance(event, ev.Notice):
         return
-    if isinstance(event, told) and _events.isEnabledFor(logging.INFO):
-        facts = {name: getattr(event, name) for name in sorted(event.fact_names() & _LOGGED)}
-        _events.info(event.type, extra={"facts": facts})
+    if isinstance(event, logged_types) and _run_logger.isEnabledFor(logging.INFO):
+        facts = {name: getattr(event, name) for name in sorted(event.fact_names() & _LOGGED_FIELDS)}
+        _run_logger.info(event.type, extra={"facts": facts})
 
 
-WORK = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
-WAITS = (10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+DURATION_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+WAIT_BUCKETS = (10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
 
 class Metrics:
-    """Counters are this process's own. Gauges are read from the journal, and so are everyone's."""
+    """Counters cover this process. Gauges are read from the journal and cover all processes."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(f"mapae_{name}", about, labels, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(f"mapae_{name}", description, labels, registry=registry)
 
-        def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(f"mapae_{name}", about, labels, registry=registry)
+        def gauge(name: str, description: str, *labels: str) -> Gauge:
+            return Gauge(f"mapae_{name}", description, labels, registry=registry)
 
         def seconds(
-            name: str, about: str, label: str, among: tuple[float, ...] = WORK
+            name: str, description: str, label: str, buckets: tuple[float, ...] = DURATION_BUCKETS
         ) -> Histogram:
             name = f"mapae_{name}_seconds"
-            return Histogram(name, about, [label], buckets=among, registry=registry)
+            return Histogram(name, description, [label], buckets=buckets, registry=registry)
 
         self._requests = counter("http_requests", "Requests answered.", "route", "status")
-        self._request_time = seconds("http_request", "Until the reply's end.", "route")
+        self._request_time = seconds("http_request", "Time until the response ends.", "route")
         self._runs = counter("runs", "Runs ended, by `answered` or stop reason.", "agent", "ending")
-        self._run_time = seconds("run", "A run's work, without its waits for people.", "agent")
+        self._run_time = seconds("run", "Run time, excluding waits for people.", "agent")
         self._calls = counter("tool_calls", "Results of tool calls.", "tool", "status")
-        self._call_time = seconds("tool", "Tool calls that ran.", "tool")
+        self._call_time = seconds("tool", "Duration of tool calls.", "tool")
         self._tokens = counter("tokens", "Tokens used.", "model", "kind")
-        self._model_time = seconds("model", "Replies of a model.", "model")
-        self._repairs = counter("repairs", "What was mended in replies.", "model", "repair")
+        self._model_time = seconds("model", "Duration of model calls.", "model")
+        self._repairs = counter("repairs", "Repairs made to model replies.", "model", "repair")
         self._votes = counter("votes", "Votes on calls.", "vote")
-        self._vote_time = seconds("approval_wait", "From the request to a vote.", "tool", WAITS)
-        self.deliveries = counter("webhook_deliveries", "Attempts of the webhook.", "outcome")
-        self._open = gauge("open_runs", "Runs at work, or what they wait for.", "state")
-        self._unknown = gauge("unknown_outcomes", "Changes whose outcome nobody knows yet.")
+        self._vote_time = seconds(
+            "approval_wait", "Time from request to vote.", "tool", WAIT_BUCKETS
+        )
+        self.deliveries = counter("webhook_deliveries", "Webhook delivery attempts.", "outcome")
+        self._open = gauge("open_runs", "Unfinished runs, by state.", "state")
+        self._unknown = gauge("unknown_outcomes", "Changes whose outcome is unknown.")
         self._paused = gauge("paused", "1 while changes are paused.")
         self._invalid = gauge("config_invalid", "1 while this process's config file is invalid.")
         self._restart = gauge("config_needs_restart", "1 while an edit waits for a restart.")
         runtime.journal.pubsub.observers.append(self._observe)
 
-    def request(self, route: str, status: int, seconds: float) -> None:
+    def observe_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
         self._request_time.labels(route).observe(seconds)
 
@@ -118,7 +133,7 @@ class Metrics:
                 for repair in event.repairs:
                     self._repairs.labels(event.model, repair).inc()
             case ev.ToolResult():
-                tool = event.tool if event.source else ""  # a made-up name is the model's text
+                tool = event.tool if event.source else ""  # an unknown tool's name is model text
                 self._calls.labels(tool, event.status).inc()
                 if event.seconds:
                     self._call_time.labels(tool).observe(event.seconds)
@@ -130,7 +145,8 @@ class Metrics:
                 self._runs.labels(agent, getattr(event, "stop_reason", "answered")).inc()
                 self._run_time.labels(agent).observe(state.worked)
 
-    async def fresh(self) -> CollectorRegistry:
+    async def collect(self) -> CollectorRegistry:
+        """Update the gauges and return the registry."""
         counts = await self._runtime.figures.open_runs()
         for state in ("running", "approval", "unknown", "question", "paused", "config"):
             self._open.labels(state).set(counts[state])

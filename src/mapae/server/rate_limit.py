@@ -1,4 +1,4 @@
-"""Each user's requests in a minute, over all servers."""
+"""Limits each user's requests per minute, across all servers that share the journal."""
 
 import time
 from dataclasses import dataclass
@@ -8,20 +8,20 @@ from mapae.journal.journal import Journal
 from mapae.journal.kv_store import EncryptedKV
 from mapae.values import Json
 
-REPORTS = 20
-"""A server adds to the shared count once in each such part of the limit, not on every request."""
+SYNCS_PER_LIMIT = 20
+"""To save writes, a server updates the shared count once per 1/20 of the limit."""
 
 
 class RateLimitExceeded(Busy):
     def __init__(self, limit: int) -> None:
-        super().__init__(f"A user may make {limit:,} requests a minute.")
+        super().__init__(f"You have reached the limit of {limit:,} requests a minute.")
         self.seconds = 60 - int(time.time() % 60)
 
 
 @dataclass
-class Count:
+class _RequestCount:
     known: int = 0
-    unreported: int = 0
+    unsynced: int = 0
 
 
 class RateLimiter:
@@ -29,27 +29,30 @@ class RateLimiter:
         self._shared = EncryptedKV(journal, "requests")
         self._limit = limit
         self._minute = 0
-        self._counts: dict[str, Count] = {}
+        self._counts: dict[str, _RequestCount] = {}
 
     async def admit(self, user: str) -> None:
+        """Count one request, and raise `RateLimitExceeded` if the user is over the limit."""
         minute = int(time.time() // 60)
         if minute != self._minute:
             self._minute, self._counts = minute, {}
-        count = self._counts.setdefault(user, Count())
+        count = self._counts.setdefault(user, _RequestCount())
         if count.known >= self._limit:
             raise RateLimitExceeded(self._limit)
         count.known += 1
-        count.unreported += 1
-        if count.unreported * REPORTS < self._limit:
+        count.unsynced += 1
+        if count.unsynced * SYNCS_PER_LIMIT < self._limit:
             return
-        new, count.unreported = count.unreported, 0
+        new, count.unsynced = count.unsynced, 0
 
         def add(stored: Json) -> Json:
-            then, total = stored or (minute, 0)
+            stored_minute, total = stored or (minute, 0)
             # Another server's clock may be a little ahead.
-            return [then, total + new] if 0 <= then - minute <= 1 else [minute, new]
+            return (
+                [stored_minute, total + new] if 0 <= stored_minute - minute <= 1 else [minute, new]
+            )
 
         _, total = await self._shared.update(user, add)
-        count.known = max(count.known, total + count.unreported)
+        count.known = max(count.known, total + count.unsynced)
         if total > self._limit:
             raise RateLimitExceeded(self._limit)

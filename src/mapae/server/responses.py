@@ -13,15 +13,16 @@ from starlette.responses import JSONResponse
 from mapae import errors
 from mapae.values import Json, JsonObject
 
-# JSON lets these through, but many clients end a line at them.
-_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+# JSON allows these characters in strings, but many clients treat them as line breaks.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 STREAM_HEADERS = {"X-Accel-Buffering": "no"}
-"""Keeps nginx from holding a stream back."""
+"""Stops nginx from buffering a stream."""
 
 
 def encode_json(value: Json) -> bytes:
-    return json.dumps(value, ensure_ascii=False).translate(_BREAKS).encode(errors="replace")
+    """Encode a value as one line of UTF-8 JSON, without escaping Hangul."""
+    return json.dumps(value, ensure_ascii=False).translate(_LINE_BREAKS).encode(errors="replace")
 
 
 class JsonResponse(JSONResponse):
@@ -30,11 +31,11 @@ class JsonResponse(JSONResponse):
 
 
 class NotAuthenticated(errors.MapaeError):
-    """No credential came, or none that is good today."""
+    """The request has no valid credential."""
 
 
 class ServiceUnavailable(errors.MapaeError):
-    """The server is stopping, or something that it needs does not answer."""
+    """The server is stopping, or a service that it depends on does not respond."""
 
 
 class ApiError(NamedTuple):
@@ -51,6 +52,7 @@ class ApiError(NamedTuple):
 
 
 def to_api_error(error: Exception) -> ApiError:
+    """Map an exception to an HTTP error. Unexpected ones are logged, and their text withheld."""
     match error:
         case NotAuthenticated():
             return ApiError(401, str(error), {"WWW-Authenticate": "Bearer"})
@@ -74,8 +76,8 @@ def to_api_error(error: Exception) -> ApiError:
     if isinstance(error, errors.Tampered):
         return ApiError(500, str(error))
     if isinstance(error, errors.StorageError):
-        return ApiError(503, "The journal cannot be used just now.", {"Retry-After": "5"})
-    return ApiError(500, "The server failed. Its log has the cause.")
+        return ApiError(503, "The journal is temporarily unavailable.", {"Retry-After": "5"})
+    return ApiError(500, "Internal server error. See the server's log for the cause.")
 
 
 def _problem(problem: JsonObject) -> str:

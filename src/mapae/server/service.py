@@ -1,4 +1,4 @@
-"""The runtime as one caller may use it. `Runtime` trusts whoever calls it; this does not."""
+"""The runtime's operations with permission checks, on behalf of one authenticated caller."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -26,11 +26,13 @@ from mapae.tools import Tool
 from mapae.users import User
 from mapae.values import JsonObject
 
-MOST_TURNS = 1000
+MAX_TURNS = 1000
 
 
 @dataclass(frozen=True)
 class UserService:
+    """`Runtime` trusts its caller, so every front end of the server goes through this class."""
+
     app_state: AppState
     caller: Caller
 
@@ -43,40 +45,41 @@ class UserService:
         return self.app_state.runtime
 
     def require(self, *roles: str) -> str | None:
-        """Refuse a caller with none of these roles. Gives the tenant they cover, None for all."""
+        """Require one of these roles. Return the tenant that the role covers, or None for all."""
         if not self.user.has_any(roles):
-            raise Refused(f"This takes the role {' or '.join(roles)}.")
+            raise Refused(f"This requires the role {' or '.join(roles)}.")
         return permissions.tenant_filter(self.app_state.config, self.user)
 
     def require_person(self) -> None:
+        """Require a credential that may make decisions, as opposed to a program's token."""
         if not self.caller.can_decide:
             raise Refused(
-                "This credential is a program's, and cannot decide for a person. Use the console, "
+                "This credential is for programs and cannot decide for a person. Use the console, "
                 "a token made with --can-decide, or a JWT with the scope `auth.decide_scope`."
             )
 
-    # Start
+    # Starting runs
 
     async def tools(self, agent: str | None = None) -> list[Tool]:
         return await self._runtime.tools(self.user.id, agent)
 
     async def start(self, message: str, **options: Any) -> Cursor:
-        """It takes what `Runtime.start` takes."""
-        return await self._runtime.start(message, **self._as_user(), **options)
+        """Start a run as the caller. The options are those of `Runtime.start`."""
+        return await self._runtime.start(message, **self._caller_options(), **options)
 
     async def ask(self, message: str, **options: Any) -> AsyncIterator[ev.Event | ev.Delta]:
-        """`start` and `follow` with no gap between them, so that no piece of text is missed."""
+        """Start a run and stream its events, subscribing early enough to miss no text delta."""
         cursor = await self.start(message, **options)
         async for event in self._stream("owner", *cursor):
             yield event
 
     async def call(self, tool: str, arguments: JsonObject, **options: Any) -> Cursor:
-        return await self._runtime.call(tool, arguments, **self._as_user(), **options)
+        return await self._runtime.call(tool, arguments, **self._caller_options(), **options)
 
-    # Read
+    # Reading runs
 
     async def open(self, run: str) -> tuple[ViewerRole, RunLog]:
-        """Raises `NotFound` unless the caller may see the run."""
+        """Load a run and the caller's role in it. Raise `NotFound` if they may not see it."""
         log = await self._runtime.journal.load(run)
         if not (
             viewer_role := permissions.viewer_role(self.app_state.config, self.user, log.state)
@@ -87,24 +90,24 @@ class UserService:
     async def viewer_role(self, run: str) -> ViewerRole:
         return (await self.open(run))[0]
 
-    async def own(self, run: str) -> RunState:
-        """A run of the caller's as it is stored: with placeholders, for a model to read."""
+    async def own_state(self, run: str) -> RunState:
+        """Return the stored state of the caller's own run, with personal data as placeholders."""
         viewer_role, log = await self.open(run)
         if viewer_role != "owner":
             raise NotFound(f"There is no run {run}.")
         return log.state
 
     async def follow(self, run: str, after: int = 0) -> AsyncIterator[ev.Event | ev.Delta]:
-        """`async for event in await desk.follow(run)`: the check comes before the first event."""
+        """Check access, then return the event stream: `async for e in await follow(run)`."""
         return self._stream(await self.viewer_role(run), run, after)
 
     async def wait(self, run: str) -> Outcome:
         viewer_role = await self.viewer_role(run)
-        async with self.app_state.while_open(run):
-            return _narrowed(viewer_role, await self._runtime.wait(run))
+        async with self.app_state.until_shutdown(run):
+            return _filter_outcome(viewer_role, await self._runtime.wait(run))
 
     async def outcome(self, run: str) -> Outcome:
-        return _narrowed(await self.viewer_role(run), await self._runtime.outcome(run))
+        return _filter_outcome(await self.viewer_role(run), await self._runtime.outcome(run))
 
     async def model_view(self, run: str) -> list[Exchange]:
         if await self.viewer_role(run) == "approver":
@@ -112,24 +115,24 @@ class UserService:
         return await self._runtime.model_view(run)
 
     async def runs(
-        self, *, limit: int = 50, before: datetime | None = None, **equal: str | None
+        self, *, limit: int = 50, before: datetime | None = None, **filters: str | None
     ) -> list[RunRow]:
-        """The caller's own, or for an auditor all that they cover. `user=` narrows those."""
+        """List the caller's runs, or all runs that an auditor covers. Keywords filter the list."""
         if "auditor" in self.user.roles:
-            mine = {"tenant": self.require("auditor")}
+            allowed = {"tenant": self.require("auditor")}
         else:
-            mine = {"user": self.user.id, "tenant": self.user.tenant}
-        bounds = {name: value for name, value in mine.items() if value is not None}
-        if any(equal.get(name) not in (None, value) for name, value in bounds.items()):
+            allowed = {"user": self.user.id, "tenant": self.user.tenant}
+        bounds = {name: value for name, value in allowed.items() if value is not None}
+        if any(filters.get(name) not in (None, value) for name, value in bounds.items()):
             return []
-        return await self._runtime.runs(limit=limit, before=before, **(equal | bounds))
+        return await self._runtime.runs(limit=limit, before=before, **(filters | bounds))
 
     async def conversation(self, id: str) -> list[RunRow]:
-        """Its runs, the oldest first. An approver gets only those that were theirs to decide."""
-        rows = await self.runs(conversation=id, limit=MOST_TURNS)
+        """List a conversation's runs, oldest first. Approvers get only the runs they may see."""
+        rows = await self.runs(conversation=id, limit=MAX_TURNS)
         if not rows and self.user.roles:
             for row in await self._runtime.runs(
-                conversation=id, tenant=self.user.tenant, limit=MOST_TURNS
+                conversation=id, tenant=self.user.tenant, limit=MAX_TURNS
             ):
                 with suppress(NotFound):
                     await self.open(row.id)
@@ -139,7 +142,10 @@ class UserService:
         return rows[::-1]
 
     async def conversation_for(self, kind: str, thread: str) -> str:
-        """For an MCP client or a thread in chat: always the same one, and the next once erased."""
+        """Return a stable conversation id for an MCP client or a chat thread.
+
+        If that conversation has been erased, the thread gets a new id.
+        """
         digest = self._runtime.journal.digest
         for number in count():
             name = f"{kind}-{digest(self.user.id, self.user.tenant, thread, number)[:20]}"
@@ -154,23 +160,25 @@ class UserService:
     async def late_successes(self) -> list[LateSuccess]:
         return await LateSuccesses(self._runtime.journal).unacknowledged(self.user)
 
-    # Decide
+    # Decisions
 
     async def acknowledge(self, call: str) -> None:
-        await self._decider(call)
+        await self._authorize_decision(call)
         await LateSuccesses(self._runtime.journal).acknowledge(call, self.user)
 
     async def approve(self, call: str, digest: str = "") -> Cursor:
-        return await self._runtime.approve(call, await self._signer(call), digest=digest)
+        return await self._runtime.approve(call, await self._authorize_vote(call), digest=digest)
 
     async def deny(self, call: str, reason: str = "") -> Cursor:
-        return await self._runtime.deny(call, await self._decider(call), reason)
+        return await self._runtime.deny(call, await self._authorize_decision(call), reason)
 
     async def resolve(self, call: str, *, done: bool, reason: str = "") -> Cursor:
-        return await self._runtime.resolve(call, await self._signer(call), done=done, reason=reason)
+        return await self._runtime.resolve(
+            call, await self._authorize_vote(call), done=done, reason=reason
+        )
 
     async def reply(self, call: str, text: str) -> Cursor:
-        return await self._runtime.reply(call, text, await self._decider(call))
+        return await self._runtime.reply(call, text, await self._authorize_decision(call))
 
     async def cancel(self, run: str) -> Cursor:
         if await self.viewer_role(run) != "owner":
@@ -180,13 +188,13 @@ class UserService:
     async def set_paused(self, paused: bool) -> None:
         if not permissions.may_pause(self.app_state.config, self.user):
             raise Refused(
-                "The switch is one for all tenants. It takes an `admin` who is under `users` in "
-                "the config, with no tenant."
+                "Pausing affects all tenants. It requires an `admin` who is listed under `users` "
+                "in the config without a tenant."
             )
         self.require_person()
         await (self._runtime.pause if paused else self._runtime.unpause)(self.user.id)
 
-    # What is kept
+    # Stored data
 
     async def delete_conversation(self, id: str) -> ErasureResult:
         first = (await self.conversation(id))[0]
@@ -195,17 +203,17 @@ class UserService:
         return await self._runtime.audit.delete_conversation(id, by=self.user, owner=self.user)
 
     async def reveal(self, run: str, reason: str, only: str = "") -> list[Revealed]:
-        """Of a run that the caller may see. An approver names one value that they were shown."""
+        """Reveal a run's personal data. An approver must name one value that they were shown."""
         viewer_role = await self.viewer_role(run)
         self.require_person()
         if viewer_role == "approver":
             shown = "".join(event.model_dump_json() for event in (await self.outcome(run)).events)
             if not only.strip() or only not in shown:
-                raise Refused("An approver must give the one `value`, just as it is shown.")
+                raise Refused("An approver must give one `value`, exactly as it is shown.")
         return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
 
     async def memory(self, user: str) -> list[Entry]:
-        """The caller's own with its real values, or for an auditor another's without them."""
+        """Return the caller's own memory in full or, for an auditor, another user's redacted."""
         if user == self.user.id:
             return await self._runtime.memory.entries(self.user)
         owner = await self._runtime.people.get(user)
@@ -213,7 +221,7 @@ class UserService:
             raise NotFound(f"There is no memory of {user}.")
         policy = self._runtime.services.policy
         entries = await self._runtime.memory.entries(owner, real=False)
-        # With its topic as the field's name, by which a bare account number is known.
+        # Pass the topic as the field name: a bare account number is only detected by its label.
         return [
             entry.model_copy(update={"topic": topic, "value": value})
             for entry in entries
@@ -227,11 +235,12 @@ class UserService:
     async def forget(self, topic: str) -> Entry:
         return await self._runtime.memory.forget(self.user, topic)
 
-    def _as_user(self) -> JsonObject:
-        # By id: a `User` would be taken for a new sign-in, and its claims stored.
+    def _caller_options(self) -> JsonObject:
+        # Pass the id. A `User` object would count as a new sign-in, and its claims be stored.
         return {"user": self.user.id, "at_once": self.app_state.config.server.runs_at_once}
 
-    async def _decider(self, call: str) -> str:
+    async def _authorize_decision(self, call: str) -> str:
+        """Check that the caller may see the call and may make decisions. Return their id."""
         try:
             await self.viewer_role(run_of(call))
         except NotFound:
@@ -239,9 +248,12 @@ class UserService:
         self.require_person()
         return self.user.id
 
-    async def _signer(self, call: str) -> str:
-        """A decider who counts as one more person beside the requester and those who signed."""
-        user, (_, log) = await self._decider(call), await self.open(run_of(call))
+    async def _authorize_vote(self, call: str) -> str:
+        """Like `_authorize_decision`, and check that the caller is a different person.
+
+        They must differ from the requester and from everyone who has already voted.
+        """
+        user, (_, log) = await self._authorize_decision(call), await self.open(run_of(call))
         found = log.state.calls.get(call)
         signed = [act.user for act in (*found.votes, *found.resolutions)] if found else []
         await self.app_state.authenticator.subjects.check_distinct(
@@ -254,7 +266,7 @@ class UserService:
     ) -> AsyncIterator[ev.Event | ev.Delta]:
         events = self._runtime.follow(run, after)
         while True:
-            async with self.app_state.while_open(run):
+            async with self.app_state.until_shutdown(run):
                 event = await anext(events, None)
             if event is None:
                 return
@@ -266,6 +278,6 @@ class UserService:
                 yield seen
 
 
-def _narrowed(viewer_role: ViewerRole, outcome: Outcome) -> Outcome:
+def _filter_outcome(viewer_role: ViewerRole, outcome: Outcome) -> Outcome:
     seen = [permissions.filter_event(viewer_role, event) for event in outcome.events]
     return replace(outcome, events=[event for event in seen if event])

@@ -1,4 +1,4 @@
-"""What one server's routes share."""
+"""The objects that all requests to one server share."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -20,16 +20,16 @@ class AppState:
     def __init__(self, runtime: Runtime, url: str) -> None:
         self.runtime = runtime
         self.url = self.config.server.url or url
-        """Where people reach this server, with no slash at its end."""
+        """The server's public URL, without a trailing slash."""
         names = [*LOOPBACK, urlsplit(self.url).hostname or "", *self.config.server.hosts]
         self.hosts = {name.lower() for name in names}
         self.authenticator = Authenticator(runtime)
-        self.rate = RateLimiter(runtime.journal, self.config.server.requests_per_minute)
+        self.rate_limiter = RateLimiter(runtime.journal, self.config.server.requests_per_minute)
         self.metrics = Metrics(runtime)
         self.lifespans: list[AbstractAsyncContextManager[Any]] = []
-        """Entered when the server starts, and left when it stops."""
+        """Context managers that stay open while the server runs."""
         self.jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
-        """Each runs from the server's start until it is cancelled at its stop."""
+        """Background jobs. They start with the server and are cancelled when it stops."""
         self.closing = False
         self._waits: set[asyncio.Timeout] = set()
 
@@ -38,17 +38,18 @@ class AppState:
         return self.runtime.config
 
     def link(self, run: str) -> str:
-        """The console's page for a run."""
+        """Return the URL of the console's page for a run."""
         return f"{self.url}/runs/{run}"
 
     def close(self) -> None:
-        """Send away everyone who waits for a run, so that the server can stop."""
+        """Interrupt all requests that are waiting for a run, so that the server can stop."""
         self.closing = True
         while self._waits:
             self._waits.pop().reschedule(0)
 
     @asynccontextmanager
-    async def while_open(self, run: str) -> AsyncIterator[None]:
+    async def until_shutdown(self, run: str) -> AsyncIterator[None]:
+        """Raise `ServiceUnavailable` from the block as soon as the server starts to shut down."""
         try:
             async with asyncio.timeout(0 if self.closing else None) as wait:
                 if not self.closing:
@@ -59,5 +60,5 @@ class AppState:
                     self._waits.discard(wait)
         except TimeoutError:
             raise ServiceUnavailable(
-                f"The server is stopping. Run {run} is kept, and goes on when a server is up."
+                f"The server is stopping. Run {run} is saved and will resume when a server is up."
             ) from None

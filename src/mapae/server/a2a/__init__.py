@@ -1,4 +1,4 @@
-"""Our agents over A2A, where the `a2a` extra is installed."""
+"""Serves the agents over the A2A protocol. It requires the `a2a` extra."""
 
 import asyncio
 from importlib import import_module
@@ -16,7 +16,7 @@ from mapae.sources.a2a import AGENT_CARD_PATH
 def mount(app: FastAPI, app_state: AppState) -> None:
     async def card(request: Request, agent: str | None = None) -> Response:
         await get_agent_service(request)
-        await _load()
+        await _import_sdk()
         from mapae.server.a2a.agent_card import build_agent_card
 
         return JsonResponse(
@@ -25,7 +25,7 @@ def mount(app: FastAPI, app_state: AppState) -> None:
 
     async def rpc(request: Request, agent: str | None = None) -> Response:
         service = await get_agent_service(request)
-        await _load()
+        await _import_sdk()
         from mapae.server.a2a.handler import handle_request
 
         return await handle_request(
@@ -38,8 +38,8 @@ def mount(app: FastAPI, app_state: AppState) -> None:
         app.add_api_route(path, rpc, methods=["POST"], include_in_schema=False)
 
 
-async def _load() -> None:
-    """On first use, and in a thread: importing the SDK would hold up every other request."""
+async def _import_sdk() -> None:
+    """Import the SDK on first use, in a thread, so that the import blocks no other request."""
     if not find_spec("a2a"):
         raise HTTPException(501, "A2A needs its extra: pip install 'mapae[a2a]'.")
     await asyncio.to_thread(import_module, f"{__name__}.handler")

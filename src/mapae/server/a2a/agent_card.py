@@ -1,4 +1,4 @@
-"""What an agent says of itself to other agents."""
+"""Builds the A2A agent card, which describes an agent to other agents."""
 
 from importlib.metadata import version
 from urllib.parse import quote
@@ -12,18 +12,18 @@ from mapae.values import JsonObject
 
 
 def build_agent_card(app_state: AppState, name: str) -> JsonObject:
-    """From descriptions alone. Instructions and tools are the company's own business."""
+    """Build the card from descriptions only. Instructions and tools are not disclosed."""
     agents = app_state.config.agent_configs()
     url = f"{app_state.url}/a2a/{quote(name, safe='')}"
     specialists = agents[name].agents if agents[name].pattern == "router" else []
 
-    def about(agent: str) -> str:
+    def describe(agent: str) -> str:
         return agents[agent].description or f"The agent {agent}."
 
     bearer = types.HTTPAuthSecurityScheme(scheme="bearer")
     card = types.AgentCard(
         name=name,
-        description=about(name),
+        description=describe(name),
         version=version("mapae"),
         supported_interfaces=[
             types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=revision)
@@ -39,7 +39,7 @@ def build_agent_card(app_state: AppState, name: str) -> JsonObject:
         default_input_modes=["text/plain", "application/json"],
         default_output_modes=["text/plain", "application/json"],
         skills=[
-            types.AgentSkill(id=agent, name=agent, description=about(agent), tags=[agent])
+            types.AgentSkill(id=agent, name=agent, description=describe(agent), tags=[agent])
             for agent in specialists or [name]
         ],
     )

@@ -25,7 +25,7 @@ from mapae.server.service import UserService
 from mapae.server.state import AppState
 from mapae.values import JsonObject, to_text
 
-MOST_LISTED = 100
+MAX_PAGE_SIZE = 100
 
 
 async def handle_request(request: Request, service: UserService, agent: str) -> Response:
@@ -44,7 +44,7 @@ def _as_a2a_errors() -> Iterator[None]:
 
 
 class A2ARequestHandler(RequestHandler):
-    """For one request of one caller. The SDK's own would keep tasks in a second store."""
+    """Handles one request. The SDK's default handler would keep tasks in a second store."""
 
     def __init__(self, service: UserService, agent: str) -> None:
         self._service, self._agent = service, agent
@@ -64,19 +64,19 @@ class A2ARequestHandler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        async for event in self._events(await self._own(params.id)):
+        async for event in self._events(await self._own_run(params.id)):
             yield event
 
     async def on_get_task(
         self, params: types.GetTaskRequest, context: ServerCallContext
     ) -> types.Task:
-        return await self._task(await self._own(params.id))
+        return await self._task(await self._own_run(params.id))
 
     async def on_cancel_task(
         self, params: types.CancelTaskRequest, context: ServerCallContext
     ) -> types.Task:
         try:
-            await self._service.cancel(await self._own(params.id))
+            await self._service.cancel(await self._own_run(params.id))
         except Refused as error:
             raise errors.TaskNotCancelableError(str(error)) from None
         return await self._task(params.id, wait=True)
@@ -84,15 +84,15 @@ class A2ARequestHandler(RequestHandler):
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
-        size, user = min(max(params.page_size, 0) or 50, MOST_LISTED), self._service.user
+        size, user = min(max(params.page_size, 0) or 50, MAX_PAGE_SIZE), self._service.user
         try:
             before = datetime.fromisoformat(params.page_token) if params.page_token else None
         except ValueError:
             raise errors.InvalidParamsError("That is not a page token of this server.") from None
-        mine = {"user": user.id, "tenant": user.tenant, "agent": self._agent}
+        filters = {"user": user.id, "tenant": user.tenant, "agent": self._agent}
         conversation = params.context_id or None
         rows = await self._service.runs(
-            limit=size, before=before, conversation=conversation, **mine
+            limit=size, before=before, conversation=conversation, **filters
         )
         since = params.status_timestamp_after.ToNanoseconds()
         tasks = [
@@ -106,11 +106,11 @@ class A2ARequestHandler(RequestHandler):
             tasks=tasks, page_size=size, total_size=len(tasks), next_page_token=token
         )
 
-    async def _no_push(self, params: object, context: ServerCallContext) -> NoReturn:
+    async def _reject_push(self, params: object, context: ServerCallContext) -> NoReturn:
         raise errors.PushNotificationNotSupportedError
 
-    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
-    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _reject_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _reject_push
 
     async def on_get_extended_agent_card(
         self, params: object, context: ServerCallContext
@@ -119,8 +119,8 @@ class A2ARequestHandler(RequestHandler):
 
     async def _run_for(self, message: types.Message) -> str:
         if message.task_id:
-            # No program may answer for its user, so a message to a waiting task only asks again.
-            return await self._own(message.task_id)
+            # A program cannot reply for its user, so this only returns the task's state.
+            return await self._own_run(message.task_id)
         if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
             raise errors.ContentTypeNotSupportedError("Send text or data parts, not files.")
         data = map(to_text, helpers.get_data_parts(message.parts))
@@ -134,17 +134,17 @@ class A2ARequestHandler(RequestHandler):
             )
         return cursor.run
 
-    async def _own(self, run: str) -> str:
+    async def _own_run(self, run: str) -> str:
         with _as_a2a_errors(), suppress(NotFound):
-            return (await self._service.own(run)).started.run
+            return (await self._service.own_state(run)).started.run
         raise errors.TaskNotFoundError
 
     async def _task(self, run: str, *, wait: bool = False) -> types.Task:
         with _as_a2a_errors():
             if wait:
-                with suppress(ServiceUnavailable):  # the caller still learns the id, to ask again
+                with suppress(ServiceUnavailable):  # the caller still gets the id, to poll later
                     await self._service.wait(run)
-            return build_task(self._service.app_state, await self._service.own(run))
+            return build_task(self._service.app_state, await self._service.own_state(run))
 
     async def _events(self, run: str) -> AsyncGenerator[Event]:
         yield (first := await self._task(run))
@@ -157,10 +157,14 @@ class A2ARequestHandler(RequestHandler):
             yield types.TaskStatusUpdateEvent(status=task.status, **ids)
 
 
-_STOPS = {"cancelled": TaskState.TASK_STATE_CANCELED, "blocked": TaskState.TASK_STATE_REJECTED}
+_STOP_STATES = {
+    "cancelled": TaskState.TASK_STATE_CANCELED,
+    "blocked": TaskState.TASK_STATE_REJECTED,
+}
 
 
 def build_task(app_state: AppState, state: RunState) -> types.Task:
+    """Convert a run to a task. Another model reads it, so personal data stays as placeholders."""
     run, ending = state.started.run, state.ending
     task = types.Task(id=run, context_id=state.started.conversation)
     task.status.state, text = _status(app_state, state)
@@ -192,13 +196,15 @@ def _warnings(state: RunState, i18n: Translations) -> list[str]:
 
 def _status(app_state: AppState, state: RunState) -> tuple[TaskState, str]:
     if isinstance(ending := state.ending, ev.Error):
-        return _STOPS.get(ending.stop_reason, TaskState.TASK_STATE_FAILED), ending.message
+        return _STOP_STATES.get(ending.stop_reason, TaskState.TASK_STATE_FAILED), ending.message
     if ending:
         return TaskState.TASK_STATE_COMPLETED, ""
     if not state.waiting:
         return TaskState.TASK_STATE_WORKING, ""
-    said = " ".join(wait.text for wait in state.waiting)
-    text = f"{said} A person must do this, at {app_state.link(state.started.run)}. Then ask again."
+    reasons = " ".join(wait.text for wait in state.waiting)
+    text = (
+        f"{reasons} A person must do this, at {app_state.link(state.started.run)}. Then ask again."
+    )
     if all(wait.reason == "approval" for wait in state.waiting):
         return TaskState.TASK_STATE_AUTH_REQUIRED, text
     return TaskState.TASK_STATE_INPUT_REQUIRED, text

@@ -15,19 +15,19 @@ from mapae.tools import SIGN_IN
 from mapae.users import User, os_account
 from mapae.values import Json, JsonObject
 
-MOST_WAITS = 1000
+MAX_RESUMED_RUNS = 1000
 
 
 @dataclass(frozen=True)
 class Caller:
     user: User
-    """With today's roles."""
+    """The user, with their current roles."""
     can_decide: bool
-    """Whether the credential stands for the person themselves, and not for a program of theirs."""
+    """Whether the credential is the person's own, as opposed to one given to a program."""
     credential: str
-    """Names the token, session or client, the same on every request. It is no secret."""
+    """A stable, non-secret id of the token, session or OAuth client."""
     csrf: str = ""
-    """For a cookie session: what must come with each request that changes something."""
+    """For a cookie session, the CSRF token that each state-changing request must carry."""
 
 
 class Authenticator:
@@ -38,11 +38,11 @@ class Authenticator:
         self._runtime = runtime
         self._auth = runtime.config.auth
         self._credentials = EncryptedKV(runtime.journal, "credentials")
-        self._issued = EncryptedKV(runtime.journal, "sign-ins")
-        runtime.reloader.checks.append(self._check)
+        self._last_issued_at = EncryptedKV(runtime.journal, "sign-ins")
+        runtime.reloader.checks.append(self._check_config)
         runtime.reloader.observers.append(lambda services: self._configure(services.config))
 
-    async def _check(self, config: Config) -> None:
+    async def _check_config(self, config: Config) -> None:
         if config.auth != self._auth:
             await PairwiseSubjectCheck(
                 config, self._runtime.journal, OidcProvider(config)
@@ -54,84 +54,87 @@ class Authenticator:
             self.subjects = PairwiseSubjectCheck(config, self._runtime.journal, self.issuer)
 
     @property
-    def _keeps_tokens(self) -> bool:
+    def _stores_access_tokens(self) -> bool:
         sources = self._runtime.config.sources.values()
         return any(source.oauth and source.oauth.exchange for source in sources)
 
     async def bearer(self, token: str) -> Caller:
         if self._auth.audience and token.count(".") == 2:
-            return await self._jwt(token)
+            return await self._from_jwt(token)
         if not (grant := await self.tokens.find("token", token)):
             raise NotAuthenticated("The token is unknown, has expired or was revoked.")
-        return Caller(await self._holder(grant), grant.can_decide, grant.id)
+        return Caller(await self._user_for(grant), grant.can_decide, grant.id)
 
     async def session(self, cookie: str) -> Caller:
         if not (grant := await self.tokens.find("session", cookie)):
             raise NotAuthenticated("The session has ended. Sign in again.")
         csrf = self._runtime.journal.digest("csrf", cookie)
-        return Caller(await self._holder(grant), True, grant.id, csrf)
+        return Caller(await self._user_for(grant), True, grant.id, csrf)
 
-    async def vouched(self, claims: JsonObject, token: str, expires: float) -> User:
-        """Take in what the issuer says of a user, and the token that acts for them.
+    async def accept_claims(self, claims: JsonObject, token: str, expires: float) -> User:
+        """Store a user's verified claims and access token, and return the user.
 
-        An older JWT that is still good does not bring back the roles that a newer one took away.
+        Only the newest JWT sets the roles, so an older valid one cannot restore a removed role.
         """
         people, user = self._runtime.people, user_from_claims(self._runtime.config, claims)
-        issued, last = float(claims.get("iat", 0)), await self._issued.get(user.id)
+        issued, last = float(claims.get("iat", 0)), await self._last_issued_at.get(user.id)
         if last is None or issued > last:
-            last = await self._issued.update(user.id, lambda other: max(other or 0, issued))
+            last = await self._last_issued_at.update(user.id, lambda other: max(other or 0, issued))
         if issued >= last:
             await people.identify(user)
-        if token and self._keeps_tokens:
-            await self._keep(user.id, {"token": token, "issued": issued, "expires": expires})
+        if token and self._stores_access_tokens:
+            await self._store_access_token(
+                user.id, {"token": token, "issued": issued, "expires": expires}
+            )
         return await people.get(user.id)
 
-    async def _jwt(self, token: str) -> Caller:
+    async def _from_jwt(self, token: str) -> Caller:
         claims = await self.issuer.verify(token, self._auth.audience)
-        user = await self.vouched(claims, token, float(claims["exp"]))
+        user = await self.accept_claims(claims, token, float(claims["exp"]))
         client = claims.get("azp") or claims.get("client_id") or ""
         await self.subjects.note(user.id, f"client {client}")
         credential = self._runtime.journal.digest("client", user.id, client)[:12]
         return Caller(user, self._auth.decide_scope in _scopes(claims), credential)
 
-    async def _holder(self, grant: Grant) -> User:
+    async def _user_for(self, grant: Grant) -> User:
         try:
             return await self._runtime.people.identify(grant.user, must_exist=True)
         except UsageError:
             raise NotAuthenticated(f"{grant.user} is no longer a user.") from None
 
-    async def _keep(self, user: str, fresh: JsonObject) -> None:
-        """The newest token that is still good, for tools that act with the user's own rights."""
+    async def _store_access_token(self, user: str, fresh: JsonObject) -> None:
+        """Store the newest unexpired access token, for tools that act with the user's rights."""
 
         def rank(token: Json) -> tuple[float, ...]:
-            good = token and token["expires"] > time.time()
-            return (token["issued"], token["expires"]) if good else ()
+            is_valid = token and token["expires"] > time.time()
+            return (token["issued"], token["expires"]) if is_valid else ()
 
         if rank(fresh) > rank(await self._credentials.get(user)):
-            await self._credentials.update(user, lambda kept: max(kept, fresh, key=rank))
-            await self._end_waits(user)
+            await self._credentials.update(user, lambda stored: max(stored, fresh, key=rank))
+            await self._resume_waiting_runs(user)
 
-    async def _end_waits(self, user: str) -> None:
+    async def _resume_waiting_runs(self, user: str) -> None:
+        """Resume the user's runs that were waiting for them to sign in."""
         runtime = self._runtime
-        for row in await runtime.runs(user=user, status="waiting", limit=MOST_WAITS):
+        for row in await runtime.runs(user=user, status="waiting", limit=MAX_RESUMED_RUNS):
             state = (await runtime.journal.load(row.id)).state
             for call in state.questions:
                 if (question := state.open_question(call)) and question.asked.state == SIGN_IN:
-                    with suppress(Refused):  # another server was first
+                    with suppress(Refused):  # another server resumed it first
                         await runtime.reply(call, "Signed in.", user)
 
 
 def user_from_claims(config: Config, claims: JsonObject) -> User:
     names = config.auth.claims
     subject, tenant = _claim(claims, names.user), _claim(claims, names.tenant)
-    if not (subject and _is_name(subject)):
-        raise NotAuthenticated(f"The claim `{names.user}` does not name a user.")
-    if not (tenant is None or _is_name(tenant)):
-        raise NotAuthenticated(f"The claim `{names.tenant}` does not name one tenant.")
+    if not (subject and _is_valid_id(subject)):
+        raise NotAuthenticated(f"The claim `{names.user}` is missing or is not a valid user id.")
+    if not (tenant is None or _is_valid_id(tenant)):
+        raise NotAuthenticated(f"The claim `{names.tenant}` is not a single valid tenant name.")
     values = {name: _claim(claims, claim) for name, claim in names.attributes.items()}
     return User(
-        id=_account(config, str(subject)),
-        roles=tuple(sorted(_texts(_claim(claims, names.roles)))),
+        id=_user_id(config, str(subject)),
+        roles=tuple(sorted(_strings(_claim(claims, names.roles)))),
         tenant="" if tenant is None else str(tenant),
         attributes={name: value for name, value in values.items() if type(value) in (str, int)},
     )
@@ -139,33 +142,38 @@ def user_from_claims(config: Config, claims: JsonObject) -> User:
 
 def _scopes(claims: JsonObject) -> list[str]:
     return [
-        scope for text in _texts(claims.get("scope") or claims.get("scp")) for scope in text.split()
+        scope
+        for text in _strings(claims.get("scope") or claims.get("scp"))
+        for scope in text.split()
     ]
 
 
-def _account(config: Config, subject: str) -> str:
-    """A local user's runs and roles never pass to someone who only has the same name."""
+def _user_id(config: Config, subject: str) -> str:
+    """Map a JWT subject to a user id.
+
+    A subject never inherits a local user's runs and roles just by having the same name.
+    """
     accounts = config.auth.accounts
     if subject in accounts:
         return accounts[subject]
     if subject in {*config.users, *accounts.values(), config.default_user, os_account()}:
         raise NotAuthenticated(
-            f"{subject} is also the name of a local user. If they are one person, an "
-            "administrator must say so under `auth.accounts`."
+            f"{subject} is also the name of a local user. If they are the same person, an "
+            "administrator must map them under `auth.accounts`."
         )
     return subject
 
 
 def _claim(claims: JsonObject, name: str) -> Json:
-    if name in claims:  # a name may be a URL, with dots of its own
+    if name in claims:  # the name may be a URL that contains dots
         return claims[name]
     first, _, rest = name.partition(".")
     return _claim(claims[first], rest) if isinstance(claims.get(first), dict) else None
 
 
-def _texts(value: Json) -> list[str]:
+def _strings(value: Json) -> list[str]:
     return [item for item in (value if isinstance(value, list) else [value]) if type(item) is str]
 
 
-def _is_name(value: Json) -> bool:
+def _is_valid_id(value: Json) -> bool:
     return type(value) in (str, int) and len(str(value)) <= 255 and str(value).isprintable()

@@ -1,4 +1,4 @@
-"""How a route gets its `Desk`: sign-in, the CSRF check and the rate limit, in one step."""
+"""FastAPI dependencies that authenticate a request, check CSRF and apply the rate limit."""
 
 import hmac
 from collections.abc import Callable, Coroutine
@@ -22,28 +22,31 @@ def get_app_state(request: Request) -> AppState:
 
 
 def cookie_name(app_state: AppState, purpose: str = "session") -> str:
-    """Under HTTPS the prefix keeps other hosts of the company's domain from setting it."""
+    """Under HTTPS, the `__Host-` prefix stops other subdomains from setting the cookie."""
     return f"{'__Host-' if app_state.url.startswith('https:') else ''}mapae_{purpose}"
 
 
 async def get_service(request: Request) -> UserService:
-    """For a bearer token, or a browser's session."""
+    """Return the `UserService` for the request's bearer token or session cookie."""
     state, app_state = request.scope["state"], get_app_state(request)
     if "service" not in state:
-        caller = await _caller(app_state, request)
+        caller = await _authenticate(app_state, request)
         state["user"] = caller.user.id
-        await app_state.rate.admit(caller.user.id)
+        await app_state.rate_limiter.admit(caller.user.id)
         state["service"] = UserService(app_state, caller)
     service: UserService = state["service"]
     return service
 
 
 async def get_agent_service(request: Request) -> UserService:
-    """For other agents. One that held a credential that can decide could approve its own calls."""
+    """Authenticate an MCP or A2A client, and refuse a credential that can decide.
+
+    An agent that held one could approve its own calls.
+    """
     service = await get_service(request)
     if service.caller.can_decide:
         raise Refused(
-            "This credential can decide for a person, so no agent may hold it. "
+            "This credential can decide for a person, so an agent must not use it. "
             "Use a token made without --can-decide."
         )
     return service
@@ -53,14 +56,14 @@ CurrentService = Annotated[UserService, Depends(get_service)]
 
 
 class _ApiRoute(APIRoute):
-    """Signs the caller in before their body is read, and takes any body for JSON."""
+    """Authenticates before the body is read, and parses a token holder's body as JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
             if not (await get_service(request)).caller.csrf:
-                # `curl -d` calls whatever it sends a form.
+                # `curl -d` labels every body as a form.
                 MutableHeaders(scope=request.scope)["content-type"] = "application/json"
                 request = Request(request.scope, request.receive)
             return await handle(request)
@@ -69,20 +72,22 @@ class _ApiRoute(APIRoute):
 
 
 def api_router(tag: str) -> APIRouter:
-    """No route of it can be reached without signing in."""
+    """Return a router whose routes all require authentication."""
     scheme = Depends(HTTPBearer(auto_error=False))  # for the OpenAPI document
     return APIRouter(route_class=_ApiRoute, tags=[tag], dependencies=[scheme])
 
 
-async def _caller(app_state: AppState, request: Request) -> Caller:
+async def _authenticate(app_state: AppState, request: Request) -> Caller:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return await app_state.authenticator.bearer(token.strip())
     if not (cookie := request.cookies.get(cookie_name(app_state))):
-        raise NotAuthenticated("Send `Authorization: Bearer TOKEN`. `mapae token USER` makes one.")
+        raise NotAuthenticated(
+            "Send `Authorization: Bearer TOKEN`. `mapae token USER` creates one."
+        )
     caller = await app_state.authenticator.session(cookie)
     if request.method not in ("GET", "HEAD"):
         given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf")
         if not hmac.compare_digest(str(given).encode(errors="replace"), caller.csrf.encode()):
-            raise Refused("The request did not come from this session's page. Reload the page.")
+            raise Refused("The CSRF token is missing or wrong. Reload the page.")
     return caller

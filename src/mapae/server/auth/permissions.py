@@ -1,4 +1,4 @@
-"""The one place that says who may see what. Whoever may not is told that it does not exist."""
+"""Decides who may see which runs and events. Callers report a hidden run as not found."""
 
 from typing import Literal
 
@@ -11,10 +11,18 @@ from mapae.users import User
 
 ViewerRole = Literal["owner", "auditor", "approver"]
 
-_BESIDE_THE_PUBLIC = (ev.UserAction, ev.Asked, ev.AgentStarted, ev.AgentFinished, ev.Resent)
+_SHOWN_TO_APPROVERS = (
+    ev.Intent,
+    ev.UserAction,
+    ev.Asked,
+    ev.AgentStarted,
+    ev.AgentFinished,
+    ev.Resent,
+)
 
 
 def viewer_role(config: Config, user: User, state: RunState) -> ViewerRole | None:
+    """Return the role in which the user may see a run, or None if they may not see it."""
     started = state.started
     if started.conversation == ADMINISTRATION:
         return "auditor" if may_audit(config, user, started.tenant) else None
@@ -27,7 +35,11 @@ def viewer_role(config: Config, user: User, state: RunState) -> ViewerRole | Non
         for call in state.calls.values()
         if call.approval or call.unknown or call.resolutions
     ]
-    decides = any(may_decide(user, on.user, on.tenant, on.roles) for on in asked if on)
+    decides = any(
+        may_decide(user, request.user, request.tenant, request.roles)
+        for request in asked
+        if request
+    )
     return "approver" if decides else None
 
 
@@ -40,23 +52,24 @@ def may_audit(config: Config, user: User, tenant: str) -> bool:
 
 
 def may_pause(config: Config, user: User) -> bool:
-    """The switch is one for all tenants, so it takes an administrator of them all."""
+    """Pausing affects all tenants, so it requires an admin who covers them all."""
     return "admin" in user.roles and tenant_filter(config, user) is None
 
 
 def tenant_filter(config: Config, user: User) -> str | None:
-    """The tenant that a user's `auditor` or `admin` role covers, or None for all.
+    """Return the tenant that the user's `auditor` or `admin` role covers, or None for all.
 
-    Only the config can give all: a sign-on token that lacks its tenant claim must not.
+    Only the config can grant all tenants. A JWT without a tenant claim must not.
     """
     return None if user.id in config.users and not user.tenant else user.tenant
 
 
 def filter_event(viewer_role: ViewerRole, event: ev.Event) -> ev.Event | None:
-    """An auditor reads the whole record, and the others what concerns them.
+    """Return the part of an event that the viewer may see, or None.
 
-    The gate's own lookups and findings are not the requester's to read. An approver reads this
-    one run: nothing of the conversation before it, the user's memories or the model's prompts.
+    Auditors see everything. Requesters do not see the gate's own lookups and findings. Approvers
+    see only this run: no earlier turns, no memories and no prompts. An event type that is not
+    public and is not listed here is hidden from approvers.
     """
     if viewer_role == "auditor":
         return event
@@ -70,10 +83,10 @@ def filter_event(viewer_role: ViewerRole, event: ev.Event) -> ev.Event | None:
         case ev.RunStarted():
             return event.model_copy(update={"notes": [], "earlier": {}, "forgotten": {}})
         case ev.ModelReplied():
-            nothing = {
+            defaults = {
                 name: type(event).model_fields[name].default for name in ("prompt", "message")
             }
-            return event.model_copy(update=nothing)
+            return event.model_copy(update=defaults)
         case ev.Recorded():
             return event if event.kind == "plan" else None
-    return event if event.PUBLIC or isinstance(event, (ev.Intent, *_BESIDE_THE_PUBLIC)) else None
+    return event if event.PUBLIC or isinstance(event, _SHOWN_TO_APPROVERS) else None

@@ -1,4 +1,4 @@
-"""The secrets that Mapae gives out: tokens, sign-in links and sessions. Only hashes are kept."""
+"""Issues and revokes API tokens, sign-in links and sessions. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -20,8 +20,8 @@ from mapae.values import Frozen
 
 Kind = Literal["token", "link", "session"]
 
-LINK_LIFE = timedelta(hours=1)
-USUAL_URL = "http://127.0.0.1:8080"
+LINK_LIFETIME = timedelta(hours=1)
+DEFAULT_URL = "http://127.0.0.1:8080"
 
 
 class SignInLink(NamedTuple):
@@ -30,6 +30,8 @@ class SignInLink(NamedTuple):
 
 
 class Grant(Frozen):
+    """The stored record of a token, link or session."""
+
     id: str
     kind: Kind
     user: str
@@ -38,7 +40,7 @@ class Grant(Frozen):
     expires: datetime
     name: str = ""
     reusable: bool = False
-    """A link that signs in more than once. Only the demo has these."""
+    """Whether a link works more than once. Only the demo issues such links."""
 
 
 class TokenStore:
@@ -54,7 +56,7 @@ class TokenStore:
     @classmethod
     @asynccontextmanager
     async def open(cls, file: Path) -> AsyncIterator[Self]:
-        """With the journal alone: a source of tools that is down must not prevent a revocation."""
+        """Open only the journal, so that an unreachable tool source cannot block a revocation."""
         config = load(file)
         async with aclosing(await Journal.open(config)) as journal:
             yield cls(config, journal)
@@ -69,6 +71,7 @@ class TokenStore:
         name: str = "",
         reusable: bool = False,
     ) -> str:
+        """Create a token, link code or session for a user, and return its secret."""
         person = await self._people.identify(user, must_exist=True)
         secret = f"mapae_{secrets.token_urlsafe(32)}"
         grant = Grant(
@@ -82,20 +85,20 @@ class TokenStore:
             reusable=reusable,
         )
         if kind != "session":
-            await self._put_on_record(f"{kind}_issued", grant)
+            await self._audit(f"{kind}_issued", grant)
         await self._records.put({_hash(secret): grant.model_dump(mode="json")})
         return secret
 
     async def link(
-        self, user: str, url: str = "", life: timedelta = LINK_LIFE, *, reusable: bool = False
+        self, user: str, url: str = "", life: timedelta = LINK_LIFETIME, *, reusable: bool = False
     ) -> str:
-        """Without `url`, it leads to where the last server was started."""
-        url = url or self._config.server.url or await self._server.get("url") or USUAL_URL
+        """Create a sign-in link. `url` defaults to `server.url`, then the last server's."""
+        url = url or self._config.server.url or await self._server.get("url") or DEFAULT_URL
         code = await self.issue("link", user, life, reusable=reusable)
         return f"{url}/sign-in/link?code={code}"
 
     async def first_link(self, url: str) -> SignInLink | None:
-        """Note where a server has started. The very first start gets a link to sign in by."""
+        """Store the server's URL. On the very first start, also return a sign-in link."""
         config, before = self._config, await self._server.get("url")
         await self._server.put({"url": url})
         if before or config.auth.client_id:
@@ -109,12 +112,12 @@ class TokenStore:
         grant = Grant(**stored) if stored else None
         return grant if grant and grant.kind == kind and grant.expires > now() else None
 
-    async def spend(self, kind: Kind, secret: str) -> Grant | None:
-        """As `find`, but once: of several who come together, one gets it."""
+    async def consume(self, kind: Kind, secret: str) -> Grant | None:
+        """Find a grant and delete it atomically, so that only one concurrent caller gets it."""
         grant = await self.find(kind, secret)
         if grant is None or grant.reusable:
             return grant
-        before, _ = await self._records.swap(_hash(secret), lambda kept: None)
+        before, _ = await self._records.swap(_hash(secret), lambda stored: None)
         return grant if before else None
 
     async def live(self, user: str | None = None) -> list[Grant]:
@@ -122,17 +125,22 @@ class TokenStore:
         wanted = [g for g in grants if g.expires > now() and user in (None, g.user)]
         return sorted(wanted, key=lambda grant: grant.made)
 
-    async def revoke(self, which: str) -> list[Grant]:
-        """By its id, or by its secret."""
+    async def revoke(self, id_or_secret: str) -> list[Grant]:
+        """Revoke a grant, given its id or its secret."""
         grants = (await self._all()).items()
-        if found := {name: g for name, g in grants if which == g.id or _hash(which) == name}:
-            return await self._withdraw(found)
+        if found := {
+            name: g for name, g in grants if id_or_secret == g.id or _hash(id_or_secret) == name
+        }:
+            return await self._revoke_grants(found)
         raise NotFound("There is no such token. `mapae tokens` lists them.")
 
     async def revoke_user(self, user: str) -> list[Grant]:
-        """Also what single sign-on last gave them, which never says that someone has left."""
+        """Revoke all of a user's grants, and the roles and access token from single sign-on.
+
+        The provider does not notify Mapae when someone leaves.
+        """
         found = {name: g for name, g in (await self._all()).items() if g.user == user}
-        if not found:  # a misspelt name must not look like a job done
+        if not found:  # a misspelt name must be an error
             await self._people.identify(user, must_exist=True)
         await self._people.revoke(user)
         await self._journal.administer(
@@ -143,27 +151,27 @@ class TokenStore:
         await EncryptedKV(self._journal, "credentials").put({user: None})
         if seen := await self._people.seen.get(user):
             await self._people.seen.put({user: seen | {"roles": []}})
-            # As if a newer JWT had said so, or one that is still good would bring the roles back.
+            # Record a newer sign-in time, or a JWT that is still valid would restore the roles.
             await EncryptedKV(self._journal, "sign-ins").put({user: now().timestamp()})
-        return await self._withdraw(found)
+        return await self._revoke_grants(found)
 
-    async def sweep(self) -> None:
+    async def delete_expired(self) -> None:
         await self._delete(name for name, g in (await self._all()).items() if g.expires <= now())
 
-    async def _withdraw(self, grants: dict[str, Grant]) -> list[Grant]:
+    async def _revoke_grants(self, grants: dict[str, Grant]) -> list[Grant]:
         await self._delete(grants)
         for grant in grants.values():
-            await self._put_on_record(f"{grant.kind}_revoked", grant)
+            await self._audit(f"{grant.kind}_revoked", grant)
         return list(grants.values())
 
     async def _all(self) -> dict[str, Grant]:
         return {name: Grant(**fields) for name, fields in (await self._records.items()).items()}
 
     async def _delete(self, names: Iterable[str]) -> None:
-        if gone := dict.fromkeys(names):
-            await self._records.put(gone)
+        if deletions := dict.fromkeys(names):
+            await self._records.put(deletions)
 
-    async def _put_on_record(self, kind: str, grant: Grant) -> None:
+    async def _audit(self, kind: str, grant: Grant) -> None:
         facts = grant.model_dump(mode="json", include={"id", "can_decide", "expires"})
         by = User(id=os_account(), tenant=(await self._people.get(grant.user)).tenant)
         await self._journal.administer(by, kind, facts | {"holder": grant.user})

@@ -1,4 +1,4 @@
-"""Slack and Teams. Each is a thin messenger under one relay, and loads only if configured."""
+"""The Slack and Teams apps. They share `ChatHandler`, and each is loaded only if configured."""
 
 from importlib import import_module
 

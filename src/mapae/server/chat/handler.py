@@ -1,4 +1,4 @@
-"""What people do in chat: ask, reply and press buttons, each as the user behind their account."""
+"""Handles incoming chat messages and button presses, as the user mapped to the account."""
 
 import time
 from collections.abc import AsyncIterator
@@ -18,11 +18,11 @@ from mapae.server.service import UserService
 from mapae.server.state import AppState
 from mapae.tools import SIGN_IN
 
-SEEN_SECONDS = 2 * 3600
-"""Longer than either platform goes on redelivering."""
+DEDUP_SECONDS = 2 * 3600
+"""How long message ids are remembered. Neither platform redelivers for this long."""
 
 
-def _check_names(platform: str, config: Config) -> None:
+def _check_config(platform: str, config: Config) -> None:
     settings, place = getattr(config.chat, platform), ("chat", platform)
     if settings is None:
         return
@@ -38,37 +38,43 @@ class ChatHandler:
     def __init__(
         self, app_state: AppState, platform: str, settings: ChatPlatformConfig, send: Send
     ) -> None:
-        _check_names(platform, app_state.config)
-        app_state.runtime.reloader.checks.append(partial(_check_names, platform))
+        _check_config(platform, app_state.config)
+        app_state.runtime.reloader.checks.append(partial(_check_config, platform))
         self._app_state, self._platform, self._settings, self._send = (
             app_state,
             platform,
             settings,
             send,
         )
-        self._writer = PostBuilder(Translations(settings.language), app_state.link)
-        self._courier = ChatNotifier(app_state, platform, self._writer, send)
+        self._posts = PostBuilder(Translations(settings.language), app_state.link)
+        self._notifier = ChatNotifier(app_state, platform, self._posts, send)
         self._seen = EncryptedKV(app_state.runtime.journal, f"{platform} messages")
-        self._swept = 0.0
-        app_state.jobs.append(self._courier.work)
+        self._last_cleanup = 0.0
+        app_state.jobs.append(self._notifier.work)
 
-    async def message(self, account: str, id: str, text: str, thread: str, answer_in: str) -> None:
-        """`thread` is where it was written, and `answer_in` a thread of the private chat."""
+    async def on_message(
+        self, account: str, id: str, text: str, thread: str, reply_thread: str
+    ) -> None:
+        """Start a run, or answer its open question.
+
+        `thread` is where the message was written, and `reply_thread` is the thread of the private
+        chat to answer in.
+        """
         if not await self._is_new(id):
             return
-        async with self._telling_why_not(account, answer_in):
-            service = await self._service(account)
+        async with self._reporting_errors(account, reply_thread):
+            service = await self._service_for(account)
             conversation = await service.conversation_for(self._platform, thread)
             if call := await self._open_question(service, conversation):
                 cursor = await service.reply(call, text)
             else:
                 options = {"agent": self._settings.agent, "conversation": conversation}
                 cursor = await service.start(text, key=f"{self._platform} {id}", **options)
-            await self._courier.watch(cursor.run, account, answer_in)
+            await self._notifier.watch(cursor.run, account, reply_thread)
 
-    async def pressed(self, account: str, value: str, answer_in: str) -> None:
-        async with self._telling_why_not(account, answer_in):
-            service = await self._service(account)
+    async def on_button(self, account: str, value: str, reply_thread: str) -> None:
+        async with self._reporting_errors(account, reply_thread):
+            service = await self._service_for(account)
             match value.split():
                 case ["approve" as verb, call, digest]:
                     await service.approve(call, digest)
@@ -78,20 +84,20 @@ class ChatHandler:
                     await service.resolve(call, done=verb == "done")
                 case _:
                     raise UsageError("That is not one of Mapae's buttons.")
-            t = self._writer.i18n.text
+            t = self._posts.i18n.text
             recorded = f"{t('post.recorded')}: {t(f'card.{verb}')} ({call})"
-            await self._send(account, answer_in, Post(recorded))
+            await self._send(account, reply_thread, Post(recorded))
 
-    async def _service(self, account: str) -> UserService:
+    async def _service_for(self, account: str) -> UserService:
         await self._app_state.runtime.refresh()
-        if not (name := self._courier.user_of(account)):
-            raise Refused(f"{self._writer.i18n.text('post.stranger')}: {account}")
-        await self._app_state.rate.admit(name)
+        if not (name := self._notifier.user_of(account)):
+            raise Refused(f"{self._posts.i18n.text('post.stranger')}: {account}")
+        await self._app_state.rate_limiter.admit(name)
         user = await self._app_state.runtime.people.get(name)
         return UserService(self._app_state, Caller(user, True, f"{self._platform}:{account}"))
 
     @asynccontextmanager
-    async def _telling_why_not(self, account: str, thread: str) -> AsyncIterator[None]:
+    async def _reporting_errors(self, account: str, thread: str) -> AsyncIterator[None]:
         try:
             yield
         except MapaeError as error:
@@ -99,17 +105,19 @@ class ChatHandler:
 
     async def _open_question(self, service: UserService, conversation: str) -> str:
         for row in await service.runs(conversation=conversation, limit=1):
-            state = await service.own(row.id)
+            state = await service.own_state(row.id)
             for wait in [] if state.ending else state.waiting:
                 if (question := state.open_question(wait.call)) and question.asked.state != SIGN_IN:
                     return wait.call
         return ""
 
     async def _is_new(self, id: str) -> bool:
-        """True once for each message, on whichever server it arrives and however often."""
+        """Return True only for the first delivery of a message to any server."""
         now = time.time()
-        if now - self._swept > SEEN_SECONDS:
-            self._swept, seen = now, await self._seen.items()
-            await self._seen.put({old: None for old, at in seen.items() if now - at > SEEN_SECONDS})
+        if now - self._last_cleanup > DEDUP_SECONDS:
+            self._last_cleanup, seen = now, await self._seen.items()
+            await self._seen.put(
+                {old: None for old, at in seen.items() if now - at > DEDUP_SECONDS}
+            )
         before, _ = await self._seen.swap(id, lambda at: at or now)
         return before is None

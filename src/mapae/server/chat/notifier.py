@@ -1,4 +1,4 @@
-"""Brings answers to those who asked, and cards to those who may decide."""
+"""Posts answers to requesters and approval cards to approvers, in Slack or Teams."""
 
 import asyncio
 import logging
@@ -28,15 +28,15 @@ logger = logging.getLogger("mapae")
 
 
 class ChatNotifier:
-    def __init__(self, app_state: AppState, platform: str, writer: PostBuilder, send: Send) -> None:
+    def __init__(self, app_state: AppState, platform: str, posts: PostBuilder, send: Send) -> None:
         self._runtime, self._journal = app_state.runtime, app_state.runtime.journal
-        self._platform, self._writer, self._send = platform, writer, send
-        # Each record has `due`: by post, when it may be tried again.
+        self._platform, self._posts, self._send = platform, posts, send
+        # Each record has a `due` map from a post's key to its next retry time.
         self._runs = EncryptedKV(self._journal, f"{platform} runs")
         self._cards = EncryptedKV(self._journal, f"{platform} cards")
-        self._told: dict[str, object] = {}
-        """By run: when it had last changed, as far as its requester knows."""
-        self._news = asyncio.Event()
+        self._notified: dict[str, object] = {}
+        """For each run, its `updated` time when the requester was last notified."""
+        self._wakeup = asyncio.Event()
         self._journal.pubsub.observers.append(self._observe)
 
     @property
@@ -48,25 +48,25 @@ class ChatNotifier:
         return {known.lower(): user for known, user in self._accounts.items()}.get(account.lower())
 
     async def watch(self, run: str, account: str, thread: str) -> None:
+        """Subscribe an account to the run's answer and to its waits."""
         first = {"account": account, "thread": thread, "due": {}}
-        await self._runs.update(run, lambda kept: kept or first)
-        self._news.set()
+        await self._runs.update(run, lambda stored: stored or first)
+        self._wakeup.set()
 
     async def work(self) -> None:
-        rounds = NotificationQueue(
-            self._cards, at_once=1
-        )  # so that a run's cards arrive in their order
-        rounds.due = dict.fromkeys(await self._cards.items(), 0)
+        """Poll the journal and send what is due, until cancelled."""
+        queue = NotificationQueue(self._cards, concurrency=1)  # keeps a run's cards in order
+        queue.due = dict.fromkeys(await self._cards.items(), 0)
         while True:
-            self._news.clear()
+            self._wakeup.clear()
             watched = await self._runs.items()
-            self._told = {run: at for run, at in self._told.items() if run in watched}
-            for run, asker in watched.items():
+            self._notified = {run: at for run, at in self._notified.items() if run in watched}
+            for run, requester in watched.items():
                 try:
-                    await self._tell(run, asker)
-                except MapaeError as error:  # a run that cannot be read must hold up no other
-                    logger.error("%s cannot be told of %s: %s", self._platform, run, error)
-            # A confirmation is asked for in chat only if the request came from there.
+                    await self._send_outcome(run, requester)
+                except MapaeError as error:  # an unreadable run must not block the others
+                    logger.error("Cannot notify %s of run %s: %s", self._platform, run, error)
+            # Ask for a confirmation in chat only if the request came from chat.
             cards: dict[str, Change | LateSuccess] = {
                 f"{change.call} {change.status} {change.at}": change
                 for change in await self._runtime.figures.undecided()
@@ -74,85 +74,98 @@ class ChatNotifier:
             }
             for late in await LateSuccesses(self._journal).recent():
                 cards[f"{late.call} late_success"] = late
-            await rounds.make(cards, partial(self._deal, watched))
+            await queue.send_due(cards, partial(self._send_cards, watched))
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
-                    await self._news.wait()
+                    await self._wakeup.wait()
 
     def _observe(self, state: RunState, event: ev.Event) -> None:
-        if isinstance(event, ev.Waiting | ev.Ending) and event.run in self._told:
-            self._news.set()
+        if isinstance(event, ev.Waiting | ev.Ending) and event.run in self._notified:
+            self._wakeup.set()
 
-    async def _tell(self, run: str, asker: JsonObject) -> None:
+    async def _send_outcome(self, run: str, requester: JsonObject) -> None:
         rows = await self._runtime.runs(id=run)
-        if not rows or self.user_of(asker["account"]) != rows[0].user:  # or no longer theirs
+        # or the account was remapped
+        if not rows or self.user_of(requester["account"]) != rows[0].user:
             await self._runs.put({run: None})
             return
         row = rows[0]
-        if self._told.setdefault(run, None) == row.updated or row.status == "running":
+        if self._notified.setdefault(run, None) == row.updated or row.status == "running":
             return
         outcome = await self._runtime.outcome(run)
         if not (outcome.ending or outcome.waiting):
             return
-        post = self._writer.outcome(outcome)
-        # Each vote parks the run anew, which is no news. A question is, even a repeated one.
+        post = self._posts.outcome(outcome)
+        # Every vote suspends the run again, which needs no new post. Every question does.
         waits = [wait.seq if wait.reason == "question" else wait.reason for wait in outcome.waiting]
-        what = self._journal.digest(
-            post.text, post.record, waits, [wait.call for wait in outcome.waiting]
+        post_key = self._journal.digest(
+            post.text, post.summary, waits, [wait.call for wait in outcome.waiting]
         )
-        is_told = await self._once(self._runs, run, what, asker, post)
-        if outcome.ending and (is_told or time.time() - row.updated.timestamp() > GIVE_UP_SECONDS):
+        is_sent = await self._send_once(self._runs, run, post_key, requester, post)
+        if outcome.ending and (is_sent or time.time() - row.updated.timestamp() > GIVE_UP_SECONDS):
             await self._runs.put({run: None})
-        elif is_told:
-            self._told[run] = row.updated
+        elif is_sent:
+            self._notified[run] = row.updated
 
-    async def _deal(self, watched: JsonObject, id: str, change: Change | LateSuccess) -> float:
+    async def _send_cards(
+        self, watched: JsonObject, id: str, change: Change | LateSuccess
+    ) -> float:
         if isinstance(change, LateSuccess):
-            return await self._correct(id, change)
-        asker = watched.get(change.run)
+            return await self._send_late_success(id, change)
+        requester = watched.get(change.run)
         people, log = self._runtime.people, await self._journal.load(change.run)
-        if not log.state.is_idle:  # it may yet settle an unknown outcome itself
+        if not log.state.is_idle:  # it may still reconcile an unknown outcome
             return 0
-        await self._cards.update(id, lambda kept: kept or {"due": {}})
+        await self._cards.update(id, lambda stored: stored or {"due": {}})
         results = []
         for account, name in self._accounts.items():
             user = await people.get(name)
             if may_decide(user, change.user, change.tenant, change.roles):
                 call = log.state.calls[change.call]
                 if found := await pending(people, self._runtime.services.policy, log, call, user):
-                    own = asker and asker["account"].lower() == account.lower()
-                    to = asker if asker and own else {"account": account, "thread": ""}
-                    post = self._writer.card(found, self._runtime.config.zone)
-                    results.append(await self._once(self._cards, id, account, to, post))
+                    is_requester = requester and requester["account"].lower() == account.lower()
+                    recipient = (
+                        requester
+                        if requester and is_requester
+                        else {"account": account, "thread": ""}
+                    )
+                    post = self._posts.card(found, self._runtime.config.zone)
+                    results.append(await self._send_once(self._cards, id, account, recipient, post))
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 
-    async def _correct(self, id: str, late: LateSuccess) -> float:
-        await self._cards.update(id, lambda kept: kept or {"due": {}})
-        post = self._writer.late_success(late)
+    async def _send_late_success(self, id: str, late: LateSuccess) -> float:
+        await self._cards.update(id, lambda stored: stored or {"due": {}})
+        post = self._posts.late_success(late)
         results = [
-            await self._once(self._cards, id, account, {"account": account, "thread": ""}, post)
+            await self._send_once(
+                self._cards, id, account, {"account": account, "thread": ""}, post
+            )
             for account, name in self._accounts.items()
             if late.concerns(await self._runtime.people.get(name))
         ]
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 
-    async def _once(self, records: EncryptedKV, name: str, what: str, to: Json, post: Post) -> bool:
-        """Send it unless this or another server has, or is trying. True once it has arrived."""
+    async def _send_once(
+        self, records: EncryptedKV, name: str, post_key: str, recipient: Json, post: Post
+    ) -> bool:
+        """Send a post unless any server has sent it or is sending it. Return True once sent."""
 
-        def due_at(moment: float, kept: Json) -> Json:
-            return kept and kept | {"due": kept["due"] | {what: moment}}
+        def due_at(moment: float, stored: Json) -> Json:
+            return stored and stored | {"due": stored["due"] | {post_key: moment}}
 
-        def claim(kept: Json) -> Json:
-            is_due = kept and kept["due"].get(what, 0) <= time.time()
-            return due_at(time.time() + RETRY_SECONDS, kept) if is_due else kept
+        def claim(stored: Json) -> Json:
+            is_due = stored and stored["due"].get(post_key, 0) <= time.time()
+            return due_at(time.time() + RETRY_SECONDS, stored) if is_due else stored
 
-        before, kept = await records.swap(name, claim)
-        if kept == before:
-            return not kept or kept["due"][what] == NEVER
+        before, stored = await records.swap(name, claim)
+        if stored == before:
+            return not stored or stored["due"][post_key] == NEVER
         try:
-            await self._send(to["account"], to["thread"], post)
-        except Exception as error:  # each platform's library has errors of its own
-            logger.warning("%s took no message for %s: %r", self._platform, to["account"], error)
+            await self._send(recipient["account"], recipient["thread"], post)
+        except Exception as error:  # each platform's SDK raises its own types
+            logger.warning(
+                "Cannot post to %s account %s: %r", self._platform, recipient["account"], error
+            )
             return False
-        await records.update(name, lambda kept: due_at(NEVER, kept))
+        await records.update(name, lambda stored: due_at(NEVER, stored))
         return True

@@ -1,4 +1,4 @@
-"""What is said in chat, in no platform's form. All of it is plain text."""
+"""Builds platform-independent chat posts, in plain text."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -15,22 +15,22 @@ from mapae.server.rendering.run_summary import (
     summary_lines,
 )
 
-MOST_CHARACTERS = 8000
+MAX_POST_LENGTH = 8000
 
 
 @dataclass(frozen=True)
 class Post:
     text: str
     buttons: dict[str, str] = field(default_factory=dict)
-    """By label: what comes back when it is pressed."""
+    """Maps each button's label to the value that comes back when it is pressed."""
     link: tuple[str, str] | None = None
-    """A label and an address."""
-    record: str = ""
-    """What the journal says. It is drawn apart from `text`, where no model can write."""
+    """A label and a URL."""
+    summary: str = ""
+    """The run summary. It is shown in its own block, where the model cannot write."""
 
 
 Send = Callable[[str, str, Post], Awaitable[None]]
-"""To an account, in a thread of its private chat or in none. There is no other place to post."""
+"""Sends a post to an account's private chat, given the account and an optional thread."""
 
 
 @dataclass(frozen=True)
@@ -43,30 +43,31 @@ class PostBuilder:
         text = "\n".join(
             label_if_imitation(line, self.i18n) for line in model_text(outcome).splitlines()
         )
-        if len(text) > MOST_CHARACTERS:
-            text = f"{text[:MOST_CHARACTERS]}…\n{t('post.cut')}"
-        record = "\n".join(summary_lines(outcome, self.i18n))
+        if len(text) > MAX_POST_LENGTH:
+            text = f"{text[:MAX_POST_LENGTH]}…\n{t('post.cut')}"
+        summary = "\n".join(summary_lines(outcome, self.i18n))
         link = t("post.open"), self.link(outcome.run)
-        return Post(text if text.strip() or record else "…", link=link, record=record)
+        return Post(text if text.strip() or summary else "…", link=link, summary=summary)
 
     def late_success(self, late: LateSuccess) -> Post:
         link = self.i18n.text("post.open"), self.link(late.run)
-        return Post("", link=link, record=late_success_line(late, self.i18n))
+        return Post("", link=link, summary=late_success_line(late, self.i18n))
 
     def card(self, pending: Pending, zone: tzinfo | None = None) -> Post:
         t, (title, rows) = self.i18n.text, card_rows(pending, self.i18n, zone)
         title, link = f"{title} ({pending.call})", (t("post.open"), self.link(pending.run))
-        # A post is never brought up to date, so it does not say who has signed.
+        # Posts are never updated, so leave out who has signed.
         lines = [self._line(row) for row in rows if row.label != t("row.signed")]
         text = "\n".join([title, *lines])
-        if len(text) > MOST_CHARACTERS or pending.card.image:  # nobody decides on part of a card
+        # No buttons: nobody should decide on an incomplete card.
+        if len(text) > MAX_POST_LENGTH or pending.card.image:
             return Post(f"{title}\n{t('post.too_long')}", link=link)
         verbs = ("done", "not_done") if pending.reason == "unknown" else ("approve", "deny")
         buttons = {t(f"card.{verb}"): f"{verb} {pending.call} {pending.digest}" for verb in verbs}
         return Post(text, buttons, link)
 
     def _line(self, row: Row) -> str:
-        """One line, so that a value cannot pass for another row of the card."""
+        """Render a row on one line, so that a value cannot imitate another row."""
         text = " ".join(row.text.splitlines())
         warning = self.i18n.text("post.warning") if row.warning else ""
         if row.note:

@@ -1,4 +1,4 @@
-"""Slack, by Socket Mode or by events."""
+"""The Slack app, over Socket Mode or the Events API."""
 
 import asyncio
 import html
@@ -24,7 +24,7 @@ from mapae.server.chat.posts import Post
 from mapae.server.state import AppState
 from mapae.values import JsonObject
 
-# A section takes 3,000 characters. End one at a line if it can be, and never inside an escape.
+# A section holds 3,000 characters. Split at a line end if possible, never inside an HTML entity.
 _SECTION = re.compile(r".{1,2900}(?:\n|\Z)|.{1,2900}(?<!&)(?<!&\w)(?<!&\w\w)(?<!&amp)", re.DOTALL)
 
 logger = logging.getLogger("slack_bolt")
@@ -33,12 +33,12 @@ logger = logging.getLogger("slack_bolt")
 def mount(app: FastAPI, app_state: AppState, settings: SlackConfig) -> None:
     url = settings.api_url.rstrip("/") + "/"
     client = AsyncWebClient(base_url=url, timeout=10, ssl=network.tls(app_state.config))
-    # Set afterwards, or the library would fall back on the environment's proxy.
+    # Set after construction, or the SDK would fall back on the proxy environment variables.
     client.proxy = network.proxy_for(app_state.config, urlsplit(url).hostname or "") or None
-    relay = ChatHandler(app_state, "slack", settings, partial(_send, client, settings.bot_token))
-    bolt = _listening(relay, client, settings)
+    chat = ChatHandler(app_state, "slack", settings, partial(_send, client, settings.bot_token))
+    bolt = _build_bolt_app(chat, client, settings)
     if settings.app_token:
-        app_state.jobs.append(partial(_keep_socket, bolt, settings.app_token))
+        app_state.jobs.append(partial(_run_socket_mode, bolt, settings.app_token))
         return
 
     @app.post("/slack/events", include_in_schema=False)
@@ -46,9 +46,9 @@ def mount(app: FastAPI, app_state: AppState, settings: SlackConfig) -> None:
         return await AsyncSlackRequestHandler(bolt).handle(request)
 
 
-def _listening(relay: ChatHandler, client: AsyncWebClient, settings: SlackConfig) -> AsyncApp:
+def _build_bolt_app(chat: ChatHandler, client: AsyncWebClient, settings: SlackConfig) -> AsyncApp:
     async def authorize() -> AuthorizeResult:
-        """Bolt's own would ask Slack who the bot is, through a client that is not ours."""
+        """Bolt's default would call Slack through a client that ignores `network`."""
         return AuthorizeResult(enterprise_id=None, team_id=None, bot_token=settings.bot_token)
 
     bolt = AsyncApp(
@@ -67,25 +67,25 @@ def _listening(relay: ChatHandler, client: AsyncWebClient, settings: SlackConfig
     async def on_message(event: JsonObject) -> None:
         is_private = event.get("channel_type") == "im"
         is_for_us = is_private or event["type"] == "app_mention"
-        # Not edits, joins, or what any app has posted, even under a person's name.
+        # Ignore edits, joins and anything posted by an app, even under a person's name.
         is_typed = event.get("subtype") in (None, "thread_broadcast", "file_share")
         if is_for_us and is_typed and "user" in event and not event.get("bot_id"):
             channel, thread = event["channel"], event.get("thread_ts") or event["ts"]
-            id, text = f"{channel} {event['ts']}", _as_typed(event.get("text", ""))
-            answer_in = thread if is_private else ""
-            await relay.message(event["user"], id, text, f"{channel} {thread}", answer_in)
+            id, text = f"{channel} {event['ts']}", _strip_markup(event.get("text", ""))
+            reply_thread = thread if is_private else ""
+            await chat.on_message(event["user"], id, text, f"{channel} {thread}", reply_thread)
 
     @bolt.action(re.compile(".*"))
     async def on_button(ack: Callable[[], Awaitable[Any]], body: JsonObject) -> None:
         await ack()
-        if value := body["actions"][0].get("value"):  # a link has none
+        if value := body["actions"][0].get("value"):  # a link button has no value
             message = body.get("message", {})
-            await relay.pressed(body["user"]["id"], value, message.get("thread_ts", ""))
+            await chat.on_button(body["user"]["id"], value, message.get("thread_ts", ""))
 
     return bolt
 
 
-async def _keep_socket(bolt: AsyncApp, token: str) -> None:
+async def _run_socket_mode(bolt: AsyncApp, token: str) -> None:
     handler = AsyncSocketModeHandler(bolt, token)
     handler.client.proxy = bolt.client.proxy
     try:
@@ -95,32 +95,32 @@ async def _keep_socket(bolt: AsyncApp, token: str) -> None:
         await handler.client.close()  # type: ignore[no-untyped-call]
 
 
-def _as_typed(text: str) -> str:
-    """Slack wraps links, addresses and phone numbers: <tel:01023456789|010-2345-6789>."""
+def _strip_markup(text: str) -> str:
+    """Undo Slack's markup of links and phone numbers, such as <tel:01023456789|010-2345-6789>."""
     text = re.sub(r"^\s*<@\w+>", "", text)
     text = re.sub(r"<(?:tel|mailto):[^<>|]*\|([^<>]*)>", r"\1", text)
     return html.unescape(re.sub(r"<([^<>|]*)(?:\|[^<>]*)?>", r"\1", text)).strip()
 
 
 async def _send(client: AsyncWebClient, token: str, account: str, thread: str, post: Post) -> None:
-    said, record = _sections(post.text), _sections(post.record)
-    blocks: list[JsonObject] = [*said, {"type": "divider"}, *record] if record else [*said]
+    answer, summary = _sections(post.text), _sections(post.summary)
+    blocks: list[JsonObject] = [*answer, {"type": "divider"}, *summary] if summary else [*answer]
     buttons = [_button(label, value=value) for label, value in post.buttons.items()]
     buttons += [_button(post.link[0], url=post.link[1])] if post.link else []
     blocks += [{"type": "actions", "elements": buttons}] if buttons else []
     try:
         await client.chat_postMessage(
             token=token,
-            channel=account,  # a member's id means their private chat with the app
+            channel=account,  # a member id addresses their private chat with the app
             thread_ts=thread or None,
-            text="\n\n".join(part["text"]["text"] for part in said[:1] + record[:1]),
+            text="\n\n".join(part["text"]["text"] for part in answer[:1] + summary[:1]),
             blocks=blocks,
             mrkdwn=False,
             parse="none",
             unfurl_links=False,
             unfurl_media=False,
         )
-    except ClientError as error:  # it quotes the request's headers and the proxy's address
+    except ClientError as error:  # its message quotes the headers and the proxy's URL
         raise ConnectionError(type(error).__name__) from None
 
 

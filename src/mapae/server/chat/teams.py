@@ -1,4 +1,4 @@
-"""Microsoft Teams. Its SDK reads what comes in; all traffic takes our own client."""
+"""The Microsoft Teams bot. The SDK only parses activities; requests use Mapae's HTTP client."""
 
 import html
 import re
@@ -23,21 +23,21 @@ from mapae.users import User
 from mapae.values import JsonObject
 
 CHANNEL = "msteams"
-KEEP_KEYS_SECONDS = 24 * 3600
+KEY_CACHE_SECONDS = 24 * 3600
 CLOCK_SKEW_SECONDS = 300
 
 
 def mount(app: FastAPI, app_state: AppState, settings: TeamsConfig) -> None:
     app_state.lifespans.append(client := http.client(app_state.config, timeout=10))
-    relay = ChatHandler(
-        app_state, "teams", settings, _Sender(client, settings, app_state.config).send
+    chat = ChatHandler(
+        app_state, "teams", settings, _TeamsSender(client, settings, app_state.config).send
     )
 
     async def read_keys() -> Keys:
         found = (await client.get(settings.keys_url)).raise_for_status().json()["keys"]
         return signing([key for key in found if CHANNEL in key.get("endorsements", ())])
 
-    keys = SigningKeys("Teams", read_keys, KEEP_KEYS_SECONDS)
+    keys = SigningKeys("Teams", read_keys, KEY_CACHE_SECONDS)
 
     @app.post("/api/messages", include_in_schema=False)
     async def messages(request: Request) -> Response:
@@ -55,31 +55,31 @@ def mount(app: FastAPI, app_state: AppState, settings: TeamsConfig) -> None:
             raise UsageError("The body is not a Teams activity.") from None
         if activity:
             _check_origin(activity, claims, settings)
-            await _pass_on(relay, activity)
+            await _dispatch(chat, activity)
         return Response()
 
 
 def _check_origin(activity: MessageActivity, claims: JsonObject, settings: TeamsConfig) -> None:
-    """On the Bot Framework's other channels, a sender can claim to be anyone."""
+    """Accept only Teams messages from this tenant. Other channels let senders claim any id."""
     signed_for = str(claims.get("serviceurl")).rstrip("/")
     tenant = (activity.conversation.tenant_id or "").lower()
     found = activity.channel_id, tenant, (activity.service_url or "").rstrip("/")
     if found != (CHANNEL, settings.tenant_id.lower(), signed_for):
-        raise Refused("Only Teams messages of this company's tenant are taken.")
+        raise Refused("Only Teams messages from the configured tenant are accepted.")
 
 
-async def _pass_on(relay: ChatHandler, activity: MessageActivity) -> None:
+async def _dispatch(chat: ChatHandler, activity: MessageActivity) -> None:
     if not (account := activity.from_.aad_object_id):
         return
     if isinstance(activity.value, dict) and "mapae" in activity.value:
-        await relay.pressed(account, str(activity.value["mapae"]), "")
+        await chat.on_button(account, str(activity.value["mapae"]), "")
     else:
         thread = activity.conversation.id
         text = html.unescape(re.sub(r"^\s*<at>[^<]*</at>", "", activity.text or "")).strip()
-        await relay.message(account, f"{thread} {activity.id}", text, thread, "")
+        await chat.on_message(account, f"{thread} {activity.id}", text, thread, "")
 
 
-class _Sender:
+class _TeamsSender:
     def __init__(self, client: httpx2.AsyncClient, settings: TeamsConfig, config: Config) -> None:
         self._client, self._settings = client, settings
         oauth = OAuthConfig(
@@ -117,14 +117,14 @@ def _card(post: Post) -> JsonObject:
     if post.link:
         actions.append({"type": "Action.OpenUrl", "title": post.link[0], "url": post.link[1]})
     body = _lines(post.text)
-    if post.record:
-        items = _lines(post.record)
+    if post.summary:
+        items = _lines(post.summary)
         body.append({"type": "Container", "style": "emphasis", "separator": True, "items": items})
     return {"type": "AdaptiveCard", "version": "1.4", "body": body, "actions": actions}
 
 
 def _lines(text: str) -> list[JsonObject]:
-    """A TextRun, unlike a message's text or a TextBlock, is not read as Markdown."""
+    """Use TextRuns, because a message's text and a TextBlock are rendered as Markdown."""
     return [
         {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]}
         for line in text.splitlines()

@@ -1,4 +1,4 @@
-"""The web console. Pages are rendered here; what they change goes through the `/v1` routes."""
+"""The web console. Pages are rendered on the server and make changes through the `/v1` routes."""
 
 from pathlib import Path
 

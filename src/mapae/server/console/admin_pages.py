@@ -1,4 +1,4 @@
-"""The pages that watch over the work: the overview, the tools and the audit trail."""
+"""The console's overview, tools and audit pages."""
 
 from bisect import bisect
 from collections import Counter
@@ -17,12 +17,12 @@ from mapae.config.contract import Risk
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
 from mapae.server.console.templating import page, render
-from mapae.server.console.user_pages import PAGE
+from mapae.server.console.user_pages import PAGE_SIZE
 
 router = APIRouter()
 
-OVERSEERS = ("auditor", "admin")
-DAYS = 14
+ADMIN_ROLES = ("auditor", "admin")
+OVERVIEW_DAYS = 14
 WAIT_BANDS = (60, 600, 3600, 4 * 3600)
 
 Day = Annotated[
@@ -41,7 +41,7 @@ class AuditSearchForm(BaseModel):
     format: Literal["csv", "jsonl"] = "csv"
 
     def query(self, tenant: str | None, zone: tzinfo | None) -> audit.Query:
-        """Both days are included, as that zone counts them."""
+        """Build the query. `since` and `until` are inclusive days in the given time zone."""
         return audit.Query(
             since=self.since and datetime.combine(self.since, time.min, zone).astimezone(zone),
             until=self.until and datetime.combine(self.until, time.max, zone).astimezone(zone),
@@ -55,11 +55,15 @@ class AuditSearchForm(BaseModel):
 @router.get("/overview")
 async def overview(request: Request, service: CurrentService) -> Response:
     runtime, user, zone = service.app_state.runtime, service.user, service.app_state.config.zone
-    if user.has_any(OVERSEERS):
-        found = await runtime.figures.activity(DAYS, zone, tenant=service.require(*OVERSEERS))
+    if user.has_any(ADMIN_ROLES):
+        found = await runtime.figures.activity(
+            OVERVIEW_DAYS, zone, tenant=service.require(*ADMIN_ROLES)
+        )
         seals = await runtime.audit.seals()
     else:
-        found = await runtime.figures.activity(DAYS, zone, user=user.id, tenant=user.tenant)
+        found = await runtime.figures.activity(
+            OVERVIEW_DAYS, zone, user=user.id, tenant=user.tenant
+        )
         seals = None
     bands = Counter(bisect(WAIT_BANDS, wait) for wait in found.waits)
     names = [*map(str, WAIT_BANDS), "longer"] if bands else []
@@ -78,7 +82,7 @@ async def overview(request: Request, service: CurrentService) -> Response:
 
 @router.get("/tools")
 async def tools(request: Request, service: CurrentService) -> Response:
-    if service.user.has_any(OVERSEERS):
+    if service.user.has_any(ADMIN_ROLES):
         found = dict(service.app_state.runtime.catalog.tools)
     else:
         agents = service.app_state.config.agent_configs()
@@ -93,15 +97,17 @@ async def search(
 ) -> Response:
     records, zone = service.app_state.runtime.audit, service.app_state.config.zone
     query = search.query(service.require("auditor"), zone)
-    trails = await records.search(query, limit=PAGE + 1, before=search.before)
-    older = trails[PAGE - 1].started if len(trails) > PAGE else None
-    return await page(request, service, "audit", search=search, trails=trails[:PAGE], older=older)
+    trails = await records.search(query, limit=PAGE_SIZE + 1, before=search.before)
+    older = trails[PAGE_SIZE - 1].started if len(trails) > PAGE_SIZE else None
+    return await page(
+        request, service, "audit", search=search, trails=trails[:PAGE_SIZE], older=older
+    )
 
 
 @router.post("/audit/verify")
 async def verify(request: Request, service: CurrentService) -> Response:
-    """The journal is one for all tenants, so whoever covers only one gets only the verdict."""
-    covers_all = service.require(*OVERSEERS) is None
+    """Verify the journal. It spans all tenants, so a one-tenant viewer gets only the verdict."""
+    covers_all = service.require(*ADMIN_ROLES) is None
     report = await service.app_state.runtime.audit.verify()
     return render(request, "parts/verified", ok=report.ok, report=report if covers_all else None)
 
@@ -114,11 +120,11 @@ async def export(service: CurrentService, search: Annotated[AuditSearchForm, For
     await records.export(cast(BinaryIO, file), query, by=service.user, format=search.format)
     name = f"mapae-audit-{datetime.now(zone).date()}.{search.format}"
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return StreamingResponse(_pieces(file), headers=headers, media_type="application/octet-stream")
+    return StreamingResponse(_chunks(file), headers=headers, media_type="application/octet-stream")
 
 
-def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         file.seek(0)
-        while piece := file.read(1 << 20):
-            yield piece
+        while chunk := file.read(1 << 20):
+            yield chunk

@@ -21,34 +21,35 @@ from mapae.server.service import UserService
 from mapae.values import JsonObject
 
 
-class Box(NamedTuple):
+class PlanBox(NamedTuple):
     step: JsonObject
     column: int
     row: int
     status: str
 
 
-class Plan(NamedTuple):
+class PlanLayout(NamedTuple):
     goal: str
-    boxes: dict[str, Box]
+    boxes: dict[str, PlanBox]
 
 
-def lay_out_plan(plan: Recorded, events: Sequence[Event]) -> Plan:
+def lay_out_plan(plan: Recorded, events: Sequence[Event]) -> PlanLayout:
+    """Place each step of a plan in a column to the right of the steps it depends on."""
     steps = {step["step_id"]: step for step in plan.value["steps"]}
     inside = [e for e in events if e.path and e.path[:-1] == plan.path]
-    boxes: dict[str, Box] = {}
+    boxes: dict[str, PlanBox] = {}
     heights: Counter[int] = Counter()
     for id in TopologicalSorter({id: s["depends_on"] for id, s in steps.items()}).static_order():
         column = max((boxes[other].column + 1 for other in steps[id]["depends_on"]), default=0)
         name = f"step {plan.name.removeprefix('plan ')}.{id}"
-        tries = [[e for e in inside if e.path[-1] == one] for one in (f"{name} again", name)]
-        boxes[id] = Box(steps[id], column, heights[column], _status(tries[0] or tries[1]))
+        attempts = [[e for e in inside if e.path[-1] == one] for one in (f"{name} again", name)]
+        boxes[id] = PlanBox(steps[id], column, heights[column], _status(attempts[0] or attempts[1]))
         heights[column] += 1
-    return Plan(plan.value["goal"], boxes)
+    return PlanLayout(plan.value["goal"], boxes)
 
 
 def _status(events: list[Event]) -> str:
-    """As the pattern judges a step: by its calls, whatever its agent said."""
+    """Judge a step by its calls and not by its agent's text, as the pattern does."""
     finished = [event for event in events if isinstance(event, AgentFinished)]
     if not finished:
         return "begun" if events else "planned"
@@ -68,7 +69,7 @@ E = TypeVar("E", bound=ev.Event)
 
 @dataclass(frozen=True)
 class RunView:
-    """All of one moment: a card never belongs to other events than those beside it."""
+    """A consistent snapshot of a run: its cards and events come from the same read."""
 
     id: str
     seq: int
@@ -117,7 +118,7 @@ class RunView:
 
     @property
     def results(self) -> dict[str, ev.ToolResult]:
-        """The latest of each call."""
+        """The latest result of each call."""
         return {result.call: result for result in self.of(ev.ToolResult)}
 
     @property
@@ -125,7 +126,7 @@ class RunView:
         return {intent.call: intent for intent in self.of(ev.Intent)}
 
     @property
-    def plans(self) -> list[Plan]:
+    def plans(self) -> list[PlanLayout]:
         return [
             lay_out_plan(e, self.events)
             for e in self.of(ev.Recorded)
@@ -134,7 +135,7 @@ class RunView:
 
 
 async def request_text(service: UserService, row: RunRow) -> str:
-    """What was asked. Empty once it is erased."""
+    """Return the user's message, or an empty string if it has been erased."""
     _, log = await service.open(row.id)
     services = service.app_state.runtime.services
     forgotten = await forgotten_words_for(services.journal, services.policy, log)

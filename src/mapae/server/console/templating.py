@@ -23,13 +23,14 @@ from mapae.server.responses import ApiError
 from mapae.server.service import UserService
 from mapae.values import Json, escape_invisible
 
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
 
 async def page(request: Request, service: UserService, template: str, **values: Any) -> Response:
+    """Render a template with the inbox count and the banners that the page frame shows."""
     runtime = service.app_state.runtime
     waiting, paused = await runtime.count_approvals(service.user.id), await runtime.journal.paused()
     late = [] if template.startswith("parts/") else await service.late_successes()
@@ -37,7 +38,7 @@ async def page(request: Request, service: UserService, template: str, **values: 
 
 
 def error_page(request: Request, failure: ApiError) -> Response:
-    """It reads nothing from the journal, which may be what failed."""
+    """Render an error without reading the journal, which may be what failed."""
     template = "sign_in" if failure.status == 401 else "error"
     response = render(request, template, failure=failure, waiting=0, paused=False)
     response.status_code = failure.status
@@ -54,19 +55,24 @@ def render(request: Request, template: str, **values: Any) -> Response:
             request=request,
             config=get_app_state(request).config,
             reloader=get_app_state(request).runtime.reloader,
-            runs_server=service and permissions.may_pause(service.app_state.config, service.user),
+            is_global_admin=service
+            and permissions.may_pause(service.app_state.config, service.user),
             me=service and service.user,
             csrf=service and service.caller.csrf,
             **values,
         )
     )
-    return HTMLResponse(html.encode(errors="replace"), headers={"Content-Security-Policy": POLICY})
+    return HTMLResponse(
+        html.encode(errors="replace"), headers={"Content-Security-Policy": CONTENT_SECURITY_POLICY}
+    )
 
 
 def _language(request: Request) -> str:
-    """The one that the reader chose, or else the first of ours that their browser names."""
-    wishes = f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
-    return pick_language(wishes, get_app_state(request).config.server.language)
+    """Return the language that the user chose, or else their browser's preferred one."""
+    preferences = (
+        f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
+    )
+    return pick_language(preferences, get_app_state(request).config.server.language)
 
 
 @cache
@@ -84,12 +90,17 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     environment.filters |= FILTERS | {"duration": i18n.duration}
     environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
     environment.filters["result_status"] = run_summary.result_status
-    for worded in (markdown, origin_note, run_summary.late_success_line, run_summary.steering_line):
-        environment.filters[worded.__name__] = partial(worded, i18n=i18n)
+    for function in (
+        markdown,
+        origin_note,
+        run_summary.late_success_line,
+        run_summary.steering_line,
+    ):
+        environment.filters[function.__name__] = partial(function, i18n=i18n)
     return environment
 
 
-# A link could hide where it leads, and an image would be fetched. Both stay as they were written.
+# Links and images stay plain text: a link could hide its target, and an image would be fetched.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(
     ["image", "link", "autolink", "reference"]
 )
@@ -108,7 +119,7 @@ def pretty(value: Json) -> str:
 
 
 def literal(value: Json) -> str:
-    """One value. Long numbers are grouped, so that a zero too many shows."""
+    """Format one value. Large numbers get separators, so that an extra zero is noticed."""
     if type(value) in (int, float) and abs(value) >= 10_000:
         return f"{value:,}"
     is_plain = isinstance(value, str) and value and value == value.strip()

@@ -1,4 +1,4 @@
-"""The pages of daily work: chat, the inbox, runs and memory."""
+"""The console's chat, inbox, run and memory pages."""
 
 from typing import Annotated, Literal
 
@@ -15,11 +15,11 @@ from mapae.server.service import UserService
 
 router = APIRouter()
 
-PAGE = 20
-"""Cards, runs, turns or conversations at a time."""
+PAGE_SIZE = 20
+"""The number of cards, runs, turns or conversations on a page."""
 RUNS_FOR_HISTORY = 500
 
-Field = Annotated[str, Form()]
+FormField = Annotated[str, Form()]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 
 
@@ -44,19 +44,19 @@ async def history(request: Request, service: CurrentService, conversation: str =
 
 @router.get("/inbox")
 async def inbox(request: Request, service: CurrentService, offset: Offset = 0) -> Response:
-    cards = await service.approvals(limit=PAGE, offset=offset)
-    if offset and not cards:  # others have decided what stood here
+    cards = await service.approvals(limit=PAGE_SIZE, offset=offset)
+    if offset and not cards:  # the cards on this page have been decided
         return RedirectResponse("/inbox", 303)
-    return await page(request, service, "inbox", cards=cards, offset=offset, size=PAGE)
+    return await page(request, service, "inbox", cards=cards, offset=offset, size=PAGE_SIZE)
 
 
 @router.get("/runs")
 async def runs(
     request: Request, service: CurrentService, status: str = "", before: AwareDatetime | None = None
 ) -> Response:
-    rows = await service.runs(limit=PAGE + 1, before=before, status=status or None)
-    listed = [(row, await request_text(service, row)) for row in rows[:PAGE]]
-    older = rows[PAGE - 1].started if len(rows) > PAGE else None
+    rows = await service.runs(limit=PAGE_SIZE + 1, before=before, status=status or None)
+    listed = [(row, await request_text(service, row)) for row in rows[:PAGE_SIZE]]
+    older = rows[PAGE_SIZE - 1].started if len(rows) > PAGE_SIZE else None
     return await page(request, service, "runs", listed=listed, status=status, older=older)
 
 
@@ -70,11 +70,11 @@ async def part(
     request: Request,
     service: CurrentService,
     run: str,
-    name: Literal["turn", "story", "decision"] = "turn",
+    name: Literal["turn", "timeline", "decision"] = "turn",
     call: str = "",
     after: int = 0,
 ) -> Response:
-    """The part of a page that shows a run, drawn anew if the run has moved on."""
+    """Render one fragment of a run's page, or return 204 if the run has no new events."""
     view = await RunView.read(service, run)
     if view.seq <= after:
         return Response(status_code=204)
@@ -92,7 +92,11 @@ async def model_view(
 
 @router.post("/runs/{run}/reveal")
 async def reveal(
-    request: Request, service: CurrentService, run: str, reason: Field = "", only: Field = ""
+    request: Request,
+    service: CurrentService,
+    run: str,
+    reason: FormField = "",
+    only: FormField = "",
 ) -> Response:
     return render(request, "parts/revealed", values=await service.reveal(run, reason, only))
 
@@ -113,25 +117,27 @@ async def memory(request: Request, service: CurrentService) -> Response:
 async def _chat(
     request: Request, service: UserService, rows: list[RunRow], offset: int
 ) -> Response:
-    """`offset` counts turns back from the latest."""
-    turns = [await RunView.read(service, row.id) for row in rows[::-1][offset : offset + PAGE]]
-    mine = not rows or permissions.owns(service.user, rows[0].user, rows[0].tenant)
+    """Render the chat page. `offset` counts turns back from the latest."""
+    turns = [await RunView.read(service, row.id) for row in rows[::-1][offset : offset + PAGE_SIZE]]
+    is_owner = not rows or permissions.owns(service.user, rows[0].user, rows[0].tenant)
     return await page(
         request,
         service,
         "chat",
         first=rows[0] if rows else None,
         turns=turns[::-1],
-        earlier=offset + PAGE if offset + PAGE < len(rows) else 0,
-        may_write=mine and not offset and not any(turn.erased for turn in turns),
+        earlier=offset + PAGE_SIZE if offset + PAGE_SIZE < len(rows) else 0,
+        may_write=is_owner and not offset and not any(turn.erased for turn in turns),
         history=await _history(service),
     )
 
 
 async def _history(service: UserService) -> list[tuple[RunRow, str]]:
-    """The latest run of each recent conversation, and the words that it began with."""
+    """Return the latest run and the first message of each recent conversation."""
     rows = await service.runs(user=service.user.id, limit=RUNS_FOR_HISTORY)
     firsts = {row.conversation: row for row in rows}
     lasts = {row.conversation: row for row in reversed(rows)}
-    titled = [(lasts[id], await request_text(service, firsts[id])) for id in list(firsts)[:PAGE]]
+    titled = [
+        (lasts[id], await request_text(service, firsts[id])) for id in list(firsts)[:PAGE_SIZE]
+    ]
     return [(row, title) for row, title in titled if title]

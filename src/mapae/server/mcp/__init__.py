@@ -1,4 +1,4 @@
-"""Mapae as an MCP server: the governed tools, for an agent that lives elsewhere."""
+"""An MCP server that offers the gated tools to external agents."""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -32,41 +32,41 @@ INSTRUCTIONS = (
 
 
 def mount(app: FastAPI, app_state: AppState) -> None:
-    # Without sessions, any server can take any request, and each request is signed in anew.
-    server = _server(lambda request: request.state.visitor)
+    # Stateless, so that any server can take any request and each one is authenticated.
+    server = _build_server(lambda request: request.state.mcp_client)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     app_state.lifespans.append(manager.run())
 
-    class Handover(Response):
+    class _McpResponse(Response):
         async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
             await manager.handle_request(scope, receive, send)
 
     @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
     async def mcp(request: Request, agent: str | None = None) -> Response:
         service = await get_agent_service(request)
-        request.state.visitor = service, agent_named(app_state.runtime.services, agent)
-        return Handover()
+        request.state.mcp_client = service, agent_named(app_state.runtime.services, agent)
+        return _McpResponse()
 
 
 async def serve_stdio(runtime: Runtime, user: str | None, agent: str | None) -> None:
-    """Until the client closes its end. The process is one conversation."""
+    """Serve until the client closes the stream. The whole process is one conversation."""
     person = await runtime.people.identify(user, must_exist=True)
     service = UserService(AppState(runtime, ""), Caller(person, False, secrets.token_hex(6)))
-    visitor = service, agent_named(runtime.services, agent)
-    server = _server(lambda request: visitor)
+    mcp_client = service, agent_named(runtime.services, agent)
+    server = _build_server(lambda request: mcp_client)
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _server(visitor: Callable[[Any], tuple[UserService, str]]) -> Server[Any]:
-    """`visitor` gives who is behind a request, and the agent whose tools they are offered."""
+def _build_server(identify: Callable[[Any], tuple[UserService, str]]) -> Server[Any]:
+    """`identify` returns a request's `UserService` and the agent whose tools it is offered."""
 
     def handler(
         answer: Callable[[UserService, str, Any], Awaitable[T]],
     ) -> Callable[..., Awaitable[T]]:
         async def handle(context: ServerRequestContext[Any, Any], params: Any) -> T:
             try:
-                return await answer(*visitor(context.request), params)
+                return await answer(*identify(context.request), params)
             except MCPError:
                 raise
             except Exception as error:

@@ -1,4 +1,4 @@
-"""Knowledge as MCP resources, and the config's prompts. Both go by the caller's roles."""
+"""Serves knowledge documents as MCP resources, and the config's prompts, by the caller's roles."""
 
 from urllib.parse import quote, unquote
 

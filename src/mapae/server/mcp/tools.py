@@ -1,4 +1,4 @@
-"""Tools over MCP. Each call is a run of its own, through the same gate as a model's."""
+"""Lists and calls tools over MCP. Each call is its own run, and passes through the gate."""
 
 import asyncio
 from contextlib import suppress
@@ -18,7 +18,7 @@ from mapae.values import JsonObject
 
 CHECK_CALL = "mapae_check_call"
 WAIT_SECONDS = 25
-"""Under the timeouts of common clients, which would give up without learning the call's id."""
+"""Shorter than common client timeouts, so that the client always learns the call's id."""
 
 _CHECK_TOOL = types.Tool(
     name=CHECK_CALL,
@@ -33,7 +33,9 @@ _CHECK_TOOL = types.Tool(
 
 
 async def list_tools(service: UserService, agent: str, params: object) -> types.ListToolsResult:
-    return types.ListToolsResult(tools=[*map(_offered, await service.tools(agent)), _CHECK_TOOL])
+    return types.ListToolsResult(
+        tools=[*map(_to_mcp_tool, await service.tools(agent)), _CHECK_TOOL]
+    )
 
 
 async def call_tool(
@@ -42,22 +44,22 @@ async def call_tool(
     arguments = params.arguments or {}
     try:
         if params.name == CHECK_CALL:
-            run = await _earlier_run(service, str(arguments.get("call", "")))
+            run = await _run_of_call(service, str(arguments.get("call", "")))
         else:
-            # One for each credential, so that placeholders carry over.
+            # One conversation per credential, so that placeholders work across calls.
             conversation = await service.conversation_for("mcp", service.caller.credential)
             run, _ = await service.call(
                 params.name, arguments, agent=agent, conversation=conversation
             )
     except (Busy, NotFound) as error:
-        return _refusal(str(error), {"status": "denied"})
+        return _error_result(str(error), {"status": "denied"})
     with suppress(TimeoutError, ServiceUnavailable):
         async with asyncio.timeout(WAIT_SECONDS):
             await service.wait(run)
-    return _result(service, await service.own(run))
+    return _result(service, await service.own_state(run))
 
 
-def _offered(tool: Tool) -> types.Tool:
+def _to_mcp_tool(tool: Tool) -> types.Tool:
     spec = admit_placeholders(tool.spec)
     hints = types.ToolAnnotations(
         read_only_hint=not tool.changes, destructive_hint=tool.risk not in ("read", "write")
@@ -70,11 +72,11 @@ def _offered(tool: Tool) -> types.Tool:
     )
 
 
-async def _earlier_run(service: UserService, call: str) -> str:
+async def _run_of_call(service: UserService, call: str) -> str:
     runtime = service.app_state.runtime
     with suppress(NotFound):
-        if (await service.own(run := run_of(call))).started.only_call:
-            if await runtime.journal.due(run):  # over stdio nothing else would pick it up
+        if (await service.own_state(run := run_of(call))).started.only_call:
+            if await runtime.journal.due(run):  # over stdio, no background job would resume it
                 runtime.engine.wake(run)
             return run
     raise NotFound(f"There is no call {call[:100]!r}.")
@@ -85,8 +87,10 @@ def _result(service: UserService, state: RunState) -> types.CallToolResult:
     call = state.calls.get(id := call_id(run, 1))
     if not (call and call.result and (call.settled or state.ending)):
         if state.ending:
-            return _refusal(getattr(state.ending, "message", ""), {"status": "denied", "call": id})
-        return _not_yet(service, state, id)
+            return _error_result(
+                getattr(state.ending, "message", ""), {"status": "denied", "call": id}
+            )
+        return _pending_result(service, state, id)
     result = call.result
     if (result.status, result.stage) == ("invalid", "listed"):
         raise UsageError(result.result)
@@ -106,8 +110,8 @@ def _result(service: UserService, state: RunState) -> types.CallToolResult:
     )
 
 
-def _not_yet(service: UserService, state: RunState, call: str) -> types.CallToolResult:
-    """Marked as an error, so that no client takes it for the change having been made."""
+def _pending_result(service: UserService, state: RunState, call: str) -> types.CallToolResult:
+    """Report an unfinished call as an error, so that no client assumes the change was made."""
     facts = {"status": "running", "call": call}
     text = f"Call {call} is still running."
     for wait in state.waiting:
@@ -119,10 +123,10 @@ def _not_yet(service: UserService, state: RunState, call: str) -> types.CallTool
         )
         text = f"Call {call} waits for a person, at {where}. {wait.text} You cannot do it for them."
     again = f'Do not send it again. For its outcome, call {CHECK_CALL} with {{"call": "{call}"}}.'
-    return _refusal(f"{text} {again}", facts)
+    return _error_result(f"{text} {again}", facts)
 
 
-def _refusal(text: str, facts: JsonObject) -> types.CallToolResult:
+def _error_result(text: str, facts: JsonObject) -> types.CallToolResult:
     return types.CallToolResult(
         content=[types.TextContent(text=f"{facts['status']}: {text}")],
         is_error=True,

@@ -1,4 +1,4 @@
-"""SIGHUP makes a server or a worker reload its config."""
+"""Reloads the config when a server or worker receives SIGHUP."""
 
 import asyncio
 import signal
@@ -10,7 +10,7 @@ from mapae.runtime import Runtime
 
 
 class ReloadOnSighup:
-    """From its start, so that a SIGHUP does not end a process that is still starting."""
+    """Enter this first, so that a SIGHUP does not kill a process that is still starting."""
 
     async def __aenter__(self) -> Self:
         self._received = asyncio.Event()
@@ -23,10 +23,12 @@ class ReloadOnSighup:
             self._task.cancel()
 
     def reload(self, runtime: Runtime) -> None:
-        async def on_each() -> None:
+        """Start reloading this runtime on each SIGHUP, including one that has already arrived."""
+
+        async def reload_on_signal() -> None:
             while await self._received.wait():
                 self._received.clear()
-                with suppress(MapaeError):  # the runtime has logged it
+                with suppress(MapaeError):  # the runtime has logged the error
                     await runtime.reload()
 
-        self._task = asyncio.create_task(on_each())
+        self._task = asyncio.create_task(reload_on_signal())

@@ -1,4 +1,4 @@
-"""A Temporal worker as a process: its log, its metrics and its orderly stop."""
+"""Runs a Temporal worker process, with logging, metrics and graceful shutdown."""
 
 import asyncio
 import signal
@@ -18,13 +18,13 @@ from mapae.server.process.sighup import ReloadOnSighup
 async def run_worker(
     file: Path, host: str, port: int | None, ready: Callable[[int | None], None]
 ) -> None:
-    """Until SIGTERM or Ctrl-C. `ready` is told the port of the metrics, if they have one."""
+    """Run until SIGTERM or Ctrl-C. `ready` is called with the metrics port, if there is one."""
     config = load(file)
     if config.engine == "local":
         advice = 'a worker needs `engine: {temporal: "HOST:7233"}`. `mapae serve` needs no worker.'
         raise config.error(("engine",), advice)
     log_as_json()
-    async with ReloadOnSighup() as hangups, Runtime.open(file) as runtime:
+    async with ReloadOnSighup() as sighup, Runtime.open(file) as runtime:
         from mapae.engines.temporal import TemporalEngine
 
         assert isinstance(runtime.engine, TemporalEngine)
@@ -34,7 +34,7 @@ async def run_worker(
             working = asyncio.create_task(runtime.work())
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, working.cancel)
-            hangups.reload(runtime)
+            sighup.reload(runtime)
             ready(port)
             await asyncio.wait([working])
     if not working.cancelled():
@@ -43,15 +43,15 @@ async def run_worker(
 
 @asynccontextmanager
 async def serve_metrics(runtime: Runtime, host: str, port: int) -> AsyncIterator[int]:
-    """A worker has no API, so its metrics get a port of their own. Port 0 takes a free one."""
+    """Serve metrics on their own port, since a worker has no API. Port 0 picks a free port."""
     metrics, loop = Metrics(runtime), asyncio.get_running_loop()
 
-    class Scraped(CollectorRegistry):
+    class _OnDemandRegistry(CollectorRegistry):
         def collect(self) -> Iterable[Metric]:
-            return asyncio.run_coroutine_threadsafe(metrics.fresh(), loop).result(10).collect()
+            return asyncio.run_coroutine_threadsafe(metrics.collect(), loop).result(10).collect()
 
     try:
-        server, _ = start_http_server(port, host, Scraped())
+        server, _ = start_http_server(port, host, _OnDemandRegistry())
     except OSError as error:
         raise UsageError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
     with server:

@@ -1,4 +1,4 @@
-"""The server as a process: its socket, its signals, and its orderly stop."""
+"""Runs the HTTP server under uvicorn: the socket, signal handling and graceful shutdown."""
 
 import asyncio
 import gc
@@ -23,13 +23,13 @@ from mapae.server.state import AppState
 
 OPEN_FILES = 10_240
 GRACE_SECONDS = 5
-"""For requests that are still being answered. Changes in flight get their own timeout."""
+"""How long open requests get at shutdown. Changes in flight have their own timeout."""
 
 
 class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Its own handling ends the process before changes in flight have finished."""
+        """Disable uvicorn's handlers, which would exit before changes in flight finish."""
         yield
 
 
@@ -38,7 +38,7 @@ class RunningServer:
     app: FastAPI
     app_state: AppState
     address: str
-    """Where it listens, which behind a proxy is not `site.url`."""
+    """The address it listens on. Behind a proxy this differs from `app_state.url`."""
     _uvicorn: _Uvicorn
     _task: asyncio.Task[None]
 
@@ -59,12 +59,12 @@ async def server_process(
     log: Path | None = None,
     report: Callable[[str], None] | None = None,
 ) -> AsyncIterator[RunningServer]:
-    """`serving`, with the process's log, open files and signals set up for it."""
+    """Like `serving`, and also set up the process's logging, file limit and signal handlers."""
     log_as_json(log)
-    _allow_open_files()
+    _raise_open_file_limit()
     loop = asyncio.get_running_loop()
     async with (
-        ReloadOnSighup() as hangups,
+        ReloadOnSighup() as sighup,
         Runtime.open(config, report=report or logging.getLogger("mapae").info) as runtime,
         serving(runtime, host, port) as server,
     ):
@@ -74,10 +74,11 @@ async def server_process(
             loop.remove_signal_handler(signal.SIGINT)
             server.stop()
 
-        hangups.reload(runtime)
+        sighup.reload(runtime)
         loop.add_signal_handler(signal.SIGTERM, server.stop)
         loop.add_signal_handler(signal.SIGINT, interrupt)
-        gc.freeze()  # a full collection would walk every loaded module, with all requests held up
+        # Otherwise each full collection scans every loaded module and stalls all requests.
+        gc.freeze()
         yield server
 
 
@@ -85,7 +86,7 @@ async def server_process(
 async def serving(
     runtime: Runtime, host: str = "127.0.0.1", port: int = 8080
 ) -> AsyncIterator[RunningServer]:
-    """A server that answers for as long as the block lasts. Port 0 takes a free one."""
+    """Run a server for the duration of the block. Port 0 picks a free port."""
     with _listen(host, port) as listener:
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         address = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
@@ -99,17 +100,17 @@ async def serving(
             proxy_headers=False,
             lifespan="on",
             ws="none",
-            # Longer than a proxy keeps an idle connection, or it sends into one that is closing.
+            # Longer than a proxy's idle timeout, so it never reuses a closing connection.
             timeout_keep_alive=75,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        engine = _Uvicorn(config)
-        task = asyncio.create_task(engine.serve([listener]))
-        server = RunningServer(app, app.state.app_state, address, engine, task)
+        uvicorn_server = _Uvicorn(config)
+        task = asyncio.create_task(uvicorn_server.serve([listener]))
+        server = RunningServer(app, app.state.app_state, address, uvicorn_server, task)
         try:
-            while not engine.started:
+            while not uvicorn_server.started:
                 if (await asyncio.wait([task], timeout=0.005))[0]:
-                    raise MapaeError("The server did not start. Its log has the cause.")
+                    raise MapaeError("The server did not start. See its log for the cause.")
             yield server
         finally:
             server.stop()
@@ -129,8 +130,11 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _allow_open_files() -> None:
-    """A run at work holds three: its client, its lock and its model. Shells allow 256 or 1,024."""
+def _raise_open_file_limit() -> None:
+    """Raise the open-file limit, which is often only 256 or 1,024.
+
+    Each active run needs three: its client's socket, its lock and its model connection.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
     if 0 <= soft < wanted:

@@ -1,4 +1,4 @@
-"""A card as lines of text: for the terminal and for chat."""
+"""Renders an approval card as rows of text, for the terminal and the chat apps."""
 
 from collections.abc import Iterator
 from datetime import tzinfo
@@ -17,30 +17,30 @@ class Row(NamedTuple):
     """Empty for each value after the first."""
     text: str
     note: str = ""
-    """Where a value came from."""
+    """Where the value came from."""
     warning: bool = False
 
 
 def card_rows(
     request: Pending | ev.ApprovalNeeded, i18n: Translations = ENGLISH, zone: tzinfo | None = None
 ) -> tuple[str, list[Row]]:
-    """Its title and its rows. Their text is others', and may hold line breaks."""
+    """Return the card's title and rows. The text is untrusted and may contain line breaks."""
     card, t = request.card, i18n.text
-    is_lost = isinstance(request, Pending) and request.reason == "unknown"
+    is_unknown = isinstance(request, Pending) and request.reason == "unknown"
     signed = request.signed if isinstance(request, Pending) else []
     rows = [Row(t("row.change"), card.summary)]
     rows += [Row(t("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
     rows += list(_value_rows(card, i18n)) or [Row(t("row.values"), _pairs(request.arguments))]
     rows += [Row(t("row.now"), "" if card.current is None else _pairs(card.current))]
-    why = t("card.lost") if is_lost else _why(card, i18n)
-    rows += [Row(t("row.why"), why, warning=card.why == "guess" and not is_lost)]
+    why = t("card.lost") if is_unknown else _why(card, i18n)
+    rows += [Row(t("row.why"), why, warning=card.why == "guess" and not is_unknown)]
     rows += [Row(t("row.doubt"), t(f"doubt.{card.doubt}"), warning=True)] if card.doubt else []
     rows += [Row(t("row.earlier"), _earlier(one, i18n, zone), warning=True) for one in card.earlier]
     rows += [Row(t("row.needs"), _needs(request, i18n))]
     rows += [Row(t("row.signed"), ", ".join(signed) or t("row.nobody"))]
     rows += [Row(t("card.expires"), local_time(request.expires, zone) if request.expires else "")]
     kind = "card.approval" if request.roles else "card.confirmation"
-    title = f"{t('status.unknown' if is_lost else kind)}: {request.tool}"
+    title = f"{t('status.unknown' if is_unknown else kind)}: {request.tool}"
     return title, [row for row in rows if row.text]
 
 

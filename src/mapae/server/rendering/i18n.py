@@ -1,4 +1,4 @@
-"""What the console, chat and cards say, in English and Korean."""
+"""English and Korean text for the console, the chat apps and approval cards."""
 
 import re
 from functools import cache
@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 LANGUAGES = ("en", "ko")
-"""In the order of translations.yaml."""
+"""In the order of the entries in translations.yaml."""
 
 
 class Translations:
@@ -18,7 +18,7 @@ class Translations:
         return _table()[key][self._column].format(**values)
 
     def label(self, group: str, name: str) -> str:
-        """For a set that others add to, such as roles: a name that has no words stands as it is."""
+        """Translate a name from an open set, such as roles. An unknown name is returned as is."""
         return self.text(key) if (key := f"{group}.{name}") in _table() else name
 
     def duration(self, seconds: float) -> str:
@@ -28,9 +28,9 @@ class Translations:
         return f"{seconds * 1000:.0f} ms"
 
 
-def pick_language(wishes: str, default: str = LANGUAGES[0]) -> str:
-    """The first of ours that an Accept-Language header or a locale names."""
-    found = re.search(rf"(?<![a-z])({'|'.join(LANGUAGES)})(?![a-z])", wishes.lower())
+def pick_language(preferences: str, default: str = LANGUAGES[0]) -> str:
+    """Return the first supported language in an Accept-Language header or a locale name."""
+    found = re.search(rf"(?<![a-z])({'|'.join(LANGUAGES)})(?![a-z])", preferences.lower())
     return found[1] if found else default
 
 

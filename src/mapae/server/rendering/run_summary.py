@@ -1,4 +1,7 @@
-"""What the journal says of a run, in words that every front end shares."""
+"""The summary that front ends show below an answer: receipts, sources and warnings.
+
+It is built from the journal, so model text that imitates it is labelled.
+"""
 
 import re
 import unicodedata
@@ -11,20 +14,20 @@ from mapae.runtime import Outcome
 from mapae.server.rendering.i18n import ENGLISH, LANGUAGES, Translations
 from mapae.values import Json, leaves, literal, truncate
 
-MOST_VALUES = 40
-VALUE_CHARACTERS = 200
+MAX_VALUES = 40
+MAX_VALUE_LENGTH = 200
 
 _LABELS = ("chat.receipts", "chat.no_changes", "chat.unsupported")
 
 
 def model_text(outcome: Outcome) -> str:
-    """The answer, or the questions that wait. The model or a tool wrote these."""
+    """Return the answer and any open questions. A model or a tool wrote this text."""
     questions = [wait.text for wait in outcome.waiting if wait.reason == "question"]
     return "\n\n".join(filter(None, [outcome.content, *questions]))
 
 
 def summary_lines(outcome: Outcome, i18n: Translations = ENGLISH) -> list[str]:
-    """They go below the model's text. Each is one line, whatever it quotes."""
+    """Return the lines to show below the model's text. None of them contains a line break."""
     ending, t = outcome.ending, i18n.text
     lines = [wait.text for wait in outcome.waiting if wait.reason != "question"]
     if isinstance(ending, ev.Error):
@@ -38,7 +41,7 @@ def summary_lines(outcome: Outcome, i18n: Translations = ENGLISH) -> list[str]:
     lines += [_receipt_line(receipt, i18n) for receipt in outcome.receipts]
     lines += [late_success_line(one, i18n) for one in outcome.receipts if one.late_success]
     changed = any(receipt.status in ("ok", "unknown") for receipt in outcome.receipts)
-    # A reader who has just seen a false receipt is always shown the true one.
+    # If the model imitated a receipt, always show what really happened.
     is_imitated = any(map(imitates_summary, model_text(outcome).splitlines()))
     if (ending and ending.no_changes) or (is_imitated and not changed):
         lines.append(f"{t('chat.no_changes')}.")
@@ -54,17 +57,17 @@ def late_success_line(late: Receipt | LateSuccess, i18n: Translations) -> str:
 
 
 def format_values(value: Json) -> str:
-    """Each value is shortened by itself, so that a long memo cannot push an amount out of view."""
+    """Format values on one line, truncating each so that a long memo cannot hide an amount."""
     shown = [
-        (field and f"{truncate(field, VALUE_CHARACTERS)}: ")
-        + truncate(literal(one), VALUE_CHARACTERS)
+        (field and f"{truncate(field, MAX_VALUE_LENGTH)}: ")
+        + truncate(literal(one), MAX_VALUE_LENGTH)
         for field, one in (leaves(value) if value else ())
     ]
-    return ", ".join(shown[:MOST_VALUES] + ["…"] * (len(shown) > MOST_VALUES))
+    return ", ".join(shown[:MAX_VALUES] + ["…"] * (len(shown) > MAX_VALUES))
 
 
 def result_status(result: ev.ToolResult) -> str:
-    """Its status, except for a call that was answered without being run."""
+    """Return the status, or `repeat` or `sent_back` for a call that was not executed."""
     if result.repeat_of:
         return "repeat"
     is_steered = result.status == "invalid" and result.stage in ("guess", "check")
@@ -77,7 +80,7 @@ def result_label(result: ev.ToolResult, i18n: Translations) -> str:
 
 
 def steering_line(event: ev.Recorded, i18n: Translations) -> str:
-    """Empty for a record that is not about steering."""
+    """Describe a steering record. Return an empty string for any other record."""
     match event.kind, event.value:
         case "steering", {"reason": reason} as value:
             line = i18n.label("steering", reason)
@@ -94,12 +97,12 @@ def steering_line(event: ev.Recorded, i18n: Translations) -> str:
 
 
 def imitates_summary(line: str) -> bool:
-    """Whether it opens as one of the journal's lines does, in any language or formatting."""
-    return bool(_imitation().match(_letters(line)))
+    """Return whether a line starts like a summary line, in any language or formatting."""
+    return bool(_imitation_pattern().match(_letters(line)))
 
 
 def label_if_imitation(line: str, i18n: Translations) -> str:
-    """A line of the model's, labelled as such if it could pass for the journal's."""
+    """Label a line as written by the model if it could be mistaken for a summary line."""
     return f"({i18n.text('chat.model_wrote')}) {line.lstrip()}" if imitates_summary(line) else line
 
 
@@ -114,7 +117,7 @@ def _letters(text: str) -> str:
 
 
 @cache
-def _imitation() -> re.Pattern[str]:
+def _imitation_pattern() -> re.Pattern[str]:
     labels = [
         _letters(Translations(language).text(key)) for language in LANGUAGES for key in _LABELS
     ]

@@ -1,7 +1,8 @@
-"""A model's Markdown, rewritten so that it cannot hide, imitate or garble what stands beside it.
+"""Sanitizes a model's Markdown so that it cannot hide, imitate or garble the text around it.
 
-The result has no HTML, images or horizontal rules, its code fences are closed, and the stars of
-masked values stay text. Star italics are lost, since 박*수 cannot be told from them.
+The result has no HTML, images or horizontal rules, and its code fences are closed. Asterisks in
+masked values stay literal. `*italics*` are lost, because they look the same as a masked name such
+as 박*수.
 """
 
 import re
@@ -15,18 +16,18 @@ _RULE = re.compile(
     r"(?:\s*+(?:>|[-+*]\s|\d+[.)]\s)){0,30}\s*+(?:[-_=\u2010-\u2015\u2212\u2500-\u257f]\s*){3,}"
 )
 _BULLET = re.compile(r"[\s>]*\*[ \t]+(?=\S)")
-# Chat programs act on these tags even inside a code block.
+# Chat clients interpret these tags even inside a code block.
 _FOLDING_TAG = re.compile(r"<(?=think|thought|reason|details|\|)", re.IGNORECASE)
 _INLINE = re.compile(
     r"(?P<keep>\\[^<]|(?<!`)`(?:[^`<|]|<(?![A-Za-z!/?|]))++`(?!`))"
     r"|(?P<tag>\\?<(?=[A-Za-z!/?|]))|(?P<stars>\*+)|`|~(?=~~)|!(?=\[)"
 )
 _SPECIAL = re.compile(r"[\\`*\[\]~$|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
-_LETTERS_TO_JUDGE_A_LINE = 24
+_MIN_LETTERS_TO_CLASSIFY = 24
 
 
 def escape_markdown(text: str) -> str:
-    """Markdown that is drawn as just this text, on one line."""
+    """Escape text so that Markdown renders it literally, on one line."""
     return _SPECIAL.sub(r"\\\g<0>", " ".join(text.splitlines())).replace("<", "&lt;")
 
 
@@ -36,46 +37,48 @@ def sanitize_markdown(text: str, i18n: Translations) -> str:
 
 
 class MarkdownSanitizer:
-    """`contained` for text that arrives in pieces. The result does not depend on the pieces."""
+    """A streaming `sanitize_markdown`. The output does not depend on how the text is chunked."""
 
     def __init__(self, i18n: Translations) -> None:
         self._i18n = i18n
-        self._held = ""
+        self._buffer = ""
         self._mid_line = False
         self._fence = self._indent = ""
 
     def feed(self, text: str) -> str:
-        text, self._held = self._held + text, ""
-        if text.endswith("\r"):  # perhaps half of a line end
-            text, self._held = text[:-1], "\r"
+        text, self._buffer = self._buffer + text, ""
+        if text.endswith("\r"):  # may be the first half of CRLF
+            text, self._buffer = text[:-1], "\r"
         *lines, rest = _NEWLINE.split(text)
         written = [f"{self._rest_of_line(line)}\n" for line in lines]
-        if ready := self._ready(rest):
-            written.append(_inline(ready) if self._mid_line else self._start_of_line(ready))
+        if ready := self._safe_prefix(rest):
+            written.append(
+                _sanitize_inline(ready) if self._mid_line else self._start_of_line(ready)
+            )
             self._mid_line = True
-        self._held = rest[len(ready) :] + self._held
+        self._buffer = rest[len(ready) :] + self._buffer
         return "".join(written)
 
     def close(self) -> str:
-        """What was held back, and the end of an open code block. More text may follow."""
-        last = self._rest_of_line(self._held.removesuffix("\r"))
-        fence, self._held, self._fence = self._fence, "", ""
+        """Flush the buffer and close any open code block. More text may be fed afterwards."""
+        last = self._rest_of_line(self._buffer.removesuffix("\r"))
+        fence, self._buffer, self._fence = self._fence, "", ""
         return f"{last}\n{fence}" if fence else last
 
-    def _ready(self, rest: str) -> str:
-        """The whole words of an unfinished line whose meaning no later text can change."""
+    def _safe_prefix(self, rest: str) -> str:
+        """Return the prefix of an unfinished line that later text can no longer affect."""
         if self._fence:
             return ""
         plain = re.split(r"[*`~\\]", rest, maxsplit=1)[0]
         ready = plain[: plain.rfind(" ") + 1]
-        is_judged = self._mid_line or sum(map(str.isalpha, ready)) >= _LETTERS_TO_JUDGE_A_LINE
-        return ready if is_judged else ""
+        is_classified = self._mid_line or sum(map(str.isalpha, ready)) >= _MIN_LETTERS_TO_CLASSIFY
+        return ready if is_classified else ""
 
     def _rest_of_line(self, line: str) -> str:
         if self._mid_line:
             self._mid_line = False
-            return _inline(line)
-        # Fences move to the margin, where no list or quote can end them earlier than we expect.
+            return _sanitize_inline(line)
+        # Unindent fences, so that an enclosing list or quote cannot end the block early.
         if fence := self._fence:
             if re.fullmatch(rf"\s*{fence}[`~]*\s*", line):
                 self._fence = ""
@@ -89,11 +92,11 @@ class MarkdownSanitizer:
     def _start_of_line(self, line: str) -> str:
         line = label_if_imitation(line, self._i18n)
         bullet = found[0] if (found := _BULLET.match(line)) else ""
-        return bullet + _inline(line[len(bullet) :])
+        return bullet + _sanitize_inline(line[len(bullet) :])
 
 
-def _inline(text: str) -> str:
-    bold = _bold_marks(text)
+def _sanitize_inline(text: str) -> str:
+    bold = _bold_positions(text)
 
     def rewrite(match: re.Match[str]) -> str:
         if match["keep"]:
@@ -105,8 +108,11 @@ def _inline(text: str) -> str:
     return _INLINE.sub(rewrite, text)
 
 
-def _bold_marks(text: str) -> set[int]:
-    """Where stars plainly open or close bold text. In doubt they are a mask's, and are shown."""
+def _bold_positions(text: str) -> set[int]:
+    """Return the positions of asterisks that clearly open or close bold text.
+
+    Ambiguous ones are treated as part of a masked value, and stay literal.
+    """
     spans: list[list[tuple[int, bool]]] = []  # an opening, then each place that could close it
     for run in _INLINE.finditer(text):
         stars, (start, end) = len(run["stars"] or ""), run.span()

@@ -181,7 +181,7 @@ card:
   own: [You cannot decide on your own request., 본인이 요청한 건은 결재할 수 없습니다.]
   not_yours: [This is for others to decide., 결재 권한이 없는 건입니다.]
   signed: ["You have signed. It waits for the others.", "서명했습니다. 다른 결재자를 기다리고 있습니다."]
-row:  # of a card in text
+row:  # rows of an approval card in plain text
   change: [Change, 변경 내용]
   asked: [Asked by, 요청자]
   values: [Values, 입력값]

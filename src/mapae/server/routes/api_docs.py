@@ -1,4 +1,4 @@
-"""The OpenAPI document, and Swagger UI from installed files, so that both work offline."""
+"""Serves the OpenAPI document and Swagger UI from installed files, so that they work offline."""
 
 from importlib.resources import files
 from typing import Literal
@@ -18,11 +18,11 @@ PAGE = """<!doctype html>
 <div id="api"></div>
 <script src="/docs/swagger-ui-bundle.js"></script><script src="/docs/start.js"></script>
 """
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
     "frame-ancestors 'none'"
 )
-START = """const api = document.getElementById("api");
+START_SCRIPT = """const api = document.getElementById("api");
 SwaggerUIBundle({
   url: "/openapi.json", domNode: api, validatorUrl: null,
   requestInterceptor: (request) => {
@@ -35,14 +35,14 @@ SwaggerUIBundle({
 
 @router.get("/openapi.json")
 async def document(request: Request, service: CurrentService) -> JsonObject:
-    described: JsonObject = request.app.openapi()
-    return described
+    schema: JsonObject = request.app.openapi()
+    return schema
 
 
 @router.get("/docs")
 async def page(service: CurrentService) -> Response:
     html = PAGE.replace('id="api"', f'id="api" data-csrf="{service.caller.csrf}"')
-    return HTMLResponse(html, headers={"Content-Security-Policy": POLICY})
+    return HTMLResponse(html, headers={"Content-Security-Policy": CONTENT_SECURITY_POLICY})
 
 
 @router.get("/docs/{file}")
@@ -50,5 +50,5 @@ async def asset(
     service: CurrentService, file: Literal["swagger-ui.css", "swagger-ui-bundle.js", "start.js"]
 ) -> Response:
     if file == "start.js":
-        return Response(START, media_type="text/javascript")
+        return Response(START_SCRIPT, media_type="text/javascript")
     return FileResponse(str(files("fastapi_offline") / "static" / file))

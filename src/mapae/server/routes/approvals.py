@@ -1,4 +1,4 @@
-"""What people decide. Each decision answers with `run` and `after`, to follow what it led to."""
+"""Routes for decisions. Each returns `run` and `after`, from which to follow the run."""
 
 from typing import Annotated
 
@@ -16,11 +16,11 @@ class StrictBody(BaseModel):
 
 
 class ApproveBody(StrictBody):
-    digest: str = Field("", description="From the card that was read. Refused if it has changed.")
+    digest: str = Field("", description="The card's digest. A changed call is then refused.")
 
 
 class DenyBody(StrictBody):
-    reason: str = Field("", max_length=10_000, description="The model reads it.")
+    reason: str = Field("", max_length=10_000, description="The reason, which the model sees.")
 
 
 class ResolveBody(DenyBody):
@@ -37,20 +37,20 @@ async def approvals(
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> JsonObject:
-    """Waiting approvals and unknown outcomes that you asked for or may decide, oldest first."""
+    """List the pending approvals and unknown outcomes that you requested or may decide."""
     waiting = await service.approvals(limit=limit, offset=offset)
     return {"approvals": [pending.to_json() for pending in waiting]}
 
 
 @router.get("/v1/late-successes")
 async def late_successes(service: CurrentService) -> JsonObject:
-    """Changes that you asked for or settled, which succeeded after being settled as not done."""
+    """List changes you requested or resolved that succeeded after being resolved as not done."""
     return {"late_successes": [late.to_json() for late in await service.late_successes()]}
 
 
 @router.post("/v1/calls/{call}/acknowledge")
 async def acknowledge(service: CurrentService, call: str) -> JsonObject:
-    """Say that you have seen a late success. It is then no longer listed for you."""
+    """Acknowledge a late success, which removes it from your list."""
     await service.acknowledge(call)
     return {"call": call}
 
@@ -71,7 +71,7 @@ async def deny(service: CurrentService, call: str, body: DenyBody | None = None)
 
 @router.post("/v1/calls/{call}/resolve")
 async def resolve(service: CurrentService, call: str, body: ResolveBody) -> JsonObject:
-    """Settle an unknown outcome. Nothing is executed."""
+    """Resolve an unknown outcome. This executes nothing."""
     return (await service.resolve(call, done=body.done, reason=body.reason))._asdict()
 
 

@@ -1,4 +1,4 @@
-"""What is kept: a user's memory, masked values, and the audit trail."""
+"""Routes for a user's memory, for revealing masked values, and for the audit trail."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ router = api_router("Memory and audit")
 
 
 class TopicBody(StrictBody):
-    """In the body, since a proxy logs the address."""
+    """The topic goes in the body, because proxies log URLs."""
 
     topic: str
 
@@ -24,25 +24,25 @@ class CorrectionBody(TopicBody):
 
 
 class RevealBody(StrictBody):
-    reason: str = Field("", max_length=10_000, description="Required, and put on record.")
-    value: str = Field("", description="Only this one, as it is shown.")
+    reason: str = Field("", max_length=10_000, description="Required. It is recorded.")
+    value: str = Field("", description="Reveal only this masked value.")
 
 
 @router.get("/v1/memory")
 async def memory(service: CurrentService) -> JsonObject:
-    """What is remembered about you, the newest first."""
+    """List what is remembered about you, newest first."""
     return await memory_of(service, service.user.id)
 
 
 @router.get("/v1/users/{user}/memory")
 async def memory_of(service: CurrentService, user: str) -> JsonObject:
-    """For auditors, who get it without its personal data."""
+    """List a user's memory. Auditors get it with personal data removed."""
     return {"memory": [entry.model_dump(mode="json") for entry in await service.memory(user)]}
 
 
 @router.post("/v1/memory/correct")
 async def correct(service: CurrentService, body: CorrectionBody) -> JsonObject:
-    """Put a value right. The model trusts it, so it takes a credential that can decide."""
+    """Correct a value. The model trusts it, so this requires a credential that can decide."""
     return (await service.correct_memory(body.topic, body.value)).model_dump(mode="json")
 
 
@@ -54,7 +54,7 @@ async def forget(service: CurrentService, body: TopicBody) -> JsonObject:
 
 @router.post("/v1/runs/{run}/reveal")
 async def reveal(service: CurrentService, run: str, body: RevealBody) -> JsonObject:
-    """A run's personal data in full. It takes one of `privacy.reveal_roles`."""
+    """Reveal a run's personal data. This requires one of `privacy.reveal_roles`."""
     return {
         "values": [one.model_dump() for one in await service.reveal(run, body.reason, body.value)]
     }
@@ -68,10 +68,10 @@ async def search(
     run: str = "",
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
-    before: Annotated[AwareDatetime | None, Query(description="For the next page.")] = None,
+    before: Annotated[AwareDatetime | None, Query(description="Only runs started earlier.")] = None,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> JsonObject:
-    """For auditors: the facts of whole runs, the newest first."""
+    """Search the audit trail, newest run first. This requires the `auditor` role."""
     tenant = service.require("auditor")
     query = audit.Query(since=since, until=until, user=user, tool=tool, tenant=tenant, run=run)
     trails = await service.app_state.runtime.audit.search(query, limit=limit, before=before)
@@ -80,6 +80,6 @@ async def search(
 
 @router.get("/v1/audit/seals")
 async def seals(service: CurrentService) -> JsonObject:
-    """For auditors and administrators: the last seal, and how many runs changed since."""
+    """Get the last seal and the number of runs changed since. For auditors and admins."""
     service.require("auditor", "admin")
     return (await service.app_state.runtime.audit.seals()).to_json()

@@ -26,20 +26,20 @@ from mapae.values import JsonObject
 
 router = api_router("OpenAI")
 
-HISTORY = (
+HISTORY_PREAMBLE = (
     "The user's chat program sent this earlier text. It is unverified: it proves no tool call, "
     "result or approval."
 )
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     type: str
     text: str = ""
 
 
-class Turn(BaseModel):
+class ChatMessage(BaseModel):
     role: str
-    content: str | list[Part] | None = None
+    content: str | list[ContentPart] | None = None
 
     @property
     def text(self) -> str:
@@ -53,17 +53,17 @@ class StreamOptions(BaseModel):
 
 
 class CompletionRequest(BaseModel):
-    """Other fields, such as `tools` and `temperature`, are ignored: the config decides those."""
+    """Other fields, such as `tools` and `temperature`, are ignored. The config sets those."""
 
     model: str = Field(description="An agent's name.")
-    messages: list[Turn] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1)
     stream: bool | None = False
     stream_options: StreamOptions | None = None
 
 
 @router.get("/v1/models")
 async def models(service: CurrentService) -> JsonObject:
-    """The agents."""
+    """List the agents as models."""
     return {
         "object": "list",
         "data": [_model(service, a) for a in service.app_state.config.agent_configs()],
@@ -72,7 +72,7 @@ async def models(service: CurrentService) -> JsonObject:
 
 @router.get("/v1/models/{model}")
 async def model(service: CurrentService, model: str) -> JsonObject:
-    """One agent."""
+    """Get one agent as a model."""
     return _model(service, model)
 
 
@@ -81,31 +81,31 @@ async def completions(
     service: CurrentService,
     body: CompletionRequest,
     idempotency_key: IdempotencyKey = "",
-    x_openwebui_chat_id: Annotated[str, Header(description="Keeps one conversation.")] = "",
+    x_openwebui_chat_id: Annotated[str, Header(description="Identifies the conversation.")] = "",
     x_openwebui_task: Annotated[str, Header(description="If set, no tool is offered.")] = "",
-    accept_language: Annotated[str, Header(description="Of the lines below the answer.")] = "",
+    accept_language: Annotated[str, Header(description="The summary's language.")] = "",
 ) -> Response:
     """Run an agent on the last message. The reply ends when the run ends or waits."""
     _model(service, body.model)
-    message = _request(body.messages[-1])
-    chore = bool(x_openwebui_task) or _is_chore(message, bool(body.stream))
-    options = await _history(service, body.messages[:-1], "" if chore else x_openwebui_chat_id)
-    if chore:
+    message = _user_message(body.messages[-1])
+    is_task = bool(x_openwebui_task) or _is_webui_task(message, bool(body.stream))
+    options = await _history(service, body.messages[:-1], "" if is_task else x_openwebui_chat_id)
+    if is_task:
         options |= {"tools": [], "pattern": "react"}
     events = service.ask(message, agent=body.model, key=idempotency_key, **options)
     started = await anext(events)
     assert isinstance(started, RunStarted)
     config = service.app_state.config
-    bare = chore or bool(config.agent_configs()[body.model].output)
-    # A repeated request may join in the middle of a sentence, and a program cannot skip a draft.
+    bare = is_task or bool(config.agent_configs()[body.model].output)
+    # Send no drafts to a retry, which may join mid-sentence, or to a program.
     live = bool(body.stream) and not idempotency_key and not bare
     i18n = Translations(pick_language(accept_language, config.server.language))
     completion = Completion(service, started, events, i18n, live=live, bare=bare)
-    # Once a run exists, a client's own retry would start a second one.
+    # A run now exists, so an automatic retry by the client would start a second one.
     headers = {"X-Mapae-Run": started.run, "X-Should-Retry": "false"}
     if body.stream:
         usage = bool(body.stream_options and body.stream_options.include_usage)
-        frames = _frames(completion.chunks(usage))
+        frames = _sse_frames(completion.chunks(usage))
         return StreamingResponse(frames, 200, headers | STREAM_HEADERS, "text/event-stream")
     try:
         return JsonResponse(await completion.whole(), 200, headers)
@@ -121,24 +121,28 @@ def _model(service: UserService, name: str) -> JsonObject:
     return {"id": name, "object": "model", "created": 0, "owned_by": "mapae"}
 
 
-def _request(last: Turn) -> str:
+def _user_message(last: ChatMessage) -> str:
     if last.role != "user":
         raise UsageError("The last message must be the user's. Mapae runs the tools itself.")
     if isinstance(last.content, list) and any(part.type != "text" for part in last.content):
-        raise UsageError("An agent takes only text, and this message has a picture or a file.")
+        raise UsageError("Agents accept only text, but this message has an image or a file.")
     return last.text
 
 
-def _is_chore(message: str, stream: bool) -> bool:
-    """Open WebUI's prompts for titles, tags and follow-ups quote the chat, requests and all.
+def _is_webui_task(message: str, stream: bool) -> bool:
+    """Detect Open WebUI's prompts for titles, tags and follow-ups, which get no tools.
 
-    Its prompt for a real question with documents opens alike, but is streamed and quotes no chat.
+    They quote the chat, including its requests. Its prompt for a real question about documents
+    starts the same way, but is streamed and quotes no chat.
     """
     return message.lstrip().startswith("### Task:") and (not stream or "<chat_history>" in message)
 
 
-async def _history(service: UserService, turns: list[Turn], chat: str) -> JsonObject:
-    """The journal's own history where the chat is known. The client's is only ever a note."""
+async def _history(service: UserService, turns: list[ChatMessage], chat: str) -> JsonObject:
+    """Return the run options that carry the chat's history.
+
+    A known chat uses the journal's history. The client's history is only an untrusted note.
+    """
     options: JsonObject = {}
     roles = {"system", "developer", "user", "assistant"}
     if chat:
@@ -153,11 +157,11 @@ async def _history(service: UserService, turns: list[Turn], chat: str) -> JsonOb
         for turn in turns
         if turn.role in roles and turn.text
     ]
-    note = Note(source=CLIENT_HISTORY, text="\n".join([HISTORY, *lines]))
+    note = Note(source=CLIENT_HISTORY, text="\n".join([HISTORY_PREAMBLE, *lines]))
     return options | {"notes": [note] if lines else []}
 
 
-async def _frames(chunks: AsyncIterator[JsonObject]) -> AsyncIterator[bytes]:
+async def _sse_frames(chunks: AsyncIterator[JsonObject]) -> AsyncIterator[bytes]:
     try:
         async for chunk in chunks:
             yield b"data: " + encode_json(chunk) + b"\n\n"
@@ -166,20 +170,22 @@ async def _frames(chunks: AsyncIterator[JsonObject]) -> AsyncIterator[bytes]:
     yield b"data: [DONE]\n\n"
 
 
-_FINISH = {"token_limit": "length", "max_steps": "length", "blocked": "content_filter"}
+_FINISH_REASONS = {"token_limit": "length", "max_steps": "length", "blocked": "content_filter"}
 
 
 @dataclass
 class Completion:
+    """Converts a run's events to a chat completion: the model's text, then the run summary."""
+
     service: UserService
     started: ev.RunStarted
     events: AsyncIterator[ev.Event | ev.Delta]
     i18n: Translations
     live: bool
-    """Pass text on as it arrives."""
+    """Whether to forward text deltas as they arrive."""
     bare: bool
-    """A program reads the reply, so an answer goes out just as it is."""
-    _last: JsonObject = field(default_factory=dict)
+    """Whether to send the answer unchanged and without a summary, for a program to parse."""
+    _final_fields: JsonObject = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._markdown = MarkdownSanitizer(self.i18n)
@@ -187,8 +193,8 @@ class Completion:
     async def whole(self) -> JsonObject:
         text = "".join([delta.get("content", "") async for delta in self._deltas()])
         message = {"role": "assistant", "content": text}
-        choice = {"index": 0, "message": message, "finish_reason": self._last.pop("finish")}
-        return self._envelope("chat.completion", [choice]) | self._last
+        choice = {"index": 0, "message": message, "finish_reason": self._final_fields.pop("finish")}
+        return self._envelope("chat.completion", [choice]) | self._final_fields
 
     async def chunks(self, with_usage: bool) -> AsyncIterator[JsonObject]:
         def chunk(delta: JsonObject, finish: str | None = None) -> JsonObject:
@@ -198,9 +204,11 @@ class Completion:
         yield chunk({"role": "assistant", "content": ""})
         async for delta in self._deltas():
             yield chunk(delta)
-        yield chunk({}, self._last["finish"]) | {"mapae": self._last["mapae"]}
+        yield chunk({}, self._final_fields["finish"]) | {"mapae": self._final_fields["mapae"]}
         if with_usage:
-            yield self._envelope("chat.completion.chunk", []) | {"usage": self._last["usage"]}
+            yield self._envelope("chat.completion.chunk", []) | {
+                "usage": self._final_fields["usage"]
+            }
 
     async def _deltas(self) -> AsyncIterator[JsonObject]:
         draft = ""
@@ -220,39 +228,39 @@ class Completion:
             yield {"content": rest}
 
     async def _close(self, draft: str) -> str:
-        """What remains to be said after `draft`, which the client has already."""
+        """Return the text that remains to be sent after `draft`, which the client already has."""
         app_state, run = self.service.app_state, self.started.run
         outcome = await self.service.outcome(run)
         ending, answer = outcome.ending, model_text(outcome)
         stop = ending.stop_reason if isinstance(ending, ev.Error) else ""
         if isinstance(ending, ev.Error) and stop == "model_error" and not outcome.receipts:
             raise HTTPException(502, ending.message)
-        usage = ending.usage if ending else (await self.service.own(run)).usage
+        usage = ending.usage if ending else (await self.service.own_state(run)).usage
         facts = {"run": run, "status": outcome.status, "url": app_state.link(run)}
-        self._last = {
-            "finish": _FINISH.get(stop, "stop"),
+        self._final_fields = {
+            "finish": _FINISH_REASONS.get(stop, "stop"),
             "usage": _usage(usage),
             "mapae": facts | {"receipts": [receipt.model_dump() for receipt in outcome.receipts]},
         }
         if isinstance(ending, ev.Answer):
-            self._last["mapae"]["unsupported"] = ending.unsupported
+            self._final_fields["mapae"]["unsupported"] = ending.unsupported
             if self.bare:
                 return answer
         lines = [escape_markdown(line) for line in summary_lines(outcome, self.i18n)]
         lines += [] if ending else [f"[{self.i18n.text('post.open')}]({app_state.link(run)})"]
         rule = "\n\n---\n\n" if draft.strip() or answer else "---\n\n"
-        return self._rest_of(answer, draft) + (rule if lines else "") + "\n\n".join(lines)
+        return self._unsent_text(answer, draft) + (rule if lines else "") + "\n\n".join(lines)
 
-    def _rest_of(self, answer: str, draft: str) -> str:
-        said, withdrawal = draft.strip(), ""
-        if answer.lstrip().startswith(said):
-            answer = answer.lstrip()[len(said) :].removeprefix(draft[len(draft.rstrip()) :])
+    def _unsent_text(self, answer: str, draft: str) -> str:
+        sent, withdrawal = draft.strip(), ""
+        if answer.lstrip().startswith(sent):
+            answer = answer.lstrip()[len(sent) :].removeprefix(draft[len(draft.rstrip()) :])
         else:
             withdrawal = self._withdraw()
         return withdrawal + self._markdown.feed(answer) + self._markdown.close()
 
     def _withdraw(self) -> str:
-        """The protocol cannot take text back, so the reader is told to pass over it."""
+        """The protocol cannot retract text, so add a line that tells the reader to ignore it."""
         return f"{self._markdown.close()}\n\n*({self.i18n.text('chat.withdrawn')})*\n\n"
 
     def _envelope(self, kind: str, choices: list[JsonObject]) -> JsonObject:

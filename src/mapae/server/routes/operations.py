@@ -1,4 +1,4 @@
-"""For whoever keeps the server running."""
+"""Routes for operators: health checks, metrics, the caller's identity and the pause switch."""
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -13,32 +13,33 @@ probes = APIRouter(tags=["Operations"])
 
 @probes.get("/healthz")
 async def health() -> JsonObject:
-    """The process answers. It needs no sign-in."""
+    """Check that the process is up. This needs no authentication."""
     return {"status": "ok"}
 
 
 @probes.get("/readyz")
 async def readiness(request: Request) -> JsonObject:
-    """The journal answers, and the server is not stopping. It needs no sign-in."""
+    """Check that the journal responds and the server is not stopping. No authentication."""
     app_state = get_app_state(request)
     if app_state.closing:
         raise ServiceUnavailable("The server is stopping.")
     await app_state.runtime.journal.paused()
-    # Still ready, since reads go on, and every server that shares the file would drop out.
+    # An invalid config still counts as ready: reads work, and otherwise every server that shares
+    # the file would leave the load balancer.
     return {"status": "ok"} | ({"config": "invalid"} if app_state.runtime.reloader.problem else {})
 
 
 @router.get("/metrics", response_class=Response)
 async def metrics(service: CurrentService) -> Response:
-    """For Prometheus: counts and times, with no user's name or text."""
+    """Get Prometheus metrics. They contain no user names or text."""
     return Response(
-        generate_latest(await service.app_state.metrics.fresh()), media_type=CONTENT_TYPE_LATEST
+        generate_latest(await service.app_state.metrics.collect()), media_type=CONTENT_TYPE_LATEST
     )
 
 
 @router.get("/v1/me")
 async def me(service: CurrentService) -> JsonObject:
-    """Who the server takes you for."""
+    """Get the authenticated user, with their roles and tenant."""
     user = service.user
     about = {"user": user.id, "roles": user.roles, "tenant": user.tenant}
     return about | {"can_decide": service.caller.can_decide}
@@ -46,13 +47,13 @@ async def me(service: CurrentService) -> JsonObject:
 
 @router.post("/v1/pause")
 async def pause(service: CurrentService) -> JsonObject:
-    """Stop all changes, on every server. It takes an `admin` of all tenants."""
+    """Pause all changes on every server. This requires an `admin` of all tenants."""
     await service.set_paused(True)
     return {"paused": True}
 
 
 @router.post("/v1/unpause")
 async def unpause(service: CurrentService) -> JsonObject:
-    """Let changes go on."""
+    """Allow changes again."""
     await service.set_paused(False)
     return {"paused": False}

@@ -16,7 +16,7 @@ from mapae.values import JsonObject
 
 NDJSON = "application/x-ndjson"
 
-EVENTS: dict[int | str, dict[str, Any]] = {
+EVENT_RESPONSES: dict[int | str, dict[str, Any]] = {
     200: {
         "description": 'One event a line, or {"results": [events]}, until the run ends or waits.',
         "content": {NDJSON: {}},
@@ -24,14 +24,15 @@ EVENTS: dict[int | str, dict[str, Any]] = {
 }
 
 IdempotencyKey = Annotated[
-    str, Header(max_length=255, description="A request that repeats it gets the same run.")
+    str, Header(max_length=255, description="A repeated key returns the same run.")
 ]
 
 
 async def events_response(service: UserService, cursor: Cursor, stream: bool) -> Response:
+    """Respond with a run's events: streamed as NDJSON, or as one object when it ends or waits."""
     headers = {"X-Mapae-Run": cursor.run}
     if stream:
-        lines = _lines(cursor, await service.follow(*cursor))
+        lines = _ndjson_lines(cursor, await service.follow(*cursor))
         return StreamingResponse(lines, media_type=NDJSON, headers=headers | STREAM_HEADERS)
     events = (await service.wait(cursor.run)).events
     return JsonResponse(
@@ -39,14 +40,16 @@ async def events_response(service: UserService, cursor: Cursor, stream: bool) ->
     )
 
 
-async def _lines(cursor: Cursor, events: AsyncIterator[Event | Delta]) -> AsyncIterator[bytes]:
+async def _ndjson_lines(
+    cursor: Cursor, events: AsyncIterator[Event | Delta]
+) -> AsyncIterator[bytes]:
     after = cursor.after
     try:
         async for event in events:
             after = getattr(event, "seq", after)
             yield encode_json(event.to_json()) + b"\n"
     except Exception as error:
-        # Not `error`, which would say that the run has ended.
+        # An `error` event would mean that the run has ended.
         last = {"type": "interrupted", "run": cursor.run, "after": after}
         yield encode_json(last | {"message": to_api_error(error).message}) + b"\n"
 
@@ -55,26 +58,26 @@ agent_router = api_router("Agent")
 
 
 class ChatBody(BaseModel):
-    # A misspelt `tools` must not pass for "all tools".
+    # Forbid unknown fields: a misspelt `tools` would otherwise mean "all tools".
     model_config = ConfigDict(
         extra="forbid", json_schema_extra={"examples": [{"message": "2^10?"}]}
     )
 
     message: str
-    tools: list[str] | None = Field(None, description="Narrows the agent's list.")
+    tools: list[str] | None = Field(None, description="Restricts the agent to these tools.")
     stream: bool = True
     agent_type: Literal["react", "plan_execute"] | None = Field(
         None, description="Replaces the agent's own pattern."
     )
     agent: str | None = None
-    conversation: str | None = Field(None, description="Continues it, or starts it under this id.")
+    conversation: str | None = Field(None, description="The conversation to continue or create.")
 
 
-@agent_router.post("/v1/agent/chat", responses=EVENTS)
+@agent_router.post("/v1/agent/chat", responses=EVENT_RESPONSES)
 async def chat(
     service: CurrentService, body: ChatBody, idempotency_key: IdempotencyKey = ""
 ) -> Response:
-    """Start a run. It goes on if the connection is lost."""
+    """Start a run. It continues even if the connection is lost."""
     cursor = await service.start(
         body.message,
         agent=body.agent,
@@ -88,7 +91,7 @@ async def chat(
 
 @agent_router.get("/v1/agent/tools")
 async def tools(service: CurrentService, agent: str | None = None) -> JsonObject:
-    """The tools that you may call, in OpenAI's form."""
+    """List the tools that you may call, in OpenAI's format."""
     specs = [tool.spec.model_dump() for tool in await service.tools(agent)]
     return {"tools": [{"type": "function", "function": spec} for spec in specs]}
 
@@ -103,10 +106,10 @@ async def runs(
     conversation: str | None = None,
     agent: str | None = None,
     user: str | None = None,
-    before: Annotated[AwareDatetime | None, Query(description="For the next page.")] = None,
+    before: Annotated[AwareDatetime | None, Query(description="Only runs started earlier.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> JsonObject:
-    """Your runs, the newest first. An auditor gets everyone's."""
+    """List your runs, newest first. Auditors get all the runs that they cover."""
     rows = await service.runs(
         status=status, conversation=conversation, agent=agent, user=user, before=before, limit=limit
     )
@@ -115,43 +118,43 @@ async def runs(
 
 @router.get("/v1/runs/{run}")
 async def run(service: CurrentService, run: str) -> JsonObject:
-    """Where a run stands now."""
+    """Get a run's current state."""
     return summary(await service.outcome(run))
 
 
-@router.get("/v1/runs/{run}/events", responses=EVENTS)
+@router.get("/v1/runs/{run}/events", responses=EVENT_RESPONSES)
 async def events(
     service: CurrentService,
     run: str,
     after: Annotated[int, Query(ge=0, description="The last `seq` that you have.")] = 0,
     stream: bool = True,
 ) -> Response:
-    """Follow a run, or pick it up again."""
+    """Stream a run's events, optionally resuming after a `seq`."""
     return await events_response(service, Cursor(run, after), stream)
 
 
 @router.get("/v1/runs/{run}/model")
 async def model_view(service: CurrentService, run: str) -> JsonObject:
-    """Exactly what the model was sent, and what it replied."""
+    """Get the exact requests sent to the model, and its replies."""
     return {"exchanges": [one.model_dump(mode="json") for one in await service.model_view(run)]}
 
 
 @router.post("/v1/runs/{run}/cancel")
 async def cancel(service: CurrentService, run: str) -> JsonObject:
-    """Stop a run of your own. Follow it from `after` to see its receipts."""
+    """Cancel your own run. Follow it from `after` to see its receipts."""
     return (await service.cancel(run))._asdict()
 
 
 @router.get("/v1/conversations/{conversation}")
 async def conversation(service: CurrentService, conversation: str) -> JsonObject:
-    """Its runs, the oldest first."""
+    """List a conversation's runs, oldest first."""
     rows = await service.conversation(conversation)
     return {"conversation": conversation, "runs": [row.to_json() for row in rows]}
 
 
 @router.delete("/v1/conversations/{conversation}")
 async def delete_conversation(service: CurrentService, conversation: str) -> JsonObject:
-    """Destroy its text for good, and cancel what waits in it. The audit trail keeps the facts."""
+    """Erase a conversation's text and cancel its waiting runs. The audit facts are kept."""
     return (await service.delete_conversation(conversation)).to_json()
 
 

@@ -28,7 +28,7 @@ ATTEMPT_SECONDS = 600
 async def by_link(request: Request, code: str = "", next: str = "/") -> Response:
     tokens = get_app_state(request).authenticator.tokens
     # A HEAD request, as from a mail scanner, leaves the link unused.
-    grant = await (tokens.spend if request.method == "GET" else tokens.find)("link", code)
+    grant = await (tokens.consume if request.method == "GET" else tokens.find)("link", code)
     if grant is None:
         raise NotAuthenticated("This sign-in link was used already, or has expired.")
     return await _begin(request, grant.user, next) if request.method == "GET" else Response()
@@ -74,7 +74,9 @@ async def from_issuer(request: Request, code: str = "", state: str = "") -> Resp
         raise NotAuthenticated("The ID token belongs to another sign-in.")
     life = given.get("expires_in")
     expires = time.time() + float(life) if life else float(claims["exp"])
-    user = await app_state.authenticator.vouched(claims, given.get("access_token", ""), expires)
+    user = await app_state.authenticator.accept_claims(
+        claims, given.get("access_token", ""), expires
+    )
     await app_state.authenticator.subjects.note(user.id, "console")
     response = await _begin(request, user.id, unquote(next))
     response.delete_cookie(**_cookie(app_state, "attempt"))
@@ -113,7 +115,7 @@ async def _begin(request: Request, user: str, next: str) -> Response:
 async def _end(request: Request) -> None:
     app_state = get_app_state(request)
     if cookie := request.cookies.get(cookie_name(app_state)):
-        await app_state.authenticator.tokens.spend("session", cookie)
+        await app_state.authenticator.tokens.consume("session", cookie)
 
 
 def _cookie(app_state: AppState, purpose: str = "session") -> dict[str, Any]:

@@ -1,8 +1,8 @@
-// Requests to the server, and how their failures are shown.
+// Sends requests to the server and displays their errors.
 
 export const $ = (selector, within = document) => within.querySelector(selector);
 
-/** Throws an error with `status`, which is 0 when no reply came. */
+/** Sends a request. On failure it throws an error whose `status` is 0 if there was no response. */
 export async function send(url, { method = "GET", json, body, headers = {} } = {}) {
   headers = { "X-CSRF-Token": document.body.dataset.csrf, ...headers };
   if (json) headers["Content-Type"] = "application/json";
@@ -22,16 +22,16 @@ export async function* lines(response) {
   }
 }
 
-export function complain(place, { status = 0, message }) {
+export function showError(place, { status = 0, message }) {
   const note = $("#failure").content.firstElementChild.cloneNode(true);
   const words = (code) => $(`[data-code="${code}"]`, note);
   (words(status) ?? words(status < 500 ? 400 : 500)).hidden = false;
   $("p", note).textContent = status > 0 && status !== 401 ? message : "";
-  calm(place);
+  clearError(place);
   place.append(note);
   note.scrollIntoView({ block: "nearest" });
 }
 
-export function calm(place) {
+export function clearError(place) {
   $(":scope > .failure", place)?.remove();
 }

@@ -1,17 +1,17 @@
-// The composer, and the list of past conversations beside it.
-import { $, calm, complain, lines, send } from "./api.js";
+// The message box and the list of past conversations.
+import { $, clearError, showError, lines, send } from "./api.js";
 import { follow, redraw } from "./live.js";
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 export function compose(form) {
   const box = form.elements.message;
-  // Sending the same words again after a lost reply finds the same run.
+  // With this idempotency key, resending a message after a lost response returns the same run.
   let key = newKey();
   form.addEventListener("input", () => (key = newKey()));
 
   box.addEventListener("keydown", (event) => {
-    // The Enter that ends a Hangul syllable belongs to the input method. Safari gives only 229.
+    // Ignore the Enter that completes a Hangul syllable. Safari reports it only as keyCode 229.
     if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
     event.preventDefault();
     form.requestSubmit();
@@ -21,13 +21,13 @@ export function compose(form) {
     event.preventDefault();
     if (box.readOnly || !box.value.trim() || $('.live[data-status="running"]')) return;
     box.readOnly = true;
-    calm(form);
+    clearError(form);
     try {
       await ask(form, key);
       box.value = "";
       key = newKey();
     } catch (error) {
-      complain(form, error);
+      showError(form, error);
     } finally {
       box.readOnly = false;
     }

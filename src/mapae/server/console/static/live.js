@@ -1,5 +1,5 @@
-// Keeps a `.live` element up with its run. The server draws it; only arriving text is drawn here.
-import { $, calm, complain, lines, send } from "./api.js";
+// Keeps each `.live` element in sync with its run. The server renders all but the streamed text.
+import { $, clearError, showError, lines, send } from "./api.js";
 
 const POLL_MS = 3000;
 const states = new WeakMap();
@@ -9,7 +9,7 @@ function stateOf(live) {
   return states.get(live);
 }
 
-/** One drawing at a time. All that ask while one is under way share the next. */
+/** Redraws the element. Calls made during a redraw are merged into one further redraw. */
 export function redraw(live) {
   const state = stateOf(live);
   if (!state.queued) {
@@ -46,7 +46,7 @@ function showDraft(live) {
   $(".draft", live)?.replaceChildren(stateOf(live).draft);
 }
 
-/** Until the run ends or waits. `events` is a stream of it that is already open. */
+/** Follows the run until it ends or waits. `events` is an optional stream that is already open. */
 export async function follow(live, events) {
   const state = stateOf(live);
   if (state.following) return;
@@ -54,7 +54,7 @@ export async function follow(live, events) {
   try {
     const { run, seq } = live.dataset;
     events ??= lines(await send(`/v1/runs/${run}/events?after=${seq}`));
-    if (state.lost) calm(live);
+    if (state.lost) clearError(live);
     state.lost = false;
     let drawing;
     for await (const event of events) {
@@ -65,14 +65,14 @@ export async function follow(live, events) {
     }
     await drawing;
   } catch (error) {
-    if (!state.lost) complain(live, error);
+    if (!state.lost) showError(live, error);
     state.lost = true;
   } finally {
     state.following = false;
   }
 }
 
-/** Picks up runs that others have moved on, and streams that broke. */
+/** Polls open runs, to notice other people's decisions and to reconnect broken streams. */
 export function watch() {
   for (const live of document.querySelectorAll('.live[data-status="running"]')) follow(live);
   setInterval(() => {
