@@ -186,7 +186,7 @@ async def test_a_search_that_a_change_overtakes_uses_no_vectors_of_the_new_files
     runtime = await library(models=embeddings.models())
     await indexed(runtime)
     asked, embedding, over = (asyncio.Event() for _ in range(3))
-    embedder = runtime.knowledge.meaning.embedder
+    embedder = runtime.knowledge.similarity.embedder
     embed = embedder.embed
 
     async def in_step(texts, patient=False):

@@ -1,1 +1,1 @@
-"""Company documents and users' memory."""
+"""Document search and per-user memory. Start reading at `library.py` and `memory/`."""

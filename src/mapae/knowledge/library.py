@@ -1,4 +1,4 @@
-"""`runtime.knowledge`: the company's documents, as one user may see them."""
+"""`runtime.knowledge`: searches and reads the document collections that a user may access."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,12 @@ from mapae.config import Config
 from mapae.errors import NotFound, UsageError
 from mapae.journal.journal import Journal
 from mapae.knowledge.indexing.chunking import SEPARATOR, Chunk
-from mapae.knowledge.indexing.store import CollectionStore, Document, again_if_gone, stored_names
+from mapae.knowledge.indexing.store import (
+    CollectionStore,
+    Document,
+    retry_if_deleted,
+    stored_collections,
+)
 from mapae.privacy.policy import Policy
 from mapae.users import User
 from mapae.values import replace_surrogates
@@ -27,18 +32,21 @@ MAX_TOP = 100
 
 
 class Knowledge:
+    """The configured collections. Each search or read first brings their indexes up to date."""
+
     def __init__(
         self, config: Config, journal: Journal, policy: Policy, report: Callable[[str], None] | None
     ) -> None:
         self._config, self._journal, self._policy = config, journal, policy
         self._report = report or (lambda notice: None)
-        self._opened: dict[str, Collection] = {}
+        self._collections: dict[str, Collection] = {}
         self._tasks: set[asyncio.Task[IndexChanges]] = set()
         self._reported: set[str] = set()
-        self._check()
+        self._validate_config()
 
     @cached_property
-    def meaning(self) -> "Similarity | None":
+    def similarity(self) -> "Similarity | None":
+        """The embedding-based similarity scorer, or None if there is no embedding model."""
         if "embedding" not in self._config.models:
             return None
         from mapae.knowledge.search.similarity import Similarity
@@ -53,6 +61,7 @@ class Knowledge:
         return Reranker(self._config) if "reranker" in self._config.models else None
 
     def open_to(self, user: User) -> list[str]:
+        """Return the names of the collections that the user's roles and tenant allow."""
         return [
             name
             for name, collection in self._config.knowledge.items()
@@ -61,60 +70,63 @@ class Knowledge:
         ]
 
     async def search(self, query: str, user: User, top: int = 4) -> "SearchResults":
+        """Return up to `top` chunks that match the query. Personal data in it is redacted."""
         from mapae.knowledge.search.ranking import Search
 
         if not query.strip() or len(query) > MAX_QUERY_CHARACTERS:
             raise UsageError(f"A query has 1 to {MAX_QUERY_CHARACTERS:,} characters.")
         if not 1 <= top <= MAX_TOP:
-            raise UsageError(f"A search gives 1 to {MAX_TOP} hits.")
+            raise UsageError(f"`top` must be from 1 to {MAX_TOP}.")
         query = self._policy.redact(replace_surrogates(query))
 
         async def find() -> "SearchResults":
             search = Search(await self.refresh(user), query)
-            return await search.run(top, self.meaning, self._reranker)
+            return await search.run(top, self.similarity, self._reranker)
 
-        results = await again_if_gone(find)
+        results = await retry_if_deleted(find)
         for fault in set(results.faults) - self._reported:
             self._report(f"{fault} Searching without it.")
         self._reported = set(results.faults)
         return results
 
     async def documents(self, user: User) -> list[Document]:
+        """Return the documents that the user may read."""
         return [d for each in await self.refresh(user) for d in each.index.documents if d.pieces]
 
     async def text(self, user: User, collection: str, source: str) -> str:
-        """A whole document, as Markdown."""
-        pieces = await self._pieces(user, source, collection)
-        parts, above = [f"# {pieces[0].title}"], list[str]()
-        for section, group in groupby(pieces, lambda piece: piece.section):
+        """Return a whole document as Markdown, with personal data redacted."""
+        chunks = await self._chunks(user, source, collection)
+        parts, previous_path = [f"# {chunks[0].title}"], list[str]()
+        for section, group in groupby(chunks, lambda chunk: chunk.section):
             path = section.split(SEPARATOR) if section else []
-            new = [n for n in range(len(path)) if path[: n + 1] != above[: n + 1]]
+            new = [n for n in range(len(path)) if path[: n + 1] != previous_path[: n + 1]]
             parts += [f"{'#' * min(n + 2, 6)} {path[n]}" for n in new or range(len(path))[-1:]]
-            parts += [piece.text for piece in group]
-            above = path
+            parts += [chunk.text for chunk in group]
+            previous_path = path
         return "\n\n".join(parts)
 
     async def passage(self, user: User, source: str, section: str) -> list[Chunk]:
-        """What a citation points at, as it reads today."""
-        if found := [p for p in await self._pieces(user, source) if p.section == section]:
+        """Return the current chunks of the section that a citation refers to."""
+        if found := [p for p in await self._chunks(user, source) if p.section == section]:
             return found
         raise NotFound(f"{source} no longer has that section.")
 
     async def refresh(self, user: User) -> "list[Collection]":
-        """The user's collections, up to date. Indexing goes on if the caller gives up."""
+        """Update and return the user's collections. Indexing continues if the caller cancels."""
         collections = [self.collection(name) for name in self.open_to(user)]
         for collection in collections:
-            task = asyncio.create_task(collection.refresh(self._announce))
+            task = asyncio.create_task(collection.refresh(self._report_progress))
             self._tasks.add(task)
-            task.add_done_callback(partial(self._refreshed, collection.name))
+            task.add_done_callback(partial(self._on_refreshed, collection.name))
             await asyncio.shield(task)
         return collections
 
     async def index(
         self, progress: "ProgressCallback", rebuild: bool = False
     ) -> "dict[str, IndexChanges]":
-        """Bring every collection up to date, and delete those that the config has dropped."""
-        for name in (await stored_names(self._journal).items()).keys() - {*self._config.knowledge}:
+        """Update every collection, and delete those that are no longer in the config."""
+        stored = await stored_collections(self._journal).items()
+        for name in stored.keys() - self._config.knowledge.keys():
             await CollectionStore(self._journal, name).destroy()
         changes = {}
         for name in self._config.knowledge:
@@ -126,23 +138,23 @@ class Knowledge:
     def collection(self, name: str) -> "Collection":
         from mapae.knowledge.indexing.collection import Collection
 
-        if name not in self._opened:
-            embedder = self.meaning.embedder if self.meaning else None
-            self._opened[name] = Collection(
+        if name not in self._collections:
+            embedder = self.similarity.embedder if self.similarity else None
+            self._collections[name] = Collection(
                 self._config, name, self._journal, self._policy, embedder
             )
-        return self._opened[name]
+        return self._collections[name]
 
     async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        meaning, reranker = vars(self).get("meaning"), vars(self).get("_reranker")
-        vectors = [each.embedding.vectors for each in self._opened.values() if each.embedding]
-        for client in filter(None, [meaning and meaning.embedder, reranker, *vectors]):
+        similarity, reranker = vars(self).get("similarity"), vars(self).get("_reranker")
+        vectors = [each.embedding.vectors for each in self._collections.values() if each.embedding]
+        for client in filter(None, [similarity and similarity.embedder, reranker, *vectors]):
             await client.aclose()
 
-    def _check(self) -> None:
+    def _validate_config(self) -> None:
         config = self._config
         for role in {"embedding", "reranker"} & config.models.keys():
             if not config.models[role].url or config.models[role].provider != "openai":
@@ -155,26 +167,26 @@ class Knowledge:
             if collection.qdrant and not find_spec("qdrant_client"):
                 raise config.error(("knowledge", name, "qdrant"), "install mapae[qdrant].")
 
-    def _announce(self, doing: str, done: int, total: int) -> None:
+    def _report_progress(self, activity: str, done: int, total: int) -> None:
         if done == 0 and total > 20:
-            self._report(f"{doing}: {total:,} files. `mapae index` does this ahead of time.")
+            self._report(f"{activity}: {total:,} files. `mapae index` does this ahead of time.")
 
-    def _refreshed(self, name: str, task: "asyncio.Task[IndexChanges]") -> None:
+    def _on_refreshed(self, name: str, task: "asyncio.Task[IndexChanges]") -> None:
         self._tasks.discard(task)
         for document in [] if task.cancelled() or task.exception() else task.result().read:
             if document.problem:
                 self._report(f"Left out of {name}: {document.source}: {document.problem}.")
 
-    async def _pieces(self, user: User, source: str, name: str | None = None) -> list[Chunk]:
+    async def _chunks(self, user: User, source: str, name: str | None = None) -> list[Chunk]:
         async def read() -> list[Chunk]:
             return [
-                piece
+                chunk
                 for collection in await self.refresh(user)
                 for document in collection.index.documents
                 if document.source == source and name in (None, collection.name)
-                for piece in await collection.store.pieces(document.places())
+                for chunk in await collection.store.chunks(document.refs())
             ]
 
-        if pieces := await again_if_gone(read):
-            return pieces
+        if chunks := await retry_if_deleted(read):
+            return chunks
         raise NotFound(f"There is no document {source}.")

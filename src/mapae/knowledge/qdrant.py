@@ -1,4 +1,4 @@
-"""A collection's vectors in Qdrant. It gets no text, and no name but digests."""
+"""Stores a collection's vectors in Qdrant. Qdrant receives no text, and names only as digests."""
 
 import uuid
 from collections.abc import AsyncIterator, Sequence
@@ -14,7 +14,7 @@ from mapae.knowledge.vectors import ChunkGroup, VectorError
 from mapae.models.embeddings import QUERY_SECONDS, Matrix
 
 _clients: dict[QdrantConfig, tuple[AsyncQdrantClient, set["QdrantVectors"]]] = {}
-"""Shared, since a local folder can be opened only once."""
+"""Clients are shared between collections, because a local folder can be opened only once."""
 
 
 class QdrantVectors:
@@ -26,21 +26,25 @@ class QdrantVectors:
         self._name = self._prefix + model
         self._positions: dict[str, int] = {}
 
-    async def lacking(self, chunks: Sequence[ChunkGroup]) -> list[ChunkGroup]:
-        self._positions = {chunk.name: chunk.position for chunk in chunks}
-        await self._delete(but=self._name if chunks else "")
+    async def missing(self, groups: Sequence[ChunkGroup]) -> list[ChunkGroup]:
+        self._positions = {group.name: group.position for group in groups}
+        await self._delete_collections(keep=self._name if groups else "")
         async with self._client() as client:
             if not await client.collection_exists(self._name):
-                return list(chunks)
-            ours = models.FieldCondition(key="chunk", match=models.MatchAny(any=[*self._positions]))
-            await client.delete(self._name, models.Filter(must_not=[ours]))
-            ids = [_id(chunk, len(chunk.places) - 1) for chunk in chunks]
-            held = {point.id for point in await client.retrieve(self._name, ids, False)}
-        return [chunk for chunk, id in zip(chunks, ids, strict=True) if id not in held]
+                return list(groups)
+            current = models.FieldCondition(
+                key="chunk", match=models.MatchAny(any=[*self._positions])
+            )
+            await client.delete(self._name, models.Filter(must_not=[current]))
+            ids = [_point_id(group, len(group.refs) - 1) for group in groups]
+            stored = {point.id for point in await client.retrieve(self._name, ids, False)}
+        return [group for group, id in zip(groups, ids, strict=True) if id not in stored]
 
-    async def put(self, chunk: ChunkGroup, vectors: Matrix) -> None:
+    async def put(self, group: ChunkGroup, vectors: Matrix) -> None:
         points = [
-            models.PointStruct(id=_id(chunk, n), vector=row, payload={"chunk": chunk.name, "n": n})
+            models.PointStruct(
+                id=_point_id(group, n), vector=row, payload={"chunk": group.name, "n": n}
+            )
             for n, row in enumerate(vectors.tolist())
         ]
         async with self._client() as client:
@@ -49,11 +53,11 @@ class QdrantVectors:
                 await client.create_collection(self._name, shape)
             await client.upsert(self._name, points)
 
-    async def nearest(self, vector: Matrix, most: int) -> dict[int, float]:
+    async def nearest(self, vector: Matrix, limit: int) -> dict[int, float]:
         if not self._positions:
             return {}
         async with self._client() as client:
-            found = await client.query_points(self._name, vector.tolist(), limit=most)
+            found = await client.query_points(self._name, vector.tolist(), limit=limit)
         return {
             self._positions[point.payload["chunk"]] + point.payload["n"]: point.score
             for point in found.points
@@ -61,7 +65,7 @@ class QdrantVectors:
         }
 
     async def clear(self) -> None:
-        await self._delete(but="")
+        await self._delete_collections(keep="")
 
     async def aclose(self) -> None:
         if self._settings in _clients:
@@ -71,10 +75,10 @@ class QdrantVectors:
                 del _clients[self._settings]
                 await client.close()
 
-    async def _delete(self, but: str) -> None:
+    async def _delete_collections(self, keep: str) -> None:
         async with self._client() as client:
             for found in (await client.get_collections()).collections:
-                if found.name.startswith(self._prefix) and found.name != but:
+                if found.name.startswith(self._prefix) and found.name != keep:
                     await client.delete_collection(found.name)
 
     @asynccontextmanager
@@ -86,7 +90,7 @@ class QdrantVectors:
             client, users = _clients[settings]
             users.add(self)
             yield client
-        except Exception as error:  # the server, the transport and local mode share no error type
+        except Exception as error:  # server, transport and local errors have no common base
             cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
             where = settings.url or settings.path
             raise VectorError(f"Qdrant at {where} failed: {cause}.") from error
@@ -108,5 +112,5 @@ def _connect(config: Config, settings: QdrantConfig) -> AsyncQdrantClient:
     )
 
 
-def _id(chunk: ChunkGroup, number: int) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{chunk.name} {number}"))
+def _point_id(group: ChunkGroup, number: int) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{group.name} {number}"))

@@ -8,35 +8,35 @@ import numpy as np
 
 from mapae.journal.kv_store import EncryptedKV
 from mapae.knowledge.indexing.index import CollectionIndex
-from mapae.knowledge.indexing.store import CHUNK, ChunkRef, CollectionStore
-from mapae.knowledge.search.bm25 import best
-from mapae.knowledge.search.similarity import packed, unpacked
+from mapae.knowledge.indexing.store import GROUP_SIZE, ChunkRef, CollectionStore
+from mapae.knowledge.search.bm25 import top_positions
+from mapae.knowledge.search.similarity import pack_vectors, unpack_vectors
 from mapae.models.base import ModelError
 from mapae.models.embeddings import Embedder, Matrix
 
-_READ_AT_ONCE = 100
+_READ_BATCH = 100
 
 
 class ChunkGroup(NamedTuple):
-    """Neighbouring pieces of one document."""
+    """Consecutive chunks of one document, which are embedded and stored together."""
 
     name: str
     position: int
-    places: list[ChunkRef]
+    refs: list[ChunkRef]
 
 
 class VectorError(Exception):
-    pass
+    """The vector store failed, or its vectors are not ready."""
 
 
 class VectorStore(Protocol):
-    async def lacking(self, chunks: Sequence[ChunkGroup]) -> list[ChunkGroup]:
-        """Those of `chunks` that have no vectors from today's model. All others are let go."""
+    async def missing(self, groups: Sequence[ChunkGroup]) -> list[ChunkGroup]:
+        """Return the groups without vectors from the current model, and drop unlisted groups."""
 
-    async def put(self, chunk: ChunkGroup, vectors: Matrix) -> None: ...
+    async def put(self, group: ChunkGroup, vectors: Matrix) -> None: ...
 
-    async def nearest(self, vector: Matrix, most: int) -> dict[int, float]:
-        """Cosines by position."""
+    async def nearest(self, vector: Matrix, limit: int) -> dict[int, float]:
+        """Return the cosine similarity of the nearest chunks, by position."""
 
     async def clear(self) -> None: ...
 
@@ -44,85 +44,97 @@ class VectorStore(Protocol):
 
 
 class DatabaseVectors:
+    """The default vector store. It keeps vectors encrypted in the database and scores in memory."""
+
     def __init__(self, records: EncryptedKV, model: str) -> None:
         self._records, self._model = records, model
-        self._chunks: Sequence[ChunkGroup] = ()
-        self._held: dict[str, Matrix] = {}
+        self._groups: Sequence[ChunkGroup] = ()
+        self._loaded: dict[str, Matrix] = {}
 
-    async def lacking(self, chunks: Sequence[ChunkGroup]) -> list[ChunkGroup]:
-        held = {chunk.name: self._held[chunk.name] for chunk in chunks if chunk.name in self._held}
-        sizes = {chunk.name: len(chunk.places) for chunk in chunks if chunk.name not in held}
+    async def missing(self, groups: Sequence[ChunkGroup]) -> list[ChunkGroup]:
+        loaded = {
+            group.name: self._loaded[group.name] for group in groups if group.name in self._loaded
+        }
+        sizes = {group.name: len(group.refs) for group in groups if group.name not in loaded}
         names = list(sizes)
-        for start in range(0, len(names), _READ_AT_ONCE):
-            found = await self._records.items(names[start : start + _READ_AT_ONCE])
+        for start in range(0, len(names), _READ_BATCH):
+            found = await self._records.items(names[start : start + _READ_BATCH])
             for name, (model, text) in found.items():
                 if model == self._model:
-                    held[name] = unpacked(text, sizes[name])
-        self._chunks, self._held = chunks, held
-        return [chunk for chunk in chunks if chunk.name not in held]
+                    loaded[name] = unpack_vectors(text, sizes[name])
+        self._groups, self._loaded = groups, loaded
+        return [group for group in groups if group.name not in loaded]
 
-    async def put(self, chunk: ChunkGroup, vectors: Matrix) -> None:
-        await self._records.put({chunk.name: [self._model, text := packed(vectors)]})
-        self._held[chunk.name] = unpacked(text, len(vectors))
+    async def put(self, group: ChunkGroup, vectors: Matrix) -> None:
+        await self._records.put({group.name: [self._model, text := pack_vectors(vectors)]})
+        self._loaded[group.name] = unpack_vectors(text, len(vectors))
 
-    async def nearest(self, vector: Matrix, most: int) -> dict[int, float]:
-        if any(rows.shape[1] != len(vector) for rows in self._held.values()):
+    async def nearest(self, vector: Matrix, limit: int) -> dict[int, float]:
+        if any(rows.shape[1] != len(vector) for rows in self._loaded.values()):
             raise VectorError("The embedding model has changed; run `mapae index --rebuild`.")
-        parts = [self._held[chunk.name] @ vector for chunk in self._chunks]
+        parts = [self._loaded[group.name] @ vector for group in self._groups]
         cosines = np.concatenate(parts) if parts else vector[:0]
-        return {position: float(cosines[position]) for position in best(cosines, most)}
+        return {position: float(cosines[position]) for position in top_positions(cosines, limit)}
 
     async def clear(self) -> None:
-        self._held = {}
+        self._loaded = {}
 
     async def aclose(self) -> None:
         pass
 
 
 RETRY_SECONDS = 30
-"""How long searches go by keywords alone after embedding has failed."""
+"""After an embedding failure, searches use only keywords for this long."""
 
 
 class VectorIndex:
+    """Keeps a collection's vectors up to date, and searches them only when they are complete."""
+
     def __init__(self, store: CollectionStore, embedder: Embedder, vectors: VectorStore) -> None:
         self._store, self._embedder, self.vectors = store, embedder, vectors
         self._complete_for: CollectionIndex | None = None
         self._retry_at = 0.0
         self.fault = ""
 
-    async def catch_up(self, index: CollectionIndex, progress: Callable[[int, int], None]) -> int:
-        """Returns how many pieces it embedded."""
+    async def embed_missing(
+        self, index: CollectionIndex, progress: Callable[[int, int], None]
+    ) -> int:
+        """Embed the chunks that have no vectors yet, and return how many were embedded."""
         if self._complete_for is index or time.monotonic() < self._retry_at:
             return 0
         self._complete_for, done = None, 0
         try:
-            lacking = await self.vectors.lacking(list(_chunks(index)))
-            total = sum(len(chunk.places) for chunk in lacking)
-            for batch in _batches(lacking):
-                pieces = await self._store.pieces([p for chunk in batch for p in chunk.places])
-                rows = await self._embedder.embed([piece.whole for piece in pieces], patient=True)
-                for chunk in batch:
-                    await self.vectors.put(chunk, rows[: len(chunk.places)])
-                    rows = rows[len(chunk.places) :]
-                done += len(pieces)
+            missing = await self.vectors.missing(list(_groups(index)))
+            total = sum(len(group.refs) for group in missing)
+            for batch in _batches(missing):
+                chunks = await self._store.chunks([p for group in batch for p in group.refs])
+                rows = await self._embedder.embed([chunk.whole for chunk in chunks], patient=True)
+                for group in batch:
+                    await self.vectors.put(group, rows[: len(group.refs)])
+                    rows = rows[len(group.refs) :]
+                done += len(chunks)
                 progress(done, total)
         except (ModelError, VectorError) as error:
-            self._failed(error)
+            self._record_failure(error)
         else:
             self._complete_for, self.fault = index, ""
         return done
 
     def check(self, index: CollectionIndex) -> None:
+        """Raise `VectorError` unless the vectors are complete for this index."""
         if self._complete_for is not index:
             raise VectorError(self.fault or f"{self._store.name} is being embedded.")
 
-    async def nearest(self, index: CollectionIndex, vector: Matrix, most: int) -> dict[int, float]:
-        """Cosines by position in that index. Another search may bring a newer one meanwhile."""
+    async def nearest(self, index: CollectionIndex, vector: Matrix, limit: int) -> dict[int, float]:
+        """Return cosines by position in `index`.
+
+        Fail if another search replaces the index meanwhile.
+        """
         self.check(index)
         try:
-            cosines = await self.vectors.nearest(vector, most)
+            cosines = await self.vectors.nearest(vector, limit)
         except VectorError as error:
-            self._failed(error)
+            self._record_failure(error)
             raise
         self.check(index)
         return cosines
@@ -131,27 +143,27 @@ class VectorIndex:
         self._complete_for, self._retry_at = None, 0
         await self.vectors.clear()
 
-    def _failed(self, error: Exception) -> None:
+    def _record_failure(self, error: Exception) -> None:
         self._complete_for, self.fault = None, str(error)
         self._retry_at = time.monotonic() + RETRY_SECONDS
 
 
-def _chunks(index: CollectionIndex) -> Iterator[ChunkGroup]:
+def _groups(index: CollectionIndex) -> Iterator[ChunkGroup]:
     for document, position in zip(index.documents, index.starts, strict=False):
-        places = document.places()
-        for start in range(0, document.pieces, CHUNK):
+        refs = document.refs()
+        for start in range(0, document.pieces, GROUP_SIZE):
             yield ChunkGroup(
-                document.record(start), position + start, places[start : start + CHUNK]
+                document.record(start), position + start, refs[start : start + GROUP_SIZE]
             )
 
 
-def _batches(chunks: list[ChunkGroup]) -> Iterator[list[ChunkGroup]]:
-    """Short documents share a request."""
+def _batches(groups: list[ChunkGroup]) -> Iterator[list[ChunkGroup]]:
+    """Combine small groups, so that short documents share one embedding request."""
     batch: list[ChunkGroup] = []
-    for chunk in chunks:
-        if sum(len(each.places) for each in (*batch, chunk)) > CHUNK:
+    for group in groups:
+        if sum(len(each.refs) for each in (*batch, group)) > GROUP_SIZE:
             yield batch
             batch = []
-        batch.append(chunk)
+        batch.append(group)
     if batch:
         yield batch

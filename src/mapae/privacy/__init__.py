@@ -1,1 +1,1 @@
-"""Find and replace personal data."""
+"""Detection and masking of personal data, and guardrails. Start reading at `vault.py`."""

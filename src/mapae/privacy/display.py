@@ -1,14 +1,15 @@
-"""How people see a value: enough of it to recognise, too little to use."""
+"""Partly hides values for display, so that a person can recognize a value but not use it."""
 
 import re
 
-from mapae.privacy.detectors.addresses import BEGINNING
+from mapae.privacy.detectors.addresses import ADDRESS_START
 from mapae.privacy.spans import digits_of
 
 ALWAYS_TAGGED = ("ACCOUNT", "CARD")
-"""Money goes to these, and an approver compares them across conversations too."""
+"""Kinds that always get a tag: they receive money, and approvers compare them across conversations.
+"""
 
-_KEPT = {
+_VISIBLE_CHARACTERS = {
     "RRN": (7, 0),
     "FRN": (7, 0),
     "CARD": (4, 4),
@@ -17,37 +18,39 @@ _KEPT = {
     "LICENSE": (4, 0),
     "PLATE": (3, 0),
 }
-"""Characters left at the start and at the end."""
+"""For each kind, how many characters stay visible at the start and at the end."""
 
 
-def partly_hidden(kind: str, value: str) -> str:
+def hide_partly(kind: str, value: str) -> str:
+    """Return the value with most of its characters replaced by asterisks."""
     if kind == "NAME":
-        return re.sub(r"\S+", lambda word: _starred(word[0], 1, len(word[0]) > 2), value)
+        return re.sub(r"\S+", lambda word: _hide_middle(word[0], 1, len(word[0]) > 2), value)
     if kind == "EMAIL" and "@" in value:
         local, _, domain = value.rpartition("@")
         return f"{local[: min(2, len(local) // 2)]}***@{domain}"
     if kind == "ADDRESS":
         at = 0
-        while place := BEGINNING.match(value, at):
+        while place := ADDRESS_START.match(value, at):
             at = place.end()
         return f"{value[:at]}***"
     if kind == "PHONE":
-        return _starred(value, 2 if value.startswith("02") else 3, 4)
+        return _hide_middle(value, 2 if value.startswith("02") else 3, 4)
     if kind == "BIRTH":
         return re.sub("[0-9A-Za-z]", "*", value)
     if kind in ("HIDDEN", "SECRET"):
         return "****"
-    return _starred(value, *_KEPT.get(kind, (0, min(4, len(value) // 4))))
+    return _hide_middle(value, *_VISIBLE_CHARACTERS.get(kind, (0, min(4, len(value) // 4))))
 
 
-def identity(value: str) -> str:
-    """A number is the same one with and without hyphens."""
+def canonical_value(value: str) -> str:
+    """Return a form for comparing values, in which a number has no hyphens or spaces."""
     return digits_of(value) if re.fullmatch(r"[\d ()+.-]+", value) else value
 
 
-def _starred(value: str, head: int, tail: int) -> str:
-    places = [at for at, char in enumerate(value) if char.isalnum()]
-    if head + tail + (3 if head > 1 else 1) > len(places):
-        head, tail = 0, len(places) // 4
-    hidden = set(places[head : len(places) - tail])
+def _hide_middle(value: str, head: int, tail: int) -> str:
+    """Hide all but `head` leading and `tail` trailing characters, or more if the value is short."""
+    positions = [at for at, char in enumerate(value) if char.isalnum()]
+    if head + tail + (3 if head > 1 else 1) > len(positions):
+        head, tail = 0, len(positions) // 4
+    hidden = set(positions[head : len(positions) - tail])
     return "".join("*" if at in hidden else char for at, char in enumerate(value))

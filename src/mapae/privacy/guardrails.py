@@ -1,4 +1,7 @@
-"""Operators' own checks on a message or an answer. They read it masked, as the model does."""
+"""Runs the operator's guardrails on messages and answers.
+
+Guardrails see masked text, as the model does.
+"""
 
 import asyncio
 import inspect
@@ -11,16 +14,19 @@ from typing import Any, Literal
 from mapae.config import Config
 from mapae.config.privacy import Guardrail, GuardrailTarget
 from mapae.errors import Blocked
-from mapae.privacy.spans import NormalizedText, Span, replaced
+from mapae.privacy.spans import NormalizedText, Span, replace_spans
 
 Check = Callable[[str], Any]
 
 
 @dataclass(frozen=True)
 class GuardrailFinding:
+    """Records that a guardrail blocked a text, rewrote it or failed on it."""
+
     guardrail: str
     action: Literal["blocked", "rewritten", "failed"]
     before: str
+    """The text that the guardrail was given."""
 
 
 @dataclass
@@ -28,59 +34,68 @@ class GuardrailResult:
     text: str
     findings: list[GuardrailFinding] = field(default_factory=list)
     refusal: str = ""
-    """What the user is told, if the text may not pass."""
+    """The message for the user if the text was blocked, and otherwise empty."""
 
 
 class Guardrails:
     def __init__(self, config: Config, load: Callable[[tuple[str, ...], str], Any]) -> None:
-        """`load` takes a place in the config and a `FILE:NAME`."""
-        self._seconds = config.limits.tool_seconds
+        """`load` imports a function, given its location in the config and its `FILE:NAME`."""
+        self._timeout = config.limits.tool_seconds
         self._checks: dict[GuardrailTarget, dict[str, Check]] = {"message": {}, "answer": {}}
-        for name, rail in config.privacy.guardrails.items():
-            place = ("privacy", "guardrails", name, "python")
-            check = load(place, rail.python) if rail.python else partial(_by_pattern, rail)
+        for name, guardrail in config.privacy.guardrails.items():
+            location = ("privacy", "guardrails", name, "python")
+            check = (
+                load(location, guardrail.python)
+                if guardrail.python
+                else partial(_check_pattern, guardrail)
+            )
             if not callable(check):
-                raise config.error(place, "this is no function.")
-            for what in rail.checks:
-                self._checks[what][name] = check
+                raise config.error(location, "this is not a function.")
+            for target in guardrail.checks:
+                self._checks[target][name] = check
 
-    def read(self, what: GuardrailTarget) -> bool:
-        return bool(self._checks[what])
+    def read(self, target: GuardrailTarget) -> bool:
+        """Return whether any guardrail checks this kind of text."""
+        return bool(self._checks[target])
 
     async def check(
-        self, what: GuardrailTarget, text: str, mask: Callable[[str], str]
+        self, target: GuardrailTarget, text: str, mask: Callable[[str], str]
     ) -> GuardrailResult:
-        checked = GuardrailResult(text)
-        for name, check in self._checks[what].items():
+        """Run the guardrails in order until one blocks.
+
+        Text that they produce is passed to `mask`.
+        """
+        result = GuardrailResult(text)
+        for name, check in self._checks[target].items():
             try:
-                new = await self._run(check, checked.text)
-            except Exception as error:  # a check that errs, blocks
-                is_meant = isinstance(error, Blocked)
-                action: Literal["blocked", "failed"] = "blocked" if is_meant else "failed"
-                checked.findings.append(GuardrailFinding(name, action, checked.text))
-                verb = "blocked" if is_meant else f"failed ({type(error).__name__}) on"
-                said = mask(str(error)).strip() if is_meant else ""
-                checked.refusal = said or f"The guardrail {name} {verb} this {what}."
+                new = await self._run(check, result.text)
+            except Exception as error:  # a guardrail that fails blocks the text
+                is_blocked = isinstance(error, Blocked)
+                action: Literal["blocked", "failed"] = "blocked" if is_blocked else "failed"
+                result.findings.append(GuardrailFinding(name, action, result.text))
+                verb = "blocked" if is_blocked else f"failed ({type(error).__name__}) on"
+                reason = mask(str(error)).strip() if is_blocked else ""
+                result.refusal = reason or f"The guardrail {name} {verb} this {target}."
                 break
-            if new is not None and new != checked.text:
-                checked.findings.append(GuardrailFinding(name, "rewritten", checked.text))
-                checked.text = mask(new)
-        return checked
+            if new is not None and new != result.text:
+                result.findings.append(GuardrailFinding(name, "rewritten", result.text))
+                result.text = mask(new)
+        return result
 
     async def _run(self, check: Check, text: str) -> str | None:
-        async with asyncio.timeout(self._seconds):
+        async with asyncio.timeout(self._timeout):
             new = await asyncio.to_thread(check, text)
             new = await new if inspect.isawaitable(new) else new
         if new is None or isinstance(new, str):
             return new
-        raise TypeError  # True could mean "fine" or "found"
+        raise TypeError  # a boolean is ambiguous: True could mean "allowed" or "found"
 
 
-def _by_pattern(rail: Guardrail, text: str) -> str | None:
-    """On the plain spelling, so that a full-width or an unseen character does not get past."""
-    plain = NormalizedText(text)
-    matches = list(re.finditer(rail.pattern or "", plain.text))
-    if matches and rail.replace is None:
-        raise Blocked(rail.say)
-    spans = (plain.original(Span(*match.span(), "")) for match in matches)
-    return replaced(text, ((span, rail.replace or "") for span in spans))
+def _check_pattern(guardrail: Guardrail, text: str) -> str | None:
+    """Apply a pattern guardrail to normalized text, so that unusual characters cannot evade it."""
+    normalized = NormalizedText(text)
+    matches = list(re.finditer(guardrail.pattern or "", normalized.text))
+    if matches and guardrail.replace is None:
+        raise Blocked(guardrail.say)
+    spans = (normalized.original(Span(*match.span(), "")) for match in matches)
+    return replace_spans(text, ((span, guardrail.replace or "") for span in spans))

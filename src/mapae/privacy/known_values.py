@@ -1,4 +1,4 @@
-"""The values that a conversation has met, so that they are found again without any context."""
+"""Indexes the values already found in a conversation, to find them again without context."""
 
 import re
 from collections.abc import Iterator
@@ -6,52 +6,52 @@ from itertools import compress, count
 from operator import add
 
 from mapae.privacy.detectors.names import WORD_END
-from mapae.privacy.detectors.numeric_ids import UNIT
-from mapae.privacy.spans import HANGUL, Span, regex
+from mapae.privacy.detectors.numeric_ids import CURRENCY_UNIT
+from mapae.privacy.spans import HANGUL, Span, lazy_regex
 
-FEW = 48
-"""Up to so many beginnings are each searched for. With more, the text is read once."""
+MAX_SEPARATE_SEARCHES = 48
+"""Up to this many prefixes are searched for one by one. With more, the text is scanned once."""
 
-_NUMBER = regex(r"^(?=(?:[^0-9\n]*+[0-9]){9})[0-9+(][0-9 ().-]*+$", re.MULTILINE)
+_NUMBER = lazy_regex(r"^(?=(?:[^0-9\n]*+[0-9]){9})[0-9+(][0-9 ().-]*+$", re.MULTILINE)
 _SEPARATORS = str.maketrans("", "", "+() .-")
-_DISTINCT = regex(
+_SEARCHABLE = lazy_regex(
     r"[0-9]{6,}|(?![0-9]+\Z|true\Z|false\Z)(?:.{4,}|(?=.*[^\0-\x7f]).{2,})", re.DOTALL
 )
-"""A shorter value, such as a grade of "A", is masked only in its own field."""
-_DISTINCT_SECRET = regex(r"(?s)(?!(?:19|20)\d\d\Z|\d{2,3}00\Z|[^\W\d]{,12}\Z).{4,}")
-"""A PIN too, but no password that is also a word, a year or a round number."""
-_WITH_DIGITS = ("RRN", "FRN", "PHONE", "CARD", "ACCOUNT", "PASSPORT", "LICENSE", "BIRTH", "PLATE")
+"""Values long enough to search for. A shorter one, such as a grade, is masked only in its field."""
+_SEARCHABLE_SECRET = lazy_regex(r"(?s)(?!(?:19|20)\d\d\Z|\d{2,3}00\Z|[^\W\d]{,12}\Z).{4,}")
+"""Secrets to search for. This includes PINs, but not words, years or round numbers."""
+_NUMERIC_KINDS = ("RRN", "FRN", "PHONE", "CARD", "ACCOUNT", "PASSPORT", "LICENSE", "BIRTH", "PLATE")
 _DIGIT = re.compile("[0-9]")
 _ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
 class KnownValues:
     def __init__(self) -> None:
-        self._added: list[tuple[list[str], str]] = []
-        """Not yet in the indexes, which the numbers of a large table may never need."""
+        self._pending: list[tuple[list[str], str]] = []
+        """Values that are not indexed yet. The numbers of a large table may never need indexing."""
         self._numbers: dict[str, str] = {}
         self._texts: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}
-        """Of the texts that begin with each two characters."""
+        """The lengths of the known values, by their first two characters."""
 
     def __bool__(self) -> bool:
-        return bool(self._added or self._texts or self._numbers)
+        return bool(self._pending or self._texts or self._numbers)
 
     def add(self, values: list[str], kind: str) -> None:
-        if kind in _WITH_DIGITS:
-            self._added.append((values, kind))
+        if kind in _NUMERIC_KINDS:
+            self._pending.append((values, kind))
         else:
             self._index(values, kind)
 
     @property
     def numbers(self) -> dict[str, str]:
-        """Kinds by digits: a number is the same with and without hyphens."""
-        self._catch_up()
+        """The kind of each known number, keyed by its digits so that hyphens make no difference."""
+        self._index_pending()
         return self._numbers
 
-    def _catch_up(self) -> None:
-        added, self._added = self._added, []
-        for values, kind in added:
+    def _index_pending(self) -> None:
+        pending, self._pending = self._pending, []
+        for values, kind in pending:
             self._index(values, kind)
 
     def _index(self, values: list[str], kind: str) -> None:
@@ -59,25 +59,25 @@ class KnownValues:
             digits = "\n".join(numbers).translate(_SEPARATORS).split()
             self._numbers.update(dict.fromkeys(digits, kind))
         texts = list(
-            filter((_DISTINCT_SECRET if kind == "SECRET" else _DISTINCT).fullmatch, values)
+            filter((_SEARCHABLE_SECRET if kind == "SECRET" else _SEARCHABLE).fullmatch, values)
         )
         self._texts.update(dict.fromkeys(texts, kind))
-        for beginning, length in {(text[:2], len(text)) for text in texts}:
-            self._lengths.setdefault(beginning, set()).add(length)
+        for prefix, length in {(text[:2], len(text)) for text in texts}:
+            self._lengths.setdefault(prefix, set()).add(length)
 
-    def may_be_in(self, text: str) -> bool:
-        return bool(self._starts(text)) or text in self._numbers
+    def may_occur_in(self, text: str) -> bool:
+        return bool(self._prefix_positions(text)) or text in self._numbers
 
     def find(self, text: str) -> Iterator[Span]:
-        for start in self._starts(text):
+        for start in self._prefix_positions(text):
             for length in self._lengths[text[start : start + 2]]:
                 value = text[start : start + length]
-                if value in self._texts and _stands_alone(text, start, start + len(value)):
+                if value in self._texts and _is_whole_word(text, start, start + len(value)):
                     yield Span(start, start + len(value), self._texts[value])
 
-    def unfinished(self, text: str) -> int:
-        """Where a known value may have begun that the text does not yet hold in full."""
-        for start in sorted(self._starts(text)):
+    def partial_match_start(self, text: str) -> int:
+        """Return where the text ends in an incomplete known value, or else the text's length."""
+        for start in sorted(self._prefix_positions(text)):
             rest = text[start:]
             if max(self._lengths[rest[:2]]) > len(rest) and any(
                 value.startswith(rest) for value in self._texts
@@ -85,25 +85,26 @@ class KnownValues:
                 return start
         return len(text)
 
-    def _starts(self, text: str) -> list[int]:
-        if self._added and _DIGIT.search(text):
-            self._catch_up()
-        if len(self._lengths) > min(FEW, len(text)):
+    def _prefix_positions(self, text: str) -> list[int]:
+        """Return the positions at which the prefix of a known value occurs."""
+        if self._pending and _DIGIT.search(text):
+            self._index_pending()
+        if len(self._lengths) > min(MAX_SEPARATE_SEARCHES, len(text)):
             return list(
                 compress(count(), map(self._lengths.__contains__, map(add, text, text[1:])))
             )
         starts = []
-        for beginning in self._lengths:
+        for prefix in self._lengths:
             at = -1
-            while (at := text.find(beginning, at + 1)) >= 0:
+            while (at := text.find(prefix, at + 1)) >= 0:
                 starts.append(at)
         return starts
 
 
-def _stands_alone(text: str, start: int, end: int) -> bool:
-    """Not 이수 in 이수하다, nor Jones in Jonestown."""
+def _is_whole_word(text: str, start: int, end: int) -> bool:
+    """Return whether a match is a whole word, unlike 이수 in 이수하다 or Jones in Jonestown."""
     if not "가" <= text[start] <= "힣":
-        if text[start:end].isdigit() and text[start] != "0" and UNIT.match(text, end):
+        if text[start:end].isdigit() and text[start] != "0" and CURRENCY_UNIT.match(text, end):
             return False
         before = start > 0 and _ALPHANUMERIC.match(text, start - 1)
         return not (

@@ -1,26 +1,26 @@
-"""A model's text, piece by piece, as a person may see it."""
+"""Masks a model's streamed text for display to a person."""
 
 import re
 from collections.abc import Callable
 from functools import cached_property
 
-from mapae.privacy.detectors.addresses import BEGINNING
+from mapae.privacy.detectors.addresses import ADDRESS_START
 from mapae.privacy.known_values import KnownValues
 from mapae.privacy.policy import Policy
-from mapae.privacy.spans import replaced
+from mapae.privacy.spans import replace_spans
 from mapae.values import replace_surrogates
 
-CONTEXT = 200
-"""Characters already shown that detection still reads."""
-MOST_HELD = 600
+CONTEXT_CHARACTERS = 200
+"""How many characters of already displayed text the detectors see as context."""
+MAX_BUFFERED = 600
 
 _WORD = re.compile(r"\S+")
-_MAY_BEGIN = re.compile(r"[^a-z.,;:!?'\"-]")
+_MAY_START_VALUE = re.compile(r"[^a-z.,;:!?'\"-]")
 _DIGIT = re.compile(r"\d")
 
 
 class StreamMasker:
-    """Holds back the last few words while they may yet turn out to be personal data."""
+    """Buffers the last few words for as long as they could still become personal data."""
 
     def __init__(
         self,
@@ -29,45 +29,48 @@ class StreamMasker:
         show_value: Callable[[str, str], str],
         show_placeholders: Callable[[str], str],
     ) -> None:
-        self._policy, self._read_known = policy, known
+        self._policy, self._load_known = policy, known
         self._show_value, self._show_placeholders = show_value, show_placeholders
-        self._shown = self._held = ""
+        self._shown = self._buffer = ""
 
     @cached_property
     def _known(self) -> KnownValues:
-        return self._read_known()
+        return self._load_known()
 
     def feed(self, text: str) -> str:
-        self._held += replace_surrogates(text)
-        cut = self._settled()
+        """Add a chunk of the stream, and return the text that is now safe to display."""
+        self._buffer += replace_surrogates(text)
+        cut = self._safe_length()
         return self._release(cut) if cut > 0 else ""
 
     def flush(self) -> str:
-        return self._release(len(self._held), is_last=True) if self._held else ""
+        """Return the remaining text at the end of the stream."""
+        return self._release(len(self._buffer), is_last=True) if self._buffer else ""
 
-    def _settled(self) -> int:
-        """How much of the held text no later piece can change. It ends where a word begins."""
-        held = self._held
-        words = list(_WORD.finditer(held, max(0, len(held) - MOST_HELD)))
+    def _safe_length(self) -> int:
+        """Return how much of the buffer later chunks cannot affect. It ends at a word boundary."""
+        buffer = self._buffer
+        words = list(_WORD.finditer(buffer, max(0, len(buffer) - MAX_BUFFERED)))
         if not words:
-            return 0 if self._policy.patterns else len(held)
-        limit = len(held) if held[-1].isspace() else words[-1].start()
-        for back, word in enumerate(reversed(words[-10:]), 1):
+            return 0 if self._policy.patterns else len(buffer)
+        limit = len(buffer) if buffer[-1].isspace() else words[-1].start()
+        for distance, word in enumerate(reversed(words[-10:]), 1):
             if (
-                (back <= 4 and _MAY_BEGIN.search(word[0]))
-                or (back <= 8 and (self._policy.patterns or _DIGIT.search(word[0])))
-                or BEGINNING.match(held, word.start())
+                (distance <= 4 and _MAY_START_VALUE.search(word[0]))
+                or (distance <= 8 and (self._policy.patterns or _DIGIT.search(word[0])))
+                or ADDRESS_START.match(buffer, word.start())
             ):
                 limit = word.start()
-        limit = min(limit, self._known.unfinished(held))
-        if limit == len(held):
+        limit = min(limit, self._known.partial_match_start(buffer))
+        if limit == len(buffer):
             return limit
         return max((word.start() for word in words if word.start() <= limit), default=0)
 
     def _release(self, cut: int, is_last: bool = False) -> str:
-        text, begin = self._shown + self._held, len(self._shown)
+        """Mask and return up to `cut` characters of the buffer, without splitting a value."""
+        text, begin = self._shown + self._buffer, len(self._shown)
         end, changes = begin + cut, []
-        # An unfinished value may look like another; its last words are still held, so it waits.
+        # An incomplete value can look like another kind, so keep it until it is complete.
         for span, value in self._policy.values(text, "", self._known):
             if span.end <= begin or span.start >= end:
                 continue
@@ -75,10 +78,10 @@ class StreamMasker:
                 end = max(span.start, begin)
                 break
             self._known.add([value], span.kind)
-            moved = span._replace(start=max(0, span.start - begin), end=span.end - begin)
-            changes.append((moved, self._show_value(span.kind, value)))
+            shifted = span._replace(start=max(0, span.start - begin), end=span.end - begin)
+            changes.append((shifted, self._show_value(span.kind, value)))
         for placeholder in self._policy.placeholder.finditer(text, max(0, end - 64)):
             if placeholder.start() < end < placeholder.end():
                 end = max(begin, placeholder.start())
-        self._shown, self._held = text[max(0, end - CONTEXT) : end], text[end:]
-        return self._show_placeholders(replaced(text[begin:end], changes))
+        self._shown, self._buffer = text[max(0, end - CONTEXT_CHARACTERS) : end], text[end:]
+        return self._show_placeholders(replace_spans(text[begin:end], changes))

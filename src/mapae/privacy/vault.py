@@ -1,4 +1,8 @@
-"""One conversation's personal data: the one place where text is masked on entry."""
+"""The vault maps one conversation's personal values to placeholders and back.
+
+`mask` is called on all text that enters a run, `restore` on a tool's arguments, and `display` on
+what is shown to people.
+"""
 
 import re
 import secrets
@@ -8,12 +12,12 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from mapae.config.contract import FieldRule
-from mapae.privacy.detectors.field_values import FIGURE
-from mapae.privacy.display import ALWAYS_TAGGED, identity, partly_hidden
+from mapae.privacy.detectors.field_values import PLAIN_NUMBER
+from mapae.privacy.display import ALWAYS_TAGGED, canonical_value, hide_partly
 from mapae.privacy.glossary import AMOUNT
 from mapae.privacy.known_values import KnownValues
 from mapae.privacy.masking import Masker
-from mapae.privacy.placeholder_schemas import admit_placeholders, in_form
+from mapae.privacy.placeholder_schemas import admit_placeholders, format_for_schema
 from mapae.privacy.policy import Policy
 from mapae.privacy.stream_masking import StreamMasker
 from mapae.schemas import branches, child_branches
@@ -21,65 +25,75 @@ from mapae.values import Json, JsonObject, map_text, replace_surrogates
 
 __all__ = ["BadPlaceholder", "PersonalDataWithheld", "Policy", "Vault", "admit_placeholders"]
 
-# Without 0, 1, i, l and o, which get mixed up.
+# 0, 1, i, l and o are left out because they are easily confused.
 _LETTERS, _DIGITS = "abcdefghjkmnpqrstuvwxyz", "23456789"
-_ALPHABET, _SURPLUS = ((_LETTERS + _DIGITS) * 9)[:256].encode(), bytes(range(31 * 8, 256))
-_DRAWN: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
+_ALPHABET, _BIASED_BYTES = ((_LETTERS + _DIGITS) * 9)[:256].encode(), bytes(range(31 * 8, 256))
+_SUFFIX_POOL: defaultdict[tuple[int, bool], list[str]] = defaultdict(list)
 _MISCOPIED = re.compile(r"(?:\\?\[|(?<![A-Za-z_]))([A-Za-z]{3,12})\\?_([A-Za-z2-9]{3,8})(?:\\?\])?")
-_BARE = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
+_WITHOUT_BRACKETS = re.compile(r"[A-Z]+_[a-z2-9]{3,5}")
 _SUFFIX_ALONE = re.compile(r"\[?_?([A-Za-z2-9]{3,7})\]?")
-_FOREIGN = re.compile(r"(\[[A-Z][A-Z0-9_]*_[a-z2-9]{3,8}\])@(.+)")
-"""In the table: another Mapae's placeholder, and the source that knows its value."""
+_REMOTE_PLACEHOLDER = re.compile(r"(\[[A-Z][A-Z0-9_]*_[a-z2-9]{3,8}\])@(.+)")
+"""A stored value that is another Mapae's placeholder, followed by the source that knows it."""
 
 Match = re.Match[str]
 
 
 class BadPlaceholder(Exception):
-    """It was invented, or comes from another conversation. The model reads the message."""
+    """A placeholder is invented, from another conversation or misused.
+
+    The model reads the message.
+    """
 
 
 class PersonalDataWithheld(Exception):
-    """This tool may not have that kind of personal data. The model reads the message."""
+    """A tool may not receive this kind of personal data. The model reads the message."""
 
 
 class Vault:
     def __init__(self, policy: Policy, table: dict[str, str]) -> None:
-        """`table` holds real values by placeholder. The journal stores it, and may add to it."""
+        """`table` maps placeholders to real values. The journal stores it and may add to it."""
         self.policy = policy
         self._table = table
-        # The table the other way round. It only grows, so each entry is read once, when needed.
+        # Reverse indexes. The table only grows, so each entry is indexed once, on demand.
         self._known = KnownValues()
         self._placeholders: dict[str, str] = {}
         self._secrets: dict[str, str] = {}
-        """Apart, since a PIN must not be shown for being the same as part of a phone number."""
+        """Secrets are indexed separately, so a PIN equal to another value is never displayed."""
         self._suffixes: dict[str, str] = {}
-        self._looks: dict[str, set[str]] = {}
-        self._indexed = self._looked_at = 0
+        self._values_by_display: dict[str, set[str]] = {}
+        self._indexed = self._display_indexed = 0
 
     def mask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
-        """The value as the model may see it, and fit to store. Masking it again changes nothing."""
+        """Return the value with placeholders, ready for the model and for storage.
+
+        This is idempotent.
+        """
         if value in ("", {}):
             return value
-        return Masker(self.policy, self._catch_up(), self._hide, fields or {}).apply(value)
+        return Masker(self.policy, self._update_indexes(), self._hide, fields or {}).apply(value)
 
     def found(self, text: str) -> dict[str, str]:
-        """The kind of each value in a text. Another conversation can `learn` them."""
-        found = self.policy.values(replace_surrogates(text), "", self._catch_up())
+        """Return the kind of each personal value in a text, in the form that `learn` accepts."""
+        found = self.policy.values(replace_surrogates(text), "", self._update_indexes())
         return {value: span.kind for span, value in found}
 
     def learn(self, kinds: Mapping[str, str]) -> None:
+        """Add values and their kinds, so that they are masked from now on."""
         for value, kind in kinds.items():
             self._hide([value], kind if kind in self.policy.kinds else "HIDDEN", True)
 
     def adopt(self, value: Json, source: str) -> Json:
-        """Our own placeholders for those of a source that is a Mapae. Only it gets them back."""
+        """Replace the placeholders of a source that is another Mapae with our own.
 
-        def own(match: Match) -> str:
-            theirs = f"{match[0]}@{source}"
-            is_made = _FOREIGN.fullmatch(theirs)
-            return self._hide([theirs], match[1], True)[0] if is_made else match[0]
+        They are restored only in calls to that source.
+        """
 
-        return map_text(value, lambda text: self.policy.placeholder.sub(own, text))
+        def replace(match: Match) -> str:
+            remote_value = f"{match[0]}@{source}"
+            is_valid = _REMOTE_PLACEHOLDER.fullmatch(remote_value)
+            return self._hide([remote_value], match[1], True)[0] if is_valid else match[0]
+
+        return map_text(value, lambda text: self.policy.placeholder.sub(replace, text))
 
     def restore(
         self,
@@ -88,21 +102,24 @@ class Vault:
         kinds: Collection[str] | None = None,
         source: str | None = None,
     ) -> JsonObject:
-        """Real values for a tool of `source`. With `kinds`, the tool may have only those."""
+        """Replace the placeholders in a call's arguments with real values.
 
-        def real(match: Match) -> str:
+        `source` is the tool's source. If `kinds` is given, the tool may receive only those kinds.
+        """
+
+        def real_value(match: Match) -> str:
             if match[0] not in self._table:
                 raise BadPlaceholder(
                     f"{match[0]} stands for nothing in this conversation. Copy a placeholder "
                     "exactly as you were given it, or ask the user for the value."
                 )
-            if foreign := _FOREIGN.fullmatch(self._table[match[0]]):
-                if source not in (None, foreign[2]):
+            if remote := _REMOTE_PLACEHOLDER.fullmatch(self._table[match[0]]):
+                if source not in (None, remote[2]):
                     raise BadPlaceholder(
-                        f"{match[0]} came from {foreign[2]}, which keeps its value. "
+                        f"{match[0]} came from {remote[2]}, which keeps its value. "
                         "Only the tools of that source can use it."
                     )
-                return foreign[1]
+                return remote[1]
             if kinds is not None and match[1].lower() not in kinds:
                 raise PersonalDataWithheld(
                     f"{match[0]} is personal data, and this tool sends data outside. "
@@ -110,96 +127,114 @@ class Vault:
                 )
             return self._table[match[0]]
 
-        restored: JsonObject = self._restored(arguments, branches(schema, schema), schema, real)
+        restored: JsonObject = self._restore_value(
+            arguments, branches(schema, schema), schema, real_value
+        )
         return restored
 
     def mended(self, value: Json) -> Json:
-        """Arguments with each miscopied placeholder in its exact form."""
-        return map_text(value, self._mended_argument) if self._table else value
+        """Return the arguments with each miscopied placeholder corrected."""
+        return map_text(value, self._repair_argument) if self._table else value
 
     def display(self, value: Json) -> Json:
-        """The value as a person may see it."""
+        """Return the value with each placeholder replaced by its partly hidden value."""
         return map_text(value, self._display_text) if self._table else value
 
     def with_amounts(self, value: Json, name: str = "") -> Json:
-        """Arguments for a card: an amount that a field rule hides from the model is written out."""
+        """Restore the amounts that a field rule hides from the model, for use on a card."""
         if isinstance(value, dict):
             return {key: self.with_amounts(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [self.with_amounts(item, name) for item in value]
-        whole = self._amount_behind(name, value)
+        whole = self._match_amount_placeholder(name, value)
         return self._table[whole[0]] if whole and whole[1] == "HIDDEN" else value
 
     def stream(self) -> StreamMasker:
-        """It leaves the table alone: the whole reply is masked when it has arrived."""
-        own_index = Vault(self.policy, self._table)
-        return StreamMasker(self.policy, own_index._catch_up, self._show, self.display)
+        """Return a masker for streamed text.
+
+        It adds no placeholders: the full reply is masked later.
+        """
+        private_copy = Vault(self.policy, self._table)
+        return StreamMasker(
+            self.policy, private_copy._update_indexes, self._display_value, self.display
+        )
 
     def placeholders_in(self, text: str) -> dict[str, str]:
-        """The real values behind a text's placeholders."""
-        found = (match[0] for match in self.policy.placeholder.finditer(self._mended(text)))
+        """Return the real value of each placeholder in a text."""
+        found = (match[0] for match in self.policy.placeholder.finditer(self._repair_text(text)))
         return {name: self._table[name] for name in found if name in self._table}
 
-    def _restored(
-        self, value: Json, parts: list[JsonObject], root: JsonObject, real: Callable[[Match], str]
+    def _restore_value(
+        self,
+        value: Json,
+        parts: list[JsonObject],
+        root: JsonObject,
+        real_value: Callable[[Match], str],
     ) -> Json:
-        def below(step: str | int, item: Json) -> Json:
-            whole = self._amount_behind(str(step), item)
+        def restore_child(step: str | int, item: Json) -> Json:
+            whole = self._match_amount_placeholder(str(step), item)
             if whole and whole[1] != "HIDDEN":
                 raise BadPlaceholder(
                     f"{step}: {whole[0]} stands for personal data, and not for an amount. "
                     "Ask the user to state the amount with its unit, such as 50,000원."
                 )
-            return self._restored(item, child_branches(parts, step, root), root, real)
+            return self._restore_value(item, child_branches(parts, step, root), root, real_value)
 
         if isinstance(value, dict):
             return {
-                self._restored(key, [], root, real) if "[" in key else key: below(key, item)
+                self._restore_value(key, [], root, real_value)
+                if "[" in key
+                else key: restore_child(key, item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            return [below(n, item) for n, item in enumerate(value)]
+            return [restore_child(n, item) for n, item in enumerate(value)]
         if not isinstance(value, str) or any(value in part.get("enum", ()) for part in parts):
             return value
-        value = self._mended_argument(value)
-        bare = _BARE.fullmatch(value) and self.policy.placeholder.fullmatch(f"[{value}]")
+        value = self._repair_argument(value)
+        bare = _WITHOUT_BRACKETS.fullmatch(value) and self.policy.placeholder.fullmatch(
+            f"[{value}]"
+        )
         if whole := bare or self.policy.placeholder.fullmatch(value):
-            return in_form(real(whole), whole[1], whole[2][0] not in _DIGITS, parts)
-        return self.policy.placeholder.sub(real, value)
+            return format_for_schema(real_value(whole), whole[1], whole[2][0] not in _DIGITS, parts)
+        return self.policy.placeholder.sub(real_value, value)
 
-    def _amount_behind(self, name: str, given: Json) -> Match | None:
-        """The placeholder of a number that is given as an amount, which approvers could not read"""
-        """."""
+    def _match_amount_placeholder(self, name: str, given: Json) -> Match | None:
+        """Match a placeholder that stands for a number and is given in an amount field."""
         if not isinstance(given, str) or self.policy.glossary.meaning(name) != AMOUNT:
             return None
-        whole = self.policy.placeholder.fullmatch(self._mended_argument(given))
-        return whole if whole and FIGURE.fullmatch(self._table.get(whole[0], "")) else None
+        whole = self.policy.placeholder.fullmatch(self._repair_argument(given))
+        return whole if whole and PLAIN_NUMBER.fullmatch(self._table.get(whole[0], "")) else None
 
-    def _catch_up(self) -> KnownValues:
+    def _update_indexes(self) -> KnownValues:
+        """Index the table entries added since the last call, and return the known values."""
         if self._indexed < len(self._table):
-            new, by_kind = self._since(self._indexed), defaultdict(list)
+            new, by_kind = self._entries_after(self._indexed), defaultdict(list)
             for placeholder, value in new:
-                kind, suffix = _parts(placeholder)
+                kind, suffix = _split_placeholder(placeholder)
                 by_kind[kind].append(value)
-                self._by_value(kind).setdefault(value, placeholder)
+                self._index_for(kind).setdefault(value, placeholder)
                 self._suffixes[suffix] = placeholder
             for kind, values in by_kind.items():
                 self._known.add(values, kind)
             self._indexed += len(new)
         return self._known
 
-    def _by_value(self, kind: str) -> dict[str, str]:
+    def _index_for(self, kind: str) -> dict[str, str]:
         return self._secrets if kind == "SECRET" else self._placeholders
 
-    def _since(self, count: int) -> list[tuple[str, str]]:
+    def _entries_after(self, count: int) -> list[tuple[str, str]]:
         return list(islice(reversed(self._table.items()), len(self._table) - count))[::-1]
 
     def _hide(self, values: list[str], kind: str, is_text: bool) -> list[str]:
-        """The placeholder of each of these values, which all differ."""
-        self._catch_up()
-        table, suffixes, placeholders = self._table, self._suffixes, self._by_value(kind)
+        """Return a placeholder for each value, creating the missing ones.
+
+        The values must be distinct.
+        """
+        self._update_indexes()
+        table, suffixes, placeholders = self._table, self._suffixes, self._index_for(kind)
         if new := [value for value in values if value not in placeholders]:
-            # So few of the possible suffixes are in use that a wrong one hardly ever hits.
+            # Keep suffixes sparse, so that a wrong one is unlikely to match another value.
             length = 3 + bisect_left((20, 600, 20_000, 600_000), len(table) + len(new))
             for value in new:
                 while (suffix := _suffix(length, is_text)) in suffixes:
@@ -211,65 +246,67 @@ class Vault:
                 self._indexed = len(table)
         return list(map(placeholders.__getitem__, values))
 
-    def _mended_argument(self, text: str) -> str:
-        """Small models also give only the suffix: `f49` or `[f49]` for `[PHONE_f49]`."""
+    def _repair_argument(self, text: str) -> str:
+        """Also repair a bare suffix. Small models write `f49` or `[f49]` for `[PHONE_f49]`."""
         # Older conversations have suffixes such as `usd` and `250`, which may be meant as they are.
         if (alone := _SUFFIX_ALONE.fullmatch(text)) and not (text.isalpha() or text.isdigit()):
-            self._catch_up()
+            self._update_indexes()
             return self._suffixes.get(alone[1].lower(), text)
-        return self._mended(text)
+        return self._repair_text(text)
 
-    def _mended(self, text: str) -> str:
-        """Small models drop a placeholder's brackets, change its case or escape it for Markdown."""
+    def _repair_text(self, text: str) -> str:
+        """Repair placeholders that lost their brackets, changed case or are Markdown-escaped."""
 
-        def mend(match: Match) -> str:
-            meant = f"[{match[1].upper()}_{match[2].lower()}]"
-            return meant if meant in self._table else match[0]
+        def repair(match: Match) -> str:
+            candidate = f"[{match[1].upper()}_{match[2].lower()}]"
+            return candidate if candidate in self._table else match[0]
 
-        return _MISCOPIED.sub(mend, text) if self._table and "_" in text else text
+        return _MISCOPIED.sub(repair, text) if self._table and "_" in text else text
 
     def _display_text(self, text: str) -> str:
         def show(match: Match) -> str:
             value = self._table.get(match[0])
-            return match[0] if value is None else self._show(match[1], value)
+            return match[0] if value is None else self._display_value(match[1], value)
 
-        return self.policy.placeholder.sub(show, self._mended(text)) if "_" in text else text
+        return self.policy.placeholder.sub(show, self._repair_text(text)) if "_" in text else text
 
-    def _show(self, kind: str, value: str) -> str:
-        """With a tag, where another value could look the same."""
-        if _FOREIGN.fullmatch(value):
+    def _display_value(self, kind: str, value: str) -> str:
+        """Partly hide a value, and add a tag if another value could look the same."""
+        if _REMOTE_PLACEHOLDER.fullmatch(value):
             return value
-        if kind == "SECRET":  # with no tag, which would tell whether two are the same
-            return partly_hidden(kind, value)
-        look, same = partly_hidden(kind, value), identity(value)
-        if kind in ALWAYS_TAGGED or not self._alike(look) <= {same}:
-            return f"{look}#{self.policy.digest('tag', same)[:5]}"
-        return look
+        if kind == "SECRET":  # no tag, since it would reveal that two secrets are equal
+            return hide_partly(kind, value)
+        displayed, canonical = hide_partly(kind, value), canonical_value(value)
+        if kind in ALWAYS_TAGGED or not self._values_displayed_as(displayed) <= {canonical}:
+            return f"{displayed}#{self.policy.digest('tag', canonical)[:5]}"
+        return displayed
 
-    def _alike(self, look: str) -> set[str]:
-        for placeholder, value in self._since(self._looked_at):
-            its_look = partly_hidden(_parts(placeholder)[0], value)
-            self._looks.setdefault(its_look, set()).add(identity(value))
-            self._looked_at += 1
-        return self._looks.get(look, set())
+    def _values_displayed_as(self, displayed: str) -> set[str]:
+        """Return all values in the table that are displayed as `displayed`."""
+        for placeholder, value in self._entries_after(self._display_indexed):
+            other = hide_partly(_split_placeholder(placeholder)[0], value)
+            self._values_by_display.setdefault(other, set()).add(canonical_value(value))
+            self._display_indexed += 1
+        return self._values_by_display.get(displayed, set())
 
 
 def _suffix(length: int, is_text: bool) -> str:
-    """It begins with a digit if the value was a JSON number, to restore that without a schema.
+    """Return a random placeholder suffix.
 
-    It has both a letter and a digit, so that a suffix alone is never a word or an amount.
+    It starts with a digit if the value was a JSON number, so the type can be restored without a
+    schema. It contains both a letter and a digit, so it is never a word or an amount.
     """
     try:
-        return _DRAWN[length, is_text].pop()
+        return _SUFFIX_POOL[length, is_text].pop()
     except IndexError:
-        # Many at a time: one call for randomness would take as long as the rest of masking a cell.
-        drawn = secrets.token_bytes(1024).translate(_ALPHABET, _SURPLUS).decode()
+        # Generate in bulk: one system call costs as much as the rest of masking a cell.
+        random_text = secrets.token_bytes(1024).translate(_ALPHABET, _BIASED_BYTES).decode()
         first, other = ("[a-z]", "[2-9]") if is_text else ("[2-9]", "[a-z]")
         shape = f"{first}(?=.{{0,{length - 2}}}{other}).{{{length - 1}}}"
-        _DRAWN[length, is_text] += re.findall(shape, drawn)
+        _SUFFIX_POOL[length, is_text] += re.findall(shape, random_text)
         return _suffix(length, is_text)
 
 
-def _parts(placeholder: str) -> tuple[str, str]:
+def _split_placeholder(placeholder: str) -> tuple[str, str]:
     kind, _, suffix = placeholder[1:-1].rpartition("_")
     return kind, suffix

@@ -58,7 +58,7 @@ class ServicesBuilder:
             else:
                 knowledge = Knowledge(config, journal, policy, self.report)
                 opened.push_async_callback(knowledge.aclose)
-            memory = Memory(journal, policy.redact, lambda: knowledge.meaning, config.zone)
+            memory = Memory(journal, policy.redact, lambda: knowledge.similarity, config.zone)
             catalog = Catalog(
                 config,
                 extra=self.tools,

@@ -1,4 +1,4 @@
-"""Cut a document into pieces: by article, else by heading, and then by size."""
+"""Splits a document into chunks: by article or heading first, and then by size."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from pydantic import Field
 
 from mapae.knowledge import law_articles
-from mapae.knowledge.indexing.redaction import filled
+from mapae.knowledge.indexing.redaction import fill_markers
 from mapae.knowledge.law_articles import ArticleNumber, ArticleStart
 from mapae.knowledge.readers.base import DocumentText, Line
 from mapae.values import Frozen, split_text
@@ -19,33 +19,35 @@ MAX_HEADING = 150
 SEPARATOR = " > "
 
 _ARTICLE_RANK, _DIVISION_RANK = 20, 10
-_FINISHED = re.compile(r"(^|[.!?:>)\]|」”\"]|삭제|생략)$")
+_SENTENCE_END = re.compile(r"(^|[.!?:>)\]|」”\"]|삭제|생략)$")
 _BREAKS = ("다. ", ". ", ", ", " ")
 
-Scrub = Callable[[str], str]
-"""Takes personal data out of a text."""
+Redactor = Callable[[str], str]
+"""A function that removes personal data from a text."""
 
 
 class Chunk(Frozen):
+    """A part of a document, which is the unit of indexing and search."""
+
     collection: str = ""
     source: str
-    """The file, from its collection's folder."""
+    """The file's path, relative to the collection's folder."""
     title: str
     section: str = ""
-    """The headings above it, joined by ` > `."""
+    """The headings above the chunk, joined by ` > `."""
     article: str = ""
-    """Such as `제43조의2` or `부칙 제1조`."""
+    """The article's label, such as `제43조의2` or `부칙 제1조`."""
     page: int | None = None
     text: str
-    """With its kind, such as `[PHONE]`, in place of each personal value."""
+    """The text, with each personal value replaced by its kind, such as `[PHONE]`."""
     marked: str = Field("", repr=False)
-    """Where it or its headings have such values: the text with a marker for each."""
+    """The text with a marker for each personal value. It is empty if there are none."""
     values: dict[str, str] = Field({}, repr=False)
-    """By marker. They are for those who may read the document, and never indexed."""
+    """The value of each marker, for users who may read the document. It is never indexed."""
 
     def filled(self, show: Callable[[str, str], str] = lambda kind, value: value) -> str:
-        """The text with what `show` makes of each value, by default the value itself."""
-        return filled(self.marked, self.values, show) if self.values else self.text
+        """Return the text with each personal value restored, or replaced by `show(kind, value)`."""
+        return fill_markers(self.marked, self.values, show) if self.values else self.text
 
     @property
     def heading(self) -> str:
@@ -53,11 +55,12 @@ class Chunk(Frozen):
 
     @property
     def whole(self) -> str:
+        """The text with the document's title and the section's headings."""
         return f"{self.title} {self.section}\n{self.text}"
 
 
-def names_of(source: str, title: str) -> list[str]:
-    """What people call a document."""
+def document_names(source: str, title: str) -> list[str]:
+    """Return the names that may refer to a document: its title and its file name."""
     return [law_articles.match_key(name) for name in (title, PurePosixPath(source).stem)]
 
 
@@ -68,21 +71,23 @@ class _Section:
     lines: list[Line] = field(default_factory=list)
 
 
-def split(source: str, text: DocumentText, scrub: Scrub) -> list[Chunk]:
-    """A document without a title is called after `source`."""
+def split(source: str, text: DocumentText, redact: Redactor) -> list[Chunk]:
+    """Split a document into redacted chunks. If it has no title, its file name is used."""
     title = title_of(text) or PurePosixPath(source).stem
     sections = [section for section in _Outline(text.lines, title).sections if section.lines]
-    pieces, title = [], scrub(title)
+    chunks, title = [], redact(title)
     for section in sections or [_Section([], lines=[line for line in text.lines if line.text])]:
-        path = scrub(SEPARATOR.join(section.path))
-        about = {"source": source, "title": title, "section": path, "article": section.article}
-        # Whole, so that a cut parts no number from the word that says what it is.
-        texts = scrub("\n".join(line.text for line in section.lines)).split("\n")
+        path = redact(SEPARATOR.join(section.path))
+        location = {"source": source, "title": title, "section": path, "article": section.article}
+        # Redact before splitting by size, so that no number is separated from its label.
+        texts = redact("\n".join(line.text for line in section.lines)).split("\n")
         pages = [line.page for line in section.lines]
         pages += pages[-1:] * len(texts)
         lines = [Line(text, page=page) for text, page in zip(texts, pages, strict=False)]
-        pieces += [Chunk(**about, text=part.text, page=part.page) for part in _by_size(lines)]
-    return pieces
+        chunks += [
+            Chunk(**location, text=part.text, page=part.page) for part in _split_by_size(lines)
+        ]
+    return chunks
 
 
 def title_of(text: DocumentText) -> str:
@@ -96,35 +101,50 @@ def title_of(text: DocumentText) -> str:
 
 
 class _Outline:
-    """Sorts lines into sections. A heading closes the open ones of its own rank and below."""
+    """Groups lines into sections. A heading closes open sections of the same or a deeper rank."""
 
     def __init__(self, lines: list[Line], title: str) -> None:
         self.sections = [_Section([])]
         self._open: list[tuple[int, int, str]] = []
-        """The rank, heading level and text of each heading above the line."""
+        """The rank, level and text of each heading above the current line."""
         self._last: ArticleNumber | None = None
         self._addendum = False
-        self._marked = False
-        """The last article was a real heading, so its neighbours will be too."""
+        self._articles_are_headings = False
+        """The last article was formatted as a heading, so the next ones are expected to be too."""
         finished = True
         for number, line in enumerate(lines):
             skipped = not line.text or (line.level and line.text == title)
-            if not (skipped or self._begins(line, finished, lines[number + 1 : number + 3])):
+            if not (
+                skipped or self._try_start_section(line, finished, lines[number + 1 : number + 3])
+            ):
                 self.sections[-1].lines.append(line)
-            finished = bool(_FINISHED.search(line.text[-2:])) or not self.sections[-1].lines
+            finished = bool(_SENTENCE_END.search(line.text[-2:])) or not self.sections[-1].lines
 
-    def _begins(self, line: Line, finished: bool, following: list[Line]) -> bool:
+    def _try_start_section(self, line: Line, finished: bool, following: list[Line]) -> bool:
+        """Start a section if the line is a heading, and return whether it is.
+
+        `finished` says whether the previous line ended a sentence.
+        """
         if law_articles.is_addendum(line.text):
-            self._open, self._last, self._addendum, self._marked = [], None, True, False
+            self._open, self._last, self._addendum, self._articles_are_headings = (
+                [],
+                None,
+                True,
+                False,
+            )
             self._enter(_DIVISION_RANK - 1, line, line.text)
         elif not line.level and law_articles.is_annex(line.text):
             self._open = [] if self._addendum else self._open
             self._enter(_ARTICLE_RANK, line, line.text)
-        elif (depth := law_articles.division(line.text)) is not None:
-            if not (line.level or finished or any(law_articles.article(n.text) for n in following)):
+        elif (depth := law_articles.division_depth(line.text)) is not None:
+            if not (
+                line.level or finished or any(law_articles.parse_article(n.text) for n in following)
+            ):
                 return False
             self._enter(_DIVISION_RANK + depth, line, re.sub(r" ?<[^<>]*>$", "", line.text))
-        elif (start := law_articles.article(line.text)) and self._is_article(start, line, finished):
+        elif (start := law_articles.parse_article(line.text)) and self._is_article(
+            start, line, finished
+        ):
             self._enter_article(start, line)
         elif line.level and len(line.text) <= MAX_HEADING:
             self._enter_heading(line)
@@ -137,7 +157,7 @@ class _Outline:
         is_next = (number, branch) in ((last[0] + 1, 0), (last[0], max(last[1], 1) + 1))
         if line.level:
             return True
-        if self._marked:
+        if self._articles_are_headings:
             return start.titled and finished and is_next
         if start.titled:
             return finished or is_next
@@ -148,12 +168,14 @@ class _Outline:
         heading, rest = start.heading, start.rest
         if not start.titled and len(rest) <= (80 if line.level else 20) and rest[-1:] != ".":
             heading, rest = f"{heading} {rest}".strip(), ""
-        self._last, self._marked = start.number, bool(line.level)
-        self._enter(_ARTICLE_RANK, line, heading, law_articles.label(start.number, self._addendum))
+        self._last, self._articles_are_headings = start.number, bool(line.level)
+        self._enter(
+            _ARTICLE_RANK, line, heading, law_articles.article_label(start.number, self._addendum)
+        )
         self.sections[-1].lines += [line._replace(text=rest)] if rest else []
 
     def _enter_heading(self, line: Line) -> None:
-        """An ordinary heading stays under those of a higher level, articles included."""
+        """Nest an ordinary heading under headings of a higher level, including articles."""
         above = [rank for rank, level, _ in self._open if 0 < level < line.level]
         rank = max(above[-1] + 1, line.level) if above else line.level
         inside = self.sections[-1].article if rank > _ARTICLE_RANK else ""
@@ -162,16 +184,17 @@ class _Outline:
 
     def _enter(self, rank: int, line: Line, heading: str, article: str = "") -> None:
         self._open = [
-            (own, level, text)
-            for own, level, text in self._open
-            if own < rank and not (line.level and level >= line.level and own < _DIVISION_RANK - 1)
+            (open_rank, level, text)
+            for open_rank, level, text in self._open
+            if open_rank < rank
+            and not (line.level and level >= line.level and open_rank < _DIVISION_RANK - 1)
         ]
         self._open.append((rank, line.level, heading))
         self.sections.append(_Section([text for _, _, text in self._open], article))
 
 
-def _by_size(lines: list[Line]) -> Iterator[Line]:
-    """Parts of about equal size. A table that is cut has its first row again in each part."""
+def _split_by_size(lines: list[Line]) -> Iterator[Line]:
+    """Split lines into parts of similar size. A split table repeats its first row in each part."""
     total = sum(len(line.text) + 1 for line in lines)
     target = total / math.ceil(total / MAX_CHARACTERS)
     part: list[str] = []

@@ -1,4 +1,4 @@
-"""Keep one collection's pieces and keyword index in step with its folder."""
+"""Keeps a collection's chunks, keyword index and vectors up to date with its folder."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from mapae.knowledge import readers
 from mapae.knowledge.indexing.chunking import SEPARATOR, Chunk, split, title_of
 from mapae.knowledge.indexing.folder_scan import FolderScanner, SourceFile
 from mapae.knowledge.indexing.index import CollectionIndex
-from mapae.knowledge.indexing.redaction import Markers, masking_rules, redacted
-from mapae.knowledge.indexing.store import CollectionStore, Document, again_if_gone
+from mapae.knowledge.indexing.redaction import Markers, masking_rules, redact_markers
+from mapae.knowledge.indexing.store import CollectionStore, Document, retry_if_deleted
 from mapae.knowledge.readers.base import UnreadableFile
 from mapae.knowledge.vectors import DatabaseVectors, VectorIndex, VectorStore
 from mapae.models.embeddings import Embedder
@@ -24,11 +24,13 @@ from mapae.values import JsonObject
 OUTLINE_ENTRIES = 60
 
 ProgressCallback = Callable[[str, int, int], None]
-"""What is being done, how much of it is done, and of how much."""
+"""Receives the name of the activity, the number of items done and the total."""
 
 
 @dataclass
 class IndexChanges:
+    """What a refresh did: the documents read, the files removed and the chunks embedded."""
+
     read: list[Document] = field(default_factory=list)
     removed: int = 0
     embedded: int = 0
@@ -46,29 +48,33 @@ class Collection:
         self._folder = FolderScanner(
             roots[name], [*roots.values(), journal.database.folder.resolve()]
         )
-        # A new release may read or detect more, so it reads everything again.
-        self._reading = journal.digest(masking_rules(), config.privacy.model_dump(mode="json"))
+        # Part of each document's key, so that new masking rules cause a full reindex.
+        self._rules_digest = journal.digest(masking_rules(), config.privacy.model_dump(mode="json"))
         self._files: dict[str, SourceFile] | None = None
         self._lock = asyncio.Lock()
-        self.embedding = embedder and VectorIndex(self.store, embedder, self._vectors(embedder))
+        self.embedding = embedder and VectorIndex(
+            self.store, embedder, self._vector_store(embedder)
+        )
 
     @property
     def fault(self) -> str:
+        """The last embedding error, or "" if there is none."""
         return self.embedding.fault if self.embedding else ""
 
     async def refresh(self, progress: ProgressCallback) -> IndexChanges:
+        """Scan the folder, and index the files that were added, changed or removed."""
         changes = IndexChanges()
 
-        async def catch_up() -> None:
-            if files != self._files or self.store.lost_pieces:
+        async def update() -> None:
+            if files != self._files or self.store.has_missing_chunks:
                 await self._rebuild(files, changes, progress)
             if self.embedding:
                 embedding = partial(progress, f"Embedding {self.name}")
-                changes.embedded += await self.embedding.catch_up(self.index, embedding)
+                changes.embedded += await self.embedding.embed_missing(self.index, embedding)
 
         async with self._lock:
             files = await asyncio.to_thread(self._scan)
-            await again_if_gone(catch_up)
+            await retry_if_deleted(update)
         return changes
 
     async def clear(self) -> None:
@@ -78,7 +84,7 @@ class Collection:
             if self.embedding:
                 await self.embedding.clear()
 
-    def _vectors(self, embedder: Embedder) -> VectorStore:
+    def _vector_store(self, embedder: Embedder) -> VectorStore:
         model = self._journal.digest("model", embedder.identity)
         if not (settings := self._config.knowledge[self.name].qdrant):
             return DatabaseVectors(self.store.vectors, model)
@@ -88,23 +94,23 @@ class Collection:
 
     def _scan(self) -> dict[str, SourceFile]:
         folder = self._folder
-        if self._files is None and (saved := self.store.saved_digests.load("")):
+        if self._files is None and (saved := self.store.digest_cache.load("")):
             folder.digests = saved[0]
         before = folder.digests
         try:
             files = folder.files()
-        except OSError as error:  # a share that is not mounted is not an empty folder
+        except OSError as error:  # an unmounted share must not be treated as an empty folder
             problem = f"{error.filename} cannot be opened ({error.strerror})."
             raise self._config.error(("knowledge", self.name, "path"), problem) from None
         if folder.digests != before:
-            self.store.saved_digests.save("", folder.digests)
+            self.store.digest_cache.save("", folder.digests)
         return files
 
     async def _rebuild(
         self, files: dict[str, SourceFile], changes: IndexChanges, progress: ProgressCallback
     ) -> None:
         keys = {
-            self._journal.digest(self._reading, source, file.digest, file.problem): source
+            self._journal.digest(self._rules_digest, source, file.digest, file.problem): source
             for source, file in files.items()
         }
         stored = await self.store.documents()
@@ -117,19 +123,20 @@ class Collection:
             progress(f"Reading {self.name}", done - 1, len(unread))
             batch.append(await asyncio.to_thread(self._read, key, keys[key], files[keys[key]]))
             stored[key] = batch[-1][0]
-            if done == len(unread) or sum(len(pieces) + 1 for _, pieces in batch) >= BATCH:
+            if done == len(unread) or sum(len(chunks) + 1 for _, chunks in batch) >= BATCH:
                 await self.store.add(batch)
                 changes.read += [document for document, _ in batch]
                 batch = []
         if unread:
             progress(f"Reading {self.name}", len(unread), len(unread))
-        documents, stamp = [stored[key] for key in keys], self._journal.digest(*keys)
+        documents, version = [stored[key] for key in keys], self._journal.digest(*keys)
         indexing = partial(progress, f"Indexing {self.name}")
-        self.index = await CollectionIndex.open(documents, self.store, stamp, indexing)
+        self.index = await CollectionIndex.open(documents, self.store, version, indexing)
         self._files = files
 
     def _read(self, key: str, source: str, file: SourceFile) -> tuple[Document, list[Chunk]]:
-        named, markers = (
+        """Read one file into a document and its redacted chunks."""
+        identity, markers = (
             {"key": key, "collection": self.name, "file": source},
             Markers(self._policy),
         )
@@ -138,21 +145,29 @@ class Collection:
                 raise UnreadableFile(file.problem)
             text = readers.read(Path(file.path))
         except UnreadableFile as error:
-            return Document(**named, source=markers.file_name(source), problem=str(error)), []
+            return Document(**identity, source=markers.file_name(source), problem=str(error)), []
         marked = split(source, text, markers)
-        name = named["source"] = markers.file_name(source)
-        title = redacted(marked[0].title) if title_of(text) else PurePosixPath(name).stem
+        name = identity["source"] = markers.file_name(source)
+        title = redact_markers(marked[0].title) if title_of(text) else PurePosixPath(name).stem
         shared = {"collection": self.name, "source": name, "title": title}
-        pieces = [piece.model_copy(update=shared | _unmarked(piece, markers)) for piece in marked]
-        tops = dict.fromkeys(p.section.partition(SEPARATOR)[0] for p in pieces if p.section)
-        about = {"title": pieces[0].title, "outline": list(tops)[:OUTLINE_ENTRIES]}
-        return Document(**named, **about, pieces=len(pieces), problem=text.lost), pieces
+        chunks = [
+            chunk.model_copy(update=shared | _redacted_fields(chunk, markers)) for chunk in marked
+        ]
+        top_headings = dict.fromkeys(p.section.partition(SEPARATOR)[0] for p in chunks if p.section)
+        summary = {"title": chunks[0].title, "outline": list(top_headings)[:OUTLINE_ENTRIES]}
+        return Document(**identity, **summary, pieces=len(chunks), problem=text.lost), chunks
 
 
-def _unmarked(piece: Chunk, markers: Markers) -> JsonObject:
-    """A heading that holds a value is repeated above the marked text, to bring that back too."""
-    headings = [piece.title, *piece.section.split(SEPARATOR)]
-    marked = "\n".join([*filter(markers.values_in, headings), piece.text])
-    fields: JsonObject = {"section": redacted(piece.section), "text": redacted(piece.text)}
+def _redacted_fields(chunk: Chunk, markers: Markers) -> JsonObject:
+    """Return a chunk's fields with markers redacted, keeping the marked text for full display.
+
+    A heading that contains a personal value is put above the marked text, so it can be shown too.
+    """
+    headings = [chunk.title, *chunk.section.split(SEPARATOR)]
+    marked = "\n".join([*filter(markers.values_in, headings), chunk.text])
+    fields: JsonObject = {
+        "section": redact_markers(chunk.section),
+        "text": redact_markers(chunk.text),
+    }
     values = markers.values_in(marked)
     return fields | {"marked": marked, "values": values} if values else fields

@@ -1,4 +1,7 @@
-"""Which files a collection has now. A file is read again only when its size or times change."""
+"""Lists a collection's files with their digests.
+
+A file is hashed again when its size or times change.
+"""
 
 import hashlib
 import os
@@ -12,10 +15,10 @@ from typing import NamedTuple
 from mapae.knowledge import readers
 from mapae.knowledge.readers.base import UnreadableFile
 
-SETTLED_SECONDS = 2
-"""Within a tick of the file system's clock, a file can change and keep its times."""
+MIN_CACHE_AGE_SECONDS = 2
+"""Newer digests are not cached: within one clock tick, a file can change and keep its times."""
 
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 class SourceFile(NamedTuple):
@@ -25,37 +28,41 @@ class SourceFile(NamedTuple):
 
 
 class FolderScanner:
-    def __init__(self, root: Path, others: Collection[Path]) -> None:
-        """What lies in `others` has its own roles, so it is no part of this folder."""
+    def __init__(self, root: Path, excluded: Collection[Path]) -> None:
+        """`excluded` paths are skipped. They are the data folder and other collections."""
         self.root = root
         self.digests: dict[str, str] = {}
-        """By a file's inode, size and times."""
-        self._others = {str(other) for other in others if not root.is_relative_to(other)}
+        """Cached content digests, keyed by a file's inode, size and times."""
+        self._excluded = {str(other) for other in excluded if not root.is_relative_to(other)}
 
     def files(self) -> dict[str, SourceFile]:
+        """Return the files by their paths relative to the root."""
         known, self.digests = self.digests, {}
         if self.root.is_file():
-            return {_name(self.root.name): self._file(str(self.root), known)}
+            return {_display_name(self.root.name): self._inspect(str(self.root), known)}
         start = len(str(self.root)) + 1
-        return {_name(path[start:]): self._file(path, known) for path in self._walk(str(self.root))}
+        return {
+            _display_name(path[start:]): self._inspect(path, known)
+            for path in self._walk(str(self.root))
+        }
 
     def _walk(self, folder: str) -> Iterator[str]:
         with os.scandir(folder) as found:
             entries = sorted(found, key=lambda entry: entry.name)
         for entry in entries:
-            hidden = entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER
-            if hidden or entry.path in self._others:
+            hidden = entry.name.startswith((".", "~$")) or entry.name.lower() in _SYSTEM_FILES
+            if hidden or entry.path in self._excluded:
                 continue
             if entry.is_dir(follow_symlinks=False) and os.access(entry, os.R_OK | os.X_OK):
                 yield from self._walk(entry.path)
             else:
                 yield entry.path
 
-    def _file(self, path: str, known: dict[str, str]) -> SourceFile:
+    def _inspect(self, path: str, known: dict[str, str]) -> SourceFile:
         try:
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):
-                status = self._target(path).stat()
+                status = self._resolve_link(path).stat()
             if not stat.S_ISREG(status.st_mode):
                 raise UnreadableFile("it is neither a plain file nor a folder that can be opened")
             signature = f"{status.st_ino} {status.st_size} {status.st_mtime} {status.st_ctime}"
@@ -67,18 +74,18 @@ class FolderScanner:
             return SourceFile(path, problem=f"it cannot be opened ({error.strerror})")
         except UnreadableFile as error:
             return SourceFile(path, problem=str(error))
-        if time.time() - status.st_ctime > SETTLED_SECONDS:
+        if time.time() - status.st_ctime > MIN_CACHE_AGE_SECONDS:
             self.digests[signature] = digest
         return SourceFile(path, digest)
 
-    def _target(self, link: str) -> Path:
+    def _resolve_link(self, link: str) -> Path:
         target = Path(os.path.realpath(link))
-        if not target.is_relative_to(self.root) or any(map(target.is_relative_to, self._others)):
+        if not target.is_relative_to(self.root) or any(map(target.is_relative_to, self._excluded)):
             raise UnreadableFile("it is a link that leads out of the collection")
         return target
 
 
-def _name(path: str) -> str:
-    """As a person reads it, also when a Mac decomposed it."""
+def _display_name(path: str) -> str:
+    """Return a path as readable text, composing the Hangul that macOS decomposes."""
     text = os.fsencode(path).decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text).replace(os.sep, "/")

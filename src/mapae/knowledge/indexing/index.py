@@ -1,4 +1,4 @@
-"""One state of a collection, ready to be searched. A piece is known by its position."""
+"""A searchable snapshot of a collection. Chunks are identified by their position in it."""
 
 import asyncio
 import re
@@ -15,7 +15,7 @@ from mapae.knowledge.indexing.chunking import Chunk
 from mapae.knowledge.indexing.store import ChunkRef, CollectionStore, Document
 from mapae.knowledge.search.bm25 import BM25Index
 
-_AMENDED = re.compile(r"[<\[](?:전문|본조|제목)?(?:개정|신설) [^<>\[\]]*[>\]]")
+_AMENDMENT_NOTE = re.compile(r"[<\[](?:전문|본조|제목)?(?:개정|신설) [^<>\[\]]*[>\]]")
 
 
 @dataclass
@@ -23,41 +23,43 @@ class CollectionIndex:
     documents: list[Document]
     keywords: BM25Index
     articles: dict[str, list[int]]
-    """The pieces of each article, by its label."""
+    """The positions of each article's chunks, by the article's label."""
 
     @classmethod
     async def open(
         cls,
         documents: list[Document],
         store: CollectionStore,
-        stamp: str,
+        version: str,
         progress: Callable[[int, int], None],
     ) -> Self:
-        if saved := await asyncio.to_thread(store.saved_index.load, stamp):
+        """Load the index from the cache if `version` matches, and otherwise build and cache it."""
+        if saved := await asyncio.to_thread(store.index_cache.load, version):
             (size, vocabulary, articles), arrays = saved
             return cls(documents, BM25Index.restored(size, vocabulary, arrays), articles)
-        places = [place for document in documents for place in document.places()]
+        refs = [chunk_ref for document in documents for chunk_ref in document.refs()]
         texts: list[str] = []
         articles = defaultdict(list)
-        for start in range(0, len(places), BATCH):
-            for piece in await store.pieces(places[start : start + BATCH]):
-                articles[piece.article].append(len(texts))
-                texts.append(_searched_text(piece))
-            progress(len(texts), len(places))
+        for start in range(0, len(refs), BATCH):
+            for chunk in await store.chunks(refs[start : start + BATCH]):
+                articles[chunk.article].append(len(texts))
+                texts.append(_text_to_index(chunk))
+            progress(len(texts), len(refs))
         keywords = await asyncio.to_thread(BM25Index, texts)
-        head = [keywords.size, list(keywords.columns), articles]
-        await asyncio.to_thread(store.saved_index.save, stamp, head, keywords.arrays)
+        header = [keywords.size, list(keywords.columns), articles]
+        await asyncio.to_thread(store.index_cache.save, version, header, keywords.arrays)
         return cls(documents, keywords, articles)
 
     @cached_property
     def starts(self) -> Sequence[int]:
+        """The position of each document's first chunk."""
         return list(accumulate((document.pieces for document in self.documents), initial=0))
 
-    def place(self, position: int) -> ChunkRef:
+    def chunk_ref(self, position: int) -> ChunkRef:
         number = bisect_right(self.starts, position) - 1
         return self.documents[number], position - self.starts[number]
 
 
-def _searched_text(piece: Chunk) -> str:
-    """Its own heading counts twice, and the dates of its amendments not at all."""
-    return _AMENDED.sub("", f"{piece.heading} {piece.whole}")
+def _text_to_index(chunk: Chunk) -> str:
+    """Return the text to index. The heading counts twice, and amendment dates are removed."""
+    return _AMENDMENT_NOTE.sub("", f"{chunk.heading} {chunk.whole}")

@@ -1,4 +1,7 @@
-"""Take what a user had forgotten out of earlier turns, also where it was put in other words."""
+"""Hides forgotten values in earlier turns.
+
+Matching is by word, so rephrased values are hidden too.
+"""
 
 import re
 import unicodedata
@@ -15,27 +18,27 @@ from mapae.knowledge.search.tokenizer import stems
 from mapae.privacy.policy import Policy
 from mapae.values import leaves
 
-GAP = "[forgotten]"
+FORGOTTEN_MARK = "[forgotten]"
 CLIENT_HISTORY = "client history"
 
-_NOT_SAID = {"forgotten", "prompt", "system", "tools"}
+_EXCLUDED_FIELDS = {"forgotten", "prompt", "system", "tools"}
 _AFTER_ESCAPE = r"(?<=\\[nrt])"
-"""A result is read as JSON, where a line break ends in a letter."""
+"""A word boundary in JSON text, where an escaped line break ends in a letter."""
 
 
-def words(
+def forgotten_words(
     forgotten: Iterable[ForgottenValue], policy: Policy, hidden: Mapping[str, str]
 ) -> dict[str, datetime]:
-    """Each word or placeholder of a forgotten value, and when it was last forgotten.
+    """Map each word and placeholder of the forgotten values to when it was last forgotten.
 
-    Personal data is in earlier turns only as its placeholder, so none of it is returned.
+    Earlier turns contain personal data only as placeholders, so no real value is returned.
     """
     found: dict[str, datetime] = {}
     for each in forgotten:
-        whole, plain = match_key(each.text), re.sub(r"\[[A-Z_]+\]", " ", policy.redact(each.text))
-        parts = [word for word in stems(plain) if len(word) > 1]
-        parts += [name for name, real in hidden.items() if match_key(real) in whole]
-        found |= dict.fromkeys([*parts, *([plain] if plain == each.text else [])], each.at)
+        key, redacted = match_key(each.text), re.sub(r"\[[A-Z_]+\]", " ", policy.redact(each.text))
+        parts = [word for word in stems(redacted) if len(word) > 1]
+        parts += [name for name, real in hidden.items() if match_key(real) in key]
+        found |= dict.fromkeys([*parts, *([redacted] if redacted == each.text else [])], each.at)
     return found
 
 
@@ -45,23 +48,28 @@ def words_in(
     policy: Policy,
     hidden: Mapping[str, str],
 ) -> dict[str, datetime]:
-    """Those `words` that the earlier runs hold. A run stores them, so it gets no others."""
+    """Return the forgotten words that occur in the earlier runs.
+
+    The new run stores the result, so it must not include words from outside this conversation.
+    """
     later = [each for each in forgotten if earlier and each.at >= earlier[0].started.at]
-    if not (found := words(later, policy, hidden)):
+    if not (found := forgotten_words(later, policy, hidden)):
         return {}
-    text = "\n".join(map(text_of, earlier))
-    held = "\n".join(set(_pattern(tuple(found)).findall(text)))
-    return {word: at for word, at in found.items() if holds(held, word)}
+    text = "\n".join(map(run_text, earlier))
+    matches = "\n".join(set(_pattern(tuple(found)).findall(text)))
+    return {word: at for word, at in found.items() if contains_word(matches, word)}
 
 
-def holds(text: str, word: str) -> bool:
-    return bool(re.search(_anywhere(word), text, re.I))
+def contains_word(text: str, word: str) -> bool:
+    return bool(re.search(_word_pattern(word), text, re.I))
 
 
-def text_of(state: RunState) -> str:
-    """All that was said in a run: by people, the model, tools and notes."""
+def run_text(state: RunState) -> str:
+    """Return all text in a run: from people, the model, tools and notes."""
     contents = (
-        event.model_dump(mode="json", exclude=event.fact_names() | _NOT_SAID, exclude_defaults=True)
+        event.model_dump(
+            mode="json", exclude=event.fact_names() | _EXCLUDED_FIELDS, exclude_defaults=True
+        )
         for event in state.events
     )
     parts = (leaf for content in contents for value in content.values() for leaf in leaves(value))
@@ -69,33 +77,37 @@ def text_of(state: RunState) -> str:
 
 
 def since(started: RunStarted, earlier: RunStarted) -> list[str]:
-    """What was forgotten after the earlier run began. What the user says again is theirs."""
+    """Return the words forgotten after the earlier run began. Later turns may use them again."""
     return [word for word, at in started.forgotten.items() if at >= earlier.at]
 
 
 def from_note(note: Note, forgotten: Sequence[ForgottenValue], policy: Policy) -> Note:
-    """A chat client sends its own copy of the earlier turns, undated and with real values."""
+    """Hide forgotten values in a chat client's history, which has real values and no dates."""
     if note.source != CLIENT_HISTORY:
         return note
     texts = [each.text for each in forgotten]
     real = [text[span.start : span.end] for text in texts for span in policy.find(text)]
-    gone = [*words(forgotten, policy, {}), *real, *map(match_key, real)]
-    return note.model_copy(update={"text": without(note.text, gone)})
+    to_hide = [*forgotten_words(forgotten, policy, {}), *real, *map(match_key, real)]
+    return note.model_copy(update={"text": without(note.text, to_hide)})
 
 
 def without(text: str, forgotten: Sequence[str]) -> str:
+    """Replace each forgotten word in the text with `[forgotten]`."""
     if not forgotten:
         return text
-    return _pattern(tuple(forgotten)).sub(GAP, unicodedata.normalize("NFC", text))
+    return _pattern(tuple(forgotten)).sub(FORGOTTEN_MARK, unicodedata.normalize("NFC", text))
 
 
 @lru_cache(maxsize=16)
 def _pattern(forgotten: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(_anywhere, sorted(forgotten, key=len, reverse=True))), re.I)
+    return re.compile("|".join(map(_word_pattern, sorted(forgotten, key=len, reverse=True))), re.I)
 
 
-def _anywhere(word: str) -> str:
-    """Hangul also inside a longer word, but 30 not in 1030, nor `nut` in `minute`."""
+def _word_pattern(word: str) -> str:
+    """Return a pattern for a word.
+
+    Hangul matches inside a longer word too, but 30 does not match in 1030, nor `nut` in `minute`.
+    """
     if word.isdecimal():
         return rf"(?<!\d){'[,. -]?'.join(word)}(?!\d)"
     if word.isascii() and word.isalpha():

@@ -1,4 +1,4 @@
-"""Hide a forgotten memory from the readers of the conversations that recalled it."""
+"""Hides forgotten memories from people who read the conversations that recalled them."""
 
 import re
 from collections.abc import Sequence
@@ -10,58 +10,81 @@ from mapae.journal import events as ev
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.knowledge.law_articles import match_key
-from mapae.knowledge.memory.conversation_erasure import recalled, with_values, withdrawn_from
-from mapae.knowledge.memory.forgetting import without, words
+from mapae.knowledge.memory.conversation_erasure import (
+    recalled_entries,
+    restore_values,
+    withdrawn_values,
+)
+from mapae.knowledge.memory.forgetting import forgotten_words, without
 from mapae.knowledge.memory.store import read_memory
 from mapae.privacy.policy import Policy
 from mapae.users import User
 
 T = TypeVar("T")
 
-_SAID = {"message", "messages", "reply", "notes", "prompt", "added", "calls", "arguments", "task"}
-_SAID |= {"text", "content", "thinking", "result", "shown", "value", "unsupported", "forgotten"}
-"""The fields of events and their parts that may repeat a memory. None of them is a fact."""
+_CONTENT_FIELDS = {
+    "message",
+    "messages",
+    "reply",
+    "notes",
+    "prompt",
+    "added",
+    "calls",
+    "arguments",
+    "task",
+}
+_CONTENT_FIELDS |= {
+    "text",
+    "content",
+    "thinking",
+    "result",
+    "shown",
+    "value",
+    "unsupported",
+    "forgotten",
+}
+"""The event fields that can repeat a memory. All of them are content, not facts."""
 
 
 async def forgotten_words_for(journal: Journal, policy: Policy, log: RunLog) -> list[str]:
-    """The words of the memories that this run, or its history, recalled and that are now gone."""
+    """Return the words of memories that this run or its history recalled, if since forgotten."""
     started = log.state.started
-    if not (started.earlier or recalled(log.state)):
+    if not (started.earlier or recalled_entries(log.state)):
         return []
-    book = await read_memory(journal, User(id=started.user, tenant=started.tenant))
-    gone = [*book.forgotten, *await withdrawn_from(journal, book, log.conversation)]
-    if not (gone := [each for each in gone if each.at >= started.at]):
+    memory = await read_memory(journal, User(id=started.user, tenant=started.tenant))
+    forgotten = [*memory.forgotten, *await withdrawn_values(journal, memory, log.conversation)]
+    if not (forgotten := [each for each in forgotten if each.at >= started.at]):
         return []
     earlier = await journal.states(log.conversation, list(started.earlier))
-    lines = {line for state in (*earlier, log.state) for line in recalled(state)}
+    lines = {line for state in (*earlier, log.state) for line in recalled_entries(state)}
     found: list[str] = []
     for line in lines:
-        parts = _topic_and_value(with_values(log, line))
-        if its := [each for each in gone if match_key(each.text) in parts]:
-            found += [line, *words(its, policy, log.pii_values)]
+        parts = _topic_and_value(restore_values(log, line))
+        if matching := [each for each in forgotten if match_key(each.text) in parts]:
+            found += [line, *forgotten_words(matching, policy, log.pii_values)]
     return found
 
 
 def _topic_and_value(line: str) -> set[str]:
-    """Either may hold a colon itself, so this gives both sides of each."""
+    """Return both sides of every colon, since the topic or the value may contain one too."""
     cuts = [colon.start() for colon in re.finditer(": ", line)]
     return {match_key(side) for cut in cuts for side in (line[:cut], line[cut:])}
 
 
 def hide_forgotten(item: T, forgotten: Sequence[str]) -> T:
-    """An event or a message without those words. A card stays as people sign it."""
+    """Return an event or message with the words hidden. Cards are kept as they were approved."""
     if not forgotten or isinstance(item, ev.ApprovalNeeded):
         return item
 
-    def scrub(value: Any) -> Any:
+    def hide(value: Any) -> Any:
         if isinstance(value, str):
             return without(value, forgotten)
         if isinstance(value, BaseModel):
-            said = {name: scrub(part) for name, part in value if name in _SAID}
-            return value.model_copy(update=said)
+            changes = {name: hide(part) for name, part in value if name in _CONTENT_FIELDS}
+            return value.model_copy(update=changes)
         if isinstance(value, dict):
-            return {scrub(key): scrub(part) for key, part in value.items()}
-        return type(value)(map(scrub, value)) if isinstance(value, list | tuple) else value
+            return {hide(key): hide(part) for key, part in value.items()}
+        return type(value)(map(hide, value)) if isinstance(value, list | tuple) else value
 
-    result: T = scrub(item)
+    result: T = hide(item)
     return result

@@ -1,4 +1,4 @@
-"""Which of a user's entries fit a text: those that share a word, or are close in meaning."""
+"""Finds the memory entries that are relevant to a text, by keywords and by embeddings."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mapae.journal.journal import Journal
-from mapae.knowledge.indexing.chunking import Scrub
+from mapae.knowledge.indexing.chunking import Redactor
 from mapae.knowledge.law_articles import match_key
 from mapae.knowledge.memory.store import (
     StoredEntry,
     UserMemory,
     read_memory,
+    redact_values,
     update_memory,
-    without_values,
 )
 from mapae.knowledge.search.bm25 import BM25Index
 from mapae.knowledge.search.tokenizer import terms
@@ -33,53 +33,59 @@ PREFACE = (
 @dataclass(frozen=True)
 class Recall:
     journal: Journal
-    scrub: Scrub
-    meaning: "Callable[[], Similarity | None]"
+    redact: Redactor
+    similarity: "Callable[[], Similarity | None]"
 
     async def best(
         self, user: User, query: str, personal: Mapping[str, str], top: int
     ) -> list[StoredEntry]:
-        """`personal` has the values in the query that must not be embedded."""
+        """Return the most relevant entries.
+
+        `personal` has the query's values that must not be embedded.
+        """
         slots = (await read_memory(self.journal, user)).newest_first()
-        scores = _by_words(slots, query, top)
-        if slots and (meaning := self.meaning()):
-            from mapae.knowledge.search.similarity import RELATED
+        scores = _keyword_scores(slots, query, top)
+        if slots and (similarity := self.similarity()):
+            from mapae.knowledge.search.similarity import MIN_SIMILARITY
 
             kinds = {real: kind for slot in slots for real, kind in slot.personal.items()}
-            query = without_values(query, {**kinds, **personal})
+            query = redact_values(query, {**kinds, **personal})
             with suppress(ModelError):
-                for n, close in enumerate(await self._closeness(user, slots, query, meaning)):
-                    if n in scores or close >= RELATED:
-                        scores[n] = scores.get(n, 0) + close
+                for n, score in enumerate(await self._similarities(user, slots, query, similarity)):
+                    if n in scores or score >= MIN_SIMILARITY:
+                        scores[n] = scores.get(n, 0) + score
         return [slots[n] for n in sorted(scores, key=lambda n: -scores[n])[:top]]
 
-    async def _closeness(
-        self, user: User, slots: list[StoredEntry], text: str, meaning: "Similarity"
+    async def _similarities(
+        self, user: User, slots: list[StoredEntry], text: str, similarity: "Similarity"
     ) -> list[float]:
-        """An entry is embedded when it is first needed, so that writing one needs no server."""
-        from mapae.knowledge.search.similarity import packed, unpacked
+        """Return each entry's similarity to the text.
 
-        query = await meaning.query(self.scrub(text)[-2000:])
-        model = f"{meaning.embedder.identity} {len(query.vector)}"
-        if lacking := [slot for slot in slots if slot.model != model]:
+        Entries are embedded on first use, so that writing one does not need the embedding server.
+        """
+        from mapae.knowledge.search.similarity import pack_vectors, unpack_vectors
+
+        query = await similarity.query(self.redact(text)[-2000:])
+        model = f"{similarity.embedder.identity} {len(query.vector)}"
+        if missing := [slot for slot in slots if slot.model != model]:
             texts = [
-                self.scrub(f"{e.topic}: {e.value}") for e in map(StoredEntry.redacted, lacking)
+                self.redact(f"{e.topic}: {e.value}") for e in map(StoredEntry.redacted, missing)
             ]
-            for slot, row in zip(lacking, await meaning.embedder.embed(texts), strict=True):
-                slot.model, slot.vector = model, packed(row)
+            for slot, row in zip(missing, await similarity.embedder.embed(texts), strict=True):
+                slot.model, slot.vector = model, pack_vectors(row)
 
-            def keep(book: UserMemory) -> None:
-                for slot in lacking:
-                    kept = book.slots.get(match_key(slot.entry.topic))
-                    if kept and kept.entry == slot.entry:
-                        kept.model, kept.vector = slot.model, slot.vector
+            def save_vectors(memory: UserMemory) -> None:
+                for slot in missing:
+                    stored = memory.slots.get(match_key(slot.entry.topic))
+                    if stored and stored.entry == slot.entry:
+                        stored.model, stored.vector = slot.model, slot.vector
 
-            await update_memory(self.journal, user, keep)
-        return [query.closeness(float(unpacked(s.vector)[0] @ query.vector)) for s in slots]
+            await update_memory(self.journal, user, save_vectors)
+        return [query.relevance(float(unpack_vectors(s.vector)[0] @ query.vector)) for s in slots]
 
 
-def _by_words(slots: list[StoredEntry], query: str, top: int) -> dict[int, float]:
-    """Up to a half, by position. Where no word is shared, BM25's library is not even loaded."""
+def _keyword_scores(slots: list[StoredEntry], query: str, top: int) -> dict[int, float]:
+    """Return keyword scores from 0 to 0.5 by position. BM25 is not imported if no term matches."""
     texts = [f"{slot.entry.topic} {slot.entry.value}" for slot in slots]
     wanted = set(terms(query)) if slots else set()
     if not any(wanted.intersection(terms(text)) for text in texts):

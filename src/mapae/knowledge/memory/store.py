@@ -1,4 +1,4 @@
-"""One user's memory in one tenant: one record, so that each change is one atomic update."""
+"""Stores a user's memory for one tenant as a single record, so that every update is atomic."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -21,53 +21,65 @@ _YES_OR_NO = re.compile(r"yes|no|true|false|예|네|아니[오요]|[있없맞]\w
 
 
 class ForgottenValue(Frozen):
+    """A value that the user asked to forget, and when."""
+
     text: str
     conversation: str
-    """Where it was remembered."""
+    """The conversation in which it was remembered."""
     at: datetime
 
 
 class Entry(Frozen):
+    """One remembered preference, fact or guess about a user."""
+
     topic: str
     value: str
     kind: Kind
     source: str
-    """`user`, or the run that wrote it."""
+    """`user`, or the id of the run that wrote it."""
     conversation: str = ""
     at: datetime
     expires: datetime
 
     def forgotten(self) -> ForgottenValue:
-        """Its value, or its topic where the value is only a yes or a no."""
+        """Return what to hide once it is forgotten: its value, or its topic for a yes or no."""
         text = self.topic if _YES_OR_NO.fullmatch(match_key(self.value)) else self.value
         return ForgottenValue(text=text, conversation=self.conversation, at=now())
 
     def line(self, zone: tzinfo | None) -> str:
+        """Format the entry for the model."""
         return f"{self.at.astimezone(zone):%Y-%m-%d}, {self.kind}: {self.topic}: {self.value}"
 
 
 class StoredEntry(BaseModel):
+    """An entry with its history and its embedding."""
+
     entry: Entry
     former: list[Entry] = []
-    """Those that it replaced, which are forgotten with it."""
+    """The entries that it replaced. They are forgotten together with it."""
     personal: dict[str, str] = {}
-    """The kind of each value in it that its conversation had masked."""
+    """The kind of each value in it that was masked in its conversation."""
     model: str = ""
     vector: str = ""
 
     def redacted(self) -> Entry:
         texts = {"topic": self.entry.topic, "value": self.entry.value}
-        update = {name: without_values(text, self.personal) for name, text in texts.items()}
+        update = {name: redact_values(text, self.personal) for name, text in texts.items()}
         return self.entry.model_copy(update=update)
 
 
 class UserMemory(BaseModel):
     slots: dict[str, StoredEntry] = {}
+    """The entries, by the `match_key` of their topics."""
     forgotten: list[ForgottenValue] = []
     withdrawn: dict[str, list[str]] = {}
-    """By conversation: what it must hide of deleted ones, each encrypted under its own key."""
+    """For each conversation, the values from deleted conversations that it must hide.
+
+    They are encrypted with the key of the conversation that must hide them.
+    """
 
     def current(self) -> dict[str, StoredEntry]:
+        """Return the entries that have not expired."""
         return {key: slot for key, slot in self.slots.items() if slot.entry.expires > now()}
 
     def newest_first(self) -> list[StoredEntry]:
@@ -87,19 +99,20 @@ async def read_memory(journal: Journal, user: User) -> UserMemory:
 
 async def update_memory(journal: Journal, user: User, change: Callable[[UserMemory], None]) -> None:
     def changed(stored: Json) -> Json:
-        book = UserMemory.model_validate(stored or {})
-        change(book)
-        return book.model_dump(mode="json")
+        memory = UserMemory.model_validate(stored or {})
+        change(memory)
+        return memory.model_dump(mode="json")
 
     await EncryptedKV(journal, memory_namespace(journal, user.id)).update(user.tenant, changed)
 
 
 def memory_namespace(journal: Journal, user: str) -> str:
-    """Where a user's books are kept, for every tenant."""
+    """Return the key-value namespace that holds a user's memory for all tenants."""
     return f"memory:{journal.digest('memory', user)}"
 
 
-def without_values(text: str, kinds: Mapping[str, str]) -> str:
+def redact_values(text: str, kinds: Mapping[str, str]) -> str:
+    """Replace each of the given values in the text with `[KIND]`."""
     for real in sorted(kinds, key=len, reverse=True):
         text = text.replace(real, f"[{kinds[real]}]")
     return text

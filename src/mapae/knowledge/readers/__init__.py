@@ -1,4 +1,4 @@
-"""A file's text, line by line. One module per format, imported when a file needs it."""
+"""Extracts a file's text as lines. Each format has a module, which is imported on first use."""
 
 import re
 import unicodedata
@@ -25,13 +25,14 @@ _INVISIBLE = re.compile(
 
 
 def check(name: str, size: int) -> None:
-    """Refuse what can be refused without opening the file."""
+    """Raise `UnreadableFile` if the file's extension or size is not supported."""
     if not name.lower().endswith(tuple(READERS)):
         raise UnreadableFile(f"its format is none of {', '.join(READERS)}")
     check_size(size, "is")
 
 
 def read(file: Path) -> DocumentText:
+    """Return the file's normalized text, or raise `UnreadableFile` with the reason."""
     try:
         check(file.name, file.stat().st_size)
         if not (data := file.read_bytes()):
@@ -43,14 +44,14 @@ def read(file: Path) -> DocumentText:
         text: DocumentText = reader(data)
     except UnreadableFile:
         raise
-    except Exception as error:  # each library has its own ways to fail on a damaged file
+    except Exception as error:  # each library raises its own errors for a damaged file
         cause = " ".join(str(error).split())[:120].rstrip(".") or type(error).__name__
         raise UnreadableFile(f"it is broken, or locked by DRM ({cause})") from None
-    lines = [line._replace(text=_tidy(line.text)) for line in text.lines]
+    lines = [line._replace(text=_normalize(line.text)) for line in text.lines]
     if not any(line.text for line in lines):
         raise UnreadableFile("it holds no text")
-    return text._replace(lines=lines, title=_tidy(text.title))
+    return text._replace(lines=lines, title=_normalize(text.title))
 
 
-def _tidy(text: str) -> str:
+def _normalize(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())

@@ -1,4 +1,4 @@
-"""What the readers share: their result, their limits, and tables."""
+"""Result types, size limits and table rendering shared by the document readers."""
 
 import zipfile
 import zlib
@@ -13,13 +13,13 @@ COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
 class UnreadableFile(Exception):
-    """The message completes "This file was left out:"."""
+    """A file cannot be indexed. The message is a clause, such as "it is encrypted"."""
 
 
 class Line(NamedTuple):
     text: str
     level: int = 0
-    """A heading's depth from 1, or 0 for any other line."""
+    """The heading level from 1, or 0 if the line is not a heading."""
     page: int | None = None
 
 
@@ -27,7 +27,7 @@ class DocumentText(NamedTuple):
     lines: list[Line]
     title: str = ""
     lost: str = ""
-    """What part of the file could not be read."""
+    """Describes the part of the file that could not be read, if any."""
 
 
 class Cell(NamedTuple):
@@ -36,14 +36,14 @@ class Cell(NamedTuple):
     columns: int = 1
 
 
-def table(rows: Iterable[list[Cell]]) -> Iterator[Line]:
-    """A line per row. A cell that spans rows is in each of them, so that each reads alone."""
+def render_table(rows: Iterable[list[Cell]]) -> Iterator[Line]:
+    """Render each row as a line. A cell that spans rows is repeated, so every row is complete."""
     above: dict[int, tuple[str, int]] = {}
     for number, cells in enumerate(rows):
         row = {column: text for column, (text, until) in above.items() if number < until}
         filled = [cell for cell in cells if any(line.text.strip() for line in cell.lines)]
         if len(filled) == 1 and not row and (len(cells) == 1 or len(filled[0].lines) > 3):
-            yield from filled[0].lines  # a frame around text, not a table
+            yield from filled[0].lines  # a box around ordinary text, not a real table
             continue
         column = 0
         for cell in cells:
@@ -71,13 +71,13 @@ def open_zip(data: bytes) -> zipfile.ZipFile:
 
 
 def check_streams(streams: Iterable[bytes | memoryview], window: int) -> None:
-    """Count what compressed streams unpack to, without keeping any of it."""
+    """Reject compressed streams that expand past the size limit, without keeping their data."""
     total, step = 0, 16_384
     for stream in streams:
-        unpacker = zlib.decompressobj(window)
-        with suppress(zlib.error):  # not compressed, or damaged: the library will say
+        decompressor = zlib.decompressobj(window)
+        with suppress(zlib.error):  # not compressed or damaged; the reader reports damage
             for start in range(0, len(stream), step):
-                total += len(unpacker.decompress(stream[start : start + step]))
+                total += len(decompressor.decompress(stream[start : start + step]))
                 check_size(total)
-                if unpacker.eof:
+                if decompressor.eof:
                     break

@@ -1,4 +1,4 @@
-"""HTML, without its scripts, menus and hidden parts."""
+"""Reads HTML, omitting scripts, navigation and hidden elements."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import groupby
 from bs4 import BeautifulSoup, Tag
 from bs4.element import NavigableString, PreformattedString
 
-from mapae.knowledge.readers.base import Cell, DocumentText, Line, table
+from mapae.knowledge.readers.base import Cell, DocumentText, Line, render_table
 from mapae.knowledge.readers.plain_text import decode
 
 _SKIPPED = {"head", "script", "style", "template", "nav", "svg", "noscript"}
@@ -26,16 +26,16 @@ def read(data: bytes) -> DocumentText:
 
 def _lines(tag: Tag) -> list[Line]:
     lines: list[Line] = []
-    for is_text, group in groupby(_flow(tag), lambda part: isinstance(part, str)):
+    for is_text, group in groupby(_walk(tag), lambda part: isinstance(part, str)):
         parts = list(group)
         whole = [Line("".join(map(str, parts)))] if is_text else parts
         lines += [line for line in whole if isinstance(line, Line) and line.text.strip()]
     return lines
 
 
-def _flow(tag: Tag) -> Iterator[str | Line]:
-    """Text that runs on as strings, and whatever ends a line as a `Line`."""
-    number = _number(tag, "start")
+def _walk(tag: Tag) -> Iterator[str | Line]:
+    """Yield inline text as strings, and blocks and line breaks as `Line` objects."""
+    number = _int_attribute(tag, "start")
     for child in tag.children:
         if isinstance(child, NavigableString) and not isinstance(child, PreformattedString):
             yield str(child)
@@ -52,18 +52,18 @@ def _flow(tag: Tag) -> Iterator[str | Line]:
             if child.name == "li" and tag.name == "ol":
                 yield f"{number}. "
                 number += 1
-            yield from _flow(child)
+            yield from _walk(child)
             yield _BREAK
         else:
-            yield from _flow(child)
+            yield from _walk(child)
 
 
 def _table(tag: Tag) -> Iterator[Line]:
     yield from _lines(tag.caption) if tag.caption else [_BREAK]
     rows = [row for row in tag.find_all("tr") if row.find_parent("table") is tag]
-    yield from table(
+    yield from render_table(
         [
-            Cell(_lines(cell), _number(cell, "rowspan"), _number(cell, "colspan"))
+            Cell(_lines(cell), _int_attribute(cell, "rowspan"), _int_attribute(cell, "colspan"))
             for cell in row.find_all(["td", "th"], recursive=False)
         ]
         for row in rows
@@ -75,6 +75,6 @@ def _is_hidden(tag: Tag) -> bool:
     return tag.has_attr("hidden") or bool(_HIDDEN.search(str(tag.get("style", ""))))
 
 
-def _number(tag: Tag, attribute: str) -> int:
+def _int_attribute(tag: Tag, attribute: str) -> int:
     value = str(tag.get(attribute, "")).strip()
     return int(value) if value.isdecimal() else 1

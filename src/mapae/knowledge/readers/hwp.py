@@ -1,4 +1,4 @@
-"""HWPX and HWP 5, with their notes, and as they read with tracked changes accepted."""
+"""Reads HWPX and HWP 5 files, including notes, with tracked changes accepted."""
 
 import re
 import warnings
@@ -19,13 +19,13 @@ from mapae.knowledge.readers.base import (
     check_streams,
     open_zip,
 )
-from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, name_of
+from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, local_name
 
-warnings.filterwarnings("ignore", category=Hwp5ConversionWarning)  # about layout, not text
+warnings.filterwarnings("ignore", category=Hwp5ConversionWarning)  # these concern layout only
 
 
 def read(data: bytes) -> DocumentText:
-    _check(data)
+    _check_readable(data)
     try:
         document: Any = HwpxDocument.open(data)
     except Hwp5Error as error:
@@ -36,11 +36,11 @@ def read(data: bytes) -> DocumentText:
         if re.search("password|encrypt|drm", error.code):
             raise UnreadableFile("it is encrypted") from None
         raise
-    walker = HwpReader(document.oxml.headers[0].element)
-    return DocumentText([line for part in document.sections for line in walker.lines(part.element)])
+    reader = HwpReader(document.oxml.headers[0].element)
+    return DocumentText([line for part in document.sections for line in reader.lines(part.element)])
 
 
-def _check(data: bytes) -> None:
+def _check_readable(data: bytes) -> None:
     if data.startswith(b"HWP Document File V3"):
         raise UnreadableFile("it is in the format of Hangul 97 or older; save it again as HWPX")
     if data.startswith(COMPOUND_FILE):
@@ -73,21 +73,21 @@ class HwpReader(OfficeReader):
         self._numbering = Numbering(r"\^(10|[1-9])")
         self._deleted = False
 
-    def words(self, element: Element) -> str | None:
-        name = name_of(element)
+    def element_text(self, element: Element) -> str | None:
+        name = local_name(element)
         if name in ("footNote", "endNote"):
             return "" if self._deleted else self.note(element)
         if name != "t":
             return None
         parts = ["" if self._deleted else element.text or ""]
         for mark in element:
-            kind = name_of(mark)
+            kind = local_name(mark)
             self._deleted = {"deleteBegin": True, "deleteEnd": False}.get(kind, self._deleted)
-            sign = "\n" if kind == "lineBreak" else " " * kind.endswith(("tab", "Space"))
-            parts.append("" if self._deleted else sign + (mark.tail or ""))
+            whitespace = "\n" if kind == "lineBreak" else " " * kind.endswith(("tab", "Space"))
+            parts.append("" if self._deleted else whitespace + (mark.tail or ""))
         return "".join(parts)
 
-    def opening(self, paragraph: Element) -> tuple[str, int]:
+    def number_and_level(self, paragraph: Element) -> tuple[str, int]:
         heading = self._headings.get(paragraph.get("paraPrIDRef"))
         if heading is None or heading.get("type") not in ("OUTLINE", "NUMBER"):
             return "", 0

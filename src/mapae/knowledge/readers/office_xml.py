@@ -1,4 +1,4 @@
-"""Word and Hangul both store paragraphs and tables as XML. This walks either."""
+"""Walks the XML paragraphs and tables of Word and HWP documents, which have a similar structure."""
 
 import re
 from abc import ABC, abstractmethod
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lxml.etree import _Element as Element
 
-from mapae.knowledge.readers.base import Cell, Line, table
+from mapae.knowledge.readers.base import Cell, Line, render_table
 
 _NUMERALS = {
     "circle": "①②③④⑤⑥⑦⑧⑨⑩⑪⑫⑬⑭⑮⑯⑰⑱⑲⑳",
@@ -17,7 +17,7 @@ _NUMERALS = {
 }
 
 
-def name_of(element: Element) -> str:
+def local_name(element: Element) -> str:
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
 
 
@@ -25,27 +25,27 @@ class OfficeReader(ABC):
     SKIPPED: frozenset[str]
 
     @abstractmethod
-    def words(self, element: Element) -> str | None:
-        """The text that an element stands for, or None to look inside it."""
+    def element_text(self, element: Element) -> str | None:
+        """Return an element's text, or None if its children should be read instead."""
 
     @abstractmethod
-    def opening(self, paragraph: Element) -> tuple[str, int]:
-        """A paragraph's automatic number and its heading level."""
+    def number_and_level(self, paragraph: Element) -> tuple[str, int]:
+        """Return a paragraph's automatic number and its heading level."""
 
     @abstractmethod
     def cells(self, rows: list[list[Element]]) -> Iterable[list[Cell]]: ...
 
     def lines(self, parent: Element) -> list[Line]:
-        return [part for part in self._flow(parent) if isinstance(part, Line)]
+        return [part for part in self._walk(parent) if isinstance(part, Line)]
 
     def note(self, element: Element) -> str:
-        """In its place, so that it stays with the sentence that it qualifies."""
+        """Render a footnote or endnote inline, so that it stays with its sentence."""
         text = " ".join(line.text for line in self.lines(element)).strip()
         return f" [note: {text}]" if text else ""
 
-    def _flow(self, parent: Element) -> Iterator[str | Line]:
+    def _walk(self, parent: Element) -> Iterator[str | Line]:
         for element in parent:
-            name = name_of(element)
+            name = local_name(element)
             if name in self.SKIPPED:
                 continue
             if name == "p":
@@ -53,16 +53,16 @@ class OfficeReader(ABC):
             elif name == "tbl":
                 for caption in element.findall("{*}caption"):
                     yield from self.lines(caption)
-                rows = [list(_nearest(row, "tc")) for row in _nearest(element, "tr")]
-                yield from table(self.cells(rows))
-            elif (words := self.words(element)) is not None:
-                yield words
+                rows = [list(_outermost(row, "tc")) for row in _outermost(element, "tr")]
+                yield from render_table(self.cells(rows))
+            elif (element_text := self.element_text(element)) is not None:
+                yield element_text
             else:
-                yield from self._flow(element)
+                yield from self._walk(element)
 
     def _paragraph(self, paragraph: Element) -> Iterator[Line]:
-        number, level = self.opening(paragraph)
-        parts = list(self._flow(paragraph))
+        number, level = self.number_and_level(paragraph)
+        parts = list(self._walk(paragraph))
         text = "".join(part for part in parts if isinstance(part, str))
         if text.strip():
             first, *rest = (number + text).strip().split("\n")
@@ -70,26 +70,27 @@ class OfficeReader(ABC):
         yield from (part for part in parts if isinstance(part, Line))
 
 
-def _nearest(parent: Element, name: str) -> Iterator[Element]:
+def _outermost(parent: Element, name: str) -> Iterator[Element]:
     for child in parent:
-        yield from [child] if name_of(child) == name else _nearest(child, name)
+        yield from [child] if local_name(child) == name else _outermost(child, name)
 
 
 class ListLevel(NamedTuple):
-    """How one level of a list is numbered."""
+    """The numbering format of one list level."""
 
     start: int
     style: str
     text: str
-    """Such as `제%1조` in Word and `제^1조` in Hangul: 1 is the first level's count."""
+    """A template such as `제%1조` in Word or `제^1조` in HWP, where 1 is the first level's count.
+    """
 
 
 class Numbering:
-    """Numbers that the editor shows but does not store, such as 제3조 and ②."""
+    """Computes automatic numbers, such as 제3조 and ②, which the file does not store as text."""
 
-    def __init__(self, slot: str) -> None:
-        """`slot` finds a level's number in a `Level.text`."""
-        self._slot = slot
+    def __init__(self, placeholder: str) -> None:
+        """`placeholder` is a pattern for a level's number in `ListLevel.text`."""
+        self._placeholder = placeholder
         self._counts: dict[str, dict[int, int]] = {}
 
     def next(self, series: str, levels: list[ListLevel], depth: int, restart: bool = False) -> str:
@@ -99,11 +100,11 @@ class Numbering:
         count = start if restart else before.get(depth, start - 1) + 1
         counts = self._counts[series] = {n: before[n] for n in before if n < depth} | {depth: count}
 
-        def written(match: re.Match[str]) -> str:
+        def render(match: re.Match[str]) -> str:
             level = min(int(match[1]) - 1, depth)
             return _numeral(counts.get(level, levels[level].start), levels[level].style)
 
-        return re.sub(self._slot, written, levels[depth].text) + " "
+        return re.sub(self._placeholder, render, levels[depth].text) + " "
 
 
 def _numeral(count: int, style: str) -> str:

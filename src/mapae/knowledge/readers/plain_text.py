@@ -1,4 +1,4 @@
-"""Plain text and Markdown."""
+"""Reads plain text and Markdown."""
 
 import re
 
@@ -35,19 +35,21 @@ def read_markdown(data: bytes) -> DocumentText:
     if front := _FRONT_MATTER.match(source):
         source, title = source[front.end() :], "".join(_TITLE.findall(front[1])[:1])
     source = _TIGHT_HEADING.sub(r"\1 ", source)
-    lines = [Line("" if _RULE.fullmatch(line) else _plain(line)) for line in source.split("\n")]
+    lines = [
+        Line("" if _RULE.fullmatch(line) else _strip_markup(line)) for line in source.split("\n")
+    ]
     tokens = MarkdownIt().disable(["inline", "html_block"]).parse(source)
     for number, token in enumerate(tokens):
         if not token.map:
             continue
         start, end = token.map
-        # A rule under a paragraph is an underlined heading to Markdown, but not to its writer.
+        # Markdown treats a paragraph above a horizontal rule as a heading, but authors do not.
         if token.type == "heading_open" and end - start <= 2:
-            heading = _plain(tokens[number + 1].content)
+            heading = _strip_markup(tokens[number + 1].content)
             if token.markup.startswith("#") or not heading.endswith("."):
                 lines[start] = Line(heading, int(token.tag[1]))
     return DocumentText(lines, title)
 
 
-def _plain(line: str) -> str:
+def _strip_markup(line: str) -> str:
     return _MARKUP.sub(lambda match: match[1] or " " * match[0].startswith("<br"), line)

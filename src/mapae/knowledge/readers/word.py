@@ -1,4 +1,4 @@
-"""DOCX, with its notes and automatic numbers, and as it reads with tracked changes accepted."""
+"""Reads DOCX files, including notes and automatic numbers, with tracked changes accepted."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -9,10 +9,10 @@ from docx.oxml import parse_xml
 from lxml.etree import _Element as Element
 
 from mapae.knowledge.readers.base import COMPOUND_FILE, Cell, DocumentText, UnreadableFile, open_zip
-from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, name_of
+from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, local_name
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_SIGNS = {"tab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_SPECIAL_CHARACTERS = {"tab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 
 
 def read(data: bytes) -> DocumentText:
@@ -39,16 +39,16 @@ class WordReader(OfficeReader):
             f"{kind}Reference": by_id(f"{kind}s", kind, "id") for kind in ("footnote", "endnote")
         }
         self._numbering = Numbering(r"%([1-9])")
-        self._begun: set[tuple[str, int]] = set()
+        self._restarted: set[tuple[str, int]] = set()
 
-    def words(self, element: Element) -> str | None:
-        name = name_of(element)
+    def element_text(self, element: Element) -> str | None:
+        name = local_name(element)
         if name in self._notes:
             note = self._notes[name].pop(element.get(W + "id", ""), None)
             return "" if note is None else self.note(note)
-        return element.text or "" if name == "t" else _SIGNS.get(name)
+        return element.text or "" if name == "t" else _SPECIAL_CHARACTERS.get(name)
 
-    def opening(self, paragraph: Element) -> tuple[str, int]:
+    def number_and_level(self, paragraph: Element) -> tuple[str, int]:
         style = self._styles.get(_value(paragraph, "pPr/pStyle"))
 
         def setting(path: str) -> str:
@@ -72,17 +72,17 @@ class WordReader(OfficeReader):
             yield cells
 
     def _number(self, list_id: str, depth: int) -> str:
-        """Lists of one kind count on from each other, unless one is set to start again."""
-        own = self._lists.get(list_id)
-        series = _value(own, "abstractNumId")
+        """Return the next list number. Lists with one definition share a count unless restarted."""
+        instance = self._lists.get(list_id)
+        series = _value(instance, "abstractNumId")
         kind = self._list_kinds.get(series)
         levels = [] if kind is None else [_level(level) for level in kind.findall(W + "lvl")]
-        if own is None or depth >= len(levels) or levels[depth].style == "bullet":
+        if instance is None or depth >= len(levels) or levels[depth].style == "bullet":
             return ""
-        start = _value(own.find(f"{W}lvlOverride[@{W}ilvl='{depth}']"), "startOverride")
-        if restart := bool(start) and (list_id, depth) not in self._begun:
+        start = _value(instance.find(f"{W}lvlOverride[@{W}ilvl='{depth}']"), "startOverride")
+        if restart := bool(start) and (list_id, depth) not in self._restarted:
             levels[depth] = levels[depth]._replace(start=int(start))
-            self._begun.add((list_id, depth))
+            self._restarted.add((list_id, depth))
         return self._numbering.next(series, levels, depth, restart)
 
 

@@ -1,4 +1,4 @@
-"""The one BM25, for documents, memories and tools."""
+"""The BM25 keyword index that is used for documents, memories and tool selection."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ class BM25Index:
     def __init__(self, texts: Iterable[str]) -> None:
         import bm25s
 
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # the library sets it to DEBUG
         columns: dict[str, int] = defaultdict(count().__next__)
         rows = [array("i", map(columns.__getitem__, terms(text) or [""])) for text in texts]
         self.size, self.columns = len(rows), dict(columns) or {"": 0}
@@ -27,18 +27,19 @@ class BM25Index:
         corpus = bm25s.tokenization.Tokenized(rows or [array("i", [0])], self.columns)
         index.index(corpus, create_empty_token=False, show_progress=False)
         self.arrays = [index.scores[name] for name in ("data", "indices", "indptr")]
-        """A sparse matrix of texts by terms, stored by column."""
+        """A sparse matrix of texts by terms, in compressed column format."""
 
     @classmethod
     def restored(cls, size: int, vocabulary: list[str], arrays: "list[NDArray[generic]]") -> Self:
+        """Recreate an index from its cached parts."""
         self = cls.__new__(cls)
         self.size, self.columns, self.arrays = size, dict(zip(vocabulary, count())), arrays
         return self
 
     def search(self, query: str, top: int) -> list[tuple[int, float]]:
-        """Positions and scores, the best first. A text that shares no term is left out."""
+        """Return positions and scores, best first. Texts that share no term are omitted."""
         [found] = scores([self], query)
-        return [(n, float(found[n])) for n in best(found, top)]
+        return [(n, float(found[n])) for n in top_positions(found, top)]
 
     def postings(self, term: str) -> slice:
         column, starts = self.columns.get(term), self.arrays[2]
@@ -46,27 +47,30 @@ class BM25Index:
 
 
 def scores(indexes: Sequence[BM25Index], query: str) -> "list[NDArray[float32]]":
-    """Of every text in each index. A term is as rare as it is in all of them together."""
+    """Score every text in each index.
+
+    Term frequencies are combined, so the scores are comparable.
+    """
     import numpy as np
 
     totals = [np.zeros(index.size, np.float32) for index in indexes]
-    for term, times in Counter(terms(query)).items():
+    for term, occurrences in Counter(terms(query)).items():
         spans = [index.postings(term) for index in indexes]
-        rarity = _rarity(sum(s.stop - s.start for s in spans), sum(i.size for i in indexes))
+        idf = _idf(sum(s.stop - s.start for s in spans), sum(i.size for i in indexes))
         for index, span, total in zip(indexes, spans, totals, strict=True):
-            weight = math.sqrt(times) * rarity / _rarity(span.stop - span.start, index.size)
+            weight = math.sqrt(occurrences) * idf / _idf(span.stop - span.start, index.size)
             np.add.at(total, index.arrays[1][span], index.arrays[0][span] * weight)
     return totals
 
 
-def best(found: "NDArray[float32]", top: int) -> list[int]:
-    """The positions of the highest scores above zero. The earlier wins a tie."""
+def top_positions(found: "NDArray[float32]", top: int) -> list[int]:
+    """Return the positions of the highest positive scores. Ties go to the earlier position."""
     import numpy as np
 
-    least = np.partition(found, -top)[-top] if top < len(found) else 0
-    chosen = np.flatnonzero((found >= least) & (found > 0))
+    cutoff = np.partition(found, -top)[-top] if top < len(found) else 0
+    chosen = np.flatnonzero((found >= cutoff) & (found > 0))
     return [int(n) for n in chosen[np.argsort(-found[chosen], kind="stable")[:top]]]
 
 
-def _rarity(having: int, size: int) -> float:
-    return math.log(1 + (size - having + 0.5) / (having + 0.5))
+def _idf(matching: int, size: int) -> float:
+    return math.log(1 + (size - matching + 0.5) / (matching + 0.5))

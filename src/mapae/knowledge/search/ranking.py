@@ -1,31 +1,35 @@
-"""One search: hybrid where it can be, else keywords, else the table of contents."""
+"""Runs one search and ranks its results.
+
+It uses hybrid search if vectors are available, and keywords otherwise. If nothing matches, it
+returns a table of contents.
+"""
 
 import asyncio
 import re
 from collections.abc import Callable, Container, Sequence
 from typing import Literal, NamedTuple
 
-from mapae.knowledge.indexing.chunking import Chunk, names_of
+from mapae.knowledge.indexing.chunking import Chunk, document_names
 from mapae.knowledge.indexing.collection import Collection
-from mapae.knowledge.law_articles import mentions, without_mentions
+from mapae.knowledge.law_articles import find_mentions, without_mentions
 from mapae.knowledge.search import bm25
-from mapae.knowledge.search.similarity import RELATED, Similarity
+from mapae.knowledge.search.similarity import MIN_SIMILARITY, Similarity
 from mapae.knowledge.search.tokenizer import terms
 from mapae.knowledge.vectors import VectorError
 from mapae.models.base import ModelError
 from mapae.models.embeddings import Reranker
 from mapae.values import Frozen, JsonObject
 
-NEAREST = 200
-READ_CLOSELY = 30
-MEANING_SHARE = 0.3
-WEAKEST = 0.35
-"""A hit has at least this share of the best one's score."""
+MAX_NEAREST = 200
+MAX_CANDIDATES = 30
+SIMILARITY_WEIGHT = 0.3
+MIN_RELATIVE_SCORE = 0.35
+"""A hit must score at least this fraction of the best score."""
 CONTENTS_ENTRIES = 40
 NOTHING_FOUND = "Nothing in the documents matches. Say so, or search with other words."
 
 _REPEALED = re.compile(r"(삭제|생략)\.? ?(<[^<>]*>)?")
-"""Such an article says nothing, yet its vector is close to almost any query's."""
+"""A repealed article. It has no content, but its vector is close to almost any query's."""
 
 
 class SearchResults(Frozen):
@@ -33,26 +37,26 @@ class SearchResults(Frozen):
     hits: list[Chunk] = []
     reranked: bool = False
     contents: list[str] = []
-    """In place of hits: what the documents are about."""
+    """An outline of the documents, given when there are no hits."""
     faults: list[str] = []
-    """Why a better tier was not used."""
+    """The errors that prevented embedding search or reranking."""
 
     def for_model(
         self,
         mask: Callable[[str, str], str] = lambda kind, value: f"[{kind}]",
         restricted: Container[str] = (),
     ) -> JsonObject:
-        """As few tokens as will do. `mask` gives the placeholder for a kind and a value."""
+        """Return a compact tool result. `mask` returns the placeholder for a kind and value."""
         if not self.hits:
             return {"tier": self.tier, "message": NOTHING_FOUND, "contents": self.contents}
         passages = [_passage(p, mask, p.collection in restricted) for p in self.hits]
         return {"tier": self.tier, "passages": passages}
 
 
-def _passage(piece: Chunk, mask: Callable[[str, str], str], is_restricted: bool) -> JsonObject:
-    fields = piece.model_dump(include={"source", "title", "section", "page", "text"})
-    fields |= {"text": piece.filled(mask), "restricted": is_restricted and bool(piece.values)}
-    fields["title"] = "" if piece.title in piece.source else piece.title
+def _passage(chunk: Chunk, mask: Callable[[str, str], str], is_restricted: bool) -> JsonObject:
+    fields = chunk.model_dump(include={"source", "title", "section", "page", "text"})
+    fields |= {"text": chunk.filled(mask), "restricted": is_restricted and bool(chunk.values)}
+    fields["title"] = "" if chunk.title in chunk.source else chunk.title
     return {name: value for name, value in fields.items() if value}
 
 
@@ -62,46 +66,46 @@ class ChunkPosition(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    piece: Chunk
+    chunk: Chunk
     score: float
-    closeness: float
+    relevance: float
     named: bool
-    """The query asks for this article by its number."""
+    """The query refers to this article by its number."""
 
 
 class Search:
     def __init__(self, collections: Sequence[Collection], query: str) -> None:
         self._collections, self._query = collections, query
         self._indexes = [collection.index for collection in collections]
-        self._asked = set(terms(query))
+        self._query_terms = set(terms(query))
         self._faults: list[str] = []
 
     async def run(
-        self, top: int, meaning: Similarity | None, reranker: Reranker | None
+        self, top: int, similarity: Similarity | None, reranker: Reranker | None
     ) -> SearchResults:
-        closeness = await self._closeness(meaning) if meaning else None
-        found = await self._candidates(closeness or {}, max(top, READ_CLOSELY))
-        named = [each.piece for each in found if each.named]
-        least = WEAKEST * max((each.score for each in found), default=0)
+        relevance = await self._similarities(similarity) if similarity else None
+        found = await self._candidates(relevance or {}, max(top, MAX_CANDIDATES))
+        named = [each.chunk for each in found if each.named]
+        min_score = MIN_RELATIVE_SCORE * max((each.score for each in found), default=0)
         others = [
-            each.piece
+            each.chunk
             for each in found
-            if not (each.named or _REPEALED.fullmatch(each.piece.text))
-            if each.closeness >= RELATED
-            or (each.score >= least and _is_about(each.piece, self._asked))
+            if not (each.named or _REPEALED.fullmatch(each.chunk.text))
+            if each.relevance >= MIN_SIMILARITY
+            or (each.score >= min_score and _is_relevant(each.chunk, self._query_terms))
         ]
         if not (named or others):
             return SearchResults(tier="contents", contents=self._contents(), faults=self._faults)
-        better = await self._reranked(reranker, others) if reranker and others else []
+        reranked_hits = await self._rerank(reranker, others) if reranker and others else []
         return SearchResults(
-            tier="keywords" if closeness is None else "hybrid",
-            hits=[*named, *(better or others)][:top],
-            reranked=bool(better),
+            tier="keywords" if relevance is None else "hybrid",
+            hits=[*named, *(reranked_hits or others)][:top],
+            reranked=bool(reranked_hits),
             faults=self._faults,
         )
 
-    async def _closeness(self, meaning: Similarity) -> dict[ChunkPosition, float] | None:
-        """Nothing, unless every collection's vectors are complete and answer."""
+    async def _similarities(self, similarity: Similarity) -> dict[ChunkPosition, float] | None:
+        """Return similarities, or None if any vectors are incomplete or unavailable."""
         embedded = [
             (number, collection.embedding, self._indexes[number])
             for number, collection in enumerate(self._collections)
@@ -109,73 +113,83 @@ class Search:
         ]
         try:
             for _, embedding, index in embedded:
-                embedding.check(index)  # before a server that is down is waited for again
-            query = await meaning.query(self._query)
+                embedding.check(index)  # fail early, without waiting for a server that is down
+            query = await similarity.query(self._query)
             return {
-                ChunkPosition(number, n): query.closeness(cosine)
+                ChunkPosition(number, n): query.relevance(cosine)
                 for number, embedding, index in embedded
-                for n, cosine in (await embedding.nearest(index, query.vector, NEAREST)).items()
+                for n, cosine in (await embedding.nearest(index, query.vector, MAX_NEAREST)).items()
             }
         except (ModelError, VectorError) as error:
             self._faults.append(str(error))
             return None
 
     async def _candidates(
-        self, closeness: dict[ChunkPosition, float], most: int
+        self, relevance: dict[ChunkPosition, float], limit: int
     ) -> list[Candidate]:
-        """The index picks them. Then their own text adjusts their scores. The best come first."""
+        """Select chunks from the index, adjust their scores by their text, and sort best first."""
         indexes = [index.keywords for index in self._indexes]
         scores = await asyncio.to_thread(bm25.scores, indexes, self._query)
         matching = [
-            ChunkPosition(n, p) for n, found in enumerate(scores) for p in bm25.best(found, most)
+            ChunkPosition(n, p)
+            for n, found in enumerate(scores)
+            for p in bm25.top_positions(found, limit)
         ]
         highest = max((float(scores[n][position]) for n, position in matching), default=1)
 
-        def score(spot: ChunkPosition, weight: float = 1) -> float:
-            by_words = weight * float(scores[spot.collection][spot.position]) / highest
-            return (1 - MEANING_SHARE) * by_words + MEANING_SHARE * closeness.get(spot, 0)
+        def score(location: ChunkPosition, weight: float = 1) -> float:
+            keyword_score = weight * float(scores[location.collection][location.position]) / highest
+            vector_score = relevance.get(location, 0)
+            return (1 - SIMILARITY_WEIGHT) * keyword_score + SIMILARITY_WEIGHT * vector_score
 
         named, rest = (
-            sorted(dict.fromkeys(spots), key=score, reverse=True)[:most]
-            for spots in (self._named(), [*matching, *closeness])
+            sorted(dict.fromkeys(locations), key=score, reverse=True)[:limit]
+            for locations in (self._named_articles(), [*matching, *relevance])
         )
-        spots = list(dict.fromkeys([*named, *rest]))
+        locations = list(dict.fromkeys([*named, *rest]))
         found = [
-            Candidate(piece, score(s, _weight(piece, self._asked)), closeness.get(s, 0), s in named)
-            for s, piece in zip(spots, await self._pieces(spots), strict=True)
+            Candidate(
+                chunk, score(s, _weight(chunk, self._query_terms)), relevance.get(s, 0), s in named
+            )
+            for s, chunk in zip(locations, await self._chunks(locations), strict=True)
         ]
         return sorted(found, key=lambda candidate: -candidate.score)
 
-    def _named(self) -> list[ChunkPosition]:
-        cited = list(dict.fromkeys(mentions(self._query)))[:10]
+    def _named_articles(self) -> list[ChunkPosition]:
+        """Return the chunks of the articles that the query refers to by number."""
+        cited = list(dict.fromkeys(find_mentions(self._query)))[:10]
         documents = [d for index in self._indexes for d in index.documents] if cited else []
-        names = [names_of(document.source, document.title) for document in documents]
-        spots = []
+        names = [document_names(document.source, document.title) for document in documents]
+        locations = []
         for mention in cited:
-            meant = {documents[n].key for n in mention.documents(names)}
-            spots += [
+            document_keys = {documents[n].key for n in mention.documents(names)}
+            locations += [
                 ChunkPosition(number, position)
                 for number, index in enumerate(self._indexes)
                 for position in index.articles.get(mention.article, ())
-                if index.place(position)[0].key in meant
+                if index.chunk_ref(position)[0].key in document_keys
             ]
-        return spots
+        return locations
 
-    async def _pieces(self, spots: list[ChunkPosition]) -> list[Chunk]:
-        pieces: dict[ChunkPosition, Chunk] = {}
-        for number in {spot.collection for spot in spots}:
-            own = [spot for spot in spots if spot.collection == number]
-            places = [self._indexes[number].place(spot.position) for spot in own]
-            pieces |= zip(own, await self._collections[number].store.pieces(places), strict=True)
-        return [pieces[spot] for spot in spots]
+    async def _chunks(self, locations: list[ChunkPosition]) -> list[Chunk]:
+        chunks: dict[ChunkPosition, Chunk] = {}
+        for number in {location.collection for location in locations}:
+            in_collection = [location for location in locations if location.collection == number]
+            refs = [
+                self._indexes[number].chunk_ref(location.position) for location in in_collection
+            ]
+            chunks |= zip(
+                in_collection, await self._collections[number].store.chunks(refs), strict=True
+            )
+        return [chunks[location] for location in locations]
 
-    async def _reranked(self, reranker: Reranker, pieces: list[Chunk]) -> list[Chunk]:
+    async def _rerank(self, reranker: Reranker, chunks: list[Chunk]) -> list[Chunk]:
         try:
-            scores = await reranker.scores(self._query, [piece.whole for piece in pieces])
+            scores = await reranker.scores(self._query, [chunk.whole for chunk in chunks])
         except ModelError as error:
             self._faults.append(str(error))
             return []
-        return [pieces[n] for n in sorted(range(len(pieces)), key=lambda n: -scores[n])]
+        return [chunks[n] for n in sorted(range(len(chunks)), key=lambda n: -scores[n])]
 
     def _contents(self) -> list[str]:
         documents = [d for index in self._indexes for d in index.documents if d.pieces]
@@ -189,15 +203,15 @@ class Search:
         return lines + [f"and {more:,} more files"] * (more > 0)
 
 
-def _is_about(piece: Chunk, asked: set[str]) -> bool:
-    """One word of many, somewhere in a long text, is no find."""
-    body, heading = set(terms(piece.text)), set(terms(f"{piece.title} {piece.section}"))
-    is_enough = len(asked) <= 3 or len(body) <= 30
-    return bool(heading & asked) or len(body & asked) >= (1 if is_enough else 2)
+def _is_relevant(chunk: Chunk, query_terms: set[str]) -> bool:
+    """Reject a long chunk that shares only one term with a long query."""
+    body, heading = set(terms(chunk.text)), set(terms(f"{chunk.title} {chunk.section}"))
+    is_enough = len(query_terms) <= 3 or len(body) <= 30
+    return bool(heading & query_terms) or len(body & query_terms) >= (1 if is_enough else 2)
 
 
-def _weight(piece: Chunk, asked: set[str]) -> float:
-    """More where the query holds the piece's whole heading, and less for a transitional rule."""
-    heading = set(terms(without_mentions(piece.heading)))
-    is_addendum = piece.section.startswith("부칙") and "부칙" not in asked
-    return (1 + len(heading & asked) / max(len(heading), 1) / 2) * (0.7 if is_addendum else 1)
+def _weight(chunk: Chunk, query_terms: set[str]) -> float:
+    """Boost a chunk whose heading is in the query, and demote supplementary provisions (부칙)."""
+    heading = set(terms(without_mentions(chunk.heading)))
+    is_addendum = chunk.section.startswith("부칙") and "부칙" not in query_terms
+    return (1 + len(heading & query_terms) / max(len(heading), 1) / 2) * (0.7 if is_addendum else 1)

@@ -1,20 +1,23 @@
-"""Foreign names, in Latin letters or in Hangul. Only a label or an honorific makes them sure."""
+"""Recognizes foreign names in Latin letters or Hangul.
+
+Most need a label or an honorific as context.
+"""
 
 from collections.abc import Iterable
 
-from mapae.privacy.glossary import GLOSSARY, any_of
-from mapae.privacy.spans import regex
+from mapae.privacy.glossary import GLOSSARY, trie_pattern
+from mapae.privacy.spans import lazy_regex
 
-LATIN = (
+LATIN_NAME = (
     r"[A-ZÀ-Þ][A-Za-zÀ-ž'-]{1,19}(?:,? (?:(?:[A-Z]\.?|van|von|de|da|del|der|bin|al) ){0,2}"
     r"[A-ZÀ-Þ][A-Za-zÀ-ž'-]{0,19}(?![A-Za-z:=\d_])){1,3}"
 )
-ROMANISED = (
+ROMANIZED_SURNAMES = (
     "kim|lee|park|choi|jung|jeong|kang|cho|yoon|jang|lim|han|shin|seo|kwon|hwang|ahn|yoo|hong|jeon|"
     "moon|yang|bae|baek|nguyen|tran|pham|wang|zhang|chen|liu"
 )
 
-_GIVEN_IN_LATIN = frozenset(
+_LATIN_GIVEN_NAMES = frozenset(
     """
     james john robert michael william david richard joseph thomas charles daniel matthew anthony
     paul andrew kevin brian george peter eric jason alex chris tom hans jean carlos jose juan ivan
@@ -23,17 +26,17 @@ _GIVEN_IN_LATIN = frozenset(
     chen wang zhang liu nguyen tran pham
     """.split()  # noqa: SIM905
 )
-_SYLLABLES = frozenset(
+_FOREIGN_SYLLABLES = frozenset(
     "렉핑겐젤겔딜랜냐헐런먼튜렛릿밋뮬쳐쵸콘켄킷텍펜핸햄힌빗랩튼널턴뉴듀뷰셸셀센럼"
     "카커케코쿠크키캐켈칼캄캉콜콩쿤클킨킴킹퀸터테트티텐톰톤틴팀퍼페푸프펠폴폰플핀팜펑"
     "드디딘딩데댄델브블벤벨베버스슨샤셰쇼슈쉬샨셴션즈젠죠쟈첸챈츠칭르레렌룬링릭릴롤롯"
     "메멜멘밀밍뮤느네넬니닉닐흐헤헨히힐웨웬윌워왓옌엔엘앤앨올응잉얀쑤쩐쯔찌뚜띠꾸깜짠"
     "잭"
 )
-"""They hardly occur in words of Chinese origin, which most nouns of banking are."""
-_FREQUENT = frozenset("나노다라란랑로루리마모몽미바시아야에오와요우유치타탄토투파포호")
-"""These are common in foreign names, but in Korean words too."""
-_NAMES = frozenset(
+"""Syllables of foreign words. They are rare in Sino-Korean words, which most banking terms are."""
+_AMBIGUOUS_SYLLABLES = frozenset("나노다라란랑로루리마모몽미바시아야에오와요우유치타탄토투파포호")
+"""Syllables that are common in foreign names, but also in Korean words."""
+_TRANSCRIBED_NAMES = frozenset(
     """
     리 왕 장 류 첸 천 진 양 자오 저우 우 쉬 쑨 후 린 가오 허 궈 마 뤄 리우 리나 리화 리리 왕리 왕팡
     장리 존 톰 폴 잭 샘 벤 댄 빌 밥 짐 조 앤 칸 싱 반 레 팜 호앙 황 부 보 당 도 민 란 마이 안 투 화
@@ -47,11 +50,13 @@ _NAMES = frozenset(
     실바 호세 후안 솜차이 바트 아웅 타파
     """.split()  # noqa: SIM905
 )
-COMMON_ABROAD = regex(
-    any_of([name for name in sorted(_NAMES) if len(name) > 2] + ["존", "응우옌", "응웬"])
+COMMON_FOREIGN_NAME = lazy_regex(
+    trie_pattern(
+        [name for name in sorted(_TRANSCRIBED_NAMES) if len(name) > 2] + ["존", "응우옌", "응웬"]
+    )
 )
-"""With a second foreign word, these need no label."""
-_LOANWORD = regex(
+"""Common foreign names. They need no label when another foreign word follows."""
+_LOANWORD = lazy_regex(
     "카드|펀드|서비스|센터|시스템|데이터|리스트|코드|메일|뱅[크킹]|페이|포인트|프리미엄|프라임|"
     "골드|실버|"
     "브론즈|플래티[넘늄]|다이아|블랙|로[열얄]|^스타|스타$|멤버|클럽|온라인|오프라인|모바일|인터넷|"
@@ -80,72 +85,81 @@ _LOANWORD = regex(
     "그[리래러냥]|근데|그런|혹시|스스로|[마솜]음|[대불호반적상]응|응[대답급모찰용시]|잉여|"
     "[느니데네]$|[니까데]요|[드니]다$|니까"
 )
-_INFLECTED = regex(
+_INFLECTED = lazy_regex(
     r"(?:[는은을를된될던할쁜픈큰께며고서면게해의과히죠용형별중측쪽등들분]|[하오으이]신|으로|"
     r"에서?|"
     r"하[여기]|[^가카]와|부터|까지|처럼|보다|[업용당입]자|고객|회원|계좌|번호|정보)$|[였었했겠]"
 )
-_NO_ONES = regex(
+_NON_NAME_WORD = lazy_regex(
     r"(?i)\b(?:v?vip|premium|plus|gold|silver|platinum|diamond|royal|prime|private|banking|basic|"
     r"new|dear|the|name|number|no|account|id|code|type|list|info|address|details?|card|not|found|"
     r"and|or|of|for|to|club|members?|customers?|user|test|sample|manager|admin|system|pay|loan|app|"
     r"web|mobile|google|amazon|apple|microsoft|samsung|cloud|trading|motors|electronics|capital|"
     r"global|holdings|university|hotel)\b"
 )
-_WHOLE_LATIN = regex(LATIN)
-_WORDS = regex(r"[가-힣]{1,10}(?:[ ·][가-힣]{1,10}){0,3}")
+_LATIN_NAME = lazy_regex(LATIN_NAME)
+_HANGUL_WORDS = lazy_regex(r"[가-힣]{1,10}(?:[ ·][가-힣]{1,10}){0,3}")
 
 
-def is_common_abroad(name: str) -> bool:
-    return len(name) > 1 and (name in _NAMES or name.startswith(("응우옌", "쩐", "왕", "첸")))
+def is_common_foreign_name(name: str) -> bool:
+    return len(name) > 1 and (
+        name in _TRANSCRIBED_NAMES or name.startswith(("응우옌", "쩐", "왕", "첸"))
+    )
 
 
-def is_latin(name: str) -> bool:
-    return _WHOLE_LATIN.fullmatch(name) is not None and not _NO_ONES.search(name)
+def is_latin_name(name: str) -> bool:
+    return _LATIN_NAME.fullmatch(name) is not None and not _NON_NAME_WORD.search(name)
 
 
 def has_common_given_name(name: str) -> bool:
-    return name.partition(" ")[0].lower() in _GIVEN_IN_LATIN
+    return name.partition(" ")[0].lower() in _LATIN_GIVEN_NAMES
 
 
-def is_transcribed(name: str, ends_here: bool = False) -> bool:
-    """A foreign name in Hangul, such as 마이클 존슨. If its end is sure, any word may be last."""
+def is_transcribed_name(name: str, end_is_known: bool = False) -> bool:
+    """Return whether this is a foreign name written in Hangul, such as 마이클 존슨.
+
+    `end_is_known` says that context marks the end of the name, so its last word can be any word.
+    """
     words = name.replace("·", " ").split()
     foreign = [word for word in words if _is_foreign(word)]
-    if not foreign or not _WORDS.fullmatch(name) or not _fits(words):
+    if not foreign or not _HANGUL_WORDS.fullmatch(name) or not _has_no_ordinary_word(words):
         return False
     if len(name) < 3:
-        return len(name) == 2 and (name in _NAMES or _SYLLABLES.issuperset(name))
+        return len(name) == 2 and (
+            name in _TRANSCRIBED_NAMES or _FOREIGN_SYLLABLES.issuperset(name)
+        )
     others = [word for word in words if word not in foreign and not _may_be_foreign(word)]
-    if ends_here and others == words[-1:] and len(words[0]) > 1:
+    if end_is_known and others == words[-1:] and len(words[0]) > 1:
         others = [word for word in others if GLOSSARY.knows(word)]
     return not others and (len(words) > 2 or any(len(word) > 1 for word in foreign))
 
 
-def is_unmistakable(name: str) -> bool:
-    """Foreign enough to need no more context than 에게."""
-    is_long = len(name) > 2 and sum(map(_SYLLABLES.__contains__, name)) > 1
-    return is_long or " " in name or is_common_abroad(name)
+def is_clearly_foreign(name: str) -> bool:
+    """Return whether the name is foreign enough for a weak context, such as 에게, to confirm it."""
+    is_long = len(name) > 2 and sum(map(_FOREIGN_SYLLABLES.__contains__, name)) > 1
+    return is_long or " " in name or is_common_foreign_name(name)
 
 
 def _is_foreign(word: str) -> bool:
-    if word in _NAMES or not _SYLLABLES.isdisjoint(word):
+    if word in _TRANSCRIBED_NAMES or not _FOREIGN_SYLLABLES.isdisjoint(word):
         return True
     if len(word) == 3 and word[0] in "리왕첸쑨쉬":  # a Chinese surname
         return True
-    frequent = sum(map(_FREQUENT.__contains__, word))
+    frequent = sum(map(_AMBIGUOUS_SYLLABLES.__contains__, word))
     return len(word) > 3 and frequent >= max(3, len(word) - 2) and "우리" not in word
 
 
 def _may_be_foreign(word: str) -> bool:
-    """Beside a foreign word: 야마구치, or the Korean surname of 제니퍼 김."""
-    is_like = 2 * sum(map(_FREQUENT.__contains__, word)) >= len(word) > 1 and not GLOSSARY.knows(
+    """Return whether a word can be part of a foreign name, like 야마구치 or 김 in 제니퍼 김."""
+    looks_foreign = 2 * sum(map(_AMBIGUOUS_SYLLABLES.__contains__, word)) >= len(
         word
-    )
-    return is_like or word in "김이박최정강"
+    ) > 1 and not GLOSSARY.knows(word)
+    return looks_foreign or word in "김이박최정강"
 
 
-def _fits(words: Iterable[str]) -> bool:
+def _has_no_ordinary_word(words: Iterable[str]) -> bool:
+    """Return whether none of the words is a known loanword or an inflected Korean word."""
     return not any(
-        word not in _NAMES and (_LOANWORD.search(word) or _INFLECTED.search(word)) for word in words
+        word not in _TRANSCRIBED_NAMES and (_LOANWORD.search(word) or _INFLECTED.search(word))
+        for word in words
     )

@@ -1,17 +1,17 @@
-"""What Korean names are made of, and the words that stand beside them."""
+"""Word lists for Korean name detection: surnames, syllables, titles, roles and look-alike words."""
 
 DOUBLE_SURNAMES = "남궁|황보|제갈|선우|독고|사공|서문"
-TELLING_SURNAMES = "김박최윤홍류곽엄"
-"""Few other words begin with these."""
+DISTINCTIVE_SURNAMES = "김박최윤홍류곽엄"
+"""Surnames that few ordinary words begin with."""
 COMMON_SURNAMES = (
-    TELLING_SURNAMES + "이정강조장임한오서신권황안송전유고문양손배백허남심노하성차주우구민나진"
+    DISTINCTIVE_SURNAMES + "이정강조장임한오서신권황안송전유고문양손배백허남심노하성차주우구민나진"
 )
 SURNAMES = (
     COMMON_SURNAMES + "지채원천방공현함변염여추도소석선설마길연위표명기반라왕금옥"
     "육인맹제모탁국어은편용예경봉사부가복태목형피두감음빈동온호범"
 )
 RARE_SURNAMES = "팽견계간갈궁단당대돈묵미빙삼상순승시아옹요운좌창초판평풍필학해화후흥"
-"""They count only before a common given name."""
+"""Surnames that count only before a common given name."""
 
 FIRST_SYLLABLES = (
     "가갑강건경계관광교구국권귀규근금기길나낙난남노누"
@@ -36,16 +36,16 @@ NAME_ENDINGS = (
     "강겸결곤균근녀늘란람랑렬례록롬룡름린림미민범별봄빈빛석섭솔솜숙순슬승아애엽영예오옥온완우욱웅윤"
     "준진찬철춘태택헌혁현혜호환훈휘흠희경규연남길"
 )
-"""Last syllables that few nouns have."""
-TELLING_ENDINGS = "곤람렬롬룡린빈섭솔숙순슬엽욱웅준찬철혁혜훈휘흠희규호현영윤"
-"""And those that hardly any have after two syllables that could begin a name."""
+"""Last syllables that are common in names and rare in nouns."""
+DISTINCTIVE_ENDINGS = "곤람렬롬룡린빈섭솔숙순슬엽욱웅준찬철혁혜훈휘흠희규호현영윤"
+"""Last syllables that almost no noun has after two syllables that could begin a name."""
 
 
-def _given(table: str) -> frozenset[str]:
+def _expand_given_names(table: str) -> frozenset[str]:
     return frozenset(row[0] + last for row in table.split() for last in row[2:])
 
 
-GIVEN_NAMES = _given(
+GIVEN_NAMES = _expand_given_names(
     """
     가:영은연윤현희람온을빈 강:민훈희현 건:우호희
     경:아희숙자수호민훈진미식철환태준순옥란은석섭애혜 고:운 광:수호철훈식희석현민진
@@ -77,7 +77,7 @@ GIVEN_NAMES = _given(
     희:정진영숙경선수철원주연
     """
 )
-"""Names that many people bear: a first syllable, then each syllable that follows it."""
+"""Common given names. Each entry is a first syllable and the syllables that can follow it."""
 
 NOUN_ENDINGS = (
     "자인원사부팀실과국청처소점장단회중님료금비세용형별등급적화성업계권제직층법일명객면대택래험득생"
@@ -85,7 +85,7 @@ NOUN_ENDINGS = (
     "한임음"
     "함됨식증액율량력품물산기지간내외후전시족주당분"
 )
-"""Three syllables that end otherwise, after a surname, are a name where one is expected."""
+"""Last syllables of nouns. A surname and two syllables with another ending may be a name."""
 
 TITLES = (
     "[회사부차과팀실소원국처청총교점센반계]장|[가-힣]{1,4}[부점터트원]장|"
@@ -122,7 +122,7 @@ BRANDS = (
     "한아름|한가람|한나래|한누리|한마음|한사랑|한울|한결|한별|한솔|정다운|정다[은온]|이지[원론온]|"
     "이로운|유니온"
 )
-"""Names that products bear, since they also read as words."""
+"""Names that are also used for products, because they read as ordinary words too."""
 PARTICLES = (
     "(?:이?(?:에게|한테|라고|라는|랑|나|며|고|다|야|요|"
     "란|는|가|를|도|네)|께서?|에서?|으?로|입니다|입니까|"
@@ -153,7 +153,7 @@ NOT_NAMES = frozenset(
     아시아 원판결 성년자 가리기 오리온 권리자 경영지 연수원
     """.split()  # noqa: SIM905
 )
-"""Words that begin as a name does. With one more syllable, most are that word and a particle."""
+"""Words that begin like a name. With one more syllable, most are that word plus a particle."""
 SHORT_WORDS = frozenset(
     """
     전환 반환 변환 소환 송환 서민 국민 이민 표준 정규 우호 선호 신진 공영 민영 국영 경영 반영 모범
@@ -162,4 +162,4 @@ SHORT_WORDS = frozenset(
     임대 이행 신설 이중 성년 유선 유출 배제 정렬 노출 유무 가진 구현 제휴 여행 성명
     """.split()  # noqa: SIM905
 )
-"""Two syllables that are a word sooner than a name, though a longer name may begin with them."""
+"""Two-syllable words that are rarely names, although a longer name may begin with them."""
