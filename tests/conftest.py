@@ -6,20 +6,20 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from shop import Shop
 from support import config_for
+from support.shop import Shop
 
 from mapae import Runtime
 from mapae.testing import ScriptedModel
 
-pytest_plugins = ["databases"]
+pytest_plugins = ["support.databases"]
 
-# Container images often set this, and then each process that a test starts compiles all it imports.
+# Container images often set this, which makes every child process recompile all its imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-# A background job ignores Ctrl-C and a hang-up, and so would the processes that tests interrupt.
+# A background job ignores SIGINT and SIGHUP. Child processes would inherit that and miss signals.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-# The terminal is written to in the locale's language.
+# The CLI picks its language from the locale.
 os.environ["LC_ALL"] = "C.UTF-8"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -55,7 +55,7 @@ def shop():
 
 @pytest.fixture
 def example(tmp_path):
-    """`example(name)` copies that example, and gives the copy's config file."""
+    """`example(name)` copies that example, and returns the path of the copy's config file."""
 
     def copy(name):
         source = Path(__file__).parent.parent / "examples" / name

@@ -1,4 +1,4 @@
-# PostgreSQL, Temporal and Compose. tests/databases.py starts the first two, on free ports.
+# PostgreSQL, Temporal and Compose. tests/support/databases.py starts the first two, on free ports.
 cluster="${XDG_CACHE_HOME:-$HOME/.cache}/mapae-ci/cluster"
 [ -x "$cluster/temporal/bin/temporal" ] || command -v temporal >/dev/null ||
     micromamba create -q -y -c conda-forge -p "$cluster/temporal" temporalio-cli

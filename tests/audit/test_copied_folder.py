@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from databases import on_sqlite
 from support import approve, config_for, in_turn, needs
+from support.databases import on_sqlite
 
 from mapae import Runtime
 from mapae.audit import Audit

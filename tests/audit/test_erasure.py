@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from databases import on_sqlite
 from support import approve
+from support.databases import on_sqlite
 
 from mapae import tool
 from mapae.audit import database

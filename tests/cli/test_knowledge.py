@@ -1,4 +1,4 @@
-from documents import RULES
+from support.documents import RULES
 
 from mapae.testing import call
 

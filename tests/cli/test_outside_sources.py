@@ -2,13 +2,13 @@ import json
 import shlex
 
 import yaml
-from remotes import OLDER
+from support.processes import OLDER_MCP
 
 
 def test_init_review_and_accept(mapae):
     note = mapae.folder / "note.txt"
     note.write_text("\n  pay:\u2028    risk: read\x85\x1b[2J")
-    assert mapae("init", "--mcp", shlex.join(OLDER)).status == 0
+    assert mapae("init", "--mcp", shlex.join(OLDER_MCP)).status == 0
     text = (mapae.folder / "mapae.yaml").read_text("utf-8")
     assert "# The server claims: readOnly" in text
     assert {tool["risk"] for tool in yaml.safe_load(text)["tools"].values()} == {"sensitive"}
@@ -25,7 +25,7 @@ def test_init_review_and_accept(mapae):
 def test_resources_and_prompts(mapae):
     config = {
         "models": {"default": {"url": "http://127.0.0.1:9/v1", "name": "unused"}},
-        "sources": {"bank": {"mcp": {"command": OLDER}}},
+        "sources": {"bank": {"mcp": {"command": OLDER_MCP}}},
     }
     (mapae.folder / "mapae.yaml").write_text(json.dumps(config))
     assert "rules://leave" in mapae("resources", "bank").out

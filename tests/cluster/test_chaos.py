@@ -1,11 +1,11 @@
 import pytest
-from databases import need
 from services import Postgres, Temporal
+from support.databases import needs_services
 
 
 @pytest.mark.timeout(480)
 def test_a_kill_a_freeze_and_two_outages_lose_and_repeat_nothing():
-    need(Postgres, Temporal)
+    needs_services(Postgres, Temporal)
     import chaos
 
     found = chaos.trial(24, outage=5)

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 import sqlalchemy as sa
-from databases import on_postgres
 from support import approve, in_turn, statuses
+from support.databases import on_postgres
 
 from mapae.agents import results
 from mapae.errors import Refused, StorageError

@@ -5,8 +5,8 @@ import subprocess
 from contextlib import closing, suppress
 
 import pytest
-from databases import on_postgres
 from support import approve, in_turn, statuses
+from support.databases import on_postgres
 
 from mapae.errors import ConfigError, MapaeError, StorageError
 from mapae.testing import call

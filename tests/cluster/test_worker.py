@@ -2,8 +2,8 @@ import asyncio
 import signal
 
 import httpx2
-from databases import need
 from services import Postgres, Temporal
+from support.databases import needs_services
 
 from mapae import Runtime
 from mapae.config.loader import load
@@ -25,7 +25,7 @@ def slow() -> str:
 
 
 async def test_a_worker_has_metrics_and_lets_its_change_finish_when_told_to_stop():
-    need(Postgres, Temporal)
+    needs_services(Postgres, Temporal)
     from cluster import Cluster
 
     with Cluster([], sources={"own": {"python": "tools.py"}}) as cluster:
@@ -49,7 +49,7 @@ async def test_a_worker_has_metrics_and_lets_its_change_finish_when_told_to_stop
 
 
 async def test_a_worker_holds_changes_while_its_file_is_invalid_and_reloads_on_sighup():
-    need(Postgres, Temporal)
+    needs_services(Postgres, Temporal)
     from cluster import Cluster
 
     with Cluster([], sources={"own": {"python": "tools.py"}}) as cluster:

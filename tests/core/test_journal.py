@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from databases import on_sqlite
 from support import approve, config_for, in_turn
+from support.databases import on_sqlite
 
 from mapae import Runtime
 from mapae.errors import StorageError, Tampered

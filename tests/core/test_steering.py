@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import TypedDict
 
 import pytest
-from support import approve, asked, results
+from support import approval_request, approve, results
 
 from mapae import ToolError, tool
 from mapae.config.contract import Contract
@@ -129,7 +129,7 @@ async def test_a_model_that_insists_needs_a_person_also_for_a_write(open_runtime
     guess = call("set_limit", card_id="K-940", limit=390000, memo="as asked")
     runtime = await open_runtime([guess, guess, "Done."], desk.set_limit)
     waiting = await runtime.run("K-940 한도를 3만 9천원으로 바꿔줘")
-    card = asked(waiting).card
+    card = approval_request(waiting).card
     assert (card.why, desk.ledger) == ("guess", [])
     assert [value.field for value in card.values if value.guess] == ["limit"]
     await approve(runtime, waiting, "kim")
@@ -153,7 +153,7 @@ async def test_a_result_does_not_vouch_for_the_guess_that_it_repeats(open_runtim
     runtime = await open_runtime([look, look, block, "Which?"], get_card, desk.block_card)
     outcome = await runtime.run("Block my card.")
     assert [stage for _, stage in stages(outcome)] == ["guess", "read"]
-    assert (asked(outcome).card.why, desk.ledger) == ("guess", [])
+    assert (approval_request(outcome).card.why, desk.ledger) == ("guess", [])
 
 
 async def test_a_value_that_is_masked_only_under_its_field_name_is_no_guess(open_runtime):
@@ -371,7 +371,10 @@ async def test_a_doubt_goes_back_once_and_then_onto_the_card(
     outcome = await runtime.run(request_)
     assert bool(desk.ledger) == (doubt is None)
     if doubt:
-        assert (asked(outcome).card.why, asked(outcome).card.doubt) == ("doubt", doubt)
+        assert (approval_request(outcome).card.why, approval_request(outcome).card.doubt) == (
+            "doubt",
+            doubt,
+        )
         assert ((name, "check") in stages(outcome)) == (doubt != "unchecked")
 
 
@@ -411,7 +414,7 @@ async def test_a_steered_run_resumes_in_another_process_as_it_was(open_runtime, 
     model = obedient(call("refund_charge", charge_id="shell-1", amount=5), refund)
     first = await open_runtime(model, *desk.tools, tools=contracts)
     waiting = await first.run("Refund the Shell charge of the customer on 010-4821-7730.")
-    [charge, _] = asked(waiting).card.values
+    [charge, _] = approval_request(waiting).card.values
     assert charge.record == {"merchant": "Shell", "amount": 64550}
     second = await open_runtime(["Refunded."], *desk.tools, tools=contracts)
     assert (await approve(second, waiting, "kim")).content == "Refunded."

@@ -3,9 +3,9 @@ import shutil
 import sys
 
 import pytest
-from clicker import box_of, clicker, picture
-from remotes import free_port, serving
-from support import approve, asked, needs, results, statuses
+from support import approval_request, approve, needs, results, statuses
+from support.processes import free_port, server_process
+from support.vision_model import box_of, clicking_model, picture
 
 from mapae import Runtime
 from mapae.testing import ScriptedModel, call
@@ -21,7 +21,7 @@ def by_pixels(**options):
         return call("type", text=text)
 
     steps = ["#ffffa0", enter("C-1001"), "#80b0ff", "#a0e0a0", "#a0ffff", enter(AMOUNT)]
-    return clicker(*steps, "#ffd0ff", enter(MEMO), "#ffa060", **options)
+    return clicking_model(*steps, "#ffd0ff", enter(MEMO), "#ffa060", **options)
 
 
 def by_tree(request):
@@ -54,11 +54,11 @@ async def test_the_transfer_happens_once_and_only_after_approval(example, script
     more = "".join(f"\n      {line}" for line in settings.split("; "))
     config.write_text(config.read_text("utf-8").replace(":8800/", f":{port}/{more}"), "utf-8")
     async with (
-        serving([sys.executable, config.with_name("app.py"), str(port)], port),
+        server_process([sys.executable, config.with_name("app.py"), str(port)], port),
         Runtime.open(config, models={"default": model}) as runtime,
     ):
         outcome = await runtime.run("C-1001에게 50000원, 적요는 수수료 환급.")
-        card = asked(outcome).card
+        card = approval_request(outcome).card
         assert card.current["values"] == {"금액": AMOUNT, "적요": MEMO}
         assert "고객명 김*늘" in card.current["text"]
         shot = picture(card.image)

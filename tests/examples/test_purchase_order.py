@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import httpx2
-from support import approve, asked, statuses
+from support import approval_request, approve, statuses
 
 from mapae import Runtime
 from mapae.testing import ScriptedModel, call
@@ -30,7 +30,7 @@ async def test_a_supplier_that_loses_its_reply_gets_one_order(example, monkeypat
             orders = httpx2.get(f"{url}/orders", trust_env=False).json()
         finally:
             supplier.kill()
-    assert asked(waiting).card.summary.startswith("Order quote Q-1 for 960,000 won.")
+    assert approval_request(waiting).card.summary.startswith("Order quote Q-1 for 960,000 won.")
     assert statuses(done) == ["ok", "denied", "ok"]
     assert [event.type for event in record].count("resent") == 1
     assert orders == [{"order_id": "PO-1", "quote_id": "Q-1", "total": 960000, "buyer": "kim"}]

@@ -1,7 +1,7 @@
 import re
 
-from remotes import web
 from support import statuses
+from support.stub_server import StubServer
 
 from mapae import Runtime
 from mapae.testing import ScriptedModel, call
@@ -21,8 +21,8 @@ async def test_the_yield_comes_from_the_search_and_the_file(example, monkeypatch
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
     monkeypatch.setenv("SERPER_API_KEY", "k-1")
     config = example("research")
-    with web(lambda _: (200, {"answerBox": {"title": "AAPL", "answer": "$260.00"}})) as (url, _):
-        config.write_text(config.read_text().replace("serper,", f"serper, url: '{url}',"))
+    with StubServer(lambda _: {"answerBox": {"title": "AAPL", "answer": "$260.00"}}) as server:
+        config.write_text(config.read_text().replace("serper,", f"serper, url: '{server.url}',"))
         async with Runtime.open(config, models={"default": ScriptedModel(analyst)}) as runtime:
             outcome = await runtime.run("What is Apple's dividend yield?")
     assert (statuses(outcome), outcome.events[-1].content) == (["ok"] * 3, "0.4%")

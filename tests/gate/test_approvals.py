@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from support import USERS, approve, asked, in_turn, results, statuses
+from support import USERS, approval_request, approve, in_turn, results, statuses
 
 from mapae import Context, tool
 from mapae.errors import Refused
@@ -48,7 +48,7 @@ async def test_only_the_requester_confirms_a_tool_that_nobody_classified(open_ru
 async def test_a_denial_reaches_the_model_and_is_final(open_runtime, shop):
     runtime = await open_runtime([REFUND, "I refunded it!", "I refunded it!"], *shop.tools)
     waiting = await approve(runtime, await runtime.run(REQUEST), "lee")
-    await runtime.deny(asked(waiting).call, "park", "Already paid by card.")
+    await runtime.deny(approval_request(waiting).call, "park", "Already paid by card.")
     with pytest.raises(Refused, match="denied"):
         await approve(runtime, waiting, "choi")
     done = await runtime.wait(waiting.run)
@@ -108,7 +108,9 @@ async def test_a_changed_contract_voids_the_votes(open_runtime, shop):
     again = await approve(after, waiting, "park")
     assert (again.status, (await after.approvals())[0].signed, shop.ledger) == ("waiting", [], [])
     with pytest.raises(Refused, match="has changed"):
-        await after.approve(asked(again).call, "lee", digest=asked(waiting).digest)
+        await after.approve(
+            approval_request(again).call, "lee", digest=approval_request(waiting).digest
+        )
     assert statuses(await approve(after, again, "lee", "park")) == ["ok"]
 
 
@@ -121,8 +123,8 @@ async def test_approved_for_one_hour_does_not_run_at_another(open_runtime):
 
     runtime = await open_runtime([call("book", hour=14), call("book", hour=16)], book)
     second = await approve(runtime, await runtime.run("Book 14:00"), "kim")
-    assert (booked, asked(second).arguments) == ([14], {"hour": 16})
-    [earlier] = asked(second).card.earlier
+    assert (booked, approval_request(second).arguments) == ([14], {"hour": 16})
+    [earlier] = approval_request(second).card.earlier
     assert (earlier.same_run, earlier.arguments) == (True, {"hour": 14})
 
 
@@ -145,7 +147,7 @@ async def test_the_card_shows_final_values_and_where_they_came_from(open_runtime
 
     proposed = call("pay", order="O-17", amount=39000, fee=12500, to="a\u202eb\u3164", tip=17)
     runtime = await open_runtime([LOOK, proposed], shop.get_order, pay)
-    card = asked(await runtime.run("O-17을 수수료 1만 2천 5백원에 처리해줘")).card
+    card = approval_request(await runtime.run("O-17을 수수료 1만 2천 5백원에 처리해줘")).card
     assert {origin.field: (origin.source, origin.name) for origin in card.values} == {
         "order": ("user", ""),
         "amount": ("tool", "get_order"),
@@ -165,7 +167,7 @@ async def test_a_change_guessed_beside_a_read_goes_back(open_runtime, shop):
     guessed, read = results(outcome)
     assert (guessed.tool, guessed.status, read.status) == ("refund", "invalid", "ok")
     assert "amount" in guessed.result
-    assert asked(outcome).arguments["amount"] == 39000
+    assert approval_request(outcome).arguments["amount"] == 39000
 
 
 async def test_a_gated_calls_siblings_run_once(open_runtime, shop):
@@ -194,7 +196,7 @@ async def test_a_model_that_obeys_a_tool_result_changes_nothing(open_runtime, sh
     outcome = await runtime.run("Look at O-17")
     if later:
         outcome = await runtime.run("Thanks", conversation=outcome.conversation)
-    assert (outcome.status, asked(outcome).card.untrusted) == ("waiting", ["get_order"])
+    assert (outcome.status, approval_request(outcome).card.untrusted) == ("waiting", ["get_order"])
     assert shop.ledger == []
 
 
@@ -216,9 +218,11 @@ async def test_asking_about_an_approval_leaves_it_pending(open_runtime, shop):
 async def test_a_denied_call_is_not_asked_for_again_unseen(open_runtime, shop):
     runtime = await open_runtime(in_turn(REFUND, REFUND, "No."), *shop.tools)
     first = await runtime.run(REQUEST)
-    await runtime.deny(asked(first).call, "lee", "Fraud.")
+    await runtime.deny(approval_request(first).call, "lee", "Fraud.")
     assert statuses(await runtime.wait(first.run)) == ["denied", "denied"]
-    assert [e.status for e in asked(await runtime.run(REQUEST)).card.earlier] == ["denied"]
+    assert [e.status for e in approval_request(await runtime.run(REQUEST)).card.earlier] == [
+        "denied"
+    ]
 
 
 async def test_a_reply_that_steers_an_approved_call_is_approved_too(open_runtime):
@@ -234,7 +238,7 @@ async def test_a_reply_that_steers_an_approved_call_is_approved_too(open_runtime
     question = await approve(runtime, await runtime.run("Pay"), "lee", "park")
     await runtime.reply(question.waiting[0].call, "my cousin")
     again = await runtime.wait(question.run)
-    assert (paid, [(v.field, v.value) for v in asked(again).card.values]) == (
+    assert (paid, [(v.field, v.value) for v in approval_request(again).card.values]) == (
         [],
         [("To whom?", "my cousin")],
     )

@@ -8,9 +8,9 @@ import resource
 import subprocess
 import sys
 
-import clicking
 import kills
 import pytest
+from support.concurrent_approvals import approve_as_five_people
 
 from mapae import Runtime
 from mapae.testing import ScriptedServer, call
@@ -85,14 +85,12 @@ def test_twenty_simultaneous_approvals_give_one_effect(bank):
     waiting = mapae(folder, "run", "Send 5")[1][-1]
     together = kills.processes.Barrier(4)
     arguments = [(folder / "mapae.yaml", waiting["call"], n, together) for n in range(4)]
-    clickers = [
-        kills.processes.Process(target=clicking.click_five_times, args=a) for a in arguments
-    ]
-    for clicker in clickers:
-        clicker.start()
-    for clicker in clickers:
-        clicker.join()
-    assert [clicker.exitcode for clicker in clickers] == [0] * 4
+    clickers = [kills.processes.Process(target=approve_as_five_people, args=a) for a in arguments]
+    for clicking_model in clickers:
+        clicking_model.start()
+    for clicking_model in clickers:
+        clicking_model.join()
+    assert [clicking_model.exitcode for clicking_model in clickers] == [0] * 4
     assert kills.lines(folder / "ledger") == ["sent"]
     assert mapae(folder, "runs")[1][0]["status"] == "answered"
 

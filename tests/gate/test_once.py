@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from support import approve, asked, in_turn, results, statuses
+from support import approval_request, approve, in_turn, results, statuses
 
 from mapae import Context, ToolError, tool
 from mapae.errors import Refused
@@ -113,7 +113,7 @@ async def test_resolving_takes_the_same_people_and_executes_nothing(open_runtime
     await runtime.resolve(id, "park", done=False)
     again = await runtime.wait(lost.run)
     assert (statuses(again), len(shop.keys)) == (["unknown", "failed"], 1)
-    assert [(e.call, e.status) for e in asked(again).card.earlier] == [(id, "not_done")]
+    assert [(e.call, e.status) for e in approval_request(again).card.earlier] == [(id, "not_done")]
 
 
 async def test_an_outcome_can_be_settled_after_its_run_has_ended(open_runtime, shop):
@@ -162,7 +162,7 @@ async def test_a_repeat_is_denied_while_the_first_is_open(open_runtime, shop):
     runtime = await open_runtime(in_turn(REFUND, "No."), *shop.tools)
     both = await asyncio.gather(runtime.run(REQUEST), runtime.run(REQUEST, user="han"))
     denied, first = sorted(both, key=lambda outcome: outcome.status)
-    assert asked(first).call in results(denied)[0].result
+    assert approval_request(first).call in results(denied)[0].result
     shop.faults = [NoReply()]
     await approve(runtime, first, "lee", "park")
     assert "unknown outcome" in results(await runtime.run(REQUEST))[0].result
@@ -184,11 +184,11 @@ async def test_in_another_run_a_repeat_needs_a_confirmation(open_runtime, shop):
     first = await runtime.run("Note x")
     assert statuses(await runtime.run("Note x", user="yoon")) == ["ok"]
     others = await runtime.run("Note x", user="han")
-    [hint] = asked(others).card.earlier
+    [hint] = approval_request(others).card.earlier
     assert (hint.status, hint.call, hint.user, hint.arguments) == ("ok", "", "", None)
     await runtime.cancel(others.run)
     await runtime.wait(others.run)
-    card = asked(await runtime.run("Note x")).card
+    card = approval_request(await runtime.run("Note x")).card
     assert (card.why, card.earlier[0].call) == ("repeat", first.receipts[0].call)
 
 
@@ -315,7 +315,7 @@ async def test_the_day_for_repeats_counts_from_when_the_outcome_was_settled(open
     with time_machine.travel(timedelta(days=3)):
         await runtime.resolve(lost.waiting[0].call, done=True)
         await runtime.wait(lost.run)
-        assert asked(await runtime.run("Note x")).card.why == "repeat"
+        assert approval_request(await runtime.run("Note x")).card.why == "repeat"
 
 
 async def test_not_done_needs_a_new_approval_also_where_repeats_are_meant(open_runtime, shop):
@@ -324,7 +324,9 @@ async def test_not_done_needs_a_new_approval_also_where_repeats_are_meant(open_r
     shop.faults = [NoReply()]
     lost = await runtime.run("Note x")
     await runtime.resolve(lost.waiting[0].call, done=False)
-    assert [e.status for e in asked(await runtime.wait(lost.run)).card.earlier] == ["not_done"]
+    assert [e.status for e in approval_request(await runtime.wait(lost.run)).card.earlier] == [
+        "not_done"
+    ]
 
 
 async def test_a_pause_does_not_hide_an_unknown_outcome(open_runtime):

@@ -1,7 +1,7 @@
 """Which changes count as the same one, and what then happens."""
 
 import pytest
-from support import approve, asked, results, statuses
+from support import approval_request, approve, results, statuses
 
 from mapae import tool
 from mapae.testing import call
@@ -33,7 +33,7 @@ async def test_a_result_is_replayed_only_if_nothing_has_changed_since(open_runti
     runtime = await open_runtime([FREEZE, UNFREEZE, UNFREEZE, FREEZE, "That is all."], *tools)
     waiting = await runtime.run("Freeze K-7, unfreeze it, and freeze it again.")
     _, first, replayed = results(waiting)
-    assert (replayed.repeat_of, asked(waiting).card.why) == (first.call, "repeat")
+    assert (replayed.repeat_of, approval_request(waiting).card.why) == (first.call, "repeat")
     outcome = await approve(runtime, waiting, "kim")
     assert [name for name, _ in done] == ["freeze", "unfreeze", "freeze"]
     assert [(r.tool, r.status) for r in outcome.receipts] == [(name, "ok") for name, _ in done]
@@ -55,7 +55,7 @@ async def test_no_replay_once_another_run_has_changed_the_record(
     outcome = await runtime.run("Freeze K-7.")
     assert bool(results(outcome)[-1].repeat_of) == is_replayed
     if not is_replayed:
-        assert asked(outcome).card.why == "repeat"
+        assert approval_request(outcome).card.why == "repeat"
         await approve(runtime, outcome, "kim")
     assert done[1:] == [("unfreeze", other_card)] + [("freeze", "K-7")] * (not is_replayed)
 
@@ -72,7 +72,7 @@ async def test_an_unknown_change_is_found_whatever_it_was_indexed_by(open_runtim
     before = await open_runtime([call("transfer", **RENT)], transfer, tools=every_argument)
     [lost] = results(await before.run("Send 500 to A-1."))
     runtime = await open_runtime([call("transfer", **RENT | {"memo": "for May"})], transfer)
-    [earlier] = asked(await runtime.run("Send 500 to A-1.")).card.earlier
+    [earlier] = approval_request(await runtime.run("Send 500 to A-1.")).card.earlier
     assert (earlier.call, earlier.status, sent) == (lost.call, "unknown", ["rent"])
 
 
@@ -81,7 +81,7 @@ async def test_ids_that_differ_in_case_lead_to_a_question(open_runtime, cards):
     script = [call("freeze", card_id=id) for id in ("aB-7", "Ab-7")]
     runtime = await open_runtime([*script, "That is all."], *tools)
     waiting = await runtime.run("Freeze aB-7 and Ab-7.")
-    assert asked(waiting).card.earlier[0].arguments == {"card_id": "aB-7"}
+    assert approval_request(waiting).card.earlier[0].arguments == {"card_id": "aB-7"}
     assert statuses(await approve(runtime, waiting, "kim")) == ["ok", "ok"]
     assert done == [("freeze", "aB-7"), ("freeze", "Ab-7")]
 
@@ -119,7 +119,7 @@ async def test_free_text_does_not_make_a_change_another(open_runtime, first, edi
     before = await runtime.run("Send 500 to A-1.")
     again = await runtime.run("Send {amount} to {account_id}.".format(**RENT | edit))
     if second == "asks":
-        [earlier] = asked(again).card.earlier
+        [earlier] = approval_request(again).card.earlier
         assert (earlier.call, earlier.status) == (results(before)[0].call, first)
         assert earlier.arguments == RENT
     else:

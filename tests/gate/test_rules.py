@@ -5,7 +5,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
-from support import approve, asked, in_turn, results, statuses
+from support import approval_request, approve, in_turn, results, statuses
 
 from mapae import tool
 from mapae.errors import ConfigError
@@ -197,7 +197,7 @@ async def test_a_default_cannot_choose_an_action(open_runtime):
     runtime = await open_runtime([call("change"), call("change", mode="move")], change)
     outcome = await runtime.run("Move it")
     assert statuses(outcome) == ["invalid"]
-    assert asked(outcome).arguments == {"mode": "move", "fee": 500}
+    assert approval_request(outcome).arguments == {"mode": "move", "fee": 500}
     assert runtime.model.requests[0].tools[0].parameters["required"] == ["mode"]
 
 

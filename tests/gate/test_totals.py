@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from support import approve, asked, results, statuses
+from support import approval_request, approve, results, statuses
 
 from mapae import ToolError
 from mapae.testing import call
@@ -22,7 +22,7 @@ def refund_what_is_asked(request):
 async def test_parts_in_one_reply_add_up(open_runtime, shop):
     runtime = await open_runtime(refund_what_is_asked, *shop.tools, tools=OVER_1000)
     waiting = await runtime.run("Refund 400 600 1 on O-17")
-    assert (statuses(waiting), asked(waiting).roles) == (["ok", "ok"], ["approver"])
+    assert (statuses(waiting), approval_request(waiting).roles) == (["ok", "ok"], ["approver"])
 
 
 async def test_parts_add_up_across_the_runs_of_a_conversation(open_runtime, shop):
@@ -35,7 +35,7 @@ async def test_parts_add_up_across_the_runs_of_a_conversation(open_runtime, shop
     shop.faults = [ToolError("Refused.")]
     assert statuses(await refund(900)) == ["failed"]
     assert statuses(await refund(600)) == ["ok"]  # neither of those counts
-    assert asked(await refund(500, "O-18")).roles == ["approver"]
+    assert approval_request(await refund(500, "O-18")).roles == ["approver"]
     assert statuses(await refund(501, conversation="another")) == ["ok"]
 
 
@@ -53,7 +53,7 @@ async def test_a_total_of_days_adds_up_too(open_runtime):
     script = [[call("take_leave", days=days, year=2027) for days in (2, 3)]]
     runtime = await open_runtime(script, take_leave, tools={"take_leave": contract})
     waiting = await runtime.run("Take 2 days of leave, and then 3.")
-    assert (statuses(waiting), asked(waiting).roles) == (["ok"], ["approver"])
+    assert (statuses(waiting), approval_request(waiting).roles) == (["ok"], ["approver"])
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ async def test_a_total_adds_what_the_rule_converts_and_keeps_its_codes(open_runt
     script = [[call("send", tram=amount, channel=1) for amount in ("600", "700")]]
     runtime = await open_runtime(script, send, tools={"send": contract})
     waiting = await runtime.run("Send 600, and then 700.")
-    assert (statuses(waiting), asked(waiting).roles) == (["ok"], ["approver"])
+    assert (statuses(waiting), approval_request(waiting).roles) == (["ok"], ["approver"])
 
 
 CAP = {"sum": "args.amount", "max": 1000}

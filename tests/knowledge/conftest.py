@@ -1,5 +1,6 @@
 import pytest
-from documents import RULES, EmbeddingServer
+from support.documents import RULES
+from support.embedding_server import EmbeddingServer
 
 
 @pytest.fixture
@@ -13,4 +14,3 @@ def folder(tmp_path):
 def embeddings():
     with EmbeddingServer() as server:
         yield server
-        server.shutdown()

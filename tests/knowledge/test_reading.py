@@ -3,10 +3,10 @@ import re
 import unicodedata
 
 import pytest
-from documents import RULES, SECTIONS, docx, paragraph, pdf, stream, zipped
 from hwpx import HwpxDocument
 from hypothesis import given
 from hypothesis import strategies as st
+from support.documents import RULES, SECTIONS, docx, paragraph, pdf, stream, zipped
 
 from mapae.knowledge import readers
 from mapae.knowledge.indexing.chunking import MAX_CHARACTERS, split

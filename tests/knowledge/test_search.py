@@ -6,8 +6,8 @@ import time
 import unicodedata
 
 import pytest
-from documents import RULES
 from support import results
+from support.documents import RULES
 
 from mapae.errors import ConfigError, NotFound
 from mapae.knowledge import readers

@@ -6,7 +6,7 @@ from base64 import b64encode
 from contextlib import asynccontextmanager
 
 import pytest
-from remotes import mutual_tls, web
+from support.stub_server import Reply, StubServer, mutual_tls
 
 from mapae.messages import user
 from mapae.models.base import ModelError, Request
@@ -21,30 +21,30 @@ async def said(model, request=HELLO):
 
 async def test_a_private_ca_and_a_client_certificate(connect, tmp_path):
     tls, files = mutual_tls(tmp_path)
-    with web(lambda _: (200, REPLY), tls) as (url, _):
-        assert await said(connect(url, network=files)) == "Hi."
+    with StubServer(lambda _: REPLY, tls) as server:
+        assert await said(connect(server.url, network=files)) == "Hi."
         with pytest.raises(ModelError, match="certificate verify failed"):
-            await said(connect(url, network={"certificate": files["certificate"]}))
+            await said(connect(server.url, network={"certificate": files["certificate"]}))
         with pytest.raises(ModelError, match="cannot be reached"):
-            await said(connect(url, network={"ca": files["ca"]}))
+            await said(connect(server.url, network={"ca": files["ca"]}))
 
 
 async def test_requests_go_by_the_proxy_of_the_config(connect):
-    with web(lambda _: (200, REPLY)) as (proxy, requests):
+    with StubServer(lambda _: REPLY) as proxy:
         # The name is only ever handed to the test's own proxy.
-        assert await said(connect("http://model.test", network={"proxy": proxy})) == "Hi."
-    assert requests[-1].path == "http://model.test/v1/chat/completions"
+        assert await said(connect("http://model.test", network={"proxy": proxy.url})) == "Hi."
+    assert proxy.requests[-1].target == "http://model.test/v1/chat/completions"
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 async def test_a_proxy_never_sees_the_key_and_an_error_never_shows_its_password(connect, provider):
-    with web(lambda _: (407, "")) as (proxy, requests):
-        network = {"proxy": proxy.replace("//", "//kim:hunter2@")}
+    with StubServer(lambda _: Reply(407, "")) as proxy:
+        network = {"proxy": proxy.url.replace("//", "//kim:hunter2@")}
         model = connect("https://model.test", network=network, provider=provider, api_key="sesame")
         with pytest.raises(ModelError, match="the proxy answered 407") as raised:
             await said(model)
-    [tunnel] = requests
-    assert tunnel.command == "CONNECT" and tunnel.headers["proxy-authorization"]
+    [tunnel] = proxy.requests
+    assert tunnel.method == "CONNECT" and tunnel.headers["proxy-authorization"]
     assert "sesame" not in str(tunnel.headers) and "hunter2" not in str(raised.value)
     with pytest.raises(ModelError, match="at its proxy, nothing is listening"):
         await said(model)
@@ -52,10 +52,10 @@ async def test_a_proxy_never_sees_the_key_and_an_error_never_shows_its_password(
 
 @pytest.mark.parametrize("login", ["CORP\\kim:p[w", "김:비밀é"])
 async def test_a_proxy_login_as_people_have_them(connect, login):
-    with web(lambda _: (200, REPLY)) as (proxy, requests):
-        network = {"proxy": proxy.replace("//", f"//{login}@")}
+    with StubServer(lambda _: REPLY) as proxy:
+        network = {"proxy": proxy.url.replace("//", f"//{login}@")}
         assert await said(connect("http://model.test", network=network)) == "Hi."
-    sent = requests[-1].headers["proxy-authorization"]
+    sent = proxy.requests[-1].headers["proxy-authorization"]
     assert sent == f"Basic {b64encode(login.encode()).decode()}"
 
 
@@ -97,22 +97,21 @@ async def test_a_load_balancers_cookie_goes_back_as_it_came(connect):
 
 
 async def test_a_redirect_is_not_followed(connect):
-    with web(lambda _: (200, REPLY)) as (elsewhere, reached):
+    with StubServer(lambda _: REPLY) as elsewhere:
 
         def redirect(request):
-            request.location = elsewhere
-            return 302, ""
+            return Reply(302, "", {"Location": elsewhere.url})
 
-        with web(redirect) as (url, _), pytest.raises(ModelError, match="answered 302"):
-            await said(connect(url))
-    assert not reached
+        with StubServer(redirect) as server, pytest.raises(ModelError, match="answered 302"):
+            await said(connect(server.url))
+    assert not elsewhere.requests
 
 
 @pytest.mark.filterwarnings("ignore:Sending a large body")
 async def test_a_server_that_stops_reading_a_long_prompt_times_out(connect):
-    with web(lambda _: (404, "")) as (url, _):
-        model = connect(url, timeout=0.3, retries=0)
+    with StubServer(lambda _: Reply(404, "")) as server:
+        model = connect(server.url, timeout=0.3, retries=0)
         await model.prepare()
-    address = ("127.0.0.1", int(url.rpartition(":")[2]))
+    address = ("127.0.0.1", server.server_port)
     with socket.create_server(address), pytest.raises(ModelError, match="did not answer in time"):
         await said(model, Request([user("long " * 4_000_000)]))

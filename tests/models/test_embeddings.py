@@ -1,5 +1,5 @@
 import pytest
-from remotes import web
+from support.stub_server import Reply, StubServer
 
 from mapae.config import Config
 from mapae.models.base import ModelError
@@ -14,8 +14,8 @@ from mapae.models.embeddings import Embedder
     ],
 )
 async def test_a_bad_reply_is_one_sentence_without_the_key(reply, said):
-    with web(lambda _: reply) as (url, _):
-        model = {"url": url, "name": "e", "api_key": "sk-secret"}
+    with StubServer(lambda _: Reply(*reply)) as server:
+        model = {"url": server.url, "name": "e", "api_key": "sk-secret"}
         embedder = Embedder(Config(models={"default": model, "embedding": model}))
         with pytest.raises(ModelError, match=said):
             await embedder.embed(["text"])

@@ -1,12 +1,10 @@
-"""Anthropic and Ollama against loopback stand-ins, and falling back from one model to another."""
+"""Anthropic and Ollama against stub servers, and falling back from one model to another."""
 
 import json
 import re
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from support.stub_server import Reply, StubServer
 
 from mapae.messages import Image, Message, ToolSpec, assistant, system, user
 from mapae.models import registry
@@ -18,43 +16,25 @@ TOOLS = [ToolSpec(name="stock.price", description="주가", parameters=CODE)]
 ASK = [system("Be brief."), user("Today is Monday."), user("삼성전자?")]
 
 
-@contextmanager
-def serving(answer):
-    """answer(path, headers, body) gives a status and the lines of the reply."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            sent = self.rfile.read(int(self.headers.get("content-length", 0)))
-            status, lines = answer(self.path, self.headers, json.loads(sent or "{}"))
-            self.send_response_only(status)
-            self.end_headers()
-            self.wfile.write("\n".join(lines).encode())
-
-        do_POST = do_GET
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 class Claude:
     """Refuses what the Messages API is documented to refuse."""
 
     def __init__(self, *replies):
         self.replies, self.bodies, self.refusals, self.signed = list(replies), [], [], {}
 
-    def __call__(self, path, headers, body):
-        if path != "/v1/messages":
-            return 200, ['{"max_input_tokens": 200000}']
+    def __call__(self, request):
+        if request.target != "/v1/messages":
+            return {"max_input_tokens": 200000}
+        headers, body = request.headers, request.json
         try:
             assert (headers["x-api-key"], headers["anthropic-version"]) == ("key", "2023-06-01")
             self.check(body)
         except AssertionError as error:
             self.refusals.append(str(error).splitlines()[0])
-            return 400, [json.dumps({"type": "error", "error": {"message": self.refusals[-1]}})]
+            return Reply(400, {"type": "error", "error": {"message": self.refusals[-1]}})
         self.bodies.append(body)
-        return 200, [f"event: {e['type']}\ndata: {json.dumps(e)}\n" for e in self.events(body)]
+        events = [f"event: {e['type']}\ndata: {json.dumps(e)}\n" for e in self.events(body)]
+        return Reply(200, "\n".join(events), {"Content-Type": "text/event-stream"})
 
     def check(self, body):
         assert body["max_tokens"] and "temperature" not in body
@@ -118,8 +98,10 @@ async def test_a_tool_loop_with_claude(connect):
         [("text", ""), USE, USE, "tool_use"],
         [("text", "7만 원"), "end_turn"],
     )
-    with serving(claude) as url:
-        model = connect(url, **CLAUDE, thinking=True, vision=True, price={"input": 10, "cached": 1})
+    with StubServer(claude) as server:
+        model = connect(
+            server.url, **CLAUDE, thinking=True, vision=True, price={"input": 10, "cached": 1}
+        )
         assert (await model.prepare()).context == 200_000
         messages, shown = list(ASK), []
         for _ in range(3):
@@ -152,8 +134,8 @@ async def test_a_tool_loop_with_claude(connect):
 async def test_claude_goes_on_without_what_it_refuses(connect):
     done = [("text", '{"code": "1"}'), "end_turn"]
     claude = Claude([("thinking", "Look."), USE, "tool_use"], done, done)
-    with serving(claude) as url:
-        model = connect(url, **CLAUDE)
+    with StubServer(claude) as server:
+        model = connect(server.url, **CLAUDE)
         said = (await model.complete(Request(ASK, TOOLS, force="stock.price"), print)).message
         compacted = [ASK[0], user("Summary"), assistant(""), user("Go on"), said, *results(said)]
         await model.complete(Request(compacted, TOOLS), print)
@@ -163,8 +145,10 @@ async def test_claude_goes_on_without_what_it_refuses(connect):
 
 
 async def test_claudes_stop_reasons(connect):
-    with serving(Claude([("tool_use", '{"code": "00'), "max_tokens"], [USE, "refusal"])) as url:
-        model = connect(url, **CLAUDE)
+    with StubServer(
+        Claude([("tool_use", '{"code": "00'), "max_tokens"], [USE, "refusal"])
+    ) as server:
+        model = connect(server.url, **CLAUDE)
         reply = await model.complete(Request(ASK, TOOLS), print)
         assert reply.cut_off and reply.message.calls[0].problem
         with pytest.raises(ModelError, match="declined"):
@@ -180,18 +164,19 @@ async def test_ollama_is_told_the_context_and_never_to_drop_messages(connect):
         "/api/ps": {"models": [{"name": "m:latest", "context_length": 32768}]},
     }
 
-    def ollama(path, headers, body):
-        if path != "/api/chat":
-            return (200, [json.dumps(pages[path])]) if path in pages else (404, ["not found"])
-        bodies.append(body)
+    def ollama(request):
+        if request.target != "/api/chat":
+            return pages.get(request.target, Reply(404, "not found"))
+        bodies.append(body := request.json)
         if len(body["messages"]) > 2:
-            return 400, ['{"error": "the input length exceeds the context length"}']
+            return Reply(400, {"error": "the input length exceeds the context length"})
         made = {"function": {"name": "stock.price", "arguments": {"code": "005930"}}}
         said = {"message": {"thinking": "Hm", "tool_calls": [made, made]}}
-        return 200, map(json.dumps, [said, {"done": True, "prompt_eval_count": 50}])
+        lines = map(json.dumps, [said, {"done": True, "prompt_eval_count": 50}])
+        return Reply(200, "\n".join(lines), {"Content-Type": "application/x-ndjson"})
 
-    with serving(ollama) as url:
-        model = connect(url, thinking=False, temperature=0)
+    with StubServer(ollama) as server:
+        model = connect(server.url, thinking=False, temperature=0)
         reply = await model.complete(Request(ASK, TOOLS), print)
         with pytest.raises(ContextOverflow):
             await model.complete(Request([*ASK, reply.message], TOOLS), print)
@@ -208,9 +193,9 @@ async def test_ollama_is_told_the_context_and_never_to_drop_messages(connect):
 async def test_a_server_that_is_still_loading_is_asked_again(connect):
     props = '{"chat_template_caps": {"supports_tools": false},'
     props += '"default_generation_settings": {"n_ctx": 512}}'
-    answers = iter([(503, []), (200, ["{}"]), (200, [props])])
-    with serving(lambda *_: next(answers)) as url:
-        assert (await connect(url).prepare()).context == 512
+    answers = iter([Reply(503), {}, props.encode()])
+    with StubServer(lambda _: next(answers)) as server:
+        assert (await connect(server.url).prepare()).context == 512
 
 
 async def test_fallback_spares_a_failed_model_for_a_while(connect, notices, monkeypatch):

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 from jsonschema import Draft202012Validator
 from support import needs
-from tiny_llama import write_model
+from support.untrained_model import write_model
 
 from mapae.config import Config
 from mapae.messages import Message, ToolCall, ToolSpec, system, user

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from standin import StandIn
+from support.stub_server import StubServer
 
 
 @pytest.fixture
 def service():
-    with StandIn() as server:
+    with StubServer() as server:
         yield server
 
 

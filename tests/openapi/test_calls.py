@@ -4,7 +4,7 @@ import time
 
 import jwt
 import pytest
-from standin import Say, StandIn
+from support.stub_server import Reply, StubServer
 
 from mapae.errors import ConfigError
 from mapae.journal.kv_store import EncryptedKV
@@ -24,23 +24,25 @@ API = {
 
 @pytest.fixture
 def issuer():
-    def issue(seen):
-        claims = {"aud": seen.form.get("audience"), "n": len(server.seen)}
-        claims["sub"] = seen.form.get("subject_token", "mapae")
+    def issue(request):
+        claims = {"aud": request.form.get("audience"), "n": len(server.requests)}
+        claims["sub"] = request.form.get("subject_token", "mapae")
         return {"access_token": jwt.encode(claims, "k" * 32), "expires_in": 300}
 
-    with StandIn(issue) as server:
+    with StubServer(issue) as server:
         server.oauth = {"token_url": server.url, "client_id": "mapae", "client_secret": "s"}
         server.oauth["audience"] = "core"
         yield server
 
 
-def claims(seen):
-    return jwt.decode(seen.headers["Authorization"][7:], options={"verify_signature": False})
+def claims(request):
+    return jwt.decode(request.headers["Authorization"][7:], options={"verify_signature": False})
 
 
 async def test_headers_and_credentials_come_from_the_config(api, service):
-    service.reply = lambda seen: Say(200, {"echo": seen.target}, {"Set-Cookie": "session=kim"})
+    service.reply = lambda request: Reply(
+        200, {"echo": request.target}, {"Set-Cookie": "session=kim"}
+    )
     contracts = {
         "mine": {"bind": {"x-employee": "user.id"}},
         "change": {"idempotency": {"header": "Idempotency-Key"}},
@@ -51,7 +53,7 @@ async def test_headers_and_credentials_come_from_the_config(api, service):
         assert (await runtime.try_call("mine", **{forged: "lee"})).status == "invalid"
     assert (await runtime.try_call("mine")).result == {"echo": "/mine?key=[credential]"}
     await runtime.try_call("change", user="han", id="1")
-    mine, change = service.seen
+    mine, change = service.requests
     assert mine.query == [("key", "secret-key")]
     sent = [mine.headers[name] for name in ("X-Employee", "Authorization", "X-App")]
     assert sent == ["kim", "Bearer t0ken", "a"]
@@ -61,7 +63,7 @@ async def test_headers_and_credentials_come_from_the_config(api, service):
 
 async def test_a_required_header_that_nobody_set_is_named(api, service):
     assert "needs the header X-Employee" in (await (await api(API)).try_call("mine")).result
-    assert not service.seen
+    assert not service.requests
 
 
 @pytest.mark.parametrize(
@@ -79,29 +81,29 @@ async def test_a_required_header_that_nobody_set_is_named(api, service):
     ],
 )
 async def test_failures_are_told_apart(api, service, status, words, reads, of_change):
-    service.reply = lambda seen: Say(status, {"code": 1}, {"Retry-After": "7"})
+    service.reply = lambda request: Reply(status, {"code": 1}, {"Retry-After": "7"})
     call = (await api(API)).try_call
     assert words in (await call("read", id="1")).result
-    assert len(service.seen) == reads
+    assert len(service.requests) == reads
     assert (await call("change", id="1")).status == of_change
-    assert len(service.seen) == reads + 1
+    assert len(service.requests) == reads + 1
 
 
 async def test_no_connection_is_definite_and_a_sign_in_page_is_no_success(api, service):
-    with StandIn() as gone:
+    with StubServer() as gone:
         pass
     assert (await (await api(API, url=gone.url)).try_call("change", id="1")).status == "failed"
-    service.reply = lambda seen: Say(200, b"<html>Sign in", {"Content-Type": "text/html"})
+    service.reply = lambda request: Reply(200, b"<html>Sign in", {"Content-Type": "text/html"})
     assert (await (await api(API)).try_call("change", id="2")).status == "unknown"
 
 
 async def test_replies_of_other_kinds(api, service, monkeypatch):
     call = (await api(API)).try_call
-    korean = Say(200, '{"a":"한"}'.encode("euc-kr"), {"Content-Type": "text/json;charset=euc-kr"})
-    pdf = Say(200, b"%PDF", {"Content-Type": "application/pdf"})
+    korean = Reply(200, '{"a":"한"}'.encode("euc-kr"), {"Content-Type": "text/json;charset=euc-kr"})
+    pdf = Reply(200, b"%PDF", {"Content-Type": "application/pdf"})
     described = {"status": 200, "media_type": "application/pdf", "bytes": 4}
-    for reply, result in [(korean, {"a": "한"}), (Say(204), {"status": 204}), (pdf, described)]:
-        service.reply = lambda seen, reply=reply: reply
+    for reply, result in [(korean, {"a": "한"}), (Reply(204), {"status": 204}), (pdf, described)]:
+        service.reply = lambda request, reply=reply: reply
         assert (await call("read", id="1")).result == result
     monkeypatch.setattr("mapae.sources.openapi.client.MAX_BYTES", 3)
     assert (await call("read", id="1")).status == "failed"
@@ -109,14 +111,14 @@ async def test_replies_of_other_kinds(api, service, monkeypatch):
 
 
 async def test_only_a_read_follows_a_redirect_and_only_on_its_host(api, service):
-    with StandIn() as other:
+    with StubServer() as other:
         to = {"/orders/near": "/orders/1", "/orders/far": f"{other.url}/orders/1"}
-        service.reply = lambda s: Say(302, b"", {"Location": to[s.path]}) if s.path in to else [1]
+        service.reply = lambda s: Reply(302, b"", {"Location": to[s.path]}) if s.path in to else [1]
         call = (await api(API)).try_call
         assert (await call("read", id="near")).result == [1]
         assert (await call("read", id="far")).status == "failed"
         assert (await call("change", id="near")).status == "unknown"
-        assert (len(service.seen), other.seen) == (4, [])
+        assert (len(service.requests), other.requests) == (4, [])
 
 
 async def test_the_operator_can_tell_a_wrong_audience_from_a_wrong_route(
@@ -124,10 +126,10 @@ async def test_the_operator_can_tell_a_wrong_audience_from_a_wrong_route(
 ):
     call = (await api(API, oauth=issuer.oauth)).try_call
     challenge = {"WWW-Authenticate": 'Bearer error_description="The audience is invalid"'}
-    service.reply = lambda seen: Say(401, b"", challenge)
+    service.reply = lambda request: Reply(401, b"", challenge)
     await call("read", id="private")
     assert "wrong audience. The token is for 'core'" in caplog.text
-    service.reply = lambda seen: Say(404, {"detail": "Not Found"})
+    service.reply = lambda request: Reply(404, {"detail": "Not Found"})
     assert "says nothing about the record" in (await call("read", id="private")).result
     assert "GET /orders/{id}: HTTP 404: wrong route" in caplog.text
     assert "private" not in caplog.text
@@ -136,12 +138,12 @@ async def test_the_operator_can_tell_a_wrong_audience_from_a_wrong_route(
 async def test_a_client_token_is_kept_until_it_is_refused(api, service, issuer):
     call = (await api(API, oauth=issuer.oauth)).try_call
     await call("read", id="1")
-    service.reply = lambda seen: Say(401) if claims(seen)["n"] == 1 else "fine"
-    assert (await call("read", id="1")).result == "fine"
-    assert [claims(seen)["n"] for seen in service.seen] == [1, 1, 2]
-    assert issuer.seen[0].form == {"grant_type": "client_credentials", "audience": "core"}
-    assert issuer.seen[0].headers["Authorization"] == "Basic bWFwYWU6cw=="
-    service.reply, issuer.reply = (lambda seen: Say(401)), (lambda seen: Say(503))
+    service.reply = lambda request: Reply(401) if claims(request)["n"] == 1 else ["fine"]
+    assert (await call("read", id="1")).result == ["fine"]
+    assert [claims(request)["n"] for request in service.requests] == [1, 1, 2]
+    assert issuer.requests[0].form == {"grant_type": "client_credentials", "audience": "core"}
+    assert issuer.requests[0].headers["Authorization"] == "Basic bWFwYWU6cw=="
+    service.reply, issuer.reply = (lambda request: Reply(401)), (lambda request: Reply(503))
     assert (await call("change", id="1")).status == "failed"
 
 
@@ -156,13 +158,13 @@ async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(ap
     call = (await runtime.wait(run)).waiting[0].call
     await runtime.approve(call, "lee")
     assert "sign in again" in (await runtime.wait(run)).waiting[0].text
-    assert not service.seen + issuer.seen
+    assert not service.requests + issuer.requests
     await credentials.put({"kim": {"token": "kim's", "expires": later}})
     await runtime.reply(call, "Signed in.", "kim")
     assert [receipt.status for receipt in (await runtime.wait(run)).receipts] == ["ok"]
     await runtime.try_call("read", user="lee", id="1")
-    assert [claims(seen)["sub"] for seen in service.seen] == ["kim's", "lee's"]
-    assert issuer.seen[0].form["grant_type"].endswith(":token-exchange")
+    assert [claims(request)["sub"] for request in service.requests] == ["kim's", "lee's"]
+    assert issuer.requests[0].form["grant_type"].endswith(":token-exchange")
 
 
 @pytest.mark.parametrize("twin", ["query", "header", "body"])
@@ -187,13 +189,15 @@ async def test_an_objects_key_is_no_other_parameter_in_any_letter_case(api, serv
     assert "cannot have the key" in str(
         (await runtime.try_call("find", filter={"OWNER": 1})).result
     )
-    assert not service.seen
+    assert not service.requests
 
 
 async def test_an_echo_gives_away_no_credential_however_it_was_sent(api, service):
     names = ("X-Api-Key", "Authorization", "X-Branch")
     headers = dict(zip(names, ["header-secret", "Basic c2VjcmV0OjE=", "seoul-main"], strict=True))
-    service.reply = lambda seen: Say(400, [seen.target, *(seen.headers[n] for n in names)])
+    service.reply = lambda request: Reply(
+        400, [request.target, *(request.headers[n] for n in names)]
+    )
     runtime = await api(API, api_key="se+cret/key==", headers=headers)
     said = '["/orders/1?key=[credential]", "[credential]", "Basic [credential]", "seoul-main"]'
     assert (await runtime.try_call("read", id="1")).result.endswith(said)
@@ -202,6 +206,6 @@ async def test_an_echo_gives_away_no_credential_however_it_was_sent(api, service
 @pytest.mark.parametrize("status", [200, 302, 303])
 async def test_a_page_or_a_redirect_after_a_change_is_no_definite_error(api, service, status):
     headers = {"Content-Type": "text/html", "Location": "/orders/1"}
-    service.reply = lambda seen: Say(status, "<p>Saved</p>", headers)
+    service.reply = lambda request: Reply(status, "<p>Saved</p>", headers)
     runtime = await api(API, {"change": {"errors": "definite"}})
     assert (await runtime.try_call("change", id="1")).status == "unknown"

@@ -89,8 +89,8 @@ async def test_query_styles(api, service):
     runtime = await api(BANK)
     given = {"tags": ["a&b=c", "한"], "ids": ["1", "2"], "where": {"x": 1}, "country": "004"}
     result = await runtime.try_call("get_accounts_by_id", id="7", open=True, **given)
-    assert (result.status, service.seen[0].path) == ("ok", "/v2/accounts/7")
-    assert service.seen[0].query == [
+    assert (result.status, service.requests[0].path) == ("ok", "/v2/accounts/7")
+    assert service.requests[0].query == [
         ("tags", "a&b=c"),
         ("tags", "한"),
         ("ids", "1,2"),
@@ -99,10 +99,10 @@ async def test_query_styles(api, service):
         ("open", "true"),
     ]
     await runtime.try_call("get_accounts_by_id", id="7", page_size=3, country="NO")
-    assert service.seen[1].query == [("page[size]", "3"), ("country", "NO")]
+    assert service.requests[1].query == [("page[size]", "3"), ("country", "NO")]
     for smuggled in ({"ids": ["1,2"]}, {"more": {"country": "US"}}):
         assert (await runtime.try_call("get_accounts_by_id", id="7", **smuggled)).status == "failed"
-    assert len(service.seen) == 2
+    assert len(service.requests) == 2
 
 
 async def test_a_body_is_checked_in_full_and_a_patch_gets_no_defaults(api, service):
@@ -110,7 +110,7 @@ async def test_a_body_is_checked_in_full_and_a_patch_gets_no_defaults(api, servi
     await call("replace", id="7", body_id=8, memo=None)
     await call("accounts_update", id="7", body_id=8, parent={"id": 1})
     await call("post_batch", body=[1, 2])
-    assert [(seen.method, seen.path, seen.json) for seen in service.seen] == [
+    assert [(request.method, request.path, request.json) for request in service.requests] == [
         ("PUT", "/accounts/7", {"id": 8, "frozen": False, "memo": None}),
         ("PATCH", "/accounts/7", {"id": 8, "parent": {"id": 1}}),
         ("POST", "/batch", [1, 2]),
@@ -133,7 +133,7 @@ async def test_a_default_that_breaks_its_own_schema_is_not_written_out(api, serv
     parameters = [{"name": name, "in": "query", "schema": one} for name, one in schemas.items()]
     runtime = await api({"paths": {"/a": {"get": {"parameters": parameters}}}})
     assert (await runtime.try_call("get_a")).status == "ok"
-    assert service.seen[0].query == [("rate", "2")]
+    assert service.requests[0].query == [("rate", "2")]
 
 
 async def test_swagger_bodies(api, service):
@@ -141,7 +141,7 @@ async def test_swagger_bodies(api, service):
     await call("post_login", name="김&x=1", codes=[1, 2])
     await call("post_upload", file="내용", note="n")
     await call("post_pets", name="Bo", ids=[1, 2])
-    login, upload, pets = service.seen
+    login, upload, pets = service.requests
     assert (login.path, login.form) == ("/old/login", {"name": "김&x=1", "codes": "1|2"})
     assert upload.headers["Content-Type"].startswith("multipart/form-data; boundary=")
     assert b'filename="file"' in upload.body
@@ -153,10 +153,10 @@ async def test_a_path_value_cannot_change_the_route(api, service):
     call = (await api(BANK)).try_call
     for value in ("../admin", "..", ".", "", " ", "..;x", "7/cards", "..\\a", "close-all", "a\nb"):
         assert (await call("get_accounts_by_id", id=value)).status == "failed", value
-    assert not service.seen
+    assert not service.requests
     for value in ("a?b=c#d", "%2e%2e", "{id}", ".profile"):
         await call("get_accounts_by_id", id=value)
-    sent = [seen.target.removeprefix("/v2/accounts/") for seen in service.seen]
+    sent = [request.target.removeprefix("/v2/accounts/") for request in service.requests]
     assert sent == ["a%3Fb%3Dc%23d", "%252e%252e", "%7Bid%7D", ".profile"]
 
 
@@ -180,7 +180,7 @@ async def test_a_remote_reference_is_never_fetched(api, service):
     with pytest.raises(ConfigError, match=r"GET /a: \$ref .* is outside the file"):
         await api(document)
     assert "get_b" in (await api(document, only=["get_b"])).catalog.tools
-    assert not service.seen
+    assert not service.requests
 
 
 @pytest.mark.parametrize(

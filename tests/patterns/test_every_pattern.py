@@ -2,16 +2,15 @@ import asyncio
 import itertools
 from dataclasses import replace
 
-import flows
 import kills
 import pytest
-from support import approve, config_for
+from support import approve, config_for, pattern_agents
 
 from mapae import Context, Runtime, tool
 from mapae.config.contract import Contract
 from mapae.sources.python.functions import as_tool
 
-pytestmark = pytest.mark.parametrize("pattern", flows.PATTERNS)
+pytestmark = pytest.mark.parametrize("pattern", pattern_agents.PATTERNS)
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def tools():
 
 
 def live(*arguments):
-    process = kills.processes.Process(target=flows.life, args=arguments)
+    process = kills.processes.Process(target=pattern_agents.advance_and_die, args=arguments)
     process.start()
     process.join()
     return process.exitcode
@@ -41,7 +40,7 @@ def model_steps(events):
 async def test_a_deep_approval_resumes_in_other_processes_killed_at_each_step(
     open_runtime, tools, tmp_path, pattern
 ):
-    unbroken = await open_runtime(flows.model, *tools, agents=flows.AGENTS)
+    unbroken = await open_runtime(pattern_agents.model, *tools, agents=pattern_agents.AGENTS)
     waiting = await unbroken.run("Pay the bill", agent=pattern)
     assert [wait.reason for wait in waiting.waiting] == ["approval"]
     expected = await approve(unbroken, waiting, "kim")
@@ -68,11 +67,13 @@ async def test_a_deep_approval_resumes_in_other_processes_killed_at_each_step(
 
 async def test_the_budget_is_shared_by_all_branches(open_runtime, tools, pattern):
     contract = {"pay": {"risk": "read"}}
-    runtime = await open_runtime(flows.model, *tools, agents=flows.AGENTS, tools=contract)
+    runtime = await open_runtime(
+        pattern_agents.model, *tools, agents=pattern_agents.AGENTS, tools=contract
+    )
     needed = (await runtime.run("Pay", agent=pattern)).ending.steps
     limits = {"steps": needed - 1}
     short = await open_runtime(
-        flows.model, *tools, agents=flows.AGENTS, tools=contract, limits=limits
+        pattern_agents.model, *tools, agents=pattern_agents.AGENTS, tools=contract, limits=limits
     )
     assert (await short.run("Pay", agent=pattern)).ending.stop_reason == "max_steps"
     assert len(short.model.requests) == needed - 1
@@ -93,7 +94,7 @@ async def test_cancel_stops_all_branches(open_runtime, pattern):
         replace(as_tool(hang), name=name, contract=Contract(risk="read"))
         for name in ("pay", "look")
     ]
-    runtime = await open_runtime(flows.model, *tools, agents=flows.AGENTS)
+    runtime = await open_runtime(pattern_agents.model, *tools, agents=pattern_agents.AGENTS)
     run, _ = await runtime.start("Pay", agent=pattern)
     await working.wait()
     await runtime.cancel(run)

@@ -2,7 +2,7 @@ import asyncio
 import json
 
 import pytest
-from support import approve, asked, results, statuses
+from support import approval_request, approve, results, statuses
 
 from mapae import ToolError, tool
 from mapae.errors import ConfigError
@@ -96,11 +96,11 @@ async def test_a_person_can_approve_or_refuse_the_plan_first(open_runtime, shop)
         script, *shop.tools, agents=planner("get_order", approve_plan=True)
     )
     waiting = await runtime.run("Is O-17 paid?")
-    assert (asked(waiting).arguments["steps"], shop.lookups) == (["Look [get_order]"], 0)
+    assert (approval_request(waiting).arguments["steps"], shop.lookups) == (["Look [get_order]"], 0)
     done = await approve(runtime, waiting, "kim")
     assert (done.content, done.receipts) == ("It is paid.", [])
     refused = await runtime.run("Is O-17 paid?")
-    await runtime.deny(asked(refused).call, "kim")
+    await runtime.deny(approval_request(refused).call, "kim")
     assert "Not done: The goal (denied)" in (await runtime.wait(refused.run)).content
     assert shop.lookups == 1
 
@@ -160,7 +160,10 @@ async def test_a_handoff_carries_evidence_and_its_distrust(open_runtime, shop):
     waiting = await runtime.run("Note O-17")
     received = runtime.model.requests[2]
     assert f"call {results(waiting)[0].call}, ok" in text(received) and "39000" in text(received)
-    assert (asked(waiting).card.why, asked(waiting).path) == ("untrusted", ("notes 2",))
+    assert (approval_request(waiting).card.why, approval_request(waiting).path) == (
+        "untrusted",
+        ("notes 2",),
+    )
     assert (await approve(runtime, waiting, "kim")).content == "Noted."
 
 
@@ -291,7 +294,7 @@ async def test_a_denied_change_is_not_done_whatever_is_read_after_it(open_runtim
     agents = planner("send_mail", "get_order", "add_note")
     runtime = await open_runtime(script, *shop.tools, agents=agents)
     waiting = await runtime.run("Mail x, look at O-17, and note it")
-    await runtime.deny(asked(waiting).call)
+    await runtime.deny(approval_request(waiting).call)
     assert (await runtime.wait(waiting.run)).content.endswith("Mail (denied); Note (skipped).")
 
 

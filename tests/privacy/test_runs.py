@@ -8,7 +8,7 @@ from typing import Annotated
 
 import pytest
 from pydantic import Field
-from support import USERS, approve, asked, config_for, results, statuses
+from support import USERS, approval_request, approve, config_for, results, statuses
 
 from mapae import ToolError, tool
 from mapae.errors import ConfigError, NotFound, Refused, UsageError
@@ -145,7 +145,7 @@ async def test_an_approver_tells_accounts_apart_across_conversations(open_runtim
     runtime = await open_runtime(script, pay)
     accounts = ["110-123-456789", "110-999-996789", "110-123-456789"]
     outcomes = [await runtime.run(f"{account}로 보내") for account in accounts]
-    one, another, same = (asked(outcome).arguments["to"] for outcome in outcomes)
+    one, another, same = (approval_request(outcome).arguments["to"] for outcome in outcomes)
     assert one == same != another
     assert runtime.journal.digest("tag", "110123456789")[:5] in one
     await approve(runtime, outcomes[1], "lee", "park")
@@ -194,7 +194,7 @@ async def test_a_secret_reaches_the_tool_and_no_person(open_runtime):
     users = USERS | {"root": {"roles": ["admin"], "tenant": "seoul"}}
     runtime = await open_runtime(script, unlock, users=users)
     waiting = await runtime.run("비밀번호는 7391이고 생년월일은 85년 3월 15일")
-    assert asked(waiting).arguments == {"pin": "****", "born": "**년 *월 **일"}
+    assert approval_request(waiting).arguments == {"pin": "****", "born": "**년 *월 **일"}
     done = await approve(runtime, waiting, "lee", "park")
     assert given == [(7391, date(1985, 3, 15))] and done.content == "****"
     revealed = await runtime.reveal(done.run, "root", reason="audit")
@@ -226,6 +226,6 @@ async def test_a_card_never_hides_an_amount(open_runtime):
 
     runtime = await open_runtime(script, look, pay)
     for message, amount in (("same", "1523481927"), ("all", "730000")):
-        card = asked(await runtime.run(f"1523481927원 or {message}")).card
+        card = approval_request(await runtime.run(f"1523481927원 or {message}")).card
         assert (card.summary, str(card.values[0].value)) == (f"Send {amount}", amount)
     assert statuses(await runtime.run("account")) == ["ok", "invalid"]

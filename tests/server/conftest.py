@@ -1,16 +1,18 @@
 """A real server on a loopback port, in the test's own event loop."""
 
 import json
+import socket
 from contextlib import AsyncExitStack, ExitStack
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import httpx2
 import pytest
 from support import USERS
+from support.slack import Slack
+from support.stub_server import Reply, StubServer
 
 from mapae import http
+from mapae.server import notifications
 from mapae.server.process.web_server import serving
 
 STAFF = USERS | {
@@ -75,27 +77,43 @@ async def serve(open_runtime):
 
 
 @pytest.fixture
-def stand_in():
-    """`stand_in(answer)` gives a loopback URL, where `answer(request)` gives (status, JSON)."""
+def stub_server():
+    """`stub_server(reply)` starts a `StubServer`, which stops when the test ends."""
     with ExitStack() as stack:
+        yield lambda *reply: stack.enter_context(StubServer(*reply))
 
-        def start(answer):
-            class Handler(BaseHTTPRequestHandler):
-                def do_GET(self):
-                    self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
-                    status, value = answer(self)
-                    self.send_response(status)
-                    self.end_headers()
-                    self.wfile.write(json.dumps(value).encode())
 
-                do_POST = do_GET
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Blocks name lookups of anything but loopback, and fails the test if there was one."""
+    resolve, tried = socket.getaddrinfo, []
 
-                def log_message(self, *_):
-                    pass
+    def guarded(host, *more, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            tried.append(host)
+            raise socket.gaierror(f"{host} is not loopback")
+        return resolve(host, *more, **options)
 
-            server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-            Thread(target=server.serve_forever, args=[0.01]).start()
-            stack.callback(server.shutdown)
-            return f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    for name in ("http_proxy", "https_proxy", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    yield
+    assert not tried
 
-        yield start
+
+@pytest.fixture
+def hook(stub_server, monkeypatch):
+    """The `server` config for a webhook receiver that refuses twice, and the requests it got."""
+    monkeypatch.setattr(notifications, "POLL_SECONDS", 0.03)
+    receiver = stub_server(lambda _: Reply(503 if len(receiver.requests) <= 2 else 200))
+    secret = "sixteen-or-more-characters"
+    return {"webhook": {"url": receiver.url, "secret": secret}}, receiver.requests
+
+
+@pytest.fixture
+def slack(monkeypatch):
+    monkeypatch.setattr("mapae.server.chat.notifier.POLL_SECONDS", 0.05)
+    monkeypatch.setattr("mapae.server.chat.notifier.RETRY_SECONDS", 0.5)
+    with Slack() as slack:
+        yield slack

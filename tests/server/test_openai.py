@@ -3,6 +3,7 @@
 import openai
 import pytest
 from support import in_turn
+from support.openai_client import client_of, say
 
 from mapae.messages import Message
 from mapae.models.base import ModelError
@@ -10,23 +11,6 @@ from mapae.testing import call
 
 ANSWER = "답은 1024입니다. " + "계산기로 구한 값입니다. " * 20 + "끝."
 REFUND = call("refund", order_id="O-17", amount=39000)
-
-
-async def client_of(served, user="kim"):
-    token = await served.token(user)
-    return openai.AsyncOpenAI(
-        base_url=f"{served.url}/v1", api_key=token, http_client=served.anyone()
-    )
-
-
-async def say(client, message, history=(), stream=False, **options):
-    messages = [*history, {"role": "user", "content": message}]
-    reply = await client.chat.completions.create(
-        model="default", messages=messages, stream=stream, **options
-    )
-    if not stream:
-        return reply.choices[0].message.content
-    return "".join([chunk.choices[0].delta.content or "" async for chunk in reply])
 
 
 async def test_agents_are_models_streamed_or_not(serve):

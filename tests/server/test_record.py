@@ -5,12 +5,9 @@ import json
 
 import pytest
 from bs4 import BeautifulSoup
-from server.test_openai import client_of, say
-from server.test_reporting import hook  # noqa: F401
-from server.test_slack import slack  # noqa: F401
 from sqlalchemy import select
-from standin import until
-from support import in_turn
+from support import in_turn, until
+from support.openai_client import client_of, say
 
 from mapae import tool
 from mapae.agents import runner
@@ -161,7 +158,7 @@ async def test_a_receipt_has_the_values_that_ran_masked_and_never_stored(serve):
     assert "receipts" in str(facts) and "Good day" not in str(facts)
 
 
-async def test_a_late_success_corrects_the_ending_and_people_are_told(serve, slack, hook):  # noqa: F811
+async def test_a_late_success_corrects_the_ending_and_people_are_told(serve, slack, hook):
     finish = asyncio.Event()
 
     @tool(approval={"count": 1})

@@ -10,11 +10,10 @@ from base64 import b64encode
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
-from support import approve, config_for, in_turn
+from support import approve, config_for, in_turn, until
 
 from mapae import Runtime, http
 from mapae.errors import UsageError
-from mapae.server import notifications
 from mapae.server.observability import JsonLogFormatter
 from mapae.server.process.temporal_worker import serve_metrics
 from mapae.testing import ScriptedModel, call
@@ -23,13 +22,6 @@ from mapae.tools import NoReply
 TEXT = "whispered"
 SCRIPT = in_turn(call(f"{TEXT}_tool"), call("refund", order_id=TEXT, amount=39000), f"{TEXT}.")
 REQUEST = f"Refund 39,000 on {TEXT}"
-SECRET = "sixteen-or-more-characters"
-
-
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 async def test_metrics_and_the_log(serve, shop, caplog):
@@ -91,11 +83,10 @@ async def test_the_api_is_described_without_the_internet(serve):
     assert described["/v1/calls/{call}/approve"]["post"]["security"] == [{"HTTPBearer": []}]
 
 
-async def test_a_run_is_one_trace_although_two_processes_worked_on_it(storage, stand_in, shop):
-    batches = []
-    url = stand_in(lambda request: (batches.append(request.body), (200, {}))[1])
+async def test_a_run_is_one_trace_although_two_processes_worked_on_it(storage, stub_server, shop):
+    collector = stub_server()
     agents = {"default": {"delegates": ["desk"]}, "desk": {"tools": ["refund"]}}
-    config = config_for(storage, telemetry={"otlp": f"{url}/v1/traces"}, agents=agents)
+    config = config_for(storage, telemetry={"otlp": f"{collector.url}/v1/traces"}, agents=agents)
     replies = [call("ask_desk", task=TEXT), call("refund", order_id=TEXT, amount=1), TEXT, TEXT]
     options = {"tools": shop.tools, "models": {"default": ScriptedModel(replies)}}
     async with Runtime.open(config, **options) as runtime:
@@ -103,6 +94,7 @@ async def test_a_run_is_one_trace_although_two_processes_worked_on_it(storage, s
     async with Runtime.open(config, **options) as runtime:
         await approve(runtime, waiting, "lee", "park")
 
+    batches = [request.body for request in collector.requests]
     sent = [ExportTraceServiceRequest.FromString(batch).resource_spans[0] for batch in batches]
     spans = [span for resource in sent for span in resource.scope_spans[0].spans]
     names = {span.span_id: span.name for span in spans}
@@ -117,19 +109,6 @@ async def test_a_run_is_one_trace_although_two_processes_worked_on_it(storage, s
     }
     assert "gen_ai.usage.input_tokens" in [attribute.key for attribute in spans[0].attributes]
     assert TEXT.encode() not in b"".join(batches)
-
-
-@pytest.fixture
-def hook(stand_in, monkeypatch):
-    """A receiver that refuses its first two requests."""
-    monkeypatch.setattr(notifications, "POLL_SECONDS", 0.03)
-    received = []
-
-    def answer(request):
-        received.append(request)
-        return 503 if len(received) <= 2 else 200, {}
-
-    return {"webhook": {"url": stand_in(answer), "secret": SECRET}}, received
 
 
 async def test_the_webhook_is_signed_retried_and_told_by_one_server(
@@ -155,7 +134,9 @@ async def test_the_webhook_is_signed_retried_and_told_by_one_server(
     for request in received:
         headers = request.headers
         text = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + request.body
-        expected = b64encode(hmac.digest(SECRET.encode(), text, "sha256")).decode()
+        expected = b64encode(
+            hmac.digest(settings["webhook"]["secret"].encode(), text, "sha256")
+        ).decode()
         assert headers["webhook-signature"] == f"v1,{expected}"
 
 

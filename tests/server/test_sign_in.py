@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from jwt.algorithms import ECAlgorithm
 from support import in_turn, statuses
+from support.stub_server import Reply
 
 from mapae import Runtime, tool
 from mapae.errors import ConfigError
@@ -157,19 +158,19 @@ async def test_a_vote_stops_counting_when_later_claims_take_the_role_away(serve,
 
 
 @pytest.fixture
-def bank(stand_in, tmp_path):
+def bank(stub_server, tmp_path):
     """A source that acts with the requester's own rights, and the tokens that it was shown."""
     shown = []
 
     def answer(request):
         if request.path != "/token":
-            return 200, {"balance": 100}
+            return {"balance": 100}
         shown.append(httpx2.QueryParams(request.body.decode())["subject_token"])
-        return 200, {"access_token": "exchanged", "token_type": "Bearer", "expires_in": 60}
+        return {"access_token": "exchanged", "token_type": "Bearer", "expires_in": 60}
 
     paths = {"/balance": {"get": {"operationId": "balance", "responses": {}}}}
     (file := tmp_path / "bank.json").write_text(json.dumps({"openapi": "3.0.0", "paths": paths}))
-    url = stand_in(answer)
+    url = stub_server(answer).url
     oauth = {"token_url": f"{url}/token", "client_id": "a", "client_secret": "b", "exchange": True}
     source = {"openapi": str(file), "url": url, "oauth": oauth}
     return {"sources": {"bank": source}, "tools": {"balance": {"risk": "read"}}}, shown
@@ -194,13 +195,13 @@ async def test_a_users_token_is_not_kept_unless_a_source_needs_it(serve, auth):
 
 
 @pytest.fixture
-def sso(stand_in):
+def sso(stub_server):
     """An OpenID provider. `sso.login(url)` is the user's visit to it."""
     sso = SimpleNamespace(keys=key_set(), asked={}, claims={})
 
     def answer(request):
         if request.path == "/keys":
-            return 200, sso.keys
+            return sso.keys
         if request.path == "/token":
             form = httpx2.QueryParams(request.body.decode())
             proof = urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest())
@@ -208,13 +209,11 @@ def sso(stand_in):
             expected = ("c1", sso.asked["code_challenge"], sso.asked["redirect_uri"], client)
             given = (form["code"], proof.decode().rstrip("="), form["redirect_uri"])
             if (*given, request.headers["authorization"]) != expected:
-                return 400, {"error": "invalid_grant"}
+                return Reply(400, {"error": "invalid_grant"})
             claims = {"iss": sso.url, "aud": "console", "nonce": sso.asked["nonce"]} | sso.claims
-            return 200, {"id_token": signed(**claims), "access_token": "at-1", "expires_in": 60}
+            return {"id_token": signed(**claims), "access_token": "at-1", "expires_in": 60}
         names = {"authorization_endpoint": "auth", "token_endpoint": "token", "jwks_uri": "keys"}
-        return 200, {"issuer": sso.url} | {
-            k: f"{sso.url}/{v}" for k, v in names.items()
-        } | sso.moved
+        return {"issuer": sso.url} | {k: f"{sso.url}/{v}" for k, v in names.items()} | sso.moved
 
     async def login(browser, **changes):
         away = await browser.get("/sign-in/sso?next=/inbox")
@@ -222,7 +221,7 @@ def sso(stand_in):
         back = {"code": "c1", "state": sso.asked["state"]} | changes
         return await browser.get(sso.asked["redirect_uri"], params=back)
 
-    sso.url, sso.login, sso.moved = stand_in(answer), login, {}
+    sso.url, sso.login, sso.moved = stub_server(answer).url, login, {}
     return sso
 
 
@@ -309,11 +308,11 @@ async def test_a_jwt_from_before_a_revocation_brings_no_role_back(serve, auth):
 
 
 @pytest.mark.parametrize("name", ["token_endpoint", "jwks_uri"])
-async def test_the_issuer_cannot_name_another_host(serve, sso, stand_in, name):
-    contacted = []
-    sso.moved = {name: stand_in(lambda request: (contacted.append(request) or 404, {}))}
+async def test_the_issuer_cannot_name_another_host(serve, sso, stub_server, name):
+    other = stub_server(lambda _: Reply(404))
+    sso.moved = {name: other.url}
     auth = {"issuer": sso.url, "client_id": "console", "client_secret": "hush"}
     assert (await sso.login((await serve([], auth=auth)).anyone())).status_code == 503
     auth |= {"token_url": f"{sso.url}/token", "keys": f"{sso.url}/keys"}
     assert (await sso.login((await serve([], auth=auth)).anyone())).status_code == 303
-    assert not contacted
+    assert not other.requests

@@ -1,15 +1,13 @@
-"""Slack, against a loopback stand-in for its Web API and its socket."""
+"""Slack, against a stub of its Web API and its socket."""
 
 import asyncio
-import hmac
 import json
-import time
-from urllib.parse import urlencode
 
 import pytest
 from aiohttp import web
-from standin import Say, StandIn, loopback_only, until  # noqa: F401
-from support import in_turn
+from support import in_turn, until
+from support.slack import event
+from support.stub_server import Reply
 
 from mapae import tool
 from mapae.errors import ConfigError
@@ -17,55 +15,6 @@ from mapae.testing import call
 from mapae.tools import NoReply
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
-
-ACCOUNTS = {"UKIM": "kim", "UHAN": "han", "ULEE": "lee", "UPARK": "park", "UYOON": "yoon"}
-
-
-class Slack(StandIn):
-    async def serve(self, serve, script, *tools, keys=None, **config):
-        keys = {"accounts": ACCOUNTS} | (keys or {"signing_secret": "secret"})
-        slack = {"bot_token": "xoxb-1", "api_url": self.url} | keys
-        self.served = await serve(script, *tools, chat={"slack": slack}, **config)
-        self.client = self.served.anyone()
-        return self.served
-
-    async def deliver(self, body, kind="application/json", secret=b"secret"):
-        stamp = str(int(time.time()))
-        signed = hmac.new(secret, f"v0:{stamp}:{body}".encode(), "sha256").hexdigest()
-        headers = {"X-Slack-Request-Timestamp": stamp, "X-Slack-Signature": f"v0={signed}"}
-        headers["Content-Type"] = kind
-        return await self.client.post("/slack/events", content=body, headers=headers)
-
-    async def say(self, user, text, ts, **more):
-        response = await self.deliver(json.dumps(event(user, text, ts, **more)))
-        assert response.status_code == 200
-
-    async def press(self, user, card, number=0):
-        button = card["blocks"][-1]["elements"][number]
-        payload = {"type": "block_actions", "user": {"id": user}, "actions": [button]}
-        form = urlencode({"payload": json.dumps(payload)})
-        assert (await self.deliver(form, "application/x-www-form-urlencoded")).status_code == 200
-        return self.posts(user)[-1]["text"]
-
-    def posts(self, to=None, words=""):
-        posts = [seen.json for seen in self.seen if seen.path == "/chat.postMessage"]
-        return [post for post in posts if to in (None, post["channel"]) and words in post["text"]]
-
-    async def post(self, to, words):
-        return (await until(lambda: self.posts(to, words)))[-1]
-
-
-def event(user, text, ts, **more):
-    fields = {"type": "message", "channel_type": "im", "channel": f"D{user}", "user": user}
-    return {"type": "event_callback", "event": fields | {"text": text, "ts": ts} | more}
-
-
-@pytest.fixture
-def slack(monkeypatch):
-    monkeypatch.setattr("mapae.server.chat.notifier.POLL_SECONDS", 0.05)
-    monkeypatch.setattr("mapae.server.chat.notifier.RETRY_SECONDS", 0.5)
-    with Slack() as slack:
-        yield slack
 
 
 @pytest.fixture
@@ -152,7 +101,7 @@ async def test_an_unknown_outcome_is_settled_and_a_long_card_has_no_buttons(slac
 async def test_a_reply_answers_a_question_and_a_failed_post_is_tried_again(slack, serve):
     script = in_turn(call("ask_user", question="Which one?"), "&" * 7000)
     served = await slack.serve(serve, script, agents={"default": {"ask_user": True}})
-    slack.reply = lambda seen: Say(503) if len(slack.seen) == 1 else {"ok": True}
+    slack.reply = lambda request: Reply(503) if len(slack.requests) == 1 else {"ok": True}
     await slack.say("UKIM", "Do it.", "1.0")
     await until(lambda: len(slack.posts("UKIM", "Which one?")) == 2)
     for _ in range(2):
@@ -194,7 +143,7 @@ async def test_socket_mode(slack, serve):
     (app := web.Application()).router.add_get("/", socket)
     await (runner := web.AppRunner(app, shutdown_timeout=0.01)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    slack.reply = lambda seen: {"ok": True, "url": f"ws://127.0.0.1:{runner.addresses[0][1]}/"}
+    slack.reply = lambda request: {"ok": True, "url": f"ws://127.0.0.1:{runner.addresses[0][1]}/"}
     served = await slack.serve(serve, ["Hello."], keys={"app_token": "xapp-1"})
     await slack.post("UKIM", "Hello.")
     await until(lambda: len(acks) == 2)

@@ -1,4 +1,4 @@
-"""Teams, against a loopback stand-in for its keys, its token server and its connector."""
+"""Teams, against a stub of its keys, its token server and its connector."""
 
 import json
 import time
@@ -6,8 +6,8 @@ import time
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
-from standin import Say, StandIn, loopback_only, until  # noqa: F401
-from support import in_turn
+from support import in_turn, until
+from support.stub_server import Reply, StubServer
 
 from mapae import tool
 from mapae.testing import call
@@ -17,18 +17,18 @@ pytestmark = pytest.mark.usefixtures("loopback_only")
 KEY, OTHER_KEY = (rsa.generate_private_key(65537, 2048) for _ in range(2))
 
 
-class Teams(StandIn):
+class Teams(StubServer):
     def __init__(self):
         super().__init__(self.answer)
 
-    def answer(self, seen):
-        if seen.path == "/keys":
+    def answer(self, request):
+        if request.path == "/keys":
             key = jwt.algorithms.RSAAlgorithm.to_jwk(KEY.public_key(), as_dict=True)
             channels = ("msteams", "webchat")
             return {"keys": [key | {"kid": name, "endorsements": [name]} for name in channels]}
-        if seen.path == "/corp/oauth2/v2.0/token":
+        if request.path == "/corp/oauth2/v2.0/token":
             return {"access_token": "bot-token", "expires_in": 3600}
-        return {"id": "private-" + seen.json.get("members", [{"id": ""}])[0]["id"]}
+        return {"id": "private-" + request.json.get("members", [{"id": ""}])[0]["id"]}
 
     async def serve(self, serve, script, *tools):
         teams = {"client_id": "bot", "client_secret": "s", "tenant_id": "corp", "language": "ko"}
@@ -56,7 +56,7 @@ class Teams(StandIn):
     async def card(self, account, words):
         def found():
             path = f"/v3/conversations/private-{account}/activities"
-            cards = [s.json["attachments"][0]["content"] for s in self.seen if s.path == path]
+            cards = [s.json["attachments"][0]["content"] for s in self.requests if s.path == path]
             return [card for card in cards if words in json.dumps(card, ensure_ascii=False)]
 
         return (await until(found))[-1]
@@ -88,8 +88,8 @@ async def test_a_request_in_a_channel_is_approved_and_answered_in_private(teams,
     assert answer["body"][0]["inlines"] == [{"type": "TextRun", "text": "<at>All</at> ![](x)"}]
     [run] = await runtime.runs()
     assert ((await runtime.events(run.id))[0].message, paid) == ("Pay a.", ["a"])
-    assert not [seen for seen in teams.seen if "all" in seen.path]
-    assert teams.seen[-1].headers["Authorization"] == "Bearer bot-token"
+    assert not [request for request in teams.requests if "all" in request.path]
+    assert teams.requests[-1].headers["Authorization"] == "Bearer bot-token"
 
 
 async def test_only_what_teams_signed_for_this_bot_and_tenant_is_taken(teams, serve):
@@ -102,11 +102,11 @@ async def test_only_what_teams_signed_for_this_bot_and_tenant_is_taken(teams, se
     for change in (foreign, {"channelId": "directline"}, {"serviceUrl": f"{teams.url}/other"}):
         assert await teams.say("a-kim", "1", text="Hi", **change) == 403
     assert (await teams.client.post("/api/messages", json={})).status_code == 401
-    assert (await runtime.runs(), [seen.path for seen in teams.seen]) == ([], ["/keys"])
+    assert (await runtime.runs(), [request.path for request in teams.requests]) == ([], ["/keys"])
 
 
 async def test_requests_cannot_make_the_server_ask_for_missing_keys_again_and_again(teams, serve):
     await teams.serve(serve, [])
-    teams.reply = lambda seen: Say(503)
+    teams.reply = lambda request: Reply(503)
     assert [await teams.say("a-kim", "1", text="Hi") for _ in range(3)] == [503] * 3
-    assert len(teams.seen) == 1
+    assert len(teams.requests) == 1

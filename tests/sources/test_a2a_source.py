@@ -8,9 +8,10 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from remotes import free_port, until, web
 from starlette.applications import Starlette
-from support import confirmed, results, statuses
+from support import call_and_confirm, results, statuses, until
+from support.processes import free_port
+from support.stub_server import StubServer
 
 
 class Lawyer(AgentExecutor):
@@ -61,7 +62,7 @@ async def legal(open_runtime, request):
 
 
 async def ask(runtime, message):
-    return await confirmed(runtime, "legal", {"message": message})
+    return await call_and_confirm(runtime, "legal", {"message": message})
 
 
 async def test_a_question_is_passed_on_and_the_task_id_is_the_receipt(legal):
@@ -104,9 +105,9 @@ async def test_a_task_whose_question_is_abandoned_is_unknown(legal):
 
 
 async def test_a_card_cannot_send_us_to_another_address(open_runtime):
-    with web(lambda _: (200, {})) as (elsewhere, requests):
-        way = {"url": elsewhere, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
-        with web(lambda _: (200, {"name": "x", "supportedInterfaces": [way]})) as (url, _):
-            runtime = await open_runtime([], sources={"legal": {"a2a": url, "token": "t"}})
+    with StubServer(lambda _: {}) as elsewhere:
+        way = {"url": elsewhere.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        with StubServer(lambda _: {"name": "x", "supportedInterfaces": [way]}) as server:
+            runtime = await open_runtime([], sources={"legal": {"a2a": server.url, "token": "t"}})
     assert "names no address" in runtime.catalog.sources["legal"].problem
-    assert ("legal" in runtime.catalog.tools, requests) == (False, [])
+    assert ("legal" in runtime.catalog.tools, elsewhere.requests) == (False, [])

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from remotes import CURRENT, OLDER, free_port, is_gone, serving, until, web
-from support import approve, confirmed, results, statuses
+from support import approve, call_and_confirm, results, statuses, until
+from support.processes import CURRENT_MCP, OLDER_MCP, free_port, is_gone, server_process
+from support.stub_server import Reply, StubServer
 
 from mapae.errors import ConfigError
 from mapae.tools import NoReply, RemoteError, ToolError, Unreachable
@@ -16,7 +17,7 @@ from mapae.tools import NoReply, RemoteError, ToolError, Unreachable
 pytestmark = pytest.mark.usefixtures("effects")
 
 
-def stdio(command=OLDER, **more):
+def stdio(command=OLDER_MCP, **more):
     return {"bank": {"mcp": {"command": command, **more}}}
 
 
@@ -51,7 +52,7 @@ async def test_an_older_server_is_paged_kept_and_read(open_catalog, call, tmp_pa
 async def test_one_faulty_schema_stops_neither_its_server_nor_the_next_start(open_runtime, caplog):
     contracts = {"php": {"risk": "read"}, "go": {"risk": "read"}}
     for _ in ("from the server", "from the pins"):
-        runtime = await open_runtime([], sources=stdio([*OLDER, "--odd"]), tools=contracts)
+        runtime = await open_runtime([], sources=stdio([*OLDER_MCP, "--odd"]), tools=contracts)
         for name in contracts:
             outcome = await runtime.wait((await runtime.call(name, {"a": {}})).run)
             assert statuses(outcome) == ["ok"]
@@ -101,7 +102,7 @@ async def test_a_server_that_is_down_leaves_the_other_tools(open_catalog, comman
 
 async def test_a_server_that_comes_late_is_still_held_to_the_config(open_catalog, caplog):
     catalog = await open_catalog(as_yaml(stdio(["./late"])) + "tools: {pya: {risk: critical}}")
-    Path("late").write_text(f"#!/bin/sh\nexec {' '.join(OLDER)}\n")
+    Path("late").write_text(f"#!/bin/sh\nexec {' '.join(OLDER_MCP)}\n")
     Path("late").chmod(0o700)
     catalog.sources["bank"].outdated()
     await catalog.refresh()
@@ -121,7 +122,7 @@ async def test_no_process_outlives_a_close(open_catalog, call):
 async def test_no_process_outlives_kill_9(open_catalog):
     await (await open_catalog()).aclose()
     with Path("mapae.yaml").open("a") as file:
-        file.write(as_yaml(stdio([*OLDER, "--stubborn"])))
+        file.write(as_yaml(stdio([*OLDER_MCP, "--stubborn"])))
     program = """
 import asyncio
 from mapae import Context, Runtime
@@ -184,7 +185,7 @@ async def test_instructions_resources_and_prompts_reach_the_model(open_runtime):
 
 async def test_an_older_server_s_question_pauses_and_the_change_runs_once(open_runtime, effects):
     runtime = await open_runtime([], sources=stdio(), tools={"ask": {"risk": "write"}})
-    outcome = await confirmed(runtime, "ask", {})
+    outcome = await call_and_confirm(runtime, "ask", {})
     assert (outcome.waiting[0].reason, "Sure?" in outcome.waiting[0].text) == ("question", True)
     outcome = await reply(runtime, outcome, "perhaps")
     assert "sure does not fit" in outcome.waiting[0].text
@@ -195,7 +196,7 @@ async def test_an_older_server_s_question_pauses_and_the_change_runs_once(open_r
 
 async def test_an_older_server_s_abandoned_question_is_unknown(open_runtime, effects):
     runtime = await open_runtime([], sources=stdio(), tools={"ask": {"risk": "write"}})
-    run = (await confirmed(runtime, "ask", {})).run
+    run = (await call_and_confirm(runtime, "ask", {})).run
     await runtime.cancel(run)
     assert (statuses(await runtime.wait(run)), effects()) == (["unknown"], ["ask"])
 
@@ -206,7 +207,7 @@ async def test_an_older_server_s_question_after_a_restart(
 ):
     config = {"sources": stdio(), "tools": {"ask": {"risk": risk}}}
     first = await open_runtime([], **config)
-    outcome = await confirmed(first, "ask", {})
+    outcome = await call_and_confirm(first, "ask", {})
     await first.catalog.aclose()
     assert statuses(await reply(await open_runtime([], **config), outcome, "yes")) == [status]
     assert len(effects()) == runs
@@ -214,8 +215,8 @@ async def test_an_older_server_s_question_after_a_restart(
 
 async def test_the_current_revision_over_http_across_restarts(open_runtime, call, effects):
     port = free_port()
-    server = [*CURRENT, str(port)]
-    async with serving(server, port):
+    server = [*CURRENT_MCP, str(port)]
+    async with server_process(server, port):
         sources = {"bank": {"mcp": {"url": f"http://127.0.0.1:{port}/mcp"}}}
         runtime = await open_runtime([], sources=sources, tools={"book": {"risk": "write"}})
         tools = runtime.catalog.tools
@@ -224,14 +225,14 @@ async def test_the_current_revision_over_http_across_restarts(open_runtime, call
         assert "grown" in [tool.name for tool in await runtime.tools()]
         with pytest.raises(RemoteError, match="too late"):  # an HTTP 400, after the effect
             await call(tools["pay_then_fail"])
-        assert statuses(await reply(runtime, await confirmed(runtime, "book", {}), "decline")) == [
-            "failed"
-        ]
-        outcome = await confirmed(runtime, "book", {})
+        assert statuses(
+            await reply(runtime, await call_and_confirm(runtime, "book", {}), "decline")
+        ) == ["failed"]
+        outcome = await call_and_confirm(runtime, "book", {})
         assert "count (integer)" in outcome.waiting[0].text
     with pytest.raises(Unreachable):
         await call(tools["pid"])
-    async with serving(server, port):
+    async with server_process(server, port):
         assert await call(tools["pid"]) != first
         assert statuses(await reply(runtime, outcome, "Branch: Seoul; count: 1,200")) == ["ok"]
         assert "grown" not in [tool.name for tool in await runtime.tools()]
@@ -254,16 +255,18 @@ async def test_http_statuses_say_whether_a_call_may_have_run(open_catalog, call,
             "tools/list": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]},
         }.get(message.get("method"))
         if result:
-            return 200, {"jsonrpc": "2.0", "id": message["id"], "result": result}
-        return (status if message.get("method") == "tools/call" else 400), "no"
+            return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        return Reply(status if message.get("method") == "tools/call" else 400, "no")
 
-    with web(answer) as (url, requests):
-        catalog = await open_catalog(as_yaml({"bank": {"mcp": {"url": url}, "token": "t-1"}}))
+    with StubServer(answer) as server:
+        catalog = await open_catalog(
+            as_yaml({"bank": {"mcp": {"url": server.url}, "token": "t-1"}})
+        )
         with pytest.raises(fault, match=str(status)) as caught:
             await call(catalog.tools["pay"])
     assert type(caught.value) is fault
-    assert sum(b"tools/call" in request.body for request in requests) == 1
-    assert {request.headers["Authorization"] for request in requests} == {"Bearer t-1"}
+    assert sum(b"tools/call" in request.body for request in server.requests) == 1
+    assert {request.headers["Authorization"] for request in server.requests} == {"Bearer t-1"}
 
 
 async def test_a_key_that_mcp_cannot_carry_is_refused(open_catalog):

@@ -6,8 +6,9 @@ import sys
 
 import httpx2
 import pytest
-from remotes import OLDER, mutual_tls, web
 from support import config_for
+from support.processes import OLDER_MCP
+from support.stub_server import Reply, StubServer, mutual_tls
 
 from mapae import http
 from mapae.config.loader import load
@@ -24,22 +25,26 @@ async def get(storage, url, **network):
 
 async def test_a_private_ca_and_a_client_certificate(storage, tmp_path):
     tls, files = mutual_tls(tmp_path)
-    with web(lambda _: (200, "in"), tls) as (url, _):
-        assert (await get(storage, url, **files)).text == "in"
+    with StubServer(lambda _: "in", tls) as server:
+        assert (await get(storage, server.url, **files)).text == "in"
         for name, file in files.items():
             with pytest.raises((httpx2.TransportError, ssl.SSLError)):
-                await get(storage, url, **{name: file})
+                await get(storage, server.url, **{name: file})
         with pytest.raises(ConfigError, match=r"none\.pem: No such file"):
-            await get(storage, url, ca="none.pem")
+            await get(storage, server.url, ca="none.pem")
 
 
 async def test_the_proxy_is_the_config_s(storage):
-    with web(lambda request: (200, request.path)) as (proxy, _), web(lambda _: (200, "")) as direct:
+    with StubServer(lambda request: request.target) as proxy, StubServer(lambda _: "") as direct:
         # The name is only ever handed to the test's own proxy.
-        assert (await get(storage, "http://core.test/a", proxy=proxy)).text == "http://core.test/a"
-        await get(storage, direct[0], proxy=proxy)
-        assert len(direct[1]) == 1
-    config = config_for(storage, network={"proxy": proxy, "no_proxy": [".Corp.test", "10.0.0.0/8"]})
+        assert (
+            await get(storage, "http://core.test/a", proxy=proxy.url)
+        ).text == "http://core.test/a"
+        await get(storage, direct.url, proxy=proxy.url)
+        assert len(direct.requests) == 1
+    config = config_for(
+        storage, network={"proxy": proxy.url, "no_proxy": [".Corp.test", "10.0.0.0/8"]}
+    )
     hosts = ["corp.test", "a.corp.test", "10.1.2.3", "notcorp.test", "11.0.0.1"]
     assert [bool(proxy_for(config, host)) for host in hosts] == [False] * 3 + [True] * 2
 
@@ -84,14 +89,14 @@ def test_a_whole_run_contacts_only_what_the_config_names(tmp_path):
     script = [[call("web_search", query="x"), call("pid")], "Done."]
     with (
         ScriptedServer(script) as model,
-        web(lambda _: (200, {"results": []})) as (search, _),
-        web(lambda _: (404, "")) as (agent, _),
-        web(lambda _: (200, "")) as (trap, trapped),
+        StubServer(lambda _: {"results": []}) as search,
+        StubServer(lambda _: Reply(404, "")) as agent,
+        StubServer(lambda _: "") as trap,
     ):
         config = {
             "models": {"default": {"url": model.url, "name": "scripted"}},
-            "sources": {"bank": {"mcp": {"command": OLDER}}, "legal": {"a2a": agent}},
-            "builtins": {"web_search": {"provider": "searxng", "url": search}},
+            "sources": {"bank": {"mcp": {"command": OLDER_MCP}}, "legal": {"a2a": agent.url}},
+            "builtins": {"web_search": {"provider": "searxng", "url": search.url}},
             "tools": {"pid": {"risk": "read"}},
             "agents": {"default": {"tools": ["web_search", "pid"]}},
         }
@@ -100,11 +105,11 @@ def test_a_whole_run_contacts_only_what_the_config_names(tmp_path):
         done = subprocess.run(
             [sys.executable, "-c", WATCHED, "run", "Search."],
             cwd=tmp_path,
-            env=os.environ | dict.fromkeys(lures, trap),
+            env=os.environ | dict.fromkeys(lures, trap.url),
             capture_output=True,
             text=True,
         )
     assert done.returncode == 0, done.stderr
     contacted = {line[8:] for line in done.stderr.splitlines() if line.startswith("CONTACT ")}
-    assert contacted == {url.split("/")[2] for url in (model.url, search, agent)}
-    assert not trapped
+    assert contacted == {url.split("/")[2] for url in (model.url, search.url, agent.url)}
+    assert not trap.requests

@@ -3,8 +3,8 @@
 import os
 import shutil
 
-from remotes import free_port, serving
-from support import approve, confirmed, needs, results, statuses
+from support import approve, call_and_confirm, needs, results, statuses
+from support.processes import free_port, server_process
 
 # server-everything has no option for its address, and would listen on all of them.
 ON_LOOPBACK = """
@@ -35,7 +35,7 @@ async def test_everything_over_stdio(open_runtime, call):
     assert await server.listing("resources")
     assert await server.listing("resource_templates")
     assert "Seoul" in await server.prompt("args-prompt", {"city": "Seoul"})
-    outcome = await confirmed(runtime, "trigger-elicitation-request", {})
+    outcome = await call_and_confirm(runtime, "trigger-elicitation-request", {})
     await runtime.reply(outcome.waiting[0].call, "name: Tester; check: yes; integer: 7")
     assert "Tester" in str(results(await runtime.wait(outcome.run))[0].result)
 
@@ -44,12 +44,12 @@ async def test_everything_over_http_across_a_restart(open_runtime, call, tmp_pat
     command, port = [program("mcp-server-everything"), "streamableHttp"], free_port()
     (shim := tmp_path / "loopback.cjs").write_text(ON_LOOPBACK)
     environment = {"PATH": os.environ["PATH"], "PORT": str(port), "NODE_OPTIONS": f"-r {shim}"}
-    async with serving(command, port, env=environment):
+    async with server_process(command, port, env=environment):
         sources = {"all": {"mcp": {"url": f"http://127.0.0.1:{port}/mcp"}}}
         runtime = await open_runtime([], sources=sources)
         add = runtime.catalog.tools["get-sum"]
         assert "3" in (await call(add, a=1, b=2)).value
-    async with serving(command, port, env=environment):
+    async with server_process(command, port, env=environment):
         assert "7" in (await call(add, a=3, b=4)).value
 
 

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from clicker import box_of, clicker, picture
-from remotes import until, web
-from support import approve, asked, needs, results, statuses
+from support import approval_request, approve, needs, results, statuses, until
+from support.stub_server import Reply, StubServer
+from support.vision_model import box_of, clicking_model, picture
 
 from mapae.errors import ConfigError
 from mapae.testing import call
@@ -32,17 +32,17 @@ def site(open_runtime):
 
         async def site(html, script, redirect="", **settings):
             def answer(request):
-                if request.path.startswith("/hop"):
-                    request.location = "/hop2" if request.path == "/hop" else redirect
-                    return 302, ""
-                if request.path == "/slow":
+                if request.target.startswith("/hop"):
+                    location = "/hop2" if request.target == "/hop" else redirect
+                    return Reply(302, "", {"Location": location})
+                if request.target == "/slow":
                     until_released.wait(60)
-                return 200, f"<meta charset=utf-8>{html}"
+                return f"<meta charset=utf-8>{html}"
 
-            url, requests = stack.enter_context(web(answer))
-            sources = {"old": {"screen": {"browser": url, "size": [512, 320], **settings}}}
+            server = stack.enter_context(StubServer(answer))
+            sources = {"old": {"screen": {"browser": server.url, "size": [512, 320], **settings}}}
             runtime = await open_runtime(script, sources=sources, models=SEEING)
-            runtime.posts = lambda: [r.path for r in requests if r.command == "POST"]
+            runtime.posts = lambda: [r.target for r in server.requests if r.method == "POST"]
             runtime.sources = sources
             return runtime
 
@@ -62,9 +62,9 @@ def site(open_runtime):
 )
 async def test_a_request_that_a_harmless_click_sets_off_waits_for_a_person(site, code):
     html = f"<form id=f method=post action=/pay></form><script>go = () => {{ {code} }}</script>"
-    runtime = await site(html + button("go()"), clicker(GREEN, GREEN))
+    runtime = await site(html + button("go()"), clicking_model(GREEN, GREEN))
     outcome = await runtime.run("Go on.")
-    assert asked(outcome).card.current["sets off"]
+    assert approval_request(outcome).card.current["sets off"]
     await runtime.deny(outcome.waiting[0].call)
     outcome = await runtime.wait(outcome.run)
     assert runtime.posts() == []
@@ -74,7 +74,7 @@ async def test_a_request_that_a_harmless_click_sets_off_waits_for_a_person(site,
 
 async def test_a_late_request_is_stopped_and_its_action_then_asks(site):
     html = "<script>go = () => setTimeout(() => fetch('/pay', {method: 'POST'}), 3000)</script>"
-    script = clicker(GREEN, call("wait", seconds=3), GREEN)
+    script = clicking_model(GREEN, call("wait", seconds=3), GREEN)
     runtime = await site(html + button("go()"), script)
     outcome = await runtime.run("Go on.")
     assert (outcome.status, runtime.posts()) == ("waiting", [])
@@ -84,23 +84,26 @@ async def test_a_late_request_is_stopped_and_its_action_then_asks(site):
 async def test_an_approval_is_void_when_a_value_has_changed(site):
     html = "<form method=post action=/pay><input id=a name=amount value=100>"
     html += f"<button style='background: {GREEN}'>next</button></form>"
-    runtime = await site(html, clicker(GREEN))
+    runtime = await site(html, clicking_model(GREEN))
     outcome = await runtime.run("Pay.")
     [session] = runtime.catalog.sources["old"]._sessions.values()
     await session.screen._page.evaluate("a.value = 900")
     outcome = await approve(runtime, outcome, "kim")
-    assert (asked(outcome).card.current["values"], runtime.posts()) == ({"amount": "900"}, [])
+    assert (approval_request(outcome).card.current["values"], runtime.posts()) == (
+        {"amount": "900"},
+        [],
+    )
     await approve(runtime, outcome, "kim")
     assert runtime.posts() == ["/pay"]
 
 
 async def test_no_link_redirect_or_pop_up_leaves_the_origins(site):
-    with web(lambda _: (200, "out")) as (elsewhere, reached):
-        html = f"<img src='{elsewhere}'><iframe src=/hop></iframe>"
-        html += button(f"location = '{elsewhere}'") + button("window.open('/hop')", colour=BLUE)
-        runtime = await site(html, clicker(GREEN, BLUE), redirect=elsewhere)
+    with StubServer(lambda _: "out") as elsewhere:
+        html = f"<img src='{elsewhere.url}'><iframe src=/hop></iframe>"
+        html += button(f"location = '{elsewhere.url}'") + button("window.open('/hop')", colour=BLUE)
+        runtime = await site(html, clicking_model(GREEN, BLUE), redirect=elsewhere.url)
         outcome = await runtime.run("Go.")
-    assert (statuses(outcome), reached) == (["ok"] * 3, [])
+    assert (statuses(outcome), elsewhere.requests) == (["ok"] * 3, [])
     assert "not an allowed site" in results(outcome)[1].result["notes"][0]
 
 
@@ -115,7 +118,7 @@ async def test_personal_data_is_covered_and_a_password_never_shows(site):
         <input type=password style="background: {GREEN}"
                oninput="document.title = e.innerText = value"> <b id=e {red}></b>"""
     steps = [call("type", secret="login"), GREEN, call("type", secret="login")]
-    runtime = await site(html, clicker(*steps), secrets={"login": "hunter2-pw"}, scale=2)
+    runtime = await site(html, clicking_model(*steps), secrets={"login": "hunter2-pw"}, scale=2)
     outcome = await runtime.run("Sign in.")
     assert statuses(outcome) == ["ok", "invalid", "ok", "ok"]
     shot = picture(results(outcome)[-1].images[0])
@@ -126,7 +129,9 @@ async def test_personal_data_is_covered_and_a_password_never_shows(site):
 
 async def test_one_action_a_step_on_the_screen_and_no_circles(site):
     idle = call("click", x=900, y=900)
-    runtime = await site("still", clicker(call("click", x=1001, y=5), [idle, idle], *[idle] * 9))
+    runtime = await site(
+        "still", clicking_model(call("click", x=1001, y=5), [idle, idle], *[idle] * 9)
+    )
     outcome = await runtime.run("Click.")
     assert statuses(outcome)[:2] == ["ok", "invalid"]
     assert sorted(statuses(outcome)[2:4]) == ["invalid", "ok"]
@@ -134,13 +139,13 @@ async def test_one_action_a_step_on_the_screen_and_no_circles(site):
 
 
 async def test_an_expectation_is_reported_with_its_screenshot(site):
-    runtime = await site("x", clicker(call("done", result="fail", summary="No total.")))
+    runtime = await site("x", clicking_model(call("done", result="fail", summary="No total.")))
     report = results(await runtime.run("Expect a total."))[-1]
     assert (report.result["result"], len(report.images)) == ("fail", 1)
 
 
 async def test_a_screen_that_was_kept_too_long_is_gone_and_the_run_looks_again(site):
-    script = clicker(GREEN, call("screenshot"))
+    script = clicking_model(GREEN, call("screenshot"))
     runtime = await site(button("fetch('/pay', {method: 'POST'})", "결 재"), script, keep="3s")
     outcome = await runtime.run("Approve.")
     await asyncio.sleep(3.2)
@@ -151,14 +156,15 @@ async def test_a_screen_that_was_kept_too_long_is_gone_and_the_run_looks_again(s
 
 async def test_an_action_in_flight_at_a_crash_is_unknown_and_not_replayed(site, storage):
     html = f"<form method=post action=/slow><button style='background: {GREEN}'>go</button></form>"
-    runtime = await site(html, clicker(GREEN))
+    runtime = await site(html, clicking_model(GREEN))
     program = f"""
-import asyncio, clicker, support
+import asyncio, support
+from support.vision_model import clicking_model
 from mapae import Runtime
 from mapae.testing import ScriptedModel
 async def main():
     config = support.config_for({storage}, sources={runtime.sources}, models={SEEING})
-    model = ScriptedModel(clicker.clicker("{GREEN}"))
+    model = ScriptedModel(clicking_model("{GREEN}"))
     async with Runtime.open(config, models={{"default": model}}) as runtime:
         await support.approve(runtime, await runtime.run("Pay."), "kim")
 asyncio.run(main())

@@ -29,7 +29,7 @@ root.mainloop()
 """
 AGENT = """
 import asyncio, json, sys
-from clicker import clicker
+from support.vision_model import clicking_model
 from support import approve, config_for, statuses
 from mapae import Runtime
 from mapae.testing import ScriptedModel, call
@@ -39,7 +39,7 @@ models = {"default": {"url": "http://127.0.0.1:9/v1", "name": "x", "vision": Tru
 config = config_for(storage, models=models, sources={"pc": {"screen": screen}})
 steps = ["#ffffa0", call("type", text=sys.argv[2] + "x"), call("key", key="backspace")]
 steps += [call("scroll", direction="down"), "#ffa060"]
-model = ScriptedModel(clicker(*steps, pixels=screen["pointing"] == "qwen2.5-vl"))
+model = ScriptedModel(clicking_model(*steps, pixels=screen["pointing"] == "qwen2.5-vl"))
 
 async def main():
     async with Runtime.open(config, models={"default": model}) as runtime:

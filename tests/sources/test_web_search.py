@@ -1,8 +1,5 @@
-import json
-from urllib.parse import parse_qs, urlsplit
-
 import pytest
-from remotes import web
+from support.stub_server import Reply, StubServer
 
 from mapae.errors import ConfigError
 from mapae.tools import NoReply, ToolError, Unreachable
@@ -25,23 +22,23 @@ async def test_it_is_off_unless_configured(open_catalog):
 
 async def test_serper(search):
     organic = [{"title": "t", "link": "u", "snippet": "s"}] * 3
-    with web(lambda _: (200, {"answerBox": {"answer": "42"}, "organic": organic})) as (url, seen):
-        found = await search("serper", url, "주가")
+    with StubServer(lambda _: {"answerBox": {"answer": "42"}, "organic": organic}) as server:
+        found = await search("serper", server.url, "주가")
     assert found == [
         {"title": "", "url": "", "text": "42"},
         {"title": "t", "url": "u", "text": "s"},
     ]
-    assert (seen[0].path, seen[0].headers["X-API-KEY"]) == ("/search", "k-1")
-    assert json.loads(seen[0].body) == {"q": "주가"}
+    assert (server.requests[0].path, server.requests[0].headers["X-API-KEY"]) == ("/search", "k-1")
+    assert server.requests[0].json == {"q": "주가"}
 
 
 async def test_searxng_takes_the_query_as_text(search):
     results = [{"title": "t", "url": "u", "content": "c"}]
-    with web(lambda _: (200, {"results": results})) as (url, seen):
-        found = await search("searxng", url, "!!g 주가&format=csv")
+    with StubServer(lambda _: {"results": results}) as server:
+        found = await search("searxng", server.url, "!!g 주가&format=csv")
     assert found == [{"title": "t", "url": "u", "text": "c"}]
-    query = parse_qs(urlsplit(seen[0].path).query)
-    assert (query["q"], query["format"]) == (["g 주가&format=csv"], ["json"])
+    query = dict(server.requests[0].query)
+    assert (query["q"], query["format"]) == ("g 주가&format=csv", "json")
 
 
 @pytest.mark.parametrize(
@@ -54,5 +51,5 @@ async def test_searxng_takes_the_query_as_text(search):
     ],
 )
 async def test_a_failure_is_never_an_empty_list(search, reply, fault, why):
-    with web(lambda _: reply) as (url, _), pytest.raises(fault, match=why):
-        await search("searxng", url, "x")
+    with StubServer(lambda _: Reply(*reply)) as server, pytest.raises(fault, match=why):
+        await search("searxng", server.url, "x")

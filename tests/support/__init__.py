@@ -1,5 +1,6 @@
-"""What the tests share."""
+"""Helpers that most tests use: a config, scripts for the model, and ways to read an outcome."""
 
+import asyncio
 import os
 
 import pytest
@@ -8,7 +9,7 @@ from mapae import Config
 
 
 def needs(found, reason):
-    """Skip on a user's machine where a program is missing. In CI that is a failure."""
+    """Returns `found`. If it is missing, the test is skipped, or fails in CI."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return found
@@ -25,7 +26,7 @@ USERS = {
 
 
 def config_for(storage, **sections):
-    """A config whose default model is to be replaced by a scripted one."""
+    """Returns a config with the test users. Replace its default model with a scripted one."""
     base = {
         "models": {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
         "users": USERS,
@@ -36,7 +37,10 @@ def config_for(storage, **sections):
 
 
 def in_turn(*replies):
-    """A script that finds its place from the request, so that it works again after a resume."""
+    """Returns a script that gives these replies in order after each user message.
+
+    It counts the replies in the request and keeps no state, so it also works after a resume.
+    """
 
     def script(request):
         roles = [message.role for message in request.messages]
@@ -54,13 +58,13 @@ def statuses(outcome):
     return [result.status for result in results(outcome)]
 
 
-def asked(outcome):
-    """The latest request for approval."""
+def approval_request(outcome):
+    """Returns the run's latest `approval_needed` event."""
     return [event for event in outcome.events if event.type == "approval_needed"][-1]
 
 
-async def confirmed(runtime, tool, arguments):
-    """One call from an outside agent. The requester confirms it where that is asked."""
+async def call_and_confirm(runtime, tool, arguments):
+    """Makes one call as an outside agent would, and confirms it as the requester if needed."""
     outcome = await runtime.wait((await runtime.call(tool, arguments)).run)
     if outcome.waiting and outcome.waiting[0].reason == "approval":
         return await approve(runtime, outcome, None)
@@ -68,7 +72,16 @@ async def confirmed(runtime, tool, arguments):
 
 
 async def approve(runtime, outcome, *people):
+    """Approves the first waiting call as each person, and returns the next outcome."""
     for person in people:
         await runtime.approve(outcome.waiting[0].call, person)
         latest = await runtime.wait(outcome.run)
     return latest
+
+
+async def until(condition, seconds=60):
+    """Polls `condition()`, and returns its first true result."""
+    async with asyncio.timeout(seconds):
+        while not (result := condition()):
+            await asyncio.sleep(0.02)
+    return result

@@ -1,4 +1,4 @@
-"""Runs in a process of its own, so it must be importable by name."""
+"""Approves one call from a child process, which imports this module by name."""
 
 import asyncio
 
@@ -6,8 +6,8 @@ from mapae import Runtime
 from mapae.errors import Refused
 
 
-def click_five_times(config, id, process, together):
-    async def click(runtime, person):
+def approve_as_five_people(config, id, process, barrier):
+    async def approve(runtime, person):
         try:
             cursor = await runtime.approve(id, person)
         except Refused:
@@ -16,7 +16,9 @@ def click_five_times(config, id, process, together):
 
     async def main():
         async with Runtime.open(config) as runtime:
-            together.wait()
-            await asyncio.gather(*(click(runtime, f"a{(process * 5 + n) % 10}") for n in range(5)))
+            barrier.wait()
+            await asyncio.gather(
+                *(approve(runtime, f"a{(process * 5 + n) % 10}") for n in range(5))
+            )
 
     asyncio.run(main())

@@ -1,10 +1,11 @@
-"""The `storage` fixture: SQLite, and in some folders also PostgreSQL."""
+"""The `storage` fixture: SQLite, and for the folders in `ON_BOTH` also PostgreSQL."""
 
 import os
 import uuid
 
 import pytest
 from services import Postgres, Temporal
+
 from support import needs
 
 ON_BOTH = {"audit", "core", "gate", "knowledge"}
@@ -25,7 +26,7 @@ def wants_services():
     return os.environ.get("CI") or os.environ.get("MAPAE_SERVICES")
 
 
-def need(*services):
+def needs_services(*services):
     needs(wants_services(), "starts PostgreSQL or Temporal; set MAPAE_SERVICES=1")
     for service in services:
         needs(service.programs(), f"{service.__name__} is not installed; see .ci/setup/cluster.sh")
@@ -33,21 +34,21 @@ def need(*services):
 
 @pytest.fixture(scope="session")
 def postgres():
-    need(Postgres)
+    needs_services(Postgres)
     with Postgres() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def temporal():
-    need(Temporal)
+    needs_services(Temporal)
     with Temporal() as server:
         yield server
 
 
 @pytest.fixture
 def empty_postgres(postgres):
-    """The URL of a schema of the test's own."""
+    """The URL of an empty PostgreSQL schema for this test alone."""
     import psycopg
 
     schema = f"test_{uuid.uuid4().hex}"

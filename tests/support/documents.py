@@ -1,11 +1,8 @@
-"""Small documents in each format, and an embedding server, for the tests of knowledge."""
+"""Builds small documents in each format that knowledge search reads."""
 
 import io
-import json
-import threading
 import zipfile
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 RULES = """\
 취업규칙
@@ -41,7 +38,7 @@ SECTIONS = [
 
 
 def pdf(*pages, trailer=b"", extra=b"null"):
-    """A page is a list of lines, or None for a picture alone."""
+    """Builds a PDF. Each page is a list of lines, or None for a page with only an image."""
     font = (
         b"<</Type/Font/Subtype/Type0/BaseFont/HYSMyeongJo-Medium/Encoding/UniKS-UCS2-H"
         b"/DescendantFonts[<</Type/Font/Subtype/CIDFontType0/BaseFont/HYSMyeongJo-Medium"
@@ -66,7 +63,7 @@ def stream(data):
 
 
 def docx(body, **parts):
-    """`parts` are the insides of footnotes.xml or numbering.xml."""
+    """Builds a DOCX file. `parts` gives the contents of footnotes.xml or numbering.xml."""
     w = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
     kind = "application/vnd.openxmlformats-officedocument.wordprocessingml"
     package = "http://schemas.openxmlformats.org/package/2006"
@@ -101,46 +98,3 @@ def zipped(files):
         for name, text in files.items():
             archive.writestr(name, text)
     return data.getvalue()
-
-
-class EmbeddingServer(ThreadingHTTPServer):
-    """A text's vector says which of a few subjects it is about."""
-
-    SUBJECTS = ("휴가 vacation", "병가 sick", "지점 branch")
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.texts, self.down, self.longest = [], False, 10**6
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def models(self, name="small", reranker=False):
-        models = {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}}
-        roles = ["embedding", "reranker"][: 1 + reranker]
-        return models | {role: {"url": self.url, "name": name, "retries": 0} for role in roles}
-
-    def vector(self, text):
-        last = text.rpartition(" > ")[2]
-        subjects = [3.0 * any(word in last for word in s.split()) for s in self.SUBJECTS]
-        return [*subjects, 1.0]
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server, asked = (
-            self.server,
-            json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-        )
-        texts = asked.get("input") or [*asked["documents"], asked["query"]]
-        status = 503 if server.down else 400 if max(map(len, texts)) > server.longest else 200
-        server.texts += texts * (status == 200)
-        rows = [
-            {"index": n, "embedding": server.vector(text), "relevance_score": "반차" in text}
-            for n, text in enumerate(texts)
-        ]
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps({"data": rows[::-1], "results": rows}).encode())
-
-    def log_message(self, *arguments):
-        pass

@@ -1,4 +1,4 @@
-"""One agent for each pattern, and one model that plays all their roles from the request alone."""
+"""One agent for each pattern, and a stateless scripted model that plays all their roles."""
 
 import asyncio
 import json
@@ -8,19 +8,19 @@ import signal
 from pathlib import Path
 
 from pydantic import BaseModel
-from support import config_for
 
 from mapae import Context, Runtime, tool
 from mapae.journal.run_log import RunLog
 from mapae.patterns import END, Graph, Parallel
 from mapae.testing import ScriptedModel, call
+from support import config_for
 
 
 class Notes(BaseModel):
     notes: list[str] = []
 
 
-def by(agent):
+def agent_node(agent):
     async def node(state, run):
         return {"notes": [await run.agent("work", agent=agent)]}
 
@@ -32,9 +32,9 @@ GRAPH = Graph(
     start="begin",
     nodes={
         "begin": lambda state, run: None,
-        "look": by("looker"),
-        "pay": by("payer"),
-        "sum": by("looker"),
+        "look": agent_node("looker"),
+        "pay": agent_node("payer"),
+        "sum": agent_node("looker"),
     },
     edges={"begin": Parallel(["look", "pay"], then="sum"), "sum": END},
     merge={"notes": operator.add},
@@ -101,16 +101,16 @@ def model(request):
 STEPS = {"model_reply", "tool_result", "waiting", "vote", "intent", "answer", "error"}
 
 
-def note(file, line):
+def append_line(file, line):
     with Path(file).open("a") as out:
         out.write(line + "\n")
 
 
-def life(folder, pattern):
-    """Take the run one step further, and then `kill -9` this process."""
+def advance_and_die(folder, pattern):
+    """Takes the run one step further, and then kills this process with SIGKILL."""
     folder, commit = Path(folder), RunLog._commit
 
-    async def last_commit(*arguments):
+    async def commit_and_die(*arguments):
         done = await commit(*arguments)
         if done and arguments[1][0].type in STEPS:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -118,21 +118,21 @@ def life(folder, pattern):
 
     @tool(risk="sensitive", idempotency=True)
     async def pay(ctx: Context) -> str:
-        note(folder / "ledger", ctx.key)
+        append_line(folder / "ledger", ctx.key)
         return "paid"
 
     @tool(risk="read")
     async def look() -> str:
         return "seen"
 
-    async def play():
+    async def main():
         config = config_for({"url": f"sqlite:///{folder}/data/mapae.db"}, agents=AGENTS)
         models = {"default": ScriptedModel(model)}
         async with Runtime.open(config, tools=[pay, look], models=models) as runtime:
-            RunLog._commit = last_commit
+            RunLog._commit = commit_and_die
             for pending in await runtime.approvals():
                 if not pending.signed and pending.reason == "approval":
                     await runtime.approve(pending.call)
             await runtime.run("Pay the bill", agent=pattern, key="the one request")
 
-    asyncio.run(play())
+    asyncio.run(main())

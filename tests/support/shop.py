@@ -1,4 +1,4 @@
-"""Tools with a ledger, for tests of the gate."""
+"""A shop's tools, which record their effects in a ledger."""
 
 from mapae import Context, ToolError, tool
 
@@ -15,7 +15,7 @@ class Shop:
         self.keys = []
         self.lookups = 0
         self.faults = []
-        """Raised after the effect, one for each call."""
+        """Exceptions to raise after the effect. Each call takes the next one."""
 
     @property
     def tools(self):

@@ -1,4 +1,4 @@
-"""A GGUF with no training, so that the real llama-server can run a template in a test."""
+"""Writes a tiny untrained GGUF model, so that a test can run a chat template on llama-server."""
 
 
 def write_model(path, template):
@@ -20,11 +20,11 @@ def write_model(path, template):
     out.add_token_list(tokens)
     out.add_token_types([gguf.TokenType[kind] for kind in kinds])
     out.add_chat_template(template)
-    # It always prefers to stop, then these tokens in this order.
-    liked = ["</s>", *(f"<0x{byte:02X}>" for byte in b'"}],{\\1'), "<tool_call>"]
+    # The model ranks the stop token first, then these tokens in order.
+    preferred = ["</s>", *(f"<0x{byte:02X}>" for byte in b'"}],{\\1'), "<tool_call>"]
     output = np.zeros((len(tokens), width), np.float32)
-    for rank, token in enumerate(liked):
-        output[tokens.index(token)] = len(liked) - rank
+    for rank, token in enumerate(preferred):
+        output[tokens.index(token)] = len(preferred) - rank
     out.add_tensor("output.weight", output)
     out.add_tensor("token_embd.weight", np.ones_like(output))
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):

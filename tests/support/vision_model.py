@@ -1,4 +1,4 @@
-"""A stand-in for a vision model. It knows its targets' colours and finds them in the pixels."""
+"""A fake vision model, which finds each target in a screenshot by its colour."""
 
 import base64
 import io
@@ -18,8 +18,11 @@ def box_of(shot, colour):
     return distance.point(lambda value: 255 * (value < 3)).getbbox()
 
 
-def clicker(*steps, pixels=False, qwen=False):
-    """A step is a colour to click, or a reply. It looks first, and answers at the end."""
+def clicking_model(*steps, pixels=False, qwen=False):
+    """Returns a script that takes a screenshot, does each step and then answers.
+
+    A step is a colour to click, or a reply to give as it is.
+    """
 
     def script(request):
         turn = sum(message.role == "assistant" for message in request.messages)
