@@ -169,7 +169,7 @@ async def main():
         await support.approve(runtime, await runtime.run("Pay."), "kim")
 asyncio.run(main())
 """
-    with subprocess.Popen([sys.executable, "-c", program], cwd=Path(__file__).parents[1]) as child:
+    with subprocess.Popen([sys.executable, "-c", program], cwd=Path(__file__).parents[2]) as child:
         try:
             await until(runtime.posts)
         finally:

@@ -71,7 +71,7 @@ def test_a_form_is_filled_with_every_click_and_key_confirmed(storage, size, scal
                 try:
                     assert form.stdout.readline() == "ready\n"
                     agent = [sys.executable, "-c", AGENT, json.dumps([storage, screen]), TEXT]
-                    done = subprocess.run(agent, cwd=Path(__file__).parents[1], check=True, **pipe)
+                    done = subprocess.run(agent, cwd=Path(__file__).parents[2], check=True, **pipe)
                 finally:
                     form.kill()
                 saved = form.stdout.read()

@@ -6,10 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 from playwright.async_api import async_playwright, expect
-from server.conftest import serve
 from support import needs
-
-__all__ = ["serve"]
 
 expect.set_options(timeout=20_000)
 
