@@ -6,7 +6,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from privacy_rows import FOLDER, judged, rows
+from privacy_rows import FOLDER, judge, rows
 from support import config_for
 
 from mapae.config.privacy import WordClass
@@ -132,7 +132,7 @@ def test_json_as_text_with_a_key_twice_hides_both_values():
 
 
 def test_hard_rows():
-    results = [("«" in line, *judged(line)) for _, line in rows(FOLDER / "tuning.txt")]
+    results = [("«" in line, *judge(line)) for _, line in rows(FOLDER / "tuning.txt")]
     leaks = [bool(leaked) for is_personal, _, leaked, _ in results if is_personal]
     damage = [bool(lost) for is_personal, _, _, lost in results if not is_personal]
     assert sum(leaks) <= 0.01 * len(leaks) and sum(damage) <= 0.01 * len(damage)
