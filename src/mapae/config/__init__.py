@@ -1,4 +1,4 @@
-"""The config: one file per section of `mapae.yaml`."""
+"""The schema of `mapae.yaml`, and the code that reads it."""
 
 from mapae.config.schema import Config
 

@@ -1,4 +1,4 @@
-"""`agents:` and `limits:`."""
+"""The `agents` and `limits` sections."""
 
 from collections.abc import Callable
 from typing import Any, Literal, Self
@@ -11,7 +11,12 @@ from mapae.config.sources import McpContext
 
 ModelRole = Literal["planner", "worker", "writer", "router", "reviewer"]
 
-_NEEDS = {"router": "agents", "sequence": "agents", "parallel": "agents", "reflect": "criteria"}
+_REQUIRED_KEY_BY_PATTERN = {
+    "router": "agents",
+    "sequence": "agents",
+    "parallel": "agents",
+    "reflect": "criteria",
+}
 
 
 class Limits(Section):
@@ -20,13 +25,13 @@ class Limits(Section):
     tokens: int = Field(500_000, ge=1)
     """Input and output tokens in one run."""
     cost: float | None = Field(None, gt=0)
-    """In the unit of the models' `price`."""
+    """The cost of one run, in the unit of the models' `price`."""
     seconds: float = Field(600, gt=0)
     """Working time. Waiting for a person and loading a model do not count."""
     errors: int = Field(3, ge=1)
-    """Steps in a row in which no call succeeded."""
+    """Consecutive steps in which no call succeeded."""
     tool_seconds: float = Field(30, gt=0)
-    """For one attempt at one tool."""
+    """The timeout for one attempt at a tool call."""
     repairs: int = Field(2, ge=0)
     """Retries after a reply with no valid call and no answer."""
 
@@ -35,24 +40,24 @@ class CodeCriterion(Section):
     json_schema: Any = Field(None, alias="schema")
     """The answer is JSON that fits this JSON Schema, or this Pydantic model (`FILE:NAME`)."""
     rule: str = ""
-    """CEL over `answer` and `evidence`."""
+    """A CEL condition over `answer` and `evidence`."""
     function: str = ""
-    """`FILE:NAME` of a function of the answer and the evidence, which returns a fault or None."""
+    """`FILE:NAME` of a function of the answer and the evidence. It returns a problem or None."""
     otherwise: str = Field("", alias="else")
-    """What the writer is told when it fails."""
+    """The feedback for the writer when the criterion fails."""
 
     ONE_OF = ("json_schema", "rule", "function")
 
 
 class Agent(Section):
     description: str = ""
-    """What the agent is for. Routers and other agents choose by it."""
+    """What the agent is for. Routers and other agents use this to choose it."""
     instructions: str = ""
     """Added to the default system prompt."""
     tools: list[str] = []
     """The tools that the agent may call."""
     sources: list[str] = []
-    """Sources whose tools it may all call."""
+    """The agent may call every tool of these sources."""
     model: str = "default"
     """A name under `models`."""
     models: dict[ModelRole, str] = {}
@@ -68,42 +73,42 @@ class Agent(Section):
     graph: Any = None
     """`FILE:NAME` of a `Graph`, in place of a pattern."""
     handoffs: list[str] = []
-    """Agents to which it may hand the whole request."""
+    """Agents to which this one may hand off the whole request."""
     delegates: list[str] = []
-    """Agents that it may use as tools."""
+    """Agents that this one may call as tools."""
     ask_user: bool = False
-    """Give it a tool to ask the user a question."""
+    """Give the agent a tool for asking the user a question."""
     agents: list[str] = []
     """`router`: the specialists. `sequence` and `parallel`: the steps."""
     general: str = ""
-    """`router`: who answers when no specialist fits. By default the router's own tool loop."""
+    """`router`: the agent that answers when no specialist fits. By default the router itself."""
     confidence: float = Field(0.6, ge=0, le=1)
-    """`router`: the least confidence at which a specialist is chosen."""
+    """`router`: the minimum confidence for choosing a specialist."""
     approve_plan: bool | Approval = False
     """`plan_execute`: the requester confirms each plan, or these approvers do."""
     replans: int = Field(1, ge=0, le=10)
-    """`plan_execute`: how often it may plan again after a step has failed twice."""
+    """`plan_execute`: how many times to replan after a step has failed twice."""
     criteria: list[str | CodeCriterion] = []
-    """`reflect`: what the answer must meet. A sentence is for the reviewing model."""
+    """`reflect`: the criteria for the answer. The reviewing model judges those given as text."""
     revisions: int = Field(2, ge=0, le=10)
-    """`reflect`: how often the draft may be written again."""
+    """`reflect`: how many times the draft may be revised."""
     depth: int = Field(2, ge=1, le=5)
-    """`decompose`: how often a task may be split."""
+    """`decompose`: how many levels deep a task may be split."""
     width: int = Field(4, ge=2, le=12)
-    """`decompose`: into how many parts at most."""
+    """`decompose`: the maximum number of parts in one split."""
 
     @model_validator(mode="before")
     @classmethod
     def _graph_as_pattern(cls, given: Any) -> Any:
-        """`pattern: {graph: FILE:NAME}` says the same as `graph: FILE:NAME`."""
+        """Accept `pattern: {graph: FILE:NAME}` as another spelling of `graph: FILE:NAME`."""
         pattern = given.get("pattern") if isinstance(given, dict) else None
         if isinstance(pattern, dict) and list(pattern) == ["graph"]:
             return {key: value for key, value in given.items() if key != "pattern"} | pattern
         return given
 
     @model_validator(mode="after")
-    def _has_what_its_pattern_needs(self) -> Self:
-        key = _NEEDS.get(self.pattern) if isinstance(self.pattern, str) else None
+    def _check_pattern_keys(self) -> Self:
+        key = _REQUIRED_KEY_BY_PATTERN.get(self.pattern) if isinstance(self.pattern, str) else None
         if key and not getattr(self, key):
             raise ValueError(f"the pattern {self.pattern} needs `{key}`")
         return self

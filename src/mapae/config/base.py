@@ -1,4 +1,4 @@
-"""What all sections of the config share."""
+"""The base class and field types that all config sections share."""
 
 import re
 from datetime import timedelta
@@ -10,47 +10,47 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mapae.errors import did_you_mean
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 366 * 86400}
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 366 * 86400}
 
 
-def _duration(value: object) -> timedelta:
+def _parse_duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdwy])", str(value).strip().lower())
     if not match:
         raise ValueError("write a time span with its unit, such as 30s, 15m, 4h, 1d or 5y")
-    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+    return timedelta(seconds=float(match[1]) * _UNIT_SECONDS[match[2]])
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration), Field(gt=timedelta(0))]
+Duration = Annotated[timedelta, BeforeValidator(_parse_duration), Field(gt=timedelta(0))]
 
 
-def _address(url: str) -> str:
+def _check_base_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
         raise ValueError("write an address such as https://core.corp.example/v1")
     return url
 
 
-BaseUrl = Annotated[str, AfterValidator(_address)]
+BaseUrl = Annotated[str, AfterValidator(_check_base_url)]
 
 
-def _time_zone(name: str) -> str:
+def _parse_time_zone(name: str) -> str:
     try:
         return name and ZoneInfo(name).key
     except (ZoneInfoNotFoundError, ValueError, OSError):
         known = {zone.lower(): zone for zone in available_timezones()}
-    if spelled := known.get(name.strip().lower().replace(" ", "_")):
-        return spelled
+    if canonical := known.get(name.strip().lower().replace(" ", "_")):
+        return canonical
     hint = did_you_mean(name, known.values()) if len(name) > 4 and name[-1].isalpha() else ""
     raise ValueError(f"write a time zone such as Asia/Seoul or UTC.{hint}")
 
 
-TimeZone = Annotated[str, AfterValidator(_time_zone)]
+TimeZone = Annotated[str, AfterValidator(_parse_time_zone)]
 
 
 class Section(BaseModel):
-    """Docstrings under fields become the config reference."""
+    """A section of the config. Its field docstrings become `docs/reference/config.md`."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -64,7 +64,7 @@ class Section(BaseModel):
     """Fields of which exactly one must be given."""
 
     @model_validator(mode="after")
-    def _one_of(self) -> Self:
+    def _check_one_of(self) -> Self:
         if self.ONE_OF and sum(bool(getattr(self, name)) for name in self.ONE_OF) != 1:
             *keys, last = (f"`{type(self).model_fields[n].alias or n}`" for n in self.ONE_OF)
             choice = f"one of {', '.join(keys)} and" if keys[1:] else f"either {keys[0]} or"
@@ -72,5 +72,5 @@ class Section(BaseModel):
         return self
 
     def overridden_by(self, other: Self) -> Self:
-        """With the keys that `other` states, and none of its defaults."""
+        """Return a copy with the keys that `other` sets explicitly, ignoring its defaults."""
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})

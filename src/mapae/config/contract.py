@@ -1,4 +1,4 @@
-"""`tools:` says what each tool may do, and on whose word."""
+"""The `tools` section: each tool's contract, which the gate enforces."""
 
 from datetime import timedelta
 from decimal import Decimal
@@ -14,16 +14,16 @@ FieldRule = Literal["show", "mask", "drop", "range"]
 
 class Rule(Section):
     rule: str
-    """CEL over `args`, `user`, `now` and `found`. Only `true` passes."""
+    """A CEL condition over `args`, `user`, `now` and `found`. Only `true` passes."""
     otherwise: str = Field("", alias="else")
     """What the model is told when the rule does not pass."""
 
 
 class Precheck(Section):
     tool: str
-    """A `read` tool. Its result is `found`."""
+    """The `read` tool to call. Rules see its result as `found`."""
     args: dict[str, str] = {}
-    """Its arguments, each in CEL."""
+    """The tool's arguments, each a CEL expression."""
 
 
 class Reconcile(Precheck):
@@ -33,24 +33,24 @@ class Reconcile(Precheck):
 
 class Cap(Section):
     sum: str = "1"
-    """CEL for what one call adds. The default counts calls."""
+    """A CEL expression for the amount that one call adds. The default counts calls."""
     max: Decimal = Field(ge=0)
-    """The most that the sum may reach."""
+    """The maximum total."""
     per: str = "user"
-    """`user`, `tenant`, `all`, or CEL such as `args.order_id`."""
+    """What shares one total: `user`, `tenant`, `all`, or CEL such as `args.order_id`."""
     within: Duration = timedelta(days=1)
-    """How far back calls count."""
+    """The sliding window in which calls count."""
 
 
 class Approval(Section):
     count: int | None = Field(None, ge=1)
-    """How many people, never the requester. Two for a `critical` tool, otherwise one."""
+    """Approvals needed, never from the requester. By default 2 for a `critical` tool, else 1."""
     roles: list[str] = Field(["approver"], min_length=1)
-    """An approver needs one of these."""
+    """An approver needs one of these roles."""
     expires: Duration = timedelta(hours=24)
-    """How long the call may wait."""
+    """How long the call may wait for approval."""
     when: str = ""
-    """CEL. Where it is false, nobody is asked and the call is treated as a `write`."""
+    """A CEL condition. If it is false, the call needs no approval and is treated as a `write`."""
 
 
 class Idempotency(Section):
@@ -73,37 +73,37 @@ class Contract(Section):
     risk: Risk | None = None
     """`read`, `write`, `sensitive` or `critical`. A tool that nobody classified is `sensitive`."""
     roles: list[str] | None = None
-    """The user needs one of these. Without it, any user may call the tool."""
+    """The user needs one of these roles. If omitted, any user may call the tool."""
     bind: dict[str, str] = {}
     """Arguments that the gate fills in: `user.id`, `user.tenant`, `user.roles` or `user.NAME`."""
     require: list[Rule] = []
     """Rules that must all pass."""
     precheck: Precheck | None = None
-    """A lookup made before the rules, for ownership and current facts."""
+    """A lookup that runs before the rules, to fetch the owner or the current state."""
     cap: Cap | None = None
     """A limit on the sum of calls over time."""
     approval: Approval | None = None
     """Who must approve."""
     outcome: OutcomeRules | None = None
-    """How to read a result. A change that is neither `ok` nor `failed` is `unknown`."""
+    """How to classify a result. A change that is neither `ok` nor `failed` is `unknown`."""
     idempotency: Idempotency | bool = False
-    """Where the service takes a key, so that a change can be sent again. `true`: `ctx.key`."""
+    """Where to send an idempotency key, so that a change can be resent. `true`: `ctx.key`."""
     reconcile: Reconcile | None = None
-    """A lookup that tells whether a change with a lost result took place."""
+    """A lookup that finds out whether a change took place after its reply was lost."""
     same_if: list[str] | Literal[False] | None = None
-    """The arguments that make two calls one change; by default all but free text. `false`: none."""
+    """Arguments that identify a duplicate. By default all but free text. `false`: no check."""
     trusted: bool = False
-    """The result cannot hold text that an outsider wrote."""
+    """Declares that the result never contains text written by an outsider."""
     external: bool | list[str] = False
-    """The tool sends data outside. A list names the kinds of personal data that it may have."""
+    """The tool sends data outside. A list names the kinds of personal data that it may receive."""
     errors: Literal["definite", "indefinite"] = "indefinite"
     """`definite`: an MCP or A2A error reply means that nothing was changed."""
     fallback: list[str] = []
     """`read` tools to try in order when this one fails."""
     fields: dict[str, FieldRule] = {}
-    """By field of the result: `show`, `mask`, `drop` or `range`."""
+    """What the model sees of each result field: `show`, `mask`, `drop` or `range`."""
     free: list[str] = []
-    """Arguments that the model may make up, although they look like identifiers or amounts."""
+    """Arguments that the model may invent, even if they look like identifiers or amounts."""
     audit: list[str] = []
     """Arguments to keep readable for the whole audit period."""
     card: str = ""

@@ -1,4 +1,4 @@
-"""`knowledge:` names the folders of documents, and who may search each."""
+"""The `knowledge` section: document collections, and who may search each."""
 
 from typing import Annotated, Self
 
@@ -13,10 +13,10 @@ class QdrantConfig(Section):
     api_key: SecretStr | None = None
     """The server's key. Write `${NAME}` to read it from the environment."""
     path: str = ""
-    """In place of a server: a folder for Qdrant's local mode, for one process at a time."""
+    """A folder for Qdrant's local mode, instead of `url`. Only one process can use it at a time."""
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _check_url_or_path(self) -> Self:
         if bool(self.path) == self.url.startswith(("http://", "https://")):
             raise ValueError("give either `url`, such as http://127.0.0.1:6333, or `path`")
         return self
@@ -24,17 +24,17 @@ class QdrantConfig(Section):
 
 class CollectionConfig(Section):
     path: str = Field(min_length=1)
-    """A folder, which is read with the folders in it, or one file."""
+    """A folder, including its subfolders, or a single file."""
     roles: list[str] = []
-    """A user needs one of these to search it; by default everyone may."""
+    """A user needs one of these roles to search the collection. By default anyone may."""
     tenants: list[str] = []
-    """Only users of these tenants may search it; by default those of any."""
+    """Only users of these tenants may search the collection. By default any tenant may."""
     qdrant: QdrantConfig | None = None
-    """Keep its vectors in Qdrant; by default they are in the database."""
+    """Store the collection's vectors in Qdrant instead of the database."""
 
 
-def _collections(value: object) -> object:
-    """`knowledge: ./rules` and `rules: ./rules` need nothing more."""
+def _expand_short_forms(value: object) -> object:
+    """Expand the short forms `knowledge: ./rules` and `knowledge: {rules: ./rules}`."""
     if isinstance(value, str):
         value = {"documents": value}
     if isinstance(value, dict):
@@ -42,4 +42,4 @@ def _collections(value: object) -> object:
     return value
 
 
-Collections = Annotated[dict[str, CollectionConfig], BeforeValidator(_collections)]
+Collections = Annotated[dict[str, CollectionConfig], BeforeValidator(_expand_short_forms)]

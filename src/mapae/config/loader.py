@@ -30,6 +30,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def load(path: str | Path) -> Config:
+    """Read the config at `path`. An invalid file raises a one-sentence `ConfigError`."""
     file = Path(path).expanduser().absolute()
     if not os.path.lexists(file):
         raise ConfigError(f"There is no config at {file}; `mapae init` writes one.")
@@ -37,28 +38,28 @@ def load(path: str | Path) -> Config:
 
 
 def read_yaml(file: Path, model: type[M], text: str | None = None) -> tuple[M, Locations]:
-    """The file as `model`, or else `text` as if it stood in that file."""
-    places = Locations(file)
-    document = YamlReader(places)
-    content = _read(file) if text is None else text.encode()
+    """Validate a YAML file as `model`. If `text` is given, it replaces the file's content."""
+    locations = Locations(file)
+    reader = YamlReader(locations)
+    content = _read_limited(file) if text is None else text.encode()
     try:
         root = yaml.compose(content, StrictLoader)
-        values = document.value(root, model) if root else {}
+        values = reader.value(root, model) if root else {}
     except yaml.MarkedYAMLError as error:
-        raise _bad_yaml(file, error) from None
+        raise _syntax_error(file, error) from None
     except yaml.YAMLError:
         raise ConfigError(f"{file.name} is not UTF-8 text; save it as UTF-8.") from None
     if not values or not isinstance(values, dict):
         first = next(iter(model.model_fields))
         raise ConfigError(f"{file.name} must hold sections such as `{first}:`.")
     try:
-        return model.model_validate(values, context=places), places
+        return model.model_validate(values, context=locations), locations
     except ValidationError as error:
-        # Without the cause, whose text quotes the values.
-        raise _invalid(document, error.errors()) from None
+        # Drop the cause: its text quotes values, which may be secret.
+        raise _validation_error(reader, error.errors()) from None
 
 
-def _read(file: Path) -> bytes:
+def _read_limited(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -69,7 +70,8 @@ def _read(file: Path) -> bytes:
     return content
 
 
-def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
+def _syntax_error(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
+    """Turn a YAML syntax error into a message that says how to fix it."""
     mark, problem = error.problem_mark, error.problem or ""
     assert mark and mark.buffer and mark.pointer is not None
     if mark.buffer[mark.pointer - 1 : mark.pointer + 1] == "${":
@@ -79,7 +81,8 @@ def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
     elif re.search(r":[\u00a0\u3000].*\n?.*$", mark.buffer[: mark.pointer][-500:]):
         problem = "a colon on or near this line has a special space after it; type a plain one"
     elif "undefined alias" in problem or "duplicate anchor" in (error.context or ""):
-        problem = "a value that starts with * or & needs quotes"  # theirs would quote the value
+        # PyYAML's message would quote the value.
+        problem = "a value that starts with * or & needs quotes"
     elif error.context and error.context_mark:
         problem = f"{error.context} from line {error.context_mark.line + 1}, {problem}"
     elif "mapping values" in problem:
@@ -87,41 +90,47 @@ def _bad_yaml(file: Path, error: yaml.MarkedYAMLError) -> ConfigError:
     return ConfigError(f"{file.name}, line {mark.line + 1}: {problem}.")
 
 
-def _invalid(document: YamlReader, errors: list[ErrorDetails]) -> ConfigError:
-    places = document.places
-    found = [(_place(places, error), error) for error in errors]
-    # A misspelt key also shows as a missing one, and each branch of a union reports apart.
-    place, error = min(found, key=lambda f: (f[1]["type"] != "extra_forbidden", -len(f[0])))
+def _validation_error(reader: YamlReader, errors: list[ErrorDetails]) -> ConfigError:
+    """Report the most useful of Pydantic's errors, with secrets removed."""
+    locations = reader.locations
+    found = [(_error_key_path(locations, error), error) for error in errors]
+    # Prefer an unknown key, because a misspelt key is also reported as missing. Then prefer the
+    # deepest error, because each branch of a union reports its own.
+    key_path, error = min(found, key=lambda f: (f[1]["type"] != "extra_forbidden", -len(f[0])))
     if error["type"] == "extra_forbidden":
-        keys = document.keys.get(place[:-1], [])
-        hint = did_you_mean(str(place[-1]), keys) or f" The keys here are {', '.join(keys)}."
-        return places.error(place, f"unknown key.{hint}")
-    problem = _problem([error for at, error in found if at == place])
-    for secret in document.inserted:
+        keys = reader.keys.get(key_path[:-1], [])
+        hint = did_you_mean(str(key_path[-1]), keys) or f" The keys here are {', '.join(keys)}."
+        return locations.error(key_path, f"unknown key.{hint}")
+    problem = _describe_errors([error for at, error in found if at == key_path])
+    for secret in reader.substituted:
         problem = problem.replace(secret, "…") if len(secret) > 5 else problem
-    return places.error(place, problem) if place else ConfigError(problem)
+    return locations.error(key_path, problem) if key_path else ConfigError(problem)
 
 
-def _place(places: Locations, error: ErrorDetails) -> KeyPath:
-    """Pydantic's location, without the names of union branches that it puts in."""
-    place: KeyPath = ()
+def _error_key_path(locations: Locations, error: ErrorDetails) -> KeyPath:
+    """Return Pydantic's error location without the union branch names that it inserts."""
+    key_path: KeyPath = ()
     *outer, key = error["loc"] or [""]
     for part in outer:
-        if (*place, part) in places.lines:
-            place = (*place, part)
-    return (*place, key) if error["type"] == "missing" or (*place, key) in places.lines else place
+        if (*key_path, part) in locations.lines:
+            key_path = (*key_path, part)
+    return (
+        (*key_path, key)
+        if error["type"] == "missing" or (*key_path, key) in locations.lines
+        else key_path
+    )
 
 
-def _problem(errors: list[ErrorDetails]) -> str:
+def _describe_errors(errors: list[ErrorDetails]) -> str:
     expected, hint = [], ""
     for error in errors:
-        kind, _, fault = error["type"].partition("_")
+        kind, _, detail = error["type"].partition("_")
         if kind == "missing":
             return "this key is required."
         if kind == "literal":
             expected.append(error["ctx"]["expected"].replace("False", "false"))
             hint = did_you_mean(str(error["input"]), re.findall(r"'([^']+)'", expected[-1]))
-        elif kind in _EXPECTED and fault in ("type", "parsing", "from_float"):
+        elif kind in _EXPECTED and detail in ("type", "parsing", "from_float"):
             expected.append(_EXPECTED[kind])
         else:
             message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
@@ -130,18 +139,20 @@ def _problem(errors: list[ErrorDetails]) -> str:
 
 
 SETTLE_SECONDS = 0.25
-"""A file that is half written may be valid, and lack its limits. So it must first stand still."""
+"""How long a file must stay unchanged. A half-written one may be valid but lack its limits."""
 MAX_SETTLES = 20
 
 Contents = dict[Path, bytes | None]
-"""Compared whole, since two edits can leave a file's size and times the same."""
+"""Watched files' bytes. Size and mtime are not enough: two edits can leave both the same."""
 
 
 class ConfigWatcher:
+    """Detects edits to a config file and to the files that it includes."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.seen: Contents = {self.path: _content(self.path)}
-        """As they were when last judged, valid or not."""
+        self.seen: Contents = {self.path: _read_watched(self.path)}
+        """The contents at the last attempt to load, whether or not they were valid."""
 
     def first_load(self) -> Config:
         config = load(self.path)
@@ -152,7 +163,7 @@ class ConfigWatcher:
         return self._contents() != self.seen
 
     async def settled(self) -> Contents:
-        """The contents, once they have stopped changing. It gives up on a file that never does."""
+        """Return the contents once they stop changing, or after `MAX_SETTLES` checks."""
         contents = self._contents()
         for _ in range(MAX_SETTLES if contents != self.seen else 0):
             await asyncio.sleep(SETTLE_SECONDS)
@@ -162,7 +173,7 @@ class ConfigWatcher:
         return contents
 
     async def load(self, contents: Contents) -> Config:
-        """The config that these contents give. The files that it names are added to them."""
+        """Load the config if it still has these contents, and add its included files to them."""
         config = await asyncio.to_thread(load, self.path)
         if self._contents() != contents:
             raise ConfigError(f"{self.path.name} is still being written.")
@@ -173,15 +184,15 @@ class ConfigWatcher:
         return hashlib.sha256(contents[self.path] or b"").hexdigest()
 
     def _contents(self) -> Contents:
-        return {file: _content(file) for file in self.seen}
+        return {file: _read_watched(file) for file in self.seen}
 
 
 def _with_included(contents: Contents, config: Config) -> Contents:
-    return {file: _content(file) for file in config.included_files} | contents
+    return {file: _read_watched(file) for file in config.included_files} | contents
 
 
-def _content(file: Path) -> bytes | None:
-    """None for what is missing or unreadable, and for a pipe, which can be read only once."""
+def _read_watched(file: Path) -> bytes | None:
+    """Return None for a missing or unreadable file, and for a pipe, which reads only once."""
     try:
         if not file.is_file():
             return None

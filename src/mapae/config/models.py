@@ -1,4 +1,4 @@
-"""`models:` says where each model runs."""
+"""The `models` section: where each model runs and how it is called."""
 
 import re
 from typing import Literal, Self
@@ -11,11 +11,11 @@ from mapae.config.base import Section
 
 class Price(Section):
     input: float = Field(0, ge=0)
-    """For a million input tokens."""
+    """The price per million input tokens."""
     output: float = Field(0, ge=0)
-    """For a million output tokens."""
+    """The price per million output tokens."""
     cached: float | None = Field(None, ge=0)
-    """For a million input tokens read from the server's cache; by default, as `input`."""
+    """The price per million cached input tokens. By default the same as `input`."""
 
 
 class ModelConfig(Section):
@@ -26,7 +26,7 @@ class ModelConfig(Section):
     name: str = ""
     """The model's name on that server."""
     local: str = ""
-    """Run in this process: a Hugging Face name, a GGUF file or a folder."""
+    """A model to run in this process: a Hugging Face name, a GGUF file or a folder."""
     api_key: SecretStr | None = None
     """The server's key. Write `${NAME}` to read it from the environment."""
     thinking: bool | None = None
@@ -36,25 +36,25 @@ class ModelConfig(Section):
     context: int | None = Field(None, gt=0)
     """The context size in tokens; by default the server is asked."""
     max_tokens: int | None = Field(None, gt=0)
-    """The longest single reply, in tokens."""
+    """The maximum length of one reply, in tokens."""
     tool_style: Literal["auto", "native", "prompted"] = "auto"
     """Whether tools go in the API's own field or are described in the prompt."""
     vision: bool = False
     """Whether the model reads images."""
     concurrency: int = Field(64, gt=0)
-    """The most requests in flight to this model from one process; the rest wait their turn."""
+    """The maximum concurrent requests to this model from one process. Others are queued."""
     retries: int = Field(3, ge=0, le=10)
-    """How often a request is sent again after 408, 429, 5xx or a broken connection."""
+    """How many times a request is retried after 408, 429, 5xx or a broken connection."""
     timeout: float = Field(300, gt=0)
-    """Seconds of silence from the server after which a request counts as broken."""
+    """A request times out after this many seconds without data from the server."""
     price: Price | None = None
     """What tokens cost, in the unit of `limits.cost`."""
     fallback: str = ""
-    """Another entry of `models`, asked when this one gives no reply."""
+    """Another entry of `models`, used when this one gives no reply."""
 
     @field_validator("url")
     @classmethod
-    def _base_url(cls, url: str) -> str:
+    def _normalize_url(cls, url: str) -> str:
         if not url:
             return url
         url = url.strip().rstrip("/").removesuffix("/chat/completions")
@@ -67,14 +67,14 @@ class ModelConfig(Section):
 
     @field_validator("api_key")
     @classmethod
-    def _header_safe(cls, key: SecretStr | None) -> SecretStr | None:
+    def _check_header_safe(cls, key: SecretStr | None) -> SecretStr | None:
         text = key.get_secret_value().strip() if key else ""
         if not (text.isascii() and text.isprintable()):
             raise ValueError("a key is one line of ASCII")
         return SecretStr(text) if text else None
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _check_local_or_remote(self) -> Self:
         if self.local:
             if self.url or self.provider != "openai":
                 raise ValueError("`local` runs in this process, so it takes no `url` or `provider`")
@@ -91,5 +91,5 @@ class ModelConfig(Section):
 
     @property
     def base_url(self) -> str:
-        """Where requests go. Empty for a model in this process."""
+        """The URL that requests are sent to. Empty for a local model."""
         return self.url or ("https://api.anthropic.com/v1" if self.provider == "anthropic" else "")

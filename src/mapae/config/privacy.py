@@ -1,4 +1,4 @@
-"""`privacy:` says what counts as personal data, and what may not be asked or answered."""
+"""The `privacy` section: what counts as personal data, and the guardrails."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -44,37 +44,37 @@ WordClass = Literal[
 ]
 
 
-def _regex(pattern: str) -> str:
+def _check_regex(pattern: str) -> str:
     try:
         if re.compile(pattern).fullmatch(""):
             raise ValueError("this pattern matches the empty text")
     except re.error as error:
-        raise ValueError(f"this is no regular expression: {error}") from None
+        raise ValueError(f"this is not a valid regular expression: {error}") from None
     return pattern
 
 
-def _kind(name: str) -> str:
+def _check_kind_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,29}", name):
         raise ValueError("name a kind in ASCII letters, digits and _, such as employee_no")
     return name
 
 
-def _word(word: str) -> str:
+def _check_glossary_word(word: str) -> str:
     if not any(char.isalpha() for char in word) or len(word) > 40:
-        raise ValueError("a word of the glossary has a letter, and at most 40 characters")
+        raise ValueError("a glossary word must contain a letter and have at most 40 characters")
     return word
 
 
-Regex = Annotated[str, AfterValidator(_regex)]
+Regex = Annotated[str, AfterValidator(_check_regex)]
 
 
 class Guardrail(Section):
     checks: list[GuardrailTarget] = Field(["message", "answer"], min_length=1)
-    """What it reads: the user's `message`, the agent's `answer`, or both."""
+    """What to check: the user's `message`, the agent's `answer`, or both."""
     pattern: Regex | None = None
-    """A regular expression. A text that holds a match is blocked, or rewritten with `replace`."""
+    """A regular expression. Matching text is blocked, or rewritten if `replace` is set."""
     replace: str | None = None
-    """What stands in place of each match."""
+    """The replacement for each match."""
     python: str = ""
     """`FILE:NAME` of a function of the text. It returns a new text or None, or raises `Blocked`."""
     say: str = ""
@@ -83,22 +83,22 @@ class Guardrail(Section):
     ONE_OF = ("pattern", "python")
 
     @model_validator(mode="after")
-    def _only_a_pattern_has_words(self) -> Self:
+    def _check_pattern_only_keys(self) -> Self:
         if self.python and (self.replace is not None or self.say):
             raise ValueError("`replace` and `say` go with `pattern`")
         return self
 
 
 class PrivacyConfig(Section):
-    patterns: dict[Annotated[str, AfterValidator(_kind)], Regex] = {}
-    """Further kinds of personal data, each a name and a regular expression."""
-    glossary: dict[WordClass, list[Annotated[str, AfterValidator(_word)]]] = {}
-    """Your own words in names of fields and labels, by class, such as `account: [gjno]`."""
+    patterns: dict[Annotated[str, AfterValidator(_check_kind_name)], Regex] = {}
+    """Extra kinds of personal data, as a map from name to regular expression."""
+    glossary: dict[WordClass, list[Annotated[str, AfterValidator(_check_glossary_word)]]] = {}
+    """Words that your field names and labels use, by class, such as `account: [gjno]`."""
     allow: list[str] = []
     """Values that are never masked, such as the company's own phone number."""
     kiwi: bool = False
     """Find more names in free text with Kiwi: the `kiwi` extra, and about 500 MB of memory."""
     reveal_roles: list[str] = ["admin"]
-    """A person needs one of these, and a reason, to see a full value."""
+    """A person needs one of these roles, and must give a reason, to see a full value."""
     guardrails: dict[str, Guardrail] = {}
     """Checks that block or rewrite a message or an answer, in this order."""

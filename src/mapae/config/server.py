@@ -10,49 +10,49 @@ from pydantic import AfterValidator, Field, model_validator
 from mapae.config.base import BaseUrl, Duration, Section
 
 
-def _url(value: str) -> str:
+def _check_url(value: str) -> str:
     parts = urlsplit(value)
     if value and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
-        raise ValueError("write a whole address, such as https://host.corp.example")
+        raise ValueError("write a full URL, such as https://host.corp.example")
     return value
 
 
-def _origin(value: str) -> str:
-    parts = urlsplit(_url(value).lower())
+def _normalize_origin(value: str) -> str:
+    parts = urlsplit(_check_url(value).lower())
     if parts.path.strip("/") or parts.query or parts.username:
         raise ValueError("write only the scheme, host and port, such as https://host.corp.example")
-    usual_port = ":443" if parts.scheme == "https" else ":80"
-    return value and f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return value and f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
 
 
-Url = Annotated[str, AfterValidator(_url)]
-Origin = Annotated[str, AfterValidator(_origin)]
+Url = Annotated[str, AfterValidator(_check_url)]
+Origin = Annotated[str, AfterValidator(_normalize_origin)]
 
 
 class WebhookConfig(Section):
     url: Url = Field(min_length=1)
-    """Gets a POST for each call that waits for approval, is unknown or succeeded late."""
+    """Receives a POST when a call needs approval, has an unknown outcome or succeeds late."""
     secret: str = Field(min_length=16, repr=False)
-    """Signs each delivery, with HMAC-SHA256."""
+    """The key that signs each delivery with HMAC-SHA256."""
 
 
 class ServerConfig(Section):
     url: Origin = ""
-    """The address that people type, if it is not the one that the server listens on."""
+    """The server's public address, if it differs from the one that it listens on."""
     hosts: list[str] = []
-    """Further names by which the server is reached, beside loopback and the host of `url`."""
+    """Extra host names for the server, in addition to loopback and the host of `url`."""
     origins: list[Origin] = []
-    """Web pages elsewhere that may call the API with a token (CORS)."""
+    """Other origins whose pages may call the API with a token (CORS)."""
     language: Literal["en", "ko"] = "en"
-    """Of the console and of the lines below an answer, unless a request asks for another."""
+    """The default language of the console and of the lines below an answer."""
     body_bytes: int = Field(1_048_576, gt=0)
-    """The largest request body."""
+    """The maximum size of a request body."""
     requests_per_minute: int = Field(1200, gt=0)
-    """For each user, over all servers."""
+    """Requests per user, across all servers."""
     runs_at_once: int = Field(32, gt=0)
-    """For each user, over all servers. A run that waits for a person does not count."""
+    """Concurrent runs per user, across all servers. Runs that wait for a person do not count."""
     webhook: WebhookConfig | None = None
-    """Tells the company's own approval system what waits."""
+    """Notifies your own approval system of pending calls."""
 
 
 class ClaimsConfig(Section):
@@ -63,14 +63,15 @@ class ClaimsConfig(Section):
     tenant: str = "tenant"
     """The claim with their tenant."""
     attributes: dict[str, str] = {}
-    """Further values for `bind` and rules, each a name and its claim."""
+    """Extra values for `bind` and rules, as a map from attribute name to claim."""
 
 
 class AuthConfig(Section):
     issuer: str = ""
     """The single sign-on service, exactly as its tokens spell `iss`."""
     keys: str = ""
-    """Its public keys: a JWKS URL, or a JWKS or PEM file. By default the issuer is asked."""
+    """The issuer's public keys: a JWKS URL, or a JWKS or PEM file. By default found by discovery.
+    """
     audience: str = ""
     """Accept the issuer's JWTs for this audience as bearer tokens."""
     decide_scope: str = ""
@@ -82,24 +83,24 @@ class AuthConfig(Section):
     token_url: Url = ""
     """The issuer's token endpoint, if it is on another host than `issuer`."""
     scopes: list[str] = ["openid", "profile"]
-    """What the console asks the issuer for."""
+    """The scopes that the console requests."""
     claims: ClaimsConfig = ClaimsConfig()
-    """Where a token says who its bearer is."""
+    """Which claims identify the user."""
     public_subjects: bool = False
     """States that the issuer gives a person the same `sub` in every application."""
     accounts: dict[str, str] = {}
-    """Single sign-on ids that stand for configured users. No other id may take such a name."""
+    """Maps single sign-on ids to configured users. No other id may use those users' names."""
     session: Duration = timedelta(hours=8)
     """How long a sign-in to the console lasts."""
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_complete(self) -> Self:
         if bool(self.issuer) != bool(self.audience or self.client_id) or (
             self.keys and not self.issuer
         ):
             raise ValueError("single sign-on takes `issuer`, and `audience` or `client_id` or both")
         if self.issuer and (self.client_id or not self.keys):
-            _url(self.issuer)
+            _check_url(self.issuer)
         return self
 
 
@@ -114,11 +115,11 @@ class TelemetryConfig(Section):
 
 class ChatPlatformConfig(Section):
     accounts: dict[str, str] = Field(min_length=1)
-    """Configured users, by Slack member id or Entra object id. Any other account is refused."""
+    """Maps Slack member ids or Entra object ids to configured users. Other accounts are refused."""
     agent: str | None = None
-    """Who answers, if not `default`."""
+    """The agent that answers, if not `default`."""
     language: Literal["en", "ko"] = "en"
-    """For cards, buttons and notices."""
+    """The language of cards, buttons and notices."""
 
 
 class SlackConfig(ChatPlatformConfig):
@@ -138,7 +139,7 @@ class TeamsConfig(ChatPlatformConfig):
     client_id: str = Field(min_length=1)
     """The bot's application id."""
     client_secret: str = Field(min_length=1, repr=False)
-    """Its secret."""
+    """The bot's client secret."""
     tenant_id: str = Field(pattern=r"^[\w.-]+$")
     """The company's Entra tenant. Messages from any other are refused."""
     service_url: BaseUrl = "https://smba.trafficmanager.net/teams"
@@ -157,10 +158,12 @@ class ChatConfig(Section):
 
 
 class PromptConfig(Section):
+    """A prompt offered to MCP clients, which usually show it as a command."""
+
     text: str
     """The message, with `{NAME}` for each argument. `{{` and `}}` are plain braces."""
     description: str = ""
-    """What it is for."""
+    """A description, shown by MCP clients."""
     arguments: dict[str, str] = {}
     """What each argument means."""
     roles: list[str] | None = None
@@ -172,7 +175,7 @@ class PromptConfig(Section):
         return list(dict.fromkeys(fields))
 
     @model_validator(mode="after")
-    def _plain_arguments(self) -> Self:
+    def _check_arguments(self) -> Self:
         if not all(name.isidentifier() for name in self.names):
             raise ValueError("write an argument as {NAME}, and a plain brace twice")
         if unused := self.arguments.keys() - self.names:

@@ -121,7 +121,7 @@ class Reloader:
 
     async def _take_up(self, file: ConfigWatcher, contents: Contents) -> None:
         old, written = self.services, await file.load(contents)
-        config = written.keeping(self._first, NEEDS_RESTART)
+        config = written.with_sections_from(self._first, NEEDS_RESTART)
         for check in self.checks:
             if checking := check(config):
                 await checking
