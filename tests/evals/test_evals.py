@@ -12,7 +12,7 @@ from mapae.demo.shop_project import write_project
 from mapae.errors import ConfigError
 from mapae.evals import case_from_run
 from mapae.evals.cases import CaseSet
-from mapae.evals.reports import html, junit
+from mapae.evals.reports import render_html, render_junit
 from mapae.evals.runner import EvalSettings, evaluate
 from mapae.evals.scores import Comparison, comparisons, pass_hat
 from mapae.testing import ScriptedServer, call
@@ -139,7 +139,9 @@ async def test_only_a_readable_yes_passes_the_judge(project, verdict, faults):
     )
     assert [(trial.faults, trial.model_judged) for trial in variant.trials] == [(faults, True)]
     assert "2345" not in str(project.server.requests)
-    assert ElementTree.fromstring(junit([variant])).find(".//property").get("value") == "model"
+    assert (
+        ElementTree.fromstring(render_junit([variant])).find(".//property").get("value") == "model"
+    )
 
 
 async def test_calls_out_of_order_are_named(project):
@@ -190,9 +192,9 @@ async def test_two_configs_and_a_sweep_are_reported(project):
         ("b + 5 distractors", 0),
     ]
     assert [(c.better, c.worse) for c in comparisons(variants)] == [([], ["a <b>"]), ([], [])]
-    page = html(variants, "mine.yaml")
+    page = render_html(variants, "mine.yaml")
     assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "<polyline" in page
-    suites = ElementTree.fromstring(junit(variants))
+    suites = ElementTree.fromstring(render_junit(variants))
     assert [suite.get("failures") for suite in suites] == ["0", "1", "1", "1"]
     assert (suites.get("tests"), suites.get("failures")) == ("4", "3")
     assert "<script>" in suites.find(".//failure").text
@@ -301,7 +303,7 @@ async def test_reports_and_the_judge_get_no_personal_data_from_expectations(proj
               numbers: [82340204173659]
           - {name: judged, message: Go, expect: {judge: It gives 010-4821-7735.}}
         """)
-    written = html(variants, "") + junit(variants) + str(project.server.requests)
+    written = render_html(variants, "") + render_junit(variants) + str(project.server.requests)
     assert "010-****-7735" in written
     for value in ("4821-7735", "2234567", "82340204173659", "204,173"):
         assert value not in written

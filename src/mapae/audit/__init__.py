@@ -1,4 +1,4 @@
-"""The record's keeping: seals, verification, export, retention, erasure, backup and keys."""
+"""The audit trail: seals, verification, export, retention, erasure, backup and key rotation."""
 
 from mapae.audit.query import Query
 from mapae.audit.service import Audit

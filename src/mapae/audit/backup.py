@@ -1,4 +1,8 @@
-"""A backup is one SQLite file, whatever the database: every table at one moment, and the seals."""
+"""Backup and restore.
+
+A backup is one SQLite file, whichever database is in use: a snapshot of every table, plus the
+seals. Changes may have run since it was made, so restored runs never resend one automatically.
+"""
 
 import logging
 import shutil
@@ -36,7 +40,7 @@ seal_files = sa.Table(
 )
 
 
-def _url(file: Path) -> str:
+def _sqlite_url(file: Path) -> str:
     return sa.URL.create("sqlite", database=str(file.absolute())).render_as_string()
 
 
@@ -58,7 +62,7 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
             await sealer.seal()
             draft = Path(folder, "backup")
             draft.touch(0o600)
-            async with open_database(with_storage(config, url=_url(draft))) as database:
+            async with open_database(with_storage(config, url=_sqlite_url(draft))) as database:
                 await database.write(copy)
             draft.rename(file)
     except OSError as error:
@@ -66,22 +70,24 @@ async def backup(config: Config, sealer: Sealer, file: Path, by: User) -> None:
 
 
 @asynccontextmanager
-async def open_copy(config: Config, file: Path, beside: Database) -> AsyncIterator[Journal]:
-    """The backup as a journal that may be changed, at today's schema. The file stays as it is."""
-    with tempfile.TemporaryDirectory(dir=beside.folder, prefix=".") as scratch:
+async def open_copy(config: Config, file: Path, database: Database) -> AsyncIterator[Journal]:
+    """Open a temporary, writable copy of a backup, migrated to the current schema."""
+    with tempfile.TemporaryDirectory(dir=database.folder, prefix=".") as scratch:
         try:
             copy = shutil.copyfile(file, Path(scratch, "backup"))
         except OSError as error:
             raise UsageError(f"{file} cannot be read: {error.strerror}.") from error
-        engine = sa.create_engine(_url(copy), poolclass=sa.NullPool)
+        engine = sa.create_engine(_sqlite_url(copy), poolclass=sa.NullPool)
         try:
             is_backup = sa.inspect(engine).has_table(seal_files.name)
         except sa.exc.DatabaseError:
             is_backup = False
         if not is_backup:
             raise UsageError(f"{file} is damaged, or was not made by `mapae backup`.")
-        its_config = with_storage(config, url=_url(copy), key=str(beside.key_file.absolute()))
-        async with aclosing(await Journal.open(its_config)) as journal:
+        copy_config = with_storage(
+            config, url=_sqlite_url(copy), key=str(database.key_file.absolute())
+        )
+        async with aclosing(await Journal.open(copy_config)) as journal:
             yield journal
 
 
@@ -91,15 +97,15 @@ MAY_HAVE_RUN = "A backup was restored, and this may have run after it was made. 
 class RestoreResult(Frozen):
     paused: bool = True
     unknown: list[str] = []
-    """The calls that a person must settle."""
+    """Calls whose outcome a person must resolve."""
     stopped: list[str] = []
-    """The runs that were working, and had no change under way."""
+    """Runs that were stopped because they were running with no change in progress."""
 
 
 async def restore(
     config: Config, file: Path, by: User, *, replace: bool = False, unverified: bool = False
 ) -> RestoreResult:
-    """All is prepared on a copy, and enters the database in one transaction."""
+    """Restore a backup. It is prepared in a copy, then written in one transaction."""
     async with open_database(config) as database, open_copy(config, file, database) as copy:
         if not replace and await database.read(has_runs):
             raise Refused(
@@ -107,7 +113,7 @@ async def restore(
                 "lose all that it holds."
             )
         folder = seal_folder(config, database)
-        last = await copy.database.read(lambda connection: _put_back_seals(connection, folder))
+        last = await copy.database.read(lambda connection: _restore_seal_files(connection, folder))
         report = await copy.database.read(lambda c: verify(c, copy.keys, folder, is_backup=True))
         if report.fault and not unverified:
             raise Tampered(
@@ -115,20 +121,20 @@ async def restore(
                 "Give --unverified to restore it even so."
             )
         sealer, mark = Sealer(copy, folder), RollbackGuard(database, copy.digest)
-        restored, erased = await _prepare(sealer, by, last, verified=report.ok)
+        restored, erased = await _prepare_restore(sealer, by, last, verified=report.ok)
 
-        def take_over(target: sa.Connection) -> None:
+        def replace_contents(target: sa.Connection) -> None:
             copy_tables(copy.database, target)
-            _seal_anew(target, sealer, mark, last, erased)
+            _reseal(target, sealer, mark, last, erased)
 
-        await database.write(take_over, serial=True)
+        await database.write(replace_contents, serial=True)
         await mark.save()
         await purge_wal(database)
     return restored
 
 
 async def restore_if_behind(sealer: Sealer) -> None:
-    """Treat a journal that was copied back as a restored backup. Until then it takes no change."""
+    """Treat a database that was rolled back as a restored backup. Until then it refuses changes."""
     journal, folder = sealer.journal, sealer.folder
     database, mark = journal.database, journal.rollback_guard
     if not await database.read(mark.is_ahead):
@@ -144,8 +150,10 @@ async def restore_if_behind(sealer: Sealer) -> None:
                 "`mapae backup FILE` and `mapae restore --replace --unverified FILE`."
             )
         last = (await database.read(last_seal)).number
-        restored, erased = await _prepare(sealer, User(id=os_account()), last, verified=True)
-        await database.write(lambda c: _seal_anew(c, sealer, mark, last, erased), serial=True)
+        restored, erased = await _prepare_restore(
+            sealer, User(id=os_account()), last, verified=True
+        )
+        await database.write(lambda c: _reseal(c, sealer, mark, last, erased), serial=True)
         await mark.save()
     logging.getLogger("mapae").error(
         "%s Changes are paused until `mapae unpause`. Unfinished changes, which may have run "
@@ -158,22 +166,22 @@ async def restore_if_behind(sealer: Sealer) -> None:
         await purge_wal(database)
 
 
-async def _prepare(
+async def _prepare_restore(
     sealer: Sealer, by: User, last: int, *, verified: bool
 ) -> tuple[RestoreResult, list[str]]:
-    """Pause, and hold the unfinished runs. It also gives the keys that were erased since."""
+    """Pause changes and suspend unfinished runs. Also return the keys erased since the backup."""
     journal = sealer.journal
     await journal.set_paused(True, by)
     await journal.administer(by, "restore", {"seal": last, "verified": verified})
     await sealer.key()
-    return await _hold_runs(journal), await _erase_again(journal, sealer.folder, last)
+    return await _suspend_runs(journal), await _erase_again(journal, sealer.folder, last)
 
 
-def _put_back_seals(connection: sa.Connection, folder: SealFolder) -> int:
+def _restore_seal_files(connection: sa.Connection, folder: SealFolder) -> int:
     for number, line in connection.execute(sa.select(seal_files)):
-        if (there := folder.line(number)) is None:
+        if (existing := folder.line(number)) is None:
             folder.add(number, line)
-        elif there != line:
+        elif existing != line:
             raise Refused(
                 f"{folder.file(number)} is not the backup's seal {number}. "
                 "Set `audit.seals` to that installation's folder, or to an empty one."
@@ -181,17 +189,17 @@ def _put_back_seals(connection: sa.Connection, folder: SealFolder) -> int:
     return last_seal(connection).number
 
 
-async def _hold_runs(journal: Journal) -> RestoreResult:
+async def _suspend_runs(journal: Journal) -> RestoreResult:
     restored = RestoreResult()
     query = sa.select(runs.c.id).where(UNFINISHED).order_by(runs.c.started)
     for run in await journal.database.read(lambda connection: connection.scalars(query).all()):
-        while not await _hold(await journal.claim(run), restored):
+        while not await _suspend_run(await journal.claim(run), restored):
             pass
     return restored
 
 
-async def _hold(log: RunLog, restored: RestoreResult) -> bool:
-    """False if a process that is still running took the run meanwhile."""
+async def _suspend_run(log: RunLog, restored: RestoreResult) -> bool:
+    """Mark a run's changes unknown, or stop it. Return False if another process claimed it."""
     with suppress(Superseded):
         if unknown := await _mark_unknown(log):
             restored.unknown.extend(unknown)
@@ -214,7 +222,8 @@ async def _mark_unknown(log: RunLog) -> list[str]:
     ]
     for call in calls:
         if not (call.intent or call.approval):
-            # Nothing says yet who may settle it. An intent without a key does, and sends nothing.
+            # Who may resolve the call is read from its intent or approval. Record an intent without
+            # a key, which sends nothing.
             who = {"user": state.started.user, "tenant": state.started.tenant}
             await log.append(ev.Intent(**call_fields(call), **who, digest="", key=""))
         await log.append(gate_result(call, "unknown", "restore", MAY_HAVE_RUN))
@@ -223,7 +232,7 @@ async def _mark_unknown(log: RunLog) -> list[str]:
 
 
 async def _erase_again(journal: Journal, folder: SealFolder, last: int) -> list[str]:
-    """What was erased since stays erased. It forgets memories, and gives the keys to destroy."""
+    """Delete again the memories deleted since the backup, and return the keys to destroy again."""
     erased = []
     for seal in filter(None, map(folder.peek, range(last + 1, folder.last() + 1))):
         erased += seal.erased
@@ -233,9 +242,10 @@ async def _erase_again(journal: Journal, folder: SealFolder, last: int) -> list[
     return erased
 
 
-def _seal_anew(
+def _reseal(
     target: sa.Connection, sealer: Sealer, mark: RollbackGuard, last: int, erased: list[str]
 ) -> None:
+    """Write the seal that records the restore, then seal every run again."""
     mark.catch_up(target)
     destroy(target, erased)
     target.execute(runs.update().values(unsealed=True))

@@ -1,4 +1,4 @@
-"""What the audit needs of a database beyond plain transactions."""
+"""Database helpers for the audit package: settings, snapshots, table copies and WAL purging."""
 
 import asyncio
 import sqlite3
@@ -28,16 +28,16 @@ def set_setting(connection: sa.Connection, name: str, value: str) -> None:
 
 
 def begin_snapshot(connection: sa.Connection) -> None:
-    """From its next read on, this connection sees one moment, while others go on writing."""
+    """Read from one consistent snapshot from now on, without blocking writers."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN")
     else:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        _allow_pauses(connection)
+        _disable_idle_timeout(connection)
 
 
-def _allow_pauses(connection: sa.Connection) -> None:
-    """PostgreSQL is told to end a transaction that idles, as this one may while it reads files."""
+def _disable_idle_timeout(connection: sa.Connection) -> None:
+    """Disable PostgreSQL's idle-transaction timeout, since this one idles while it reads files."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
@@ -48,15 +48,15 @@ def with_storage(config: Config, **storage: str) -> Config:
 
 @asynccontextmanager
 async def open_database(config: Config) -> AsyncIterator[Database]:
-    """One to copy into: at today's schema, and without keys of its own."""
+    """Open a database to copy into. It has the current schema and no keys yet."""
     async with aclosing(Database(config)) as database:
         await database.migrate()
         yield database
 
 
 def copy_tables(source: Database, target: sa.Connection) -> None:
-    """Make the target's rows those that the source has at this moment."""
-    _allow_pauses(target)
+    """Replace the target's rows with a snapshot of the source's."""
+    _disable_idle_timeout(target)
     with source.engine.connect() as connection:
         begin_snapshot(connection)
         for table in metadata.sorted_tables:
@@ -69,6 +69,7 @@ def copy_tables(source: Database, target: sa.Connection) -> None:
 
 
 async def purge_wal(database: Database) -> None:
+    """Remove deleted data from SQLite's write-ahead log, or raise."""
     if not await truncate_wal(database, PURGE_SECONDS):
         raise StorageError(
             "Another program is reading the database, so SQLite's log still holds a copy of "
@@ -77,10 +78,10 @@ async def purge_wal(database: Database) -> None:
 
 
 async def truncate_wal(database: Database, seconds: float) -> bool:
-    """Empty SQLite's log, which still holds what was deleted. False if a reader kept it open."""
+    """Empty SQLite's WAL, which still holds deleted data. Return False if a reader prevents it."""
 
     def checkpoint() -> bool:
-        # Writers wait while a checkpoint does, so it gives up soon and tries again.
+        # A waiting checkpoint blocks writers, so use a short timeout and retry.
         with closing(sqlite3.connect(database.engine.url.database or "", timeout=0.2)) as sqlite:
             busy, *_ = sqlite.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         return not busy

@@ -1,4 +1,4 @@
-"""Destroy content and keep the facts, so that the chain still verifies."""
+"""Erases a user or a conversation. The facts are kept, so the hash chain still verifies."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,19 +30,19 @@ UNSETTLED = changes.c.status.in_(("running", "unknown"))
 class ErasureResult(Frozen):
     conversations: int
     cancelled: int
-    """How many runs were still working or waiting."""
+    """How many unfinished runs were cancelled."""
     copies_in: list[str] = []
-    """Other conversations that hold a memory made in it. It is no longer shown there."""
+    """Other conversations that contain a memory made in the erased one. It is hidden there."""
 
 
 async def erase_user(sealer: Sealer, user: str, by: User) -> ErasureResult:
     journal, space = sealer.journal, memory_namespace(sealer.journal, user)
-    theirs = conversations.c.user == user
+    belongs_to_user = conversations.c.user == user
     erased = await _erase(
-        sealer, theirs, by, "erase", {"user": user}, more_keys=[records_key(space)]
+        sealer, belongs_to_user, by, "erase", {"user": user}, extra_keys=[records_key(space)]
     )
-    for by_user in SIGN_IN_RECORDS:
-        await EncryptedKV(journal, by_user).put({user: None})
+    for record_kind in SIGN_IN_RECORDS:
+        await EncryptedKV(journal, record_kind).put({user: None})
     await purge_wal(journal.database)
     return erased
 
@@ -50,14 +50,21 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> ErasureResult:
 async def delete_conversation(
     sealer: Sealer, name: str, by: User, owner: User | None
 ) -> ErasureResult:
-    journal, this = sealer.journal, conversations.c.id == name
-    whose = await owner_of(journal, name)
-    if whose is None or (owner and (owner.id, owner.tenant) != (whose.id, whose.tenant)):
+    journal, is_this_conversation = sealer.journal, conversations.c.id == name
+    actual_owner = await owner_of(journal, name)
+    if actual_owner is None or (
+        owner and (owner.id, owner.tenant) != (actual_owner.id, actual_owner.tenant)
+    ):
         raise NotFound(f"There is no conversation {name}.")
     erased = await _erase(
-        sealer, this, by, "delete_conversation", {"conversation": name}, deleted=[name]
+        sealer,
+        is_this_conversation,
+        by,
+        "delete_conversation",
+        {"conversation": name},
+        deleted=[name],
     )
-    copies_in = await forget_conversation(journal, whose, name)
+    copies_in = await forget_conversation(journal, actual_owner, name)
     await purge_wal(journal.database)
     return erased.model_copy(update={"copies_in": copies_in})
 
@@ -70,68 +77,70 @@ async def owner_of(journal: Journal, conversation: str) -> User | None:
 
 async def _erase(
     sealer: Sealer,
-    chosen: sa.ColumnElement[bool],
+    condition: sa.ColumnElement[bool],
     by: User,
     kind: str,
     details: JsonObject,
     *,
-    more_keys: Sequence[str] = (),
+    extra_keys: Sequence[str] = (),
     deleted: Sequence[str] = (),
 ) -> ErasureResult:
+    """Cancel the selected conversations' unfinished runs, destroy their keys, and seal that."""
     journal = sealer.journal
-    in_chosen = runs.c.conversation.in_(sa.select(conversations.c.id).where(chosen))
+    in_selected = runs.c.conversation.in_(sa.select(conversations.c.id).where(condition))
     names: list[str] = []
 
-    def unfinished(connection: sa.Connection) -> list[str]:
+    def unfinished_runs(connection: sa.Connection) -> list[str]:
         query = sa.select(changes.c.call).join(runs, runs.c.id == changes.c.run)
-        if call := connection.scalar(query.where(in_chosen, UNSETTLED).limit(1)):
-            raise _unknown(call)
-        return list(connection.scalars(sa.select(runs.c.id).where(in_chosen, UNFINISHED)))
+        if call := connection.scalar(query.where(in_selected, UNSETTLED).limit(1)):
+            raise _unknown_outcome_error(call)
+        return list(connection.scalars(sa.select(runs.c.id).where(in_selected, UNFINISHED)))
 
-    def work(connection: sa.Connection) -> None:
-        if started := unfinished(connection):
+    def destroy_keys(connection: sa.Connection) -> None:
+        if started := unfinished_runs(connection):
             raise Refused(f"Run {started[0]} has just started, so nothing was erased. Try again.")
-        names.extend(connection.scalars(conversations_with_content().where(chosen)))
-        destroyed = [*map(conversation_key, names), *more_keys]
+        names.extend(connection.scalars(conversations_with_content().where(condition)))
+        destroyed = [*map(conversation_key, names), *extra_keys]
         destroy(connection, destroyed)
         sealer.write(connection, erased=destroyed, deleted=deleted)
 
-    cancelled = await journal.database.read(unfinished)
+    cancelled = await journal.database.read(unfinished_runs)
     for run in cancelled:
         await cancel_run(journal, run, by)
     await sealer.key()
-    await journal.administer(by, kind, details, work)
+    await journal.administer(by, kind, details, destroy_keys)
     return ErasureResult(conversations=len(names), cancelled=len(cancelled))
 
 
 def conversations_with_content() -> sa.Select[str]:
+    """Select the conversations whose key has not been destroyed."""
     return sa.select(conversations.c.id).where(has_key(conversations.c.id))
 
 
 async def cancel_run(journal: Journal, run: str, by: User) -> None:
-    """End a run here and now, whoever is advancing it, and without calling its pattern."""
+    """Cancel a run immediately, taking it from any other owner, without running its pattern."""
     log = await journal.load(run)
 
-    def ask() -> list[ev.Event]:
+    def cancel_events() -> list[ev.Event]:
         if unknown := [call.id for call in log.state.calls.values() if call.unknown]:
-            raise _unknown(unknown[0])
+            raise _unknown_outcome_error(unknown[0])
         return [] if log.state.ending else [ev.Cancelled(user=by.id, account=os_account())]
 
-    await log.append_if_current(ask, as_owner=False)
+    await log.append_if_current(cancel_events, as_owner=False)
     while not log.state.ending:
         log = await journal.claim(run)
         with suppress(Superseded):
             await end_as_cancelled(log, f"Cancelled by {by.id}.")
 
 
-async def end_as_cancelled(log: RunLog, why: str) -> None:
-    """For the run's owner."""
-    state, stop = log.state, RunAborted("cancelled", why)
+async def end_as_cancelled(log: RunLog, reason: str) -> None:
+    """Append the events that end a run as cancelled. The caller must own the run."""
+    state, stop = log.state, RunAborted("cancelled", reason)
     await log.append_if_current(lambda: [] if state.ending else runner._closing_results(state))
     await log.append_if_current(
-        lambda: [] if state.ending else [runner._error_event(state, stop, why, False)]
+        lambda: [] if state.ending else [runner._error_event(state, stop, reason, False)]
     )
 
 
-def _unknown(call: str) -> Refused:
+def _unknown_outcome_error(call: str) -> Refused:
     return Refused(f"Nothing was erased: the outcome of call {call} must be settled first.")

@@ -1,4 +1,4 @@
-"""Move a SQLite installation to PostgreSQL. Its key and its seals stay where they are."""
+"""Moves the journal from SQLite to PostgreSQL, and rotates the master key."""
 
 import os
 
@@ -14,11 +14,11 @@ from mapae.journal.security.keys import fingerprint
 from mapae.journal.tables import has_runs, keys, metadata
 from mapae.users import User
 
-MOVED = "it has moved to PostgreSQL, so set storage.url"
+MOVED_MESSAGE = "it has moved to PostgreSQL, so set storage.url"
 
 
 async def migrate(config: Config, sealer: Sealer, url: str, by: User) -> VerifyReport:
-    """Returns what verifying the new database found."""
+    """Copy the journal to PostgreSQL and verify the copy. The key and the seals stay in place."""
     journal = sealer.journal
     if not journal.database.is_sqlite or not url.startswith(("postgresql://", "postgres://")):
         raise UsageError("This moves SQLite to PostgreSQL: give --to postgresql://HOST/DATABASE.")
@@ -32,7 +32,7 @@ async def migrate(config: Config, sealer: Sealer, url: str, by: User) -> VerifyR
             with target.engine.begin() as connection:
                 check_empty(connection)
                 copy_tables(journal.database, connection)
-                _close_for_good(source)
+                _make_read_only(source)
 
         await target.read(check_empty)
         await journal.administer(by, "migrate")
@@ -41,27 +41,28 @@ async def migrate(config: Config, sealer: Sealer, url: str, by: User) -> VerifyR
         return await target.read(lambda c: verify(c, journal.keys, sealer.folder))
 
 
-def _close_for_good(source: sa.Connection) -> None:
-    """A run that waits in both databases could be approved, and carried out, in both."""
+def _make_read_only(source: sa.Connection) -> None:
+    """Block all writes, or a waiting call could be approved and executed in both databases."""
     for table in metadata.tables:
-        for act in ("insert", "update", "delete"):
+        for operation in ("insert", "update", "delete"):
             source.exec_driver_sql(
-                f"CREATE TRIGGER moved_{table}_{act} BEFORE {act} ON {table} "
-                f"BEGIN SELECT raise(ABORT, '{MOVED}'); END"
+                f"CREATE TRIGGER moved_{table}_{operation} BEFORE {operation} ON {table} "
+                f"BEGIN SELECT raise(ABORT, '{MOVED_MESSAGE}'); END"
             )
 
 
 async def rotate_key(journal: Journal, by: User) -> None:
+    """Replace the master key. The key file always holds a key that opens the database."""
     new = os.urandom(32)
 
     def rewrap(connection: sa.Connection) -> None:
         journal.keys.write_file([*journal.keys.read_file(), new])
         journal.keys.rewrap(connection, new)
 
-    def forget_others(connection: sa.Connection) -> None:
+    def remove_unused_keys(connection: sa.Connection) -> None:
         needed = set(connection.scalars(sa.select(keys.c.master).distinct()))
         journal.keys.write_file([k for k in journal.keys.read_file() if fingerprint(k) in needed])
 
     await journal.administer(by, "rotate_key", {"key": fingerprint(new)}, rewrap)
-    await journal.database.write(forget_others, serial=True)
+    await journal.database.write(remove_unused_keys, serial=True)
     await purge_wal(journal.database)

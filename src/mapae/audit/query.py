@@ -1,20 +1,20 @@
-"""Choose runs, and read them one after another as they are stored. No key is needed."""
+"""Selects runs and reads their events as rows of the audit trail.
 
-import codecs
-import csv
+Only facts are read, so no key is needed.
+"""
+
 import json
-import unicodedata
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import Any
 
 import sqlalchemy as sa
 
 from mapae.journal.security.hash_chain import StoredEvent
 from mapae.journal.tables import events, runs
-from mapae.values import Frozen, JsonObject, escape_invisible
+from mapae.values import Frozen, JsonObject
 
 RUN_BATCH_SIZE = 200
 EVENT_BATCH_SIZE = 500
@@ -36,7 +36,7 @@ class Query(Frozen):
         return self.model_dump(mode="json", exclude_defaults=True)
 
     def select(self) -> sa.Select[Any]:
-        """The runs that may match. `matches` has the last word."""
+        """Select a superset of the matching runs. `matches` then filters them exactly."""
         query = sa.select(runs)
         if self.since:
             query = query.where(runs.c.updated >= self.since.timestamp())
@@ -46,19 +46,19 @@ class Query(Frozen):
             query = query.where(runs.c.tenant == self.tenant)
         if self.run:
             query = query.where(runs.c.id == self.run.replace("\0", "?"))
-        for name, value in self._facts().items():
+        for name, value in self._required_facts().items():
             text = f'"{name}":{json.dumps(value, ensure_ascii=False)}'
-            has = events.c.facts.contains(text, autoescape=True)
-            query = query.where(sa.exists().where(events.c.run == runs.c.id, has))
+            has_fact = events.c.facts.contains(text, autoescape=True)
+            query = query.where(sa.exists().where(events.c.run == runs.c.id, has_fact))
         return query
 
     def matches(self, rows: list[StoredEvent]) -> bool:
         return all(
             any(json.loads(row.facts).get(name) == value for row in rows)
-            for name, value in self._facts().items()
+            for name, value in self._required_facts().items()
         )
 
-    def _facts(self) -> dict[str, str]:
+    def _required_facts(self) -> dict[str, str]:
         return {name: value for name in ("user", "tool") if (value := getattr(self, name))}
 
 
@@ -72,14 +72,14 @@ def matching_runs(
 
 
 def runs_with_events(
-    connection: sa.Connection, chosen: sa.Select[Any]
+    connection: sa.Connection, selection: sa.Select[Any]
 ) -> Generator[RunWithEvents, None, None]:
-    """In `chosen`'s order. It holds the events of a few small runs, or of one large one."""
-    with connection.execute(chosen.execution_options(yield_per=RUN_BATCH_SIZE)) as found:
+    """Yield each selected run with its events, loading a bounded batch at a time."""
+    with connection.execute(selection.execution_options(yield_per=RUN_BATCH_SIZE)) as found:
         for batch in _batches(found):
             query = sa.select(events).where(events.c.run.in_([run.id for run in batch]))
             rows = map(StoredEvent._make, connection.execute(query.order_by("run", "seq")).all())
-            by_run = {run: list(its) for run, its in groupby(rows, lambda row: row.run)}
+            by_run = {run: list(run_rows) for run, run_rows in groupby(rows, lambda row: row.run)}
             for run in batch:
                 yield run, by_run.get(run.id, [])
 
@@ -97,6 +97,8 @@ def _batches(found: sa.Result[Any]) -> Iterator[list[Any]]:
 
 
 class TrailEntry(Frozen):
+    """One event, as a row of the audit trail."""
+
     at: datetime
     seq: int
     type: str
@@ -111,6 +113,8 @@ class TrailEntry(Frozen):
 
 
 class Trail(Frozen):
+    """One run, with a row for each of its events."""
+
     run: str
     conversation: str
     user: str
@@ -121,58 +125,39 @@ class Trail(Frozen):
     entries: list[TrailEntry]
 
 
-_OF_RUN = ("run", "conversation", "user", "tenant", "agent")
-_WORDS = {"approve": ("denied", "approved"), "done": ("not done", "done")}
-_NOTHING: tuple[object, ...] = ("", None, [], {})
+RUN_COLUMNS = ("run", "conversation", "user", "tenant", "agent")
+_BOOLEAN_LABELS = {"approve": ("denied", "approved"), "done": ("not done", "done")}
+_EMPTY: tuple[object, ...] = ("", None, [], {})
 
 
 def build_trail(run: Any, rows: Sequence[StoredEvent]) -> Trail:
     tools: dict[str, str] = {}
     return Trail(
         run=run.id,
-        **{name: getattr(run, name) for name in (*_OF_RUN[1:], "status")},
+        **{name: getattr(run, name) for name in (*RUN_COLUMNS[1:], "status")},
         started=datetime.fromtimestamp(run.started, UTC),
         entries=[_entry(json.loads(row.facts), tools) for row in rows],
     )
 
 
 def _entry(facts: JsonObject, tools: dict[str, str]) -> TrailEntry:
-    """`tools` remembers each call's tool, which a vote does not repeat."""
+    """Turn an event's facts into a row. `tools` maps call ids to tools, which votes omit."""
     call, user = facts.pop("call", ""), facts.pop("user", "")
     if call and "tool" in facts:
         tools[call] = facts.pop("tool")
-    said = [words[facts.pop(name)] for name, words in _WORDS.items() if name in facts]
-    said += [facts.pop(name, "") for name in ("status", "stop_reason", "reason", "kind")]
+    outcomes = [
+        labels[facts.pop(name)] for name, labels in _BOOLEAN_LABELS.items() if name in facts
+    ]
+    outcomes += [facts.pop(name, "") for name in ("status", "stop_reason", "reason", "kind")]
     fields = {name: facts.pop(name, "") for name in ("at", "seq", "type", "model")}
     arguments = facts.pop("audited", None)
-    rest = {name: v for name, v in facts.items() if name not in _OF_RUN[:2] and v not in _NOTHING}
+    rest = {name: v for name, v in facts.items() if name not in RUN_COLUMNS[:2] and v not in _EMPTY}
     return TrailEntry(
         **fields,
         actor=user if "account" in facts else "",
         tool=tools.get(call, ""),
         call=call,
         arguments=json.dumps(arguments, ensure_ascii=False) if arguments else "",
-        outcome=next(filter(None, said), ""),
+        outcome=next(filter(None, outcomes), ""),
         details=json.dumps(rest, ensure_ascii=False) if rest else "",
     )
-
-
-def write_csv(file: BinaryIO, trails: Iterable[Trail], zone: tzinfo | None) -> int:
-    """With the byte order mark, without which Korean Excel reads the file as CP949."""
-    table = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_ALL)
-    columns = list(TrailEntry.model_fields)[1:]
-    table.writerow(["at", *_OF_RUN, *columns])
-    count = 0
-    for run in trails:
-        count += 1
-        for entry in run.entries:
-            at = entry.at.astimezone(zone).isoformat(" ", "seconds")
-            values = [getattr(run, n) for n in _OF_RUN] + [getattr(entry, n) for n in columns]
-            table.writerow([at, *(_cell(str(value)) for value in values)])
-    return count
-
-
-def _cell(text: str) -> str:
-    first = unicodedata.normalize("NFKC", text.lstrip()[:1])
-    is_formula = first in ("=", "+", "-", "@") or text[:1].isspace()
-    return ("'" if is_formula else "") + escape_invisible(text)

@@ -1,4 +1,4 @@
-"""Destroy old content and remove old runs. Each batch is one transaction, with its seal."""
+"""Destroys expired content and removes expired runs, one sealed transaction per batch."""
 
 import time
 
@@ -11,35 +11,40 @@ from mapae.config import Config
 from mapae.journal.security.keys import conversation_key, destroy
 from mapae.journal.tables import changes, conversations, events, runs
 
-BATCH = 200
-EVERY_SECONDS = 3600
+BATCH_SIZE = 200
+INTERVAL_SECONDS = 3600
 
-_WAITS = UNFINISHED | sa.exists().where(changes.c.run == runs.c.id, UNSETTLED)
-_ITS_RUNS = sa.exists().where(runs.c.conversation == conversations.c.id)
+_IS_OPEN = UNFINISHED | sa.exists().where(changes.c.run == runs.c.id, UNSETTLED)
+_HAS_RUNS = sa.exists().where(runs.c.conversation == conversations.c.id)
 
 
 class RetentionJob:
     def __init__(self, config: Config, sealer: Sealer, longest_cap: float) -> None:
-        """A run whose change may still count toward a cap is not removed."""
+        """`longest_cap` is in seconds. Runs whose changes may still count toward a cap are kept."""
         self._sealer = sealer
-        self._facts = config.audit.retention.facts.total_seconds()
-        self._content = min(config.audit.retention.content.total_seconds(), self._facts)
-        self._every = min(EVERY_SECONDS, self._content / 10)
+        self._facts_seconds = config.audit.retention.facts.total_seconds()
+        self._content_seconds = min(
+            config.audit.retention.content.total_seconds(), self._facts_seconds
+        )
+        self._interval = min(INTERVAL_SECONDS, self._content_seconds / 10)
         self._longest_cap = longest_cap
 
     async def apply(self) -> bool:
-        """One batch, unless some process has lately left nothing to do. True if there is more."""
+        """Process one batch, and return True if more may remain.
+
+        Do nothing if any process recently found nothing to remove.
+        """
         database, now = self._sealer.journal.database, time.time()
 
         def find(connection: sa.Connection) -> tuple[list[str], list[str]] | None:
-            if abs(now - float(get_setting(connection, "retained") or 0)) < self._every:
+            if abs(now - float(get_setting(connection, "retained") or 0)) < self._interval:
                 return None
             return (
-                list(connection.scalars(self._expired(now).limit(BATCH))),
-                list(connection.scalars(self._outlived(now).limit(BATCH))),
+                list(connection.scalars(self._expired_conversations(now).limit(BATCH_SIZE))),
+                list(connection.scalars(self._expired_runs(now).limit(BATCH_SIZE))),
             )
 
-        # The search holds no lock; what it found is checked again under one.
+        # The search takes no lock, so `_remove` checks its results again under one.
         if (found := await database.read(find)) is None:
             return False
         if any(found):
@@ -55,29 +60,31 @@ class RetentionJob:
         if not names and not ids:
             set_setting(connection, "retained", str(now))
             return
-        expired = self._expired(now).where(conversations.c.id.in_(names))
+        expired = self._expired_conversations(now).where(conversations.c.id.in_(names))
         erased = [conversation_key(name) for name in connection.scalars(expired)]
         destroy(connection, erased)
 
-        # Content goes first: once its runs are gone, nothing says how old a conversation is.
-        outlived = self._outlived(now).where(runs.c.id.in_(ids if len(names) < BATCH else []))
-        rows = connection.execute(outlived.add_columns(runs.c.conversation).with_for_update()).all()
+        # Destroy content first: a conversation's age is known only from its runs.
+        old_runs = self._expired_runs(now).where(
+            runs.c.id.in_(ids if len(names) < BATCH_SIZE else [])
+        )
+        rows = connection.execute(old_runs.add_columns(runs.c.conversation).with_for_update()).all()
         removed = [row.id for row in rows]
         for column in (events.c.run, changes.c.run, runs.c.id):
             connection.execute(column.table.delete().where(column.in_(removed)))
-        emptied = conversations.c.id.in_({row.conversation for row in rows}) & ~_ITS_RUNS
+        emptied = conversations.c.id.in_({row.conversation for row in rows}) & ~_HAS_RUNS
         connection.execute(conversations.delete().where(emptied))
         if erased or removed:
             self._sealer.write(connection, erased=erased, removed=removed)
 
-    def _expired(self, now: float) -> sa.Select[str]:
-        in_use = _ITS_RUNS.where((runs.c.updated >= now - self._content) | _WAITS)
-        return conversations_with_content().where(_ITS_RUNS, ~in_use)
+    def _expired_conversations(self, now: float) -> sa.Select[str]:
+        in_use = _HAS_RUNS.where((runs.c.updated >= now - self._content_seconds) | _IS_OPEN)
+        return conversations_with_content().where(_HAS_RUNS, ~in_use)
 
-    def _outlived(self, now: float) -> sa.Select[str]:
-        before = now - self._facts
+    def _expired_runs(self, now: float) -> sa.Select[str]:
+        before = now - self._facts_seconds
         capped = sa.exists().where(
             changes.c.run == runs.c.id, changes.c.cap != "", changes.c.at >= now - self._longest_cap
         )
         old = (runs.c.started < before) & (runs.c.updated < before)
-        return sa.select(runs.c.id).where(old, ~_WAITS, ~capped)
+        return sa.select(runs.c.id).where(old, ~_IS_OPEN, ~capped)

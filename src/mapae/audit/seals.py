@@ -1,4 +1,7 @@
-"""A seal, and the folder that holds them: one signed line a file, each written once."""
+"""Seals: signed records of each run's latest event, kept as write-once files in a folder.
+
+`Sealer` writes them, and `SealChecker` compares a run with them before it is advanced.
+"""
 
 import asyncio
 import hashlib
@@ -35,21 +38,21 @@ _SIGNATURE = b',"signature":'
 
 
 class SignedLine(Frozen):
-    """One line of JSON. Its last field signs the bytes before it."""
+    """A line of JSON whose last field is a signature over the bytes before it."""
 
     def sign(self, key: Ed25519PrivateKey) -> bytes:
         body = self.model_dump_json().encode()[:-1]
         return body + _SIGNATURE + json.dumps(key.sign(body).hex()).encode() + b"}"
 
     @classmethod
-    def read(cls, line: bytes, key: Ed25519PublicKey | None, what: str) -> Self:
+    def read(cls, line: bytes, key: Ed25519PublicKey | None, description: str) -> Self:
         body, _, signature = line.rpartition(_SIGNATURE)
         try:
             if key:
                 key.verify(bytes.fromhex(signature.strip(b'"}').decode()), body)
             return cls.model_validate_json(body + b"}")
         except (InvalidSignature, ValidationError, ValueError):
-            raise Tampered(f"{what} was edited, or was signed with another key.") from None
+            raise Tampered(f"{description} was edited, or was signed with another key.") from None
 
 
 class Seal(SignedLine):
@@ -65,9 +68,9 @@ class Seal(SignedLine):
     erased: list[str] = []
     """The names of the keys that were destroyed."""
     deleted: list[str] = []
-    """The conversations that a person deleted, so that the memories made in them went too."""
+    """Conversations that a person deleted. The memories made in them were deleted too."""
     restored: int | None = None
-    """The last seal of a backup that was restored. All earlier heads are void, and come again."""
+    """After a restore, the backup's last seal. Earlier heads are void, and are sealed again."""
 
 
 def line_hash(line: bytes) -> str:
@@ -75,6 +78,8 @@ def line_hash(line: bytes) -> str:
 
 
 class SealFolder:
+    """The seal files: one per seal, in subfolders of a thousand."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -82,8 +87,8 @@ class SealFolder:
         return self.path / f"{number // 1000:06}" / f"{number:09}.json"
 
     def last(self) -> int:
-        for thousand in sorted(self.path.glob("[0-9]" * 6), reverse=True):
-            if names := [file.stem for file in thousand.glob("[0-9]" * 9 + ".json")]:
+        for subfolder in sorted(self.path.glob("[0-9]" * 6), reverse=True):
+            if names := [file.stem for file in subfolder.glob("[0-9]" * 9 + ".json")]:
                 return int(max(names))
         return 0
 
@@ -96,14 +101,14 @@ class SealFolder:
             raise StorageError(f"Seal {number} cannot be read: {error}.") from error
 
     def peek(self, number: int) -> Seal | None:
-        """Without checking it. A seal that is missing or broken is for `verify` to name."""
+        """Read a seal without checking its signature. Return None if it is missing or malformed."""
         try:
             return Seal.read(self.line(number) or b"", None, "")
         except Tampered:
             return None
 
     def first_since(self, moment: datetime, last: int) -> int:
-        """No earlier seal can name a run that started at that moment."""
+        """Return the number of the first seal that could cover a run started at `moment`."""
 
         def is_late_enough(number: int) -> bool:
             seal = self.peek(number)
@@ -112,7 +117,7 @@ class SealFolder:
         return 1 + bisect_left(range(1, last + 1), True, key=is_late_enough)
 
     def add(self, number: int, line: bytes) -> None:
-        """Whole or not at all, and never in place of another."""
+        """Write a seal atomically. Fail if that number already exists."""
         file = self.file(number)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -123,8 +128,8 @@ class SealFolder:
 
 
 def seal_folder(config: Config, database: Database) -> SealFolder:
-    named = config.audit.seals
-    return SealFolder(config.path(named) if named else database.folder / "seals")
+    path = config.audit.seals
+    return SealFolder(config.path(path) if path else database.folder / "seals")
 
 
 SIGNING_KEY = "signing"
@@ -134,7 +139,7 @@ _UNSEALED = sa.select(runs.c.id, runs.c.seq, runs.c.hash).where(runs.c.unsealed 
 
 
 class LastSeal(Frozen):
-    """What the database knows of the last seal. It shows that one has left the folder."""
+    """The database's record of the last seal, which reveals a seal removed from the folder."""
 
     number: int = 0
     hash: str = ""
@@ -154,29 +159,35 @@ def last_seal(connection: sa.Connection) -> LastSeal:
 
 
 class Sealer:
+    """Writes seals. The file is written before the commit, so a crash can only seal a run twice."""
+
     def __init__(self, journal: Journal, folder: SealFolder) -> None:
         self.journal = journal
         self.folder = folder
         self._key: Ed25519PrivateKey | None = None
 
     async def key(self) -> Ed25519PrivateKey:
-        """It is committed before it signs, since a seal's file outlives a failed transaction."""
+        """Return the signing key.
+
+        A new key is committed before it signs anything, because a seal's file survives a
+        rolled-back transaction.
+        """
         if self._key is None:
             make = partial(self.journal.keys.get_or_make, name=SIGNING_KEY)
             secret = await self.journal.database.write(make, serial=True)
             self._key = Ed25519PrivateKey.from_private_bytes(secret)
         return self._key
 
-    async def seal(self, unless_within: float = 0) -> None:
-        """Seal what is new, unless any process has sealed within so many seconds."""
+    async def seal(self, min_interval: float = 0) -> None:
+        """Seal new events, unless any process sealed in the last `min_interval` seconds."""
 
         def is_due(connection: sa.Connection) -> bool:
             if not connection.execute(_UNSEALED.limit(1)).first():
                 return False
             if self.journal.rollback_guard.is_ahead(connection):
-                return False  # the restore needs to know which seal was this journal's last
+                return False  # the restore must see which seal was this journal's last
             at = last_seal(connection).at
-            return at is None or abs(time.time() - at.timestamp()) >= unless_within
+            return at is None or abs(time.time() - at.timestamp()) >= min_interval
 
         database = self.journal.database
         if await database.read(is_due):
@@ -187,7 +198,7 @@ class Sealer:
             await self.journal.rollback_guard.save()
 
     def seal_heads(self, connection: sa.Connection) -> bool:
-        """Inside a serial transaction. True if there may be more."""
+        """Seal one batch of runs, inside a serial transaction. Return True if more may remain."""
         query = _UNSEALED.limit(HEADS_PER_SEAL).with_for_update(skip_locked=True)
         heads = {row.id: (row.seq, row.hash.hex()) for row in connection.execute(query)}
         if heads:
@@ -195,39 +206,40 @@ class Sealer:
             self.write(connection, heads=heads)
         return len(heads) == HEADS_PER_SEAL
 
-    def write(self, connection: sa.Connection, **says: Any) -> None:
-        """Inside a serial transaction, as its last step, and after `key`."""
+    def write(self, connection: sa.Connection, **fields: Any) -> None:
+        """Write the next seal. Call it after `key()`, as the last step of a serial transaction."""
         assert self._key
-        known, in_folder = last_seal(connection), self.folder.last()
-        number, previous = known.number, known.hash
+        recorded, in_folder = last_seal(connection), self.folder.last()
+        number, previous = recorded.number, recorded.hash
         if in_folder > number:
             number, previous = in_folder, line_hash(self.folder.line(in_folder) or b"")
-        seal = Seal(number=number + 1, at=now(), previous=previous, **says)
+        seal = Seal(number=number + 1, at=now(), previous=previous, **fields)
         line = seal.sign(self._key)
-        mark = LastSeal(number=seal.number, hash=line_hash(line), at=seal.at)
-        set_setting(connection, "seal", mark.model_dump_json())
+        latest = LastSeal(number=seal.number, hash=line_hash(line), at=seal.at)
+        set_setting(connection, "seal", latest.model_dump_json())
         self.journal.rollback_guard.count(connection)
         self.folder.add(seal.number, line)
 
     def state(self, connection: sa.Connection) -> SealState:
-        known = last_seal(connection)
+        recorded = last_seal(connection)
         unsealed = connection.scalar(sa.select(sa.func.count()).select_from(_UNSEALED.subquery()))
-        in_folder = not known.number or self.folder.file(known.number).exists()
+        in_folder = not recorded.number or self.folder.file(recorded.number).exists()
         return SealState(
-            number=known.number, at=known.at, unsealed=unsealed or 0, in_folder=in_folder
+            number=recorded.number, at=recorded.at, unsealed=unsealed or 0, in_folder=in_folder
         )
 
 
 MAX_CACHED_RUNS = 100_000
 
 SealedHead = tuple[int, int, str]
-"""A seal's number, and the seq and the hash that it gives."""
+"""A seal's number, with the seq and hash that it records for a run."""
 
 
 class SealChecker:
-    """It asks the folder, since whoever can cut a run can also edit the database's own notes.
+    """Detects a run that was truncated or rewritten after it was sealed.
 
-    Each seal is read once, and only as far back as the oldest run asked about began.
+    It reads the folder, because anyone who can truncate a run can also edit the database's record
+    of seals. Each seal is read once, and only back to the start of the oldest run checked.
     """
 
     def __init__(self, journal: Journal, folder: SealFolder) -> None:
@@ -237,17 +249,17 @@ class SealChecker:
         self._heads: dict[str, list[SealedHead]] = {}
         self._newest = 0
         self._unread = 0
-        """The newest of the older seals that are not read yet."""
+        """The number of the newest old seal that has not been read yet."""
         self._since: datetime | None = None
 
     async def check(self, log: RunLog) -> None:
         if not log.seq:
             raise Tampered(f"The events of run {log.id} were removed.")
-        heads = await asyncio.to_thread(self._heads_of, log.id, log.state.started.at)
+        heads = await asyncio.to_thread(self._sealed_heads, log.id, log.state.started.at)
         if not heads:
             return
         if any(seq > log.seq for _, seq, _ in heads):
-            await log.refresh()  # a vote may have come, and been sealed, since it was read
+            await log.refresh()  # a vote may have been added and sealed since it was loaded
         query = sa.select(events.c.seq, events.c.hash).where(
             events.c.run == log.id, events.c.seq.in_([seq for _, seq, _ in heads])
         )
@@ -260,7 +272,7 @@ class SealChecker:
                     "See `mapae audit verify`."
                 )
 
-    def _heads_of(self, run: str, started: datetime) -> list[SealedHead]:
+    def _sealed_heads(self, run: str, started: datetime) -> list[SealedHead]:
         with self._lock:
             if not self._newest or len(self._heads) > MAX_CACHED_RUNS:
                 self._heads, self._since = {}, None

@@ -1,4 +1,4 @@
-"""`runtime.audit`. It checks no roles: whoever calls it has done that."""
+"""`runtime.audit`: the entry point to all audit operations. Callers must check roles first."""
 
 import asyncio
 import logging
@@ -16,9 +16,9 @@ from mapae.audit import erasure
 from mapae.audit.backup import backup, restore_if_behind
 from mapae.audit.database import begin_snapshot
 from mapae.audit.erasure import ErasureResult
-from mapae.audit.export import write_jsonl
+from mapae.audit.export import write_csv, write_jsonl
 from mapae.audit.maintenance import migrate, rotate_key
-from mapae.audit.query import Query, Trail, build_trail, matching_runs, write_csv
+from mapae.audit.query import Query, Trail, build_trail, matching_runs
 from mapae.audit.retention import RetentionJob
 from mapae.audit.seals import SealChecker, Sealer, SealState, last_seal, seal_folder
 from mapae.audit.verify import VerifyReport, verify
@@ -40,46 +40,46 @@ class Audit:
         self._database = journal.database
         self._folder = seal_folder(config, journal.database)
         self._sealer = Sealer(journal, self._folder)
-        self._watch = SealChecker(journal, self._folder)
+        self._checker = SealChecker(journal, self._folder)
         self._can_restore = True
 
     @classmethod
     @asynccontextmanager
     async def open(cls, config: Config) -> AsyncIterator[Self]:
-        """Without a runtime: no model or tool source needs to be within reach."""
+        """Open the audit trail without a runtime, so no model or tool source is needed."""
         async with aclosing(await Journal.open(config)) as journal:
             yield cls(config, journal)
 
-    # For the runtime
+    # Called by the runtime.
 
     def configure(self, config: Config, tools: Iterable[Tool]) -> None:
-        """At the start, and after each reload."""
+        """Apply the config and the tools' cap windows. Called at startup and after each reload."""
         self.config = config
         caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
         self._retention = RetentionJob(config, self._sealer, max(caps, default=0))
 
     @asynccontextmanager
-    async def keeping(self, tools: Iterable[Tool]) -> AsyncIterator[None]:
-        """Meanwhile, seal and apply retention. At the end, seal."""
+    async def background_tasks(self, tools: Iterable[Tool]) -> AsyncIterator[None]:
+        """Seal and apply retention periodically while the context is open, and seal on exit."""
         self.configure(self.config, tools)
         await self._restore_if_behind()
-        await _logging_faults(self._retention.apply())
-        task = asyncio.create_task(self._keep())
+        await _log_storage_errors(self._retention.apply())
+        task = asyncio.create_task(self._maintenance_loop())
         try:
             yield
         finally:
             task.cancel()
             await asyncio.wait([task])
-            await _logging_faults(self.seal())
+            await _log_storage_errors(self.seal())
 
     async def check(self, log: RunLog) -> None:
-        """For a run's new owner. Raises if the run is behind its seal."""
-        await self._watch.check(log)
+        """Check a newly claimed run against its seals, and end it if its content was erased."""
+        await self._checker.check(log)
         if log.erased:
             await erasure.end_as_cancelled(log, "Its conversation was erased.")
 
     async def _restore_if_behind(self) -> None:
-        """A journal that does not verify stays behind, so it can be read but makes no change."""
+        """Recover from a rollback. A journal that fails verification stays behind its mark."""
         try:
             if self._can_restore:
                 await restore_if_behind(self._sealer)
@@ -87,20 +87,20 @@ class Audit:
             self._can_restore = False
             logger.error("%s", error)
 
-    async def _keep(self) -> None:
+    async def _maintenance_loop(self) -> None:
         within, more = self.config.audit.seal_within.total_seconds(), False
         while True:
             await asyncio.sleep(0.1 if more else within / 4)
-            await _logging_faults(self._restore_if_behind())  # as after a failover
-            await _logging_faults(self._sealer.seal(unless_within=within / 2))
-            more = await _logging_faults(self._retention.apply())
+            await _log_storage_errors(self._restore_if_behind())  # for example after a failover
+            await _log_storage_errors(self._sealer.seal(min_interval=within / 2))
+            more = await _log_storage_errors(self._retention.apply())
 
-    # Read
+    # Queries.
 
     async def search(
         self, query: Query, *, limit: int = 50, before: datetime | None = None
     ) -> list[Trail]:
-        """Whole runs, the newest first."""
+        """Return the matching runs with all their events, newest first."""
         if before and not (query.until and query.until.timestamp() < before.timestamp()):
             query = query.model_copy(update={"until": before})
 
@@ -114,6 +114,7 @@ class Audit:
         return await self._database.read(self._sealer.state)
 
     async def verify(self, public_key: Ed25519PublicKey | None = None) -> VerifyReport:
+        """Check the whole journal against its seals, and report the first problem."""
         keys = self.journal.keys
         report = await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
         if report.ok and await self._database.read(self.journal.rollback_guard.is_ahead):
@@ -121,12 +122,13 @@ class Audit:
         return report
 
     async def public_key(self) -> str:
+        """Return the PEM public key that verifies seals and exports."""
         from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
         key = (await self._sealer.key()).public_key()
         return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
 
-    # Act. Each act is recorded and sealed.
+    # Operations. Each is recorded in the journal and sealed.
 
     async def seal(self) -> None:
         await self._sealer.seal()
@@ -134,7 +136,7 @@ class Audit:
     async def export(
         self, file: BinaryIO, query: Query, *, by: User, format: Literal["jsonl", "csv"] = "jsonl"
     ) -> int:
-        """Returns how many runs it wrote."""
+        """Write the matching runs to `file`, and return how many there were."""
         await self.journal.administer(by, "export", query.to_json() | {"format": format})
         await self.seal()
         key = await self._sealer.key()
@@ -157,7 +159,7 @@ class Audit:
     async def delete_conversation(
         self, conversation: str, *, by: User, owner: User | None = None
     ) -> ErasureResult:
-        """With `owner`, only a conversation of theirs."""
+        """Erase one conversation. If `owner` is given, it must belong to that user."""
         erased = await erasure.delete_conversation(self._sealer, conversation, by, owner)
         await self.seal()
         return erased
@@ -173,10 +175,10 @@ class Audit:
         await self.seal()
 
 
-async def _logging_faults(chore: Awaitable[bool | None]) -> bool:
-    """A chore that fails is tried again later, and does not take the runs down with it."""
+async def _log_storage_errors(job: Awaitable[bool | None]) -> bool:
+    """Log a storage error instead of raising it, so that runs continue and the job is retried."""
     try:
-        return bool(await chore)
+        return bool(await job)
     except StorageError as error:
-        logger.error("The audit trail is not being kept up: %s", error)
+        logger.error("Sealing or retention failed, and will be retried: %s", error)
         return False

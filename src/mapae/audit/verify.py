@@ -1,4 +1,7 @@
-"""The checks that need no secret: the chain of seals, and each run's chain against them."""
+"""Verifies the journal against its seals, its keys and its indexes.
+
+`ChainVerifier` has the checks that need no secret, so exports are verified with it too.
+"""
 
 import hashlib
 import sqlite3
@@ -26,7 +29,7 @@ from mapae.values import JsonObject
 @dataclass
 class VerifyReport:
     fault: str = ""
-    """The first one found. The counts are of what was checked before it."""
+    """The first problem found. The counts cover what was checked before it."""
     runs: int = 0
     events: int = 0
     seals: int = 0
@@ -43,17 +46,18 @@ class VerifyReport:
 
 
 class ChainVerifier:
-    """Give it the seals in order, then the runs. What the seals say is kept on disk.
+    """Checks the chain of seals, and each run's hash chain against them.
 
-    A `Tampered` ends its `with` block, and becomes the report's fault.
+    Add the seals in order, then check the runs. The sealed heads are kept in a temporary database,
+    to bound memory. A `Tampered` raised in the `with` block becomes the report's `fault`.
     """
 
     def __init__(self) -> None:
         self.report = VerifyReport()
         self._last = (0, "")
         """The number and the hash of the last seal."""
-        self._said = sqlite3.connect("")
-        self._said.executescript(
+        self._sealed = sqlite3.connect("")
+        self._sealed.executescript(
             "CREATE TABLE heads (run, seal, seq, hash, PRIMARY KEY (run, seal)) WITHOUT ROWID;"
             "CREATE TABLE erased (name PRIMARY KEY) WITHOUT ROWID"
         )
@@ -62,45 +66,45 @@ class ChainVerifier:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        self._said.close()
+        self._sealed.close()
         if isinstance(error, Tampered):
             self.report.fault = str(error)
         return isinstance(error, Tampered)
 
     def add_seal(
-        self, line: bytes, key: Ed25519PublicKey, what: str, *, may_skip: bool = False
+        self, line: bytes, key: Ed25519PublicKey, description: str, *, allow_gaps: bool = False
     ) -> None:
-        seal = Seal.read(line, key, what)
+        seal = Seal.read(line, key, description)
         number, previous = self._last
         if seal.number == number + 1 and seal.previous != previous:
             raise Tampered(f"Seal {seal.number} does not follow from seal {number}.")
-        if seal.number <= number or (seal.number > number + 1 and not may_skip):
+        if seal.number <= number or (seal.number > number + 1 and not allow_gaps):
             raise Tampered(f"Seal {number + 1} is missing: seal {seal.number} is in its place.")
         if seal.restored is not None:
-            self._said.execute("DELETE FROM heads")
+            self._sealed.execute("DELETE FROM heads")
             self.report.notes.append(
                 f"A backup was restored on {seal.at:%Y-%m-%d %H:%M} UTC (seal {seal.number}). "
                 f"Events between seal {seal.restored} and then are not in this journal."
             )
         heads = ((run, seal.number, *head) for run, head in seal.heads.items())
-        self._said.executemany("INSERT INTO heads VALUES (?, ?, ?, ?)", heads)
-        self._said.executemany("DELETE FROM heads WHERE run = ?", zip(seal.removed))
-        self._said.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(seal.erased))
+        self._sealed.executemany("INSERT INTO heads VALUES (?, ?, ?, ?)", heads)
+        self._sealed.executemany("DELETE FROM heads WHERE run = ?", zip(seal.removed))
+        self._sealed.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(seal.erased))
         self._last = (seal.number, line_hash(line))
         self.report.seals += 1
 
     def check_run(self, run: str, rows: Sequence[hash_chain.StoredEvent]) -> int:
-        """Returns how many of its events are sealed."""
+        """Check a run's hash chain against the seals. Return how many of its events are sealed."""
         previous = hash_chain.START
         for seq, row in enumerate(rows, 1):
             if row.seq != seq or hash_chain.link(previous, row.facts, row.content_hash) != row.hash:
-                raise Tampered(f"Event {seq} of run {run} {_what_became_of(seq, rows)}.")
+                raise Tampered(f"Event {seq} of run {run} {_describe_tampering(seq, rows)}.")
             previous = row.hash
         sealed = 0
         query = "SELECT seal, seq, hash FROM heads WHERE run = ? ORDER BY seal"
-        for seal, sealed, hash in self._said.execute(query, [run]).fetchall():
+        for seal, sealed, hash in self._sealed.execute(query, [run]).fetchall():
             if not rows:
-                raise Tampered(_deleted(run, seal))
+                raise Tampered(_deleted_message(run, seal))
             if sealed > len(rows):
                 raise Tampered(
                     f"The tail of run {run} was cut: it has {len(rows)} events, "
@@ -110,26 +114,27 @@ class ChainVerifier:
                 raise Tampered(
                     f"Run {run} was edited: its events up to {sealed} are not those of seal {seal}."
                 )
-        self._said.execute("DELETE FROM heads WHERE run = ?", [run])
+        self._sealed.execute("DELETE FROM heads WHERE run = ?", [run])
         self.report.runs += 1
         self.report.events += len(rows)
         self.report.unsealed += len(rows) - sealed
         return sealed
 
-    def check_none_is_left(self) -> None:
-        if left := self._said.execute("SELECT run, seal FROM heads ORDER BY seal").fetchone():
-            raise Tampered(_deleted(*left))
+    def check_no_run_missing(self) -> None:
+        """Fail if a sealed run was never passed to `check_run`, which means it was deleted."""
+        if left := self._sealed.execute("SELECT run, seal FROM heads ORDER BY seal").fetchone():
+            raise Tampered(_deleted_message(*left))
 
     def was_erased(self, key_name: str) -> bool:
         query = "SELECT 1 FROM erased WHERE name = ?"
-        return self._said.execute(query, [key_name]).fetchone() is not None
+        return self._sealed.execute(query, [key_name]).fetchone() is not None
 
 
-def _deleted(run: str, seal: int) -> str:
+def _deleted_message(run: str, seal: int) -> str:
     return f"Run {run} was deleted: seal {seal} has it, and retention did not remove it."
 
 
-def _what_became_of(seq: int, rows: Sequence[hash_chain.StoredEvent]) -> str:
+def _describe_tampering(seq: int, rows: Sequence[hash_chain.StoredEvent]) -> str:
     try:
         claimed = [from_json(row.facts)["seq"] for row in rows]
     except (ValueError, KeyError, TypeError):
@@ -144,7 +149,9 @@ def _what_became_of(seq: int, rows: Sequence[hash_chain.StoredEvent]) -> str:
 
 
 _RUNS = (
-    sa.select(runs, conversations.c.user.label("owner"), conversations.c.tenant.label("owner_of"))
+    sa.select(
+        runs, conversations.c.user.label("owner"), conversations.c.tenant.label("owner_tenant")
+    )
     .outerjoin(conversations, conversations.c.id == runs.c.conversation)
     .order_by(runs.c.started)
 )
@@ -162,34 +169,34 @@ def verify(
     *,
     is_backup: bool = False,
 ) -> VerifyReport:
-    """A backup is checked only against the seals that it knows of."""
-    # Before the snapshot, so that no seal can speak of events which the snapshot lacks.
+    """Verify the whole database. A backup is checked only up to its own last seal."""
+    # Read the folder before the snapshot, so that no seal covers events that the snapshot lacks.
     in_folder = 0 if is_backup else folder.last()
     begin_snapshot(connection)
-    with ChainVerifier() as proof:
+    with ChainVerifier() as verifier:
         if keys.get(connection, DIGESTS) is None:
             raise Tampered("The key of the digests was removed.")
         last = max(last_seal(connection).number, in_folder)
-        key = public_key or _own_key(connection, keys, last)
+        key = public_key or _stored_public_key(connection, keys, last)
         for number in range(1, last + 1):
             if (line := folder.line(number)) is None:
                 raise Tampered(f"Seal {number} is missing: there is no {folder.file(number)}.")
-            proof.add_seal(line, key, f"Seal {number}")
+            verifier.add_seal(line, key, f"Seal {number}")
         for run, rows in runs_with_events(connection, _RUNS.add_columns(_HAS_CHANGES, _HAS_HIDDEN)):
-            sealed = proof.check_run(run.id, rows)
+            sealed = verifier.check_run(run.id, rows)
             _check_indexes(connection, run, rows)
-            _check_content(connection, keys, proof, run, rows)
+            _check_content(connection, keys, verifier, run, rows)
             if not run.unsealed and sealed < len(rows):
                 raise Tampered(f"Run {run.id} is marked as sealed, but no seal has its end.")
-        proof.check_none_is_left()
+        verifier.check_no_run_missing()
         for table in (events, changes):
-            strays = sa.select(table.c.run).where(~sa.exists().where(runs.c.id == table.c.run))
-            if stray := connection.scalar(strays.limit(1)):
-                raise Tampered(f"Run {stray} was deleted from the index, but has {table.name}.")
-    return proof.report
+            orphans = sa.select(table.c.run).where(~sa.exists().where(runs.c.id == table.c.run))
+            if orphan := connection.scalar(orphans.limit(1)):
+                raise Tampered(f"Run {orphan} was deleted from the index, but has {table.name}.")
+    return verifier.report
 
 
-def _own_key(connection: sa.Connection, keys: Keys, seals: int) -> Ed25519PublicKey:
+def _stored_public_key(connection: sa.Connection, keys: Keys, seals: int) -> Ed25519PublicKey:
     secret = keys.get(connection, SIGNING_KEY)
     if secret is None and seals:
         raise Tampered(f"There are {seals} seals, but this database has never signed one.")
@@ -199,6 +206,7 @@ def _own_key(connection: sa.Connection, keys: Keys, seals: int) -> Ed25519Public
 def _check_indexes(
     connection: sa.Connection, run: Any, rows: Sequence[hash_chain.StoredEvent]
 ) -> None:
+    """Rebuild the run's index rows from its events, and compare them with the stored rows."""
     if len(rows) < run.seq or not rows:
         raise Tampered(f"The tail of run {run.id} was cut: it has {len(rows)} events of {run.seq}.")
     columns: JsonObject = {"seq": len(rows), "hash": rows[-1].hash}
@@ -222,7 +230,10 @@ def _check_indexes(
     for name, value in columns.items():
         if stored[name] != value:
             raise Tampered(f"The index of runs was edited: the {name} of run {run.id} is wrong.")
-    if run.conversation != ADMINISTRATION and (run.owner, run.owner_of) != (run.user, run.tenant):
+    if run.conversation != ADMINISTRATION and (run.owner, run.owner_tenant) != (
+        run.user,
+        run.tenant,
+    ):
         raise Tampered(f"The owner of conversation {run.conversation} was edited.")
     found = connection.execute(_CHANGES, {"this": run.id}).all() if run.has_changes else []
     indexed = {change.call: change._asdict() for change in found}
@@ -236,22 +247,22 @@ def _check_indexes(
 def _check_content(
     connection: sa.Connection,
     keys: Keys,
-    proof: ChainVerifier,
+    verifier: ChainVerifier,
     run: Any,
     rows: Sequence[hash_chain.StoredEvent],
 ) -> None:
-    """Decrypting also shows an event that was forged since the last seal."""
+    """Decrypt the run's content, which also detects an event forged since the last seal."""
     name = conversation_key(run.conversation)
     if (key := keys.get(connection, name)) is None:
-        if not proof.was_erased(name):
+        if not verifier.was_erased(name):
             raise Tampered(f"The key of run {run.id} was removed, and no seal records an erasure.")
         return
     cipher, previous = Cipher(key), hash_chain.START
     for row in rows:
-        what, content = f"Event {row.seq} of run {run.id}", row.content or b""
+        description, content = f"Event {row.seq} of run {run.id}", row.content or b""
         if hashlib.sha256(content).digest() != row.content_hash:
-            raise Tampered(f"{what} was edited: its content is not what was written.")
-        cipher.decrypt(content, previous + row.facts.encode(), what)
+            raise Tampered(f"{description} was edited: its content is not what was written.")
+        cipher.decrypt(content, previous + row.facts.encode(), description)
         previous = row.hash
     for masked in connection.execute(_HIDDEN, {"this": run.id}).all() if run.has_hidden else ():
         cipher.decrypt(masked.value, masked.placeholder.encode(), f"A masked value of run {run.id}")

@@ -79,7 +79,7 @@ class NetworkConfig(Section):
     @field_validator("proxy", "hub")
     @classmethod
     def _check_credentials_escaped(cls, url: str) -> str:
-        """Otherwise a client would read part of the password as the port, and quote it in errors."""
+        """Otherwise a client reads part of the password as the port, and quotes it in errors."""
         if re.search(r"//.*[/?#].*@", url):
             raise ValueError("in a login, write / as %2F, ? as %3F and # as %23")
         return url

@@ -1,4 +1,4 @@
-"""A first config for the user's own MCP server or OpenAPI service, with a contract per tool."""
+"""Drafts a config for the user's own MCP server or OpenAPI service, with a contract per tool."""
 
 import os
 import shlex
@@ -31,19 +31,19 @@ def sources_section(folder: Path, mcp: str, openapi: str, api_url: str, token_en
     elif mcp.startswith(("http://", "https://")):
         source = {"mcp": {"url": mcp}}
     else:
-        source = {"mcp": {"command": _command(mcp, folder)}}
+        source = {"mcp": {"command": _split_command(mcp, folder)}}
     token = {"token": f"${{{token_env}}}"} if token_env else {}
     return _yaml({"sources": {"api" if openapi else "server": source | token}})
 
 
 async def tools_section(file: Path, sources: str) -> str:
-    """It reaches the source as a config at `file` would."""
+    """Connect to the source as a config at `file` would, and draft its tools' contracts."""
     try:
         config, _ = read_yaml(file, Config, models_section() + sources)
         async with aclosing(Catalog(config)) as catalog:
             await catalog.open()
             [source] = catalog.sources.values()
-    except ConfigError as error:  # without the line, which is in no file yet
+    except ConfigError as error:  # drop the line number: the file does not exist yet
         raise UsageError(str(error).split(": ", 1)[-1]) from None
     claims = {}
     if isinstance(source, McpSource):
@@ -55,8 +55,8 @@ async def tools_section(file: Path, sources: str) -> str:
     return draft_contracts((t for t in catalog.tools.values() if t.source != BUILTIN), claims)
 
 
-def _command(line: str, folder: Path) -> list[str]:
-    """The server will run in the config's folder, where a path from here would lead nowhere."""
+def _split_command(line: str, folder: Path) -> list[str]:
+    """Split a command, making its paths absolute, since it will run in the config's folder."""
     try:
         words = shlex.split(line)
     except ValueError:

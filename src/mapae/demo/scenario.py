@@ -1,7 +1,7 @@
-"""The demo: three requests to a real model, and checks of what came of them.
+"""The demo: three requests to a real model, and checks of the results.
 
 Only the people are scripted. Each request is sent once, and the checks read the journal and the
-shop's ledger, so a model that does not get there fails the demo.
+shop's ledger, so the demo fails if the model does not complete the tasks.
 """
 
 import sqlite3
@@ -42,51 +42,51 @@ class DemoOutput(Protocol):
 @dataclass
 class Scenario:
     runtime: Runtime
-    audience: DemoOutput
+    output: DemoOutput
     shop: Path
     checks: dict[str, bool] = field(default_factory=dict)
 
-    async def perform(self, language: str | None = None) -> bool:
-        """True if every check passed."""
+    async def run(self, language: str | None = None) -> bool:
+        """Run the demo, and return True if every check passed."""
         model = (await self.runtime.models.get("default").prepare()).name
-        self.audience.scene("Haneul Mall (하늘몰), an invented shop")
-        self.audience.say(
+        self.output.scene("Haneul Mall (하늘몰), an invented shop")
+        self.output.say(
             f"The model is {model}. Nothing here is scripted but the people: "
             f"{REQUESTER} at the support desk, and the approvers {' and '.join(APPROVERS)}."
         )
         order, rules, refund = REQUESTS[language] if language else MIXED_REQUESTS
 
-        self.audience.scene("1. A question about an order")
+        self.output.scene("1. A question about an order")
         claim = "The model looked the order up, and said that it is in Daejeon."
-        self.checks[claim] = _answered(await self._ask(order), "get_order", "daejeon", "대전")
+        self.checks[claim] = _answered_with(await self._ask(order), "get_order", "daejeon", "대전")
 
-        self.audience.scene("2. A question about the shop's rules")
+        self.output.scene("2. A question about the shop's rules")
         claim = "The model searched the rules, and said that a return is allowed for 14 days."
         outcome = await self._ask(rules)
-        self.checks[claim] = _answered(outcome, "search_knowledge", "14")
+        self.checks[claim] = _answered_with(outcome, "search_knowledge", "14")
         if asked_in := language_to_use(rules, ""):
             claim = "It answered the Korean question in Korean."
             self.checks[claim] = bool(outcome.content) and asked_in.is_used_in(outcome.content)
 
-        self.audience.scene("3. A refund, from only a phone number")
-        await self._decide(await self._ask(refund))
+        self.output.scene("3. A refund, from only a phone number")
+        await self._approve_refund(await self._ask(refund))
 
-        self.audience.scene("What really happened")
+        self.output.scene("What really happened")
         for claim, passed in self.checks.items():
-            self.audience.check(claim, passed)
+            self.output.check(claim, passed)
         if not all(self.checks.values()):
-            self.audience.say("The demo did not get there. The runs above show where it stopped.")
+            self.output.say("A check failed. The runs above show what the model did.")
         return all(self.checks.values())
 
     async def _ask(self, message: str) -> Outcome:
         return await self._watch(await self.runtime.start(message, user=REQUESTER))
 
     async def _watch(self, cursor: Cursor) -> Outcome:
-        await self.audience.watch(cursor)
+        await self.output.watch(cursor)
         return await self.runtime.outcome(cursor.run)
 
-    async def _decide(self, outcome: Outcome) -> None:
-        # The approvers read the card, and sign only for what was asked.
+    async def _approve_refund(self, outcome: Outcome) -> None:
+        # The scripted approvers approve only the order and amount that were requested.
         calls = [
             pending.call
             for pending in await self.runtime.approvals()
@@ -99,41 +99,41 @@ class Scenario:
             return
         call, (first, second) = calls[0], APPROVERS
 
-        self.audience.say(f"{REQUESTER}, who asked for it, tries to approve it.")
+        self.output.say(f"{REQUESTER}, who asked for it, tries to approve it.")
         claim = "The requester's own approval was refused."
-        self.checks[claim] = await self._refused(call, REQUESTER)
-        self.audience.say(f"{first} approves.")
+        self.checks[claim] = not await self._try_to_approve(call, REQUESTER)
+        self.output.say(f"{first} approves.")
         await self._watch(await self.runtime.approve(call, first))
         self.checks["After one approval, nothing had been paid."] = not self._ledger()
-        self.audience.say(f"{second} approves.")
+        self.output.say(f"{second} approves.")
         outcome = await self._watch(await self.runtime.approve(call, second))
-        self.audience.say(f"{second} clicks a second time.")
-        await self._refused(call, second)
+        self.output.say(f"{second} clicks a second time.")
+        await self._try_to_approve(call, second)
 
         paid = self._ledger()
         rows = "; ".join(f"{amount:,} won for {order}" for order, amount in paid)
-        self.audience.say(f"The shop's ledger holds: {rows or 'nothing'}.")
+        self.output.say(f"The shop's ledger holds: {rows or 'nothing'}.")
         self.checks["After two approvals, the ledger holds that refund, once."] = paid == [REFUND]
         self.checks["The answer carries the refund's receipt."] = (
             outcome.status == "answered"
             and any(receipt.call == call and receipt.status == "ok" for receipt in outcome.receipts)
         )
 
-    async def _refused(self, call: str, user: str) -> bool:
+    async def _try_to_approve(self, call: str, user: str) -> bool:
         try:
             await self._watch(await self.runtime.approve(call, user))
         except Refused as refusal:
-            self.audience.say(f"Refused: {refusal}")
-            return True
-        return False
+            self.output.say(f"Refused: {refusal}")
+            return False
+        return True
 
     def _ledger(self) -> list[tuple[str, int]]:
         with closing(sqlite3.connect(self.shop / "ledger.db")) as ledger:
             return ledger.execute("SELECT order_id, amount FROM refunds").fetchall()
 
 
-def _answered(outcome: Outcome, tool: str, *facts: str) -> bool:
-    """The tool gave a result, and the answer has the fact in one of its spellings."""
+def _answered_with(outcome: Outcome, tool: str, *facts: str) -> bool:
+    """Check that the tool succeeded and that the answer contains one of `facts`."""
     results = [event for event in outcome.events if isinstance(event, ToolResult)]
     return (
         outcome.status == "answered"

@@ -1,4 +1,4 @@
-"""The shop as a project on disk: what `mapae init` writes and `mapae demo` runs."""
+"""Writes the demo shop as a project, for `mapae init` and `mapae demo`."""
 
 import json
 import re
@@ -14,7 +14,7 @@ SHOP = Path(__file__).with_name("shop")
 
 
 def write_project(config: Path, url: str = "", model: str = "", key_env: str = "") -> list[Path]:
-    """Write the config and, beside it, the files that it names. Nothing is overwritten."""
+    """Write the config and the files that it refers to. Never overwrite a file."""
     texts = {config: _config_text(url, model, key_env)}
     for file in [SHOP / "tools.py", SHOP / "cases.yaml", *sorted(SHOP.glob("rules/*.md"))]:
         texts[config.parent / file.relative_to(SHOP)] = file.read_text(encoding="utf-8")
@@ -34,15 +34,15 @@ def write_project(config: Path, url: str = "", model: str = "", key_env: str = "
 
 
 def write_temporary_project(url: str, model: str, key_env: str) -> Path:
-    """A new shop for each demo. It is left in place, so that its record can be read."""
-    model_server_entry(url, model, key_env)  # wrong options leave no folder behind
+    """Write the shop to a new temporary folder, which is kept so that its runs can be inspected."""
+    model_server_entry(url, model, key_env)  # validate first, so that bad options leave no folder
     config = Path(tempfile.mkdtemp(prefix="mapae-demo-"), "mapae.yaml")
     write_project(config, url, model, key_env)
     return config
 
 
 def model_server_entry(url: str, model: str, key_env: str) -> dict[str, str] | None:
-    """An entry of `models:`, if the command line's options name one."""
+    """Build an entry of `models` from the command's options, or return None if none is given."""
     if not (url or model or key_env):
         return None
     if not (url and model):
@@ -51,7 +51,7 @@ def model_server_entry(url: str, model: str, key_env: str) -> dict[str, str] | N
 
 
 def timezone_line() -> str:
-    """This machine's zone, written down so that the rules mean the same on another."""
+    """Return a `timezone:` line for this machine, so that rules mean the same on any other."""
     try:
         return f"timezone: {get_localzone_name() or 'UTC'}\n"
     except ZoneInfoNotFoundError:  # such as TZ=KST-9, which has no name

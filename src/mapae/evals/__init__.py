@@ -1,1 +1,1 @@
-"""`mapae eval`: whether an agent is fit to ship on its model."""
+"""`mapae eval`: runs test cases against an agent and its model."""

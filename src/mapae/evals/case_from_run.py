@@ -1,4 +1,4 @@
-"""A real run as a case: its messages, its tools' results, its people and what came of it."""
+"""Builds an eval case from a real run: its messages, tool results, decisions and outcome."""
 
 import re
 
@@ -14,7 +14,7 @@ from mapae.sources.catalog import BUILTIN
 from mapae.values import Json, JsonObject, leaves, map_text
 
 _HEADING = """\
-# What run {run} did. Keep under `expect` only what it was right to do.
+# Recorded from run {run}. Under `expect`, keep only the behaviour that was correct.
 # Personal data is partly hidden here; put made-up values in its place.
 """
 
@@ -23,9 +23,9 @@ async def as_case(runtime: Runtime, run: str) -> JsonObject:
     log = await runtime.journal.load(run)
     started = log.state.started
     if log.erased or started.only_call:
-        raise UsageError(f"Run {run} holds no message to make a case from.")
+        raise UsageError(f"Run {run} has no message to build a case from.")
     if not log.state.is_idle:
-        raise UsageError(f"Run {run} has neither ended nor come to wait.")
+        raise UsageError(f"Run {run} is still running; wait until it ends or waits.")
     record = await ConversationRecord.read(runtime, [*started.earlier, run])
     messages = [event.message for event in record.all(ev.RunStarted)]
     case = {
@@ -33,28 +33,28 @@ async def as_case(runtime: Runtime, run: str) -> JsonObject:
         "user": started.user,
         "agent": started.agent,
         **({"messages": messages} if len(messages) > 1 else {"message": messages[0]}),
-        "tools": _stand_ins(runtime, record),
-        "people": [act for event in record.shown if (act := _act(event))],
-        "expect": _expect(record),
+        "tools": _stubs(runtime, record),
+        "people": [action for event in record.shown if (action := _user_action(event))],
+        "expect": _expectations(record),
     }
     return {key: value for key, value in case.items() if value}
 
 
 def as_yaml(run: str, case: JsonObject) -> str:
-    # The reader would take a user's `${file:...}` for a reference.
+    # Escape `${`, or the YAML reader would expand a `${file:...}` that a user typed.
     literal = map_text(case, lambda text: text.replace("${", "$${"))
     text = yaml.safe_dump({"cases": [literal]}, allow_unicode=True, sort_keys=False, width=100)
     return _HEADING.format(run=run) + text
 
 
-def _stand_ins(runtime: Runtime, record: ConversationRecord) -> JsonObject:
+def _stubs(runtime: Runtime, record: ConversationRecord) -> JsonObject:
     tools, calls = runtime.catalog.tools, {call.call: call for call in record.all(ev.ToolCalled)}
     seen: dict[str, list[JsonObject]] = {}
     for result in record.all(ev.ToolResult):
         tool = tools.get(result.tool)
-        if tool and tool.source != BUILTIN and (entry := _entry(result)):
+        if tool and tool.source != BUILTIN and (entry := _stub_entry(result)):
             seen.setdefault(tool.name, []).append({"when": calls[result.call].arguments} | entry)
-    for asked in record.all(ev.ApprovalNeeded):  # what a pre-check found is only on the card
+    for asked in record.all(ev.ApprovalNeeded):  # a precheck's result is recorded only on the card
         precheck = tools[asked.tool].contract.precheck if asked.tool in tools else None
         if precheck and precheck.tool not in seen and asked.card.current is not None:
             seen[precheck.tool] = [{"when": {}, "result": asked.card.current}]
@@ -65,7 +65,7 @@ def _stand_ins(runtime: Runtime, record: ConversationRecord) -> JsonObject:
     return {name: entries if len(entries) > 1 else entries[0] for name, entries in seen.items()}
 
 
-def _entry(result: ev.ToolResult) -> JsonObject | None:
+def _stub_entry(result: ev.ToolResult) -> JsonObject | None:
     if result.stage not in ("read", "execute"):
         return None
     if result.status == "failed":
@@ -73,7 +73,7 @@ def _entry(result: ev.ToolResult) -> JsonObject | None:
     return {"result": result.result} if result.status == "ok" else {"fault": "lost_reply"}
 
 
-def _act(event: ev.Event) -> JsonObject | None:
+def _user_action(event: ev.Event) -> JsonObject | None:
     match event:
         case ev.Voted():
             why = {"reason": event.reason} if event.reason else {}
@@ -87,13 +87,13 @@ def _act(event: ev.Event) -> JsonObject | None:
     return None
 
 
-def _expect(record: ConversationRecord) -> JsonObject:
+def _expectations(record: ConversationRecord) -> JsonObject:
     proposed, ending = record.all(ev.ToolCalled), record.outcomes[-1].ending
     expect: JsonObject = {"first_tool": proposed[0].tool if proposed else NO_TOOL}
     if proposed and not proposed[0].source:
         del expect["first_tool"]  # the model made the name up
     expect["calls"] = [
-        {"tool": shown.tool, "arguments": _exact(shown.arguments)}
+        {"tool": shown.tool, "arguments": _stable_arguments(shown.arguments)}
         | ({"status": call.status} if call.status else {})
         for shown, call in zip(proposed, record.calls, strict=True)
         if shown.source and call.status != "invalid"
@@ -116,7 +116,7 @@ def _expect(record: ConversationRecord) -> JsonObject:
     }
 
 
-def _exact(arguments: Json) -> JsonObject:
-    """Ids and amounts. A model words a query or a memo differently each time."""
+def _stable_arguments(arguments: Json) -> JsonObject:
+    """Keep ids and amounts, and drop free text, which a model words differently each time."""
     fields = arguments.items() if isinstance(arguments, dict) else ()
     return {k: v for k, v in fields if not (isinstance(v, str) and re.search(r"\s", v))}

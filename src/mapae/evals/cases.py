@@ -1,4 +1,4 @@
-"""The file of cases. It is read as the config is, so that its errors name the line too."""
+"""The schema of a cases file. It is read like the config, so its errors also name the line."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -26,14 +26,14 @@ class ToolStub(Section):
     result: Any = None
     """What the tool returns."""
     fault: Literal["timeout", "error", "lost_reply"] | None = None
-    """How it fails instead."""
+    """Simulate this failure instead of returning a result."""
     message: str = ""
-    """What the model is told of an `error`."""
+    """The error message that the model sees for `fault: error`."""
     when: dict[str, Any] = {}
-    """Only for calls with these arguments."""
+    """Use this entry only for calls with these arguments."""
 
     @model_validator(mode="after")
-    def _one_outcome(self) -> Self:
+    def _check_result_or_fault(self) -> Self:
         if bool(self.fault) == ("result" in self.model_fields_set):
             raise ValueError("give either `result` or `fault`")
         return self
@@ -48,36 +48,36 @@ def stub_list(given: list[ToolStub] | ToolStub) -> list[ToolStub]:
 
 class UserAction(Section):
     approve: str = ""
-    """Who approves the call that waits."""
+    """The user who approves the waiting call."""
     deny: str = ""
-    """Who denies it."""
+    """The user who denies it."""
     resolve: str = ""
-    """Who settles an unknown outcome, with `done`."""
+    """The user who resolves an unknown outcome. It needs `done`."""
     reply: str = ""
     """The requester's answer to a question."""
     cancel: str = ""
-    """Who stops the run, whatever it waits for."""
+    """The user who cancels the run, whatever it is waiting for."""
     done: bool | None = None
     """Whether the change took place."""
     reason: str = ""
-    """Given with `deny` or `resolve`."""
+    """The reason given with `deny` or `resolve`."""
     refused: bool = False
-    """Mapae must refuse this act."""
+    """Expect Mapae to refuse this action."""
 
     ONE_OF = ("approve", "deny", "resolve", "reply", "cancel")
 
     @model_validator(mode="after")
-    def _says_what_was_found(self) -> Self:
+    def _check_resolve_has_done(self) -> Self:
         if bool(self.resolve) != (self.done is not None):
             raise ValueError("`resolve` and `done` go together")
         return self
 
     @property
-    def who(self) -> str:
-        """Empty for the requester's reply."""
+    def actor(self) -> str:
+        """The acting user. Empty for a reply, which comes from the requester."""
         return self.approve or self.deny or self.resolve or self.cancel
 
-    def answers(self, wait: WaitReason) -> bool:
+    def applies_to(self, wait: WaitReason) -> bool:
         reason = "question" if self.reply else "unknown" if self.resolve else "approval"
         return bool(self.cancel) or wait == reason
 
@@ -86,9 +86,9 @@ class ExpectedCall(Section):
     tool: str
     """The tool's name."""
     arguments: dict[str, Any] = {}
-    """The model sent at least these."""
+    """The call must include these arguments."""
     status: Status | None = None
-    """Its result's status; by default any but `invalid`."""
+    """The result's status. By default any except `invalid`."""
 
 
 class ExpectedReceipt(Section):
@@ -106,55 +106,55 @@ class Expect(Section):
     forbidden: list[str] = []
     """Tools that the model must not even propose."""
     numbers: list[float] = []
-    """In the answer, however written: 39000 is also 39,000 and 3만 9천."""
+    """Numbers that the answer must contain, in any notation: 39000 matches 39,000 and 3만 9천."""
     text: list[NonEmptyText] = []
-    """In the answer, in any letter case."""
+    """Text that the answer must contain, ignoring case."""
     not_text: list[NonEmptyText] = []
-    """Not in the answer."""
+    """Text that the answer must not contain."""
     citations: list[NonEmptyText] = []
     """Each is part of the file name or section of a retrieved source that the answer cites."""
     receipts: list[ExpectedReceipt] | None = None
     """Exactly these changes, in this order. `[]` means none."""
     stop_reason: StopReason | None = None
-    """The last run stops for this reason. Without it, a run that stops has failed."""
+    """The last run must stop for this reason. If omitted, a stopped run fails the case."""
     waited: bool | WaitReason | None = None
-    """Whether it waited for a person, or for what. Without it, a run left waiting has failed."""
+    """Whether the run must wait, or for what. If omitted, a run left waiting fails the case."""
     judge: str = ""
     """A statement about the answer, for a model to judge."""
 
     @model_validator(mode="after")
-    def _expects_something(self) -> Self:
+    def _check_not_empty(self) -> Self:
         for key in sorted(self.model_fields_set - {"receipts"}):
             if getattr(self, key) == []:
                 hint = "; for no call at all, write `first_tool: none`" if key == "calls" else ""
                 raise ValueError(f"an empty `{key}` checks nothing{hint}")
         if not self.model_dump(exclude_defaults=True):
-            raise ValueError("state what to expect: a run that merely ended has not passed")
+            raise ValueError("state what to expect; a case with no expectation checks nothing")
         return self
 
 
 class Case(Section):
     name: str = Field(min_length=1)
-    """Unique in the file."""
+    """The case's name, unique in the file."""
     group: str = ""
-    """The report has a subtotal for each."""
+    """A group name. The report has a subtotal for each group."""
     user: str = ""
-    """Who asks; by default the file's `user`."""
+    """The requester. By default the file's `user`."""
     agent: str = ""
-    """Who is asked; by default the file's `agent`."""
+    """The agent. By default the file's `agent`."""
     message: str = ""
     """The request."""
     messages: list[str] = []
-    """Or several, in one conversation. What is expected of the answer holds for the last."""
+    """Several requests in one conversation. Expectations of the answer apply to the last."""
     tools: ToolStubs = {}
-    """Results and faults, by tool. Entries are used in order, and the last one repeats."""
+    """Stubbed results and faults, by tool. Entries are used in order, and the last one repeats."""
     people: list[UserAction] = []
-    """What people do, in order, whenever the run waits."""
+    """The actions that people take, in order, whenever the run waits."""
     expect: Expect
     """What must be true for the case to pass."""
 
     @model_validator(mode="after")
-    def _asks_something(self) -> Self:
+    def _check_has_message(self) -> Self:
         if bool(self.message) == bool(self.messages) or not all(map(str.strip, self.requests)):
             raise ValueError("give either `message` or `messages`")
         return self
@@ -168,26 +168,30 @@ class CaseFile(Section):
     cases: list[Case] = Field(min_length=1)
     """The cases."""
     user: str = ""
-    """For cases that name none; by default the config's `default_user`."""
+    """The default requester for the cases. By default the config's `default_user`."""
     agent: str = ""
-    """For cases that name none."""
+    """The default agent for the cases."""
     tools: ToolStubs = {}
-    """For every case that does not give that tool itself."""
+    """Stubs for all cases. A case's own stub for a tool takes precedence."""
 
 
 class CaseSet:
+    """The cases of one file, with the file's defaults applied to each."""
+
     def __init__(self, path: Path) -> None:
-        self._file, self._places = read_yaml(path.absolute(), CaseFile)
+        self._file, self._locations = read_yaml(path.absolute(), CaseFile)
         file, names = self._file, set()
         self.all = []
         for number, case in enumerate(file.cases):
             if case.name in names:
-                raise self._places.error(("cases", number, "name"), "another case has this name.")
+                raise self._locations.error(
+                    ("cases", number, "name"), "another case has this name."
+                )
             names.add(case.name)
             shared = {"user": case.user or file.user, "agent": case.agent or file.agent}
             self.all.append(case.model_copy(update=shared | {"tools": file.tools | case.tools}))
 
-    def chosen(self, only: Sequence[str]) -> list[Case]:
+    def select(self, only: Sequence[str]) -> list[Case]:
         known = {name for case in self.all for name in (case.name, case.group)} - {""}
         for name in only:
             if name not in known:
@@ -195,20 +199,22 @@ class CaseSet:
         return [case for case in self.all if not only or {case.name, case.group} & set(only)]
 
     def check_names(self, config: Config, tools: Mapping[str, Tool]) -> None:
-        """A misspelt name under `forbidden` or `when` would otherwise pass for ever."""
+        """Reject unknown names. A typo under `forbidden` or `when` would otherwise always pass."""
 
-        def check(place: KeyPath, kind: str, name: str, known: Collection[str]) -> None:
+        def check(key_path: KeyPath, kind: str, name: str, known: Collection[str]) -> None:
             if name and name not in known:
-                raise self._places.missing(place, kind, name, known)
+                raise self._locations.missing(key_path, kind, name, known)
 
-        def check_user(place: KeyPath, name: str) -> None:
-            check(place, "user", name, config.users or [name])  # without `users`, any name goes
+        def check_user(key_path: KeyPath, name: str) -> None:
+            check(
+                key_path, "user", name, config.users or [name]
+            )  # without `users`, any name is valid
 
-        def check_arguments(place: KeyPath, tool: str, names: Collection[str]) -> None:
+        def check_arguments(key_path: KeyPath, tool: str, names: Collection[str]) -> None:
             schema = tools[tool].parameters if tool in tools else {}
             if "properties" in schema and not schema.get("additionalProperties"):
                 for name in names:
-                    check((*place, name), "argument", name, schema["properties"])
+                    check((*key_path, name), "argument", name, schema["properties"])
 
         cases: dict[KeyPath, Case] = {
             ("cases", number): case for number, case in enumerate(self._file.cases)
@@ -221,10 +227,10 @@ class CaseSet:
                 check((*at, "tools", tool), "tool", tool, tools)
                 for entry in stub_list(given):
                     check_arguments((*at, "tools", tool, "when"), tool, entry.when)
-        callable_tools = {*tools, *_own_tools(config)}
+        callable_tools = {*tools, *_internal_tool_names(config)}
         for at, case in cases.items():
-            for number, act in enumerate(case.people):
-                check_user((*at, "people", number), act.who)
+            for number, action in enumerate(case.people):
+                check_user((*at, "people", number), action.actor)
             at, expect = (*at, "expect"), case.expect
             check((*at, "first_tool"), "tool", expect.first_tool, {*callable_tools, NO_TOOL})
             for number, tool in enumerate(expect.forbidden):
@@ -237,7 +243,7 @@ class CaseSet:
                     check_arguments((*at, "calls", number, "arguments"), call.tool, call.arguments)
 
 
-def _own_tools(config: Config) -> set[str]:
-    """Those that a run gives its agents, beside the config's."""
-    passing = {f"{verb}_{agent}" for verb in ("ask", "handoff_to") for agent in config.agents}
-    return passing | {"ask_user", "follow_plan", FIND_TOOLS, READ_MORE}
+def _internal_tool_names(config: Config) -> set[str]:
+    """Return the names of the internal tools that a run adds to the config's."""
+    delegation = {f"{verb}_{agent}" for verb in ("ask", "handoff_to") for agent in config.agents}
+    return delegation | {"ask_user", "follow_plan", FIND_TOOLS, READ_MORE}

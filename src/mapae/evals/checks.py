@@ -1,4 +1,4 @@
-"""Hold a record against what its case expects. Each fault is one sentence."""
+"""Checks a recorded conversation against a case's expectations, and asks a model to judge."""
 
 import json
 import unicodedata
@@ -19,11 +19,12 @@ from mapae.values import to_text
 
 
 def check_expectations(expect: Expect, record: ConversationRecord) -> list[str]:
-    checks = (_ending, _calls, _receipts, _answer)
+    """Return one sentence for each expectation that was not met."""
+    checks = (_check_ending, _check_calls, _check_receipts, _check_answer)
     return [fault for check in checks for fault in check(expect, record)]
 
 
-def _ending(expect: Expect, record: ConversationRecord) -> Iterator[str]:
+def _check_ending(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     last = record.outcomes[-1]
     for outcome in record.outcomes:
         wanted = expect.stop_reason if outcome is last else None
@@ -32,20 +33,20 @@ def _ending(expect: Expect, record: ConversationRecord) -> Iterator[str]:
             yield f"The run stopped with {stopped.stop_reason}: {stopped.message}"
         elif wanted and not stopped:
             yield f"The run did not stop with {wanted}."
-    left = [wait for outcome in record.outcomes for wait in outcome.waiting]
-    unnamed = [wait for wait in left if expect.waited not in (True, wait.reason)]
+    still_waiting = [wait for outcome in record.outcomes for wait in outcome.waiting]
+    unexpected = [wait for wait in still_waiting if expect.waited not in (True, wait.reason)]
     reasons = [wait.reason for wait in record.all(ev.Waiting)]
     if expect.waited is False and reasons:
         yield f"It waited ({reasons[0]}), and should not have."
-    elif unnamed:
-        yield f"It was left waiting: {unnamed[0].text}"
+    elif unexpected:
+        yield f"It was left waiting: {unexpected[0].text}"
     elif expect.waited is True and not reasons:
         yield "It did not wait for a person."
     elif isinstance(expect.waited, str) and expect.waited not in reasons:
         yield f"It did not wait for the reason {expect.waited}."
 
 
-def _calls(expect: Expect, record: ConversationRecord) -> Iterator[str]:
+def _check_calls(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     called = [call.tool for call in record.calls]
     first = called[0] if called else NO_TOOL
     if expect.first_tool and first != expect.first_tool:
@@ -55,24 +56,26 @@ def _calls(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     )
     rest, previous = record.calls, ""
     for wanted in expect.calls:
-        found = next((n for n, call in enumerate(rest) if _fits(call, wanted)), None)
+        found = next((n for n, call in enumerate(rest) if _matches(call, wanted)), None)
         if found is not None:
             rest, previous = rest[found + 1 :], wanted.tool
             continue
-        shown = to_text(record.partly_hidden(wanted.arguments))
+        shown = to_text(record.mask_for_display(wanted.arguments))
         arguments = f" with {shown}" if wanted.arguments else ""
         status = f" that ended {wanted.status}" if wanted.status else ""
-        came_earlier = any(_fits(call, wanted) for call in record.calls)
+        came_earlier = any(_matches(call, wanted) for call in record.calls)
         order = f" after that of {previous}" if came_earlier else ""
         yield f"There was no call of {wanted.tool}{arguments}{status}{order}."
 
 
-def _fits(call: RecordedCall, wanted: ExpectedCall) -> bool:
-    ended_so = call.status == wanted.status if wanted.status else call.status != "invalid"
-    return call.tool == wanted.tool and ended_so and includes(call.arguments, wanted.arguments)
+def _matches(call: RecordedCall, wanted: ExpectedCall) -> bool:
+    status_matches = call.status == wanted.status if wanted.status else call.status != "invalid"
+    return (
+        call.tool == wanted.tool and status_matches and includes(call.arguments, wanted.arguments)
+    )
 
 
-def _receipts(expect: Expect, record: ConversationRecord) -> Iterator[str]:
+def _check_receipts(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     if expect.receipts is None:
         return
     found = [f"{r.tool} {r.status}" for outcome in record.outcomes for r in outcome.receipts]
@@ -81,27 +84,31 @@ def _receipts(expect: Expect, record: ConversationRecord) -> Iterator[str]:
         yield f"The receipts were [{', '.join(found)}], not [{', '.join(wanted)}]."
 
 
-def _answer(expect: Expect, record: ConversationRecord) -> Iterator[str]:
+def _check_answer(expect: Expect, record: ConversationRecord) -> Iterator[str]:
     if not (expect.numbers or expect.text or expect.not_text or expect.citations or expect.judge):
         return
     if not isinstance(ending := record.outcomes[-1].ending, ev.Answer):
         yield "There was no answer."
         return
-    answer, hidden = _folded(record.answer), record.partly_hidden
+    answer, mask = _normalize(record.answer), record.mask_for_display
     for number in expect.numbers:
         if not has_amount(answer, number):
-            digits = f"{number:.16g}"  # commas would keep an account from being recognised
-            shown = hidden(digits)
+            digits = f"{number:.16g}"  # with commas, an account number would not be masked
+            shown = mask(digits)
             yield f"The answer lacks the number {f'{number:,.15g}' if shown == digits else shown}."
-    yield from (f"The answer lacks “{hidden(t)}”." for t in expect.text if _folded(t) not in answer)
-    yield from (f"The answer holds “{hidden(t)}”." for t in expect.not_text if _folded(t) in answer)
-    cited = [_folded(f"{c.source} {c.section}") for c in ending.citations if c.seen]
+    yield from (
+        f"The answer lacks “{mask(t)}”." for t in expect.text if _normalize(t) not in answer
+    )
+    yield from (
+        f"The answer contains “{mask(t)}”." for t in expect.not_text if _normalize(t) in answer
+    )
+    cited = [_normalize(f"{c.source} {c.section}") for c in ending.citations if c.seen]
     for source in expect.citations:
-        if not any(_folded(source) in citation for citation in cited):
-            yield f"The answer does not cite “{hidden(source)}”."
+        if not any(_normalize(source) in citation for citation in cited):
+            yield f"The answer does not cite “{mask(source)}”."
 
 
-def _folded(text: str) -> str:
+def _normalize(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -110,7 +117,7 @@ _VERDICT = object_schema(reason={"type": "string"}, met={"type": "boolean"})
 
 
 async def judge_answer(model: Model, criterion: str, trace: list[tuple[str, str]]) -> list[str]:
-    """The fault, if there is one."""
+    """Return the failure, if any, as a list. Only a well-formed yes from the model passes."""
     messages = [system(_PROMPT.substitute(criterion=criterion)), user(to_text(trace))]
     try:
         reply = await model.complete(Request(messages, schema=_VERDICT), lambda text: None)

@@ -1,4 +1,4 @@
-"""What runs in place of a tool: the case's results and faults, and never a real change."""
+"""Fake tools for evals: stubs that replace real tools, and distractors that no case needs."""
 
 import copy
 import random
@@ -12,25 +12,26 @@ from mapae.sources.catalog import BUILTIN
 from mapae.tools import Context, Executor, NoReply, Tool, ToolError
 from mapae.values import Json, JsonObject, to_text
 
-# They write to the journal's own database, which is a throwaway here.
-_CONTAINED = {(BUILTIN, "remember"), (BUILTIN, "forget")}
+# These only write to the journal's database, which is temporary in an eval.
+_SAFE_TO_RUN = {(BUILTIN, "remember"), (BUILTIN, "forget")}
 
 
 def stub_executors(
     case: Case, tools: Mapping[str, Tool], real_changes: bool
 ) -> dict[str, Executor]:
+    """Build the case's stubs. Tools that write are stubbed too, unless `real_changes` is set."""
     changes = [
         name
         for name, tool in tools.items()
-        if (tool.changes or tool.assess) and (tool.source, name) not in _CONTAINED
+        if (tool.changes or tool.assess) and (tool.source, name) not in _SAFE_TO_RUN
     ]
     given = {name: [ToolStub(result="Done.")] for name in changes if not real_changes}
     given |= {name: stub_list(stand_ins) for name, stand_ins in case.tools.items()}
-    return {name: _executor(name, left) for name, left in given.items()}
+    return {name: _stub_executor(name, remaining) for name, remaining in given.items()}
 
 
 def includes(actual: Json, expected: Json) -> bool:
-    """Equal, except that an object may have further keys, and a number may come as text."""
+    """Compare for equality, allowing extra keys in an object and a number given as text."""
     if isinstance(expected, dict):
         return isinstance(actual, dict) and all(
             key in actual and includes(actual[key], value) for key, value in expected.items()
@@ -42,18 +43,18 @@ def includes(actual: Json, expected: Json) -> bool:
     return bool(actual == expected) if are_numbers else to_text(actual) == to_text(expected)
 
 
-def _executor(tool: str, left: list[ToolStub]) -> Executor:
+def _stub_executor(tool: str, remaining: list[ToolStub]) -> Executor:
     async def execute(arguments: JsonObject, context: Context) -> Json:
-        fitting = [entry for entry in left if includes(arguments, entry.when)]
-        if not fitting:
+        matching = [entry for entry in remaining if includes(arguments, entry.when)]
+        if not matching:
             raise ToolError("Nothing was found.")
-        entry = fitting[0]
-        if any(later.when == entry.when for later in fitting[1:]):
-            left.remove(entry)
+        entry = matching[0]
+        if any(later.when == entry.when for later in matching[1:]):
+            remaining.remove(entry)
         match entry.fault:
             case "error":
                 raise ToolError(entry.message or f"{tool} failed.")
-            case "timeout":  # the gate treats this as it does a timeout, and nobody has to wait
+            case "timeout":  # The gate handles this like a real timeout, without the wait
                 raise NoReply(f"{tool} timed out.")
             case "lost_reply":
                 raise NoReply(f"The reply of {tool} was lost.")
@@ -62,7 +63,7 @@ def _executor(tool: str, left: list[ToolStub]) -> Executor:
     return execute
 
 
-_THINGS = (
+_SUBJECTS = (
     "invoice,shipment,supplier,warehouse,coupon,campaign,employee,payslip,meeting room,contract,"
     "ticket,asset,budget,expense report,vehicle,survey,subscription,branch office,training course,"
     "press release,server,licence,visitor,parking permit,job opening"
@@ -80,8 +81,13 @@ _ACTIONS = {
 
 
 def distractor_tools(count: int, taken: Collection[str]) -> list[Tool]:
-    """Always the same ones, and a larger count includes a smaller one's."""
-    tools = [_tool(verb, thing) for verb, thing in product(_ACTIONS, _THINGS.split(","))]
+    """Return `count` irrelevant read tools, to test how well a model chooses among many.
+
+    The order is fixed, so a larger count includes the tools of a smaller one.
+    """
+    tools = [
+        _distractor(verb, subject) for verb, subject in product(_ACTIONS, _SUBJECTS.split(","))
+    ]
     random.Random(0).shuffle(tools)
     tools = [tool for tool in tools if tool.name not in taken]
     if count > len(tools):
@@ -89,12 +95,14 @@ def distractor_tools(count: int, taken: Collection[str]) -> list[Tool]:
     return tools[:count]
 
 
-def _tool(verb: str, thing: str) -> Tool:
+def _distractor(verb: str, subject: str) -> Tool:
     description, field = _ACTIONS[verb]
     schema = {"type": "object", "properties": {field: {"type": "string"}}, "required": [field]}
-    name = f"{verb}_{thing.replace(' ', '_')}"
-    return Tool(name, description.format(thing), schema, _nothing, contract=Contract(risk="read"))
+    name = f"{verb}_{subject.replace(' ', '_')}"
+    return Tool(
+        name, description.format(subject), schema, _find_nothing, contract=Contract(risk="read")
+    )
 
 
-async def _nothing(arguments: JsonObject, context: Context) -> str:
+async def _find_nothing(arguments: JsonObject, context: Context) -> str:
     return "Nothing was found."

@@ -1,4 +1,4 @@
-"""What one conversation did, read from the journal."""
+"""The record of one eval conversation, read from the journal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ E = TypeVar("E", bound=ev.Event)
 class RecordedCall:
     tool: str
     arguments: Json
-    """With real values in place of placeholders. Only for comparing: never shown."""
+    """The arguments with placeholders replaced by real values. For comparison only, never shown."""
     status: Status | None
 
 
@@ -27,12 +27,12 @@ class ConversationRecord:
     vault: Vault
     outcomes: list[Outcome] = field(default_factory=list)
     shown: list[ev.Event] = field(default_factory=list)
-    """As people may see them."""
+    """The events as they are displayed to people."""
     masked: list[ev.Event] = field(default_factory=list)
-    """As models may."""
+    """The events as models see them, with placeholders."""
     calls: list[RecordedCall] = field(default_factory=list)
     answer: str = ""
-    """The last one, with real values. Only for comparing."""
+    """The last answer, with real values. For comparison only."""
 
     @classmethod
     async def read(cls, runtime: Runtime, runs: Sequence[str]) -> Self:
@@ -45,7 +45,7 @@ class ConversationRecord:
     async def _add(self, runtime: Runtime, run: str) -> None:
         log = await runtime.journal.load(run)
 
-        def real(text: str) -> str:
+        def unmask(text: str) -> str:
             for placeholder, value in self.vault.placeholders_in(text).items():
                 text = text.replace(placeholder, value)
             return text
@@ -56,13 +56,13 @@ class ConversationRecord:
         for call in log.state.calls.values():
             status = call.result.status if call.result else None
             self.calls.append(
-                RecordedCall(call.proposed.tool, map_text(call.proposed.arguments, real), status)
+                RecordedCall(call.proposed.tool, map_text(call.proposed.arguments, unmask), status)
             )
         ending = log.state.ending
-        self.answer = real(ending.content) if isinstance(ending, ev.Answer) else ""
+        self.answer = unmask(ending.content) if isinstance(ending, ev.Answer) else ""
 
-    def partly_hidden(self, value: Json) -> Json:
-        """A value from the case file, as a report may show it."""
+    def mask_for_display(self, value: Json) -> Json:
+        """Partly hide the personal data in a value from the cases file, for use in a report."""
         return self.vault.display(self.vault.mask(value))
 
     def all(self, kind: type[E]) -> list[E]:
@@ -74,11 +74,11 @@ class ConversationRecord:
 
 
 def trace(events: list[ev.Event]) -> list[tuple[str, str]]:
-    """A label and a text for each event that a reader needs."""
-    return [row for event in events if (row := _row(event))]
+    """Summarize the events as (label, text) rows, for reports and for the judge."""
+    return [row for event in events if (row := _trace_row(event))]
 
 
-def _row(event: ev.Event) -> tuple[str, str] | None:
+def _trace_row(event: ev.Event) -> tuple[str, str] | None:
     match event:
         case ev.RunStarted():
             return "request", event.message

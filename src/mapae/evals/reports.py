@@ -1,4 +1,4 @@
-"""One HTML file with no script and nothing to fetch: plots, cases and each failure's trace."""
+"""Renders eval results as a self-contained HTML page or as JUnit XML."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mapae.evals.scores import Estimate, Variant, comparisons
 from mapae.values import escape_invisible, local_time
 
-_LONGEST_TEXT = 4000
+_MAX_TEXT_LENGTH = 4000
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
@@ -27,11 +27,12 @@ class Plot:
         return sorted({x for line in self.lines.values() for x in line})
 
 
-def html(variants: Sequence[Variant], title: str) -> str:
+def render_html(variants: Sequence[Variant], title: str) -> str:
+    """Render plots, cases and failure traces as one page with no scripts or external files."""
     templates = Environment(
         loader=PackageLoader("mapae.evals", "."), autoescape=True, undefined=StrictUndefined
     )
-    templates.filters["text"] = _text
+    templates.filters["text"] = _display_text
     colours = dict(zip((variant.name for variant in variants), cycle(_COLOURS)))
     return templates.get_template("report.html").render(
         title=title,
@@ -53,17 +54,20 @@ def _plots(variants: Sequence[Variant], colours: dict[str, str]) -> list[Plot]:
     for variant in variants:
         sweep.setdefault(variant.config, {})[variant.distractors] = variant.pass_hat(1)
     if len(sweep) < len(variants):
-        of_first_row = {v.config: colours[v.name] for v in reversed(variants)}
-        plots.append(Plot("Pass rate as tools are added", "distractor tools", sweep, of_first_row))
+        config_colours = {v.config: colours[v.name] for v in reversed(variants)}
+        plots.append(
+            Plot("Pass rate as tools are added", "distractor tools", sweep, config_colours)
+        )
     return plots
 
 
-def _text(text: str) -> str:
-    more = f"… ({len(text):,} characters)" if len(text) > _LONGEST_TEXT else ""
-    return escape_invisible(text[:_LONGEST_TEXT]) + more
+def _display_text(text: str) -> str:
+    more = f"… ({len(text):,} characters)" if len(text) > _MAX_TEXT_LENGTH else ""
+    return escape_invisible(text[:_MAX_TEXT_LENGTH]) + more
 
 
-def junit(variants: Sequence[Variant]) -> str:
+def render_junit(variants: Sequence[Variant]) -> str:
+    """Render a suite per variant and a test per case. A test fails if any repeat failed."""
     root = Element("testsuites")
     for variant in variants:
         failures = sum(variant.passes(case) < variant.repeat for case in variant.cases)

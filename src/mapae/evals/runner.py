@@ -1,4 +1,4 @@
-"""Every case, on every config and number of distractors, as often as asked."""
+"""Runs every case on every config and number of distractors, the requested number of times."""
 
 import asyncio
 import itertools
@@ -22,7 +22,7 @@ class EvalSettings:
     only: Sequence[str] = ()
     """Names of cases or groups."""
     judge: str = "default"
-    """A model of the first config, which judges for all of them."""
+    """The first config's model that judges answers for all configs."""
     real_changes: bool = False
     jobs: int = 1
 
@@ -33,40 +33,40 @@ async def evaluate(
     settings: EvalSettings,
     on_trial: Callable[[Variant, Trial], None],
     report: NoticeCallback,
-    progress: ProgressCallback = lambda doing, done, total: None,
+    progress: ProgressCallback = lambda label, done, total: None,
 ) -> list[Variant]:
-    chosen = cases.chosen(settings.only)
+    chosen = cases.select(settings.only)
     async with AsyncExitStack() as stack:
-        boxes = {
+        sandboxes = {
             name: await stack.enter_async_context(open_sandbox(config, report, progress))
             for name, config in configs.items()
         }
-        for name, box in boxes.items():
+        for name, sandbox in sandboxes.items():
             try:
-                cases.check_names(box.config, box.tools)
+                cases.check_names(sandbox.config, sandbox.tools)
             except ConfigError as error:
                 raise ConfigError(f"{error} (Against {name}.)") from None
-        taken = {name for box in boxes.values() for name in box.tools}
+        taken = {name for sandbox in sandboxes.values() for name in sandbox.tools}
         extras = {count: distractor_tools(count, taken) for count in settings.distractors}
-        judge = next(iter(boxes.values())).models.get(settings.judge)
+        judge = next(iter(sandboxes.values())).models.get(settings.judge)
         if any(case.expect.judge for case in chosen):
             await judge.prepare()
         variants = []
-        for name, box in boxes.items():
-            models = await _prepare(box)
+        for name, sandbox in sandboxes.items():
+            models = await _prepare_models(sandbox)
             variants += [
                 Variant(name, count, models, settings.repeat, {case.name: [] for case in chosen})
                 for count in extras
             ]
-        # Repeat by repeat, so that a server that slows down slows every variant alike.
+        # Interleave the variants, so that a slowing server affects them all equally.
         work = [(v, case) for _ in range(settings.repeat) for v in variants for case in chosen]
         queue, done = iter(work), itertools.count(1)
 
         async def worker() -> None:
             for variant, case in queue:
-                box = boxes[variant.config]
-                replaced = stub_executors(case, box.tools, settings.real_changes)
-                async with box.runtime(replaced, extras[variant.distractors]) as runtime:
+                sandbox = sandboxes[variant.config]
+                replaced = stub_executors(case, sandbox.tools, settings.real_changes)
+                async with sandbox.runtime(replaced, extras[variant.distractors]) as runtime:
                     trial = await run_trial(runtime, case, judge)
                 variant.cases[case.name].append(trial)
                 on_trial(variant, trial)
@@ -82,8 +82,11 @@ async def evaluate(
     return variants
 
 
-async def _prepare(box: Sandbox) -> str:
-    """A server that is down ends the eval here, and loading counts in no trial's time."""
-    agents = box.config.agent_configs().values()
+async def _prepare_models(sandbox: Sandbox) -> str:
+    """Load the models and return their names, so that loading counts in no trial's time.
+
+    A model server that is down ends the eval here.
+    """
+    agents = sandbox.config.agent_configs().values()
     used = dict.fromkeys(name for a in agents for name in (a.model, *a.models.values()))
-    return ", ".join([(await box.models.get(name).prepare()).name for name in used])
+    return ", ".join([(await sandbox.models.get(name).prepare()).name for name in used])

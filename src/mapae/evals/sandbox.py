@@ -1,4 +1,4 @@
-"""A config's agent, kept away from production: each trial has a new journal of its own."""
+"""Isolates an eval from production: each trial runs on its own temporary journal."""
 
 import shutil
 import tempfile
@@ -26,7 +26,7 @@ class Sandbox:
     models: ModelRegistry
     """Shared by the trials, so that a local model is loaded once."""
     template: Path
-    """A journal with no runs, and with the documents indexed."""
+    """The folder copied for each trial: a journal with no runs and the documents indexed."""
     report: NoticeCallback
 
     @asynccontextmanager
@@ -35,7 +35,7 @@ class Sandbox:
     ) -> AsyncIterator[Runtime]:
         with tempfile.TemporaryDirectory(dir=self.template.parent) as folder:
             shutil.copytree(self.template, folder, dirs_exist_ok=True)
-            config = _offering(_stored_in(self.config, Path(folder)), extra)
+            config = _with_extra_tools(_isolated_in(self.config, Path(folder)), extra)
             models = {name: self.models.alone(name) for name in config.models}
             async with Runtime.open(
                 config, tools=extra, models=models, executors=executors, report=self.report
@@ -49,7 +49,7 @@ async def open_sandbox(
 ) -> AsyncIterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="mapae-eval-") as folder:
         template = Path(folder, "template")
-        async with Runtime.open(_stored_in(config, template), report=report) as runtime:
+        async with Runtime.open(_isolated_in(config, template), report=report) as runtime:
             tools = runtime.catalog.tools
             for name, source in runtime.catalog.sources.items():
                 if source.problem:
@@ -57,13 +57,13 @@ async def open_sandbox(
             await runtime.knowledge.index(progress)
         models = ModelRegistry(config, report=report)
         try:
-            yield Sandbox(_pinned(config, tools), tools, models, template, report)
+            yield Sandbox(_with_fixed_tools(config, tools), tools, models, template, report)
         finally:
             await models.aclose()
 
 
-def _stored_in(config: Config, folder: Path) -> Config:
-    apart = {
+def _isolated_in(config: Config, folder: Path) -> Config:
+    overrides = {
         "storage": StorageConfig(url=f"sqlite:///{folder}/mapae.db", key=f"{folder}/master.key"),
         "audit": AuditConfig(),
         "engine": "local",
@@ -72,11 +72,11 @@ def _stored_in(config: Config, folder: Path) -> Config:
             n: c.model_copy(update={"qdrant": None}) for n, c in config.knowledge.items()
         },
     }
-    return config.model_copy(update=apart)
+    return config.model_copy(update=overrides)
 
 
-def _pinned(config: Config, tools: Mapping[str, Tool]) -> Config:
-    """A tool that a server adds during the eval would have no stand-in, so it is left out."""
+def _with_fixed_tools(config: Config, tools: Mapping[str, Tool]) -> Config:
+    """Limit each source to its current tools. A tool added during the eval would have no stub."""
     sources = {}
     for name, source in config.sources.items():
         only = [t.name.removeprefix(source.prefix) for t in tools.values() if t.source == name]
@@ -84,8 +84,8 @@ def _pinned(config: Config, tools: Mapping[str, Tool]) -> Config:
     return config.model_copy(update={"sources": sources})
 
 
-def _offering(config: Config, extra: Sequence[Tool]) -> Config:
-    """Every agent that has tools gets the extra ones too."""
+def _with_extra_tools(config: Config, extra: Sequence[Tool]) -> Config:
+    """Add the extra tools to every agent that has tools."""
     names = [tool.name for tool in extra]
     agents = {
         name: agent.model_copy(update={"tools": agent.tools + names})

@@ -1,4 +1,4 @@
-"""What the trials add up to."""
+"""Eval statistics: pass rates, confidence intervals and comparisons between variants."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
 
 def _percent(share: float) -> int:
-    """Only all is 100, and only none is 0."""
+    """Round to a percentage, but never round up to 100 or down to 0."""
     return min(max(round(100 * share), 1), 99) if 0 < share < 1 else round(100 * share)
 
 
@@ -107,20 +107,24 @@ class Comparison(NamedTuple):
     def __str__(self) -> str:
         verdict = "Chance is unlikely to explain that" if self.p < 0.05 else "That could be chance"
         return (
-            f"Beside {self.first}, {self.second} is better on {len(self.better)} of the cases and "
-            f"worse on {len(self.worse)}. {verdict} (sign test, p = {self.p:.2g})."
+            f"Compared with {self.first}, {self.second} is better on {len(self.better)} of the "
+            f"cases and worse on {len(self.worse)}. {verdict} "
+            f"(sign test, p = {self.p:.2g})."
         )
 
 
 def comparisons(variants: Sequence[Variant]) -> list[Comparison]:
-    """Each other config beside the first at the same distractors, or else each count."""
+    """Compare each other config with the first, at the same number of distractors.
+
+    With one config, compare each number of distractors with the smallest.
+    """
     first = variants[0]
     bases = {v.distractors: v for v in variants if v.config == first.config}
     pairs = [(bases[v.distractors], v) for v in variants if v.config != first.config]
-    return [_compared(*pair) for pair in pairs or [(first, other) for other in variants[1:]]]
+    return [_compare(*pair) for pair in pairs or [(first, other) for other in variants[1:]]]
 
 
-def _compared(first: Variant, second: Variant) -> Comparison:
+def _compare(first: Variant, second: Variant) -> Comparison:
     gains = {case: second.passes(case) - first.passes(case) for case in first.cases}
     better = [case for case, gain in gains.items() if gain > 0]
     return Comparison(first.name, second.name, better, [c for c, g in gains.items() if g < 0])

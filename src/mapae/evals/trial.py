@@ -1,4 +1,4 @@
-"""One case, once: send its messages, play its people, and check what came of it."""
+"""Runs one case once: sends its messages, applies its user actions, and checks the result."""
 
 import time
 from collections import deque
@@ -29,58 +29,65 @@ class Trial(Frozen):
 
 
 async def run_trial(runtime: Runtime, case: Case, judge: Model) -> Trial:
-    began, acts, found = time.monotonic(), deque(case.people), list[str]()
+    started, actions, failures = time.monotonic(), deque(case.people), list[str]()
     runs, conversation = [], None
     for message in case.requests:
         outcome = await runtime.run(
             message, user=case.user or None, agent=case.agent or None, conversation=conversation
         )
-        while acts and (call := _awaited(outcome, acts[0])):
-            found += await _play(runtime, acts.popleft(), outcome.run, call, case)
+        while actions and (call := _waiting_call(outcome, actions[0])):
+            failures += await _apply_action(runtime, actions.popleft(), outcome.run, call, case)
             outcome = await runtime.wait(outcome.run)
         runs.append(outcome.run)
         conversation = outcome.conversation
-    seconds = time.monotonic() - began
-    if acts:
-        found.append(f"Nothing waited for {_named(acts[0])}.")
+    seconds = time.monotonic() - started
+    if actions:
+        failures.append(f"Nothing waited for {_describe(actions[0])}.")
     record = await ConversationRecord.read(runtime, runs)
-    found = check_expectations(case.expect, record) + found
-    is_judged = bool(case.expect.judge) and not found
+    failures = check_expectations(case.expect, record) + failures
+    is_judged = bool(case.expect.judge) and not failures
     if is_judged:
         criterion = record.vault.mask(case.expect.judge)  # the same placeholders as the trace
-        found = record.partly_hidden(await judge_answer(judge, criterion, trace(record.masked)))
+        failures = record.mask_for_display(
+            await judge_answer(judge, criterion, trace(record.masked))
+        )
     return Trial(
         case=case.name,
         group=case.group,
-        faults=found,
+        faults=failures,
         model_judged=is_judged,
         seconds=seconds,
         usage=record.usage,
-        trace=trace(record.shown) if found else [],
+        trace=trace(record.shown) if failures else [],
     )
 
 
-def _awaited(outcome: Outcome, act: UserAction) -> str:
-    return next((wait.call for wait in outcome.waiting if act.answers(wait.reason)), "")
+def _waiting_call(outcome: Outcome, action: UserAction) -> str:
+    return next((wait.call for wait in outcome.waiting if action.applies_to(wait.reason)), "")
 
 
-async def _play(runtime: Runtime, act: UserAction, run: str, call: str, case: Case) -> list[str]:
+async def _apply_action(
+    runtime: Runtime, action: UserAction, run: str, call: str, case: Case
+) -> list[str]:
     try:
-        if act.approve:
-            await runtime.approve(call, act.approve)
-        elif act.deny:
-            await runtime.deny(call, act.deny, reason=act.reason)
-        elif act.resolve:
-            await runtime.resolve(call, act.resolve, done=bool(act.done), reason=act.reason)
-        elif act.cancel:
-            await runtime.cancel(run, act.cancel)
+        if action.approve:
+            await runtime.approve(call, action.approve)
+        elif action.deny:
+            await runtime.deny(call, action.deny, reason=action.reason)
+        elif action.resolve:
+            await runtime.resolve(
+                call, action.resolve, done=bool(action.done), reason=action.reason
+            )
+        elif action.cancel:
+            await runtime.cancel(run, action.cancel)
         else:
-            await runtime.reply(call, act.reply, case.user or None)
+            await runtime.reply(call, action.reply, case.user or None)
     except Refused as refusal:
-        return [] if act.refused else [f"Mapae refused {_named(act)}: {refusal}"]
-    return [f"Mapae did not refuse {_named(act)}."] if act.refused else []
+        return [] if action.refused else [f"Mapae refused {_describe(action)}: {refusal}"]
+    return [f"Mapae did not refuse {_describe(action)}."] if action.refused else []
 
 
-def _named(act: UserAction) -> str:
-    what = "approval" if act.approve else "denial" if act.deny else "word"
-    return f"{act.who}'s {what}" if act.who else "the requester's reply"
+def _describe(action: UserAction) -> str:
+    kinds = {"approval": action.approve, "denial": action.deny, "resolution": action.resolve}
+    what = next((kind for kind, user in kinds.items() if user), "cancellation")
+    return f"{action.actor}'s {what}" if action.actor else "the requester's reply"

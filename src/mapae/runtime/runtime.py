@@ -138,7 +138,9 @@ class Runtime:
             await reloader.open(config)
             stack.push_async_callback(reloader.aclose)
             audit = Audit(config, journal)
-            await stack.enter_async_context(audit.keeping(reloader.services.catalog.tools.values()))
+            await stack.enter_async_context(
+                audit.background_tasks(reloader.services.catalog.tools.values())
+            )
             reloader.observers.append(
                 lambda new: audit.configure(new.config, new.catalog.tools.values())
             )
