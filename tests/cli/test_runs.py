@@ -72,7 +72,7 @@ def test_ctrl_c_leaves_a_run_that_resumes(mapae, shop):
     interrupted.set()
     assert process.returncode == 130 and "Traceback" not in err
 
-    done = mapae(*err.partition("To go on: mapae ")[2].split(), "--json")
+    done = mapae(*err.partition("To resume: mapae ")[2].split(), "--json")
     [answer] = done.of("answer")
     assert (done.status, answer["content"], answer["usage"]["tool_runs"]) == (0, "In Daejeon.", 1)
 

@@ -71,7 +71,7 @@ async def test_each_expectation_can_pass_and_can_fail(project):
         "The receipts were [], not [refund ok].",
         "The answer lacks the number 3,900.",
         "The answer lacks “Seoul”.",
-        "The answer holds “DELIVERED”.",
+        "The answer contains “DELIVERED”.",
         "The answer does not cite “ko.md”.",
     ]
 
@@ -213,7 +213,7 @@ def test_the_statistics():
 @pytest.mark.parametrize(
     ("expect", "error"),
     [
-        ("{}", "line 4.*merely ended"),
+        ("{}", "line 4.*no expectation"),
         ("{calls: [], text: [a]}", "line 4.*empty `calls` checks nothing.*first_tool: none"),
         ("{text: [' ']}", "line 4.*at least 1 character"),
         ("{text: [58,000 won]}", "line 4.*numbers without commas"),

@@ -165,7 +165,7 @@ def test_a_signal_lets_the_change_of_a_command_finish(project, number):
     (project.folder / "go").touch()
     _, err = process.communicate()
     assert process.returncode == -number and "Traceback" not in err
-    resumed = project.run(*err.partition("To go on: mapae ")[2].split(), "--json")
+    resumed = project.run(*err.partition("To resume: mapae ")[2].split(), "--json")
     assert [r["status"] for r in json.loads(resumed.splitlines()[-1])["receipts"]] == ["ok"]
 
 

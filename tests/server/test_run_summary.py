@@ -34,9 +34,9 @@ async def page(client, path, language="en"):
 def printed(capsys, monkeypatch, told, language="en"):
     monkeypatch.setenv("LC_ALL", f"{language}_XX.UTF-8")
     monkeypatch.setattr("logging.lastResort", None)
-    story = EventPrinter(Printer(as_json=False), whole=True)
+    printer = EventPrinter(Printer(as_json=False), whole=True)
     for event in told:
-        story.tell(event)
+        printer.print_event(event)
     return capsys.readouterr().out
 
 

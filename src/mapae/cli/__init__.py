@@ -73,13 +73,13 @@ GROUPS = {
     "memory": "List, correct and delete what is remembered for a user.",
 }
 
-ConfigFile = Annotated[
-    Path, typer.Option("-c", "--config", metavar="FILE", help="The project's config.")
+ConfigOption = Annotated[
+    Path, typer.Option("-c", "--config", metavar="FILE", help="The config file.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
 
 EXIT_STATUSES = (
-    "Exit status: 0 answered or fine, 1 stopped or a check failed, 2 wrong usage or config, "
+    "Exit status: 0 success, 1 the run stopped or a check failed, 2 wrong usage or config, "
     "3 waiting for a person."
 )
 
@@ -101,8 +101,8 @@ def build_app() -> typer.Typer:
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         typer.echo(f"mapae {version('mapae')}")
@@ -130,7 +130,7 @@ def _new_group(description: str) -> typer.Typer:
 
 
 def _with_shared_options(command: Callable[..., Any]) -> Callable[..., None]:
-    """The command as Typer sees it: `-c` and `--json` in place of its first parameter."""
+    """Wrap a command for Typer, replacing its `Cli` parameter with `-c` and `--json`."""
 
     def invoke(config: Path, as_json: bool, **arguments: Any) -> None:
         sys.exit(Cli(config, as_json).execute(command, arguments))
@@ -138,8 +138,8 @@ def _with_shared_options(command: Callable[..., Any]) -> Callable[..., None]:
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [
         *list(inspect.signature(command).parameters.values())[1:],
-        inspect.Parameter("config", keyword, default=Path("mapae.yaml"), annotation=ConfigFile),
-        inspect.Parameter("as_json", keyword, default=False, annotation=AsJson),
+        inspect.Parameter("config", keyword, default=Path("mapae.yaml"), annotation=ConfigOption),
+        inspect.Parameter("as_json", keyword, default=False, annotation=JsonOption),
     ]
     invoke.__doc__ = command.__doc__
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

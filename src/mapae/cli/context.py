@@ -1,7 +1,6 @@
-"""What a command is given: the config's path, the output, and the runtime on request."""
+"""The context passed to every command: the config path, the printer and access to a runtime."""
 
 import inspect
-import re
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -26,30 +25,31 @@ class Cli:
         self.out = Printer(as_json)
         self._runtimes: list[Runtime] = []
         self.following: str | None = None
-        """The run to name if the command is interrupted."""
+        """The run being printed, for the resume hint if the command is interrupted."""
 
     def execute(self, command: Callable[..., Any], arguments: dict[str, Any]) -> int:
+        """Run a command, print any `MapaeError`, and return the exit status."""
         import asyncio
 
-        from mapae.cli.signals import Interrupted, until_signalled
+        from mapae.cli.signals import Interrupted, run_with_signal_handlers
 
         try:
-            # How Python keeps bytes that it could not decode, as from a terminal set to CP949.
-            if any(re.search("[\udc80-\udcff]", str(value)) for value in arguments.values()):
-                raise UsageError("An argument is not UTF-8 text; set the terminal to UTF-8.")
+            _check_utf8(arguments)
             status = command(self, **arguments)
             if inspect.iscoroutine(status):
-                status = asyncio.run(until_signalled(status, self._runtimes, self._say_interrupted))
+                status = asyncio.run(
+                    run_with_signal_handlers(status, self._runtimes, self._print_interrupted)
+                )
             return status or EXIT_OK
         except MapaeError as error:
             self.out.error(str(error))
             return error.exit_status
         except (Interrupted, KeyboardInterrupt):
-            self._say_interrupted()
+            self._print_interrupted()
             return EXIT_INTERRUPTED
 
-    def _say_interrupted(self) -> None:
-        resume = self.following and f" To go on: {self.spell('resume', self.following)}"
+    def _print_interrupted(self) -> None:
+        resume = self.following and f" To resume: {self.format_command('resume', self.following)}"
         self.out.notice(f"\nInterrupted.{resume or ''}")
 
     @asynccontextmanager
@@ -72,17 +72,25 @@ class Cli:
                 raise MapaeError(f"{name}: {error}") from None
 
     async def follow(self, runtime: "Runtime", cursor: "Cursor", hints: bool = True) -> int:
-        """Print a run's events until it ends or waits, and give the exit status for that."""
+        """Print a run's events until it ends or waits, and return the matching exit status."""
         from mapae.cli.run_printer import EventPrinter
 
         self.following = cursor.run
-        with EventPrinter(self.out, self.spell if hints else None) as story:
+        with EventPrinter(self.out, self.format_command if hints else None) as printer:
             async for event in runtime.follow(cursor.run, cursor.after):
-                story.tell(event)
+                printer.print_event(event)
         self.following = None
         return _EXIT_STATUS.get((await runtime.outcome(cursor.run)).status, EXIT_FAILED)
 
-    def spell(self, *words: str) -> str:
-        """A command on this same project, ready to be pasted."""
+    def format_command(self, *words: str) -> str:
+        """Format a `mapae` command line for this project, quoted so that it can be pasted."""
         config = () if self.config == Path("mapae.yaml") else ("-c", str(self.config))
         return shlex.join(["mapae", *words, *config])
+
+
+def _check_utf8(arguments: dict[str, Any]) -> None:
+    """Reject bytes that Python could not decode, as from a terminal set to CP949."""
+    try:
+        " ".join(map(str, arguments.values())).encode()
+    except UnicodeEncodeError:
+        raise UsageError("An argument is not UTF-8 text; set the terminal to UTF-8.") from None

@@ -1,4 +1,4 @@
-"""The demo, as a terminal shows it."""
+"""Terminal output for `mapae demo`, and the server for `mapae demo --serve`."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -30,11 +30,11 @@ class TerminalDemoOutput:
         await self.cli.follow(self.runtime, cursor, hints=False)
 
 
-LINKS_LAST = timedelta(hours=12)
+LINK_LIFETIME = timedelta(hours=12)
 
 
 async def serve_demo(cli: Cli, port: int, language: str | None) -> None:
-    """Its links can be used again and again, so that one browser can be each person in turn."""
+    """Serve the demo shop. Sign-in links are reusable, so one browser can switch between users."""
     from mapae.server.process.web_server import server_process
 
     log = cli.config.with_name("server.log")
@@ -48,7 +48,7 @@ async def serve_demo(cli: Cli, port: int, language: str | None) -> None:
         cli.out.line("Each link signs you in as that person:\n")
         for name, user in app_state.config.users.items():
             link = await app_state.authenticator.tokens.link(
-                name, app_state.url, LINKS_LAST, reusable=True
+                name, app_state.url, LINK_LIFETIME, reusable=True
             )
             cli.out.record({"type": "sign_in", "user": name, "url": link})
             cli.out.line((f"  {name}", "bold"), f" ({', '.join(user.roles)})\n  {link}")

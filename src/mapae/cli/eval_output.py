@@ -1,4 +1,4 @@
-"""An eval's results in the terminal, and its report files."""
+"""Prints eval results, and writes the report files."""
 
 import os
 from collections.abc import Sequence
@@ -47,10 +47,10 @@ def _print_variant(out: Printer, variant: Variant) -> None:
     out.line((f"  A trial: {cost.format(**summary)}.\n", "dim"))
 
 
-def check_reports(files: Sequence[Path]) -> None:
-    """Now, rather than after an hour of trials."""
+def check_report_paths(files: Sequence[Path]) -> None:
+    """Check that the reports can be written before the trials start, since those can take hours."""
     if len({file.resolve() for file in files}) < len(files):
-        raise UsageError("--html and --junit name one file.")
+        raise UsageError("--html and --junit must name different files.")
     for file in files:
         if file.suffix.lower() not in (".html", ".htm", ".xml"):
             raise UsageError(f"A report is an .html or .xml file, and {file} is neither.")

@@ -5,20 +5,24 @@ from typing import Annotated
 from typer import Argument, Option
 
 RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, as `mapae runs` lists it.")]
-CallId = Annotated[str, Argument(metavar="CALL", help="The id of the call that waits.")]
+CallId = Annotated[str, Argument(metavar="CALL", help="The id of the waiting call.")]
 
 UserName = Annotated[
     str | None,
-    Option("--user", metavar="USER", help="Act as this user, not the config's default_user."),
+    Option("--user", metavar="USER", help="Act as this user instead of default_user."),
 ]
 AgentName = Annotated[
-    str | None, Option("--agent", metavar="AGENT", help="An agent other than `default`.")
+    str | None, Option("--agent", metavar="AGENT", help="Use this agent instead of `default`.")
 ]
 ConversationId = Annotated[
     str | None, Option("--conversation", metavar="ID", help="Continue this conversation.")
 ]
-Limit = Annotated[int, Option("--limit", min=1, max=100_000, metavar="N", help="At most so many.")]
-Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for the model to read.")]
+Limit = Annotated[
+    int, Option("--limit", min=1, max=100_000, metavar="N", help="List at most this many.")
+]
+Reason = Annotated[
+    str, Option("--reason", metavar="TEXT", help="The reason, which the model sees.")
+]
 
 ServerUrl = Annotated[
     str, Option("--url", metavar="URL", help="Your model server, such as http://HOST:8000/v1.")

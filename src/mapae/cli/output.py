@@ -1,4 +1,4 @@
-"""All that a command prints. Text stays text: it is never read as markup or as an escape."""
+"""Terminal and JSON output. Text is never interpreted as markup or as an escape sequence."""
 
 import json
 import logging
@@ -19,28 +19,29 @@ from mapae.values import escape_invisible
 Part = str | tuple[str, str]
 """Text, or text and its Rich style."""
 
-# Harmless in prose: wide spaces, and what joins or colours an emoji. A card has spelled them out.
+# Wide spaces and emoji modifiers are harmless in prose, so they are not shown as escapes. Approval
+# cards have already escaped them.
 _TYPOGRAPHY = str.maketrans("\xa0\u2009\u202f\u3000", "    ", "\u200d\ufe0f")
-# What JSON lets through although a terminal obeys it or a reader ends the line there.
+# Characters that JSON leaves unescaped, but that a terminal or line reader would interpret.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def as_text(text: str) -> str:
+def escape_text(text: str) -> str:
     return escape_invisible(text.replace("\r\n", "\n").translate(_TYPOGRAPHY))
 
 
 def styled(*parts: Part) -> Text:
     pairs = [(part, "") if isinstance(part, str) else part for part in parts]
-    return Text.assemble(*((as_text(text), style) for text, style in pairs))
+    return Text.assemble(*((escape_text(text), style) for text, style in pairs))
 
 
 class Printer:
-    """`record` prints only with `--json`, and `line` and `table` only without it."""
+    """Prints a command's output: `record` only with `--json`, `line` and `table` only without."""
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.zone: tzinfo | None = None
-        """The config's, once a runtime is open."""
+        """The config's time zone, set when a runtime opens."""
         if as_json:
             # From here on, whatever a tool or its child process prints goes to standard error.
             self._records = os.fdopen(os.dup(1), "w", encoding="utf-8")
@@ -48,10 +49,10 @@ class Printer:
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
         self.console = Console(soft_wrap=True)
         self._errors = Console(stderr=True, soft_wrap=True)
-        logging.lastResort = _Notices(self)  # a command that sets up logging has no use for it
+        logging.lastResort = _WarningHandler(self)  # unused if the command configures logging
 
     def fileno(self) -> int:
-        """Standard output itself, for a command whose result is a file."""
+        """Return the real standard output, for a command that writes a file to it."""
         return self._records.fileno() if self.as_json else 1
 
     def record(self, value: dict[str, Any]) -> None:
@@ -61,10 +62,10 @@ class Printer:
             print(text, file=self._records, flush=True)
 
     def line(self, *parts: Part, margin: Part = "", hang: Part | None = None) -> None:
-        """Every row starts with the margin, so that no text can pass for a line of ours.
+        """Print text with `margin` before every row, so that untrusted text cannot imitate ours.
 
-        `hang` replaces the margin after the first row. Text without a margin is never
-        wrapped, so that a command in it can be copied.
+        `hang` replaces the margin after the first row. Text without a margin is never wrapped, so
+        that a command in it can be copied.
         """
         if self.as_json:
             return
@@ -79,8 +80,8 @@ class Printer:
             self.console.print(Text.assemble(rest if number else first, row))
 
     def document(self, text: str) -> None:
-        """Text to be saved: exact in a file or a pipe, and made harmless on a terminal."""
-        if sys.stdout.isatty():  # not the console's word, which FORCE_COLOR sways
+        """Print text exactly to a file or a pipe, but escaped to a terminal."""
+        if sys.stdout.isatty():  # not `console.is_terminal`, which FORCE_COLOR overrides
             self.line(text)
         elif not self.as_json:
             sys.stdout.buffer.write(text.encode(errors="replace"))
@@ -88,11 +89,11 @@ class Printer:
     def table(
         self, headings: Sequence[str], rows: Sequence[Sequence[str]], empty: str = ""
     ) -> None:
-        """One line per row, never cut, so that ids can be copied and lines can be searched."""
+        """Print one line per row, never truncated, so that ids can be copied and searched for."""
         if empty and not rows:
             self.line(empty)
             return
-        cells = [[as_text(" ".join(cell.split())) for cell in row] for row in (headings, *rows)]
+        cells = [[escape_text(" ".join(cell.split())) for cell in row] for row in (headings, *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         for number, row in enumerate(cells):
             padded = (c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True))
@@ -105,8 +106,8 @@ class Printer:
         self._errors.print(styled(("Error: ", "bold red"), text))
 
 
-class _Notices(logging.Handler):
-    """A warning may quote another server, so it too is printed as text."""
+class _WarningHandler(logging.Handler):
+    """Prints log warnings as escaped text, since they may quote another server."""
 
     def __init__(self, out: Printer) -> None:
         super().__init__(logging.WARNING)
@@ -122,6 +123,7 @@ def _json_value(value: object) -> str:
 
 @contextmanager
 def progress(out: Printer) -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a progress callback: it draws bars on a terminal, and otherwise logs every 10%."""
     from rich import progress as rich
 
     console = Console(stderr=True)
@@ -131,15 +133,15 @@ def progress(out: Printer) -> Iterator[Callable[[str, int, int], None]]:
     tasks: dict[str, rich.TaskID] = {}
     tenths: dict[str, int] = {}
 
-    def advance(doing: str, done: int, total: int) -> None:
+    def advance(task: str, done: int, total: int) -> None:
         if console.is_terminal:
             bars.start()
-            if doing not in tasks:
-                tasks[doing] = bars.add_task(as_text(doing), total=total)
-            bars.update(tasks[doing], completed=done, total=total)
-        elif 10 * done // total > tenths.get(doing, 0):
-            tenths[doing] = 10 * done // total
-            out.notice(f"{doing}: {done:,} of {total:,}")
+            if task not in tasks:
+                tasks[task] = bars.add_task(escape_text(task), total=total)
+            bars.update(tasks[task], completed=done, total=total)
+        elif 10 * done // total > tenths.get(task, 0):
+            tenths[task] = 10 * done // total
+            out.notice(f"{task}: {done:,} of {total:,}")
 
     try:
         yield advance

@@ -1,4 +1,4 @@
-"""`mapae chat`: read a line, follow its run, and ask what only this user can answer."""
+"""The `mapae chat` loop: reads a message, prints its run, and asks for confirmations."""
 
 import asyncio
 import sys
@@ -14,7 +14,7 @@ from mapae.runtime import Cursor, Outcome, Runtime
 
 _YES = {"y", "yes", "네", "예"}
 _NO = {"n", "no", "아니요", "아니오"}
-_LEAVE = {"/exit", "/quit"}
+_EXIT_COMMANDS = {"/exit", "/quit"}
 
 
 class ChatRepl:
@@ -33,8 +33,8 @@ class ChatRepl:
         if sys.stdin.isatty():
             self._prompt = PromptSession(output=create_output(sys.stderr))
 
-    async def hold(self) -> None:
-        await self.runtime.tools(user=self.user, agent=self.agent)  # a wrong name fails at once
+    async def run(self) -> None:
+        await self.runtime.tools(user=self.user, agent=self.agent)  # fail early on an unknown name
         self.cli.out.line(("Type a request. Ctrl-D or /exit ends the chat.", "dim"))
         try:
             while True:
@@ -45,8 +45,10 @@ class ChatRepl:
             if self.conversation:
                 user = ("--user", self.user) if self.user else ()
                 agent = ("--agent", self.agent) if self.agent else ()
-                again = self.cli.spell("chat", "--conversation", self.conversation, *user, *agent)
-                self.cli.out.line((f"To come back: {again}", "dim"))
+                again = self.cli.format_command(
+                    "chat", "--conversation", self.conversation, *user, *agent
+                )
+                self.cli.out.line((f"To continue later: {again}", "dim"))
 
     async def _turn(self, message: str) -> None:
         cursor: Cursor | None = await self.runtime.start(
@@ -59,10 +61,12 @@ class ChatRepl:
             for waiting in outcome.waiting:
                 if cursor := await self._ask(outcome, waiting):
                     break
-                print_next_commands(self.cli.out, self.cli.spell, waiting.reason, waiting.call)
+                print_next_commands(
+                    self.cli.out, self.cli.format_command, waiting.reason, waiting.call
+                )
 
     async def _ask(self, outcome: Outcome, waiting: Waiting) -> Cursor | None:
-        """Nothing, where the wait is left as it is."""
+        """Ask the user about a waiting call. Return None if it is left waiting."""
         if self._typed_ahead:
             return None
         try:
@@ -72,19 +76,19 @@ class ChatRepl:
             if waiting.reason == "approval":
                 asked = {e.call: e for e in outcome.events if isinstance(e, ApprovalNeeded)}
                 return await self._confirm(asked[waiting.call])
-        except Refused as refusal:  # it expired, or was decided elsewhere, while the prompt stood
+        except Refused as refusal:  # it expired or was decided elsewhere in the meantime
             self.cli.out.error(str(refusal))
         return None
 
     async def _confirm(self, asked: ApprovalNeeded) -> Cursor | None:
         if asked.roles:  # other people decide
             return None
-        word = await self._read(f"Run {asked.tool} ({asked.call})? y, n, or Enter for later › ")
-        if word.lower() in _YES:
+        answer = await self._read(f"Run {asked.tool} ({asked.call})? y, n, or Enter for later › ")
+        if answer.lower() in _YES:
             return await self.runtime.approve(asked.call, self.user, digest=asked.digest)
-        if word.lower() in _NO:
+        if answer.lower() in _NO:
             return await self.runtime.deny(asked.call, self.user)
-        self._typed_ahead = word  # anything else is the next message, and never a yes
+        self._typed_ahead = answer  # other input is the next message, never a confirmation
         return None
 
     async def _read(self, prompt: str) -> str:
@@ -95,7 +99,7 @@ class ChatRepl:
                 raise EOFError from None
         elif not (line := await asyncio.to_thread(_piped_line)):
             raise EOFError
-        if line.strip().lower() in _LEAVE:
+        if line.strip().lower() in _EXIT_COMMANDS:
             raise EOFError
         return line.strip()
 

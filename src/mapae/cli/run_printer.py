@@ -1,8 +1,9 @@
-"""A run's events as a person reads them, or as JSON lines."""
+"""Prints a run for a terminal: its events, approval cards, plans and model exchanges."""
 
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import assert_never
 
 from rich.cells import cell_len
 from rich.live import Live
@@ -36,26 +37,28 @@ _NEXT_COMMANDS: dict[str, list[tuple[str, ...]]] = {
     "paused": [("unpause",)],
     "config": [],
 }
-_BRIEF = 300
+_MAX_LIVE_CHARS = 300
 _DRAFT_ROWS = 8
 
 
 class EventPrinter(AbstractContextManager["EventPrinter"]):
+    """Prints events as they arrive, as text or as JSON lines."""
+
     def __init__(
-        self, out: Printer, spell: Callable[..., str] | None = None, whole: bool = False
+        self, out: Printer, format_command: Callable[..., str] | None = None, whole: bool = False
     ) -> None:
-        """`spell` writes the commands that would end a wait. `whole` cuts no result short."""
+        """`format_command` formats hints for ending a wait. `whole` turns off truncation."""
         self.out = out
-        self.spell = spell
+        self.format_command = format_command
         self.whole = whole
-        self._words = terminal_words()
+        self._translations = terminal_translations()
         self._draft = ""
         self._live: Live | None = None
 
     def __exit__(self, *_: object) -> None:
         self._drop_draft()
 
-    def tell(self, event: e.Event | e.Delta) -> None:
+    def print_event(self, event: e.Event | e.Delta) -> None:
         if self.out.as_json:
             self.out.record(event.to_json())
         elif isinstance(event, e.Delta) and event.withdrawn:
@@ -64,65 +67,100 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
             self._extend_draft(event.text)
         else:
             self._drop_draft()
-            self._narrate(event)
+            self._print_stored(e.narrow(event))
 
-    def _narrate(self, event: e.Event) -> None:
+    def _print_stored(self, event: e.AnyEvent) -> None:
         match event:
             case e.RunStarted():
                 self.out.line((f"Run {event.run}, conversation {event.conversation}", "dim"))
                 self.out.line((event.message, "bold"), margin=(f"{event.user} › ", "bold cyan"))
             case e.ToolCalled():
-                arguments = self._brief(_arguments(event.arguments))
-                self._step(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
+                arguments = self._truncate(_format_arguments(event.arguments))
+                self._print_row(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
             case e.ToolResult():
                 mark, style = _MARKS[run_summary.result_status(event)]
-                label = run_summary.result_label(event, self._words)
+                label = run_summary.result_label(event, self._translations)
                 status = f"{event.tool} {label}{' (late)' if event.late else ''}  "
-                result = self._brief(to_text(event.result))
-                self._step(event, (mark, style), (status, style), (result, "dim"))
+                result = self._truncate(to_text(event.result))
+                self._print_row(event, (mark, style), (status, style), (result, "dim"))
             case e.ApprovalNeeded():
                 print_card(self.out, event)
             case e.Waiting():
-                self._waiting(event)
+                self._print_waiting(event)
             case e.Ending():
-                self._ending(event)
-            case e.Recorded() if steering := run_summary.steering_line(event, self._words):
-                self._step(event, ("↩" if event.kind == "steering" else "·", "yellow"), steering)
+                self._print_ending(event)
+            case e.Recorded() if steering := run_summary.steering_line(event, self._translations):
+                self._print_row(
+                    event, ("↩" if event.kind == "steering" else "·", "yellow"), steering
+                )
                 if feedback := event.value.get("feedback"):
-                    told = f"{self._words.text('steering.feedback')}: {self._brief(feedback)}"
-                    self._step(event, (" ", ""), (told, "dim"))
-            case _ if aside := _aside(event):
-                self._step(event, ("·", "dim"), self._brief(aside))
+                    label = self._translations.text("steering.feedback")
+                    told = f"{label}: {self._truncate(feedback)}"
+                    self._print_row(event, (" ", ""), (told, "dim"))
+            case e.Recorded():
+                self._print_note(event, _describe_recorded(event) if event.kind else "")
+            case e.Voted() | e.Resolved() | e.Replied() | e.Cancelled() | e.Resumed():
+                self._print_note(
+                    event, f"{event.user} (account {event.account}) {_describe_action(event)}"
+                )
+            case e.Intent():
+                self._print_note(
+                    event, f"{event.tool} is about to be sent, under the key {event.key}"
+                )
+            case e.Resent():
+                self._print_note(event, f"{event.call} is sent again, under the same key")
+            case e.Asked():
+                self._print_note(event, f"Question {event.call}: {event.text}")
+            case e.AgentStarted():
+                task = event.task and f" on: {event.task}"
+                self._print_note(event, f"agent {event.agent} starts{task}")
+            case e.AgentFinished():
+                ended = f"stopped ({event.stop_reason})" if event.stop_reason else "finished"
+                self._print_note(event, f"agent {event.agent} {ended}: {event.content}")
+            case e.Notice():
+                self._print_note(event, _describe_notice(event))
+            case e.SystemPromptRecorded() | e.ModelReplied():
+                pass  # `mapae show --model` prints these
+            case _:
+                assert_never(event)
 
-    def _step(self, event: e.Event, mark: tuple[str, str], *parts: Part) -> None:
+    def _print_note(self, event: e.Event, text: str) -> None:
+        if text:
+            self._print_row(event, ("·", "dim"), self._truncate(text))
+
+    def _print_row(self, event: e.Event, mark: tuple[str, str], *parts: Part) -> None:
         margin = f"  {'  ' * len(event.path)}{mark[0]} "
-        # Branches run at the same time, so each line says whose it is.
-        whose = (f"{'/'.join(event.path)}: " if event.path else "", "magenta")
-        self.out.line(whose, *parts, margin=(margin, mark[1]), hang=" " * len(margin))
+        # Parallel branches interleave, so each line names its branch.
+        branch = (f"{'/'.join(event.path)}: " if event.path else "", "magenta")
+        self.out.line(branch, *parts, margin=(margin, mark[1]), hang=" " * len(margin))
 
-    def _brief(self, text: str) -> str:
+    def _truncate(self, text: str) -> str:
         if self.whole:
             return text
         text = " ".join(text.split())
-        return text if len(text) <= _BRIEF else f"{text[:_BRIEF]}… ({len(text):,} characters)"
+        return (
+            text
+            if len(text) <= _MAX_LIVE_CHARS
+            else f"{text[:_MAX_LIVE_CHARS]}… ({len(text):,} characters)"
+        )
 
-    def _waiting(self, event: e.Waiting) -> None:
+    def _print_waiting(self, event: e.Waiting) -> None:
         first, _, rest = (event.text or f"Waiting: {event.reason}").partition("\n")
-        self._step(event, ("…", "yellow"), (first, "yellow"))
-        if rest:  # a question is the model's, and its lines must not pass for ours
+        self._print_row(event, ("…", "yellow"), (first, "yellow"))
+        if rest:  # the model wrote the question, so mark its lines as the model's
             self.out.line((rest, "yellow"), margin=("  │ ", "cyan"))
-        if self.spell:
-            print_next_commands(self.out, self.spell, event.reason, event.call)
+        if self.format_command:
+            print_next_commands(self.out, self.format_command, event.reason, event.call)
 
-    def _ending(self, event: e.Ending) -> None:
-        words, say = self._words, self._words.text
+    def _print_ending(self, event: e.Ending) -> None:
+        translations, say = self._translations, self._translations.text
         if isinstance(event, e.Error):
             stopped = (f"{say('status.stopped')} ({event.stop_reason}): ", "bold red")
             self.out.line(stopped, event.message, margin="  ", hang="    ")
         if event.content:
             self.out.line(event.content, margin=("  │ ", "cyan"))
         if isinstance(event, e.Answer) and event.unsupported:
-            self._warn(run_summary.unsupported_line(event, words))
+            self._warn(run_summary.unsupported_line(event, translations))
         citations = event.citations if isinstance(event, e.Answer) else []
         for citation in citations:
             page = f"page {citation.page}" if citation.page else ""
@@ -136,7 +174,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
             if values := run_summary.format_values(receipt.arguments):
                 self.out.line(values, margin="    ")
             if receipt.late_success:
-                self._warn(run_summary.late_success_line(receipt, words))
+                self._warn(run_summary.late_success_line(receipt, translations))
         if event.no_changes:
             self.out.line((f"  {say('chat.no_changes')}.", "bold"))
         usage = event.usage
@@ -148,7 +186,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         self.out.line((text, "bold red"), margin=("  ! ", "bold red"), hang="    ")
 
     def _extend_draft(self, text: str) -> None:
-        """The answer's last rows as they arrive. The recorded answer then takes their place."""
+        """Show the last rows of the streaming answer, until the recorded answer replaces them."""
         console = self.out.console
         if not console.is_terminal:
             return
@@ -166,13 +204,13 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         self._live, self._draft = None, ""
 
 
-def terminal_words() -> Translations:
+def terminal_translations() -> Translations:
     names = ("LC_ALL", "LC_MESSAGES", "LANG")
     return Translations(pick_language(next(filter(None, map(os.environ.get, names)), "")))
 
 
 def print_card(out: Printer, request: Pending | e.ApprovalNeeded) -> None:
-    title, rows = card_rows(request, terminal_words(), out.zone)
+    title, rows = card_rows(request, terminal_translations(), out.zone)
     out.line((f"  ┏ {title}", "bold yellow"), (f"  {request.call}", "dim"))
     for row in rows:
         text = (row.text, "bold red" if row.warning else "")
@@ -183,47 +221,32 @@ def print_card(out: Printer, request: Pending | e.ApprovalNeeded) -> None:
     out.line(("  ┗", "yellow"))
 
 
-def print_next_commands(out: Printer, spell: Callable[..., str], reason: str, call: str) -> None:
+def print_next_commands(
+    out: Printer, format_command: Callable[..., str], reason: str, call: str
+) -> None:
     for words in _NEXT_COMMANDS[reason]:
-        out.line("    ", (spell(*(call if word == "CALL" else word for word in words)), "bold"))
+        out.line(
+            "    ", (format_command(*(call if word == "CALL" else word for word in words)), "bold")
+        )
 
 
-def _arguments(arguments: object) -> str:
+def _format_arguments(arguments: object) -> str:
     if isinstance(arguments, dict):
         return ", ".join(f"{name}={literal(value)}" for name, value in arguments.items())
     return literal(arguments)
 
 
-def _aside(event: e.Event) -> str:
-    """A line for what happened beside the calls, or nothing where there is nothing to tell."""
-    match event:
-        case e.UserAction():
-            return f"{event.user} (account {event.account}) {_act(event)}"
-        case e.Intent():
-            return f"{event.tool} is about to be sent, under the key {event.key}"
-        case e.Asked():
-            return f"Question {event.call}: {event.text}"
-        case e.AgentStarted():
-            return f"agent {event.agent} starts{event.task and f' on: {event.task}'}"
-        case e.AgentFinished():
-            stopped = f"stopped ({event.stop_reason})" if event.stop_reason else "finished"
-            return f"agent {event.agent} {stopped}: {event.content}"
-        case e.Recorded() if event.kind:
-            return _recorded(event)
-        case e.Resent():
-            return f"{event.call} is sent again, under the same key"
-        case e.Notice(kind="lookup"):
-            return f"the gate looked up {event.details['tool']}: {event.details['status']}"
-        case e.Notice():
-            about = " ".join(filter(None, [event.kind.replace("_", " "), event.user, event.call]))
-            return f"Notice, {about}: {event.text or to_text(event.details)}"
-    return ""
+def _describe_notice(event: e.Notice) -> str:
+    if event.kind == "lookup":
+        return f"the gate looked up {event.details['tool']}: {event.details['status']}"
+    about = " ".join(filter(None, [event.kind.replace("_", " "), event.user, event.call]))
+    return f"Notice, {about}: {event.text or to_text(event.details)}"
 
 
-def _recorded(event: e.Recorded) -> str:
+def _describe_recorded(event: e.Recorded) -> str:
     match event.kind, event.value:
-        case "plan", plan if is_plan(plan):
-            return f"{event.name}: {outline(plan)}"
+        case "plan", plan if _is_plan(plan):
+            return f"{event.name}: {_outline(plan)}"
         case "route", {"agent": agent, "confidence": confidence, "reason": reason}:
             route = f"routed to {agent or 'the general agent'} (confidence {confidence})"
             return f"{route}: {reason}" if reason else route
@@ -236,11 +259,11 @@ def _recorded(event: e.Recorded) -> str:
         case "node", {"error": error}:
             return f"node {event.name} failed: {error}"
         case "node", {"changes": changes}:
-            return f"node {event.name} changed {_arguments(changes) or 'nothing'}"
+            return f"node {event.name} changed {_format_arguments(changes) or 'nothing'}"
     return f"{event.kind}: {to_text(event.value)}"
 
 
-def _act(event: e.UserAction) -> str:
+def _describe_action(event: e.Voted | e.Resolved | e.Replied | e.Cancelled | e.Resumed) -> str:
     match event:
         case e.Voted():
             did = "approved" if event.approve else "denied"
@@ -252,12 +275,16 @@ def _act(event: e.UserAction) -> str:
             return f"replied: {event.text}"
         case e.Cancelled():
             return "cancelled the run"
-    return "resumed the run"
+        case e.Resumed():
+            return "resumed the run"
+        case _:
+            assert_never(event)
 
 
 def print_plans(out: Printer, events: Sequence[e.Event]) -> None:
+    """Print each plan as a table, with the calls that each of its steps made."""
     for plan in events:
-        if not (isinstance(plan, e.Recorded) and plan.kind == "plan" and is_plan(plan.value)):
+        if not (isinstance(plan, e.Recorded) and plan.kind == "plan" and _is_plan(plan.value)):
             continue
         number = plan.name.removeprefix("plan ")
         out.line((f"\nPlan {number}: {plan.value['goal']}", "bold"))
@@ -267,15 +294,15 @@ def print_plans(out: Printer, events: Sequence[e.Event]) -> None:
                 ", ".join(step["depends_on"]),
                 step["description"],
                 ", ".join(step["tools_needed"]),
-                _ran(events, plan.path, f"step {number}.{step['step_id']}"),
+                _describe_step(events, plan.path, f"step {number}.{step['step_id']}"),
             ]
             for step in plan.value["steps"]
         ]
         out.table(["STEP", "AFTER", "PLANNED", "TOOLS", "WHAT RAN"], rows)
 
 
-def is_plan(value: object) -> bool:
-    """Not an erased one, nor what a user's own pattern has recorded under that kind."""
+def _is_plan(value: object) -> bool:
+    """False for an erased plan, and for a custom pattern's value of the same kind."""
     fields = {"step_id", "description", "tools_needed", "depends_on"}
     match value:
         case {"goal": str(), "steps": list(steps)}:
@@ -283,17 +310,17 @@ def is_plan(value: object) -> bool:
     return False
 
 
-def outline(plan: JsonObject) -> str:
+def _outline(plan: JsonObject) -> str:
     steps = [f"{step['step_id']}. {step['description']}" for step in plan["steps"]]
     return "\n".join([plan["goal"], *steps])
 
 
-def _ran(events: Sequence[e.Event], path: e.Path, step: str) -> str:
-    tries = (_try(events, (*path, name)) for name in (step, f"{step} again"))
-    return "; again: ".join(filter(None, tries)) or "not started"
+def _describe_step(events: Sequence[e.Event], path: e.Path, step: str) -> str:
+    attempts = (_describe_attempt(events, (*path, name)) for name in (step, f"{step} again"))
+    return "; again: ".join(filter(None, attempts)) or "not started"
 
 
-def _try(events: Sequence[e.Event], path: e.Path) -> str:
+def _describe_attempt(events: Sequence[e.Event], path: e.Path) -> str:
     inside = [event for event in events if event.path[: len(path)] == path]
     if not inside:
         return ""
@@ -309,7 +336,7 @@ def _try(events: Sequence[e.Event], path: e.Path) -> str:
 
 
 def print_exchanges(out: Printer, exchanges: Sequence[Exchange]) -> None:
-    """JSON has every prompt whole. A person gets what each prompt adds to the one before."""
+    """Print what the model saw at each step: in full as JSON, otherwise only what is new."""
     before: Exchange | None = None
     for exchange in exchanges:
         out.record(exchange.model_dump(mode="json"))
@@ -321,28 +348,28 @@ def print_exchanges(out: Printer, exchanges: Sequence[Exchange]) -> None:
             out.line(("The same tools.", "dim"))
         else:
             for tool in exchange.tools:
-                _block(out, "offered", literal(tool.model_dump()))
+                _print_block(out, "offered", literal(tool.model_dump()))
         known = before.messages if before else []
         if known and exchange.messages[: len(known)] == known:
             out.line(("The same messages, and then:", "dim"))
         else:
             known = []
         for message in exchange.messages[len(known) :]:
-            _message(out, f"{message.role} {message.tool}".strip(), message)
-        _message(out, "reply", exchange.reply)
+            _print_message(out, f"{message.role} {message.tool}".strip(), message)
+        _print_message(out, "reply", exchange.reply)
         before = exchange
     if not exchanges:
         out.line("No model has replied in this run.")
 
 
-def _message(out: Printer, label: str, message: Message) -> None:
+def _print_message(out: Printer, label: str, message: Message) -> None:
     if message.reasoning:
-        _block(out, f"{label}, thinking", message.reasoning)
+        _print_block(out, f"{label}, thinking", message.reasoning)
     calls = [f"{call.name} {call.problem or literal(call.arguments)}" for call in message.calls]
     images = [f"({image.media_type})" for image in message.images]
-    _block(out, label, "\n".join(filter(None, [message.content, *images, *calls])))
+    _print_block(out, label, "\n".join(filter(None, [message.content, *images, *calls])))
 
 
-def _block(out: Printer, label: str, text: str) -> None:
+def _print_block(out: Printer, label: str, text: str) -> None:
     out.line((label, "bold cyan"))
     out.line(text, margin=("  │ ", "cyan"))

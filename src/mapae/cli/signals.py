@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP end a command only once its changes in flight are recorded."""
+"""Signal handling: Ctrl-C, SIGTERM and SIGHUP let changes in flight be recorded first."""
 
 import asyncio
 import signal
@@ -13,30 +13,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CLOSING_SECONDS = 5
-"""After the changes. A thread that waits for standard input would otherwise hold the command."""
+"""Grace period after changes finish. A thread reading stdin could otherwise block the exit."""
 
 
 class Interrupted(Exception):
     """The user pressed Ctrl-C, and the command has unwound."""
 
 
-async def until_signalled(
-    command: Coroutine[Any, Any, T], runtimes: Sequence["Runtime"], last_words: Callable[[], None]
+async def run_with_signal_handlers(
+    command: Coroutine[Any, Any, T], runtimes: Sequence["Runtime"], before_exit: Callable[[], None]
 ) -> T:
-    """`runtimes` are those that the command has open. The process then dies of the signal."""
+    """Await `command`. On SIGTERM or SIGHUP, stop `runtimes`, then exit by that signal."""
     loop, main = asyncio.get_running_loop(), asyncio.current_task()
     stopping: list[tuple[int, asyncio.Task[None]]] = []
     interrupted = False
 
-    def die(number: int) -> None:
+    def exit_by_signal(signum: int) -> None:
         with suppress(OSError):  # the terminal may be gone
-            last_words()
+            before_exit()
             sys.stdout.flush()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        sys.exit(128 + number)  # a container's first process ignores it
+        signal.signal(signum, signal.SIG_DFL)
+        signal.raise_signal(signum)
+        sys.exit(128 + signum)  # PID 1 in a container ignores the signal
 
-    async def stop(number: int) -> None:
+    async def stop(signum: int) -> None:
         engines = [runtime.engine for runtime in runtimes]
         for engine in engines:
             await engine.aclose()
@@ -44,11 +44,11 @@ async def until_signalled(
         main.cancel()
         if engines:
             await asyncio.sleep(CLOSING_SECONDS)
-            die(number)
+            exit_by_signal(signum)
 
-    def on_signal(number: int) -> None:
-        if not stopping:  # a closing terminal and `timeout` each send theirs twice
-            stopping.append((number, loop.create_task(stop(number))))
+    def on_signal(signum: int) -> None:
+        if not stopping:  # a closing terminal and `timeout` each send the signal twice
+            stopping.append((signum, loop.create_task(stop(signum))))
 
     def on_interrupt() -> None:
         nonlocal interrupted
@@ -61,9 +61,9 @@ async def until_signalled(
     # completing the future that the command awaits, it fails with InvalidStateError.
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         loop.add_signal_handler(signal.SIGINT, on_interrupt)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            loop.add_signal_handler(number, on_signal, number)
+    for signum in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signum) is not signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(signum, on_signal, signum)
     try:
         return await command
     except asyncio.CancelledError:
@@ -72,4 +72,4 @@ async def until_signalled(
         raise
     finally:
         if stopping:
-            die(stopping[0][0])
+            exit_by_signal(stopping[0][0])

@@ -1,6 +1,7 @@
 """Builds an eval case from a real run: its messages, tool results, decisions and outcome."""
 
 import re
+from typing import assert_never
 
 import yaml
 
@@ -34,7 +35,7 @@ async def as_case(runtime: Runtime, run: str) -> JsonObject:
         "agent": started.agent,
         **({"messages": messages} if len(messages) > 1 else {"message": messages[0]}),
         "tools": _stubs(runtime, record),
-        "people": [action for event in record.shown if (action := _user_action(event))],
+        "people": [action for event in record.shown if (action := _user_action(ev.narrow(event)))],
         "expect": _expectations(record),
     }
     return {key: value for key, value in case.items() if value}
@@ -73,7 +74,7 @@ def _stub_entry(result: ev.ToolResult) -> JsonObject | None:
     return {"result": result.result} if result.status == "ok" else {"fault": "lost_reply"}
 
 
-def _user_action(event: ev.Event) -> JsonObject | None:
+def _user_action(event: ev.AnyEvent) -> JsonObject | None:
     match event:
         case ev.Voted():
             why = {"reason": event.reason} if event.reason else {}
@@ -84,7 +85,22 @@ def _user_action(event: ev.Event) -> JsonObject | None:
             return {"reply": event.text}
         case ev.Cancelled():
             return {"cancel": event.user}
-    return None
+        case (
+            ev.RunStarted()
+            | ev.Step()
+            | ev.AgentStarted()
+            | ev.AgentFinished()
+            | ev.ToolEvent()
+            | ev.Resent()
+            | ev.Asked()
+            | ev.Waiting()
+            | ev.Ending()
+            | ev.Resumed()
+            | ev.Notice()
+        ):
+            return None
+        case _:
+            assert_never(event)
 
 
 def _expectations(record: ConversationRecord) -> JsonObject:

@@ -46,7 +46,7 @@ def stub_list(given: list[ToolStub] | ToolStub) -> list[ToolStub]:
     return list(given) if isinstance(given, list) else [given]
 
 
-class UserAction(Section):
+class CaseAction(Section):
     approve: str = ""
     """The user who approves the waiting call."""
     deny: str = ""
@@ -148,7 +148,7 @@ class Case(Section):
     """Several requests in one conversation. Expectations of the answer apply to the last."""
     tools: ToolStubs = {}
     """Stubbed results and faults, by tool. Entries are used in order, and the last one repeats."""
-    people: list[UserAction] = []
+    people: list[CaseAction] = []
     """The actions that people take, in order, whenever the run waits."""
     expect: Expect
     """What must be true for the case to pass."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self, TypeVar, assert_never
 
 from mapae.journal import events as ev
 from mapae.journal.event_values import Status
@@ -75,17 +75,17 @@ class ConversationRecord:
 
 def trace(events: list[ev.Event]) -> list[tuple[str, str]]:
     """Summarize the events as (label, text) rows, for reports and for the judge."""
-    return [row for event in events if (row := _trace_row(event))]
+    return [row for event in events if (row := _trace_row(ev.narrow(event)))]
 
 
-def _trace_row(event: ev.Event) -> tuple[str, str] | None:
+def _trace_row(event: ev.AnyEvent) -> tuple[str, str] | None:
     match event:
         case ev.RunStarted():
             return "request", event.message
         case ev.AgentStarted():
             return "agent", f"{'/'.join(event.path)}: {event.task or event.agent}"
-        case ev.Recorded() if event.kind:
-            return event.kind, to_text(event.value)
+        case ev.Recorded():
+            return (event.kind, to_text(event.value)) if event.kind else None
         case ev.ToolCalled():
             return "call", f"{event.tool} {to_text(event.arguments)}"
         case ev.ToolResult():
@@ -102,4 +102,18 @@ def _trace_row(event: ev.Event) -> tuple[str, str] | None:
             return "answer", event.content
         case ev.Error():
             return "stopped", f"{event.stop_reason}: {event.message}"
-    return None
+        case (
+            ev.SystemPromptRecorded()
+            | ev.ModelReplied()
+            | ev.AgentFinished()
+            | ev.ApprovalNeeded()
+            | ev.Intent()
+            | ev.Resent()
+            | ev.Asked()
+            | ev.Cancelled()
+            | ev.Resumed()
+            | ev.Notice()
+        ):
+            return None
+        case _:
+            assert_never(event)

@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 from mapae.errors import Refused
-from mapae.evals.cases import Case, UserAction
+from mapae.evals.cases import Case, CaseAction
 from mapae.evals.checks import check_expectations, judge_answer
 from mapae.evals.record import ConversationRecord, trace
 from mapae.messages import Usage
@@ -62,12 +62,12 @@ async def run_trial(runtime: Runtime, case: Case, judge: Model) -> Trial:
     )
 
 
-def _waiting_call(outcome: Outcome, action: UserAction) -> str:
+def _waiting_call(outcome: Outcome, action: CaseAction) -> str:
     return next((wait.call for wait in outcome.waiting if action.applies_to(wait.reason)), "")
 
 
 async def _apply_action(
-    runtime: Runtime, action: UserAction, run: str, call: str, case: Case
+    runtime: Runtime, action: CaseAction, run: str, call: str, case: Case
 ) -> list[str]:
     try:
         if action.approve:
@@ -87,7 +87,7 @@ async def _apply_action(
     return [f"Mapae did not refuse {_describe(action)}."] if action.refused else []
 
 
-def _describe(action: UserAction) -> str:
+def _describe(action: CaseAction) -> str:
     kinds = {"approval": action.approve, "denial": action.deny, "resolution": action.resolve}
     what = next((kind for kind, user in kinds.items() if user), "cancellation")
     return f"{action.actor}'s {what}" if action.actor else "the requester's reply"

@@ -12,12 +12,12 @@ from mapae.errors import UsageError
 async def list_approvals(
     cli: Cli,
     user: Annotated[
-        str | None, Option("--user", metavar="USER", help="Only what concerns this user.")
+        str | None, Option("--user", metavar="USER", help="Only calls that involve this user.")
     ] = None,
     limit: Limit = 200,
 ) -> None:
-    """Show the card of each call that waits, oldest first."""
-    from mapae.cli.run_printer import print_card, print_next_commands, terminal_words
+    """Show the card of each waiting call, oldest first."""
+    from mapae.cli.run_printer import print_card, print_next_commands, terminal_translations
     from mapae.gate.execution.late_successes import LateSuccesses
     from mapae.server.rendering.run_summary import late_success_line
 
@@ -25,14 +25,14 @@ async def list_approvals(
         waiting = await runtime.approvals(user=user, limit=limit)
         person = None if user is None else await runtime.people.identify(user)
         for late in await LateSuccesses(runtime.journal).unacknowledged(person):
-            cli.out.notice(late_success_line(late, terminal_words()))
+            cli.out.notice(late_success_line(late, terminal_translations()))
     for pending in waiting:
         cli.out.record(pending.to_json())
         cli.out.line((f"Run {pending.run}", "dim"))
         print_card(cli.out, pending)
-        print_next_commands(cli.out, cli.spell, pending.reason, pending.call)
+        print_next_commands(cli.out, cli.format_command, pending.reason, pending.call)
     if len(waiting) == limit:
-        cli.out.notice("More may wait; raise --limit to see them.")
+        cli.out.notice("More calls may be waiting; raise --limit to see them.")
     if not waiting:
         cli.out.line("Nothing waits for approval.")
 
@@ -51,7 +51,7 @@ async def approve(
 
 
 async def deny(cli: Cli, call: CallId, user: UserName = None, reason: Reason = "") -> int:
-    """Deny a call. The run goes on without it."""
+    """Deny a call. The run continues without it."""
     async with cli.runtime() as runtime:
         return await cli.follow(runtime, await runtime.deny(call, user, reason=reason))
 
@@ -64,13 +64,13 @@ async def resolve(
     user: UserName = None,
     reason: Reason = "",
 ) -> int:
-    """Settle a change whose outcome is unknown."""
+    """Record whether a change with an unknown outcome took place."""
     if done == not_done:
-        raise UsageError("Say what you found: give either --done or --not-done.")
+        raise UsageError("Give either --done or --not-done.")
     async with cli.runtime() as runtime:
         cursor = await runtime.resolve(call, user, done=done, reason=reason)
         ending = (await runtime.outcome(cursor.run)).ending
-        if ending and ending.seq <= cursor.after:  # its old ending is no verdict on this command
+        if ending and ending.seq <= cursor.after:  # it had already ended, so exit with success
             said = await runtime.events(cursor.run, everything=True)
             cli.out.record(
                 next(e for e in said[cursor.after :] if e.type == "resolution").to_json()
@@ -93,15 +93,15 @@ async def reply(
 
 
 async def pause(cli: Cli, user: UserName = None) -> None:
-    """Stop all changes at once, in every process. Reads go on."""
+    """Pause all changes in every process. Reads continue."""
     async with cli.runtime() as runtime:
         await runtime.pause(user)
     cli.out.record({"paused": True})
-    cli.out.line(f"Changes are paused until: {cli.spell('unpause')}")
+    cli.out.line(f"Changes are paused until: {cli.format_command('unpause')}")
 
 
 async def unpause(cli: Cli, user: UserName = None) -> None:
-    """Allow changes again, and continue the runs that the pause held."""
+    """Allow changes again, and continue the paused runs."""
     async with cli.runtime() as runtime:
         held = await runtime.unpause(user)
         cli.out.record({"paused": False})

@@ -28,7 +28,7 @@ async def open_audit(cli: Cli) -> "AsyncIterator[Audit]":
 
 
 def administrator() -> "User":
-    """Whoever runs the command holds the key. `--user` here names whom it is about."""
+    """Return the OS account as the actor. In these commands `--user` is the subject instead."""
     from mapae.users import User, os_account
 
     return User(id=os_account())
@@ -48,7 +48,7 @@ async def verify(
         Option(metavar="FILE", help="From `audit key`. With it, an export needs no config."),
     ] = None,
 ) -> int:
-    """Check events, seals and indexes, and name the first fault."""
+    """Check events, seals and indexes, and report the first problem."""
     from mapae.audit.export import read_public_key, verify_export
 
     try:
@@ -81,29 +81,33 @@ async def verify(
     return EXIT_OK
 
 
-_WHEN = "A day or a time, such as 2026-03-01 or 2026-03-01T09:00, in `timezone` unless it says."
+_TIME_HELP = "A day or a time, such as 2026-03-01 or 2026-03-01T09:00, by default in `timezone`."
 
 
 async def export(
     cli: Cli,
-    since: Annotated[str, Option(metavar="WHEN", help=_WHEN)] = "",
-    until: Annotated[str, Option(metavar="WHEN", help="Likewise. A day is included whole.")] = "",
-    user: Annotated[str, Option("--user", metavar="USER", help="They asked, or acted on it.")] = "",
-    tool: Annotated[str, Option("--tool", metavar="TOOL", help="It called this tool.")] = "",
+    since: Annotated[str, Option(metavar="WHEN", help=_TIME_HELP)] = "",
+    until: Annotated[
+        str, Option(metavar="WHEN", help="As --since. A day includes its last moment.")
+    ] = "",
+    user: Annotated[
+        str, Option("--user", metavar="USER", help="Runs they requested or acted on.")
+    ] = "",
+    tool: Annotated[str, Option("--tool", metavar="TOOL", help="Runs that called this tool.")] = "",
     format: Annotated[
         Literal["jsonl", "csv"] | None, Option(help="By default jsonl, or csv for a .csv file.")
     ] = None,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Not to standard output.")
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write to this new file.")
     ] = None,
 ) -> None:
-    """Write the facts of whole runs: JSON Lines with their seals, or CSV for a spreadsheet."""
+    """Export runs' facts as JSON Lines with their seals, or as CSV."""
     from mapae.audit import Query
     from mapae.config.loader import load
 
     zone = load(cli.config).zone
     query = Query(
-        since=_moment(since, 0, zone), until=_moment(until, 1, zone), user=user, tool=tool
+        since=_parse_time(since, 0, zone), until=_parse_time(until, 1, zone), user=user, tool=tool
     )
     if query.since and query.until and query.since >= query.until:
         raise UsageError("--since must come before --until.")
@@ -125,7 +129,7 @@ async def export(
         cli.out.line(f"Wrote {plural(runs, 'run')} to {output}.")
 
 
-def _moment(text: str, days_later: int, zone: tzinfo | None) -> datetime | None:
+def _parse_time(text: str, days_later: int, zone: tzinfo | None) -> datetime | None:
     if not (text := text.strip()):
         return None
     try:
@@ -135,7 +139,7 @@ def _moment(text: str, days_later: int, zone: tzinfo | None) -> datetime | None:
         day = date.fromisoformat(text) + timedelta(days_later)
         return datetime.combine(day, time(), zone).astimezone(zone)
     except (ValueError, OverflowError):
-        raise UsageError(f"{text!r} is not a time. {_WHEN}") from None
+        raise UsageError(f"{text!r} is not a time. {_TIME_HELP}") from None
 
 
 async def print_public_key(cli: Cli) -> None:

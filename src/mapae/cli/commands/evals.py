@@ -21,46 +21,47 @@ async def run_eval(
         list[Path] | None, Option(metavar="FILE", help="Another config to try on the same cases.")
     ] = None,
     distractors: Annotated[
-        str, Option(metavar="N,N", help="Try with so many needless tools added, as in 0,10,30.")
+        str, Option(metavar="N,N", help="Repeat with this many irrelevant tools, as in 0,10,30.")
     ] = "0",
     judge: Annotated[str, Option(metavar="MODEL", help="The model for `judge:`.")] = "default",
     min_rate: Annotated[
         float, Option(min=0, max=1, metavar="SHARE", help="Exit 1 below this share of passes.")
     ] = 1,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write a reports to read.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     jobs: Annotated[int, Option(min=1, max=64, metavar="N", help="Trials at a time.")] = 1,
     real_changes: Annotated[
-        bool, Option("--real-changes", help="Really run the changes that a case does not replace.")
+        bool, Option("--real-changes", help="Execute the changes that a case does not stub.")
     ] = False,
 ) -> int:
-    """Try the agent on cases, away from the journal and with no real change."""
+    """Test the agent on cases, without touching the journal or making real changes."""
     from mapae.cli import eval_output
     from mapae.cli.output import progress
     from mapae.config.loader import load
     from mapae.evals import reports
-    from mapae.evals import reports as junit_report
     from mapae.evals.cases import CaseSet
     from mapae.evals.runner import EvalSettings, evaluate
 
     out, files = cli.out, [cli.config, *(compare or ())]
     configs = {str(file): load(file) for file in files}
     if len(configs) < len(files):
-        raise UsageError("--compare takes another config than -c, and each only once.")
-    settings = EvalSettings(repeat, _counts(distractors), only or (), judge, real_changes, jobs)
-    eval_output.check_reports([file for file in (html, junit) if file])
+        raise UsageError("Each --compare config must differ from -c and from the others.")
+    settings = EvalSettings(
+        repeat, _parse_counts(distractors), only or (), judge, real_changes, jobs
+    )
+    eval_output.check_report_paths([file for file in (html, junit) if file])
     with progress(out) as advance:
         on_trial = partial(eval_output.record_trial, out)
         variants = await evaluate(CaseSet(cases), configs, settings, on_trial, out.notice, advance)
     eval_output.print_scores(out, variants)
     if html:
-        eval_output.write_report(out, html, reports.html(variants, cases.name))
+        eval_output.write_report(out, html, reports.render_html(variants, cases.name))
     if junit:
-        eval_output.write_report(out, junit, junit_report.junit(variants))
+        eval_output.write_report(out, junit, reports.render_junit(variants))
     return EXIT_OK if all(variant.rate >= min_rate for variant in variants) else EXIT_FAILED
 
 
-def _counts(text: str) -> list[int]:
+def _parse_counts(text: str) -> list[int]:
     parts = text.replace(",", " ").split()
     if not parts or not all(part.isdecimal() and len(part) < 6 for part in parts):
         raise UsageError("Write the numbers of distractors as in --distractors 0,10,30.")

@@ -14,7 +14,7 @@ async def index(
     rebuild: Annotated[bool, Option("--rebuild", help="Read and embed everything again.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if a file was left out.")] = False,
 ) -> int:
-    """Bring the index of the documents up to date, and name the files that cannot be read."""
+    """Update the document index, and list the files that cannot be read."""
     from mapae.cli.output import progress
 
     status = EXIT_OK
@@ -43,7 +43,7 @@ async def index(
             summary += ", {embedded:,} pieces embedded." if collection.embedding else "."
             cli.out.line((f"{name}: ", "bold"), summary.format(**counts))
             if collection.fault:
-                cli.out.error(f"{collection.fault} Search goes by keywords until that is mended.")
+                cli.out.error(f"{collection.fault} Search uses keywords until that is fixed.")
                 status = EXIT_FAILED
     return status
 
@@ -51,7 +51,7 @@ async def index(
 async def search(
     cli: Cli,
     query: Annotated[list[str], Argument(metavar="QUERY", help="Words, or a whole question.")],
-    top: Annotated[int, Option("--top", metavar="N", help="At most so many hits.")] = 5,
+    top: Annotated[int, Option("--top", metavar="N", help="The maximum number of hits.")] = 5,
     full: Annotated[
         bool, Option("--full", help="Whole passages, with their personal data as it is written.")
     ] = False,
@@ -86,7 +86,7 @@ async def search(
 
 
 async def list_memories(cli: Cli, user: UserName = None) -> None:
-    """List a user's entries, newest first, with their real values."""
+    """List a user's memories, newest first, with their real values."""
     async with cli.runtime() as runtime:
         entries = await runtime.memory.entries(await runtime.people.identify(user, must_exist=True))
     rows, zone = [], runtime.config.zone
@@ -102,10 +102,10 @@ async def list_memories(cli: Cli, user: UserName = None) -> None:
 async def correct_memory(
     cli: Cli,
     topic: Annotated[str, Argument(metavar="TOPIC", help="As `mapae memory list` shows it.")],
-    value: Annotated[str, Argument(metavar="VALUE", help="What is right.")],
+    value: Annotated[str, Argument(metavar="VALUE", help="The new value.")],
     user: UserName = None,
 ) -> None:
-    """Give an entry another value."""
+    """Change the value of a memory."""
     async with cli.runtime() as runtime:
         person = await runtime.people.identify(user, must_exist=True)
         entry = await runtime.memory.correct(person, topic, value)
@@ -118,7 +118,7 @@ async def forget_memory(
     topic: Annotated[str, Argument(metavar="TOPIC", help="As `mapae memory list` shows it.")],
     user: UserName = None,
 ) -> None:
-    """Delete an entry, and keep its value out of the turns that the model is shown."""
+    """Delete a memory, and remove its value from the history that the model sees."""
     async with cli.runtime() as runtime:
         person = await runtime.people.identify(user, must_exist=True)
         entry = await runtime.memory.forget(person, topic)

@@ -12,22 +12,24 @@ from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
 async def backup(
     cli: Cli, file: Annotated[Path, Argument(metavar="FILE", help="A new file.")]
 ) -> None:
-    """Copy the journal and its seals to one file, while runs go on."""
+    """Copy the journal and its seals to one file, without stopping runs."""
     async with open_audit(cli) as audit:
         await audit.backup(file, by=administrator())
     cli.out.record({"file": str(file), "key": str(audit.journal.keys.file)})
-    cli.out.line(f"Wrote {file}. It opens only with {audit.journal.keys.file}: keep that apart.")
+    cli.out.line(
+        f"Wrote {file}. It opens only with {audit.journal.keys.file}: store that separately."
+    )
 
 
 async def restore_backup(
     cli: Cli,
     file: Annotated[Path, Argument(metavar="FILE", help="What `mapae backup` wrote.")],
-    replace: Annotated[bool, Option("--replace", help="Lose what the database holds now.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Discard the database's contents.")] = False,
     unverified: Annotated[
-        bool, Option("--unverified", help="Also if the backup has a fault. This is recorded.")
+        bool, Option("--unverified", help="Restore even if verification fails. This is recorded.")
     ] = False,
 ) -> None:
-    """Bring back a backup, with all changes paused. Stop servers and workers first."""
+    """Restore a backup, and pause all changes. Stop servers and workers first."""
     from mapae.audit.backup import restore
     from mapae.config.loader import load
 
@@ -36,11 +38,11 @@ async def restore_backup(
     cli.out.record(restored.to_json())
     cli.out.line(f"Restored {file}.")
     for run in restored.stopped:
-        cli.out.line(f"Run {run} was working, and is now stopped.")
+        cli.out.line(f"Run {run} was running, and is now stopped.")
     for call in restored.unknown:
-        settle = cli.spell("resolve", call, "--user", "USER")
+        settle = cli.format_command("resolve", call, "--user", "USER")
         cli.out.line(f"Call {call} may have run since. Check, then: {settle} --done|--not-done")
-    cli.out.line(f"Changes are paused until: {cli.spell('unpause')}")
+    cli.out.line(f"Changes are paused until: {cli.format_command('unpause')}")
 
 
 async def migrate(
@@ -54,7 +56,7 @@ async def migrate(
         report = await audit.migrate(to, by=administrator())
     cli.out.record(report.to_json())
     if report.fault:
-        cli.out.line("It has moved, but does not verify. ", report.fault)
+        cli.out.line("The journal was moved, but failed verification. ", report.fault)
     else:
         moved = f"{plural(report.events, 'event')} in {plural(report.runs, 'run')}"
         cli.out.line(f"Moved and verified {moved}.")
@@ -62,9 +64,7 @@ async def migrate(
     cli.out.line(f"Now set `storage.url` in {cli.config} to that URL.")
     if database.folder != audit.config.path(audit.config.storage.folder or ".mapae"):
         cli.out.line(f"Set `storage.folder` to {database.folder}.")
-    cli.out.line(
-        f"{database.engine.url.database} takes no more writes. Delete it when all is well."
-    )
+    cli.out.line(f"{database.engine.url.database} is now read-only. Delete it once the move works.")
     return EXIT_OK if report.ok else EXIT_FAILED
 
 

@@ -30,16 +30,19 @@ def mask(
     has_config = cli.config.exists() or cli.config != Path("mapae.yaml")
     table: dict[str, str] = {}
     vault = Vault(Policy(load(cli.config) if has_config else None), table)
-    masked = vault.mask(_read(file, encoding))
+    masked = vault.mask(_read_text(file, encoding))
     cli.out.record({"text": masked, "placeholders": list(table)})
     cli.out.document(masked)
 
 
-def _read(file: Path | None, encoding: str) -> str:
-    is_input = file is None or file == Path("-")
-    name = "Standard input" if is_input else str(file)
+def _read_text(file: Path | None, encoding: str) -> str:
+    is_stdin = file is None or file == Path("-")
+    name = "Standard input" if is_stdin else str(file)
+    wrong_encoding = UsageError(
+        f"{name} is not text in {encoding}. Try --encoding cp949 or utf-16."
+    )
     try:
-        with sys.stdin.buffer if file is None or is_input else file.open("rb") as source:
+        with sys.stdin.buffer if file is None or is_stdin else file.open("rb") as source:
             data = source.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise UsageError(f"{name} is over {MAX_BYTES // 1_000_000} MB.")
@@ -49,22 +52,24 @@ def _read(file: Path | None, encoding: str) -> str:
     except LookupError:
         raise UsageError(f"There is no encoding {encoding!r}.") from None
     except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(f"{name} is not text in {encoding}. Try --encoding cp949 or utf-16.")
+        raise wrong_encoding from None
+    if "\0" in text:  # UTF-16 read as UTF-8: nothing would match, so nothing would be masked
+        raise wrong_encoding
     return text
 
 
 async def reveal(
     cli: Cli,
     run: RunId,
-    reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why. It is recorded.")],
+    reason: Annotated[
+        str, Option("--reason", metavar="TEXT", help="The reason, which is recorded.")
+    ],
     value: Annotated[
         str, Argument(metavar="[VALUE]", help="Only this one, as it is shown: '010-****-5678'.")
     ] = "",
     user: UserName = None,
 ) -> None:
-    """Show a run's personal data in full. It takes a role, and is recorded."""
+    """Show a run's personal data in full. This needs a role, and is recorded."""
     async with cli.runtime() as runtime:
         found = await runtime.reveal(run, user, reason=reason, only=value)
     for one in found:
@@ -85,7 +90,7 @@ async def erase(
         str, Option(metavar="ID", help="One conversation, and the memories made in it.")
     ] = "",
 ) -> None:
-    """Destroy content for good. The facts stay, so the audit trail still verifies."""
+    """Permanently destroy content. The facts stay, so the audit trail still verifies."""
     if bool(user) == bool(conversation):
         raise UsageError("Say what to erase: give either --user or --conversation.")
     async with open_audit(cli) as audit:
@@ -103,7 +108,7 @@ async def erase(
     for other in erased.copies_in:
         cli.out.line(
             f"Conversation {other} holds one of those memories. It is no longer shown "
-            f"there. To destroy it too: {cli.spell('erase', '--conversation', other)}"
+            f"there. To destroy it too: {cli.format_command('erase', '--conversation', other)}"
         )
     where = "backups" if audit.journal.database.is_sqlite else "PostgreSQL's files and in backups"
-    cli.out.line(f"In {where}, erasure is complete after: {cli.spell('rotate-key')}")
+    cli.out.line(f"In {where}, erasure is complete after: {cli.format_command('rotate-key')}")

@@ -14,7 +14,7 @@ from mapae.errors import UsageError
 async def init(
     cli: Cli,
     folder: Annotated[
-        Path | None, Argument(metavar="[FOLDER]", help="Where; by default, here.")
+        Path | None, Argument(metavar="[FOLDER]", help="By default the current folder.")
     ] = None,
     url: ServerUrl = "",
     model: ModelName = "",
@@ -32,7 +32,7 @@ async def init(
         str, Option("--token-env", metavar="NAME", help="The variable with the source's token.")
     ] = "",
 ) -> None:
-    """Write a starter project. It is the demo's shop, or a contract for each of your tools."""
+    """Write a starter project: the demo's shop, or a contract for each of your tools."""
     from mapae.demo.shop_project import model_server_entry, timezone_line, write_project
 
     if folder:
@@ -41,7 +41,7 @@ async def init(
         for file in write_project(cli.config, url, model, api_key_env):
             cli.out.record({"file": str(file)})
             cli.out.line(f"Wrote {file}")
-        cli.out.line("Next: ", (cli.spell("run", "Where is order O-1001?"), "bold"))
+        cli.out.line("Next: ", (cli.format_command("run", "Where is order O-1001?"), "bold"))
         return
 
     from mapae.demo import draft_config
@@ -66,7 +66,9 @@ async def init(
         async with cli.runtime():  # pins the definitions that are about to be reviewed
             pass
     cli.out.record({"file": str(file)})
-    cli.out.line(f"Wrote {file}. Review each tool in it, then: ", (cli.spell("tools"), "bold"))
+    cli.out.line(
+        f"Wrote {file}. Review each tool in it, then: ", (cli.format_command("tools"), "bold")
+    )
 
 
 async def demo(
@@ -76,10 +78,10 @@ async def demo(
     api_key_env: KeyVariable = "",
     language: Annotated[
         Literal["ko", "en"] | None,
-        Option(help="Of the requests. By default there are some in each."),
+        Option(help="The requests' language. By default a mix."),
     ] = None,
     serve: Annotated[
-        bool, Option("--serve", help="Open the shop in the console, and ask for yourself.")
+        bool, Option("--serve", help="Serve the shop's console, to try it yourself.")
     ] = False,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="For --serve.")] = 8080,
 ) -> int:
@@ -99,10 +101,10 @@ async def demo(
         await serve_demo(cli, port, language)
         return EXIT_OK
     async with cli.runtime() as runtime:
-        passed = await Scenario(
-            runtime, TerminalDemoOutput(cli, runtime), cli.config.parent
-        ).perform(language)
-    cli.out.line("\nThe record of it:    ", (cli.spell("runs"), "bold"))
+        passed = await Scenario(runtime, TerminalDemoOutput(cli, runtime), cli.config.parent).run(
+            language
+        )
+    cli.out.line("\nInspect the runs:    ", (cli.format_command("runs"), "bold"))
     cli.out.line("A shop of your own:  ", ("mapae init shop", "bold"))
     return EXIT_OK if passed else EXIT_FAILED
 
@@ -116,7 +118,7 @@ _MARKS = {
 
 
 async def doctor(cli: Cli) -> int:
-    """Check the model server, sources and config, and say what mends a fault.
+    """Check the model server, sources and config, and suggest fixes.
 
     Each model is asked for a real call of a made-up tool. None of your tools is run.
     """

@@ -24,21 +24,25 @@ async def run_message(
 async def chat(
     cli: Cli, user: UserName = None, agent: AgentName = None, conversation: ConversationId = None
 ) -> None:
-    """Hold a conversation, and confirm changes in place."""
+    """Chat with the agent, and confirm changes as they come up."""
     from mapae.cli.repl import ChatRepl
 
     async with cli.runtime() as runtime:
-        await ChatRepl(cli, runtime, user, agent, conversation).hold()
+        await ChatRepl(cli, runtime, user, agent, conversation).run()
 
 
 async def list_runs(
     cli: Cli,
-    user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
+    user: Annotated[
+        str | None, Option("--user", metavar="USER", help="Only this user's runs.")
+    ] = None,
     status: Annotated[
         Literal["running", "waiting", "answered", "stopped"] | None,
-        Option(help="Only those in this state."),
+        Option(help="Only runs with this status."),
     ] = None,
-    conversation: Annotated[str | None, Option(metavar="ID", help="Only its runs.")] = None,
+    conversation: Annotated[
+        str | None, Option(metavar="ID", help="Only this conversation's runs.")
+    ] = None,
     limit: Limit = 50,
 ) -> None:
     """List runs, newest first."""
@@ -65,7 +69,7 @@ async def show_run(
         bool, Option("--as-case", help="Print it as a case for `mapae eval`.")
     ] = False,
 ) -> None:
-    """Read a run from the journal."""
+    """Print a run from the journal."""
     from mapae.cli.run_printer import EventPrinter, print_exchanges, print_plans
     from mapae.evals import case_from_run
 
@@ -80,22 +84,24 @@ async def show_run(
             return
         events = await runtime.events(run, everything=True)
         outcome = await runtime.outcome(run)
-    story = EventPrinter(cli.out, whole=True)
+    printer = EventPrinter(cli.out, whole=True)
     for event in events:
-        story.tell(event)
+        printer.print_event(event)
     print_plans(cli.out, events)
     if outcome.status == "running":
-        cli.out.line(f"It has not ended. If its process is gone: {cli.spell('resume', run)}")
+        cli.out.line(
+            f"It has not ended. If its process is gone: {cli.format_command('resume', run)}"
+        )
 
 
 async def resume_run(cli: Cli, run: RunId, user: UserName = None) -> int:
-    """Go on with a run after a crash or Ctrl-C."""
+    """Continue a run after a crash or Ctrl-C."""
     async with cli.runtime() as runtime:
         return await cli.follow(runtime, await runtime.resume(run, user=user))
 
 
 async def cancel_run(cli: Cli, run: RunId, user: UserName = None) -> None:
-    """Stop a run, and end the approvals that it waits for."""
+    """Stop a run, and withdraw its pending approvals."""
     async with cli.runtime() as runtime:
         await cli.follow(runtime, await runtime.cancel(run, user=user))
 

@@ -11,7 +11,7 @@ from mapae.errors import UsageError
 
 async def serve(
     cli: Cli,
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8080,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free port.")] = 8080,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Beyond loopback, also set `server.url`.")
     ] = "127.0.0.1",
@@ -19,7 +19,7 @@ async def serve(
     """Serve the API and the console.
 
     The log goes to standard error, as JSON lines. SIGTERM or Ctrl-C lets changes in flight finish.
-    Edits to the config are taken up as they are saved, and on SIGHUP.
+    The config is reloaded when it is saved, and on SIGHUP.
     """
     from mapae.server.process.web_server import server_process
 
@@ -32,8 +32,10 @@ async def serve(
             cli.out.record({"type": "sign_in", **link._asdict()})
             cli.out.line(f"Sign in as {link.user}, once, within an hour: ", (link.url, "bold"))
         elif not app_state.config.auth.client_id:
-            cli.out.line("For a sign-in link:  ", (cli.spell("token", "USER", "--link"), "bold"))
-        cli.out.line("For an API token:    ", (cli.spell("token", "USER"), "bold"))
+            cli.out.line(
+                "For a sign-in link:  ", (cli.format_command("token", "USER", "--link"), "bold")
+            )
+        cli.out.line("For an API token:    ", (cli.format_command("token", "USER"), "bold"))
         await server.until_stopped()
 
 
@@ -42,12 +44,12 @@ async def worker(
     metrics_port: Annotated[
         int | None, Option(min=0, max=65535, metavar="N", help="Serve /metrics, with no token.")
     ] = None,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Where to serve them.")] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help="Serve metrics here.")] = "127.0.0.1",
 ) -> None:
-    """Advance the runs that Temporal hands out.
+    """Run a Temporal worker that executes runs.
 
     The log goes to standard error, as JSON lines. SIGTERM or Ctrl-C lets changes in flight finish.
-    Edits to the config are taken up as they are saved, and on SIGHUP.
+    The config is reloaded when it is saved, and on SIGHUP.
     """
     from mapae.server.process.temporal_worker import run_worker
 
@@ -68,7 +70,7 @@ async def serve_mcp(cli: Cli, user: UserName = None, agent: AgentName = None) ->
 
 async def create_token(
     cli: Cli,
-    user: Annotated[str, Argument(metavar="USER", help="Whom it acts for.")],
+    user: Annotated[str, Argument(metavar="USER", help="The user it acts for.")],
     can_decide: Annotated[
         bool,
         Option("--can-decide", help="It may approve, deny, resolve and reply. Not for programs."),
@@ -104,9 +106,9 @@ async def create_token(
 
 async def list_tokens(
     cli: Cli,
-    user: Annotated[str | None, Option("--user", metavar="USER", help="Only theirs.")] = None,
+    user: Annotated[str | None, Option("--user", metavar="USER", help="Only this user's.")] = None,
 ) -> None:
-    """List the tokens, sign-in links and sessions that are good now."""
+    """List the valid tokens, sign-in links and sessions."""
     from mapae.config.loader import load
     from mapae.server.auth.tokens import TokenStore
     from mapae.values import local_time
@@ -126,7 +128,7 @@ async def list_tokens(
 async def revoke(
     cli: Cli,
     token: Annotated[
-        str, Argument(metavar="[TOKEN]", help="Itself, or its id from `mapae tokens`.")
+        str, Argument(metavar="[TOKEN]", help="The token, or its id from `mapae tokens`.")
     ] = "",
     user: Annotated[
         str,

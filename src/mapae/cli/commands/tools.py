@@ -39,7 +39,7 @@ async def list_tools(
 
 
 async def list_sources(cli: Cli) -> int:
-    """Reach every source, and say which are down and which tools are held back."""
+    """Connect to every source, and report outages and changed tools."""
     rows, status = [], EXIT_OK
     async with cli.runtime() as runtime:
         await runtime.catalog.refresh()
@@ -66,7 +66,7 @@ async def accept(
     everything: Annotated[bool, Option("--all", help="Accept every change.")] = False,
     user: UserName = None,
 ) -> int:
-    """Show how a server's tools differ from their pins, or accept changes that you have read."""
+    """Show how a server's tools differ from their pins, or accept reviewed changes."""
     from mapae.values import escape_invisible
 
     async with cli.runtime() as runtime:
@@ -76,11 +76,15 @@ async def accept(
     for change in held:
         cli.out.record(change.to_json() | {"accepted": change.digest in chosen})
         cli.out.line((change.tool, "bold"))
-        for line in list(difflib.unified_diff(_lines(change.pinned), _lines(change.now)))[3:]:
+        for line in list(difflib.unified_diff(_json_lines(change.pinned), _json_lines(change.now)))[
+            3:
+        ]:
             style = {"+": "green", "-": "red"}.get(line[0], "dim")
             cli.out.line((escape_invisible(line), style), margin="  ")
         if change.digest not in chosen:
-            cli.out.line("To accept: ", (cli.spell("accept", source, change.digest), "bold"))
+            cli.out.line(
+                "To accept: ", (cli.format_command("accept", source, change.digest), "bold")
+            )
     accepted = [change.tool for change in held if change.digest in chosen]
     if accepted:
         cli.out.line(f"Accepted {', '.join(accepted)}.")
@@ -89,18 +93,18 @@ async def accept(
     return EXIT_OK if len(accepted) == len(held) else EXIT_FAILED
 
 
-def _lines(definition: object) -> list[str]:
+def _json_lines(definition: object) -> list[str]:
     return json.dumps(definition, indent=1, ensure_ascii=False, sort_keys=True).split("\n")
 
 
 async def prompts(
     cli: Cli,
     source: Annotated[str, Argument(metavar="SOURCE", help="An MCP source.")],
-    name: Annotated[str, Argument(metavar="[PROMPT]", help="The one to fill in.")] = "",
+    name: Annotated[str, Argument(metavar="[PROMPT]", help="The prompt to fill in.")] = "",
     arguments: Annotated[
         list[str] | None, Argument(metavar="[NAME=VALUE]...", help="Its arguments.")
     ] = None,
-    run: Annotated[bool, Option("--run", help="Give it to an agent.")] = False,
+    run: Annotated[bool, Option("--run", help="Send the prompt to an agent.")] = False,
     user: UserName = None,
     agent: AgentName = None,
 ) -> int:
@@ -125,7 +129,7 @@ async def prompts(
             cli.out.record({"name": name, "text": text})
             cli.out.line(text)
             return EXIT_OK
-        # As a note: the server wrote it, so it must not pass for the user's own words.
+        # Pass it as a note: the server wrote it, so it must not count as the user's own words.
         notes = [Note(source=source, text=text)]
         request = f"Do what the prompt {name} above asks."
         return await cli.follow(
@@ -136,7 +140,7 @@ async def prompts(
 async def resources(
     cli: Cli,
     source: Annotated[str, Argument(metavar="SOURCE", help="An MCP source.")],
-    uri: Annotated[str, Argument(metavar="[URI]", help="The one to print.")] = "",
+    uri: Annotated[str, Argument(metavar="[URI]", help="The resource to print.")] = "",
 ) -> None:
     """List an MCP server's resources, or print one."""
     from mapae.tools import RemoteError
@@ -148,7 +152,7 @@ async def resources(
             cli.out.line(text)
             return
         entries = await server.listing("resources")
-        with suppress(RemoteError):  # many servers have no templates, and say so with an error
+        with suppress(RemoteError):  # many servers without templates answer with an error
             entries += await server.listing("resource_templates")
     for entry in entries:
         cli.out.record(entry)
@@ -157,14 +161,14 @@ async def resources(
 
 
 def format_parameters(parameters: JsonObject) -> str:
-    """Such as `order_id: string, mode?: "fast"|"cheap"`, where `?` marks what is optional."""
+    """Format parameters as `order_id: string, mode?: "fast"|"cheap"`. `?` marks optional."""
     return ", ".join(
-        f"{name}{'' if name in parameters['required'] else '?'}: {_kind(schema, parameters)}"
+        f"{name}{'' if name in parameters['required'] else '?'}: {_type_name(schema, parameters)}"
         for name, schema in parameters["properties"].items()
     )
 
 
-def _kind(schema: Json, root: JsonObject) -> str:
+def _type_name(schema: Json, root: JsonObject) -> str:
     from mapae.schemas import branches
 
     kinds: list[str] = []
