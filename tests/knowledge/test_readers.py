@@ -196,7 +196,8 @@ REFUSED = {
     "cut.pdf": (b"%PDF-1.4 and no more", "broken"),
     "cut.docx": (FORMS["word.docx"][:300], "broken"),
     "cut.hwp": (base.COMPOUND_FILE + bytes(600), "broken"),
-    "picture.txt": (b"\x89PNG\xff\xff\x00\x01", "neither UTF-8 nor CP949"),
+    "picture.txt": (b"\x89PNG\xff\xff\x00\x01", "not text in UTF-8"),
+    "cut.txt": (RULES.encode()[:-3] + b"\xea\xb0", "not text in UTF-8"),
     "unmarked.txt": ("Rules".encode("utf-16le"), "NUL characters"),
     "blank.md": (" \n\n", "no text"),
     "sheet.xlsx": ("x", "format"),
@@ -211,3 +212,19 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_cause(pieces, monkeypatc
     monkeypatch.setattr(base, "MAX_BYTES", 100_000)
     with pytest.raises(UnreadableFile, match=REFUSED[name][1]):
         pieces(name, REFUSED[name][0])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("©2024", "utf-8"),
+        ("°C ± 3", "utf-8"),
+        ("°C ± 3", "utf-8-sig"),
+        ("똠방각하 ■■■□□□ ※※ ③", "cp949"),
+        ('charset="cp949" ©2024', "utf-8"),
+        ("휴가", "utf-16"),
+    ],
+)
+def test_short_or_unusual_text_is_decoded_exactly(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    assert readers.read(tmp_path / "a.txt").lines == [Line(text)]

@@ -1,13 +1,13 @@
 """Reads plain text and Markdown."""
 
+import math
 import re
 
-from bs4 import UnicodeDammit
+from charset_normalizer import from_bytes
 from markdown_it import MarkdownIt
 
 from mapae.knowledge.readers.base import DocumentText, Line, UnreadableFile
 
-_ENCODINGS = ("utf-8", "cp949", "utf-16le", "utf-16be")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n([^\s:#][^\n:]*:.*?\n)---[ \t]*\n", re.DOTALL)
 _TITLE = re.compile(r"^(?:title|제목)[ \t]*:[ \t'\"]*([^\n'\"]*)", re.MULTILINE | re.IGNORECASE)
 _MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|(?<!\*)\*\*(?!\*)|^[ \t]*>|<!--[^<>]*-->|<br ?/?>")
@@ -16,13 +16,21 @@ _TIGHT_HEADING = re.compile(r"^(#{1,6})(?:[\xa0\u3000]|(?=제\s?\d|부\s?칙))",
 
 
 def decode(data: bytes) -> str:
-    """Any other encoding would be a guess of the library's, and is refused."""
-    decoded = UnicodeDammit(data, user_encodings=("utf-8", "cp949"))
-    text = decoded.unicode_markup or ""
-    if decoded.original_encoding not in _ENCODINGS:
-        raise UnreadableFile("it is neither UTF-8 nor CP949 text")
+    """Decode UTF-8, CP949 or UTF-16 with a BOM, and refuse anything else."""
+    decoded = from_bytes(
+        data,
+        cp_isolation=["utf_8", "cp949", "utf_16"],
+        # Choose by validity alone. The library's statistics would read a UTF-8 "©" as CP949.
+        preemptive_behaviour=False,
+        threshold=math.inf,
+        steps=1,
+        chunk_size=1,
+    ).best()
+    if decoded is None:
+        raise UnreadableFile("it is not text in UTF-8, CP949 or UTF-16 with a BOM")
+    text = str(decoded)
     if "\0" in text.strip("\0"):
-        raise UnreadableFile("it holds NUL characters, as binary data or UTF-16 without a BOM does")
+        raise UnreadableFile("it contains NUL characters, like binary data or UTF-16 without a BOM")
     return text
 
 
