@@ -116,11 +116,11 @@ def test_placeholders_from_nowhere_are_refused_and_miscopied_ones_are_not(vault)
 def test_a_suffix_alone_is_its_placeholder():
     vault = Vault(POLICY, {"[PHONE_f49]": "010-1234-5678", "[NAME_usd]": "김철수"})
     for copy in ("f49", "[f49]", "F49", "phone_f49"):
-        assert vault.mended({"to": [copy]}) == {"to": ["[PHONE_f49]"]}
+        assert vault.repair_placeholders({"to": [copy]}) == {"to": ["[PHONE_f49]"]}
         assert vault.restore({"to": copy}, {}) == {"to": "010-1234-5678"}
     assert vault.restore({"to": "f49"}, {"properties": {"to": {"enum": ["f49"]}}}) == {"to": "f49"}
     others = {"currency": "USD", "seat": "f48", "memo": "gate f49", "n": 49}
-    assert vault.mended(others) == vault.restore(others, {}) == others
+    assert vault.repair_placeholders(others) == vault.restore(others, {}) == others
 
 
 def test_another_mapaes_placeholder_goes_back_to_it_alone(vault):

@@ -22,7 +22,7 @@ async def guarded_start(
     guardrails: Guardrails, vault: Vault, started: ev.RunStarted, given: Sequence[Note]
 ) -> list[ev.Event]:
     """The first events of a run. `given` are its caller's notes, such as a chat's history."""
-    if started.only_call or not guardrails.read("message"):
+    if started.only_call or not guardrails.has_checks("message"):
         return [started]
     notes, notices = [], []
     for note in started.notes:
@@ -59,7 +59,7 @@ async def end_guarded(
     guardrails: Guardrails, vault: Vault, log: RunLog, make: Callable[[], ev.Ending]
 ) -> None:
     """Record a run's ending. What a stopped run found so far is checked like an answer."""
-    content = make().content if guardrails.read("answer") else ""
+    content = make().content if guardrails.has_checks("answer") else ""
     if log.state.started.only_call or not content:
         await log.append_if_current(lambda: [make()])
         return

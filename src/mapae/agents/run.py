@@ -333,7 +333,7 @@ def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
     return call.changed(
         id=replace_surrogates(call.id),
         name=vault.mask(call.name),
-        arguments=vault.mask(vault.mended(call.arguments)),
+        arguments=vault.mask(vault.repair_placeholders(call.arguments)),
         problem=vault.mask(call.problem),
     )
 

@@ -54,7 +54,7 @@ class Guardrails:
             for target in guardrail.checks:
                 self._checks[target][name] = check
 
-    def read(self, target: GuardrailTarget) -> bool:
+    def has_checks(self, target: GuardrailTarget) -> bool:
         """Return whether any guardrail checks this kind of text."""
         return bool(self._checks[target])
 

@@ -132,7 +132,7 @@ class Vault:
         )
         return restored
 
-    def mended(self, value: Json) -> Json:
+    def repair_placeholders(self, value: Json) -> Json:
         """Return the arguments with each miscopied placeholder corrected."""
         return map_text(value, self._repair_argument) if self._table else value
 
