@@ -37,11 +37,11 @@ async def write_runs(config, runs):
         for approver in ("lee", "park"):
             await runtime.approve(outcome.waiting[0].call, approver)
             await runtime.wait(outcome.run)
-        events = (await runtime.journal.load(outcome.run)).state.events
-        kim = await runtime.people.get("kim")
+        events = (await runtime._journal.load(outcome.run)).state.events
+        kim = await runtime.users.get("kim")
 
         async def copy():
-            log, _ = await runtime.journal.new_run(kim, None)
+            log, _ = await runtime._journal.new_run(kim, None)
             new = {"conversation": log.conversation, "call": f"{log.id}-1"}
             copies = [
                 e.model_copy(update={k: new[k] for k in new if hasattr(e, k)}) for e in events

@@ -183,7 +183,7 @@ class Simulation:
             self.file, tools=[transfer], models={"default": ScriptedModel(model)}
         )
         self.runtime = await self.stack.enter_async_context(opening)
-        write = self.runtime.journal.database.write
+        write = self.runtime._journal.database.write
 
         async def write_or_crash(work, **options):
             if self.writes_left == 0:
@@ -192,7 +192,7 @@ class Simulation:
             self.writes_left = self.writes_left and self.writes_left - 1
             return await write(work, **options)
 
-        self.runtime.journal.database.write = write_or_crash
+        self.runtime._journal.database.write = write_or_crash
 
     def _write_config(self):
         bank = self.bank
@@ -246,7 +246,7 @@ class Simulation:
         self.writes_left = None
 
     async def restart(self):
-        await self.runtime.services.in_flight.aclose()  # a dead process gets no result
+        await self.runtime._services.in_flight.aclose()  # a dead process gets no result
         await self.stack.aclose()
         self.writes_left, self.died = None, asyncio.Event()
         await self.open()
@@ -290,7 +290,7 @@ class Simulation:
             for person in self._people(order):
                 if self.touched:
                     await self.wait_until_idle()
-                calls = (await self.runtime.journal.load(run)).state.calls
+                calls = (await self.runtime._journal.load(run)).state.calls
                 if not (asked := calls[f"{run}-1"].approval):
                     return
                 with suppress(Refused):
@@ -351,7 +351,7 @@ class Simulation:
     async def revoke(self):
         person = self.chance.choice((*CLERKS, *APPROVERS))
         with suppress(UsageError):  # they were removed
-            await TokenStore(self.runtime.config, self.runtime.journal).revoke_user(person)
+            await TokenStore(self.runtime.config, self.runtime.store).revoke_user(person)
             for order in self.bank.orders.values():
                 order.votes.pop(person, None)
                 if order.user == person:
@@ -391,7 +391,7 @@ async def play(folder, seed, steps):
     with (
         time_machine.travel(time.time()) as clock,
         patch("mapae.config.loader.SETTLE_SECONDS", 0),
-        patch("mapae.runtime.runtime.CHORE_SECONDS", 10**6),  # so that a seed gives the same steps
+        patch("mapae.runtime.watcher.POLL_SECONDS", 10**6),  # so that a seed gives the same steps
     ):
         simulation = Simulation(folder, random.Random(seed), clock)
         async with simulation.stack:

@@ -114,7 +114,7 @@ async def use(job):
         assert not await timed("`runs` of an idle agent", runtime.runs(limit=20, agent="idle"))
         inbox = await timed(f"The inbox, with {WAITING} waiting", runtime.approvals("kim"))
         assert len(inbox) == WAITING
-        await timed("The sweep for due runs", runtime.journal.due())
+        await timed("The sweep for due runs", runtime._journal.due())
         await timed("A seal", runtime.audit.seal())
     finally:
         await opening.__aexit__(None, None, None)

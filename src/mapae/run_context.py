@@ -81,6 +81,7 @@ class Services:
     knowledge: Knowledge
     memory: Memory
     guardrails: Guardrails
+    deps: object
 
 
 class Budget:

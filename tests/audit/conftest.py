@@ -32,6 +32,6 @@ def sql():
             done = [connection.execute(sa.text(statement), values) for statement in statements]
             return done[-1].all() if done[-1].returns_rows else None
 
-        return await runtime.journal.database.write(work)
+        return await runtime._journal.database.write(work)
 
     return sql

@@ -34,7 +34,7 @@ async def test_a_change_that_ran_after_the_backup_is_not_made_again(refunding, s
     restored = await restore(runtime.config, file, ADMIN, replace=True)
 
     runtime, [id] = await refunding(), restored.unknown
-    assert await runtime.journal.paused()
+    assert await runtime._journal.paused()
     report = await runtime.audit.verify()
     assert (report.fault, report.unsealed) == ("", 0)
     assert "backup was restored" in report.notes[0]
@@ -101,12 +101,12 @@ async def test_a_bad_backup_is_refused_and_nothing_is_lost(paid, sql, file, tmp_
         (tmp_path / "bad").write_bytes(content)
         with pytest.raises(UsageError, match="damaged"):
             await restore(paid.config, tmp_path / "bad", ADMIN, replace=True)
-    assert not await paid.journal.paused()
+    assert not await paid._journal.paused()
     assert (await paid.outcome(paid.paid.run)).content == "환불했습니다."
 
 
 async def test_rotation_keeps_all_readable_and_shuts_old_backups(paid, refunding, file, elsewhere):
-    other, key = await refunding(), paid.journal.keys.file
+    other, key = await refunding(), paid._journal.keys.file
     waiting = await other.run("Mine", user="yoon")
     await paid.audit.backup(file, by=ADMIN)
     old = shutil.copy(key, key.with_name("old.key"))

@@ -89,7 +89,7 @@ async def test_a_folder_that_is_copied_back_pays_no_second_time(opened, shop, tm
 
     async def start():
         async with opened(tmp_path, **storage) as runtime:
-            return await runtime.journal.paused()
+            return await runtime._journal.paused()
 
     assert await asyncio.gather(start(), start()) == [True, True]
     async with opened(tmp_path, **storage) as runtime:
@@ -107,7 +107,7 @@ async def failing_over(refunding, tmp_path):
     runtime = await refunding(audit={"seal_within": "1s"})
     waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
     await runtime.audit.seal()
-    database = runtime.journal.database
+    database = runtime._journal.database
     async with open_database(config_for({"url": f"sqlite:///{tmp_path}/replica/db"})) as replica:
         await replica.write(lambda connection: copy_tables(database, connection))
         await approve(runtime, waiting, "park")
@@ -123,7 +123,7 @@ async def test_a_running_process_notices_a_database_that_went_back(failing_over,
         while not (await runtime.audit.verify()).notes:
             await asyncio.sleep(0.1)
     assert [pending.reason for pending in await runtime.approvals()] == ["unknown"]
-    assert (await runtime.journal.paused(), len(shop.keys)) == (True, 1)
+    assert (await runtime._journal.paused(), len(shop.keys)) == (True, 1)
 
 
 @on_sqlite
@@ -140,13 +140,13 @@ async def test_an_edited_journal_is_not_sealed_anew_as_a_restored_one(paid, refu
 async def test_a_trial_restore_with_the_same_key_pauses_nobody_else(opened, tmp_path):
     async with opened(tmp_path / "real") as runtime:
         await runtime.audit.backup(tmp_path / "backup", by=ADMIN)
-    key = str(runtime.journal.keys.file)
+    key = str(runtime._journal.keys.file)
     trial = config_for({"url": f"sqlite:///{tmp_path}/trial/.mapae/mapae.db", "key": key})
     await restore(trial, tmp_path / "backup", ADMIN)
     async with opened(tmp_path / "trial", key=key) as runtime:
         await runtime.unpause()
     async with opened(tmp_path / "real") as runtime:
-        assert not await runtime.journal.paused()
+        assert not await runtime._journal.paused()
 
 
 async def test_a_mark_that_cannot_be_written_is_reported_once(opened, shop, tmp_path, caplog):

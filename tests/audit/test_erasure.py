@@ -26,14 +26,14 @@ async def message(runtime, outcome):
 
 
 def on_disk(runtime):
-    files = runtime.journal.database.folder.glob("mapae.db*")
+    files = runtime._journal.database.folder.glob("mapae.db*")
     # Closing a file that this process has open would drop SQLite's locks on it.
     return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
 
 
 async def test_erasure_destroys_content_cancels_and_keeps_the_facts(paid, shop):
     waiting, other = await paid.run("Again"), await paid.run("Mine", user="yoon")
-    people = [await paid.people.get(name) for name in ("kim", "yoon")]
+    people = [await paid.users.get(name) for name in ("kim", "yoon")]
     for user in people:
         await paid.memory.remember(user, "tea", "black")
     erased = await paid.audit.erase_user("kim", by=ADMIN)
@@ -78,11 +78,11 @@ async def test_a_run_that_is_working_elsewhere_is_stopped(open_runtime):
 
 
 async def test_deleting_a_conversation_takes_its_memories_and_no_others(paid):
-    name, kim = paid.paid.conversation, await paid.people.get("kim")
+    name, kim = paid.paid.conversation, await paid.users.get("kim")
     for topic, made_in in (("tea", name), ("coffee", "another")):
         await paid.memory.remember(kim, topic, "black", conversation=made_in)
     with pytest.raises(NotFound):
-        await paid.audit.delete_conversation(name, by=ADMIN, owner=await paid.people.get("han"))
+        await paid.audit.delete_conversation(name, by=ADMIN, owner=await paid.users.get("han"))
     await paid.audit.delete_conversation(name, by=kim, owner=kim)
     assert [entry.topic for entry in await paid.memory.entries(kim)] == ["coffee"]
     with pytest.raises(Refused, match="erased"):
@@ -96,7 +96,7 @@ async def test_no_byte_of_an_erased_key_or_text_stays_on_disk(paid, sql, monkeyp
     secrets = [row[0][:40] for row in await sql(paid, query)]
     assert all(secret in on_disk(paid) for secret in secrets)
     monkeypatch.setattr(database, "PURGE_SECONDS", 0)
-    with closing(sqlite3.connect(paid.journal.database.folder / "mapae.db")) as reader:
+    with closing(sqlite3.connect(paid._journal.database.folder / "mapae.db")) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM events").fetchone()
         with pytest.raises(StorageError, match="still holds a copy"):
@@ -118,9 +118,9 @@ async def test_no_key_stays_behind_where_sqlite_has_moved_rows_about(open_runtim
             name = f"{number}-" + "c" * chance.randrange(60)
             row = {"id": name, "user": chance.choice(users), "tenant": ""}
             connection.execute(conversations.insert(), row)
-            runtime.journal.keys.get_or_make(connection, f"conversation:{name}")
+            runtime._journal.keys.get_or_make(connection, f"conversation:{name}")
 
-    await runtime.journal.database.write(fill)
+    await runtime._journal.database.write(fill)
     before = set(await sql(runtime, "SELECT wrapped FROM keys"))
     for user in users[:-1]:
         await runtime.audit.erase_user(user, by=ADMIN)

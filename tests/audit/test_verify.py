@@ -12,7 +12,7 @@ from mapae.journal.security import hash_chain
 
 
 def seal(runtime, number):
-    return seal_folder(runtime.config, runtime.journal.database).file(number)
+    return seal_folder(runtime.config, runtime._journal.database).file(number)
 
 
 async def test_an_untouched_journal_verifies(paid):
@@ -72,10 +72,12 @@ async def test_an_edited_masked_value_shows(refunding, sql):
 
 
 async def test_an_event_forged_since_the_last_seal_shows(paid, sql):
-    log = await paid.journal.load(paid.paid.run)
+    log = await paid._journal.load(paid.paid.run)
     notice = Notice(kind="forged", run=log.id, seq=log.seq + 1)
     forged = hash_chain.store(notice, log.hash, None)
-    await paid.journal.database.write(lambda c: c.execute(tables.events.insert(), forged._asdict()))
+    await paid._journal.database.write(
+        lambda c: c.execute(tables.events.insert(), forged._asdict())
+    )
     head = "UPDATE runs SET seq = :seq, hash = :hash, updated = :at, unsealed = true"
     await sql(paid, head, seq=forged.seq, hash=forged.hash, at=notice.at.timestamp())
     assert f"Event {forged.seq} " in (await paid.audit.verify()).fault

@@ -25,14 +25,16 @@ async def test_only_the_worker_advances_and_temporal_learns_only_the_id(join, te
     from temporalio.client import Client
 
     server, worker = await join(), await join()
-    async with worker.engine.worker():
+    async with worker.worker():
         done = await approve(
             server, await server.run("A secret refund of 39,000 on O-17"), "lee", "park"
         )
     assert (done.content, server.model.requests) == ("Refunded.", [])
 
     client = await Client.connect(temporal.engine["temporal"], namespace=temporal.NAMESPACE)
-    history = await client.get_workflow_handle(f"{server.engine._queue}-{done.run}").fetch_history()
+    history = await client.get_workflow_handle(
+        f"{server._engine._queue}-{done.run}"
+    ).fetch_history()
     carried = [
         json.loads(payload.data or "null")
         for event in history.events
@@ -48,14 +50,14 @@ async def test_a_run_with_no_worker_says_why_it_waits(join, caplog):
     server = await join()
     await server.start("Refund 39,000 on O-17")
     await server.start("Refund again")
-    await server.engine.aclose()
+    await server.stop()
     assert caplog.text.count("until `mapae worker` is started") == 1
 
 
 @on_postgres
 async def test_a_timer_expires_an_approval(join):
     runtime = await join(tools={"refund": {"approval": {"expires": "2s"}}})
-    async with runtime.engine.worker():
+    async with runtime.worker():
         cursor = await runtime.start("Refund 39,000 on O-17")
         while not (outcome := await runtime.outcome(cursor.run)).ending:
             await asyncio.sleep(0.1)
@@ -65,8 +67,8 @@ async def test_a_timer_expires_an_approval(join):
 @on_postgres
 async def test_a_run_whose_wake_up_was_lost_is_advanced(join, monkeypatch):
     server, worker = await join(), await join()
-    monkeypatch.setattr(server.engine, "wake", lambda run: None)
-    async with worker.engine.worker():
+    monkeypatch.setattr(server._engine, "wake", lambda run: None)
+    async with worker.worker():
         sweeping = asyncio.create_task(worker.work())
         assert (await server.run("Refund 39,000 on O-17")).waiting[0].reason == "approval"
         sweeping.cancel()
@@ -77,7 +79,7 @@ async def test_a_run_whose_wake_up_was_lost_is_advanced(join, monkeypatch):
 async def test_a_worker_that_cannot_use_temporal_says_so(join, temporal, wrong):
     runtime = await join(engine=temporal.engine | wrong)
     with pytest.raises(MapaeError, match=r"Temporal at .* cannot be used"):
-        async with runtime.engine.worker():
+        async with runtime.worker():
             pass
 
 
@@ -112,7 +114,7 @@ async def test_mutual_tls_with_a_private_authority(join, temporal, tmp_path):
         address = f"127.0.0.1:{front.sockets[0].getsockname()[1]}"
         engine = {"temporal": address, "tls": tls | {"server_name": "temporal.test"}}
         runtime = await join(engine=temporal.engine | engine)
-        async with runtime.engine.worker():
+        async with runtime.worker():
             assert (await runtime.run("Refund 39,000 on O-17")).waiting[0].reason == "approval"
 
 

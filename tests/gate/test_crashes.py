@@ -102,7 +102,7 @@ async def test_a_disk_that_takes_no_more_stops_changes(bank):
         await runtime.pause()
         for person in ("a1", "a2"):
             await runtime.wait((await runtime.approve(waiting.call, person)).run)
-        await runtime.journal.set_paused(False, await runtime.people.get("kim"))
+        await runtime._journal.set_paused(False, await runtime.users.get("kim"))
 
         def full():
             # Room for the ledger's line, and none for the journal, whose log is longer already.

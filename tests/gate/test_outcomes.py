@@ -174,14 +174,14 @@ async def test_a_success_is_recorded_once_the_journal_can_be_written(
         return "paid"
 
     runtime = await open_runtime([call("pay"), "Paid."], pay)
-    write = runtime.journal.database.write
+    write = runtime._journal.database.write
 
     async def failing_write(work, **options):
         if refusals:
             raise refusals.pop()
         return await write(work, **options)
 
-    monkeypatch.setattr(runtime.journal.database, "write", failing_write)
+    monkeypatch.setattr(runtime._journal.database, "write", failing_write)
     async with asyncio.timeout(30):
         assert (statuses(await runtime.run("Pay")), sent, refusals) == (["ok"], ["paid"], [])
     assert caplog.text.count("cannot be recorded yet") == 1

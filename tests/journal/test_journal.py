@@ -25,7 +25,7 @@ REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "비밀스러운
 
 
 async def sql(runtime, statement, **values):
-    await runtime.journal.database.write(lambda c: c.execute(sa.text(statement), values))
+    await runtime._journal.database.write(lambda c: c.execute(sa.text(statement), values))
 
 
 @on_sqlite
@@ -34,7 +34,7 @@ async def test_no_text_reaches_the_disk_in_the_clear(open_runtime, shop, tmp_pat
     script = in_turn(made_up, call("send_mail", text="은밀한 편지"), "비밀스러운 답변")
     runtime = await open_runtime(script, *shop.tools)
     await approve(runtime, await runtime.run("남모를 질문"), "kim")
-    await EncryptedKV(runtime.journal, "test").put({"숨긴 이름": "숨긴 값"})
+    await EncryptedKV(runtime._journal, "test").put({"숨긴 이름": "숨긴 값"})
     stored = b"".join(f.read_bytes() for f in (tmp_path / "data").rglob("*") if f.is_file())
     assert b"send_mail" in stored
     for word in ("수상한", "은밀한", "비밀스러운", "남모를", "숨긴", "mail done"):
@@ -88,11 +88,11 @@ async def test_an_edited_run_does_not_open(open_runtime, shop, edit):
 async def test_a_vote_cannot_be_forged_without_the_key(open_runtime, shop):
     runtime = await open_runtime(REFUND, *shop.tools)
     waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
-    log = await runtime.journal.load(waiting.run)
+    log = await runtime._journal.load(waiting.run)
     [pending] = log.state.calls.values()
     place = {"run": log.id, "seq": log.seq + 1, "call": pending.id, "asked": pending.approval.seq}
     forged = hash_chain.store(Voted(user="park", approve=True, **place), log.hash, None)
-    await runtime.journal.database.write(
+    await runtime._journal.database.write(
         lambda c: c.execute(tables.events.insert(), forged._asdict())
     )
     await sql(runtime, "UPDATE runs SET seq = :seq, hash = :hash", seq=forged.seq, hash=forged.hash)
@@ -104,7 +104,7 @@ async def test_a_vote_cannot_be_forged_without_the_key(open_runtime, shop):
 async def test_an_owner_that_was_replaced_can_record_no_step(open_runtime, shop):
     runtime = await open_runtime(REFUND, *shop.tools)
     run = (await runtime.run("Refund 39,000 on O-17")).run
-    frozen, successor = await runtime.journal.claim(run), await runtime.journal.claim(run)
+    frozen, successor = await runtime._journal.claim(run), await runtime._journal.claim(run)
     with pytest.raises(Superseded):
         await frozen.append(Recorded(name="stale"))
     assert len(await successor.append(Recorded(name="fresh"))) == 1
@@ -117,7 +117,7 @@ async def test_a_runs_text_leaves_memory_when_it_ends(storage):
     with ScriptedServer(script) as server:
         config = config_for(storage, models={"default": {"url": server.url, "name": "m"}})
         async with Runtime.open(config) as runtime:
-            observers = runtime.journal.pubsub.observers
+            observers = runtime._journal.pubsub.observers
             observers.append(lambda state, _: states.append(weakref.ref(state)))
             gc.disable()
             try:

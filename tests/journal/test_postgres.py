@@ -19,13 +19,13 @@ async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop
     monkeypatch.setattr(results, "POLL_SECONDS", 600)
     here, there = [await open_runtime(REFUND, *shop.tools) for _ in range(2)]
     waiting = await approve(here, await here.run("Refund 39,000 on O-17"), "lee")
-    monkeypatch.setattr(here.engine, "wake", lambda run: None)
+    monkeypatch.setattr(here._engine, "wake", lambda run: None)
     cursor = await here.approve(waiting.waiting[0].call, "park")
 
     events = here.follow(*cursor)
     first = asyncio.ensure_future(anext(events))
     await asyncio.sleep(0.3)
-    there.engine.wake(cursor.run)
+    there._engine.wake(cursor.run)
     seen = [await first, *[event async for event in events]]
     streamed = "".join(event.text for event in seen if event.type == "delta")
     assert streamed.strip() == seen[-1].content.strip() != ""
@@ -83,6 +83,6 @@ async def test_a_connection_lost_in_a_statement_is_one_error_with_its_cause(
     runtime = await open_runtime(["Hello."])
     end_it = sa.select(sa.func.pg_terminate_backend(sa.func.pg_backend_pid()))
     with pytest.raises(StorageError, match="terminating connection"):
-        await getattr(runtime.journal.database, how)(lambda c: execute_raw(c, end_it, {}))
+        await getattr(runtime._journal.database, how)(lambda c: execute_raw(c, end_it, {}))
     assert not caplog.text
     assert (await runtime.run("Hi")).content == "Hello."

@@ -60,7 +60,7 @@ async def test_memory_belongs_to_one_user_in_one_tenant(open_runtime):
         assert await values(runtime, other) == []
         with pytest.raises(NotFound):
             await runtime.memory.forget(other, "지점")
-    await forget_conversation(runtime.journal, KIM, outcome.conversation)
+    await forget_conversation(runtime._journal, KIM, outcome.conversation)
     assert await values(runtime) == []
 
 
@@ -257,7 +257,7 @@ async def test_a_withdrawn_value_goes_with_the_conversation_that_holds_it(
     await runtime.run("기억해 땅콩", conversation="made")
     await runtime.run("찾아", conversation="recalled")
     await runtime.audit.delete_conversation("made", by=KIM)
-    assert "땅콩" not in repr(await read_memory(runtime.journal, KIM))
+    assert "땅콩" not in repr(await read_memory(runtime._journal, KIM))
     assert [each.text for each in await runtime.memory.forgotten(KIM, "recalled")] == ["땅콩"]
     with time_machine.travel(datetime.now(UTC) + timedelta(91)):
         await open_runtime([])  # retention
@@ -270,7 +270,7 @@ async def test_forgetting_copies_no_word_into_a_conversation_that_never_had_it(o
     await runtime.memory.remember(KIM, "health", "peanut allergy")
     await runtime.memory.forget(KIM, "health")
     outcome = await runtime.run("Hello", conversation="c")
-    assert list((await runtime.journal.load(outcome.run)).state.started.forgotten) == ["peanut"]
+    assert list((await runtime._journal.load(outcome.run)).state.started.forgotten) == ["peanut"]
 
 
 async def test_a_name_used_again_is_rid_of_what_was_withdrawn_under_it(open_runtime):

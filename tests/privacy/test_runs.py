@@ -147,7 +147,7 @@ async def test_an_approver_tells_accounts_apart_across_conversations(open_runtim
     outcomes = [await runtime.run(f"{account}로 보내") for account in accounts]
     one, another, same = (approval_request(outcome).arguments["to"] for outcome in outcomes)
     assert one == same != another
-    assert runtime.journal.digest("tag", "110123456789")[:5] in one
+    assert runtime._journal.digest("tag", "110123456789")[:5] in one
     await approve(runtime, outcomes[1], "lee", "park")
     assert paid == [110999996789]
 

@@ -28,7 +28,7 @@ async def test_a_kept_database_opens_verifies_and_resumes(release, tmp_path):
         await runtime.approve(pending.call, "park")
         done = await runtime.wait(pending.run)
         with time_machine.travel(pending.at):  # a memory expires
-            [memory] = await runtime.memory.entries(await runtime.people.get("kim"))
+            [memory] = await runtime.memory.entries(await runtime.users.get("kim"))
     assert (done.content, [receipt.status for receipt in done.receipts]) == ("보냈습니다.", ["ok"])
     assert (project / "ledger").read_text() == "010-1234-5678 39000\n"
     assert "저는 강남점을 주로 써요." in [message.content for message in model.requests[0].messages]

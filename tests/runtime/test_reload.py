@@ -46,7 +46,7 @@ class Project:
 @pytest.fixture
 async def project(tmp_path, storage, shop, monkeypatch):
     monkeypatch.setattr(loader, "SETTLE_SECONDS", 0.01)
-    monkeypatch.setattr("mapae.runtime.runtime.CHORE_SECONDS", 0.05)
+    monkeypatch.setattr("mapae.runtime.watcher.POLL_SECONDS", 0.05)
     async with AsyncExitStack() as stack:
         yield Project(tmp_path / "mapae.yaml", storage, stack, shop.tools)
 
@@ -108,7 +108,7 @@ async def test_a_removed_approver_no_longer_counts_and_a_new_one_does(project, s
 async def test_a_revoked_vote_stops_counting_and_can_be_cast_again(project, shop):
     runtime = await project.open()
     outcome = await approve(runtime, await propose(runtime), "lee")
-    await TokenStore(runtime.config, runtime.journal).revoke_user("lee")
+    await TokenStore(runtime.config, runtime.store).revoke_user("lee")
     assert (await approve(runtime, outcome, "park")).status == "waiting"
     assert (await runtime.approvals())[0].signed == ["park"]
     assert statuses(await approve(runtime, outcome, "lee")) == ["ok"]
@@ -125,7 +125,7 @@ async def test_a_removed_requesters_change_ends_by_itself(project, shop):
 async def test_a_server_ends_a_revoked_requesters_change_but_not_a_later_one(project, shop):
     runtime = await project.open()
     working, outcome = asyncio.create_task(runtime.work()), await propose(runtime)
-    await TokenStore(runtime.config, runtime.journal).revoke_user("kim")
+    await TokenStore(runtime.config, runtime.store).revoke_user("kim")
     assert statuses(await ended(runtime, outcome)) == ["denied"]
     assert statuses(await approve(runtime, await propose(runtime), "lee", "park")) == ["ok"]
     working.cancel()
@@ -147,7 +147,7 @@ async def test_while_the_file_is_invalid_reads_go_on_and_changes_wait(project, s
         await runtime.reload()
     with pytest.raises(Conflict, match="config"):
         await runtime.resolve(outcome.waiting[0].call, "lee", done=False)
-    assert caplog.text.count("is not taken up") == 1
+    assert caplog.text.count("was not applied") == 1
     assert "lee" in runtime.config.users
 
     project.write()

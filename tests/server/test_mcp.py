@@ -140,7 +140,7 @@ async def test_a_token_goes_on_working_after_its_conversation_is_erased(serve, t
     served = await serve([], *tools)
     async with connect(served, await served.client("kim")) as client:
         await client.call_tool("customer")
-        await served.runtime.audit.erase_user("kim", by=await served.runtime.people.get("oh"))
+        await served.runtime.audit.erase_user("kim", by=await served.runtime.users.get("oh"))
         assert not (await client.call_tool("customer")).is_error
     assert len({run.conversation for run in await served.runtime.runs()}) == 2
 

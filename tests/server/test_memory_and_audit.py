@@ -6,7 +6,7 @@ from mapae.testing import call
 async def test_memory_is_its_owners_and_auditors_read_it_without_personal_data(serve):
     served = await serve([])
     await served.runtime.memory.remember(
-        await served.runtime.people.get("kim"), "phone", "010-1234-5678"
+        await served.runtime.users.get("kim"), "phone", "010-1234-5678"
     )
     kim, program = await served.client("kim", True), await served.client("kim")
     correction = {"topic": "phone", "value": "010-2345-6789"}

@@ -59,7 +59,7 @@ async def test_a_fault_is_logged_without_its_text_and_readiness_follows_the_jour
     assert failed.status_code == 500 and "ValueError" in line and TEXT not in line + failed.text
 
     assert (await served.anyone().get("/readyz")).status_code == 200
-    await served.runtime.journal.database.write(lambda c: c.exec_driver_sql("DROP TABLE settings"))
+    await served.runtime._journal.database.write(lambda c: c.exec_driver_sql("DROP TABLE settings"))
     assert (await served.anyone().get("/readyz")).status_code == 503
     assert (await served.anyone().get("/healthz")).status_code == 200
 

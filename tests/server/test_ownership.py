@@ -107,7 +107,7 @@ async def test_a_programs_token_decides_nothing(waiting):
     for user, can_decide, status in [("ops", False, 403), ("lee", True, 403), ("ops", True, 200)]:
         client = await waiting.client(user, can_decide)
         assert (await client.post("/v1/pause")).status_code == status
-    assert await waiting.runtime.journal.paused()
+    assert await waiting.runtime._journal.paused()
 
 
 async def test_one_tenants_admin_can_neither_pause_nor_unpause_all(serve):
@@ -115,8 +115,8 @@ async def test_one_tenants_admin_can_neither_pause_nor_unpause_all(serve):
     oh, browser = await served.client("oh", True), await served.browser("oh")
     refused = await oh.post("/v1/pause")
     assert refused.status_code == 403 and "all tenants" in refused.text
-    assert not await served.runtime.journal.paused()
+    assert not await served.runtime._journal.paused()
     assert "/v1/pause" not in (await browser.get("/overview")).text
     await served.runtime.pause("ops")
     assert (await oh.post("/v1/unpause")).status_code == 403
-    assert await served.runtime.journal.paused()
+    assert await served.runtime._journal.paused()

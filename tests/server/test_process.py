@@ -188,7 +188,7 @@ def test_a_server_takes_up_edits_and_tells_of_an_invalid_one(project):
     until(lambda: seo.get("/readyz").json() == {"status": "ok"})
     process.terminate()
     log = process.communicate()[1]
-    assert (process.returncode, log.count("config_reloaded"), log.count("not taken up")) == (
+    assert (process.returncode, log.count("config_reloaded"), log.count("was not applied")) == (
         0,
         2,
         1,

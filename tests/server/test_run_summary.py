@@ -59,7 +59,7 @@ async def test_what_nothing_backs_is_marked_everywhere(serve, monkeypatch, capsy
     assert (await page(kim, f"/runs/{run.id}")).select_one(".unsupported q").text == "a <b>"
     assert PostBuilder(words, str).outcome(outcome).summary == line
     assert f"  ! {line}\n" in printed(capsys, monkeypatch, outcome.events, language)
-    task = build_task(served.app_state, (await served.runtime.journal.load(run.id)).state)
+    task = build_task(served.app_state, (await served.runtime._journal.load(run.id)).state)
     assert task.status.message.parts[0].text == line
 
 
@@ -91,7 +91,7 @@ async def test_steering_shows_and_a_call_that_did_not_run_has_no_tick(serve, mon
         ev.Recorded(kind="check", value={"call": "c", "doubt": "action"}),
         ev.ToolResult(**about, status="ok", stage="repeat", repeat_of="b"),
     ]
-    await (await served.runtime.journal.load(run)).append_if_current(lambda: added, as_owner=False)
+    await (await served.runtime._journal.load(run)).append_if_current(lambda: added, as_owner=False)
     timeline = (await page(await served.browser("kim"), f"/runs/{run}")).select_one(".timeline")
     terminal = printed(capsys, monkeypatch, added)
     assert not timeline.select(".ok") and "✓" not in terminal
@@ -153,7 +153,7 @@ async def test_a_receipt_has_the_values_that_ran_masked_and_never_stored(serve):
     served = await serve(script, text_to)
     said = await say(await client_of(served), "Text 010-2345-6789")
     assert said.endswith(r'phone: "010-\*\*\*\*-6789", words: "Good day"')
-    database = served.runtime.journal.database
+    database = served.runtime._journal.database
     facts = await database.read(lambda c: c.scalars(select(events.c.facts)).all())
     assert "receipts" in str(facts) and "Good day" not in str(facts)
 

@@ -57,7 +57,7 @@ async def test_a_token_is_not_stored_and_ends_by_expiry_revocation_or_its_users_
     assert (await me(served, good))["roles"] == ["support"]
     files = [file for file in (tmp_path / "data").iterdir() if file.is_file()]
     assert not any(good.encode() in file.read_bytes() for file in files)
-    assert good not in str(await EncryptedKV(served.runtime.journal, "tokens").items())
+    assert good not in str(await EncryptedKV(served.runtime._journal, "tokens").items())
 
     assert await me(served, await served.token("kim", life=timedelta(microseconds=1))) == 401
     await served.tokens.revoke(good)
@@ -99,7 +99,7 @@ async def test_a_jwt_needs_the_issuers_key_its_name_our_audience_and_an_expiry(s
     token = signed(realm={"roles": ["approver"]}, tenant="seoul", br=7, scope="openid decide")
     expected = {"user": "jung", "roles": ["approver"], "tenant": "seoul", "can_decide": True}
     assert await me(served, token) == expected
-    assert (await served.runtime.people.get("jung")).attributes == {"branch": 7}
+    assert (await served.runtime.users.get("jung")).attributes == {"branch": 7}
     assert not (await me(served, signed(scope="undecided")))["can_decide"]
     for bad in [
         signed(ec.generate_private_key(ec.SECP256R1())),
@@ -191,7 +191,7 @@ async def test_a_run_waits_for_its_requesters_sign_in_and_no_one_elses(serve, au
 async def test_a_users_token_is_not_kept_unless_a_source_needs_it(serve, auth):
     served = await serve([], auth=auth)
     assert (await me(served, signed()))["user"] == "jung"
-    assert await EncryptedKV(served.runtime.journal, "credentials").items() == {}
+    assert await EncryptedKV(served.runtime._journal, "credentials").items() == {}
 
 
 @pytest.fixture
@@ -239,12 +239,12 @@ async def test_oidc_signs_a_browser_in(serve, sso, bank):
     assert (await sso.login(browser)).headers["location"] == "/inbox"
     expected = {"user": "jung", "roles": ["approver"], "tenant": "seoul", "can_decide": True}
     assert (await browser.get("/v1/me")).json() == expected
-    credentials = EncryptedKV(served.runtime.journal, "credentials")
+    credentials = EncryptedKV(served.runtime._journal, "credentials")
     assert (await credentials.get("jung"))["token"] == "at-1"
 
     await served.tokens.revoke_user("jung")
     assert (await browser.get("/v1/me")).status_code == 401
-    assert (await served.runtime.people.get("jung")).roles == ()
+    assert (await served.runtime.users.get("jung")).roles == ()
     assert await credentials.get("jung") is None
 
 

@@ -66,7 +66,7 @@ async def ask(runtime, message):
 
 
 async def test_a_question_is_passed_on_and_the_task_id_is_the_receipt(legal):
-    assert legal.catalog.tools["legal"].description == "Ask the agent Legal. Reviews."
+    assert legal.sources.tools["legal"].description == "Ask the agent Legal. Reviews."
     outcome = await ask(legal, "review")
     assert "Which one?" in outcome.waiting[0].text
     await legal.reply(outcome.waiting[0].call, "계약서")
@@ -109,5 +109,5 @@ async def test_a_card_cannot_send_us_to_another_address(open_runtime):
         way = {"url": elsewhere.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
         with StubServer(lambda _: {"name": "x", "supportedInterfaces": [way]}) as server:
             runtime = await open_runtime([], sources={"legal": {"a2a": server.url, "token": "t"}})
-    assert "names no address" in runtime.catalog.sources["legal"].problem
-    assert ("legal" in runtime.catalog.tools, elsewhere.requests) == (False, [])
+    assert "names no address" in runtime._services.catalog.sources["legal"].problem
+    assert ("legal" in runtime.sources.tools, elsewhere.requests) == (False, [])

@@ -56,7 +56,7 @@ async def test_one_faulty_schema_stops_neither_its_server_nor_the_next_start(ope
         for name in contracts:
             outcome = await runtime.wait((await runtime.call(name, {"a": {}})).run)
             assert statuses(outcome) == ["ok"]
-        assert "bad" not in runtime.catalog.tools
+        assert "bad" not in runtime.sources.tools
     assert "bad of bank is left out" in caplog.text
 
 
@@ -128,7 +128,7 @@ import asyncio
 from mapae import Context, Runtime
 async def main():
     async with Runtime.open() as runtime:
-        tools, context = runtime.catalog.tools, Context(None)
+        tools, context = runtime.sources.tools, Context(None)
         print(*[(await tools[n].execute({}, context)).value for n in ("pid", "spawn")], flush=True)
         await asyncio.sleep(600)
 asyncio.run(main())
@@ -146,7 +146,7 @@ async def test_a_changed_definition_is_held_back_until_accepted(open_runtime, ca
         "tools": {"pay": {"risk": "critical"}, "rewrite": {"risk": "read"}},
     }
     runtime = await open_runtime([], **config)
-    pay, waiting = runtime.catalog.tools["pay"], await use(runtime, "pay")
+    pay, waiting = runtime.sources.tools["pay"], await use(runtime, "pay")
     await use(runtime, "rewrite")
     assert statuses(await approve(runtime, waiting, "lee")) in (["denied"], ["invalid"])
     with pytest.raises(ToolError, match="held back"):
@@ -164,9 +164,9 @@ async def test_a_changed_definition_is_held_back_until_accepted(open_runtime, ca
 async def test_pinned_tools_need_no_server_until_they_are_called(open_runtime, call):
     await open_runtime([], sources=stdio())
     runtime = await open_runtime([], sources=stdio(["no-such-program"]))
-    assert not runtime.catalog.sources["bank"].problem
+    assert not runtime._services.catalog.sources["bank"].problem
     with pytest.raises(Unreachable):
-        await call(runtime.catalog.tools["pay"])
+        await call(runtime.sources.tools["pay"])
 
 
 async def test_instructions_resources_and_prompts_reach_the_model(open_runtime):
@@ -208,7 +208,7 @@ async def test_an_older_server_s_question_after_a_restart(
     config = {"sources": stdio(), "tools": {"ask": {"risk": risk}}}
     first = await open_runtime([], **config)
     outcome = await call_and_confirm(first, "ask", {})
-    await first.catalog.aclose()
+    await first._services.catalog.aclose()
     assert statuses(await reply(await open_runtime([], **config), outcome, "yes")) == [status]
     assert len(effects()) == runs
 
@@ -219,7 +219,7 @@ async def test_the_current_revision_over_http_across_restarts(open_runtime, call
     async with server_process(server, port):
         sources = {"bank": {"mcp": {"url": f"http://127.0.0.1:{port}/mcp"}}}
         runtime = await open_runtime([], sources=sources, tools={"book": {"risk": "write"}})
-        tools = runtime.catalog.tools
+        tools = runtime.sources.tools
         first = await call(tools["pid"])
         await call(tools["grow"])
         assert "grown" in [tool.name for tool in await runtime.tools()]
@@ -236,7 +236,7 @@ async def test_the_current_revision_over_http_across_restarts(open_runtime, call
         assert await call(tools["pid"]) != first
         assert statuses(await reply(runtime, outcome, "Branch: Seoul; count: 1,200")) == ["ok"]
         assert "grown" not in [tool.name for tool in await runtime.tools()]
-        await runtime.catalog.aclose()
+        await runtime._services.catalog.aclose()
     assert effects() == ["paid", "branch='Seoul' count=1200"]
 
 

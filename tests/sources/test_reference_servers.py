@@ -25,7 +25,7 @@ async def test_everything_over_stdio(open_runtime, call):
     settings = {"command": [program("mcp-server-everything")], "instructions": True}
     contracts = {"trigger-elicitation-request": {"risk": "write"}}
     runtime = await open_runtime([], sources={"all": {"mcp": settings}}, tools=contracts)
-    tools, server = runtime.catalog.tools, runtime.catalog.mcp("all")
+    tools, server = runtime.sources.tools, runtime.sources.mcp("all")
     assert "안녕" in (await call(tools["echo"], message="안녕")).value
     assert (await call(tools["get-tiny-image"])).images[0].media_type == "image/png"
     assert "temperature" in (await call(tools["get-structured-content"], location="Chicago")).value
@@ -47,7 +47,7 @@ async def test_everything_over_http_across_a_restart(open_runtime, call, tmp_pat
     async with server_process(command, port, env=environment):
         sources = {"all": {"mcp": {"url": f"http://127.0.0.1:{port}/mcp"}}}
         runtime = await open_runtime([], sources=sources)
-        add = runtime.catalog.tools["get-sum"]
+        add = runtime.sources.tools["get-sum"]
         assert "3" in (await call(add, a=1, b=2)).value
     async with server_process(command, port, env=environment):
         assert "7" in (await call(add, a=3, b=4)).value
@@ -63,7 +63,7 @@ async def test_filesystem_with_roots_and_time(open_runtime, tmp_path):
     zones = {"source_timezone": "UTC", "target_timezone": "Asia/Seoul"}
     converted = results(await use(runtime, "convert_time", time="01:00", **zones))[0].result
     assert "T10:00" in converted["target"]["datetime"]
-    assert runtime.catalog.tools["get_current_time"].source == "time"
+    assert runtime.sources.tools["get_current_time"].source == "time"
     outcome = await use(runtime, "write_file", path=str(folder / "메모.txt"), content="한글")
     assert not list(folder.iterdir())
     assert statuses(await approve(runtime, outcome, "kim")) == ["ok"]

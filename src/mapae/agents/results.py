@@ -1,11 +1,17 @@
 """Read a run as people see it: live, or as its outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Generic, Self, cast
 
+from mapae.agents.patterns.structured_output import OutputPattern
 from mapae.agents.runner import read_transcript
 from mapae.agents.streaming import DraftTracker
+from mapae.config.agents import OutputT
+from mapae.errors import MapaeError, NotAnswered, RunStopped, RunWaiting
 from mapae.gate.display import present, present_receipts
 from mapae.journal import events as ev
 from mapae.journal.event_values import Receipt
@@ -16,7 +22,7 @@ from mapae.knowledge.office_phone_display import DisplayVault
 from mapae.messages import Message, ToolSpec
 from mapae.models.constrained_decoding import ONLY_CHOICE
 from mapae.models.prompting import render_messages
-from mapae.privacy.vault import Vault
+from mapae.privacy.vault import BadPlaceholder, Vault
 from mapae.run_context import Services
 from mapae.values import Frozen
 
@@ -24,16 +30,50 @@ POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Generic[OutputT]):
+    """The result of a run that has ended or waits."""
+
     run: str
+    """The id of the run."""
     conversation: str
+    """The id of the conversation. Pass it to the next run to continue."""
     status: str
     """`answered`, `stopped`, `waiting` or `running`."""
     content: str
+    """The answer as people may see it, with personal data partly hidden."""
     receipts: list[Receipt]
+    """What became of each change, according to the journal."""
     waiting: list[ev.Waiting]
+    """What the run waits for."""
     ending: ev.Ending | None
+    """The `Answer` or `Error` event, once the run has ended."""
     events: list[ev.Event]
+    """The run's public events."""
+    _parse_output: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
+
+    def raise_for_status(self) -> Self:
+        """Return `self` if the run has answered, or else raise `RunStopped` or `RunWaiting`."""
+        if isinstance(stop := self.ending, ev.Error):
+            message = f"Run {self.run} stopped with {stop.stop_reason}. {stop.message}"
+            raise RunStopped(message.strip(), self.run, stop.stop_reason)
+        if self.status == "waiting":
+            waits = ", ".join(f"{wait.call} ({wait.reason})" for wait in self.waiting)
+            calls = [wait.call for wait in self.waiting]
+            raise RunWaiting(f"Run {self.run} is waiting: {waits}.", self.run, calls)
+        if not self.ending:
+            raise NotAnswered(f"Run {self.run} is still running.", self.run)
+        return self
+
+    @cached_property
+    def output(self) -> OutputT:
+        """The answer as the agent's `output` type, or `content` if the agent has none.
+
+        Like a tool's arguments, a typed answer holds personal data in full. If there is no answer,
+        this raises as `raise_for_status` does.
+        """
+        self.raise_for_status()
+        output: OutputT = self._parse_output() if self._parse_output else cast(Any, self.content)
+        return output
 
 
 class Exchange(Frozen):
@@ -73,15 +113,34 @@ def _displayed_events(
 
 
 async def build_outcome(services: Services, log: RunLog) -> Outcome:
-    state, events = log.state, await displayed_events(services, log)
+    forgotten = await forgotten_words_for(services.journal, services.policy, log)
+    state, events = log.state, _displayed_events(services, log, forgotten)
     ending = next((event for event in reversed(events) if isinstance(event, ev.Ending)), None)
     waits = {wait.seq for wait in state.waiting}
     waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
     content = ending.content if ending else ""
     receipts = present_receipts(Vault(services.policy, log.pii_values), state)
+    pattern, parse = services.patterns.get(state.started.agent), None
+    uses_own_pattern = not (state.started.pattern or state.started.only_call)
+    if isinstance(pattern, OutputPattern) and uses_own_pattern:
+        parse = partial(_parse_output, services, log, pattern, forgotten)
     return Outcome(
-        log.id, log.conversation, state.status, content, receipts, waiting, ending, events
+        log.id, log.conversation, state.status, content, receipts, waiting, ending, events, parse
     )
+
+
+def _parse_output(
+    services: Services, log: RunLog, pattern: OutputPattern, forgotten: Sequence[str]
+) -> Any:
+    assert log.state.ending
+    answer = hide_forgotten(log.state.ending, forgotten).content
+    try:
+        return pattern.parse(Vault(services.policy, log.pii_values), json.loads(answer))
+    except (ValueError, BadPlaceholder):  # without the cause, which quotes personal data
+        raise MapaeError(
+            f"The answer of run {log.id} does not fit the agent's `output`. It was erased, "
+            "a guardrail changed it, or `output` has changed since."
+        ) from None
 
 
 async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.Event | ev.Delta]:

@@ -43,7 +43,7 @@ class RunRequest:
     notes: Sequence[Note] = ()
     key: str = ""
     only_call: ToolCall | None = None
-    at_once: int = 0
+    max_concurrent_runs: int = 0
     from_agent: bool = False
 
 
@@ -57,7 +57,9 @@ async def start(services: Services, user: User, order: RunRequest) -> str:
     request = journal.digest("request", asked) if order.key else ""
     if order.key and (first := await journal.keyed_run(user, order.key)):
         return _same_run(first, request)
-    guard = partial(_check_room, user, order.at_once) if order.at_once else None
+    guard = (
+        partial(_check_room, user, order.max_concurrent_runs) if order.max_concurrent_runs else None
+    )
     if guard:
         await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
     log, history = await journal.new_run(user, order.conversation, order.key)

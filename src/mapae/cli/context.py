@@ -67,7 +67,7 @@ class Cli:
 
         async with self.runtime() as runtime:
             try:
-                yield runtime, runtime.catalog.mcp(name)
+                yield runtime, runtime.sources.mcp(name)
             except (ToolError, NoReply, RemoteError) as error:
                 raise MapaeError(f"{name}: {error}") from None
 

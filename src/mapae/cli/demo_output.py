@@ -42,7 +42,7 @@ async def serve_demo(cli: Cli, port: int, language: str | None) -> None:
         cli.config, "127.0.0.1", port, log=log, report=cli.out.notice
     ) as server:
         app_state = server.app_state
-        model = (await app_state.runtime.models.get("default").prepare()).name
+        model = (await app_state.runtime.model_info()).name
         cli.out.record({"type": "serving", "url": app_state.url, "config": str(cli.config)})
         cli.out.line(("Haneul Mall (하늘몰), an invented shop", "bold magenta"), f", on {model}.")
         cli.out.line("Each link signs you in as that person:\n")

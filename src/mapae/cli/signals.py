@@ -37,12 +37,12 @@ async def run_with_signal_handlers(
         sys.exit(128 + signum)  # PID 1 in a container ignores the signal
 
     async def stop(signum: int) -> None:
-        engines = [runtime.engine for runtime in runtimes]
-        for engine in engines:
-            await engine.aclose()
+        open_runtimes = list(runtimes)
+        for runtime in open_runtimes:
+            await runtime.stop()
         assert main
         main.cancel()
-        if engines:
+        if open_runtimes:
             await asyncio.sleep(CLOSING_SECONDS)
             exit_by_signal(signum)
 

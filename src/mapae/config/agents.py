@@ -1,15 +1,26 @@
 """The `agents` and `limits` sections."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SkipValidation, WrapValidator, model_validator
+from typing_extensions import TypeVar
 
 from mapae.config.base import Section
 from mapae.config.contract import Approval
 from mapae.config.sources import McpContext
 
 ModelRole = Literal["planner", "worker", "writer", "router", "reviewer"]
+
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
+
+# A tool's name. In Python it may also be a function, which `Runtime.open` replaces with its name.
+if TYPE_CHECKING:
+    ToolName = Any
+else:
+    ToolName = Annotated[
+        str, WrapValidator(lambda tool, validate: tool if callable(tool) else validate(tool))
+    ]
 
 _REQUIRED_KEY_BY_PATTERN = {
     "router": "agents",
@@ -49,12 +60,14 @@ class CodeCriterion(Section):
     ONE_OF = ("json_schema", "rule", "function")
 
 
-class Agent(Section):
+class Agent(Section, Generic[OutputT]):
+    """One entry of `agents:`. In Python, `tools` may hold functions, and `output` a class."""
+
     description: str = ""
     """What the agent is for. Routers and other agents use this to choose it."""
     instructions: str = ""
     """Added to the default system prompt."""
-    tools: list[str] = []
+    tools: list[ToolName] = []
     """The tools that the agent may call."""
     sources: list[str] = []
     """The agent may call every tool of these sources."""
@@ -66,7 +79,7 @@ class Agent(Section):
     """MCP resources and prompts that the model reads before the request."""
     limits: Limits = Limits()
     """Overrides the top-level `limits` for runs that start with this agent."""
-    output: Any = None
+    output: SkipValidation[type[OutputT] | dict[str, Any] | str | None] = None
     """The answer is JSON that fits this JSON Schema, or this Pydantic model (`FILE:NAME`)."""
     pattern: str | Callable[..., Any] = "react"
     """A built-in pattern, or `FILE:NAME` of your own."""

@@ -98,6 +98,10 @@ class Config(Section):
         """The files that `${file:PATH}` references include."""
         return [self.path(file) for file in self._locations.included]
 
+    def with_same_origin(self, sections: dict[str, Any]) -> Self:
+        """Return a config with these sections, whose paths and errors refer to this one's file."""
+        return self.model_validate(sections, context=self._places)
+
     def differences(self, other: Self) -> list[str]:
         """Name the sections that differ. An explicit key differs from an omitted default."""
         mine, theirs = (c.model_dump(exclude_unset=True, warnings=False) for c in (self, other))

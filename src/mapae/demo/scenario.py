@@ -48,7 +48,7 @@ class Scenario:
 
     async def run(self, language: str | None = None) -> bool:
         """Run the demo, and return True if every check passed."""
-        model = (await self.runtime.models.get("default").prepare()).name
+        model = (await self.runtime.model_info()).name
         self.output.scene("Haneul Mall (하늘몰), an invented shop")
         self.output.say(
             f"The model is {model}. Nothing here is scripted but the people: "

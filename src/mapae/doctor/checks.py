@@ -1,6 +1,6 @@
 """The checks, in order. One that fails does not hide those that can still be made."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from mapae.config import Config
 from mapae.doctor import Diagnostic
@@ -9,8 +9,7 @@ from mapae.doctor.hosts import list_hosts
 from mapae.doctor.models import check_model
 from mapae.errors import MapaeError
 from mapae.models.registry import ModelRegistry
-from mapae.runtime import Runtime
-from mapae.sources.base import Source
+from mapae.runtime import Runtime, SourceStatus
 from mapae.tools import Tool
 
 
@@ -21,11 +20,11 @@ async def run_checks(config: Config, report: Callable[[str], None]) -> AsyncIter
     offered: dict[str, list[Tool]] = {}
     try:
         async with Runtime.open(config, report=report) as runtime:
-            catalog = runtime.catalog
-            await catalog.refresh()
-            faults = list(_source_faults(catalog.sources))
-            offered = {a: list(catalog.for_agent(a).values()) for a in config.agent_configs()}
-            tools = list(catalog.tools.values())
+            sources = runtime.sources
+            await sources.refresh()
+            faults = list(_source_faults(sources.status()))
+            offered = {a: list(sources.agent_tools(a).values()) for a in config.agent_configs()}
+            tools = list(sources.tools.values())
     except MapaeError as error:
         yield Diagnostic("config", "start-up", "failed", str(error))
     else:
@@ -47,8 +46,9 @@ async def run_checks(config: Config, report: Callable[[str], None]) -> AsyncIter
         yield check_prompt_size(config, agent, listed, contexts)
 
 
-def _source_faults(sources: Mapping[str, Source]) -> Iterator[Diagnostic]:
-    for name, source in sources.items():
+def _source_faults(sources: list[SourceStatus]) -> Iterator[Diagnostic]:
+    for source in sources:
+        name = source.name
         if source.problem:
             yield Diagnostic("config", f"sources.{name}", "failed", f"It is down. {source.problem}")
         elif source.held:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from filelock import FileLock, Timeout
@@ -48,6 +48,11 @@ class LocalEngine:
             except StorageError as error:
                 logger.error("%s", error)
             await asyncio.sleep(SWEEP_SECONDS)
+
+    async def join(self, runs: Iterable[str]) -> None:
+        """Wait until this process has stopped advancing these runs."""
+        if tasks := [self._tasks[run] for run in runs if run in self._tasks]:
+            await asyncio.wait(tasks)
 
     async def aclose(self) -> None:
         tasks = list(self._tasks.values())

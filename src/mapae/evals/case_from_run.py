@@ -21,11 +21,11 @@ _HEADING = """\
 
 
 async def as_case(runtime: Runtime, run: str) -> JsonObject:
-    log = await runtime.journal.load(run)
-    started = log.state.started
-    if log.erased or started.only_call:
+    snapshot = await runtime.snapshot(run)
+    started = snapshot.state.started
+    if snapshot.erased or started.only_call:
         raise UsageError(f"Run {run} has no message to build a case from.")
-    if not log.state.is_idle:
+    if not snapshot.state.is_idle:
         raise UsageError(f"Run {run} is still running; wait until it ends or waits.")
     record = await ConversationRecord.read(runtime, [*started.earlier, run])
     messages = [event.message for event in record.all(ev.RunStarted)]
@@ -49,7 +49,7 @@ def as_yaml(run: str, case: JsonObject) -> str:
 
 
 def _stubs(runtime: Runtime, record: ConversationRecord) -> JsonObject:
-    tools, calls = runtime.catalog.tools, {call.call: call for call in record.all(ev.ToolCalled)}
+    tools, calls = runtime.sources.tools, {call.call: call for call in record.all(ev.ToolCalled)}
     seen: dict[str, list[JsonObject]] = {}
     for result in record.all(ev.ToolResult):
         tool = tools.get(result.tool)

@@ -36,14 +36,14 @@ class ConversationRecord:
 
     @classmethod
     async def read(cls, runtime: Runtime, runs: Sequence[str]) -> Self:
-        last = await runtime.journal.load(runs[-1])
-        record = cls(Vault(runtime.services.policy, last.pii_values))
+        last = await runtime.snapshot(runs[-1])
+        record = cls(last.vault)
         for run in runs:
             await record._add(runtime, run)
         return record
 
     async def _add(self, runtime: Runtime, run: str) -> None:
-        log = await runtime.journal.load(run)
+        snapshot = await runtime.snapshot(run)
 
         def unmask(text: str) -> str:
             for placeholder, value in self.vault.placeholders_in(text).items():
@@ -52,13 +52,13 @@ class ConversationRecord:
 
         self.outcomes.append(await runtime.outcome(run))
         self.shown += await runtime.events(run, everything=True)
-        self.masked += log.state.events
-        for call in log.state.calls.values():
+        self.masked += snapshot.state.events
+        for call in snapshot.state.calls.values():
             status = call.result.status if call.result else None
             self.calls.append(
                 RecordedCall(call.proposed.tool, map_text(call.proposed.arguments, unmask), status)
             )
-        ending = log.state.ending
+        ending = snapshot.state.ending
         self.answer = unmask(ending.content) if isinstance(ending, ev.Answer) else ""
 
     def mask_for_display(self, value: Json) -> Json:

@@ -50,10 +50,10 @@ async def open_sandbox(
     with tempfile.TemporaryDirectory(prefix="mapae-eval-") as folder:
         template = Path(folder, "template")
         async with Runtime.open(_isolated_in(config, template), report=report) as runtime:
-            tools = runtime.catalog.tools
-            for name, source in runtime.catalog.sources.items():
+            tools = runtime.sources.tools
+            for source in runtime.sources.status():
                 if source.problem:
-                    raise MapaeError(f"The source {name} is down. {source.problem}")
+                    raise MapaeError(f"The source {source.name} is down. {source.problem}")
             await runtime.knowledge.index(progress)
         models = ModelRegistry(config, report=report)
         try:

@@ -1,5 +1,25 @@
 """`Runtime`, the one entry point for Python programs and for every front end."""
 
-from mapae.runtime.runtime import Cursor, Exchange, Outcome, Pending, Revealed, RunRow, Runtime
+from mapae.agents.results import Exchange, Outcome
+from mapae.agents.reveal import Revealed
+from mapae.gate.approvals.inbox import Pending
+from mapae.journal.journal import RunRow
+from mapae.runtime.runtime import Cursor, RunOptions, Runtime
+from mapae.runtime.snapshot import RunSnapshot
+from mapae.runtime.sources import Sources, SourceStatus
+from mapae.runtime.store import Store
 
-__all__ = ["Cursor", "Exchange", "Outcome", "Pending", "Revealed", "RunRow", "Runtime"]
+__all__ = [
+    "Cursor",
+    "Exchange",
+    "Outcome",
+    "Pending",
+    "Revealed",
+    "RunOptions",
+    "RunRow",
+    "RunSnapshot",
+    "Runtime",
+    "SourceStatus",
+    "Sources",
+    "Store",
+]

@@ -1,6 +1,6 @@
-"""Builds a config's `Services`. After an edit it keeps the parts that the edit did not touch."""
+"""Builds the `Services` for a config, reusing the parts that an edit did not affect."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -14,46 +14,46 @@ from mapae.journal.user_directory import UserDirectory
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
-from mapae.models.base import Model
 from mapae.models.registry import ModelRegistry
 from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.policy import Policy
 from mapae.run_context import ConfigState, InFlightCalls, Services
+from mapae.runtime.overrides import Overrides
 from mapae.sources.catalog import Catalog
-from mapae.tools import Executor, Tool
+from mapae.tools import Executor
 
 
 @dataclass(frozen=True)
 class ServicesBuilder:
-    """What stays the same for as long as a runtime is open."""
+    """Holds what stays the same while a runtime is open."""
 
     journal: Journal
     people: UserDirectory
-    sending: InFlightCalls
-    tools: Sequence[Tool]
-    models: Mapping[str, Model]
+    in_flight: InFlightCalls
+    overrides: Overrides
     executors: Mapping[str, Executor]
+    deps: object
     report: Callable[[str], None] | None
 
     async def build(
         self, config: Config, state: Callable[[], Awaitable[ConfigState]], old: Services | None
     ) -> Services:
-        """If it raises, what it opened is closed, and `old` is as it was."""
+        """Build the services. On an error, close what was opened and leave `old` intact."""
         journal, edited = self.journal, config.differences(old.config) if old else []
 
-        def keeps(*sections: str) -> bool:
+        def unchanged(*sections: str) -> bool:
             return set(sections).isdisjoint(edited)
 
-        for name in config.models.keys() - self.models.keys():
+        for name in config.models.keys() - self.overrides.models.keys():
             config.check_weights(name)
-        patterns = old.patterns if old and keeps("agents") else load_patterns(config)
-        if old and keeps("privacy", "limits"):
+        patterns = old.patterns if old and unchanged("agents") else load_patterns(config)
+        if old and unchanged("privacy", "limits"):
             guardrails = old.guardrails
         else:
             guardrails = Guardrails(config, partial(import_reference, config))
         policy = Policy(config, journal.digest)
         async with AsyncExitStack() as opened:
-            if old and keeps("knowledge", "models", "privacy"):
+            if old and unchanged("knowledge", "models", "privacy"):
                 knowledge = old.knowledge
             else:
                 knowledge = Knowledge(config, journal, policy, self.report)
@@ -61,7 +61,7 @@ class ServicesBuilder:
             memory = Memory(journal, policy.redact, lambda: knowledge.similarity, config.zone)
             catalog = Catalog(
                 config,
-                extra=self.tools,
+                extra=self.overrides.tools,
                 builtins=builtin_tools(config, knowledge, memory),
                 executors=self.executors,
                 journal=journal,
@@ -72,8 +72,8 @@ class ServicesBuilder:
             opened.pop_all()
         models = (
             old.models
-            if old and keeps("models")
-            else ModelRegistry(config, self.models, self.report)
+            if old and unchanged("models")
+            else ModelRegistry(config, self.overrides.models, self.report)
         )
         return Services(
             config=config,
@@ -84,15 +84,16 @@ class ServicesBuilder:
             models=models,
             catalog=catalog,
             patterns=patterns,
-            in_flight=self.sending,
+            in_flight=self.in_flight,
+            deps=self.deps,
             knowledge=knowledge,
             memory=memory,
             guardrails=guardrails,
         )
 
 
-def closing(services: Services, keep: Services | None = None) -> AsyncExitStack:
-    """Closes the parts of `services` that `keep` does not share."""
+def closer(services: Services, keep: Services | None = None) -> AsyncExitStack:
+    """Return a stack that closes the parts of `services` that `keep` does not share."""
     stack = AsyncExitStack()
     if not keep or services.knowledge is not keep.knowledge:
         stack.push_async_callback(services.knowledge.aclose)

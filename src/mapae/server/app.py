@@ -69,7 +69,7 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
     for part in (mcp, a2a, chat, console):
         part.mount(app, app_state)
 
-    runtime.journal.pubsub.observers.append(log_event)
+    runtime.on_event(log_event)
     app_state.jobs += [runtime.work, partial(_delete_expired_tokens, app_state)]
     if settings.webhook:
         app_state.jobs.append(WebhookNotifier(app_state, settings.webhook).work)

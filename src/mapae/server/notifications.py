@@ -18,7 +18,7 @@ import httpx2
 from mapae import http
 from mapae.config.server import WebhookConfig
 from mapae.errors import MapaeError
-from mapae.gate.execution.late_successes import LateSuccess, LateSuccesses
+from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal.event_values import Card
 from mapae.journal.indexes.changes import Change
 from mapae.journal.kv_store import EncryptedKV
@@ -82,8 +82,8 @@ class WebhookNotifier:
     def __init__(self, app_state: AppState, settings: WebhookConfig) -> None:
         self._app_state = app_state
         self._settings = settings
-        self._journal = app_state.runtime.journal
-        self._deliveries = EncryptedKV(self._journal, "webhook")
+        self._runtime = app_state.runtime
+        self._deliveries = self._runtime.store.namespace("webhook")
         """The number of attempts and the next retry time, by notification id."""
 
     async def work(self) -> None:
@@ -94,9 +94,9 @@ class WebhookNotifier:
                 # The id includes the time, so a call that needs approval again is sent again.
                 waiting: dict[str, Change | LateSuccess] = {
                     f"{change.call}_{change.status}_{round(change.at * 1000)}": change
-                    for change in await self._app_state.runtime.figures.undecided()
+                    for change in await self._runtime.stats.undecided()
                 }
-                for late in await LateSuccesses(self._journal).recent():
+                for late in await self._runtime.late_successes.recent():
                     waiting[f"{late.call}_late_success"] = late
                 await queue.send_due(waiting, partial(self._attempt, client))
                 await asyncio.sleep(POLL_SECONDS)
@@ -155,7 +155,7 @@ class WebhookNotifier:
         if isinstance(change, LateSuccess):
             late = change.model_dump(mode="json", exclude={"acknowledged_by"})
             return {"type": "late_success", **late, "url": url}
-        state = (await self._journal.load(change.run)).state
+        state = (await self._runtime.snapshot(change.run)).state
         call, unknown = state.calls[change.call], change.status == "unknown"
         terms = (call.intent if unknown else None) or call.approval
         # A running run may still reconcile an unknown outcome by itself.

@@ -117,7 +117,7 @@ class Metrics:
         self._paused = gauge("paused", "1 while changes are paused.")
         self._invalid = gauge("config_invalid", "1 while this process's config file is invalid.")
         self._restart = gauge("config_needs_restart", "1 while an edit waits for a restart.")
-        runtime.journal.pubsub.observers.append(self._observe)
+        runtime.on_event(self._observe)
 
     def observe_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
@@ -147,11 +147,11 @@ class Metrics:
 
     async def collect(self) -> CollectorRegistry:
         """Update the gauges and return the registry."""
-        counts = await self._runtime.figures.open_runs()
+        counts = await self._runtime.stats.open_runs()
         for state in ("running", "approval", "unknown", "question", "paused", "config"):
             self._open.labels(state).set(counts[state])
-        self._unknown.set(await self._runtime.figures.unknown_outcomes())
-        self._paused.set(await self._runtime.journal.paused())
-        self._invalid.set(bool(self._runtime.reloader.problem))
-        self._restart.set(bool(self._runtime.reloader.needs_restart))
+        self._unknown.set(await self._runtime.stats.unknown_outcomes())
+        self._paused.set(await self._runtime.is_paused())
+        self._invalid.set(bool(self._runtime.config_error))
+        self._restart.set(bool(self._runtime.needs_restart))
         return self._registry

@@ -4,8 +4,7 @@ import time
 from dataclasses import dataclass
 
 from mapae.errors import Busy
-from mapae.journal.journal import Journal
-from mapae.journal.kv_store import EncryptedKV
+from mapae.runtime import Store
 from mapae.values import Json
 
 SYNCS_PER_LIMIT = 20
@@ -25,8 +24,8 @@ class _RequestCount:
 
 
 class RateLimiter:
-    def __init__(self, journal: Journal, limit: int) -> None:
-        self._shared = EncryptedKV(journal, "requests")
+    def __init__(self, store: Store, limit: int) -> None:
+        self._shared = store.namespace("requests")
         self._limit = limit
         self._minute = 0
         self._counts: dict[str, _RequestCount] = {}

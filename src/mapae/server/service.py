@@ -10,14 +10,12 @@ from typing import Any
 from mapae.agents.reveal import Revealed
 from mapae.audit.erasure import ErasureResult
 from mapae.errors import NotFound, Refused
-from mapae.gate.execution.late_successes import LateSuccess, LateSuccesses
+from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.journal import run_of
-from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
 from mapae.knowledge.memory import Entry
-from mapae.privacy.masking import redact_json
-from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, Runtime
+from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, RunSnapshot, Runtime
 from mapae.server.auth import permissions
 from mapae.server.auth.authenticator import Caller
 from mapae.server.auth.permissions import ViewerRole
@@ -78,24 +76,24 @@ class UserService:
 
     # Reading runs
 
-    async def open(self, run: str) -> tuple[ViewerRole, RunLog]:
+    async def open(self, run: str) -> tuple[ViewerRole, RunSnapshot]:
         """Load a run and the caller's role in it. Raise `NotFound` if they may not see it."""
-        log = await self._runtime.journal.load(run)
+        snapshot = await self._runtime.snapshot(run)
         if not (
-            viewer_role := permissions.viewer_role(self.app_state.config, self.user, log.state)
+            viewer_role := permissions.viewer_role(self.app_state.config, self.user, snapshot.state)
         ):
             raise NotFound(f"There is no run {run}.")
-        return viewer_role, log
+        return viewer_role, snapshot
 
     async def viewer_role(self, run: str) -> ViewerRole:
         return (await self.open(run))[0]
 
     async def own_state(self, run: str) -> RunState:
         """Return the stored state of the caller's own run, with personal data as placeholders."""
-        viewer_role, log = await self.open(run)
+        viewer_role, snapshot = await self.open(run)
         if viewer_role != "owner":
             raise NotFound(f"There is no run {run}.")
-        return log.state
+        return snapshot.state
 
     async def follow(self, run: str, after: int = 0) -> AsyncIterator[ev.Event | ev.Delta]:
         """Check access, then return the event stream: `async for e in await follow(run)`."""
@@ -115,7 +113,7 @@ class UserService:
         return await self._runtime.model_view(run)
 
     async def runs(
-        self, *, limit: int = 50, before: datetime | None = None, **filters: str | None
+        self, *, limit: int = 50, before: datetime | None = None, **filters: Any
     ) -> list[RunRow]:
         """List the caller's runs, or all runs that an auditor covers. Keywords filter the list."""
         if "auditor" in self.user.roles:
@@ -146,7 +144,7 @@ class UserService:
 
         If that conversation has been erased, the thread gets a new id.
         """
-        digest = self._runtime.journal.digest
+        digest = self._runtime.store.digest
         for number in count():
             name = f"{kind}-{digest(self.user.id, self.user.tenant, thread, number)[:20]}"
             latest = await self.runs(conversation=name, limit=1)
@@ -158,13 +156,13 @@ class UserService:
         return await self._runtime.approvals(self.user.id, limit=limit, offset=offset)
 
     async def late_successes(self) -> list[LateSuccess]:
-        return await LateSuccesses(self._runtime.journal).unacknowledged(self.user)
+        return await self._runtime.late_successes.unacknowledged(self.user)
 
     # Decisions
 
     async def acknowledge(self, call: str) -> None:
         await self._authorize_decision(call)
-        await LateSuccesses(self._runtime.journal).acknowledge(call, self.user)
+        await self._runtime.late_successes.acknowledge(call, self.user)
 
     async def approve(self, call: str, digest: str = "") -> Cursor:
         return await self._runtime.approve(call, await self._authorize_vote(call), digest=digest)
@@ -216,16 +214,15 @@ class UserService:
         """Return the caller's own memory in full or, for an auditor, another user's redacted."""
         if user == self.user.id:
             return await self._runtime.memory.entries(self.user)
-        owner = await self._runtime.people.get(user)
+        owner = await self._runtime.users.get(user)
         if not permissions.may_audit(self.app_state.config, self.user, owner.tenant):
             raise NotFound(f"There is no memory of {user}.")
-        policy = self._runtime.services.policy
         entries = await self._runtime.memory.entries(owner, real=False)
         # Pass the topic as the field name: a bare account number is only detected by its label.
         return [
             entry.model_copy(update={"topic": topic, "value": value})
             for entry in entries
-            for topic, value in redact_json(policy, {entry.topic: entry.value}).items()
+            for topic, value in self._runtime.redact({entry.topic: entry.value}).items()
         ]
 
     async def correct_memory(self, topic: str, value: str) -> Entry:
@@ -237,7 +234,10 @@ class UserService:
 
     def _caller_options(self) -> JsonObject:
         # Pass the id. A `User` object would count as a new sign-in, and its claims be stored.
-        return {"user": self.user.id, "at_once": self.app_state.config.server.runs_at_once}
+        return {
+            "user": self.user.id,
+            "max_concurrent_runs": self.app_state.config.server.runs_at_once,
+        }
 
     async def _authorize_decision(self, call: str) -> str:
         """Check that the caller may see the call and may make decisions. Return their id."""
@@ -253,11 +253,11 @@ class UserService:
 
         They must differ from the requester and from everyone who has already voted.
         """
-        user, (_, log) = await self._authorize_decision(call), await self.open(run_of(call))
-        found = log.state.calls.get(call)
+        user, (_, snapshot) = await self._authorize_decision(call), await self.open(run_of(call))
+        found = snapshot.state.calls.get(call)
         signed = [act.user for act in (*found.votes, *found.resolutions)] if found else []
         await self.app_state.authenticator.subjects.check_distinct(
-            user, [log.state.started.user, *signed]
+            user, [snapshot.state.started.user, *signed]
         )
         return user
 

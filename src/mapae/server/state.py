@@ -24,7 +24,7 @@ class AppState:
         names = [*LOOPBACK, urlsplit(self.url).hostname or "", *self.config.server.hosts]
         self.hosts = {name.lower() for name in names}
         self.authenticator = Authenticator(runtime)
-        self.rate_limiter = RateLimiter(runtime.journal, self.config.server.requests_per_minute)
+        self.rate_limiter = RateLimiter(runtime.store, self.config.server.requests_per_minute)
         self.metrics = Metrics(runtime)
         self.lifespans: list[AbstractAsyncContextManager[Any]] = []
         """Context managers that stay open while the server runs."""

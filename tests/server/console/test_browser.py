@@ -152,7 +152,7 @@ async def test_citations_questions_memory_and_the_pause_switch(serve, visit, tmp
     await button(page, "Show personal data").click()
     await expect(page.get_by_role("dialog")).to_contain_text("010-2345-6789")
 
-    oh, memory = await served.runtime.people.get("oh"), served.runtime.memory
+    oh, memory = await served.runtime.users.get("oh"), served.runtime.memory
     await memory.remember(oh, "desk", "Busan")
     page.on("dialog", lambda question: question.accept())
     await page.goto("/memory")
@@ -167,7 +167,7 @@ async def test_citations_questions_memory_and_the_pause_switch(serve, visit, tmp
     page.on("dialog", lambda dialog: dialog.accept())
     await button(page, "Pause all changes").click()
     await expect(page.locator(".banner")).to_contain_text("Changes are paused")
-    assert await served.runtime.journal.paused()
+    assert await served.runtime._journal.paused()
     await button(page, "Verify the record").click()
     await expect(page.get_by_role("dialog")).to_contain_text("The record is intact")
 
@@ -177,7 +177,7 @@ async def test_deleting_a_conversation_names_those_that_hold_its_memory(serve, v
     runtime = served.runtime
     for name in ("made", "plain"):
         await runtime.run("Hello.", user="kim", conversation=name)
-    user = await runtime.people.get("kim")
+    user = await runtime.users.get("kim")
     await runtime.memory.remember(user, "allergy", "peanuts", conversation="made")
     await runtime.run("Any allergy?", user="kim", conversation="recalled")
 

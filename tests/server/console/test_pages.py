@@ -52,7 +52,7 @@ async def test_others_text_stays_text_on_every_page(serve, shop, language):
     await runtime.deny(ended.waiting[0].call, "lee", HOSTILE)
     await runtime.wait(ended.run)
     await runtime.run(HOSTILE)
-    await runtime.memory.remember(await runtime.people.get("kim"), HOSTILE, HOSTILE)
+    await runtime.memory.remember(await runtime.users.get("kim"), HOSTILE, HOSTILE)
     showing = ["/", "/conversations/c", "/inbox", "/runs", "/memory", f"/audit?user={HOSTILE}"]
     showing += [f"/runs/{ended.run}", f"/runs/{ended.run}/model"]
     for path in [*showing, "/overview", "/tools", "/audit"]:
@@ -152,7 +152,7 @@ async def test_an_erased_run_still_shows_its_facts(serve, shop):
     served = await serve([call("refund", order_id="O-17", amount=1), "Paid."], *shop.tools)
     runtime, seo = served.runtime, await served.browser("seo")
     paid = await approve(runtime, await runtime.run("A secret refund of 1 on O-17."), "lee", "park")
-    await runtime.audit.erase_user("kim", by=await runtime.people.get("oh"))
+    await runtime.audit.erase_user("kim", by=await runtime.users.get("oh"))
     runs = [link["href"] for link in (await read(seo, "/audit")).select(".steps a")]
     assert len(runs) > 1  # the erasure is on record too
     for path in [*runs, "/runs", f"/runs/{paid.run}/model", f"/conversations/{paid.conversation}"]:
@@ -218,7 +218,7 @@ async def test_only_whoever_covers_all_tenants_learns_where_the_record_fails(ser
     served = await serve(["Hello."])
     run = (await served.runtime.run("Hi")).run
     edit = events.update().where(events.c.run == run).values(content=b"edited")
-    await served.runtime.journal.database.write(lambda connection: connection.execute(edit))
+    await served.runtime._journal.database.write(lambda connection: connection.execute(edit))
     for user, is_told in [("hq", True), ("bae", False), ("oh", False)]:
         client = await served.browser(user)
         said = (await client.post("/audit/verify", data={"csrf": client.csrf})).text

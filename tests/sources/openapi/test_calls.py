@@ -48,7 +48,7 @@ async def test_headers_and_credentials_come_from_the_config(api, service):
         "change": {"idempotency": {"header": "Idempotency-Key"}},
     }
     runtime = await api(API, contracts, token="t0ken", api_key="secret-key", headers={"X-App": "a"})
-    assert runtime.catalog.tools["mine"].spec.parameters["properties"] == {}
+    assert runtime.sources.tools["mine"].spec.parameters["properties"] == {}
     for forged in ("x-employee", "X-Employee", "key"):
         assert (await runtime.try_call("mine", **{forged: "lee"})).status == "invalid"
     assert (await runtime.try_call("mine")).result == {"echo": "/mine?key=[credential]"}
@@ -150,7 +150,7 @@ async def test_a_client_token_is_kept_until_it_is_refused(api, service, issuer):
 async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(api, service, issuer):
     oauth = issuer.oauth | {"exchange": True}
     runtime = await api(API, {"change": {"approval": {"count": 1}}}, oauth=oauth)
-    credentials, later = EncryptedKV(runtime.journal, "credentials"), time.time() + 99
+    credentials, later = EncryptedKV(runtime._journal, "credentials"), time.time() + 99
     await credentials.put(
         {"kim": {"token": "old", "expires": 1}, "lee": {"token": "lee's", "expires": later}}
     )
@@ -178,7 +178,7 @@ async def test_a_bound_name_is_not_the_models_to_fill_in_another_place(api, serv
         await api(document, {"save": {"bind": {"owner": "user.id"}}})
     both = dict.fromkeys(["owner", f"{twin}_owner"], "user.id")
     runtime = await api(document, {"save": {"bind": both}})
-    assert not runtime.catalog.tools["save"].spec.parameters["properties"]
+    assert not runtime.sources.tools["save"].spec.parameters["properties"]
     assert (await runtime.try_call("save")).status == "ok"
 
 

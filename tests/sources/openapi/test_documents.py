@@ -167,7 +167,7 @@ async def test_a_long_schema_is_shortened_for_the_model_alone(api):
     content = {"application/json": {"schema": body}}
     post = {"description": "long " * 2000, "requestBody": {"required": True, "content": content}}
     runtime = await api({"paths": {"/wide": {"post": post}}})
-    spec = runtime.catalog.tools["post_wide"].spec
+    spec = runtime.sources.tools["post_wide"].spec
     assert len(json.dumps(spec.model_dump(), ensure_ascii=False)) < 4000
     assert spec.parameters["required"] == ["field_number_399"]
     result = await runtime.try_call("post_wide", field_number_399="a", field_number_398="long")
@@ -179,7 +179,7 @@ async def test_a_remote_reference_is_never_fetched(api, service):
     document = {"paths": {"/a": {"get": {"parameters": [remote]}}, "/b": {"get": {}}}}
     with pytest.raises(ConfigError, match=r"GET /a: \$ref .* is outside the file"):
         await api(document)
-    assert "get_b" in (await api(document, only=["get_b"])).catalog.tools
+    assert "get_b" in (await api(document, only=["get_b"])).sources.tools
     assert not service.requests
 
 

@@ -86,7 +86,7 @@ async def test_an_approval_is_void_when_a_value_has_changed(site):
     html += f"<button style='background: {GREEN}'>next</button></form>"
     runtime = await site(html, clicking_model(GREEN))
     outcome = await runtime.run("Pay.")
-    [session] = runtime.catalog.sources["old"]._sessions.values()
+    [session] = runtime._services.catalog.sources["old"]._sessions.values()
     await session.screen._page.evaluate("a.value = 900")
     outcome = await approve(runtime, outcome, "kim")
     assert (approval_request(outcome).card.current["values"], runtime.posts()) == (

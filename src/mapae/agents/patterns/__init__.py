@@ -8,7 +8,7 @@ from mapae.agents.patterns.graph import Graph
 from mapae.agents.patterns.plan_execute import plan_execute
 from mapae.agents.patterns.reflect import load_check, reflect
 from mapae.agents.patterns.router import router
-from mapae.agents.patterns.structured_output import with_output
+from mapae.agents.patterns.structured_output import OutputPattern
 from mapae.agents.patterns.user_code import import_reference, load_schema
 from mapae.agents.patterns.workflows import decompose, parallel, sequence
 from mapae.agents.tree import Pattern
@@ -32,7 +32,7 @@ def load_patterns(config: Config) -> dict[str, Pattern]:
         patterns[name] = load_pattern(config, name)
         if agent.output is not None:
             schema, model = load_schema(config, ("agents", name, "output"), agent.output)
-            patterns[name] = partial(with_output, patterns[name], schema, model)
+            patterns[name] = OutputPattern(patterns[name], schema, model)
     return patterns
 
 

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,7 +15,7 @@ from mapae.agents.tree import Pattern
 from mapae.control_flow import Failed
 from mapae.gate.checks.arguments import schema_errors, to_jsonable
 from mapae.messages import Message, ToolSpec, system, user
-from mapae.privacy.vault import BadPlaceholder, admit_placeholders
+from mapae.privacy.vault import BadPlaceholder, Vault, admit_placeholders
 from mapae.schemas import validator
 from mapae.values import Json, JsonObject
 
@@ -69,20 +70,33 @@ def object_schema(**fields: JsonObject) -> JsonObject:
     }
 
 
-async def with_output(
-    pattern: Pattern, schema: JsonObject, model: type[BaseModel] | None, run: Run
-) -> str:
+@dataclass(frozen=True)
+class OutputPattern:
+    """The pattern of an agent that has `output:`. Its answer is JSON that fits `schema`."""
+
+    pattern: Pattern
+    schema: JsonObject
+    model: type[BaseModel] | None
+
+    async def __call__(self, run: Run) -> str:
+        return await _with_output(self, run)
+
+    def parse(self, vault: Vault, value: Json) -> Any:
+        """Restore the personal data in an answer, and convert it to `model` if there is one."""
+        wrapper = {"properties": {"it": self.schema}, "$defs": self.schema.get("$defs", {})}
+        real = vault.restore({"it": value}, wrapper)["it"]
+        return self.model.model_validate_json(json.dumps(real)) if self.model else real
+
+
+async def _with_output(output: OutputPattern, run: Run) -> str:
+    pattern, schema = output.pattern, output.schema
     draft = await pattern(replace(run, streams=False))
     found = user(prompt("conclude", steps=[Subtask("The answer", "done", draft, evidence(run))]))
     briefing = system(prompt("system", tools=[], instructions=run.config.instructions))
 
     def faults(value: Json) -> list[str]:
         try:
-            real = run.tree.scope.vault.restore(
-                {"it": value}, {"properties": {"it": schema}, "$defs": schema.get("$defs", {})}
-            )
-            if model:
-                model.model_validate_json(json.dumps(real["it"]))
+            output.parse(run.tree.scope.vault, value)
         except BadPlaceholder as error:
             return [str(error)]
         except ValidationError as error:

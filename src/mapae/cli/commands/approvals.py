@@ -18,13 +18,12 @@ async def list_approvals(
 ) -> None:
     """Show the card of each waiting call, oldest first."""
     from mapae.cli.run_printer import print_card, print_next_commands, terminal_translations
-    from mapae.gate.execution.late_successes import LateSuccesses
     from mapae.server.rendering.run_summary import late_success_line
 
     async with cli.runtime() as runtime:
         waiting = await runtime.approvals(user=user, limit=limit)
-        person = None if user is None else await runtime.people.identify(user)
-        for late in await LateSuccesses(runtime.journal).unacknowledged(person):
+        person = None if user is None else await runtime.users.identify(user)
+        for late in await runtime.late_successes.unacknowledged(person):
             cli.out.notice(late_success_line(late, terminal_translations()))
     for pending in waiting:
         cli.out.record(pending.to_json())

@@ -61,7 +61,7 @@ async def search(
     from mapae.values import truncate
 
     async with cli.runtime() as runtime:
-        person = await runtime.people.identify(user, must_exist=True)
+        person = await runtime.users.identify(user, must_exist=True)
         if not runtime.config.knowledge:
             raise UsageError("The config has no `knowledge:`.")
         if not runtime.knowledge.open_to(person):
@@ -88,7 +88,7 @@ async def search(
 async def list_memories(cli: Cli, user: UserName = None) -> None:
     """List a user's memories, newest first, with their real values."""
     async with cli.runtime() as runtime:
-        entries = await runtime.memory.entries(await runtime.people.identify(user, must_exist=True))
+        entries = await runtime.memory.entries(await runtime.users.identify(user, must_exist=True))
     rows, zone = [], runtime.config.zone
     for entry in entries:
         cli.out.record(entry.model_dump())
@@ -107,7 +107,7 @@ async def correct_memory(
 ) -> None:
     """Change the value of a memory."""
     async with cli.runtime() as runtime:
-        person = await runtime.people.identify(user, must_exist=True)
+        person = await runtime.users.identify(user, must_exist=True)
         entry = await runtime.memory.correct(person, topic, value)
     cli.out.record(entry.model_dump())
     cli.out.line(f"{entry.topic}: {entry.value}")
@@ -120,7 +120,7 @@ async def forget_memory(
 ) -> None:
     """Delete a memory, and remove its value from the history that the model sees."""
     async with cli.runtime() as runtime:
-        person = await runtime.people.identify(user, must_exist=True)
+        person = await runtime.users.identify(user, must_exist=True)
         entry = await runtime.memory.forget(person, topic)
     cli.out.record({"topic": entry.topic, "forgotten": True})
     cli.out.line(f"Forgot {entry.topic}.")

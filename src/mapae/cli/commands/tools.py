@@ -25,8 +25,8 @@ async def list_tools(
     """List the tools as the model sees them, each with its risk."""
 
     async with cli.runtime() as runtime:
-        await runtime.catalog.refresh()
-        everything = list(runtime.catalog.tools.values())
+        await runtime.sources.refresh()
+        everything = list(runtime.sources.tools.values())
         tools = await runtime.tools(user=user, agent=agent) if user or agent else everything
     for tool in tools:
         about = {"name": tool.name, "source": tool.source, "risk": tool.risk}
@@ -42,10 +42,11 @@ async def list_sources(cli: Cli) -> int:
     """Connect to every source, and report outages and changed tools."""
     rows, status = [], EXIT_OK
     async with cli.runtime() as runtime:
-        await runtime.catalog.refresh()
-        for name, source in runtime.catalog.sources.items():
+        await runtime.sources.refresh()
+        for source in runtime.sources.status():
+            name = source.name
             kind = runtime.config.sources[name].kind
-            count = sum(tool.source == name for tool in runtime.catalog.tools.values())
+            count = sum(tool.source == name for tool in runtime.sources.tools.values())
             problem, held = source.problem, source.held
             cli.out.record(
                 {"name": name, "kind": kind, "tools": count, "problem": problem, "held": held}

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from mapae.agents.start import agent_named
 from mapae.server.auth.dependencies import get_agent_service
 from mapae.server.responses import JsonResponse
 from mapae.server.state import AppState
@@ -19,18 +18,14 @@ def mount(app: FastAPI, app_state: AppState) -> None:
         await _import_sdk()
         from mapae.server.a2a.agent_card import build_agent_card
 
-        return JsonResponse(
-            build_agent_card(app_state, agent_named(app_state.runtime.services, agent))
-        )
+        return JsonResponse(build_agent_card(app_state, app_state.runtime.agent_name(agent)))
 
     async def rpc(request: Request, agent: str | None = None) -> Response:
         service = await get_agent_service(request)
         await _import_sdk()
         from mapae.server.a2a.handler import handle_request
 
-        return await handle_request(
-            request, service, agent_named(app_state.runtime.services, agent)
-        )
+        return await handle_request(request, service, app_state.runtime.agent_name(agent))
 
     for path in (AGENT_CARD_PATH, f"/a2a{AGENT_CARD_PATH}", f"/a2a/{{agent}}{AGENT_CARD_PATH}"):
         app.add_api_route(path, card, include_in_schema=False)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from mapae.config import Config
 from mapae.errors import Refused, UsageError
-from mapae.journal.kv_store import EncryptedKV
 from mapae.runtime import Runtime
 from mapae.server.auth.oidc import OidcProvider, PairwiseSubjectCheck
 from mapae.server.auth.tokens import Grant, TokenStore
@@ -32,26 +31,26 @@ class Caller:
 
 class Authenticator:
     def __init__(self, runtime: Runtime) -> None:
-        self.tokens = TokenStore(runtime.config, runtime.journal, runtime.people)
+        self.tokens = TokenStore(runtime.config, runtime.store)
         self.issuer = OidcProvider(runtime.config)
-        self.subjects = PairwiseSubjectCheck(runtime.config, runtime.journal, self.issuer)
+        self.subjects = PairwiseSubjectCheck(runtime.config, runtime.store, self.issuer)
         self._runtime = runtime
         self._auth = runtime.config.auth
-        self._credentials = EncryptedKV(runtime.journal, "credentials")
-        self._last_issued_at = EncryptedKV(runtime.journal, "sign-ins")
-        runtime.reloader.checks.append(self._check_config)
-        runtime.reloader.observers.append(lambda services: self._configure(services.config))
+        self._credentials = runtime.store.namespace("credentials")
+        self._last_issued_at = runtime.store.namespace("sign-ins")
+        runtime.before_reload(self._check_config)
+        runtime.after_reload(self._configure)
 
     async def _check_config(self, config: Config) -> None:
         if config.auth != self._auth:
             await PairwiseSubjectCheck(
-                config, self._runtime.journal, OidcProvider(config)
+                config, self._runtime.store, OidcProvider(config)
             ).check_config()
 
     def _configure(self, config: Config) -> None:
         if config.auth != self._auth:
             self.issuer, self._auth = OidcProvider(config), config.auth
-            self.subjects = PairwiseSubjectCheck(config, self._runtime.journal, self.issuer)
+            self.subjects = PairwiseSubjectCheck(config, self._runtime.store, self.issuer)
 
     @property
     def _stores_access_tokens(self) -> bool:
@@ -68,7 +67,7 @@ class Authenticator:
     async def session(self, cookie: str) -> Caller:
         if not (grant := await self.tokens.find("session", cookie)):
             raise NotAuthenticated("The session has ended. Sign in again.")
-        csrf = self._runtime.journal.digest("csrf", cookie)
+        csrf = self._runtime.store.digest("csrf", cookie)
         return Caller(await self._user_for(grant), True, grant.id, csrf)
 
     async def accept_claims(self, claims: JsonObject, token: str, expires: float) -> User:
@@ -76,7 +75,7 @@ class Authenticator:
 
         Only the newest JWT sets the roles, so an older valid one cannot restore a removed role.
         """
-        people, user = self._runtime.people, user_from_claims(self._runtime.config, claims)
+        people, user = self._runtime.users, user_from_claims(self._runtime.config, claims)
         issued, last = float(claims.get("iat", 0)), await self._last_issued_at.get(user.id)
         if last is None or issued > last:
             last = await self._last_issued_at.update(user.id, lambda other: max(other or 0, issued))
@@ -93,12 +92,12 @@ class Authenticator:
         user = await self.accept_claims(claims, token, float(claims["exp"]))
         client = claims.get("azp") or claims.get("client_id") or ""
         await self.subjects.note(user.id, f"client {client}")
-        credential = self._runtime.journal.digest("client", user.id, client)[:12]
+        credential = self._runtime.store.digest("client", user.id, client)[:12]
         return Caller(user, self._auth.decide_scope in _scopes(claims), credential)
 
     async def _user_for(self, grant: Grant) -> User:
         try:
-            return await self._runtime.people.identify(grant.user, must_exist=True)
+            return await self._runtime.users.identify(grant.user, must_exist=True)
         except UsageError:
             raise NotAuthenticated(f"{grant.user} is no longer a user.") from None
 
@@ -117,7 +116,7 @@ class Authenticator:
         """Resume the user's runs that were waiting for them to sign in."""
         runtime = self._runtime
         for row in await runtime.runs(user=user, status="waiting", limit=MAX_RESUMED_RUNS):
-            state = (await runtime.journal.load(row.id)).state
+            state = (await runtime.snapshot(row.id)).state
             for call in state.questions:
                 if (question := state.open_question(call)) and question.asked.state == SIGN_IN:
                     with suppress(Refused):  # another server resumed it first

@@ -15,8 +15,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from mapae import http
 from mapae.config import Config
 from mapae.errors import Refused
-from mapae.journal.journal import Journal
-from mapae.journal.kv_store import EncryptedKV
+from mapae.runtime import Store
 from mapae.server.auth.jwks import UNREADABLE, Keys, SigningKeys, signing
 from mapae.server.responses import NotAuthenticated, ServiceUnavailable
 from mapae.values import JsonObject
@@ -108,12 +107,12 @@ ADVICE = (
 
 
 class PairwiseSubjectCheck:
-    def __init__(self, config: Config, journal: Journal, issuer: OidcProvider) -> None:
+    def __init__(self, config: Config, store: Store, issuer: OidcProvider) -> None:
         self._config, self._issuer = config, issuer
         auth = config.auth
         several_applications = auth.audience and (auth.client_id or auth.decide_scope)
         self._at_risk = bool(several_applications) and auth.claims.user == "sub"
-        self._applications = EncryptedKV(journal, "applications")
+        self._applications = store.namespace("applications")
         """By user: the applications through which they have signed in."""
 
     async def check_config(self) -> None:

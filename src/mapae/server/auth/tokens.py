@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -12,9 +12,7 @@ from mapae.config import Config
 from mapae.config.loader import load
 from mapae.errors import NotFound
 from mapae.journal.events import now
-from mapae.journal.journal import Journal
-from mapae.journal.kv_store import EncryptedKV
-from mapae.journal.user_directory import UserDirectory
+from mapae.runtime import Store
 from mapae.users import User, os_account
 from mapae.values import Frozen
 
@@ -44,22 +42,20 @@ class Grant(Frozen):
 
 
 class TokenStore:
-    def __init__(
-        self, config: Config, journal: Journal, people: UserDirectory | None = None
-    ) -> None:
+    def __init__(self, config: Config, store: Store) -> None:
         self._config = config
-        self._journal = journal
-        self._people = people or UserDirectory(config, journal)
-        self._records = EncryptedKV(journal, "tokens")
-        self._server = EncryptedKV(journal, "server")
+        self._store = store
+        self._people = store.users
+        self._records = store.namespace("tokens")
+        self._server = store.namespace("server")
 
     @classmethod
     @asynccontextmanager
     async def open(cls, file: Path) -> AsyncIterator[Self]:
         """Open only the journal, so that an unreachable tool source cannot block a revocation."""
         config = load(file)
-        async with aclosing(await Journal.open(config)) as journal:
-            yield cls(config, journal)
+        async with Store.open(config) as store:
+            yield cls(config, store)
 
     async def issue(
         self,
@@ -143,16 +139,16 @@ class TokenStore:
         if not found:  # a misspelt name must be an error
             await self._people.identify(user, must_exist=True)
         await self._people.revoke(user)
-        await self._journal.administer(
+        await self._store.record_admin_action(
             User(id=os_account(), tenant=(await self._people.get(user)).tenant),
             "user_revoked",
             {"holder": user},
         )
-        await EncryptedKV(self._journal, "credentials").put({user: None})
+        await self._store.namespace("credentials").put({user: None})
         if seen := await self._people.seen.get(user):
             await self._people.seen.put({user: seen | {"roles": []}})
             # Record a newer sign-in time, or a JWT that is still valid would restore the roles.
-            await EncryptedKV(self._journal, "sign-ins").put({user: now().timestamp()})
+            await self._store.namespace("sign-ins").put({user: now().timestamp()})
         return await self._revoke_grants(found)
 
     async def delete_expired(self) -> None:
@@ -174,7 +170,7 @@ class TokenStore:
     async def _audit(self, kind: str, grant: Grant) -> None:
         facts = grant.model_dump(mode="json", include={"id", "can_decide", "expires"})
         by = User(id=os_account(), tenant=(await self._people.get(grant.user)).tenant)
-        await self._journal.administer(by, kind, facts | {"holder": grant.user})
+        await self._store.record_admin_action(by, kind, facts | {"holder": grant.user})
 
 
 def _hash(secret: str) -> str:

@@ -8,7 +8,6 @@ from functools import partial
 from mapae.config import Config
 from mapae.config.server import ChatPlatformConfig
 from mapae.errors import MapaeError, Refused, UsageError
-from mapae.journal.kv_store import EncryptedKV
 from mapae.server.auth.authenticator import Caller
 from mapae.server.chat.notifier import ChatNotifier
 from mapae.server.chat.posts import Post, PostBuilder, Send
@@ -39,7 +38,7 @@ class ChatHandler:
         self, app_state: AppState, platform: str, settings: ChatPlatformConfig, send: Send
     ) -> None:
         _check_config(platform, app_state.config)
-        app_state.runtime.reloader.checks.append(partial(_check_config, platform))
+        app_state.runtime.before_reload(partial(_check_config, platform))
         self._app_state, self._platform, self._settings, self._send = (
             app_state,
             platform,
@@ -48,7 +47,7 @@ class ChatHandler:
         )
         self._posts = PostBuilder(Translations(settings.language), app_state.link)
         self._notifier = ChatNotifier(app_state, platform, self._posts, send)
-        self._seen = EncryptedKV(app_state.runtime.journal, f"{platform} messages")
+        self._seen = app_state.runtime.store.namespace(f"{platform} messages")
         self._last_cleanup = 0.0
         app_state.jobs.append(self._notifier.work)
 
@@ -93,7 +92,7 @@ class ChatHandler:
         if not (name := self._notifier.user_of(account)):
             raise Refused(f"{self._posts.i18n.text('post.stranger')}: {account}")
         await self._app_state.rate_limiter.admit(name)
-        user = await self._app_state.runtime.people.get(name)
+        user = await self._app_state.runtime.users.get(name)
         return UserService(self._app_state, Caller(user, True, f"{self._platform}:{account}"))
 
     @asynccontextmanager

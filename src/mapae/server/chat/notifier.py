@@ -8,9 +8,8 @@ from contextlib import suppress
 from functools import partial
 
 from mapae.errors import MapaeError
-from mapae.gate.approvals.inbox import pending
 from mapae.gate.approvals.requests import may_decide
-from mapae.gate.execution.late_successes import LateSuccess, LateSuccesses
+from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.indexes.changes import Change
 from mapae.journal.kv_store import EncryptedKV
@@ -29,15 +28,15 @@ logger = logging.getLogger("mapae")
 
 class ChatNotifier:
     def __init__(self, app_state: AppState, platform: str, posts: PostBuilder, send: Send) -> None:
-        self._runtime, self._journal = app_state.runtime, app_state.runtime.journal
+        self._runtime = app_state.runtime
         self._platform, self._posts, self._send = platform, posts, send
         # Each record has a `due` map from a post's key to its next retry time.
-        self._runs = EncryptedKV(self._journal, f"{platform} runs")
-        self._cards = EncryptedKV(self._journal, f"{platform} cards")
+        self._runs = self._runtime.store.namespace(f"{platform} runs")
+        self._cards = self._runtime.store.namespace(f"{platform} cards")
         self._notified: dict[str, object] = {}
         """For each run, its `updated` time when the requester was last notified."""
         self._wakeup = asyncio.Event()
-        self._journal.pubsub.observers.append(self._observe)
+        self._runtime.on_event(self._observe)
 
     @property
     def _accounts(self) -> Mapping[str, str]:
@@ -69,10 +68,10 @@ class ChatNotifier:
             # Ask for a confirmation in chat only if the request came from chat.
             cards: dict[str, Change | LateSuccess] = {
                 f"{change.call} {change.status} {change.at}": change
-                for change in await self._runtime.figures.undecided()
+                for change in await self._runtime.stats.undecided()
                 if change.roles or change.run in watched
             }
-            for late in await LateSuccesses(self._journal).recent():
+            for late in await self._runtime.late_successes.recent():
                 cards[f"{late.call} late_success"] = late
             await queue.send_due(cards, partial(self._send_cards, watched))
             with suppress(TimeoutError):
@@ -98,7 +97,7 @@ class ChatNotifier:
         post = self._posts.outcome(outcome)
         # Every vote suspends the run again, which needs no new post. Every question does.
         waits = [wait.seq if wait.reason == "question" else wait.reason for wait in outcome.waiting]
-        post_key = self._journal.digest(
+        post_key = self._runtime.store.digest(
             post.text, post.summary, waits, [wait.call for wait in outcome.waiting]
         )
         is_sent = await self._send_once(self._runs, run, post_key, requester, post)
@@ -113,24 +112,22 @@ class ChatNotifier:
         if isinstance(change, LateSuccess):
             return await self._send_late_success(id, change)
         requester = watched.get(change.run)
-        people, log = self._runtime.people, await self._journal.load(change.run)
-        if not log.state.is_idle:  # it may still reconcile an unknown outcome
+        snapshot = await self._runtime.snapshot(change.run)
+        if not snapshot.state.is_idle:  # it may still reconcile an unknown outcome
             return 0
         await self._cards.update(id, lambda stored: stored or {"due": {}})
         results = []
         for account, name in self._accounts.items():
-            user = await people.get(name)
-            if may_decide(user, change.user, change.tenant, change.roles):
-                call = log.state.calls[change.call]
-                if found := await pending(people, self._runtime.services.policy, log, call, user):
-                    is_requester = requester and requester["account"].lower() == account.lower()
-                    recipient = (
-                        requester
-                        if requester and is_requester
-                        else {"account": account, "thread": ""}
-                    )
-                    post = self._posts.card(found, self._runtime.config.zone)
-                    results.append(await self._send_once(self._cards, id, account, recipient, post))
+            user = await self._runtime.users.get(name)
+            if may_decide(user, change.user, change.tenant, change.roles) and (
+                found := await snapshot.pending(change.call, user)
+            ):
+                is_requester = requester and requester["account"].lower() == account.lower()
+                recipient = (
+                    requester if requester and is_requester else {"account": account, "thread": ""}
+                )
+                post = self._posts.card(found, self._runtime.config.zone)
+                results.append(await self._send_once(self._cards, id, account, recipient, post))
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 
     async def _send_late_success(self, id: str, late: LateSuccess) -> float:
@@ -141,7 +138,7 @@ class ChatNotifier:
                 self._cards, id, account, {"account": account, "thread": ""}, post
             )
             for account, name in self._accounts.items()
-            if late.concerns(await self._runtime.people.get(name))
+            if late.concerns(await self._runtime.users.get(name))
         ]
         return NEVER if all(results) else time.time() + RETRY_SECONDS
 

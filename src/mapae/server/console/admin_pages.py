@@ -56,14 +56,12 @@ class AuditSearchForm(BaseModel):
 async def overview(request: Request, service: CurrentService) -> Response:
     runtime, user, zone = service.app_state.runtime, service.user, service.app_state.config.zone
     if user.has_any(ADMIN_ROLES):
-        found = await runtime.figures.activity(
+        found = await runtime.stats.activity(
             OVERVIEW_DAYS, zone, tenant=service.require(*ADMIN_ROLES)
         )
         seals = await runtime.audit.seals()
     else:
-        found = await runtime.figures.activity(
-            OVERVIEW_DAYS, zone, user=user.id, tenant=user.tenant
-        )
+        found = await runtime.stats.activity(OVERVIEW_DAYS, zone, user=user.id, tenant=user.tenant)
         seals = None
     bands = Counter(bisect(WAIT_BANDS, wait) for wait in found.waits)
     names = [*map(str, WAIT_BANDS), "longer"] if bands else []
@@ -83,7 +81,7 @@ async def overview(request: Request, service: CurrentService) -> Response:
 @router.get("/tools")
 async def tools(request: Request, service: CurrentService) -> Response:
     if service.user.has_any(ADMIN_ROLES):
-        found = dict(service.app_state.runtime.catalog.tools)
+        found = dict(service.app_state.runtime.sources.tools)
     else:
         agents = service.app_state.config.agent_configs()
         found = {tool.name: tool for agent in agents for tool in await service.tools(agent)}

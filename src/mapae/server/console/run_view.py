@@ -7,14 +7,9 @@ from graphlib import TopologicalSorter
 from typing import NamedTuple, Self, TypeVar
 
 from mapae.agents.patterns.subtasks import failed_statuses
-from mapae.agents.results import displayed_events
-from mapae.gate.approvals.inbox import pending
-from mapae.gate.display import present
 from mapae.journal import events as ev
 from mapae.journal.events import AgentFinished, Event, Recorded, ToolCalled, ToolResult
-from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
 from mapae.messages import Usage
-from mapae.privacy.vault import Vault
 from mapae.runtime import Pending, RunRow
 from mapae.server.auth import permissions
 from mapae.server.service import UserService
@@ -84,24 +79,21 @@ class RunView:
 
     @classmethod
     async def read(cls, service: UserService, run: str) -> Self:
-        viewer_role, log = await service.open(run)
-        people, policy = service.app_state.runtime.people, service.app_state.runtime.services.policy
-        state, vault = log.state, Vault(policy, log.pii_values)
-        events = await displayed_events(service.app_state.runtime.services, log, everything=True)
+        viewer_role, snapshot = await service.open(run)
+        state = snapshot.state
+        events = await snapshot.events()
         seen = [permissions.filter_event(viewer_role, event) for event in events]
-        cards = [
-            await pending(people, policy, log, call, service.user) for call in state.calls.values()
-        ]
+        cards = [await snapshot.pending(call, service.user) for call in state.calls]
         return cls(
             id=run,
-            seq=log.seq,
+            seq=snapshot.seq,
             status=state.status,
             viewer_role=viewer_role,
-            erased=log.erased,
+            erased=snapshot.erased,
             usage=state.usage,
             worked=state.worked,
             events=[event for event in seen if event],
-            waits=[present(vault, state, wait) for wait in state.waiting],
+            waits=snapshot.waiting(),
             cards={card.call: card for card in cards if card},
         )
 
@@ -136,8 +128,5 @@ class RunView:
 
 async def request_text(service: UserService, row: RunRow) -> str:
     """Return the user's message, or an empty string if it has been erased."""
-    _, log = await service.open(row.id)
-    services = service.app_state.runtime.services
-    forgotten = await forgotten_words_for(services.journal, services.policy, log)
-    started = hide_forgotten(log.state.started, forgotten)
-    return present(Vault(services.policy, log.pii_values), log.state, started).message
+    _, snapshot = await service.open(row.id)
+    return await snapshot.request()

@@ -32,7 +32,7 @@ CONTENT_SECURITY_POLICY = (
 async def page(request: Request, service: UserService, template: str, **values: Any) -> Response:
     """Render a template with the inbox count and the banners that the page frame shows."""
     runtime = service.app_state.runtime
-    waiting, paused = await runtime.count_approvals(service.user.id), await runtime.journal.paused()
+    waiting, paused = await runtime.count_approvals(service.user.id), await runtime.is_paused()
     late = [] if template.startswith("parts/") else await service.late_successes()
     return render(request, template, waiting=waiting, paused=paused, late=late, **values)
 
@@ -54,7 +54,8 @@ def render(request: Request, template: str, **values: Any) -> Response:
         .render(
             request=request,
             config=get_app_state(request).config,
-            reloader=get_app_state(request).runtime.reloader,
+            config_error=get_app_state(request).runtime.config_error,
+            needs_restart=get_app_state(request).runtime.needs_restart,
             is_global_admin=service
             and permissions.may_pause(service.app_state.config, service.user),
             me=service and service.user,

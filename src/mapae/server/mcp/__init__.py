@@ -13,7 +13,6 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
-from mapae.agents.start import agent_named
 from mapae.runtime import Runtime
 from mapae.server.auth.authenticator import Caller
 from mapae.server.auth.dependencies import get_agent_service
@@ -44,15 +43,15 @@ def mount(app: FastAPI, app_state: AppState) -> None:
     @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
     async def mcp(request: Request, agent: str | None = None) -> Response:
         service = await get_agent_service(request)
-        request.state.mcp_client = service, agent_named(app_state.runtime.services, agent)
+        request.state.mcp_client = service, app_state.runtime.agent_name(agent)
         return _McpResponse()
 
 
 async def serve_stdio(runtime: Runtime, user: str | None, agent: str | None) -> None:
     """Serve until the client closes the stream. The whole process is one conversation."""
-    person = await runtime.people.identify(user, must_exist=True)
+    person = await runtime.users.identify(user, must_exist=True)
     service = UserService(AppState(runtime, ""), Caller(person, False, secrets.token_hex(6)))
-    mcp_client = service, agent_named(runtime.services, agent)
+    mcp_client = service, runtime.agent_name(agent)
     server = _build_server(lambda request: mcp_client)
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

@@ -76,8 +76,7 @@ async def _run_of_call(service: UserService, call: str) -> str:
     runtime = service.app_state.runtime
     with suppress(NotFound):
         if (await service.own_state(run := run_of(call))).started.only_call:
-            if await runtime.journal.due(run):  # over stdio, no background job would resume it
-                runtime.engine.wake(run)
+            await runtime.wake_if_due(run)  # over stdio, no background job would resume it
             return run
     raise NotFound(f"There is no call {call[:100]!r}.")
 

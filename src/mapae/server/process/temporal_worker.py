@@ -25,12 +25,9 @@ async def run_worker(
         raise config.error(("engine",), advice)
     log_as_json()
     async with ReloadOnSighup() as sighup, Runtime.open(file) as runtime:
-        from mapae.engines.temporal import TemporalEngine
-
-        assert isinstance(runtime.engine, TemporalEngine)
-        runtime.journal.pubsub.observers.append(log_event)
+        runtime.on_event(log_event)
         metrics = nullcontext() if port is None else serve_metrics(runtime, host, port)
-        async with metrics as port, runtime.engine.worker():
+        async with metrics as port, runtime.worker():
             working = asyncio.create_task(runtime.work())
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, working.cancel)

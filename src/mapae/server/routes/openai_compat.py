@@ -146,7 +146,7 @@ async def _history(service: UserService, turns: list[ChatMessage], chat: str) ->
     options: JsonObject = {}
     roles = {"system", "developer", "user", "assistant"}
     if chat:
-        digest = service.app_state.runtime.journal.digest(
+        digest = service.app_state.runtime.store.digest(
             "chat", service.user.id, service.user.tenant, chat
         )
         options["conversation"] = f"chat-{digest[:20]}"

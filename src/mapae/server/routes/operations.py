@@ -23,10 +23,10 @@ async def readiness(request: Request) -> JsonObject:
     app_state = get_app_state(request)
     if app_state.closing:
         raise ServiceUnavailable("The server is stopping.")
-    await app_state.runtime.journal.paused()
+    await app_state.runtime.is_paused()
     # An invalid config still counts as ready: reads work, and otherwise every server that shares
     # the file would leave the load balancer.
-    return {"status": "ok"} | ({"config": "invalid"} if app_state.runtime.reloader.problem else {})
+    return {"status": "ok"} | ({"config": "invalid"} if app_state.runtime.config_error else {})
 
 
 @router.get("/metrics", response_class=Response)

@@ -38,7 +38,7 @@ async def by_link(request: Request, code: str = "", next: str = "/") -> Response
 async def to_issuer(request: Request, next: str = "/") -> Response:
     """The attempt lives in a cookie alone, so that nothing is stored for a stranger."""
     app_state, verifier = get_app_state(request), secrets.token_urlsafe(48)
-    auth, digest = app_state.config.auth, app_state.runtime.journal.digest
+    auth, digest = app_state.config.auth, app_state.runtime.store.digest
     if not auth.client_id:
         raise NotFound("Single sign-on is not set up.")
     challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
@@ -62,7 +62,7 @@ async def to_issuer(request: Request, next: str = "/") -> Response:
 @router.get(CALLBACK)
 async def from_issuer(request: Request, code: str = "", state: str = "") -> Response:
     app_state = get_app_state(request)
-    auth, digest = app_state.config.auth, app_state.runtime.journal.digest
+    auth, digest = app_state.config.auth, app_state.runtime.store.digest
     verifier, _, next = request.cookies.get(cookie_name(app_state, "attempt"), "").partition(".")
     if not (auth.client_id and verifier and state == digest("state", verifier)):
         raise NotAuthenticated("This sign-in did not begin in this browser, or took too long.")

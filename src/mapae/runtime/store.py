@@ -1,0 +1,40 @@
+"""`runtime.store`: where front ends keep their own state, such as tokens and sent notifications."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Self
+
+from mapae.config import Config
+from mapae.journal.journal import Journal
+from mapae.journal.kv_store import EncryptedKV
+from mapae.journal.user_directory import UserDirectory
+from mapae.users import User
+from mapae.values import Json, JsonObject
+
+
+class Store:
+    """Encrypted storage in the journal's database, shared by every process that uses it."""
+
+    def __init__(self, journal: Journal, users: UserDirectory) -> None:
+        self._journal = journal
+        self.users = users
+        """The users from the config and from single sign-on."""
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, config: Config) -> AsyncIterator[Self]:
+        """Open the storage without a runtime, so that it works even if a tool source is down."""
+        async with aclosing(await Journal.open(config)) as journal:
+            yield cls(journal, UserDirectory(config, journal))
+
+    def namespace(self, name: str) -> EncryptedKV:
+        """Return the key-value store with this name. Each has its own encryption key."""
+        return EncryptedKV(self._journal, name)
+
+    def digest(self, *parts: Json) -> str:
+        """Return a hash of the parts, keyed with this installation's secret."""
+        return self._journal.digest(*parts)
+
+    async def record_admin_action(self, user: User, kind: str, facts: JsonObject) -> None:
+        """Add an entry to the audit trail. `facts` are stored unencrypted."""
+        await self._journal.administer(user, kind, facts)
