@@ -30,7 +30,7 @@ PLACES = [
 
 def seconds(field: str, text: str) -> float:
     draft, began = StreamAccumulator(), time.process_time()
-    draft.on_text = TextStreamFilter(lambda _: None, REQUEST, in_thought=False).start(draft)
+    draft.on_text = TextStreamFilter(lambda _: None, REQUEST, in_thinking=False).start(draft)
     to = draft.open_call(0).arguments if field == "arguments" else getattr(draft, field)
     for at in range(0, len(text), 1000):
         draft.add(to, text[at : at + 1000])

@@ -1,13 +1,13 @@
 import pytest
 
 from mapae.config import Config
-from mapae.models import client
+from mapae.models import retry
 from mapae.models.registry import ModelRegistry
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(retry, "FIRST_WAIT", 0.001)
 
 
 @pytest.fixture

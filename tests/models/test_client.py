@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from mapae.config.models import ModelConfig
 from mapae.messages import Image, Message, ToolCall, ToolSpec, system, user
-from mapae.models import client
+from mapae.models import retry
 from mapae.models.base import ContextOverflow, ModelError, Request
 from mapae.testing import Chunks, Dropped, HttpError, ScriptedServer, call, raw_call
 
@@ -109,7 +109,7 @@ async def test_a_passing_fault_repeats_only_that_request(connect, fault):
 
 async def test_backs_off_and_obeys_retry_after(connect, monkeypatch):
     waits, sleep = [], asyncio.sleep
-    monkeypatch.setattr(client.asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    monkeypatch.setattr(retry.asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
     faults = [HttpError(500), HttpError(500), HttpError(429, headers={"Retry-After": "7"})]
     faults.append(HttpError(503, "overloaded"))
     with (

@@ -35,7 +35,7 @@ REQUEST = Request(
 def read(*pieces, arguments=None, reasoning="", cut_off=False):
     """The message, and the text that a follower saw."""
     shown, draft = [], StreamAccumulator(cut_off=cut_off)
-    live = TextStreamFilter(shown.append, REQUEST, in_thought=False)
+    live = TextStreamFilter(shown.append, REQUEST, in_thinking=False)
     draft.on_text = live.start(draft)
     draft.add(draft.reasoning, reasoning)
     for piece in pieces:

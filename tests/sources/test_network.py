@@ -10,12 +10,12 @@ from support import config_for
 from support.processes import OLDER_MCP
 from support.stub_server import Reply, StubServer, mutual_tls
 
-from mapae import http
+from mapae import Runtime, http
 from mapae.config.loader import load
 from mapae.errors import ConfigError
-from mapae.network import proxy_for
+from mapae.network import route
 from mapae.sources import http_errors
-from mapae.testing import ScriptedServer, call
+from mapae.testing import ScriptedModel, ScriptedServer, call
 
 
 async def get(storage, url, **network):
@@ -46,7 +46,24 @@ async def test_the_proxy_is_the_config_s(storage):
         storage, network={"proxy": proxy.url, "no_proxy": [".Corp.test", "10.0.0.0/8"]}
     )
     hosts = ["corp.test", "a.corp.test", "10.1.2.3", "notcorp.test", "11.0.0.1"]
-    assert [bool(proxy_for(config, host)) for host in hosts] == [False] * 3 + [True] * 2
+    is_proxied = [bool(route(config, f"http://{host}").proxy) for host in hosts]
+    assert is_proxied == [False] * 3 + [True] * 2
+
+
+async def test_spans_use_the_configured_tls_and_ignore_proxy_variables(
+    storage, tmp_path, monkeypatch
+):
+    tls, files = mutual_tls(tmp_path)
+    with StubServer(lambda _: "", tls) as collector, StubServer(lambda _: "") as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        config = config_for(
+            storage, network=files, telemetry={"otlp": f"{collector.url}/v1/traces"}
+        )
+        async with Runtime.open(config, models={"default": ScriptedModel(["Hi."])}) as runtime:
+            await runtime.run("Hello.")
+    assert {request.target for request in collector.requests} == {"/v1/traces"}
+    assert not proxy.requests
 
 
 def test_a_failure_without_words_is_named_by_its_kind():

@@ -1,4 +1,4 @@
-"""The checks, in order. One that fails does not hide those that can still be made."""
+"""Runs all of the doctor's checks in order. A failed check does not stop the others."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 
@@ -14,43 +14,43 @@ from mapae.tools import Tool
 
 
 async def run_checks(config: Config, report: Callable[[str], None]) -> AsyncIterator[Diagnostic]:
-    for finding in list_hosts(config):  # before any of them is contacted
-        yield finding
+    for diagnostic in list_hosts(config):  # list them before contacting any
+        yield diagnostic
 
-    offered: dict[str, list[Tool]] = {}
+    agent_tools: dict[str, list[Tool]] = {}
     try:
         async with Runtime.open(config, report=report) as runtime:
             sources = runtime.sources
             await sources.refresh()
-            faults = list(_source_faults(sources.status()))
-            offered = {a: list(sources.agent_tools(a).values()) for a in config.agent_configs()}
+            source_problems = list(_check_sources(sources.status()))
+            agent_tools = {a: list(sources.agent_tools(a).values()) for a in config.agent_configs()}
             tools = list(sources.tools.values())
     except MapaeError as error:
         yield Diagnostic("config", "start-up", "failed", str(error))
     else:
         text = f"The config loads and the journal opens. Tools: {len(tools)}."
         yield Diagnostic("config", "start-up", "ok", text)
-        for finding in [*faults, *check_tools(tools, offered)]:
-            yield finding
+        for diagnostic in [*source_problems, *check_tools(tools, agent_tools)]:
+            yield diagnostic
 
-    contexts: dict[str, int] = {}
+    context_sizes: dict[str, int] = {}
     models = ModelRegistry(config, report=report)
     try:
         for name in config.models:
-            async for finding in check_model(config, models, name, contexts):
-                yield finding
+            async for diagnostic in check_model(config, models, name, context_sizes):
+                yield diagnostic
     finally:
         await models.aclose()
 
-    for agent, listed in offered.items():
-        yield check_prompt_size(config, agent, listed, contexts)
+    for agent, listed in agent_tools.items():
+        yield check_prompt_size(config, agent, listed, context_sizes)
 
 
-def _source_faults(sources: list[SourceStatus]) -> Iterator[Diagnostic]:
+def _check_sources(sources: list[SourceStatus]) -> Iterator[Diagnostic]:
     for source in sources:
         name = source.name
         if source.problem:
             yield Diagnostic("config", f"sources.{name}", "failed", f"It is down. {source.problem}")
         elif source.held:
-            text = f"It has changed {', '.join(source.held)}, which no agent gets meanwhile."
+            text = f"It has changed {', '.join(source.held)}. Changed tools are off until accepted."
             yield Diagnostic("config", f"sources.{name}", "warning", text, f"mapae accept {name}")

@@ -1,4 +1,4 @@
-"""Every host that a config makes Mapae contact, read from the config alone."""
+"""Lists every host that a config makes Mapae contact, without contacting any."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from mapae.sources.builtins.web_search import SERPER_URL
 from mapae.values import leaves
 
 _URL = re.compile(r"(https?|wss?|postgresql(\+\w+)?)://")
-# Prose, what is sent rather than called, and the addresses at which Mapae itself is reached.
+# Keys whose URLs are not contacted: free text, values that are only sent, and Mapae's own address.
 _NOT_CONTACTED = re.compile(
     r"(agents|prompts|tools|users)\.|server\.(url|origins|hosts)|auth\.(audience|scopes|claims)"
     r"|.*\.(headers|env|command)\b|.*\.(audience|scope|token|api_key|secret|client_\w+)$"
@@ -22,12 +22,12 @@ _NOT_CONTACTED = re.compile(
 
 
 def list_hosts(config: Config) -> Iterator[Diagnostic]:
-    reasons: dict[str, list[str]] = {}
-    for key, url in [*_written(config), *_implied(config)]:
-        reasons.setdefault(_host(url), []).append(key)
-    for host, keys in reasons.items():
+    keys_by_host: dict[str, list[str]] = {}
+    for key, url in [*_configured_urls(config), *_implied_urls(config)]:
+        keys_by_host.setdefault(_host(url), []).append(key)
+    for host, keys in keys_by_host.items():
         yield Diagnostic("host", host, "info", f"For {', '.join(keys)}.")
-    if not reasons:
+    if not keys_by_host:
         yield Diagnostic("host", "none", "info", "Mapae itself contacts no host.")
     for name, source in config.sources.items():
         if code := source.python or (source.mcp and source.mcp.command and source.mcp.command[0]):
@@ -35,18 +35,19 @@ def list_hosts(config: Config) -> Iterator[Diagnostic]:
             yield Diagnostic("host", f"sources.{name}", "info", text)
 
 
-def _written(config: Config) -> Iterator[tuple[str, str]]:
-    """Any key that holds a URL, so that a section added later is not missed."""
+def _configured_urls(config: Config) -> Iterator[tuple[str, str]]:
+    """Yield every key that holds a URL, so that a config section added later is not missed."""
     for key, value in leaves(config.model_dump(exclude={"agents", "tools"})):
         if isinstance(value, str) and _URL.match(value) and not _NOT_CONTACTED.match(key):
             yield key, value
 
 
-def _implied(config: Config) -> Iterator[tuple[str, str]]:
+def _implied_urls(config: Config) -> Iterator[tuple[str, str]]:
+    """Yield the hosts that a setting implies without naming them."""
     for name, model in config.models.items():
         if model.is_hub_name and not config.path(model.local).exists():
-            usual = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-            if hub := config.network.hub if config.network.model_fields_set else usual:
+            default = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+            if hub := config.network.hub if config.network.model_fields_set else default:
                 yield f"models.{name}.local (with the hub's file servers, until it is on disk)", hub
         elif model.base_url and not model.url:
             yield f"models.{name}.provider", model.base_url
@@ -59,8 +60,8 @@ def _implied(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def _host(url: str) -> str:
-    """Without the user, password, path and query, any of which may be secret."""
-    if url.startswith("postgresql"):  # whose passwords may hold an unescaped / or #
+    """Return the scheme, host and port. The rest of a URL may hold secrets."""
+    if url.startswith("postgresql"):  # its password may hold an unescaped / or #
         database = make_url(url)
         port = f":{database.port}" if database.port else ""
         return f"postgresql://{database.host or database.query.get('host', 'local socket')}{port}"

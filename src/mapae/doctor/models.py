@@ -19,9 +19,9 @@ from mapae.models.registry import ModelRegistry
 from mapae.values import to_text
 
 _SMALL_CONTEXT = 8192
-_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 
-_REWRITES = {
+_REWRITE_DESCRIPTIONS = {
     "calls_as_text": "earlier calls and results are written as text",
     "one_call_per_turn": "several calls are sent one a turn",
     "short_ids": "call ids are shortened",
@@ -39,33 +39,33 @@ _TOOL = ToolSpec(
         "required": ["parcel_id"],
     },
 )
-_OPENING = [system("You are an assistant that uses tools."), user("Where is parcel P-7301?")]
+_PROMPT = [system("You are an assistant that uses tools."), user("Where is parcel P-7301?")]
 
 
 async def check_model(
-    config: Config, models: ModelRegistry, name: str, contexts: dict[str, int]
+    config: Config, models: ModelRegistry, name: str, context_sizes: dict[str, int]
 ) -> AsyncIterator[Diagnostic]:
-    """It adds the model's context size to `contexts`."""
+    """Check one configured model, and record its context size in `context_sizes`."""
     try:
         if name in ("embedding", "reranker"):
             yield await _check_search_model(config, name)
             return
-        model, settings = models.alone(name), config.models[name]
+        model, settings = models.without_fallback(name), config.models[name]
         assert isinstance(model, ServedModel | LocalModel)
         info, server = await model.prepare(), await model.server()
         if info.context:
-            contexts[name] = info.context
-        yield _context(name, settings, server, info.name)
-        async with asyncio.timeout(_SECONDS):
-            findings = await _round_trip(name, model, settings)
-        for finding in findings:
-            yield finding
+            context_sizes[name] = info.context
+        yield _check_context(name, settings, server, info.name)
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            diagnostics = await _check_tool_call(name, model, settings)
+        for diagnostic in diagnostics:
+            yield diagnostic
     except MapaeError as error:
         yield Diagnostic("model", name, "failed", str(error))
     except TimeoutError:
         fix = "If it thinks for long, set `thinking: false`."
         yield Diagnostic(
-            "model", name, "failed", f"It took over {_SECONDS} s for one tool call.", fix
+            "model", name, "failed", f"It took over {_TIMEOUT_SECONDS} s for one tool call.", fix
         )
 
 
@@ -81,48 +81,49 @@ async def _check_search_model(config: Config, name: str) -> Diagnostic:
         await endpoint.aclose()
 
 
-def _context(
-    name: str, settings: ModelConfig, server: ServerCapabilities, served: str
+def _check_context(
+    name: str, settings: ModelConfig, server: ServerCapabilities, served_name: str
 ) -> Diagnostic:
-    text = (
-        f"{served}, {'in this process' if settings.local else f'on a server of kind {server.kind}'}"
-    )
+    location = "in this process" if settings.local else f"on a server of kind {server.kind}"
+    text = f"{served_name}, {location}"
     if not server.context:
         fix = f"Set models.{name}.context, so that history is compacted before it overflows."
         return Diagnostic("model", name, "warning", f"{text}, does not say its context size.", fix)
     text += f", has a context of {server.context:,} tokens."
     if server.context >= _SMALL_CONTEXT:
         return Diagnostic("model", name, "ok", text)
-    is_own = server.context == settings.context
-    fix = f"Raise models.{name}.context." if is_own else context_flags(server)
+    set_in_config = server.context == settings.context
+    fix = f"Raise models.{name}.context." if set_in_config else context_flags(server)
     return Diagnostic("model", name, "warning", f"{text} A few tool results will fill it.", fix)
 
 
-async def _round_trip(
+async def _check_tool_call(
     name: str, model: ServedModel | LocalModel, settings: ModelConfig
 ) -> list[Diagnostic]:
-    began = time.monotonic()
-    reply = await model.complete(Request(_OPENING, [_TOOL]), lambda text: None)
+    """Ask for a call, send its result back, and check that the answer uses the result."""
+    started = time.monotonic()
+    reply = await model.complete(Request(_PROMPT, [_TOOL]), lambda text: None)
     server, calls = await model.server(), reply.message.calls
-    findings = list(_server_faults(name, settings, server, reply))
+    diagnostics = list(_check_server_setup(name, settings, server, reply))
     if not calls or (calls[0].name, calls[0].arguments) != (_TOOL.name, _ARGUMENTS):
-        return [*findings, _no_call(name, server, reply)]
+        return [*diagnostics, _explain_missing_call(name, server, reply)]
     found = to_text({"now_in": _PLACE})
     results = [Message(role="tool", content=found, call_id=c.id, tool=c.name) for c in calls]
-    asked = Request([*_OPENING, reply.message, *results], [_TOOL])
-    answer = (await model.complete(asked, lambda text: None)).message
+    follow_up = Request([*_PROMPT, reply.message, *results], [_TOOL])
+    answer = (await model.complete(follow_up, lambda text: None)).message
     if _PLACE.lower() in answer.content.lower():
-        text = f"It called a tool and used the result, in {time.monotonic() - began:.1f} s."
-        return [*findings, Diagnostic("model", name, "ok", text)]
-    text = f"It called a tool, but did not answer from the result: {_said(answer)}"
+        text = f"It called a tool and used the result, in {time.monotonic() - started:.1f} s."
+        return [*diagnostics, Diagnostic("model", name, "ok", text)]
+    text = f"It called a tool, but did not answer from the result: {_quote(answer)}"
     fix = "The chat template may drop tool results; try `tool_style: prompted`."
     is_native = "calls_as_text" not in reply.rewrites
-    return [*findings, Diagnostic("model", name, "failed", text, fix if is_native else "")]
+    return [*diagnostics, Diagnostic("model", name, "failed", text, fix if is_native else "")]
 
 
-def _server_faults(
+def _check_server_setup(
     name: str, settings: ModelConfig, server: ServerCapabilities, reply: Reply
 ) -> Iterator[Diagnostic]:
+    """Report the problems that Mapae had to work around to get this reply."""
     dialect = next((d.name for d in DIALECTS if d.name in reply.repairs), "")
     if reply.style == "prompted" and settings.tool_style == "auto":
         cause = (
@@ -135,7 +136,8 @@ def _server_faults(
             fix = tool_flags(server)
         yield Diagnostic("model", name, "warning", f"{cause}, so they go in the prompt.", fix)
     elif reply.style == "native" and reply.rewrites:
-        text = f"To suit its chat template, {' and '.join(_REWRITES[r] for r in reply.rewrites)}."
+        changes = " and ".join(_REWRITE_DESCRIPTIONS[rewrite] for rewrite in reply.rewrites)
+        text = f"To suit its chat template, {changes}."
         yield Diagnostic("model", name, "info", text)
     if dialect and "calls_as_text" not in reply.rewrites:
         text = f"The server left the call in the text ({dialect}), where Mapae found it."
@@ -145,18 +147,18 @@ def _server_faults(
         yield Diagnostic("model", name, "warning", text, reasoning_flags(server))
 
 
-def _no_call(name: str, server: ServerCapabilities, reply: Reply) -> Diagnostic:
+def _explain_missing_call(name: str, server: ServerCapabilities, reply: Reply) -> Diagnostic:
     if reply.cut_off:
         fix = f"Raise models.{name}.max_tokens, or set `thinking: false`."
         return Diagnostic("model", name, "failed", "Its reply was cut off before the call.", fix)
     fix = "Use a model that was trained for tools."
     if reply.style == "native" and not reply.message.calls:
         fix = f"{tool_flags(server)} Or set `tool_style: prompted`.".strip()
-    text = f"It did not make the simple call that it was asked for: {_said(reply.message)}"
+    text = f"It did not make the simple call that it was asked for: {_quote(reply.message)}"
     return Diagnostic("model", name, "failed", text, fix)
 
 
-def _said(message: Message) -> str:
+def _quote(message: Message) -> str:
     calls = [f"{call.name} {call.problem or to_text(call.arguments)}" for call in message.calls]
     return f"“{' '.join([message.content, *calls]).strip()[:200]}”"
 
@@ -173,7 +175,7 @@ _VLLM_PARSERS = {
     "glm": "glm45",
 }
 _SGLANG_PARSERS = {"hermes": "qwen", "qwen_xml": "qwen3_coder"}
-_CONTEXT = {
+_CONTEXT_FLAGS = {
     "vllm": "Start vLLM with --max-model-len 32768.",
     "sglang": "Start SGLang with --context-length 32768.",
     "llama.cpp": "Start llama-server with --ctx-size 32768; its --parallel slots may share that.",
@@ -182,7 +184,7 @@ _CONTEXT = {
 
 
 def tool_flags(server: ServerCapabilities, dialect: str = "") -> str:
-    """`dialect` is the form in which the model was seen to write its call."""
+    """Say how to turn on tool calling. `dialect` is the format that the model wrote."""
     parsers = _SGLANG_PARSERS if server.kind == "sglang" else _VLLM_PARSERS
     parser = f"--tool-call-parser {parsers.get(dialect or 'hermes', 'NAME')}"
     parser += "" if dialect in parsers else " (the parser must be the one for your model's family)"
@@ -205,4 +207,4 @@ def reasoning_flags(server: ServerCapabilities) -> str:
 
 
 def context_flags(server: ServerCapabilities) -> str:
-    return _CONTEXT.get(server.kind, "Give the server a larger context.")
+    return _CONTEXT_FLAGS.get(server.kind, "Give the server a larger context.")

@@ -36,7 +36,7 @@ class Sandbox:
         with tempfile.TemporaryDirectory(dir=self.template.parent) as folder:
             shutil.copytree(self.template, folder, dirs_exist_ok=True)
             config = _with_extra_tools(_isolated_in(self.config, Path(folder)), extra)
-            models = {name: self.models.alone(name) for name in config.models}
+            models = {name: self.models.without_fallback(name) for name in config.models}
             async with Runtime.open(
                 config, tools=extra, models=models, executors=executors, report=self.report
             ) as runtime:

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from urllib.parse import urlsplit
 
 from qdrant_client import AsyncQdrantClient, models
 
@@ -100,14 +99,15 @@ def _connect(config: Config, settings: QdrantConfig) -> AsyncQdrantClient:
     if settings.path:
         return AsyncQdrantClient(path=settings.path)
     key = settings.api_key.get_secret_value() if settings.api_key else None
+    route = network.route(config, settings.url)
     return AsyncQdrantClient(
         url=settings.url,
         port=None,
         api_key=key,
         timeout=QUERY_SECONDS,
         check_compatibility=False,
-        verify=network.tls(config),
-        proxy=network.proxy_for(config, urlsplit(settings.url).hostname or "") or None,
+        verify=route.tls,
+        proxy=route.proxy,
         trust_env=False,
     )
 

@@ -1,1 +1,1 @@
-"""Talk to a model."""
+"""Clients for chat, embedding and reranking models."""

@@ -1,4 +1,4 @@
-"""The whole contract between Mapae and a model."""
+"""The `Model` protocol, and the requests, replies and errors that it uses."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,9 +14,13 @@ ToolStyle = Literal["native", "prompted"]
 Rewrite = Literal[
     "calls_as_text", "bare_results", "one_call_per_turn", "short_ids", "reply_after_results"
 ]
-"""A change to the history that the model's chat template needs.
+"""A change to the message history that makes it fit the model's chat template.
 
-`calls_as_text` writes results as text too, unless `bare_results` leaves those to the template.
+- `calls_as_text`: calls and their results are written as text, in tags.
+- `bare_results`: with `calls_as_text`, results stay tool messages, which the template renders.
+- `one_call_per_turn`: a message with several calls is split into one message for each.
+- `short_ids`: call ids are hashed to nine characters.
+- `reply_after_results`: an assistant message separates a result from the next user message.
 """
 
 
@@ -37,9 +41,9 @@ class Request:
     schema: JsonObject | None = None
     """Constrain the reply's text to this JSON Schema."""
     token_budget: int | None = None
-    """What the run can still afford. The client hangs up on a reply that goes past it."""
+    """The tokens that the run has left. The client stops reading a reply that exceeds them."""
     choices: Sequence[ToolSpec] = ()
-    """Constrain the reply to one call that fits one of these. The prompt stays as it is."""
+    """Constrain the reply to one call that matches one of these, without changing the prompt."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Reply:
     cut_off: bool = False
     style: ToolStyle = "native"
     repairs: tuple[str, ...] = ()
-    """Fixed names of what was mended, such as `hermes` or `types`. Never the model's text."""
+    """The names of the repairs applied, such as `hermes` or `types`; never the model's text."""
     rewrites: tuple[Rewrite, ...] = ()
 
 
@@ -60,14 +64,14 @@ class ModelInfo:
     context: int | None = None
     name: str = ""
     constrains: bool = False
-    """Its server is known to hold a reply to `Request.choices`."""
+    """Whether the server is known to enforce `Request.choices`."""
 
 
 class Model(Protocol):
     async def prepare(self) -> ModelInfo:
-        """Download, load and ask the server what it can do. Cheap after the first time."""
+        """Load the model if it is local, and detect its capabilities. Later calls are cheap."""
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
-        """One reply. `on_text` gets the answer's text as it arrives."""
+        """Return the model's reply. `on_text` is called with the answer's text as it streams."""
 
     async def aclose(self) -> None: ...

@@ -1,6 +1,7 @@
 """Builds the JSON Schema or GBNF grammar that restricts a reply to the allowed calls.
 
-A server's own conversion lets the model indent its JSON, which costs a token for each line.
+We write our own grammar, with fixed spacing, because a server's conversion of a schema lets the
+model indent its JSON, which costs a token for each line.
 """
 
 import json
@@ -18,21 +19,23 @@ Choice = tuple[str, JsonObject]
 """A tool's name, and the schema of its arguments."""
 
 ONLY_CHOICE = "only_choice"
-"""The repair that marks a reply for which no request was sent."""
+"""The name in `Reply.repairs` when only one call was possible, so no request was sent."""
 
-_CLOSED = {"type": "object", "properties": {}, "additionalProperties": False}
+_EMPTY_OBJECT = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
 def allowed_calls(request: Request) -> list[Choice]:
-    """Empty if the reply is free."""
+    """Return the calls that the reply is restricted to, or an empty list if it is not."""
     tools = request.choices or [tool for tool in request.tools if tool.name == request.force]
     # A tool's own patterns may use syntax that no server can enforce.
     keywords = EXTENDED_KEYWORDS | {"pattern"} if request.choices else EXTENDED_KEYWORDS
-    return [(tool.name, _CLOSED | portable_schema(tool.parameters, keywords)) for tool in tools]
+    return [
+        (tool.name, _EMPTY_OBJECT | portable_schema(tool.parameters, keywords)) for tool in tools
+    ]
 
 
 def only_possible_call(choices: list[Choice]) -> ToolCall | None:
-    """The call, if the choices leave the model nothing to decide."""
+    """Return the call if there is one choice and each of its arguments has one possible value."""
     if len(choices) != 1:
         return None
     [(name, schema)] = choices
@@ -45,9 +48,9 @@ def only_possible_call(choices: list[Choice]) -> ToolCall | None:
 
 
 def reply_schema(request: Request) -> JsonObject | None:
-    """What the reply's text must fit: one of the allowed calls, or the request's own schema."""
+    """Return the schema for the reply's text: any allowed call, or else the request's schema."""
     calls = [
-        _CLOSED
+        _EMPTY_OBJECT
         | {
             "properties": {"name": {"enum": [name]}, "arguments": arguments},
             "required": ["name", "arguments"],
@@ -59,7 +62,7 @@ def reply_schema(request: Request) -> JsonObject | None:
     return portable_schema(request.schema) if request.schema else None
 
 
-_COMMON = r"""
+_BASE_RULES = r"""
 string ::= "\"" ([^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4}))* "\""
 integer ::= "-"? ("0" | [1-9] [0-9]{0,19})
 number ::= integer ("." [0-9]{1,20})? ([eE] [-+]? [0-9]{1,3})?
@@ -71,7 +74,7 @@ object ::= "{" (string ": " value (", " string ": " value)*)? "}"
 thought ::= "<think>" ([^<] | "<" [^/] | "</" [^t])* "</think>" "\n"{0,2}
 """
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
-_BOUNDS = {"minimum", "maximum", "minItems"}
+_UNSUPPORTED_BOUNDS = {"minimum", "maximum", "minItems"}
 _PATTERN_PART = re.compile(r"\(\?:|\[(?:\\.|[^\]\\])+\]|\{\d+(?:,\d*)?\}|\\.|.", re.S)
 _CLASS_PART = re.compile(r"\\.|.", re.S)
 _SHORTHANDS = {r"\d": "0-9", r"\w": "0-9A-Za-z_", r"\s": " "}
@@ -83,29 +86,31 @@ class _UnsupportedSchema(Exception):
 
 
 def json_grammar(schema: JsonObject) -> str | None:
-    """For a `portable` schema. None if the server must convert it."""
+    """Convert a portable schema to GBNF. Returns None if it uses an unsupported feature."""
     return _grammar(schema, "", "")
 
 
 def call_grammar(schema: JsonObject, tag_tokens: Sequence[int], *, may_think: bool) -> str | None:
-    """The same inside `<tool_call>` tags."""
-    # A model that would rather write prose spells a tag out in pieces, which cost time and
-    # then miss the cache, so the tags go by token where they can.
+    """Like `json_grammar`, with the JSON inside `<tool_call>` tags."""
+    # Name the tags by token id where possible. Otherwise a model may spell a tag with several
+    # tokens, which is slower and misses the prefix cache on the next request.
     opener, closer = [f"<[{id}]>" for id in tag_tokens] or map(_literal, CALL_TAGS)
     return _grammar(schema, rf'{"thought? " * may_think}{opener} "\n"', rf'"\n" {closer}')
 
 
 def _grammar(schema: JsonObject, before: str, after: str) -> str | None:
-    rules = _Rules()
+    rules = _GrammarBuilder()
     try:
         root = f"root ::= {before} {rules.value(schema)} {after}"
     except _UnsupportedSchema:
         return None
     named = (f"r{number} ::= {rule}" for rule, number in rules.numbers.items())
-    return "\n".join([root, *named]) + _COMMON
+    return "\n".join([root, *named]) + _BASE_RULES
 
 
-class _Rules:
+class _GrammarBuilder:
+    """Collects numbered GBNF rules. Each method returns the name of a rule."""
+
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
 
@@ -115,7 +120,7 @@ class _Rules:
         return f"r{self.numbers.setdefault(' | '.join(alternatives), len(self.numbers))}"
 
     def value(self, schema: JsonObject) -> str:
-        if _BOUNDS & schema.keys() or {"anyOf", "properties"} <= schema.keys():
+        if _UNSUPPORTED_BOUNDS & schema.keys() or {"anyOf", "properties"} <= schema.keys():
             raise _UnsupportedSchema
         if "enum" in schema:
             return self.add(*(_literal(_json(choice)) for choice in schema["enum"]))
@@ -125,12 +130,14 @@ class _Rules:
         if isinstance(kind, list):
             return self.add(*(self.value(schema | {"type": one}) for one in kind))
         if kind == "string" and "pattern" in schema:
-            return self.add(rf'"\"" ({_pattern(schema["pattern"])}) "\""')
+            return self.add(rf'"\"" ({_pattern_rule(schema["pattern"])}) "\""')
         if kind == "array" and isinstance(schema.get("items"), dict):
-            item, most = self.value(schema["items"]), schema.get("maxItems")
-            if most is not None and not 0 < most <= 100:  # llama.cpp refuses long repetitions
+            item, max_items = self.value(schema["items"]), schema.get("maxItems")
+            if (
+                max_items is not None and not 0 < max_items <= 100
+            ):  # llama.cpp refuses long repetitions
                 raise _UnsupportedSchema
-            more = "*" if most is None else f"{{0,{most - 1}}}"
+            more = "*" if max_items is None else f"{{0,{max_items - 1}}}"
             return self.add(f'"[" ({item} (", " {item}){more})? "]"')
         if "maxItems" in schema:
             raise _UnsupportedSchema
@@ -141,7 +148,8 @@ class _Rules:
         return kind if kind in _TYPES else "value"
 
     def _object(self, schema: JsonObject) -> str:
-        # Built from the last field back. `first` opens the object; `rest` follows a field.
+        # The rules are built from the last field backwards. `first` matches the remaining fields
+        # directly after `{`, and `rest` matches them after another field, with a leading comma.
         first = rest = '"}"'
         for key, part in reversed(schema["properties"].items()):
             field = f"{_literal(_json(key) + ': ')} {self.value(part)}"
@@ -153,8 +161,8 @@ class _Rules:
         return self.add(f'"{{" {first}')
 
 
-def _pattern(pattern: str) -> str:
-    """A regular expression over a string's value, as a rule over its JSON text."""
+def _pattern_rule(pattern: str) -> str:
+    """Convert a string's regular expression to a rule over the string's JSON text."""
     parts = _PATTERN_PART.findall(pattern)
     if parts[:1] != ["^"] or parts[-1] != "$" or ("(", "?") in pairwise(parts):
         raise _UnsupportedSchema
@@ -171,14 +179,14 @@ def _pattern_part(part: str) -> str:
     if part in _SHORTHANDS:
         return f"[{_SHORTHANDS[part]}]"
     if part.startswith("[^"):
-        return f"[^{_NEEDS_ESCAPING}{_members(part[2:-1])}]"
+        return f"[^{_NEEDS_ESCAPING}{_character_class(part[2:-1])}]"
     if part[0] == "[" and len(part) > 1:
-        return f"[{_members(part[1:-1])}]"
+        return f"[{_character_class(part[1:-1])}]"
     return _literal(_json(_character(part))[1:-1])
 
 
-def _members(members: str) -> str:
-    """The inside of a class. Code points avoid GBNF's different rules for escaping."""
+def _character_class(members: str) -> str:
+    """Convert the inside of `[...]`. It writes code points, since GBNF escapes differently."""
     parts = _CLASS_PART.findall(members)
     return "".join(
         "-"

@@ -1,4 +1,4 @@
-"""A JSON Schema as a model server can take it. The gate still checks the full one."""
+"""Simplifies a JSON Schema to what model servers accept. The gate still checks the full one."""
 
 from mapae.schemas import merge, resolve_ref
 from mapae.values import Json, JsonObject, to_text
@@ -17,38 +17,47 @@ EXTENDED_KEYWORDS: Keywords = BASIC_KEYWORDS | {
     "maxItems",
 }
 
-_SILENT = {"title", "definitions", "discriminator", "xml", "externalDocs", "readOnly", "nullable"}
-_MOST_DEPTH = 24
-_MOST_REFERENCES = 300  # references that share references grow exponentially when inlined
+_DROPPED_KEYWORDS = {
+    "title",
+    "definitions",
+    "discriminator",
+    "xml",
+    "externalDocs",
+    "readOnly",
+    "nullable",
+}
+_MAX_DEPTH = 24
+_MAX_REFERENCES = 300  # inlining nested references can grow a schema exponentially
 
 
 def portable_schema(schema: JsonObject, keywords: Keywords = EXTENDED_KEYWORDS) -> JsonObject:
-    """References inlined, and what `keywords` lacks said in the description instead."""
+    """Inline the references, and move keywords outside `keywords` into the descriptions."""
     references = 0
 
-    def flat(node: Json, trail: tuple[str, ...]) -> tuple[JsonObject, tuple[str, ...]]:
+    def inline(node: Json, path: tuple[str, ...]) -> tuple[JsonObject, tuple[str, ...]]:
+        """Merge `$ref` and `allOf` into a node. `path` tracks depth and recursive references."""
         nonlocal references
-        if not isinstance(node, dict) or len(trail) > _MOST_DEPTH:
-            return {}, trail
-        own = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
+        if not isinstance(node, dict) or len(path) > _MAX_DEPTH:
+            return {}, path
+        result = {key: value for key, value in node.items() if key not in ("$ref", "allOf")}
         parts = list(node.get("allOf", ()))
         if isinstance(reference := node.get("$ref"), str):
-            part = resolve_ref(reference, schema)  # what is not found allows anything
+            part = resolve_ref(reference, schema)  # a missing one allows anything
             references += 1
-            if isinstance(part, dict) and (reference in trail or references > _MOST_REFERENCES):
+            if isinstance(part, dict) and (reference in path or references > _MAX_REFERENCES):
                 part = {"type": part["type"]} if "type" in part else {}
             parts.append(part)
-            trail += (reference,)
-        inner = trail
+            path += (reference,)
+        deepest = path
         for part in parts:
-            merged, below = flat(part, (*trail, ""))
-            inner += tuple(step for step in below if step not in inner and step)
-            own = merge(merged, own)
-        return own, inner
+            merged, part_path = inline(part, (*path, ""))
+            deepest += tuple(step for step in part_path if step not in deepest and step)
+            result = merge(merged, result)
+        return result, deepest
 
-    def convert(node: Json, trail: tuple[str, ...]) -> JsonObject:
-        node, trail = flat(node, trail)
-        trail += ("",)
+    def convert(node: Json, path: tuple[str, ...]) -> JsonObject:
+        node, path = inline(node, path)
+        path += ("",)
         out: JsonObject = {}
         notes = []
         for key, value in node.items():
@@ -56,14 +65,18 @@ def portable_schema(schema: JsonObject, keywords: Keywords = EXTENDED_KEYWORDS) 
                 key, value = "enum", [value]
             elif key == "oneOf" and "anyOf" not in node:
                 key = "anyOf"
-            if key in _SILENT or key.startswith(("$", "x-")) or (key, value) == ("default", None):
+            if (
+                key in _DROPPED_KEYWORDS
+                or key.startswith(("$", "x-"))
+                or (key, value) == ("default", None)
+            ):
                 continue
             if key == "properties":
-                value = {name: convert(part, trail) for name, part in value.items()}
+                value = {name: convert(part, path) for name, part in value.items()}
             elif key in ("anyOf", "prefixItems"):
-                value = [convert(part, trail) for part in value]
+                value = [convert(part, path) for part in value]
             elif key in ("items", "additionalProperties") and isinstance(value, dict):
-                value = convert(value, trail)
+                value = convert(value, path)
             if key in keywords:
                 out[key] = value
             elif not (key == "additionalProperties" and isinstance(value, bool)):

@@ -18,20 +18,21 @@ T = TypeVar("T")
 
 
 def cache_by_identity(function: Callable[..., T]) -> Callable[..., T]:
-    """Cache by the identity of immutable arguments, for as long as the first of them lives.
+    """Cache a function by the identity of its immutable arguments, while the first one lives.
 
-    The result must not be, or refer to, that first argument.
+    A run sends its whole history at every step, so this lets each message be rendered only once.
+    The result must not refer to the first argument, or neither would ever be freed.
     """
     results: dict[int | tuple[int, ...], tuple[T, object, object]] = {}
 
-    def recall(owner: Any, *others: Any) -> T:
+    def cached(owner: Any, *others: Any) -> T:
         key = (id(owner), *map(id, others)) if others else id(owner)
-        if not (known := results.get(key)):
-            watch = weakref.ref(owner, lambda _: results.pop(key, None))
-            known = results[key] = (function(owner, *others), others, watch)
-        return known[0]
+        if not (entry := results.get(key)):
+            finalizer = weakref.ref(owner, lambda _: results.pop(key, None))
+            entry = results[key] = (function(owner, *others), others, finalizer)
+        return entry[0]
 
-    return recall
+    return cached
 
 
 _TOOLS_PROMPT = Template(Path(__file__).with_name("tools_prompt.txt").read_text("utf-8").strip())
@@ -39,7 +40,7 @@ CALL_TAGS = ("<tool_call>", "</tool_call>")
 _NO_SYSTEM = system("")
 _ACKNOWLEDGEMENT = assistant("OK.")
 
-# Servers tokenize the whole rendered prompt, so these would act as the template's own markup.
+# Servers tokenize the whole rendered prompt, so these tokens in a message would act as markup.
 _TEMPLATE_TOKEN = re.compile(
     r"""<(?= /?[|｜][^\s<>]{1,60}> | \w{1,30}\|> | </?SYS>> | /?(?:function|parameter)[=>]
            | /?(?:s|bos|eos|think|tools?|tool_calls?|tool_response|arg_key|arg_value
@@ -52,7 +53,7 @@ _TEMPLATE_TOKEN = re.compile(
 
 
 def escape_template_tokens(value: Json) -> Json:
-    """The value, with the first character of each chat-template token swapped for a look-alike."""
+    """Replace the first character of each chat-template token with a look-alike, recursively."""
     if isinstance(value, str):
         if "<" not in value and "[" not in value:
             return value
@@ -66,10 +67,10 @@ def escape_template_tokens(value: Json) -> Json:
 
 @cache_by_identity
 def render_tool(tool: ToolSpec, keywords: Keywords) -> JsonObject:
-    """A tool as the model gets it, from a server that takes these schema keywords."""
+    """Return a tool's definition for a server that supports these schema keywords."""
     parameters = {"type": "object", "properties": {}} | portable_schema(tool.parameters, keywords)
-    seen = {"name": tool.name, "description": tool.description, "parameters": parameters}
-    return dict(escape_template_tokens(seen))
+    rendered = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return dict(escape_template_tokens(rendered))
 
 
 def render_messages(
@@ -78,32 +79,39 @@ def render_messages(
     style: ToolStyle,
     rewrites: Sequence[str] = (),
 ) -> list[Message]:
-    """The messages exactly as the model gets them. More messages only add to the end."""
-    seen = []
+    """Return the messages exactly as the model receives them.
+
+    Adding a message only extends the result, so the server's prefix cache keeps working.
+    """
+    rendered = []
     if style == "prompted" and tools:
         has_system = bool(messages) and messages[0].role == "system"
-        seen.append(_with_tools(messages[0] if has_system else _NO_SYSTEM.model_copy(), *tools))
+        rendered.append(
+            _system_with_tools(messages[0] if has_system else _NO_SYSTEM.model_copy(), *tools)
+        )
         messages = messages[has_system:]
     if "one_call_per_turn" in rewrites:
         messages = list(_one_call_per_turn(messages))
     if "short_ids" in rewrites:
         messages = [_with_short_ids(m) if m.calls or m.call_id else m for m in messages]
     as_text = "calls_as_text" in rewrites
-    # Many templates insist that user and assistant take turns.
+    # Many templates require alternating roles, so consecutive user messages are merged.
     users = ("user", "tool") if as_text and "bare_results" not in rewrites else ("user",)
     for from_user, group in groupby(messages, lambda message: message.role in users):
         if from_user:
-            if "reply_after_results" in rewrites and seen and seen[-1].role == "tool":
-                seen.append(_ACKNOWLEDGEMENT)
+            if "reply_after_results" in rewrites and rendered and rendered[-1].role == "tool":
+                rendered.append(_ACKNOWLEDGEMENT)
             *earlier, last = group
-            seen.append(_user_turn(last, *earlier))
+            rendered.append(_user_turn(last, *earlier))
         else:
-            seen += (_as_text(m) if as_text and m.calls else _defused(m) or m for m in group)
-    return seen
+            rendered += (
+                _calls_as_text(m) if as_text and m.calls else _escaped(m) or m for m in group
+            )
+    return rendered
 
 
 def _one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
-    """Each result follows its own call, which is how these templates pair them."""
+    """Split messages with several calls, and put each result directly after its call."""
     waiting: list[Message] = []
     for is_result, group in groupby(messages, lambda message: message.role == "tool"):
         if is_result:
@@ -117,14 +125,14 @@ def _one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
             continue
         for message in group:
             yield from waiting
-            waiting = _split(message) if len(message.calls) > 1 else []
+            waiting = _split_calls(message) if len(message.calls) > 1 else []
             if not waiting:
                 yield message
     yield from waiting
 
 
 @cache_by_identity
-def _split(message: Message) -> list[Message]:
+def _split_calls(message: Message) -> list[Message]:
     others = (Message(role="assistant", calls=(call,)) for call in message.calls[1:])
     return [message.changed(calls=message.calls[:1]), *others]
 
@@ -132,14 +140,14 @@ def _split(message: Message) -> list[Message]:
 @cache_by_identity
 def _with_short_ids(message: Message) -> Message:
     def short(id: str) -> str:
-        return id and sha256(id.encode()).hexdigest()[:9]  # Mistral's templates take no other size
+        return id and sha256(id.encode()).hexdigest()[:9]  # Mistral requires nine characters
 
     calls = tuple(call.changed(id=short(call.id)) for call in message.calls)
     return message.model_copy(update={"calls": calls, "call_id": short(message.call_id)})
 
 
 @cache_by_identity
-def _with_tools(message: Message, *tools: ToolSpec) -> Message:
+def _system_with_tools(message: Message, *tools: ToolSpec) -> Message:
     listed = "\n".join(to_text(render_tool(tool, BASIC_KEYWORDS)) for tool in tools)
     prompt = _TOOLS_PROMPT.substitute(tools=listed)
     return system(f"{escape_template_tokens(message.content)}\n\n{prompt}".lstrip())
@@ -147,6 +155,7 @@ def _with_tools(message: Message, *tools: ToolSpec) -> Message:
 
 @cache_by_identity
 def _user_turn(last: Message, *earlier: Message) -> Message:
+    """Merge consecutive user messages and tool results into one user message."""
     turn = (*earlier, last)
     parts = []
     for is_result, group in groupby(turn, lambda message: message.role == "tool"):
@@ -159,8 +168,8 @@ def _user_turn(last: Message, *earlier: Message) -> Message:
 
 
 @cache_by_identity
-def _defused(message: Message) -> Message | None:
-    """None if it is harmless as it is, since what is remembered may not be the message itself."""
+def _escaped(message: Message) -> Message | None:
+    """Escape a message, or return None if nothing changes: the cache must not hold its own key."""
     calls = tuple(
         call.changed(
             name=escape_template_tokens(call.name) or "unknown",
@@ -172,13 +181,13 @@ def _defused(message: Message) -> Message | None:
         escape_template_tokens(message.content),
         escape_template_tokens(message.reasoning),
     )
-    defused = message.changed(content=content, reasoning=reasoning, calls=calls)
-    return None if defused is message else defused
+    escaped = message.changed(content=content, reasoning=reasoning, calls=calls)
+    return None if escaped is message else escaped
 
 
 @cache_by_identity
-def _as_text(message: Message) -> Message:
-    plain = _defused(message) or message
-    calls = (to_text({"name": call.name, "arguments": call.arguments}) for call in plain.calls)
-    parts = [plain.content, *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
+def _calls_as_text(message: Message) -> Message:
+    escaped = _escaped(message) or message
+    calls = (to_text({"name": call.name, "arguments": call.arguments}) for call in escaped.calls)
+    parts = [escaped.content, *(f"<tool_call>\n{call}\n</tool_call>" for call in calls)]
     return Message(role="assistant", content="\n".join(filter(None, parts)))

@@ -10,80 +10,90 @@ from mapae.models.base import ContextOverflow, Model, ModelError, ModelInfo, Rep
 
 T = TypeVar("T")
 
-COOLDOWN_SECONDS = 30  # so that every step does not wait out a dead server's retries
+COOLDOWN_SECONDS = 30
+"""How long a failed model is tried last, so that not every step waits for its retries."""
 
 
 class FallbackModel:
+    """A `Model` that tries several models in order until one replies."""
+
     def __init__(self, models: Mapping[str, Model], report: Callable[[str], None]) -> None:
         self._models, self._report = models, report
-        self._rests_until: dict[str, float] = {}
+        self._cooldown_until: dict[str, float] = {}
 
     async def prepare(self) -> ModelInfo:
-        return await self._first(lambda model: model.prepare())
+        return await self._try_each(lambda model: model.prepare())
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
-        return await self._first(lambda model: model.complete(request, on_text))
+        return await self._try_each(lambda model: model.complete(request, on_text))
 
     async def aclose(self) -> None:
-        """The pool closes each of the models."""
+        """Do nothing: the registry owns and closes the models."""
 
-    async def _first(self, ask: Callable[[Model], Awaitable[T]]) -> T:
+    async def _try_each(self, operation: Callable[[Model], Awaitable[T]]) -> T:
         now = monotonic()
-        names = sorted(self._models, key=lambda name: self._rests_until.get(name, 0) > now)
+        names = sorted(self._models, key=lambda name: self._cooldown_until.get(name, 0) > now)
         errors: list[str] = []
         for name in names:
             if errors:
                 self._report(f"{errors[-1]} Falling back to {name!r}.")
             try:
-                return await ask(self._models[name])
+                return await operation(self._models[name])
             except ContextOverflow:
                 raise
             except ModelError as error:
-                self._rests_until[name] = monotonic() + COOLDOWN_SECONDS
+                self._cooldown_until[name] = monotonic() + COOLDOWN_SECONDS
                 errors.append(str(error))
         raise ModelError(" ".join(errors))
 
 
 class ModelRegistry:
+    """Looks up a model by its name in the config."""
+
     def __init__(
         self,
         config: Config,
-        replaced: Mapping[str, Model] = {},
+        overrides: Mapping[str, Model] = {},
         report: Callable[[str], None] | None = None,
     ) -> None:
-        """`replaced` stands in for the config's models. `report` gets one-line notices."""
+        """`overrides` replace the config's models by name. `report` receives one-line notices."""
         self._config = config
-        self._replaced = replaced
+        self._overrides = overrides
         self._report = report or (lambda notice: print(notice, file=sys.stderr))
-        self._made: dict[str, Model] = {}
+        self._models: dict[str, Model] = {}
         self._chains: dict[str, Model] = {}
 
     def get(self, name: str) -> Model:
+        """Return the model, chained to its `fallback` models if it has any."""
         if name not in self._chains:
-            chain, link = dict[str, Model](), name
-            while not chain or (link and link not in chain):
-                chain[link] = self.alone(link)
-                link = self._config.models[link].fallback if link in self._config.models else ""
+            chain, next_name = dict[str, Model](), name
+            while not chain or (next_name and next_name not in chain):
+                chain[next_name] = self.without_fallback(next_name)
+                next_name = (
+                    self._config.models[next_name].fallback
+                    if next_name in self._config.models
+                    else ""
+                )
             self._chains[name] = (
                 FallbackModel(chain, self._report) if len(chain) > 1 else chain[name]
             )
         return self._chains[name]
 
     async def aclose(self) -> None:
-        """Close the models made here. Replacements belong to whoever gave them."""
-        for model in self._made.values():
+        """Close the models created here. The caller closes its own overrides."""
+        for model in self._models.values():
             await model.aclose()
 
-    def alone(self, name: str) -> Model:
-        """The model without its fallback."""
-        if name in self._replaced:
-            return self._replaced[name]
-        if name not in self._made:
+    def without_fallback(self, name: str) -> Model:
+        """Return the model itself, and create it on first use."""
+        if name in self._overrides:
+            return self._overrides[name]
+        if name not in self._models:
             if not (model := self._config.models.get(name)):
                 raise self._config.missing(("models",), "model", name, self._config.models)
             from mapae.models.client import ServedModel
             from mapae.models.local.server import LocalModel
 
             kind = LocalModel if model.local else ServedModel
-            self._made[name] = kind(self._config, model, self._report)
-        return self._made[name]
+            self._models[name] = kind(self._config, model, self._report)
+        return self._models[name]

@@ -1,6 +1,8 @@
-"""The connection to a chat model's server.
+"""Sends HTTP requests to a chat model's server and splits its streamed replies into events.
 
-It is aiohttp's, which takes far less CPU than httpx2 for each token that streams in.
+This file uses aiohttp, while the rest of Mapae uses httpx2. A reply arrives as one small chunk for
+each token, and aiohttp needs much less CPU for a chunk (`docs/benchmarks.md` has the figures).
+No aiohttp type or exception leaves this file.
 """
 
 import asyncio
@@ -8,90 +10,139 @@ import errno
 import json
 from base64 import b64encode
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
-from urllib.parse import urlsplit
+from contextlib import suppress
 
 import aiohttp
-from aiohttp import ClientResponse
 
 from mapae import network
 from mapae.config import Config
 from mapae.config.models import ModelConfig
-from mapae.models.parsing.streaming import OverrunDetector
-from mapae.models.providers.base import ModelHTTPError, Provider, StreamAccumulator
-from mapae.values import Json
-
-BROKEN = (aiohttp.ClientError, TimeoutError)
+from mapae.models.retry import ModelHTTPError
+from mapae.values import Json, JsonObject
 
 _CONNECT_SECONDS = 5
-_LONGEST_HEADER = 65_536
-_IDLE_SECONDS = 4  # vLLM closes a connection after 5
+_PROBE_SECONDS = 5
+_KEEPALIVE_SECONDS = 4  # vLLM closes an idle connection after 5
+_MAX_HEADER_BYTES = 65_536
+_MAX_EVENT_BYTES = 8_000_000
 
 
 class ModelTransport:
-    """It follows no redirect and no proxy variable."""
+    """A connection pool for one model server. It follows no redirects.
+
+    Every failure is raised as `ModelHTTPError`.
+    """
 
     def __init__(self, config: Config, model: ModelConfig) -> None:
-        url = urlsplit(model.base_url)
-        proxy, login = _without_login(network.proxy_for(config, url.hostname or ""))
-        is_secure = url.scheme == "https" or proxy.startswith("https")
-        # Not the session's own headers: aiohttp would show those to the proxy, outside TLS.
-        self._headers = _headers(model) | (login if url.scheme == "http" else {})
-        self._for_tunnel = login
-        # Not aiohttp's `sock_read`, which misses a stalled upload and a reply with broken framing.
-        self._silence = model.timeout
+        route = network.route(config, model.base_url)
+        proxy, self._proxy_headers = _split_proxy_login(route.proxy)
+        # These are sent with each request. As session headers, aiohttp would also send them to
+        # the proxy, outside TLS, which would reveal the API key.
+        self._headers = _api_headers(model)
+        if model.base_url.lower().startswith("http:"):
+            self._headers |= self._proxy_headers
+        # aiohttp's `sock_read` timeout would miss a stalled upload and a reply with broken framing.
+        self._idle_timeout = model.timeout
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                ssl=network.tls(config) if is_secure else True,
+                ssl=route.tls if route.uses_tls else True,
                 limit=0,
-                keepalive_timeout=_IDLE_SECONDS,
+                keepalive_timeout=_KEEPALIVE_SECONDS,
             ),
-            proxy=proxy or None,
+            proxy=proxy,
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
-            max_field_size=_LONGEST_HEADER,
+            max_field_size=_MAX_HEADER_BYTES,
             # A load balancer's cookie keeps a run on the server that has its prefix cached.
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
         )
 
-    async def send(
-        self, url: str, body: bytes | None = None, *, last: bool = False
-    ) -> aiohttp.ClientResponse:
-        """GET, or POST with a body. Read the response under `async with`.
+    async def stream(
+        self, url: str, body: bytes, *, keep_alive: bool
+    ) -> AsyncGenerator[bytes, None]:
+        """POST the body, and yield the JSON text of each event in the reply.
 
-        `last`: the connection is not used again.
+        The reply may be server-sent events, JSON lines, or a single JSON document.
         """
-        async with asyncio.timeout(self._silence):
-            return await self._session.request(
-                "POST" if body else "GET",
-                url,
-                data=body,
-                headers=self._headers | {"connection": "close"} if last else self._headers,
-                proxy_headers=self._for_tunnel,
-                allow_redirects=False,
-            )
+        try:
+            async with await self._send(url, body, keep_alive=keep_alive) as response:
+                if response.status >= 300:
+                    raise await self._status_error(response)
+                content_type = response.headers.get("content-type", "")
+                is_document = content_type.startswith(("application/json", "text/html"))
+                buffer = bytearray()
+                while chunk := await self._read_chunk(response):
+                    buffer += chunk
+                    if len(buffer) > _MAX_EVENT_BYTES:
+                        raise ModelHTTPError(413, "a reply of more than 8 MB in one piece")
+                    if b"\n" in chunk and not is_document:
+                        *lines, buffer = buffer.split(b"\n")
+                        for line in lines:
+                            if line.startswith((b"data:", b"{")):
+                                yield bytes(line.removeprefix(b"data:").strip())
+                if is_document or buffer.rstrip().endswith((b"}", b"[DONE]")):
+                    yield bytes(buffer.removeprefix(b"data:").strip())
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ModelHTTPError(0, _describe(error)) from None
 
-    async def receive(self, response: aiohttp.ClientResponse) -> bytes:
-        """What has arrived of the body. Nothing at its end."""
-        if arrived := response.content.read_nowait():
-            return arrived
-        async with asyncio.timeout(self._silence):
-            return await response.content.readany()
+    async def probe(
+        self, url: str, body: bytes | None = None, seconds: float = _PROBE_SECONDS
+    ) -> JsonObject:
+        """Query an endpoint that the server may not have. Return its JSON object, or `{}`."""
+        try:
+            async with asyncio.timeout(seconds), await self._send(url, body) as response:
+                if response.status == 503:  # it is still loading, so its answers would be wrong
+                    retry_after = response.headers.get("retry-after", "")
+                    raise ModelHTTPError(503, "it is not ready", retry_after)
+                result = json.loads(await response.read()) if response.status < 300 else {}
+        except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError) as error:
+            raise ModelHTTPError(0, _describe(error)) from None
+        except (aiohttp.ClientError, ValueError):
+            return {}
+        return result if isinstance(result, dict) else {}
 
     async def aclose(self) -> None:
         await self._session.close()
 
+    async def _send(
+        self, url: str, body: bytes | None, *, keep_alive: bool = True
+    ) -> aiohttp.ClientResponse:
+        async with asyncio.timeout(self._idle_timeout):
+            return await self._session.request(
+                "POST" if body else "GET",
+                url,
+                data=body,
+                headers=self._headers if keep_alive else self._headers | {"connection": "close"},
+                proxy_headers=self._proxy_headers,
+                allow_redirects=False,
+            )
 
-def cause(error: Exception) -> str:
-    """In a few words: aiohttp's own quote the whole request."""
+    async def _read_chunk(self, response: aiohttp.ClientResponse) -> bytes:
+        """Return the next bytes of the body, or no bytes at its end."""
+        if chunk := response.content.read_nowait():
+            return chunk
+        async with asyncio.timeout(self._idle_timeout):
+            return await response.content.readany()
+
+    async def _status_error(self, response: aiohttp.ClientResponse) -> ModelHTTPError:
+        async with asyncio.timeout(self._idle_timeout):
+            body: Json = (await response.read()).decode(errors="replace")
+        with suppress(ValueError):
+            body = json.loads(body)
+        retry_after = response.headers.get("retry-after", "")
+        return ModelHTTPError(response.status, body or response.reason, retry_after)
+
+
+def _describe(error: Exception) -> str:
+    """Describe a connection error briefly. aiohttp's own messages quote the whole request."""
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientConnectorError):
         is_refused = error.os_error.errno == errno.ECONNREFUSED
-        said = "nothing is listening there" if is_refused else str(error.os_error) or "no answer"
+        reason = "nothing is listening there" if is_refused else str(error.os_error) or "no answer"
         is_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
-        return f"at its proxy, {said}" if is_proxy else said
+        return f"at its proxy, {reason}" if is_proxy else reason
     if isinstance(error, aiohttp.ClientResponseError):
         return "its reply is not valid HTTP"
     if isinstance(error, aiohttp.InvalidURL):
@@ -99,7 +150,7 @@ def cause(error: Exception) -> str:
     return "the connection broke"
 
 
-def _headers(model: ModelConfig) -> dict[str, str]:
+def _api_headers(model: ModelConfig) -> dict[str, str]:
     key = model.api_key.get_secret_value() if model.api_key else ""
     headers = {"content-type": "application/json"}
     if model.provider == "anthropic":
@@ -107,80 +158,15 @@ def _headers(model: ModelConfig) -> dict[str, str]:
     return headers | ({"authorization": f"Bearer {key}"} if key else {})
 
 
-def _without_login(proxy: str) -> tuple[str, dict[str, str]]:
-    """The proxy's address, and its header. aiohttp cannot read `CORP\\kim` or Hangul in a URL."""
+def _split_proxy_login(proxy: str | None) -> tuple[str | None, dict[str, str]]:
+    """Return the proxy's URL without its login, and the login as a header.
+
+    aiohttp cannot parse a login such as `CORP\\kim`, or one in Hangul, inside a URL.
+    """
     if not proxy:
-        return "", {}
+        return None, {}
     import httpx2
 
     parsed = httpx2.Proxy(proxy)
     login = b64encode(b":".join(parsed.raw_auth or ())).decode()
     return str(parsed.url), {"proxy-authorization": f"Basic {login}"} if login else {}
-
-
-_LONGEST_EVENT = 8_000_000  # bytes
-
-
-async def stream(
-    api: Provider,
-    client: ModelTransport,
-    body: bytes,
-    draft: StreamAccumulator,
-    most: int,
-    overrun: OverrunDetector | None,
-) -> None:
-    # llama-server drops the connection after a stream, which would fail the next request.
-    last = api.server.kind == "llama.cpp"
-    try:
-        async with await client.send(api.url, body, last=last) as response:
-            if response.status >= 300:
-                async with asyncio.timeout(api.config.timeout):
-                    said: Json = (await response.read()).decode(errors="replace")
-                with suppress(ValueError):
-                    said = json.loads(said)
-                retry_after = response.headers.get("retry-after", "")
-                raise ModelHTTPError(response.status, said or response.reason, retry_after)
-            async with aclosing(_events(client, response)) as events:
-                async for data in events:
-                    _take(api, data, draft)
-                    if overrun and overrun.trim():
-                        draft.cut_off = False
-                        return
-                    if draft.written > most and not draft.finished:
-                        draft.cut_off = True
-                        return
-    except BROKEN as error:
-        if not draft.finished:
-            raise ModelHTTPError(0, cause(error)) from None
-    if not draft.finished:
-        raise ModelHTTPError(0, "its reply broke off")
-
-
-async def _events(client: ModelTransport, response: ClientResponse) -> AsyncGenerator[bytes, None]:
-    """The JSON texts of server-sent events, of JSON lines, or of one unstreamed reply."""
-    whole = response.headers.get("content-type", "").startswith(("application/json", "text/html"))
-    pending = bytearray()
-    while received := await client.receive(response):
-        pending += received
-        if len(pending) > _LONGEST_EVENT:
-            raise ModelHTTPError(413, "a reply of more than 8 MB in one piece")
-        if b"\n" in received and not whole:
-            *lines, pending = pending.split(b"\n")
-            for line in lines:
-                if line.startswith((b"data:", b"{")):
-                    yield bytes(line.removeprefix(b"data:").strip())
-    if whole or pending.rstrip().endswith((b"}", b"[DONE]")):
-        yield bytes(pending.removeprefix(b"data:").strip())
-
-
-def _take(api: Provider, data: bytes, draft: StreamAccumulator) -> None:
-    if data == b"[DONE]":
-        draft.finished = True
-    elif data:
-        try:
-            event = json.loads(data.decode(errors="replace"))
-            if event.get("error"):
-                raise ModelHTTPError.in_stream(event)
-            api.take(event, draft)
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
-            raise ModelHTTPError(502, "what it sent is not a model's reply; check `url`") from None

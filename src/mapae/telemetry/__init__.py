@@ -1,4 +1,4 @@
-"""OpenTelemetry, which is an extra and is loaded only when the config asks for it."""
+"""OpenTelemetry tracing. It is an optional extra, imported only when the config turns it on."""
 
 from typing import TYPE_CHECKING
 

@@ -1,23 +1,23 @@
-"""Write a SmolLM3 folder as a Q4_0 GGUF: the hub may have that model as safetensors alone."""
+"""Converts SmolLM3 from safetensors to a Q4_0 GGUF, for hubs that have no GGUF of it."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 import gguf
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+import ml_dtypes  # noqa: F401  (registers bfloat16 with numpy)
 import numpy as np
 from gguf import GGMLQuantizationType as Quantization
 from safetensors import SafetensorError, safe_open
 
 from mapae.errors import ConfigError
 
-_ROWS_AT_ONCE = 1024
+_ROWS_PER_BATCH = 1024
 
 
 def convert(folder: Path, shards: list[Path], target: Path) -> None:
-    """One tensor is in memory at a time."""
-    config = _load(folder, "config.json")
+    """Write the GGUF file, with only one tensor in memory at a time."""
+    config = _read_json(folder, "config.json")
     if config.get("model_type") != "smollm3":
         raise ConfigError("Only SmolLM3 is converted from safetensors. Name a GGUF of this model.")
     out = gguf.GGUFWriter(target, "smollm3")
@@ -34,11 +34,11 @@ def convert(folder: Path, shards: list[Path], target: Path) -> None:
     out.write_kv_data_to_file()
     out.write_ti_data_to_file()
     for shard, key, _ in tensors:
-        out.write_tensor_data(_converted(shard, key, config))
+        out.write_tensor_data(_convert_tensor(shard, key, config))
     out.close()
 
 
-def _load(folder: Path, name: str) -> Any:
+def _read_json(folder: Path, name: str) -> Any:
     return json.loads((folder / name).read_text(encoding="utf-8"))
 
 
@@ -55,7 +55,7 @@ def _add_dimensions(out: gguf.GGUFWriter, config: Any) -> None:
 
 
 def _add_tokenizer(out: gguf.GGUFWriter, folder: Path) -> None:
-    tokenizer = _load(folder, "tokenizer.json")
+    tokenizer = _read_json(folder, "tokenizer.json")
     ids, types = tokenizer["model"]["vocab"], {}
     for added in tokenizer["added_tokens"]:
         ids[added["content"]] = added["id"]
@@ -67,7 +67,7 @@ def _add_tokenizer(out: gguf.GGUFWriter, folder: Path) -> None:
     out.add_token_list(tokens)
     out.add_token_types([types.get(token, gguf.TokenType.NORMAL) for token in tokens])
     out.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
-    out.add_eos_token_id(ids[_load(folder, "tokenizer_config.json")["eos_token"]])
+    out.add_eos_token_id(ids[_read_json(folder, "tokenizer_config.json")["eos_token"]])
     out.add_add_bos_token(False)
     out.add_chat_template((folder / "chat_template.jinja").read_text(encoding="utf-8"))
 
@@ -84,10 +84,11 @@ def _shapes(shard: Path) -> dict[str, list[int]]:
 def _quantization(key: str, shape: list[int]) -> Quantization:
     if len(shape) == 1:
         return Quantization.F32
-    return Quantization.Q8_0 if "embed" in key else Quantization.Q4_0  # it is the output layer too
+    # The embedding is also the output layer, so it keeps more precision.
+    return Quantization.Q8_0 if "embed" in key else Quantization.Q4_0
 
 
-def _converted(shard: Path, key: str, config: Any) -> Any:
+def _convert_tensor(shard: Path, key: str, config: Any) -> Any:
     with safe_open(shard, "numpy") as tensors:  # closing it frees the pages that were read
         weight = tensors.get_tensor(key)
     if key.endswith("q_proj.weight"):
@@ -95,11 +96,11 @@ def _converted(shard: Path, key: str, config: Any) -> Any:
     elif key.endswith("k_proj.weight"):
         weight = _interleave_rotary(weight, config["num_key_value_heads"])
     kind = _quantization(key, weight.shape)
-    parts = (weight[row : row + _ROWS_AT_ONCE] for row in range(0, len(weight), _ROWS_AT_ONCE))
+    parts = (weight[row : row + _ROWS_PER_BATCH] for row in range(0, len(weight), _ROWS_PER_BATCH))
     return np.concatenate([gguf.quantize(part.astype(np.float32), kind) for part in parts])
 
 
 def _interleave_rotary(weight: Any, heads: int) -> Any:
-    """Transformers keeps the two rotary halves apart; llama.cpp wants them in pairs."""
+    """Reorder the rows: Transformers stores the rotary halves apart, llama.cpp in pairs."""
     rows, columns = weight.shape
     return weight.reshape(heads, 2, -1, columns).swapaxes(1, 2).reshape(rows, columns)

@@ -1,4 +1,4 @@
-"""Download files from the Hugging Face hub, under the config's `network`."""
+"""Downloads files from the Hugging Face hub, obeying the config's `network`."""
 
 import os
 from base64 import b64encode
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx2
 
-from mapae import network
+from mapae import http
 from mapae.config import Config
 from mapae.errors import ConfigError
 from mapae.models.base import ModelError
@@ -19,21 +19,21 @@ from huggingface_hub import constants
 
 
 def snapshots(name: str) -> list[Path]:
-    """The folders that hold what was downloaded of this repository before."""
+    """Return the folders of earlier downloads from this repository."""
     folder = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
     return sorted(folder.glob("*"))
 
 
 def download(config: Config, name: str, choose: Callable[[list[str]], list[str]]) -> Path:
-    """The folder with those of the repository's files that `choose` gives."""
+    """Download the files that `choose` selects from the repository, and return their folder."""
     if config.network.model_fields_set:
         if not config.network.hub:
             raise ConfigError(
                 f"{name} is not on this machine, and `network` names no `hub` to get it from. "
                 "Set `network.hub`, or give `local` a GGUF file."
             )
-        _keep_to_network(config)
-    # The library quotes addresses in its errors and its log, so a password goes as a header.
+        _use_configured_network(config)
+    # The library quotes addresses in its errors and its log, so send a password as a header.
     url = httpx2.URL(config.network.hub)
     login = b64encode(f"{url.username}:{url.password}".encode()).decode()
     api = hub.HfApi(
@@ -48,30 +48,11 @@ def download(config: Config, name: str, choose: Callable[[list[str]], list[str]]
         raise ModelError(f"{name} could not be downloaded: {cause}.") from None
 
 
-def _keep_to_network(config: Config) -> None:
-    """The library has one client for the whole process, so this lasts."""
+def _use_configured_network(config: Config) -> None:
+    """Replace the library's HTTP client. It has only one, so this affects the whole process."""
     constants.HF_HUB_DISABLE_XET = True  # native code, which would make its own connections
     hooks = hub.get_session().event_hooks  # one of them obeys HF_HUB_OFFLINE
+    # The hub redirects large files to other hosts. Each host gets its own route.
     hub.set_client_factory(
-        lambda: httpx2.Client(
-            transport=_Routes(config), event_hooks=hooks, follow_redirects=True, trust_env=False
-        )
+        lambda: http.sync_client(config, event_hooks=hooks, follow_redirects=True)
     )
-
-
-class _Routes(httpx2.BaseTransport):
-    """By each request's own host: the hub sends large files to other hosts."""
-
-    def __init__(self, config: Config) -> None:
-        self._config, tls, url = config, network.tls(config), config.network.proxy
-        proxy = url and httpx2.Proxy(url, ssl_context=tls if url.startswith("https") else None)
-        self._direct = httpx2.HTTPTransport(verify=tls)
-        self._proxied = httpx2.HTTPTransport(verify=tls, proxy=proxy or None)
-
-    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        is_proxied = network.proxy_for(self._config, request.url.host)
-        return (self._proxied if is_proxied else self._direct).handle_request(request)
-
-    def close(self) -> None:
-        self._direct.close()
-        self._proxied.close()

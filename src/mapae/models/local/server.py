@@ -1,4 +1,4 @@
-"""A model in this process: llama.cpp's server on loopback, behind the usual client."""
+"""Starts llama.cpp's server inside this process, on loopback, and uses it like any other."""
 
 import asyncio
 import os
@@ -23,10 +23,12 @@ from mapae.models.providers.base import ServerCapabilities
 _CONTEXT = 8192
 _MAX_TOKENS = 1024  # a small model that rambles would otherwise fill its context, for minutes
 _CACHE_MIB = 2048  # a full context takes 576 MiB on SmolLM3-3B, and 1,152 on Qwen3-4B
-_SILENT = -1
+_NO_LOGGING = -1
 
 
 class LocalModel:
+    """A `Model` that downloads and loads its weights in a thread, on first use."""
+
     def __init__(self, config: Config, model: ModelConfig, report: Callable[[str], None]) -> None:
         self._config, self._model, self._report = config, model, report
         self._loading: Future[ServedModel] | None = None
@@ -45,13 +47,13 @@ class LocalModel:
         loading, self._loading = self._loading, None
         if loading and loading.done() and not loading.exception():
             await loading.result().aclose()
-        self._server = None  # which stops it
+        self._server = None  # dropping the last reference stops the server
 
     async def _client(self) -> ServedModel:
         if not self._loading or (self._loading.done() and self._loading.exception()):
             self._loading = Future()
-            self._loading.set_running_or_notify_cancel()  # one caller's cancel stops no other's
-            # A daemon, so that Ctrl-C does not wait for a download.
+            self._loading.set_running_or_notify_cancel()  # so one caller cannot cancel it for all
+            # A daemon thread, so that Ctrl-C does not wait for a download.
             threading.Thread(target=self._load, args=(self._loading,), daemon=True).start()
         if self._loading.done():
             return self._loading.result()
@@ -61,7 +63,7 @@ class LocalModel:
         try:
             self._server, served = start_server(self._config, self._model, self._report)
             loading.set_result(ServedModel(self._config, served, self._report))
-        except ConfigError as error:  # found only now, in the middle of a run
+        except ConfigError as error:  # a run is in progress, and handles only ModelError
             loading.set_exception(ModelError(str(error)))
         except Exception as error:
             loading.set_exception(error)
@@ -70,12 +72,15 @@ class LocalModel:
 def start_server(
     config: Config, model: ModelConfig, report: Callable[[str], None]
 ) -> tuple[Any, ModelConfig]:
-    """The server, which runs for as long as it is referred to, and the config that reaches it."""
+    """Start the server, and return it with a model config that points to it.
+
+    The server runs for as long as the caller keeps a reference to it.
+    """
     if not find_spec("xllamacpp"):
         raise ConfigError("A `local` model needs the extra `local`: pip install 'mapae[local]'.")
     key = secrets.token_urlsafe(24)
     name, file = find_weights(config, model, report)
-    server = _serve(file, model, key)
+    server = _start_llama(file, model, key)
     temperature = 0.0 if name == BACKUP_LOCAL else 0.6 if model.thinking else 0.7
     served = {
         "local": "",
@@ -90,7 +95,7 @@ def start_server(
     return server, model.model_copy(update=served)
 
 
-def _serve(file: Path, model: ModelConfig, key: str) -> Any:
+def _start_llama(file: Path, model: ModelConfig, key: str) -> Any:
     import xllamacpp
 
     params = xllamacpp.CommonParams()
@@ -99,15 +104,15 @@ def _serve(file: Path, model: ModelConfig, key: str) -> Any:
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.ui = params.endpoint_slots = params.warmup = False
     params.offline = True
-    params.verbosity = _SILENT
-    # One slot. A conversation that a side request displaces comes back from the cache in RAM.
+    params.verbosity = _NO_LOGGING
+    # Use one slot. A prompt that another request displaces is restored from the cache in RAM.
     params.n_parallel, params.cache_ram_mib = 1, _CACHE_MIB
-    # Above this likeness to the last prompt the cache may be skipped. At the default, 0.1, the
-    # template's own opening is enough.
+    # The server may skip that cache if a prompt is this similar to the last one. At the default,
+    # 0.1, the template's fixed opening would be enough.
     params.slot_prompt_similarity = 0.9
-    params.n_batch = 128  # a hang-up is noticed only between batches
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
-    # What Qwen advises.
+    params.n_batch = 128  # the server notices a disconnect only between batches
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _thread_count()
+    # Qwen's recommended sampling settings.
     params.sampling.top_k, params.sampling.min_p = 20, 0
     params.sampling.top_p = 0.95 if model.thinking else 0.8
     try:
@@ -116,10 +121,10 @@ def _serve(file: Path, model: ModelConfig, key: str) -> Any:
         raise ModelError(f"{file} did not load: it is damaged, or too large for memory.") from None
 
 
-def _threads() -> int:
-    if asked := os.environ.get("MAPAE_THREADS", "").strip():
-        if not asked.isdecimal() or not 0 < int(asked) <= 512:
-            raise ConfigError(f"MAPAE_THREADS must be a number from 1 to 512, not {asked!r}.")
-        return int(asked)
+def _thread_count() -> int:
+    if configured := os.environ.get("MAPAE_THREADS", "").strip():
+        if not configured.isdecimal() or not 0 < int(configured) <= 512:
+            raise ConfigError(f"MAPAE_THREADS must be a number from 1 to 512, not {configured!r}.")
+        return int(configured)
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return usable or 1

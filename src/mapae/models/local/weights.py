@@ -1,4 +1,4 @@
-"""Find a local model's GGUF file: on disk, on the Hugging Face hub, or by converting one."""
+"""Finds a local model's GGUF file: on disk, on the Hugging Face hub, or by conversion."""
 
 import os
 import re
@@ -18,64 +18,67 @@ BACKUP_LOCAL = "HuggingFaceTB/SmolLM3-3B"
 Report = Callable[[str], None]
 
 _QUANTIZATIONS = ("q4_k_m", "q8_0", "")
-_SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_METADATA_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _SHARD = re.compile(r"model(?:-\d+-of-(\d+))?\.safetensors")
 
 
 def find_weights(config: Config, model: ModelConfig, report: Report) -> tuple[str, Path]:
-    """The name and the file of the model that will really run."""
+    """Return the name and file of the model to run, which may be the backup for the default."""
     local, path = model.local, config.path(model.local)
     if path.is_file():
         return path.stem, path
     if path.is_dir():
-        return path.name, _in_folder(path, path.name, report)
+        return path.name, _gguf_from_folder(path, path.name, report)
     if not model.is_hub_name:
         raise ConfigError(f"The model {path} does not exist.")
     try:
-        return local, _from_hub(config, local, report)
+        return local, _gguf_from_hub(config, local, report)
     except ModelError:
         if local != DEFAULT_LOCAL:
             raise
     report(f"The hub did not give {DEFAULT_LOCAL}, so {BACKUP_LOCAL} runs in its place.")
-    return BACKUP_LOCAL, _from_hub(config, BACKUP_LOCAL, report)
+    return BACKUP_LOCAL, _gguf_from_hub(config, BACKUP_LOCAL, report)
 
 
-def _from_hub(config: Config, name: str, report: Report) -> Path:
+def _gguf_from_hub(config: Config, name: str, report: Report) -> Path:
     from mapae.models.local import hub
 
     def choose(listed: list[str]) -> list[str]:
-        if not (files := _wanted(listed)):
+        if not (files := _select_files(listed)):
             raise ConfigError(f"{name} has no GGUF in one file. Name a repository that has.")
         report(f"Downloading {name}, once.")
         return files
 
-    # What is on disk needs no network.
-    on_disk = (folder for folder in hub.snapshots(name) if _wanted_in(folder))
-    return _in_folder(next(on_disk, None) or hub.download(config, name, choose), name, report)
+    # Prefer an earlier download, which needs no network.
+    on_disk = (folder for folder in hub.snapshots(name) if _select_files_in(folder))
+    return _gguf_from_folder(
+        next(on_disk, None) or hub.download(config, name, choose), name, report
+    )
 
 
-def _wanted(names: Iterable[str]) -> list[str]:
-    """Of these files, the best GGUF, or else those that one can be made from."""
+def _select_files(names: Iterable[str]) -> list[str]:
+    """Return the best GGUF among these files, or else the files needed to convert one."""
     files = sorted(names)
     for quantization in _QUANTIZATIONS:
         for file in files:
             name = file.lower()
-            whole = not re.search(r"mmproj|-of-\d+\.gguf|/", name)
-            if name.endswith(".gguf") and quantization in name and whole:
+            is_single_file = not re.search(r"mmproj|-of-\d+\.gguf|/", name)
+            if name.endswith(".gguf") and quantization in name and is_single_file:
                 return [file]
     shards = [shard for file in files if (shard := _SHARD.fullmatch(file))]
-    complete = shards and len(shards) == int(shards[0][1] or 1)  # a download may have broken off
-    if not complete or not set(_SETTINGS) <= set(files):
+    complete = shards and len(shards) == int(shards[0][1] or 1)  # a download may be partial
+    if not complete or not set(_METADATA_FILES) <= set(files):
         return []
-    return [*_SETTINGS, *(shard[0] for shard in shards)]
+    return [*_METADATA_FILES, *(shard[0] for shard in shards)]
 
 
-def _wanted_in(folder: Path) -> list[str]:
-    return _wanted(file.name for file in folder.iterdir())
+def _select_files_in(folder: Path) -> list[str]:
+    return _select_files(file.name for file in folder.iterdir())
 
 
-def _in_folder(folder: Path, name: str, report: Report) -> Path:
-    files = _wanted_in(folder)
+def _gguf_from_folder(folder: Path, name: str, report: Report) -> Path:
+    """Return the folder's GGUF, or convert its safetensors once and cache the result."""
+    files = _select_files_in(folder)
     if not files:
         raise ConfigError(f"{folder} holds no GGUF in one file. Name the file itself.")
     if len(files) == 1:

@@ -1,4 +1,4 @@
-"""The ways in which models write a call into their text. A dialect is one row of the table."""
+"""The formats in which model families write a tool call as text. `DIALECTS` lists them."""
 
 # ruff: noqa: E501  (a row of the table is one line)
 
@@ -22,15 +22,15 @@ _DSML_PARAMETER = r"""<｜DSML｜parameter name="([^"\n]{1,128})"(?: string="(\w
 _GLM_PARAMETER = r"<arg_key>([^<>]{1,128})</arg_key>\s*+<arg_value>()"
 
 
-def _value(cursor: TextScanner) -> Json:
-    fenced = cursor.take(_FENCE)
-    value = cursor.value()
+def _read_fenced_value(scanner: TextScanner) -> Json:
+    fenced = scanner.accept(_FENCE)
+    value = scanner.value()
     if fenced:
-        cursor.take(_FENCE)
+        scanner.accept(_FENCE)
     return value
 
 
-def _envelope(call: Json) -> tuple[str, Json]:
+def _name_and_arguments(call: Json) -> tuple[str, Json]:
     if isinstance(call, dict) and isinstance(call.get("function"), dict):
         call = call["function"]
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
@@ -41,53 +41,56 @@ def _envelope(call: Json) -> tuple[str, Json]:
     return call["name"], call[keys[0]] if keys else {}
 
 
-def _objects(cursor: TextScanner, _: str) -> RawCalls:
-    """{"name": ..., "arguments": ...}: one, several in a row, or a list."""
+def _read_objects(scanner: TextScanner, _: str) -> RawCalls:
+    """Read `{"name": ..., "arguments": ...}` objects: one, several in a row, or a list."""
     calls: RawCalls = []
-    while not calls or cursor.take(rx(r"[,;]?\s*+(?=\{)")):
-        value = _value(cursor)
-        calls += map(_envelope, value if isinstance(value, list) and value else [value])
+    while not calls or scanner.accept(rx(r"[,;]?\s*+(?=\{)")):
+        value = _read_fenced_value(scanner)
+        calls += map(_name_and_arguments, value if isinstance(value, list) and value else [value])
     return calls
 
 
-def _named(cursor: TextScanner, name: str) -> RawCalls:
-    """The opener held the name, and the arguments follow."""
-    return [(name, _value(cursor))]
+def _read_arguments(scanner: TextScanner, name: str) -> RawCalls:
+    """Read the JSON arguments of a call whose name was in the opener."""
+    return [(name, _read_fenced_value(scanner))]
 
 
-def _pythonic(cursor: TextScanner, _: str) -> RawCalls:
-    def one() -> tuple[str, Json]:
-        return cursor.need(_CALL_START, "a call")[1], cursor.members(")", "=")
+def _read_python(scanner: TextScanner, _: str) -> RawCalls:
+    def read_call() -> tuple[str, Json]:
+        return scanner.expect(_CALL_START, "a call")[1], scanner.members(")", "=")
 
-    cursor.python = True
+    scanner.in_python = True
     try:
-        return [one() for _ in cursor.items("]")] if cursor.takes("[") else [one()]
+        return (
+            [read_call() for _ in scanner.items("]")] if scanner.accept_char("[") else [read_call()]
+        )
     finally:
-        cursor.python = False
+        scanner.in_python = False
 
 
-def _tagged(
+def _tag_reader(
     parameter: str, closer: str, end: str, unclosed: str = "(?!)"
 ) -> Callable[[TextScanner, str], RawCalls]:
-    """Each value is plain text between tags. Only `end` shows that no parameter was cut off.
+    """Return a reader for calls whose values are plain text between tags.
 
-    `unclosed` ends a last value that lacks its own closing tag.
+    `parameter` and `closer` surround a value. `end` is required, since only it shows that no
+    parameter was cut off. `unclosed` ends a last value that lacks its own closing tag.
     """
-    # A closing tag counts only where the markup goes on after it; elsewhere it is the value's.
+    # A closing tag ends a value only if more markup follows; otherwise it is part of the value.
     opener, ending, value_end = (
         rx(parameter),
         rx(end),
         rx(rf"{closer}(?=\s*+(?:{parameter}|{end}))|{unclosed}"),
     )
 
-    def read(cursor: TextScanner, name: str) -> RawCalls:
+    def read(scanner: TextScanner, name: str) -> RawCalls:
         arguments: JsonObject = {}
-        if cursor.take(rx(r"(?=\{)")):  # Llama puts JSON inside the same tags
-            return _named(cursor, name)
-        while not cursor.take(ending):
-            key, is_text = cursor.need(opener, "a parameter or the closing tag").groups()
-            value: Json = cursor.until(value_end)
-            is_closed = cursor.text.endswith(closer, 0, cursor.position)
+        if scanner.accept(rx(r"(?=\{)")):  # Llama puts JSON inside the same tags
+            return _read_arguments(scanner, name)
+        while not scanner.accept(ending):
+            key, is_text = scanner.expect(opener, "a parameter or the closing tag").groups()
+            value: Json = scanner.read_until(value_end)
+            is_closed = scanner.text.endswith(closer, 0, scanner.position)
             if opener.search(value) or (not is_closed and closer in value):
                 raise MalformedOutput(f"the parameter {key!r} has no closing tag")
             if is_text == "false":
@@ -106,8 +109,8 @@ class Dialect:
     opener: re.Pattern[str]
     """Matches where a call starts. Its group, if it has one, is the tool's name."""
     read: Callable[[TextScanner, str], RawCalls]
-    marked: bool = True
-    """Without a marker of its own, a call could be data, so it counts only as the whole reply."""
+    has_marker: bool = True
+    """A call without a marker could be plain data, so it counts only if it is the whole reply."""
 
 
 _JSON = r"(?=\s*+(?:```(?:json)?\s*+)?(?:\[\s*+)?\{)"
@@ -117,30 +120,30 @@ _DEEPSEEK = r"<[｜|]tool[▁_]call[▁_]begin[｜|]>"
 _DEEPSEEK_SEP = r"<[｜|]tool[▁_]sep[｜|]>"
 # Only at the end of the call: elsewhere the tag may be part of the value.
 _LAST_FUNCTION_TAG = r"(?=</function>\s*+(?:</tool_call>\s*+)?(?:\Z|<tool_call>\s*+<function=))"
-_QWEN = _tagged(
+_QWEN = _tag_reader(
     _PARAMETER, "</parameter>", r"</function>|</invoke>|</tool_call>", _LAST_FUNCTION_TAG
 )
-_DSML = _tagged(_DSML_PARAMETER, "</｜DSML｜parameter>", "</｜DSML｜invoke>")
-_GLM = _tagged(_GLM_PARAMETER, "</arg_value>", "</tool_call>")
+_DSML = _tag_reader(_DSML_PARAMETER, "</｜DSML｜parameter>", "</｜DSML｜invoke>")
+_GLM = _tag_reader(_GLM_PARAMETER, "</arg_value>", "</tool_call>")
 
 # fmt: off
 DIALECTS = (
-    Dialect("hermes", rx(rf"<(?:tool_calls?|function_call|TOOLCALL)>{_JSON}"), _objects),
+    Dialect("hermes", rx(rf"<(?:tool_calls?|function_call|TOOLCALL)>{_JSON}"), _read_objects),
     Dialect("qwen_xml", rx(rf'(?:<tool_call>\s*+)?<(?:function=|(?:function|invoke) name=)"?({NAME})"?>'), _QWEN),
     Dialect("glm", rx(rf"<tool_call>\s*+({NAME})(?=\s*+(?:<arg_key>|</tool_call>|\{{))"), _GLM),
-    Dialect("mistral", rx(rf"\[TOOL_CALLS\]{_JSON}"), _objects),
-    Dialect("mistral", rx(rf"\[TOOL_CALLS\] ?({NAME})(?:\[CALL_ID\]\w+)?(?:\[ARGS\]|(?=\{{))"), _named),
-    Dialect("llama", rx(rf"<\|python_tag\|>{_JSON}"), _objects),
-    Dialect("pythonic", rx(rf"(?:<\|(?:tool_call_start|python_start|python_tag)\|>|<tool_call>){_PYTHON}"), _pythonic),
-    Dialect("harmony", rx(rf"{_HARMONY_HEAD}to=({NAME})(?:\s?<\|channel\|>\w+)?(?:\s?(?:<\|constrain\|>)?\s?\w+)?\s?<\|message\|>"), _named),
-    Dialect("deepseek", rx(rf"{_DEEPSEEK}function{_DEEPSEEK_SEP}({NAME})"), _named),
-    Dialect("deepseek", rx(rf"{_DEEPSEEK}({NAME}){_DEEPSEEK_SEP}"), _named),
+    Dialect("mistral", rx(rf"\[TOOL_CALLS\]{_JSON}"), _read_objects),
+    Dialect("mistral", rx(rf"\[TOOL_CALLS\] ?({NAME})(?:\[CALL_ID\]\w+)?(?:\[ARGS\]|(?=\{{))"), _read_arguments),
+    Dialect("llama", rx(rf"<\|python_tag\|>{_JSON}"), _read_objects),
+    Dialect("pythonic", rx(rf"(?:<\|(?:tool_call_start|python_start|python_tag)\|>|<tool_call>){_PYTHON}"), _read_python),
+    Dialect("harmony", rx(rf"{_HARMONY_HEAD}to=({NAME})(?:\s?<\|channel\|>\w+)?(?:\s?(?:<\|constrain\|>)?\s?\w+)?\s?<\|message\|>"), _read_arguments),
+    Dialect("deepseek", rx(rf"{_DEEPSEEK}function{_DEEPSEEK_SEP}({NAME})"), _read_arguments),
+    Dialect("deepseek", rx(rf"{_DEEPSEEK}({NAME}){_DEEPSEEK_SEP}"), _read_arguments),
     Dialect("deepseek", rx(rf'<｜DSML｜invoke name="({NAME})">'), _DSML),
-    Dialect("kimi", rx(rf"<\|tool_call_begin\|>\s*+({NAME})\s*+<\|tool_call_argument_begin\|>"), _named),
-    Dialect("hyperclova", rx(rf"(?:<\|im_start\|>assistant )?-> tool/function_call{_JSON}"), _objects),
-    Dialect("gemma", rx(rf"(?:<\|tool_call>|<start_function_call>)\s*+call:({NAME})"), _named),
-    Dialect("json", rx(r"(?=(?:\[\s*+)?\{)"), _objects, marked=False),
-    Dialect("pythonic", rx(_PYTHON), _pythonic, marked=False),
+    Dialect("kimi", rx(rf"<\|tool_call_begin\|>\s*+({NAME})\s*+<\|tool_call_argument_begin\|>"), _read_arguments),
+    Dialect("hyperclova", rx(rf"(?:<\|im_start\|>assistant )?-> tool/function_call{_JSON}"), _read_objects),
+    Dialect("gemma", rx(rf"(?:<\|tool_call>|<start_function_call>)\s*+call:({NAME})"), _read_arguments),
+    Dialect("json", rx(r"(?=(?:\[\s*+)?\{)"), _read_objects, has_marker=False),
+    Dialect("pythonic", rx(_PYTHON), _read_python, has_marker=False),
 )
 # fmt: on
 
@@ -154,11 +157,11 @@ SECTION = rx(
     r"<(?:[｜|]tool[▁_]calls[▁_](?:section_)?begin[｜|]|｜DSML｜\w+_calls|function_calls"
     r"|tool_calls?(?=>\s*+<(?:tool_call|invoke)))>\s*+"
 )
-"""Opens a group of calls."""
+"""Matches the start of a group of calls."""
 
 CLOSER = rx(
     r"</(?:tool_calls?|function(?:_calls?)?|TOOLCALL|｜DSML｜\w+_calls)>|<tool_call\|>"
     r"|<[｜|](?:tool[▁_]calls?[▁_](?:section_)?end|python_end|call|end|return|im_end|stop|eo[mt]_id"
     r"|endofturn|endoftext|end▁of▁sentence|observation)[｜|]>|<\|tool_response>|<end_function_call>"
 )
-"""Ends a call, a group or the turn, and means nothing more."""
+"""Matches a token that only ends a call, a group of calls or the turn."""

@@ -1,7 +1,7 @@
 """Parses the almost-JSON that models write, and coerces values to a schema's types.
 
-`json-repair` and its kin close a cut-off string and keep the last of two objects; here either
-would run a call that the model never made.
+It never invents, drops or completes a value. Libraries such as `json-repair` close a cut-off string
+and keep the last of two objects; either would run a call that the model never made.
 """
 
 import math
@@ -23,7 +23,7 @@ _SPACE = re.compile(r"\s*+")
 _COMMENTS = re.compile(r"(?:\s++|//[^\n]*+|/\*[^*]*+\*/)*+")
 _NUMBER = re.compile(r"-?[0-9]{1,100}+(\.[0-9]{1,100}+)?+([eE][-+]?[0-9]{1,4}+)?+(?![\w.])")
 _WORD = re.compile(r"[^\W\d][\w-]{0,200}+")
-_WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
+_LITERALS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _QUOTE = re.compile(r"""<\|"\|>|<escape>|\"\"\"|'''|["'“]""")
 _STRINGS = {
     '"': re.compile(r'((?:[^"\\]++|\\.)*+)"', re.S),
@@ -40,42 +40,43 @@ CUT_OFF = "it stops before its end"
 
 
 class MalformedOutput(ValueError):
-    """Its text tells the model what was wrong."""
+    """The model's output cannot be parsed. The message is sent back to the model."""
 
 
 class ParseLimitExceeded(MalformedOutput):
-    """Past a limit: reading stops for good."""
+    """The output is too large or too deeply nested, so parsing stops altogether."""
 
 
 class TextScanner:
-    """A place in a text. It only moves forward and its steps are counted, so reading is linear."""
+    """A position in a text. It only moves forward and counts its steps, so parsing is linear."""
 
     def __init__(self, text: str, position: int = 0) -> None:
         self.text = text
         self.position = position
-        self.python = False
+        self.in_python = False
         self._steps = 0
 
-    def step(self, count: int = 1) -> None:
+    def count_steps(self, count: int = 1) -> None:
         self._steps += count
         if self._steps > MAX_STEPS:
             raise ParseLimitExceeded("it has too many parts")
 
-    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Move past the pattern if it comes next, after any white space."""
-        self.step()
+    def accept(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Skip white space, then consume the pattern if it comes next."""
+        self.count_steps()
         self.skip(_SPACE)
         if found := pattern.match(self.text, self.position):
             self.position = found.end()
         return found
 
-    def need(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
-        if found := self.take(pattern):
+    def expect(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
+        """Consume the pattern, or raise an error that says `what` was expected."""
+        if found := self.accept(pattern):
             return found
         raise self.expected(what)
 
-    def until(self, pattern: re.Pattern[str]) -> str:
-        """The text up to the pattern, which is passed too."""
+    def read_until(self, pattern: re.Pattern[str]) -> str:
+        """Consume the text through the pattern, and return the part before it."""
         start = self.position
         if not (found := pattern.search(self.text, start)):
             self.position = len(self.text)
@@ -88,11 +89,13 @@ class TextScanner:
             self.position = found.end()
 
     def peek(self) -> str:
+        """Skip white space and comments, and return the next character without consuming it."""
         self.skip(_COMMENTS)
         return self.text[self.position : self.position + 1]
 
-    def takes(self, characters: str) -> bool:
-        found = (next_one := self.peek()) != "" and next_one in characters
+    def accept_char(self, characters: str) -> bool:
+        """Consume the next character if it is one of these."""
+        found = (character := self.peek()) != "" and character in characters
         self.position += found
         return found
 
@@ -101,37 +104,38 @@ class TextScanner:
         return MalformedOutput(f"expected {what} at {ahead!r}" if ahead else CUT_OFF)
 
     def value(self, depth: int = 0) -> Json:
-        self.step()
+        self.count_steps()
         if depth > MAX_DEPTH:
             raise ParseLimitExceeded(f"it is nested more than {MAX_DEPTH} deep")
-        if self.takes("{"):
+        if self.accept_char("{"):
             return self.members("}", ":", depth)
         for opener, closer in ("[]", "()"):
-            if self.takes(opener):
+            if self.accept_char(opener):
                 return [self.value(depth + 1) for _ in self.items(closer)]
         if (text := self._string()) is not None:
             return text
         if number := _NUMBER.match(self.text, self.position):
             self.position = number.end()
             return _number(number)
-        if (word := _WORD.match(self.text, self.position)) and word[0] in _WORDS:
+        if (word := _WORD.match(self.text, self.position)) and word[0] in _LITERALS:
             self.position = word.end()
-            return _WORDS[word[0]]
+            return _LITERALS[word[0]]
         raise self.expected("a JSON value")
 
     def items(self, closer: str) -> Iterator[None]:
-        """Yields once at the start of each item of a list that ends in `closer`."""
-        while not self.takes(closer):
+        """Yield once at the start of each item of a list that ends in `closer`."""
+        while not self.accept_char(closer):
             yield
-            if not self.takes(",") and self.peek() != closer:
+            if not self.accept_char(",") and self.peek() != closer:
                 raise self.expected(f"',' or '{closer}'")
 
     def members(self, closer: str, separator: str, depth: int = 0) -> JsonObject:
+        """Parse the fields of an object, or the keyword arguments of a Python call."""
         found: JsonObject = {}
         for _ in self.items(closer):
             key = self._string()
-            key = self.need(_WORD, "a field's name")[0] if key is None else key
-            if not self.takes(separator):
+            key = self.expect(_WORD, "a field's name")[0] if key is None else key
+            if not self.accept_char(separator):
                 raise self.expected(f"'{separator}'")
             set_field(found, key, self.value(depth + 1))
         return found
@@ -141,12 +145,12 @@ class TextScanner:
             return None
         self.position = quote.end()
         if quote[0] not in _STRINGS:  # Gemma's delimiters, between which nothing is escaped
-            return self.until(re.compile(re.escape(quote[0])))
+            return self.read_until(re.compile(re.escape(quote[0])))
         if not (string := _STRINGS[quote[0]].match(self.text, self.position)):
             self.position = len(self.text)
             raise MalformedOutput(CUT_OFF)
         self.position = string.end()
-        return _unescape(string[1], self.python or quote[0] != '"')
+        return _unescape(string[1], self.in_python or quote[0] != '"')
 
 
 def set_field(found: JsonObject, key: str, value: Json) -> None:
@@ -156,11 +160,11 @@ def set_field(found: JsonObject, key: str, value: Json) -> None:
 
 
 def parse_value(text: str) -> Json:
-    """A text that is one value and nothing else."""
-    cursor = TextScanner(text)
-    value = cursor.value()
-    if cursor.peek():
-        raise cursor.expected("the end")
+    """Parse a text that holds exactly one value."""
+    scanner = TextScanner(text)
+    value = scanner.value()
+    if scanner.peek():
+        raise scanner.expected("the end")
     return value
 
 
@@ -174,7 +178,7 @@ def _number(number: re.Match[str]) -> Json:
     return value
 
 
-def _unescape(text: str, python: bool) -> str:
+def _unescape(text: str, in_python: bool) -> str:
     if "\\" not in text:
         return text
     known, unknown = set[str](), set[str]()
@@ -186,8 +190,8 @@ def _unescape(text: str, python: bool) -> str:
         (known if code in _ESCAPED else unknown).add(code)
         return _ESCAPED.get(code, escape[0])
 
-    text = (_PYTHON_ESCAPE if python else _ESCAPE).sub(character, text)
-    if unknown and known - {'"', "'"}:  # in C:\data\new, \n is hardly a line break
+    text = (_PYTHON_ESCAPE if in_python else _ESCAPE).sub(character, text)
+    if unknown and known - {'"', "'"}:  # in C:\data\new, \n is not a line break
         raise MalformedOutput("a backslash inside a string must be written twice")
     try:
         return text.encode("utf-16", "surrogatepass").decode("utf-16")
@@ -195,103 +199,105 @@ def _unescape(text: str, python: bool) -> str:
         raise MalformedOutput("a \\u escape is only half of a character") from None
 
 
-_WRAPPING = re.compile(r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S)
+_NAME_AFFIXES = re.compile(
+    r"^(?:functions?|tools?|default_api)[.:/]|(?::\d+|\(\))?(?:<\|.*)?$", re.S
+)
 _FENCE = re.compile(r"```\w*")
-_LEFTOVERS = re.compile(r"(?:[\s\]},;]++|```|</tool_call>|<\|\w+\|>)*+")
+_TRAILING_JUNK = re.compile(r"(?:[\s\]},;]++|```|</tool_call>|<\|\w+\|>)*+")
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,99})?(?:[eE][-+]?[0-9]{1,3})?")
 
 
 class OfferedTools:
-    """The tools on offer."""
+    """Looks up the request's tools by the names that a model writes."""
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self._tools = {tool.name: tool for tool in tools}
 
-    def find(self, written: str) -> str:
-        """The tool that a name means beyond doubt, or nothing."""
-        if written in self._tools:
-            return written
-        name = strip_name_affixes(written)
+    def find(self, raw: str) -> str:
+        """Return the one tool that matches, ignoring case, separators and affixes, or ""."""
+        if raw in self._tools:
+            return raw
+        name = strip_name_affixes(raw)
         if name in self._tools:
             return name
-        same = [tool for tool in self._tools if _spelling(tool) == _spelling(name)]
+        same = [tool for tool in self._tools if _normalize_name(tool) == _normalize_name(name)]
         return same[0] if len(same) == 1 else ""
 
     def schema(self, name: str) -> JsonObject:
-        return _inlined(self._tools[name]) if name in self._tools else {}
+        return _inlined_schema(self._tools[name]) if name in self._tools else {}
 
 
 def strip_name_affixes(name: str) -> str:
-    return _WRAPPING.sub("", name.strip()[:200])
+    """Remove what models add around a tool's name, such as `functions.`, `:0` or `()`."""
+    return _NAME_AFFIXES.sub("", name.strip()[:200])
 
 
-def _spelling(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return name.lower().replace("-", "_").replace(".", "_")
 
 
 @cache_by_identity
-def _inlined(tool: ToolSpec) -> JsonObject:
+def _inlined_schema(tool: ToolSpec) -> JsonObject:
     return portable_schema(tool.parameters, EXTENDED_KEYWORDS | {"pattern"})
 
 
 def parse_json(text: str) -> Json:
-    """One value: also in a fence, after an empty `{}`, before a stray bracket, or repeated."""
-    cursor = TextScanner(text)
-    cursor.take(_FENCE)
-    value = cursor.value()
-    cursor.skip(_LEFTOVERS)
-    while cursor.peek() == "{":
-        following = cursor.value()
+    """Parse one value. A code fence, a leading `{}`, stray brackets and exact repeats are fine."""
+    scanner = TextScanner(text)
+    scanner.accept(_FENCE)
+    value = scanner.value()
+    scanner.skip(_TRAILING_JUNK)
+    while scanner.peek() == "{":
+        following = scanner.value()
         if value != {} and repr(following) != repr(value):
             raise MalformedOutput("it joins different objects. Make one call for each")
         value = following
-        cursor.skip(_LEFTOVERS)
-    if cursor.peek():
-        raise cursor.expected("the end")
+        scanner.skip(_TRAILING_JUNK)
+    if scanner.peek():
+        raise scanner.expected("the end")
     return value
 
 
-def parse_arguments(written: Json) -> JsonObject:
+def parse_arguments(raw: Json) -> JsonObject:
     for _ in range(2):  # some servers encode the JSON text a second time
-        if isinstance(written, str):
-            written = parse_json(written) if written.strip() else {}
-    if not isinstance(written, dict):
-        raise MalformedOutput(
-            f"its arguments must be a JSON object, not {TYPE_NAMES[type(written)]}"
-        )
-    return written
+        if isinstance(raw, str):
+            raw = parse_json(raw) if raw.strip() else {}
+    if not isinstance(raw, dict):
+        raise MalformedOutput(f"its arguments must be a JSON object, not {TYPE_NAMES[type(raw)]}")
+    return raw
 
 
 def coerce_types(value: Json, schema: JsonObject) -> Json:
-    """The value in the type that the schema asks for, where that is plainly the same value."""
-    # That a field also takes a placeholder, such as [ACCOUNT_k7q], does not make "12345" right.
+    """Convert a value to the schema's types, where that clearly keeps its meaning."""
+    # Ignore an option that only admits a placeholder such as [ACCOUNT_k7q], or "12345" would
+    # count as a valid string.
     options = [o for o in _options(schema) if not o.get("pattern", "").startswith(r"^\[")]
-    allowed = {kind for option in options for kind in _kinds(option)}
+    allowed = {kind for option in options for kind in _json_types(option)}
     allowed |= {"integer"} if "number" in allowed else set()
     if TYPE_NAMES[type(value)] not in allowed:
-        value = _converted(value, allowed)
-    fitting = [option for option in options if TYPE_NAMES[type(value)] in _kinds(option)]
-    if len(fitting) != 1:
+        value = _convert(value, allowed)
+    matching = [option for option in options if TYPE_NAMES[type(value)] in _json_types(option)]
+    if len(matching) != 1:
         return value
-    [shape] = fitting
+    [shape] = matching
     if isinstance(value, list) and isinstance(shape.get("items"), dict):
         return [coerce_types(item, shape["items"]) for item in value]
     if not isinstance(value, dict):
         return value
     fields, others = shape.get("properties", {}), shape.get("additionalProperties")
     others = others if isinstance(others, dict) else {}
-    mended = {key: coerce_types(item, fields.get(key, others)) for key, item in value.items()}
+    coerced = {key: coerce_types(item, fields.get(key, others)) for key, item in value.items()}
     return {
         key: item
-        for key, item in mended.items()
+        for key, item in coerced.items()
         if item is not None or key not in fields or _needs_null(key, shape)
     }
 
 
 def _needs_null(key: str, shape: JsonObject) -> bool:
-    """Leaving the field out would be an error, or would choose a default that is not null."""
+    """Whether a null must stay: the field is required, or its default is not null."""
     field = shape["properties"][key]
-    nullable = any("null" in _kinds(option) for option in _options(field))
+    nullable = any("null" in _json_types(option) for option in _options(field))
     return key in shape.get("required", ()) or (nullable and "default" in field)
 
 
@@ -301,7 +307,7 @@ def _options(schema: JsonObject) -> list[JsonObject]:
     return [option for part in schema["anyOf"] for option in _options(part)]
 
 
-def _kinds(schema: JsonObject) -> list[str]:
+def _json_types(schema: JsonObject) -> list[str]:
     if named := declared_types([schema]):
         return named
     if "enum" in schema:
@@ -309,25 +315,25 @@ def _kinds(schema: JsonObject) -> list[str]:
     return ["object"] if "properties" in schema else list(TYPE_NAMES.values())
 
 
-def _converted(value: Json, allowed: set[str]) -> Json:
+def _convert(value: Json, allowed: set[str]) -> Json:
     if type(value) is int and "string" in allowed:
         return str(value)
     if type(value) is float and "integer" in allowed and value.is_integer() and abs(value) < 2**53:
         return int(value)
     if isinstance(value, str):
         with suppress(MalformedOutput):
-            read = parse_value(value)
-            if type(read) in (int, float):
+            parsed = parse_value(value)
+            if type(parsed) in (int, float):
                 text = value.strip()
-                if not _NUMERAL.fullmatch(text) or Decimal(repr(read)) != Decimal(text):
+                if not _NUMERAL.fullmatch(text) or Decimal(repr(parsed)) != Decimal(text):
                     return value
                 # "1.000" is a thousand in much of the world.
                 if (
-                    read == int(read)
+                    parsed == int(parsed)
                     and "number" not in allowed
                     and not re.search(r"\.\d{3}$", text)
                 ):
-                    read = int(Decimal(text))
-            if read is None or TYPE_NAMES[type(read)] in allowed:
-                return read
+                    parsed = int(Decimal(text))
+            if parsed is None or TYPE_NAMES[type(parsed)] in allowed:
+                return parsed
     return value

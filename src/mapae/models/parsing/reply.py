@@ -27,76 +27,78 @@ MAX_CALLS = 128
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def parse_reply(draft: StreamAccumulator, request: Request) -> tuple[Message, tuple[str, ...]]:
-    """The message, and the names of the repairs that it took."""
+def parse_reply(stream: StreamAccumulator, request: Request) -> tuple[Message, tuple[str, ...]]:
+    """Return the assistant's message, and the names of the repairs that it needed."""
     tools = OfferedTools([*request.choices, *request.tools])
-    reasoning = join_surrogates("".join(draft.reasoning))
-    text = join_surrogates("".join(draft.text))
+    reasoning = join_surrogates("".join(stream.reasoning))
+    text = join_surrogates("".join(stream.text))
     thought, text, repair = split_thinking(text, tools, parsed=bool(reasoning))
     reasoning += thought
     repairs = [repair]
     calls = []
-    for sent in draft.calls[: MAX_CALLS + 1]:
-        arguments = join_surrogates("".join(sent.arguments))
-        if draft.cut_off and sent is draft.calls[-1] and not arguments.strip():
-            calls.append(_unreadable(sent.name, CUT_OFF, tools))
+    for partial_call in stream.calls[: MAX_CALLS + 1]:
+        arguments = join_surrogates("".join(partial_call.arguments))
+        if stream.cut_off and partial_call is stream.calls[-1] and not arguments.strip():
+            calls.append(_malformed_call(partial_call.name, CUT_OFF, tools))
         else:
-            calls.append(_call(sent.id, sent.name, arguments, tools, repairs))
+            calls.append(_parse_call(partial_call.id, partial_call.name, arguments, tools, repairs))
             repairs.append("" if calls[-1].problem or _is_json(arguments) else "syntax")
 
     block = None
     if request.schema and not (request.tools or request.choices):
-        text = _structured(strip_closing_tokens(text), request.schema)
+        text = _repair_json_answer(strip_closing_tokens(text), request.schema)
     elif block := find_calls(text, tools):
         text = text[: block.start].rstrip()
-    elif not (text or calls or draft.cut_off) and (
+    elif not (text or calls or stream.cut_off) and (
         block := find_trailing_calls(reasoning.strip(), tools)
     ):
         reasoning = reasoning.strip()[: block.start]
         repairs.append("call_in_reasoning")
     if block and not block.problem:
         repairs.append(block.dialect)
-        written = [_call("", *call, tools, repairs) for call in block.calls[: MAX_CALLS + 1]]
+        text_calls = [
+            _parse_call("", *call, tools, repairs) for call in block.calls[: MAX_CALLS + 1]
+        ]
         parsed = [(call.name, call.arguments) for call in calls]  # some servers send both forms
-        calls += [call for call in written if (call.name, call.arguments) not in parsed]
+        calls += [call for call in text_calls if (call.name, call.arguments) not in parsed]
     elif block and not calls:
-        calls.append(_unreadable(block.name, block.problem, tools))
+        calls.append(_malformed_call(block.name, block.problem, tools))
 
-    if draft.problem:
-        calls = [_unreadable(calls[-1].name if calls else "", draft.problem, tools)]
+    if stream.problem:
+        calls = [_malformed_call(calls[-1].name if calls else "", stream.problem, tools)]
     if len(calls) > MAX_CALLS:
-        calls = [_unreadable(calls[0].name, f"a reply holds at most {MAX_CALLS} calls", tools)]
+        calls = [_malformed_call(calls[0].name, f"a reply holds at most {MAX_CALLS} calls", tools)]
     message = Message(
         role="assistant",
         content=strip_closing_tokens(text),
         reasoning=reasoning,
         calls=with_distinct_ids(calls, request),
-        signed_blocks=tuple(draft.signed_blocks),
+        signed_blocks=tuple(stream.signed_blocks),
     )
     return message, tuple(dict.fromkeys(filter(None, repairs)))
 
 
 def join_surrogates(text: str) -> str:
-    """Join the halves of characters that were sent apart; a half alone cannot be stored."""
+    """Join UTF-16 surrogate pairs that arrived in separate chunks, and replace lone halves."""
     if not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _call(
-    id: str, written_name: str, written: Json, tools: OfferedTools, repairs: list[str]
+def _parse_call(
+    id: str, raw_name: str, raw_arguments: Json, tools: OfferedTools, repairs: list[str]
 ) -> ToolCall:
-    name = tools.find(written_name) or strip_name_affixes(join_surrogates(written_name))
+    name = tools.find(raw_name) or strip_name_affixes(join_surrogates(raw_name))
     try:
-        arguments = parse_arguments(written)
+        arguments = parse_arguments(raw_arguments)
     except MalformedOutput as error:
-        return _unreadable(name, str(error), tools).model_copy(update={"id": id})
-    mended = coerce_types(arguments, tools.schema(name))
-    repairs += ["name" if name != written_name else "", "types" if mended != arguments else ""]
-    return ToolCall(id=id, name=name, arguments=mended)
+        return _malformed_call(name, str(error), tools).model_copy(update={"id": id})
+    coerced = coerce_types(arguments, tools.schema(name))
+    repairs += ["name" if name != raw_name else "", "types" if coerced != arguments else ""]
+    return ToolCall(id=id, name=name, arguments=coerced)
 
 
-def _unreadable(name: str, problem: str, tools: OfferedTools) -> ToolCall:
+def _malformed_call(name: str, problem: str, tools: OfferedTools) -> ToolCall:
     name = tools.find(name) or strip_name_affixes(join_surrogates(name))
     return ToolCall(name=name, problem=f"The call cannot be read: {problem}.")
 
@@ -107,8 +109,8 @@ def _is_json(text: str) -> bool:
     return False
 
 
-def _structured(text: str, schema: JsonObject) -> str:
-    """Strict JSON if the text can be mended. If not, whoever validates it says what is wrong."""
+def _repair_json_answer(text: str, schema: JsonObject) -> str:
+    """Return the answer as strict JSON, or unchanged so that the validator reports the error."""
     with suppress(MalformedOutput):
         return json.dumps(
             coerce_types(parse_json(text), portable_schema(schema)), ensure_ascii=False
@@ -117,6 +119,7 @@ def _structured(text: str, schema: JsonObject) -> str:
 
 
 def with_distinct_ids(calls: list[ToolCall], request: Request) -> tuple[ToolCall, ...]:
+    """Give a new id to each call whose id is missing, malformed or already used."""
     used = {call.id for message in request.messages for call in message.calls}
     distinct: dict[str, ToolCall] = {}
     for call in calls:
@@ -141,41 +144,44 @@ THINKING_TAGS = {
 
 _ROLE = r"(?:<\|start\|>assistant)?"
 _OPENER = re.compile(rf"\s*+{_ROLE}({'|'.join(map(re.escape, THINKING_TAGS))})")
-_ANSWER_HEAD = re.compile(rf"\A{_ROLE}<\|channel\|>(?:final|commentary)<\|message\|>")
-_TAIL = re.compile(rf"(?:\s*+(?:{CLOSER.pattern}))++\Z")
-_MOST_THOUGHTS = 8
+_ANSWER_CHANNEL = re.compile(rf"\A{_ROLE}<\|channel\|>(?:final|commentary)<\|message\|>")
+_TRAILING_CLOSERS = re.compile(rf"(?:\s*+(?:{CLOSER.pattern}))++\Z")
+_MAX_THINKING_BLOCKS = 8
 
 
 def split_thinking(text: str, tools: OfferedTools, *, parsed: bool) -> tuple[str, str, str]:
-    """The reasoning, the rest, and the repair's name. `parsed`: the server split it already."""
+    """Return the reasoning in the text, the remaining text, and the name of the repair.
+
+    `parsed` says that the server has already returned reasoning separately.
+    """
     thoughts: list[str] = []
-    while len(thoughts) < _MOST_THOUGHTS and (opener := _OPENER.match(text)):
+    while len(thoughts) < _MAX_THINKING_BLOCKS and (opener := _OPENER.match(text)):
         text, closer = text[opener.end() :], THINKING_TAGS[opener[1]]
-        end = _end_of_thought(text, tools) if closer == "</think>" else -1
+        end = _find_thinking_end(text, tools) if closer == "</think>" else -1
         end = end if end >= 0 else text.find(closer)
         thoughts.append(text[:end] if end >= 0 else text)
         text = text[end + len(closer) :] if end >= 0 else ""
     repair = "thinking" if thoughts else ""
-    if (end := _end_of_thought(text, tools)) >= 0:
+    if (end := _find_thinking_end(text, tools)) >= 0:
         before, after = text[:end], text[end + len("</think>") :]
-        said, opened, thought = before.rpartition("\n<think>")
+        answer, opened, thought = before.rpartition("\n<think>")
         if opened or not before.strip():
             thoughts.append(thought)
-            text, repair = f"{said.rstrip()}\n{after.lstrip()}", "thinking"
-        elif not (thoughts or parsed or "<think>" in before):  # the template opened it
+            text, repair = f"{answer.rstrip()}\n{after.lstrip()}", "thinking"
+        elif not (thoughts or parsed or "<think>" in before):  # the template wrote <think>
             thoughts, text, repair = [before], after, "unopened_thinking"
-    return "\n".join(thoughts).strip(), _ANSWER_HEAD.sub("", text.strip()).strip(), repair
+    return "\n".join(thoughts).strip(), _ANSWER_CHANNEL.sub("", text.strip()).strip(), repair
 
 
 def strip_closing_tokens(text: str) -> str:
-    """Less the end-of-call and end-of-turn tokens that a server left at the end."""
-    tail = _TAIL.search(text, max(0, len(text) - 200))
-    mentioned = tail and tail[0].startswith(" ")
-    return text[: tail.start()].rstrip() if tail and not mentioned else text
+    """Remove end-of-call and end-of-turn tokens that a server left at the end of the text."""
+    tail = _TRAILING_CLOSERS.search(text, max(0, len(text) - 200))
+    is_quoted = tail and tail[0].startswith(" ")
+    return text[: tail.start()].rstrip() if tail and not is_quoted else text
 
 
-def _end_of_thought(text: str, tools: OfferedTools) -> int:
-    """Where `</think>` is a marker: not in code, in a call's value or in mid-sentence."""
+def _find_thinking_end(text: str, tools: OfferedTools) -> int:
+    """Return the index of a `</think>` outside code, call values and sentences, or -1."""
     if "</think>" in text:
         for block in scan(text, tools):
             after_word = text[block.start - 1 : block.start] in (" ", '"', "'", "(", "“", "‘")

@@ -1,4 +1,7 @@
-"""Ollama's own chat API. Its `/v1` drops the oldest messages in silence when they do not fit."""
+"""Ollama's native chat API.
+
+Its OpenAI-compatible `/v1` silently drops the oldest messages when a prompt does not fit.
+"""
 
 from mapae.messages import Message
 from mapae.models.base import Request
@@ -26,7 +29,7 @@ class OllamaProvider(Provider):
             "model": config.name,
             "truncate": False,
             "shift": False,
-            "think": config.thinking if server.thinks else None,
+            "think": config.thinking if server.supports_thinking else None,
             "format": reply_schema(request),
             "options": {key: value for key, value in options.items() if value is not None},
         }
@@ -34,23 +37,23 @@ class OllamaProvider(Provider):
         return build_body(
             fields,
             tools=[encode_tool(tool, BASIC_KEYWORDS) for tool in tools],
-            messages=[_message(m) for m in self.seen(request)],
+            messages=[_encode_message(m) for m in self.messages(request)],
         )
 
-    def take(self, event: JsonObject, draft: StreamAccumulator) -> None:
+    def add_event(self, event: JsonObject, stream: StreamAccumulator) -> None:
         message = event.get("message") or {}
-        draft.add(draft.reasoning, message.get("thinking"))
-        draft.add(draft.text, message.get("content"))
+        stream.add(stream.reasoning, message.get("thinking"))
+        stream.add(stream.text, message.get("content"))
         for call in message.get("tool_calls") or ():
-            add_call_delta(call, draft, whole=True)
+            add_call_delta(call, stream, is_new=True)
         if event.get("done"):
-            draft.finished, draft.cut_off = True, event.get("done_reason") == "length"
-            draft.input_tokens = event.get("prompt_eval_count") or 0
-            draft.output_tokens = event.get("eval_count") or 0
+            stream.finished, stream.cut_off = True, event.get("done_reason") == "length"
+            stream.input_tokens = event.get("prompt_eval_count") or 0
+            stream.output_tokens = event.get("eval_count") or 0
 
 
 @cache_by_identity
-def _message(message: Message) -> bytes:
+def _encode_message(message: Message) -> bytes:
     extras = {
         "images": [image.data for image in message.images],
         "thinking": message.reasoning,
@@ -61,5 +64,5 @@ def _message(message: Message) -> bytes:
         "tool_call_id": message.call_id,
         "tool_name": message.tool,
     }
-    given = {key: value for key, value in extras.items() if value}
-    return encode({"role": message.role, "content": message.content, **given})
+    present = {key: value for key, value in extras.items() if value}
+    return encode({"role": message.role, "content": message.content, **present})

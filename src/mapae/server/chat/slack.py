@@ -7,7 +7,6 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from aiohttp import ClientError
 from fastapi import FastAPI, Request, Response
@@ -32,9 +31,10 @@ logger = logging.getLogger("slack_bolt")
 
 def mount(app: FastAPI, app_state: AppState, settings: SlackConfig) -> None:
     url = settings.api_url.rstrip("/") + "/"
-    client = AsyncWebClient(base_url=url, timeout=10, ssl=network.tls(app_state.config))
+    route = network.route(app_state.config, url)
+    client = AsyncWebClient(base_url=url, timeout=10, ssl=route.tls)
     # Set after construction, or the SDK would fall back on the proxy environment variables.
-    client.proxy = network.proxy_for(app_state.config, urlsplit(url).hostname or "") or None
+    client.proxy = route.proxy
     chat = ChatHandler(app_state, "slack", settings, partial(_send, client, settings.bot_token))
     bolt = _build_bolt_app(chat, client, settings)
     if settings.app_token:
