@@ -31,8 +31,15 @@ APPROVERS = ("lee", "park")
 
 # Children fork from a process that has done the imports, so that each starts in milliseconds.
 processes = multiprocessing.get_context("forkserver")
-PRELOADED = "mapae.runtime mapae.testing cel jsonschema pytest"
-processes.set_forkserver_preload([*PRELOADED.split(), "sqlalchemy.dialects.sqlite"])
+PRELOADED = [
+    "mapae.runtime",
+    "mapae.testing",
+    "cel",
+    "jsonschema",
+    "pytest",
+    "sqlalchemy.dialects.sqlite",
+]
+processes.set_forkserver_preload(PRELOADED)
 
 
 def lines(file):

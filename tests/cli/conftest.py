@@ -9,13 +9,14 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import pytest
+from support.cli import run_cli
 
 from mapae.demo.shop_project import write_project
 from mapae.testing import ScriptedServer
 
 
 @dataclass
-class Done:
+class Result:
     status: int
     out: str
     err: str
@@ -32,25 +33,26 @@ class Command:
     def __init__(self, folder):
         self.folder = folder
 
-    def start(self, *words, **options):
+    @property
+    def environment(self):
         plain = {k: v for k, v in os.environ.items() if k not in ("FORCE_COLOR", "TTY_COMPATIBLE")}
+        return plain | {"TMPDIR": str(self.folder)}
+
+    def start(self, *words, **options):
+        """Starts the command in a new interpreter."""
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         return subprocess.Popen(
             [sys.executable, "-m", "mapae", *words],
             cwd=self.folder,
-            env=plain | {"TMPDIR": str(self.folder)},
+            env=self.environment,
             encoding="utf-8",
             **pipes | options,
         )
 
     def __call__(self, *words, typed=""):
-        with self.start(*words) as process:
-            try:
-                out, err = process.communicate(typed)
-            finally:
-                process.kill()
-        assert "Traceback" not in err, err
-        return Done(process.returncode, out, err)
+        done = run_cli(*words, cwd=self.folder, input=typed, env=self.environment)
+        assert "Traceback" not in done.stderr, done.stderr
+        return Result(done.returncode, done.stdout, done.stderr)
 
     def edit(self, file, old, new):
         path = self.folder / file
@@ -69,7 +71,7 @@ def mapae(tmp_path):
 
 @pytest.fixture
 def shop(tmp_path):
-    """Writes the starter project, on a server that gives these replies."""
+    """`shop(replies)` writes the starter project, whose model server gives these replies."""
     with ExitStack() as servers:
 
         def open_shop(replies=()):

@@ -10,6 +10,7 @@ import sys
 
 import kills
 import pytest
+from support.cli import run_cli
 from support.concurrent_approvals import approve_as_five_people
 
 from mapae import Runtime
@@ -54,8 +55,7 @@ def bank(tmp_path):
 
 
 def mapae(folder, *words, **options):
-    command = [sys.executable, "-m", "mapae", *words, "--json"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
+    done = run_cli(*words, "--json", cwd=folder, **options)
     return done, [json.loads(line) for line in done.stdout.splitlines()]
 
 
@@ -83,14 +83,14 @@ def test_kills_at_boundaries_lose_and_repeat_nothing(kind):
 def test_twenty_simultaneous_approvals_give_one_effect(bank):
     folder = bank("critical")
     waiting = mapae(folder, "run", "Send 5")[1][-1]
-    together = kills.processes.Barrier(4)
-    arguments = [(folder / "mapae.yaml", waiting["call"], n, together) for n in range(4)]
-    clickers = [kills.processes.Process(target=approve_as_five_people, args=a) for a in arguments]
-    for clicking_model in clickers:
-        clicking_model.start()
-    for clicking_model in clickers:
-        clicking_model.join()
-    assert [clicking_model.exitcode for clicking_model in clickers] == [0] * 4
+    barrier = kills.processes.Barrier(4)
+    arguments = [(folder / "mapae.yaml", waiting["call"], n, barrier) for n in range(4)]
+    approvers = [kills.processes.Process(target=approve_as_five_people, args=a) for a in arguments]
+    for process in approvers:
+        process.start()
+    for process in approvers:
+        process.join()
+    assert [process.exitcode for process in approvers] == [0] * 4
     assert kills.lines(folder / "ledger") == ["sent"]
     assert mapae(folder, "runs")[1][0]["status"] == "answered"
 
@@ -108,7 +108,10 @@ async def test_a_disk_that_takes_no_more_stops_changes(bank):
             # Room for the ledger's line, and none for the journal, whose log is longer already.
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-        stopped, _ = await asyncio.to_thread(mapae, folder, "resume", waiting.run, preexec_fn=full)
+        resume = [sys.executable, "-m", "mapae", "resume", waiting.run, "--json"]
+        stopped = await asyncio.to_thread(
+            subprocess.run, resume, cwd=folder, capture_output=True, text=True, preexec_fn=full
+        )
         assert stopped.returncode == 1
         assert "The journal cannot be used" in stopped.stderr + stopped.stdout
         assert kills.lines(folder / "ledger") == []

@@ -1,12 +1,11 @@
 """What a release stored opens whole in this one. Never write a kept database again."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import time_machine
+from support.cli import run_cli
 
 from mapae import Runtime
 from mapae.testing import ScriptedModel
@@ -18,8 +17,7 @@ HERE = Path(__file__).parent
 async def test_a_kept_database_opens_verifies_and_resumes(release, tmp_path):
     project = Path(shutil.copytree(HERE / "project", tmp_path / "project"))
     shutil.copytree(HERE / release, project / ".mapae")
-    verify = [sys.executable, "-m", "mapae", "audit", "verify"]
-    subprocess.run(verify, cwd=project, check=True)
+    assert run_cli("audit", "verify", cwd=project).returncode == 0
     model = ScriptedModel(["보냈습니다."])
     async with Runtime.open(project / "mapae.yaml", models={"default": model}) as runtime:
         [pending] = await runtime.approvals("park")
@@ -33,4 +31,4 @@ async def test_a_kept_database_opens_verifies_and_resumes(release, tmp_path):
     assert (project / "ledger").read_text() == "010-1234-5678 39000\n"
     assert "저는 강남점을 주로 써요." in [message.content for message in model.requests[0].messages]
     assert memory.value == "서울 강남점"
-    subprocess.run(verify, cwd=project, check=True)
+    assert run_cli("audit", "verify", cwd=project).returncode == 0

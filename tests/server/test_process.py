@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import httpx2
 import pytest
 from support import needs
+from support.cli import run_cli
 
 from mapae.testing import ScriptedServer, call
 
@@ -54,10 +55,9 @@ class Project:
         return process
 
     def run(self, *words):
-        process = self.start(*words)
-        out, err = process.communicate()
-        assert process.returncode == 0, err
-        return out
+        done = run_cli(*words, cwd=self.folder)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def serve(self, *words):
         process = self.start(*(words or ["serve"]), "--port", "0", "--json")

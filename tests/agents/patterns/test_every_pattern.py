@@ -26,7 +26,7 @@ def tools():
     return pay, look
 
 
-def live(*arguments):
+def run_one_step(*arguments):
     process = kills.processes.Process(target=pattern_agents.advance_and_die, args=arguments)
     process.start()
     process.join()
@@ -51,12 +51,12 @@ async def test_a_deep_approval_resumes_in_other_processes_killed_at_each_step(
     config = config_for({"url": f"sqlite:///{folder}/data/mapae.db"})
     async with Runtime.open(config) as watcher:
         # Every process dies as soon as it has recorded one step.
-        for lives in itertools.count(1):
-            assert await asyncio.to_thread(live, folder, pattern) == -9
+        for attempt in itertools.count(1):
+            assert await asyncio.to_thread(run_one_step, folder, pattern) == -9
             [row] = await watcher.runs()
             if row.status not in ("running", "waiting"):
                 break
-            assert lives < 80
+            assert attempt < 80
         outcome = await watcher.outcome(row.id)
         events = await watcher.events(row.id, everything=True)
     assert outcome.content == expected.content
