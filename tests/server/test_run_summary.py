@@ -44,7 +44,7 @@ def printed(capsys, monkeypatch, told, language="en"):
 async def test_what_nothing_backs_is_marked_everywhere(serve, monkeypatch, capsys, language):
     answer = runner._answer_event
     monkeypatch.setattr(
-        runner, "answer", lambda *a, **k: answer(*a, **k).changed(unsupported=["a <b>"])
+        runner, "_answer_event", lambda *a, **k: answer(*a, **k).changed(unsupported=["a <b>"])
     )
     served, words = (
         await serve(lambda _: "Hm.", server={"language": language}),
