@@ -24,7 +24,7 @@ async def measure(file):
     config = Config(models=models, sources={"api": {"openapi": file, "url": NOWHERE}})
     began = time.process_time()
     source = OpenApiSource("api", config)
-    tools = await source.tools()
+    tools = source.offered
     seconds = time.process_time() - began
     await source.aclose()
     shown = [

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import socket
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -63,3 +64,22 @@ def example(tmp_path):
         return shutil.copytree(source, tmp_path / name, ignore=skipped) / "mapae.yaml"
 
     return copy
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Blocks name lookups of anything but loopback, and fails the test if there was one."""
+    resolve, tried = socket.getaddrinfo, []
+
+    def guarded(host, *more, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            tried.append(host)
+            raise socket.gaierror(f"{host} is not loopback")
+        return resolve(host, *more, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    for name in ("http_proxy", "https_proxy", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    yield
+    assert not tried

@@ -1,7 +1,6 @@
 """A real server on a loopback port, in the test's own event loop."""
 
 import json
-import socket
 from contextlib import AsyncExitStack, ExitStack
 from datetime import timedelta
 
@@ -81,25 +80,6 @@ def stub_server():
     """`stub_server(reply)` starts a `StubServer`, which stops when the test ends."""
     with ExitStack() as stack:
         yield lambda *reply: stack.enter_context(StubServer(*reply))
-
-
-@pytest.fixture
-def loopback_only(monkeypatch):
-    """Blocks name lookups of anything but loopback, and fails the test if there was one."""
-    resolve, tried = socket.getaddrinfo, []
-
-    def guarded(host, *more, **options):
-        if host not in ("127.0.0.1", b"127.0.0.1"):
-            tried.append(host)
-            raise socket.gaierror(f"{host} is not loopback")
-        return resolve(host, *more, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
-    for name in ("http_proxy", "https_proxy", "all_proxy"):
-        monkeypatch.delenv(name, raising=False)
-        monkeypatch.delenv(name.upper(), raising=False)
-    yield
-    assert not tried
 
 
 @pytest.fixture

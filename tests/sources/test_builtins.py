@@ -142,7 +142,7 @@ async def test_the_config_is_never_read_and_the_folder_must_exist(open_catalog, 
     catalog = await open_catalog("builtins: {file_read: {folder: .}}")
     with pytest.raises(ToolError, match="outside"):
         await call(catalog.tools["file_read"], path="mapae.yaml")
-    with pytest.raises(ConfigError, match=r"line 2: .* is no folder"):
+    with pytest.raises(ConfigError, match=r"line 2: .* is not a folder"):
         await open_catalog("builtins: {file_read: {folder: none}}")
 
 

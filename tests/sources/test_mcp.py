@@ -104,7 +104,7 @@ async def test_a_server_that_comes_late_is_still_held_to_the_config(open_catalog
     catalog = await open_catalog(as_yaml(stdio(["./late"])) + "tools: {pya: {risk: critical}}")
     Path("late").write_text(f"#!/bin/sh\nexec {' '.join(OLDER_MCP)}\n")
     Path("late").chmod(0o700)
-    catalog.sources["bank"].outdated()
+    catalog.sources["bank"].mark_stale()
     await catalog.refresh()
     await until(lambda: not catalog.sources["bank"].problem)
     await catalog.refresh()

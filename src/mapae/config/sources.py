@@ -1,8 +1,10 @@
 """The `sources` and `builtins` sections, which say where tools come from."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import Field, field_validator, model_validator
@@ -13,17 +15,17 @@ from mapae.config.contract import OutcomeRules
 
 class McpConfig(Section):
     command: list[str] = []
-    """A program and its arguments, run in the config's folder and spoken to over stdio."""
+    """The program and its arguments. It runs in the config's folder and uses stdio."""
     env: dict[str, str] = Field({}, repr=False)
-    """Its variables. It inherits only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    """Its environment. It inherits only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
     url: BaseUrl | None = None
     """A Streamable HTTP endpoint."""
     roots: list[str] = []
-    """Folders to name to a server that asks for roots."""
+    """The folders to report when the server asks for roots."""
     instructions: bool = False
     """Add the server's instructions to those of each agent that has one of its tools."""
     seconds: float = Field(30, gt=0)
-    """For starting, and for a list, a resource or a prompt. A call has `limits.tool_seconds`."""
+    """The timeout for start-up, lists, resources and prompts. Calls use `limits.tool_seconds`."""
 
     ONE_OF = ("command", "url")
 
@@ -41,49 +43,49 @@ class McpContext(Section):
     ONE_OF = ("resource", "prompt")
 
 
-Page = Annotated[str, Field(pattern=r"^https?://[\w.\[\]:-]+([/?#]\S*)?$")]
+PageUrl = Annotated[str, Field(pattern=r"^https?://[\w.\[\]:-]+([/?#]\S*)?$")]
 Pixels = Annotated[int, Field(ge=64, le=8192)]
 Pointing = Literal["qwen3-vl", "qwen2.5-vl", "tree"]
 
 
 class ScreenConfig(Section):
-    browser: Page | None = None
+    browser: PageUrl | None = None
     """The page on which each run's browser opens."""
-    origins: list[Page] = []
-    """Further origins that the browser may reach, such as the sign-in server."""
+    origins: list[PageUrl] = []
+    """Other origins that the browser may reach, such as the sign-in server."""
     chromium: str = ""
-    """The browser's program. By default the one on the PATH, or else Playwright's own."""
+    """The browser's executable. By default the one on the PATH, or else Playwright's own."""
     size: list[Pixels] = Field([1280, 800], min_length=2, max_length=2)
     """The browser's width and height, in CSS pixels."""
     scale: float = Field(1, ge=0.5, le=4)
     """The browser's device pixels for each CSS pixel."""
     commit_words: list[Annotated[str, Field(min_length=1)]] = []
-    """Further labels of controls that can commit."""
+    """Extra words that mark a control as one that can commit a change."""
     safe_paths: list[Annotated[str, Field(pattern=r"^/")]] = []
-    """Exact paths to which a form or a POST changes nothing, such as a search."""
+    """Exact paths where a form or a POST changes nothing, such as a search."""
     desktop: bool = False
     """Use this machine's main display."""
     region: list[Annotated[int, Field(ge=0)]] | None = Field(None, min_length=4, max_length=4)
     """The part of the desktop to use: left, top, width and height."""
     seen_by: list[str] = []
-    """The models that may see the desktop, where personal data cannot be covered."""
+    """The models that may see the desktop, where personal data cannot be hidden."""
     pointing: Pointing | None = None
     """`qwen3-vl`, `qwen2.5-vl` or `tree`. By default the first, or `tree` with no vision model."""
     computer_use: bool = False
     """Offer the actions as Qwen's one `computer_use` tool."""
     max_pixels: int = Field(1_300_000, ge=10_000, le=12_000_000)
-    """A larger screenshot is scaled down. Keep it within the model server's own bound."""
+    """A larger screenshot is scaled down. Keep it within the model server's own limit."""
     commit: Literal["write", "sensitive", "critical"] = "sensitive"
     """The risk of an action that can commit."""
     secrets: dict[str, Annotated[str, Field(min_length=1)]] = Field({}, repr=False)
     """Passwords by name. The model sees only the names."""
     keep: Duration = timedelta(minutes=15)
-    """How long a run's screen is kept without an action."""
+    """How long a run's screen stays open without an action."""
     at_once: int = Field(10, ge=1)
-    """How many runs may have a browser open."""
+    """How many runs may have a browser open at the same time."""
 
     @model_validator(mode="after")
-    def _one_screen(self) -> Self:
+    def _check_screen(self) -> Self:
         if bool(self.browser) == self.desktop:
             raise ValueError("give either `browser` or `desktop: true`")
         if self.pointing == "tree" and (self.desktop or self.computer_use):
@@ -91,18 +93,16 @@ class ScreenConfig(Section):
         return self
 
 
-KINDS = ("python", "openapi", "mcp", "a2a", "screen")
-
-_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 
 
 class OAuthConfig(Section):
     token_url: BaseUrl
     """The token endpoint."""
     client_id: str
-    """Mapae's id at that endpoint."""
+    """Mapae's client id."""
     client_secret: str = Field(repr=False)
-    """Its secret."""
+    """Mapae's client secret."""
     basic: bool = True
     """Send the id and secret by HTTP Basic. `false` puts them in the form."""
     audience: str = ""
@@ -113,13 +113,30 @@ class OAuthConfig(Section):
     """Call as the requester, by exchanging the token with which they signed in (RFC 8693)."""
 
 
+@dataclass(frozen=True)
+class SourceKind:
+    """Registers the `SourceConfig` field that it annotates as a kind of source.
+
+    The two functions receive the value of that field.
+    """
+
+    implementation: str
+    """The `Source` subclass, as `module:Class`. It is imported only when a config uses it."""
+    uses_http: Callable[[Any], bool] = lambda _: False
+    """Whether the source accepts `token` and `headers`."""
+    program: Callable[[Any], str] = lambda _: ""
+    """The user's code that the source runs, whose connections `mapae doctor` cannot list."""
+
+
 class SourceConfig(Section):
-    python: str = ""
+    python: Annotated[str, SourceKind("mapae.sources.python.source:PythonSource", program=str)] = ""
     """A Python file with `@tool` functions."""
-    openapi: str = ""
+    openapi: Annotated[
+        str, SourceKind("mapae.sources.openapi.source:OpenApiSource", uses_http=bool)
+    ] = ""
     """A Swagger 2.0 or OpenAPI 3 file, in JSON or YAML."""
     url: BaseUrl | None = None
-    """`openapi`: where the service is. Without a path, the document's base path is added."""
+    """`openapi`: the service's URL. Without a path, the document's base path is added."""
     token: str = Field("", repr=False)
     """A bearer token."""
     headers: dict[str, str] = Field({}, repr=False)
@@ -128,42 +145,58 @@ class SourceConfig(Section):
     """`openapi`: sent in the header, query or cookie that the document names for it."""
     oauth: OAuthConfig | None = None
     """`openapi`: get tokens from an OAuth server."""
-    mcp: McpConfig | None = None
+    mcp: Annotated[
+        McpConfig | None,
+        SourceKind(
+            "mapae.sources.mcp.source:McpSource",
+            uses_http=lambda mcp: bool(mcp.url),
+            program=lambda mcp: mcp.command[0] if mcp.command else "",
+        ),
+    ] = None
     """An MCP server."""
-    a2a: BaseUrl | None = None
+    a2a: Annotated[BaseUrl | None, SourceKind("mapae.sources.a2a:A2aSource", uses_http=bool)] = None
     """The address of an A2A agent. It becomes one tool, named like the source."""
-    screen: ScreenConfig | None = None
+    screen: Annotated[
+        ScreenConfig | None, SourceKind("mapae.sources.screen.source:ScreenSource")
+    ] = None
     """A browser or a desktop."""
     outcome: OutcomeRules | None = None
-    """How to read the results of its tools, unless a tool has an `outcome` of its own."""
+    """How to tell success from failure in its results, for tools with no `outcome` of their own."""
     prefix: str = Field("", pattern=r"^[A-Za-z0-9_-]{0,32}$")
-    """Put before each tool's name, to resolve a clash."""
+    """Added before each tool's name, to resolve a name clash."""
     only: list[str] | None = None
     """Take these tools and no others. The names are the source's own, without the prefix."""
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in KINDS if getattr(self, kind))
+        """The config key that says which kind of source this is, such as `mcp`."""
+        return next(kind for kind in SOURCE_KINDS if getattr(self, kind))
+
+    @property
+    def program(self) -> str:
+        return SOURCE_KINDS[self.kind].program(getattr(self, self.kind))
 
     @property
     def all_headers(self) -> dict[str, str]:
         return self.headers | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
 
-    def blanked(self, text: str, token: str = "") -> str:
-        """For a reply, which may repeat our credentials. `token` is one that was fetched."""
+    def redact_credentials(self, text: str, token: str = "") -> str:
+        """Remove this source's credentials from a response, and also the OAuth `token` if given."""
         headers = self.all_headers
-        # The last word, as in `Basic ...`.
-        named = [headers[name].split(" ")[-1] for name in headers if _CREDENTIAL.search(name)]
-        for secret in (token, self.api_key, quote(self.api_key, safe=""), *named):
+        # Only the last word is secret, as in `Basic ...`.
+        header_secrets = [
+            headers[name].split(" ")[-1] for name in headers if _CREDENTIAL_HEADER.search(name)
+        ]
+        for secret in (token, self.api_key, quote(self.api_key, safe=""), *header_secrets):
             text = text.replace(secret, "[credential]") if len(secret) >= 8 else text
         return text
 
     @model_validator(mode="after")
-    def _usable(self) -> Self:
+    def _check_credentials(self) -> Self:
         if self.openapi and not self.url:
             raise ValueError("give the service's `url`; a host in the document is never contacted")
         if not self.openapi and (self.url or self.api_key or self.oauth):
-            raise ValueError("`url`, `api_key` and `oauth` belong to an `openapi` source")
+            raise ValueError("`url`, `api_key` and `oauth` only apply to an `openapi` source")
         if self.token and self.oauth:
             raise ValueError("give either `token` or `oauth`")
         sent = [self.token, self.api_key, *self.headers, *self.headers.values()]
@@ -172,12 +205,23 @@ class SourceConfig(Section):
         return self
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(bool(getattr(self, kind)) for kind in KINDS) != 1:
-            raise ValueError(f"a source needs exactly one of the keys {', '.join(KINDS)}")
-        if self.all_headers and not (self.openapi or self.a2a or (self.mcp and self.mcp.url)):
-            raise ValueError("`token` and `headers` belong to a source that is reached over HTTP")
+    def _check_kind(self) -> Self:
+        if sum(bool(getattr(self, kind)) for kind in SOURCE_KINDS) != 1:
+            raise ValueError(f"a source needs exactly one of the keys {', '.join(SOURCE_KINDS)}")
+        if self.all_headers and not SOURCE_KINDS[self.kind].uses_http(getattr(self, self.kind)):
+            raise ValueError(
+                "`token` and `headers` only apply to a source that is reached over HTTP"
+            )
         return self
+
+
+SOURCE_KINDS = {
+    name: kind
+    for name, field in SourceConfig.model_fields.items()
+    for kind in field.metadata
+    if isinstance(kind, SourceKind)
+}
+"""Every kind of source, by its config key."""
 
 
 class FileReadConfig(Section):
@@ -186,11 +230,11 @@ class FileReadConfig(Section):
     page: int = Field(4000, ge=100)
     """Characters in one page of a long file."""
     encoding: str = "utf-8-sig"
-    """How the files are saved, such as `cp949`."""
+    """The encoding of the files, such as `cp949`."""
 
     @field_validator("encoding")
     @classmethod
-    def _known(cls, encoding: str) -> str:
+    def _check_encoding(cls, encoding: str) -> str:
         try:
             "a".encode(encoding)
         except LookupError:
@@ -202,16 +246,16 @@ class WebSearchConfig(Section):
     provider: Literal["serper", "searxng"]
     """`serper` or `searxng`."""
     url: BaseUrl | None = None
-    """Where it is. Serper's own address by default."""
+    """The search service's URL. Serper's public one by default."""
     api_key: str = Field("", repr=False, pattern=r"^[!-~]*$")
-    """Serper's key."""
+    """Serper's API key."""
     language: str = ""
-    """Such as `ko`."""
+    """The language of the results, such as `ko`."""
     results: int = Field(5, ge=1, le=20)
-    """How many the model reads."""
+    """How many results the model gets."""
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_provider(self) -> Self:
         needed = "api_key" if self.provider == "serper" else "url"
         if not getattr(self, needed):
             raise ValueError(f"{self.provider} needs `{needed}`")
@@ -220,6 +264,6 @@ class WebSearchConfig(Section):
 
 class BuiltinsConfig(Section):
     file_read: FileReadConfig | None = None
-    """Without it there is no `file_read`."""
+    """Turns on the `file_read` tool."""
     web_search: WebSearchConfig | None = None
-    """Without it there is no `web_search`."""
+    """Turns on the `web_search` tool."""

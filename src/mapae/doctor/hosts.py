@@ -30,7 +30,7 @@ def list_hosts(config: Config) -> Iterator[Diagnostic]:
     if not keys_by_host:
         yield Diagnostic("host", "none", "info", "Mapae itself contacts no host.")
     for name, source in config.sources.items():
-        if code := source.python or (source.mcp and source.mcp.command and source.mcp.command[0]):
+        if code := source.program:
             text = f"It runs {code}, whose own connections cannot be listed."
             yield Diagnostic("host", f"sources.{name}", "info", text)
 

@@ -1,1 +1,1 @@
-"""Where tools come from."""
+"""Tool sources: Python functions, OpenAPI services, MCP servers, A2A agents and screens."""

@@ -1,4 +1,4 @@
-"""The `a2a:` source: a remote agent as one tool."""
+"""The `a2a:` source, which offers a remote A2A agent as one tool."""
 
 import asyncio
 import re
@@ -32,9 +32,12 @@ if TYPE_CHECKING:
 
 AGENT_CARD_PATH = "/.well-known/agent-card.json"
 MAX_DESCRIPTION = 2000
-LOST_POLLS = 5
+MAX_FAILED_POLLS = 5
 PLACEHOLDER_EXTENSION = "urn:mapae:placeholders"
-"""On a card: answers hold placeholders, which last as long as a context that the client names."""
+"""The agent card extension by which a Mapae server says that its answers contain placeholders.
+
+They stay valid within one A2A context, whose id the client chooses.
+"""
 
 _PARAMETERS = {
     "type": "object",
@@ -51,43 +54,45 @@ class A2aSource(RemoteSource):
 
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
-        self.require("a2a", "a2a")
+        self.require_extra("a2a", "a2a")
         timeout = httpx2.Timeout(None, connect=5)
         self._http = http.client(config, headers=self.settings.all_headers, timeout=timeout)
 
-    async def fetch(self) -> Definitions:
+    async def fetch_definitions(self) -> Definitions:
         from a2a.client import ClientConfig, ClientFactory
         from a2a.client.card_resolver import parse_agent_card
 
         url = httpx2.URL(
             str(self.settings.a2a).removesuffix(AGENT_CARD_PATH).rstrip("/") + AGENT_CARD_PATH
         )
-        with self._classified():
+        with self._map_errors():
             response = await self._http.get(url, timeout=httpx2.Timeout(10, connect=5))
             card = parse_agent_card(response.raise_for_status().json())
-        here = [i for i in card.supported_interfaces if _is_at(httpx2.URL(i.url), url)]
-        if not here:
+        interfaces = [
+            i for i in card.supported_interfaces if _is_same_origin(httpx2.URL(i.url), url)
+        ]
+        if not interfaces:
             raise ToolError(f"Its card names no address on {url.netloc.decode()}.")
         del card.supported_interfaces[:]
-        card.supported_interfaces.extend(here)
+        card.supported_interfaces.extend(interfaces)
         settings = ClientConfig(
             streaming=False,
-            polling=True,  # the task's id comes at once, so that a lost reply can name it
+            polling=True,  # returns the task id at once, so that a timeout can name the task
             httpx_client=self._http,
             supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
         )
         self._client = ClientFactory(settings).create(card)
         self._is_mapae = any(
-            each.uri == PLACEHOLDER_EXTENSION for each in card.capabilities.extensions
+            extension.uri == PLACEHOLDER_EXTENSION for extension in card.capabilities.extensions
         )
         skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
-        about = "\n".join([f"Ask the agent {card.name}. {card.description}", *skills])
-        return {re.sub(r"[^\w-]", "_", self.name): {"description": about[:MAX_DESCRIPTION]}}
+        description = "\n".join([f"Ask the agent {card.name}. {card.description}", *skills])
+        return {re.sub(r"[^\w-]", "_", self.name): {"description": description[:MAX_DESCRIPTION]}}
 
-    def tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool:
+    def build_tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool:
         # Another model reads the message, so it gets no personal data unless the contract says so.
-        about, contract = definition["description"], Contract(external=True)
-        return Tool(name, about, _PARAMETERS, execute, contract=contract, remote=True)
+        description, contract = definition["description"], Contract(external=True)
+        return Tool(name, description, _PARAMETERS, execute, contract=contract, remote=True)
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -97,7 +102,7 @@ class A2aSource(RemoteSource):
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
         try:
-            await self.confirm(name, definition)
+            await self.check_definition(name, definition)
             return await self._send(arguments, context)
         except ToolError as error:
             if context.key and context.answers:  # the task may have done part of its work
@@ -107,47 +112,56 @@ class A2aSource(RemoteSource):
     async def _send(self, arguments: JsonObject, context: Context) -> Json:
         from a2a import types
 
-        last = context.answers[-1] if context.answers else None
+        answer = context.answers[-1] if context.answers else None
         message = types.Message(
             message_id=f"{context.key or uuid.uuid4().hex}-{len(context.answers)}",
             role=types.Role.ROLE_USER,
-            parts=[types.Part(text=last.text if last else arguments["message"])],
-            **(last.state if last else {}),
+            parts=[types.Part(text=answer.text if answer else arguments["message"])],
+            **(answer.state if answer else {}),
         )
-        if self._is_mapae and self.journal and not last:
+        if self._is_mapae and self.journal and not answer:
             message.context_id = self.journal.digest("a2a", self.name, context.conversation)
-        with self._classified():
+        with self._map_errors():
             request = types.SendMessageRequest(message=message)
             [reply] = [reply async for reply in self._client.send_message(request)]
         if reply.HasField("message"):
             return _content(reply.message.parts)
-        task = await self._finished(reply.task)
-        state, said = _state(task), _content(task.status.message.parts)
+        task = await self._poll_task(reply.task)
+        state, status_message = _state(task), _content(task.status.message.parts)
         if state == "input_required":
             ids = {"task_id": task.id, "context_id": task.context_id}
-            raise InputNeeded(f"{self.name} asks: {to_text(said)}", ids, begun=True)
-        if state == "auth_required" and context.key:  # it goes on once someone there agrees
-            raise NoReply(f"Task {task.id} of {self.name} waits for a person. {to_text(said)}")
+            raise InputNeeded(f"{self.name} asks: {to_text(status_message)}", ids, begun=True)
+        # It may continue once someone approves it there.
+        if state == "auth_required" and context.key:
+            raise NoReply(
+                f"Task {task.id} of {self.name} waits for a person. {to_text(status_message)}"
+            )
         if state != "completed":
-            raise RemoteError(f"Task {task.id} of {self.name} ended as {state}. {to_text(said)}")
-        made = [part for artifact in task.artifacts for part in artifact.parts]
-        return Output(_content(made) if made else said, reference=task.id)
+            raise RemoteError(
+                f"Task {task.id} of {self.name} ended as {state}. {to_text(status_message)}"
+            )
+        artifact_parts = [part for artifact in task.artifacts for part in artifact.parts]
+        return Output(
+            _content(artifact_parts) if artifact_parts else status_message, reference=task.id
+        )
 
-    async def _finished(self, task: Any) -> Any:
+    async def _poll_task(self, task: Any) -> Any:
+        """Poll until the task has ended or needs input."""
         from a2a.types import GetTaskRequest
 
-        pause, lost = 0.02, 0
+        delay, failures = 0.02, 0
         while _state(task) in ("submitted", "working", "unspecified"):
-            await asyncio.sleep(pause := min(pause * 1.5, 2))
+            await asyncio.sleep(delay := min(delay * 1.5, 2))
             try:
-                task, lost = await self._client.get_task(GetTaskRequest(id=task.id)), 0
-            except Exception as error:  # whatever the cause, the task was accepted
-                if (lost := lost + 1) == LOST_POLLS:
+                task, failures = await self._client.get_task(GetTaskRequest(id=task.id)), 0
+            except Exception as error:  # the task was accepted, so no error is definite
+                if (failures := failures + 1) == MAX_FAILED_POLLS:
                     raise NoReply(f"{self.name} took task {task.id}, then went silent.") from error
         return task
 
     @contextmanager
-    def _classified(self) -> Iterator[None]:
+    def _map_errors(self) -> Iterator[None]:
+        """Turn HTTP and A2A exceptions into tool errors."""
         from a2a.client import A2AClientError
         from a2a.utils.errors import A2AError
 
@@ -156,14 +170,14 @@ class A2aSource(RemoteSource):
         except httpx2.HTTPError as error:
             raise http_errors.error_for_exception(self.name, error) from error
         except A2AError as error:
-            self.outdated()
+            self.mark_stale()
             if isinstance(error, A2AClientError) and isinstance(error.__cause__, httpx2.HTTPError):
                 raise http_errors.error_for_exception(self.name, error.__cause__) from error
             raise RemoteError(str(error)) from error
 
 
-def _is_at(address: httpx2.URL, card: httpx2.URL) -> bool:
-    return address.is_absolute_url and address.origin == card.origin  # gRPC's has no scheme
+def _is_same_origin(address: httpx2.URL, card: httpx2.URL) -> bool:
+    return address.is_absolute_url and address.origin == card.origin  # a gRPC address has no scheme
 
 
 def _state(task: Any) -> str:
@@ -173,6 +187,7 @@ def _state(task: Any) -> str:
 
 
 def _content(parts: Sequence[Any]) -> Json:
+    """Convert message parts to text if all are text, and otherwise to JSON values."""
     from google.protobuf.json_format import MessageToDict
 
     values: list[Json] = [

@@ -1,13 +1,14 @@
-"""A source on another server, which may be down and may rewrite its tools at any time.
+"""The base class of sources on another server, which may be down or change its tools at any time.
 
-A definition is pinned when it is first seen. One that differs from its pin is held back.
+Each tool's definition is pinned when it is first seen. A tool whose definition differs from its pin
+is held back until a person accepts the change.
 """
 
 import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from mapae.config import Config
@@ -18,55 +19,59 @@ from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError
 from mapae.values import Json, JsonObject
 
 Definitions = dict[str, JsonObject]
+"""Tool definitions by name, in the server's own format."""
 
-FRESH_SECONDS = 60
-"""How long a list is believed when the server has announced no change."""
+CACHE_SECONDS = 60
+"""How long the tool list is cached if the server announces no change."""
 RETRY_SECONDS = 5
 
 log = logging.getLogger("mapae")
 
 
 class RemoteSource(Source, ABC):
+    depends_on_contracts = False
+
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
         self.pins: Definitions = {}
         self.live: Definitions | None = None
-        """What the server last listed."""
+        """The definitions that the server listed last, or None before the first list."""
         self._tools: dict[str, Tool | None] = {}
-        self._due = 0.0
-        self._listing: asyncio.Task[None] | None = None
+        self._stale_at = 0.0
+        self._fetch_task: asyncio.Task[None] | None = None
 
     @abstractmethod
-    async def fetch(self) -> Definitions:
-        """Ask the server what it offers."""
+    async def fetch_definitions(self) -> Definitions:
+        """Ask the server for its tool definitions."""
 
     @abstractmethod
-    def tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool | None: ...
+    def build_tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool | None:
+        """Return the tool for a definition, or None to leave it out."""
 
     @abstractmethod
     async def call(
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
-        """It has to `confirm` first."""
+        """Call the tool on the server. An implementation must await `check_definition` first."""
 
     async def open(self) -> None:
-        await self._pin()
+        """Load the stored pins, and contact the server only if there are none."""
+        await self._update_pins()
         if not self.pins:
-            await self.tools()
+            await self.refresh()
 
-    async def tools(self) -> Sequence[Tool]:
+    async def refresh(self) -> None:
         if self.held:
-            await self._pin()  # another process may have accepted
-        if time.monotonic() >= self._due:
-            # A server that is known to be down is not waited for again by every run.
-            patience = None if not self.problem else 0 if self._listing else 1
-            await asyncio.wait([self._list()], timeout=patience)
-        return self.offered or ()
+            await self._update_pins()  # another process may have accepted the changes
+        if time.monotonic() >= self._stale_at:
+            # Runs do not wait long for a server that is known to be down.
+            timeout = None if not self.problem else 0 if self._fetch_task else 1
+            await asyncio.wait([self._start_fetch()], timeout=timeout)
 
-    async def confirm(self, name: str, definition: JsonObject) -> None:
-        """That the server is up and still offers what was pinned, and perhaps approved."""
-        if self.problem or time.monotonic() >= self._due:
-            await asyncio.wait([self._list()])
+    async def check_definition(self, name: str, definition: JsonObject) -> None:
+        """Raise unless the server is up and still has the definition that was pinned."""
+        if self.problem or time.monotonic() >= self._stale_at:
+            await asyncio.wait([self._start_fetch()])
         if self.problem or self.live is None:
             raise Unreachable(f"The source {self.name} is down.")
         if name not in self.live:
@@ -75,47 +80,52 @@ class RemoteSource(Source, ABC):
             raise ToolError(f"{name} has changed, and is held back until a person accepts that.")
 
     async def accept(self, definitions: Mapping[str, JsonObject]) -> None:
-        await self._pin(accepted=definitions)
+        """Replace the pins of these tools."""
+        await self._update_pins(accepted=definitions)
 
-    def outdated(self) -> None:
-        self._due = 0
+    def mark_stale(self) -> None:
+        """Make the next refresh or call fetch the definitions again."""
+        self._stale_at = 0
 
     async def aclose(self) -> None:
-        if listing := self._listing:
-            listing.cancel()
-            await asyncio.wait([listing])
+        if task := self._fetch_task:
+            task.cancel()
+            await asyncio.wait([task])
 
-    def _list(self) -> asyncio.Task[None]:
-        self._listing = self._listing or asyncio.create_task(self._relist())
-        return self._listing
+    def _start_fetch(self) -> asyncio.Task[None]:
+        """Return the fetch in progress, starting one if there is none."""
+        self._fetch_task = self._fetch_task or asyncio.create_task(self._fetch())
+        return self._fetch_task
 
-    async def _relist(self) -> None:
-        announced = self.held
-        self._due = due = time.monotonic()  # so that `outdated` meanwhile is noticed
+    async def _fetch(self) -> None:
+        held_before = self.held
+        self._stale_at = started = time.monotonic()  # to detect a `mark_stale` during the fetch
         try:
-            live = await self.fetch()
-            await self._pin(live)
+            live = await self.fetch_definitions()
+            await self._update_pins(live)
         except Exception as error:
             known = isinstance(error, ToolError | NoReply | RemoteError)
-            problem = str(error) if known else f"Its list is unusable ({type(error).__name__})."
-            problem = self.settings.blanked(problem)
+            problem = str(error) if known else f"Its tool list is invalid ({type(error).__name__})."
+            problem = self.settings.redact_credentials(problem)
             if problem != self.problem:
                 log.warning("The source %s is down. %s", self.name, problem)
-            self.problem, self._due = problem, time.monotonic() + RETRY_SECONDS
+            self.problem, self._stale_at = problem, time.monotonic() + RETRY_SECONDS
         else:
             self.problem = ""
-            self._due = time.monotonic() + FRESH_SECONDS if self._due == due else 0
-            if self.held and self.held != announced:
+            self._stale_at = time.monotonic() + CACHE_SECONDS if self._stale_at == started else 0
+            if self.held and self.held != held_before:
                 text = "The source %s changed %s. Held back until `mapae accept %s`."
                 log.warning(text, self.name, ascii(self.held)[1:-1], self.name)
         finally:
-            self._listing = None
+            self._fetch_task = None
 
-    async def _pin(
+    async def _update_pins(
         self, live: Definitions | None = None, accepted: Mapping[str, JsonObject] = {}
     ) -> None:
-        """Take up the stored pins, and add what is new in `live` and what was `accepted`."""
-        new = {name: one for name, one in (live or {}).items() if name not in self.pins}
+        """Load the pins, add new tools from `live`, apply `accepted`, and update `offered`."""
+        new = {
+            name: definition for name, definition in (live or {}).items() if name not in self.pins
+        }
 
         def merged(pins: Definitions | None) -> Definitions:
             return dict(sorted({**new, **(pins or {}), **accepted}.items()))
@@ -128,20 +138,20 @@ class RemoteSource(Source, ABC):
             pins = await EncryptedKV(self.journal, "pins").get(self.name) or {}
         for name, pin in pins.items():
             if pin != self.pins.get(name):
-                self._tools[name] = self.tool(name, pin, partial(self._execute, name, pin))
+                self._tools[name] = self.build_tool(name, pin, partial(self._execute, name, pin))
         self.pins, self.live = pins, self.live if live is None else live
-        # While the server is down its pinned tools stay, and say so when they are called.
-        now = pins if self.live is None else self.live
+        # While the server is down its pinned tools stay on offer, and fail when called.
+        current = pins if self.live is None else self.live
         tools = {name: tool for name in pins if (tool := self._tools[name])}
-        self.held = sorted(name for name in now if now[name] != pins.get(name))
-        self.withheld = [tool for name, tool in tools.items() if now.get(name) != pins[name]]
+        self.held = sorted(name for name in current if current[name] != pins.get(name))
+        self.withheld = [tool for name, tool in tools.items() if current.get(name) != pins[name]]
         if pins or self.live is not None:
-            self.offered = [tool for name, tool in tools.items() if now.get(name) == pins[name]]
+            self.offered = [tool for name, tool in tools.items() if current.get(name) == pins[name]]
 
     async def _execute(
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
         try:
             return await self.call(name, definition, arguments, context)
-        except (RemoteError, NoReply) as error:  # these quote the server
-            raise type(error)(self.settings.blanked(str(error))) from None
+        except (RemoteError, NoReply) as error:  # these quote the server, which may echo a token
+            raise type(error)(self.settings.redact_credentials(str(error))) from None

@@ -15,14 +15,16 @@ def api(open_runtime, service, tmp_path, monkeypatch):
     """`await api(document)` gives a runtime with that source, and `try_call`."""
     monkeypatch.setattr("mapae.gate.execution.attempt.READ_PAUSES", (0, 0))
 
-    async def api(document, tools=None, **source):
+    async def api(document, tools=None, network=None, **source):
         file = tmp_path / ("api.yaml" if isinstance(document, str) else "api.json")
         text = (
             document if isinstance(document, str) else json.dumps({"openapi": "3.0.3"} | document)
         )
         file.write_text(text, "utf-8")
         source = {"openapi": str(file), "url": service.url} | source
-        runtime = await open_runtime([], sources={"core": source}, tools=tools or {})
+        runtime = await open_runtime(
+            [], sources={"core": source}, tools=tools or {}, network=network or {}
+        )
 
         async def call(tool, user="kim", **arguments):
             """Its result, once the requester has confirmed what needs it; or else its wait."""

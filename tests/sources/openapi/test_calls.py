@@ -147,6 +147,39 @@ async def test_a_client_token_is_kept_until_it_is_refused(api, service, issuer):
     assert (await call("change", id="1")).status == "failed"
 
 
+@pytest.mark.usefixtures("loopback_only")
+async def test_a_token_request_goes_through_the_configured_proxy(api, issuer):
+    oauth = issuer.oauth | {"token_url": "http://sso.test/token", "basic": False}
+    oauth |= {"client_secret": "a+b c&d=비밀", "scope": "read write"}
+    runtime = await api(API, network={"proxy": issuer.url}, oauth=oauth)
+    assert (await runtime.try_call("read", id="1")).status == "ok"
+    [request] = issuer.requests
+    assert request.target == "http://sso.test/token"
+    assert request.form == {
+        "grant_type": "client_credentials",
+        "audience": "core",
+        "scope": "read write",
+        "client_id": "mapae",
+        "client_secret": "a+b c&d=비밀",
+    }
+
+
+@pytest.mark.parametrize(
+    ("reply", "logged"),
+    [
+        (Reply(400, {"error": "invalid_target"}), "(invalid_target). Check `audience`"),
+        (Reply(200, b"<html>"), "(not a token reply)"),
+        (Reply(302, b"", {"Location": "/elsewhere"}), "(not a token reply)"),
+        (Reply(200, {"expires_in": 60}), "(not a token reply)"),
+    ],
+)
+async def test_a_change_fails_unsent_without_a_token(api, service, issuer, caplog, reply, logged):
+    issuer.reply = lambda seen: reply
+    result = await (await api(API, oauth=issuer.oauth)).try_call("change", id="1")
+    assert (result.status, len(issuer.requests), service.requests) == ("failed", 1, [])
+    assert logged in caplog.text
+
+
 async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(api, service, issuer):
     oauth = issuer.oauth | {"exchange": True}
     runtime = await api(API, {"change": {"approval": {"count": 1}}}, oauth=oauth)

@@ -1,4 +1,4 @@
-"""The built-in tools that need nothing but the config."""
+"""The built-in tools that depend only on the config."""
 
 from mapae.config import Config
 from mapae.sources.builtins.calculator import calculate
@@ -13,7 +13,7 @@ def standard_tools(config: Config) -> list[Tool]:
     if config.builtins.file_read:
         tools.append(as_tool(FileReader(config, config.builtins.file_read).file_read))
     if config.builtins.web_search:
-        from mapae.sources.builtins.web_search import Web
+        from mapae.sources.builtins.web_search import WebSearch
 
-        tools.append(as_tool(Web(config, config.builtins.web_search).web_search))
+        tools.append(as_tool(WebSearch(config, config.builtins.web_search).web_search))
     return tools

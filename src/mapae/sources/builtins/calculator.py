@@ -1,4 +1,4 @@
-"""`calculate`: decimal arithmetic on a parsed expression. Nothing is evaluated as Python."""
+"""The `calculate` tool: decimal arithmetic on a parsed expression, never run as Python."""
 
 import ast
 import decimal
@@ -20,8 +20,8 @@ _CONTEXT = decimal.Context(
     rounding=decimal.ROUND_HALF_UP,
     traps=[decimal.Overflow, decimal.Subnormal, decimal.DivisionByZero, decimal.InvalidOperation],
 )
-_SIGNS = str.maketrans({"×": "*", "÷": "/", "−": "-", "^": "**"})
-_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?!\d|,\d{3})")
+_SYMBOLS = str.maketrans({"×": "*", "÷": "/", "−": "-", "^": "**"})
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?!\d|,\d{3})")
 _PERCENT = re.compile(r"([\d.]+) ?%(?! ?[\w.(])")
 _HELP = "Use numbers, + - * / ** %, brackets, round(x, digits), abs, sqrt, min and max only."
 
@@ -53,14 +53,14 @@ def calculate(expression: str) -> Decimal:
     """
     if len(expression) > MAX_LENGTH:
         raise ToolError(f"The expression is longer than {MAX_LENGTH} characters.")
-    text = " ".join(expression.translate(_SIGNS).lower().split())
+    text = " ".join(expression.translate(_SYMBOLS).lower().split())
     if re.search("min|max", text) and re.search(r"\d,\d{3}", text):
         raise ToolError("With min or max, write numbers without commas: max(1000, 2500).")
-    text = _GROUPED.sub(lambda match: match[0].replace(",", ""), text)
+    text = _THOUSANDS.sub(lambda match: match[0].replace(",", ""), text)
     text = _PERCENT.sub(r"percent(\1)", text)
     try:
         with decimal.localcontext(_CONTEXT) as context:
-            result = _value(ast.parse(text, mode="eval").body, text)
+            result = _evaluate(ast.parse(text, mode="eval").body, text)
             if context.flags[decimal.Inexact]:
                 context.prec = max(15, result.adjusted() + 5)
             return result.normalize()
@@ -76,29 +76,29 @@ def calculate(expression: str) -> Decimal:
         raise ToolError(_HELP) from None
 
 
-def _value(node: ast.expr, text: str) -> Decimal:
+def _evaluate(node: ast.expr, text: str) -> Decimal:
     match node:
         case ast.Constant(int() | float()):
-            # From the text, since the parser has already rounded 0.1 to binary.
+            # Read the source text, since the parser has already rounded 0.1 to a binary float.
             return +Decimal(ast.get_source_segment(text, node) or "")
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-            return _value(operand, text) * (-1 if isinstance(sign, ast.USub) else 1)
+            return _evaluate(operand, text) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left, ast.Add() | ast.Sub(), ast.Call(ast.Name("percent"))) if not _is_rate(
             left
         ):
             raise ToolError("Say what the percentage is of, as in 200 + 200 * 10%.")
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            result = _OPERATORS[type(op)](_value(left, text), _value(right, text))
+            result = _OPERATORS[type(op)](_evaluate(left, text), _evaluate(right, text))
             if result.is_infinite():  # 0 ** -1
                 raise ZeroDivisionError
             return result
         case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
-            return _FUNCTIONS[name](*(_value(argument, text) for argument in arguments))
+            return _FUNCTIONS[name](*(_evaluate(argument, text) for argument in arguments))
     raise ToolError(_HELP)
 
 
 def _is_rate(node: ast.expr) -> bool:
-    """`1 + 5%` and `3% + 2%` have one reading. `200 + 10%` has two."""
+    """Return whether adding a percentage is unambiguous, as in `1 + 5%` but not `200 + 10%`."""
     match node:
         case ast.Constant(1) | ast.Call(ast.Name("percent")):
             return True

@@ -1,4 +1,4 @@
-"""`get_current_time`."""
+"""The `get_current_time` tool."""
 
 from datetime import datetime
 from functools import cache
@@ -35,7 +35,10 @@ class Clock:
 
 @cache
 def _zones() -> dict[str, str]:
-    """By lower-case name or city. Not `Etc/GMT+9` as `GMT+9`: it is nine hours behind."""
+    """Return time zones by lower-case name or city.
+
+    Names with digits are left out: `Etc/GMT+9` is nine hours behind UTC, not ahead.
+    """
     names = sorted(name for name in available_timezones() if not any(map(str.isdigit, name)))
     cities = {name.rpartition("/")[2].lower(): name for name in names if name.count("/") == 1}
     return {"kst": "Asia/Seoul"} | cities | {name.lower(): name for name in names}

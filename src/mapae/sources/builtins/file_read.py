@@ -1,4 +1,4 @@
-"""`file_read`: the text files of one folder."""
+"""The `file_read` tool, which reads text files from one folder."""
 
 import math
 import os
@@ -19,8 +19,10 @@ class FileReader:
         self._settings = settings
         self._root = config.path(settings.folder).resolve()
         if not self._root.is_dir():
-            raise config.error(("builtins", "file_read", "folder"), f"{self._root} is no folder.")
-        self._secret = config.secret_files
+            raise config.error(
+                ("builtins", "file_read", "folder"), f"{self._root} is not a folder."
+            )
+        self._secrets = config.secret_files
 
     @tool(risk="read")
     def file_read(self, path: str, page: int = 1) -> JsonObject:
@@ -32,9 +34,9 @@ class FileReader:
         """
         try:
             target = self._root / path.replace("\\", "/")
-            if not self._allowed(target):
+            if not self._is_allowed(target):
                 raise ToolError("That path is outside the files that may be read.")
-            text = "\n".join(self._names(target)) if target.is_dir() else self._text(target)
+            text = "\n".join(self._list_folder(target)) if target.is_dir() else self._read(target)
         except UnicodeDecodeError:
             raise ToolError(f"The file is not {self._settings.encoding} text.") from None
         except OSError as error:
@@ -47,25 +49,25 @@ class FileReader:
             raise ToolError(f"The pages are 1 to {pages}.")
         return {"text": text[(page - 1) * size : page * size], "page": page, "pages": pages}
 
-    def _allowed(self, path: Path) -> bool:
-        """Hidden files are left out: `.env`, `.git` and `.mapae` hold keys."""
+    def _is_allowed(self, path: Path) -> bool:
+        """Refuse paths outside the folder, key files, and hidden files such as `.env`."""
         real = Path(os.path.realpath(path))
         return (
             real.is_relative_to(self._root)
-            and real == Path(os.path.realpath(real))  # a loop of links is only half resolved
+            and real == Path(os.path.realpath(real))  # a symlink loop is only partly resolved
             and not any(part.startswith(".") for part in real.relative_to(self._root).parts)
-            and not real.name.lower().startswith("master.key")  # whichever journal's it is
-            and not any(real.exists() and s.exists() and real.samefile(s) for s in self._secret)
+            and not real.name.lower().startswith("master.key")  # of any journal
+            and not any(real.exists() and s.exists() and real.samefile(s) for s in self._secrets)
         )
 
-    def _names(self, folder: Path) -> list[str]:
-        entries = filter(self._allowed, folder.iterdir())
+    def _list_folder(self, folder: Path) -> list[str]:
+        entries = filter(self._is_allowed, folder.iterdir())
         return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
 
-    def _text(self, file: Path) -> str:
+    def _read(self, file: Path) -> str:
         if not file.is_file():
-            listable = self._allowed(file.parent) and file.parent.is_dir()
-            hint = did_you_mean(file.name, self._names(file.parent)) if listable else ""
+            listable = self._is_allowed(file.parent) and file.parent.is_dir()
+            hint = did_you_mean(file.name, self._list_folder(file.parent)) if listable else ""
             raise ToolError(f"There is no such file.{hint}")
         if file.stat().st_size > MAX_BYTES:
             raise ToolError(f"The file is larger than {MAX_BYTES:,} bytes.")

@@ -1,4 +1,4 @@
-"""`web_search`, through Serper or SearXNG."""
+"""The `web_search` tool, backed by Serper or SearXNG."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ SERPER_URL = "https://google.serper.dev"
 MAX_TEXT = 500
 
 
-class Web:
+class WebSearch:
     def __init__(self, config: Config, settings: WebSearchConfig) -> None:
         self._config, self._settings = config, settings
 

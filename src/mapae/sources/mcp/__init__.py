@@ -1,1 +1,1 @@
-"""The `mcp:` source. Only `source.py` loads without the SDK, which takes a second to import."""
+"""The `mcp:` source. `source.py` imports the other modules lazily, as the SDK is slow to import."""

@@ -1,4 +1,4 @@
-"""A server's content blocks as JSON values, text and pictures."""
+"""Converts MCP content blocks to JSON values, text and images."""
 
 import json
 from contextlib import suppress
@@ -11,17 +11,19 @@ from mapae.values import Json, to_text
 
 
 def tool_output(result: types.CallToolResult) -> Output:
-    values = [_value(block) for block in result.content]
+    values = [_block_value(block) for block in result.content]
     if result.is_error:
-        said = "\n".join(map(to_text, values or [result.structured_content or "The tool failed."]))
-        raise RemoteError(said)
+        message = "\n".join(
+            map(to_text, values or [result.structured_content or "The tool failed."])
+        )
+        raise RemoteError(message)
     images = tuple(
         Image(media_type=block.mime_type, data=block.data)
         for block in result.content
         if isinstance(block, types.ImageContent) and block.mime_type in PICTURE_TYPES
     )
     if result.structured_content is not None:
-        # Text beside it only repeats it, and would carry what the contract's `fields` drop.
+        # Text blocks only repeat it, and would leak what the contract's `fields` remove.
         others = [v for v, b in zip(values, result.content, strict=True) if b.type != "text"]
         values = [result.structured_content, *(v for v in others if "uri" in v)]
     return Output(values[0] if len(values) == 1 else values, images)
@@ -34,22 +36,22 @@ def resource_text(resource: types.TextResourceContents | types.BlobResourceConte
 
 
 def prompt_text(prompt: types.GetPromptResult) -> str:
-    several = len({message.role for message in prompt.messages}) > 1
+    show_roles = len({message.role for message in prompt.messages}) > 1
     return "\n\n".join(
-        f"{message.role}: " * several + to_text(_value(message.content))
+        f"{message.role}: " * show_roles + to_text(_block_value(message.content))
         for message in prompt.messages
     )
 
 
-def _value(block: types.ContentBlock) -> Json:
+def _block_value(block: types.ContentBlock) -> Json:
     if isinstance(block, types.TextContent):
         if block.text.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 return json.loads(block.text)  # so that masking and rules see its fields
         return block.text
     if isinstance(block, types.ResourceLink):
-        about = {"description": block.description} if block.description else {}
-        return {"uri": str(block.uri), "title": block.title or block.name, **about}
+        description = {"description": block.description} if block.description else {}
+        return {"uri": str(block.uri), "title": block.title or block.name, **description}
     if isinstance(block, types.EmbeddedResource):
         return {"uri": str(block.resource.uri), "text": resource_text(block.resource)}
     return {block.type: block.mime_type}

@@ -1,4 +1,4 @@
-"""A server's form as a question for a person, and their reply as its values."""
+"""Renders a server's form as a question for a person, and parses their reply into its values."""
 
 import json
 import re
@@ -13,30 +13,33 @@ _NO = ("no", "n", "false", "아니오", "아니요")
 _DECLINE = ("decline", "거절")
 
 
-def question(source: str, form: JsonObject, problem: str = "") -> str:
+def render_question(source: str, form: JsonObject, problem: str = "") -> str:
+    """Return the question. `problem` says what was wrong with the previous reply."""
     fields, required = _fields(form)
     lines = [problem, f"{source} asks: {form['message']}"]
     for name, field in fields.items():
         choices = _choices(field.get("items", field))
         kind = " / ".join(choices) or field.get("type", "").replace("boolean", "yes / no")
-        about = field.get("description") or field.get("title") or ""
-        lines.append(f"- {name} ({kind}{'' if name in required else ', optional'}) {about}".strip())
+        description = field.get("description") or field.get("title") or ""
+        lines.append(
+            f"- {name} ({kind}{'' if name in required else ', optional'}) {description}".strip()
+        )
     how = "`name: value` pairs with ; between them" if len(fields) > 1 else "the value"
     return "\n".join(
         filter(None, [*lines, f"Reply with {how if fields else 'yes'}, or `decline`."])
     )
 
 
-def response(form: JsonObject, reply: str) -> ElicitResult:
-    """Raises ValueError with what to tell the person."""
+def parse_reply(form: JsonObject, reply: str) -> ElicitResult:
+    """Parse a person's reply, or raise `ValueError` with a message for them."""
     fields, _ = _fields(form)
     reply = reply.strip()
     if reply.lower() in _DECLINE or (not fields and reply.lower() in _NO):
         return ElicitResult(action="decline")
     if not fields and reply.lower() not in _YES:
         raise ValueError("That was neither yes nor no.")
-    given = _pairs(form, reply) if fields else {}
-    values = {name: _typed(value, fields[name]) for name, value in given.items()}
+    given = _parse_values(form, reply) if fields else {}
+    values = {name: _coerce(value, fields[name]) for name, value in given.items()}
     for error in validator(form["requestedSchema"]).iter_errors(values):
         raise ValueError(f"{error.path[0]} does not fit." if error.path else f"{error.message}.")
     return ElicitResult(action="accept", content=values)
@@ -52,7 +55,7 @@ def _choices(field: JsonObject) -> list[str]:
     return [*map(to_text, field.get("enum") or (o["const"] for o in options if "const" in o))]
 
 
-def _pairs(form: JsonObject, reply: str) -> JsonObject:
+def _parse_values(form: JsonObject, reply: str) -> JsonObject:
     fields, required = _fields(form)
     if reply.startswith("{"):
         try:
@@ -72,12 +75,13 @@ def _pairs(form: JsonObject, reply: str) -> JsonObject:
     raise ValueError("Name each field, as in `name: value`.")
 
 
-def _typed(value: Json, field: JsonObject) -> Json:
+def _coerce(value: Json, field: JsonObject) -> Json:
+    """Convert text to the field's type where possible. Validation reports the rest."""
     if not isinstance(value, str):
         return value
     kind = field.get("type")
     if kind == "array":
-        return [_typed(item.strip(), field.get("items", {})) for item in value.split(",")]
+        return [_coerce(item.strip(), field.get("items", {})) for item in value.split(",")]
     if kind == "boolean" and value.lower() in _YES + _NO:
         return value.lower() in _YES
     if kind in ("integer", "number") and re.fullmatch(r"-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?", value):

@@ -1,4 +1,4 @@
-"""An MCP server's tools, resources and prompts."""
+"""Exposes an MCP server's tools, resources and prompts."""
 
 import asyncio
 import re
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from mapae.config.sources import McpContext
 from mapae.journal.event_values import Note
-from mapae.schemas import DEFINITIONS, MAPS, field_paths, map_subschemas
+from mapae.schemas import DEFINITION_KEYWORDS, SCHEMA_MAP_KEYWORDS, field_paths, map_subschemas
 from mapae.sources.remote import Definitions, RemoteSource, log
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 from mapae.values import Json, JsonObject
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from mapae.sources.mcp.connection import ConnectionManager, McpConnection
 
 T = TypeVar("T")
-Kind = Literal["tools", "resources", "resource_templates", "prompts"]
+ListKind = Literal["tools", "resources", "resource_templates", "prompts"]
 
 INSTRUCTIONS = "(instructions)"
-"""Pinned beside the tools, under a name that none of them can have."""
+"""The name under which the server's instructions are pinned. No tool can have it."""
 MAX_PAGES = 1000
-MAX_NOTE = 100_000
+MAX_NOTE_CHARACTERS = 100_000
 
 
 class McpSource(RemoteSource):
@@ -33,12 +33,12 @@ class McpSource(RemoteSource):
         return {}
 
     @cached_property
-    def _link(self) -> "ConnectionManager":
+    def _manager(self) -> "ConnectionManager":
         from mapae.sources.mcp.connection import ConnectionManager
 
-        return ConnectionManager(self.name, self.config, self.outdated)
+        return ConnectionManager(self.name, self.config, self.mark_stale)
 
-    async def fetch(self) -> Definitions:
+    async def fetch_definitions(self) -> Definitions:
         found: Definitions = {}
         for entry in await self.listing("tools"):
             # Model APIs take neither dots nor long names.
@@ -48,29 +48,31 @@ class McpSource(RemoteSource):
             kept = ("name", "description", "inputSchema", "annotations")
             found[name] = {key: entry[key] for key in kept if key in entry}
             self._result_schemas[name] = entry.get("outputSchema") or {}
-        if self._link.settings.instructions:
-            async with self._link.connection() as connection:
+        if self._manager.settings.instructions:
+            async with self._manager.connection() as connection:
                 found[INSTRUCTIONS] = {"text": connection.client.instructions or ""}
         return found
 
-    def tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool | None:
+    def build_tool(self, name: str, definition: JsonObject, execute: Executor) -> Tool | None:
         if name == INSTRUCTIONS:
             if self.settings.mcp and self.settings.mcp.instructions:
-                self.instructions = definition["text"]  # as accepted, whatever it says now
+                self.instructions = definition["text"]  # the pinned text, not the current one
             return None
         try:
-            schema = _mended(definition["inputSchema"])
+            schema = _repair_schema(definition["inputSchema"])
         except (AttributeError, TypeError, RecursionError):
-            log.warning("%s of %s is left out: its parameters are no JSON Schema.", name, self.name)
+            log.warning("%s of %s is left out: its parameter schema is invalid.", name, self.name)
             return None
-        brief = {key: value for key, value in _untitled(schema).items() if key != "$schema"}
+        short_schema = {
+            key: value for key, value in _without_titles(schema).items() if key != "$schema"
+        }
         description = definition.get("description", "")
-        # No contract: annotations are the server's own claims, and never lower a risk.
-        tool = Tool(name, description, schema, execute, brief_parameters=brief, remote=True)
+        # It gets no contract: annotations are the server's own claims and never lower a risk.
+        tool = Tool(name, description, schema, execute, brief_parameters=short_schema, remote=True)
         return replace(tool, result_fields=partial(self._result_fields, name))
 
     def _result_fields(self, name: str) -> list[str]:
-        """They are not pinned: no model reads them, and they only rank lookups."""
+        """Return the result's fields. They are not pinned: they only rank lookups for steering."""
         schema = self._result_schemas.get(name, {})
         with suppress(AttributeError, TypeError):
             return field_paths(schema, schema)
@@ -79,13 +81,18 @@ class McpSource(RemoteSource):
     async def call(
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
-        from mapae.sources.mcp.calls import call
+        from mapae.sources.mcp.calls import call_tool
 
-        contract, confirm = self.stated(name), partial(self.confirm, name, definition)
+        contract = self.configured_contract(name)
+        check = partial(self.check_definition, name, definition)
         repeatable = contract.risk == "read" or contract.errors == "definite"
-        return await call(self._link, confirm, definition["name"], arguments, context, repeatable)
+        return await call_tool(
+            self._manager, check, definition["name"], arguments, context, repeatable
+        )
 
-    async def listing(self, kind: Kind) -> list[JsonObject]:
+    async def listing(self, kind: ListKind) -> list[JsonObject]:
+        """Return every page of one of the server's lists."""
+
         async def pages(connection: "McpConnection") -> list[JsonObject]:
             client, cursors, cursor = connection.client, set(), None
             entries: dict[str, Any] = {}
@@ -103,12 +110,12 @@ class McpSource(RemoteSource):
                 cursors.add(cursor)
             raise RemoteError(f"Its list of {kind} has over {MAX_PAGES} pages.")
 
-        return await self._ask(pages)
+        return await self._request(pages)
 
     async def resource(self, uri: str) -> str:
         from mapae.sources.mcp.content import resource_text
 
-        result = await self._ask(lambda c: c.send(partial(c.client.read_resource, uri)))
+        result = await self._request(lambda c: c.send(partial(c.client.read_resource, uri)))
         return "\n\n".join(map(resource_text, result.contents))
 
     async def prompt(self, name: str, arguments: Mapping[str, str]) -> str:
@@ -116,50 +123,58 @@ class McpSource(RemoteSource):
 
         given = dict(arguments)
         return prompt_text(
-            await self._ask(lambda c: c.send(partial(c.client.get_prompt, name, given)))
+            await self._request(lambda c: c.send(partial(c.client.get_prompt, name, given)))
         )
 
     async def note(self, item: McpContext) -> Note:
-        what = f"{item.resource or item.prompt} from {self.name}"
+        """Read a resource or prompt for an agent's context. A failure becomes a note saying so."""
+        label = f"{item.resource or item.prompt} from {self.name}"
         try:
             if item.resource:
                 text = await self.resource(item.resource)
             else:
                 text = await self.prompt(item.prompt, item.arguments)
-            if len(text) > MAX_NOTE:
-                raise ToolError(f"It has over {MAX_NOTE:,} characters.")
+            if len(text) > MAX_NOTE_CHARACTERS:
+                raise ToolError(f"It has over {MAX_NOTE_CHARACTERS:,} characters.")
         except (ToolError, NoReply, RemoteError, ValueError) as error:
-            log.warning("%s could not be read. %r", what, self.settings.blanked(str(error))[:300])
-            return Note(source=self.name, text=f"[{what} could not be read now]", trusted=True)
-        return Note(source=self.name, text=f"[{what}]\n{text}")
+            log.warning(
+                "%s could not be read. %r",
+                label,
+                self.settings.redact_credentials(str(error))[:300],
+            )
+            return Note(source=self.name, text=f"[{label} could not be read now]", trusted=True)
+        return Note(source=self.name, text=f"[{label}]\n{text}")
 
     async def aclose(self) -> None:
         await super().aclose()
-        if "_link" in vars(self):
-            await self._link.aclose()
+        if "_manager" in vars(self):
+            await self._manager.aclose()
 
-    async def _ask(self, read: Callable[["McpConnection"], Awaitable[T]]) -> T:
-        seconds = self._link.settings.seconds
+    async def _request(self, read: Callable[["McpConnection"], Awaitable[T]]) -> T:
+        """Run a read-only request with the timeout, retrying once if the server restarted."""
+        seconds = self._manager.settings.seconds
 
-        async def once() -> T:
-            async with self._link.connection() as connection:
+        async def attempt() -> T:
+            async with self._manager.connection() as connection:
                 try:
                     async with asyncio.timeout(seconds):
                         return await read(connection)
                 except TimeoutError:
                     raise Unreachable(f"It did not answer within {seconds:g} s.") from None
 
-        return await self._link.renewing(once)
+        return await self._manager.retry_after_restart(attempt)
 
 
-def _mended(schema: JsonObject) -> JsonObject:
-    """For "none", servers in PHP write `"properties": []`, and those in Go `"required": null`."""
-    mended = {k: v for k, v in schema.items() if v is not None or k in ("default", "const")}
-    mended |= {key: {} for key in MAPS | DEFINITIONS if schema.get(key) == []}
-    return map_subschemas(mended, _mended)
+def _repair_schema(schema: JsonObject) -> JsonObject:
+    """Fix empty values: PHP servers write `"properties": []`, and Go servers `"required": null`."""
+    repaired = {k: v for k, v in schema.items() if v is not None or k in ("default", "const")}
+    repaired |= {
+        key: {} for key in SCHEMA_MAP_KEYWORDS | DEFINITION_KEYWORDS if schema.get(key) == []
+    }
+    return map_subschemas(repaired, _repair_schema)
 
 
-def _untitled(schema: JsonObject) -> JsonObject:
+def _without_titles(schema: JsonObject) -> JsonObject:
     return map_subschemas(
-        {key: value for key, value in schema.items() if key != "title"}, _untitled
+        {key: value for key, value in schema.items() if key != "title"}, _without_titles
     )

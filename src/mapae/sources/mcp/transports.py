@@ -1,4 +1,4 @@
-"""The two ways to reach a server."""
+"""The Streamable HTTP and stdio transports for an MCP server."""
 
 import asyncio
 import os
@@ -23,15 +23,15 @@ MAX_EVENT_BYTES = 32_000_000
 
 
 @asynccontextmanager
-async def over_http(
+async def http_transport(
     config: Config,
     source: SourceConfig,
     url: str,
-    saw: Callable[[httpx2.Response], Awaitable[None]],
+    on_response: Callable[[httpx2.Response], Awaitable[None]],
 ) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(None, connect=5)
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
-    hooks = {"response": [saw]}
+    hooks = {"response": [on_response]}
     async with (
         http.client(
             config, headers=source.all_headers, timeout=timeout, limits=limits, event_hooks=hooks
@@ -47,29 +47,33 @@ async def over_http(
 
 
 @asynccontextmanager
-async def over_stdio(
-    config: Config, settings: McpConfig, ended: Callable[[], None], complaints: deque[str]
+async def stdio_transport(
+    config: Config, settings: McpConfig, on_exit: Callable[[], None], stderr_lines: deque[str]
 ) -> AsyncIterator[Any]:
-    """`complaints` gets the server's standard error, which may quote arguments: memory only."""
+    """Start the server as a subprocess.
+
+    Its standard error may quote arguments, so it goes only to `stderr_lines` and is never stored.
+    """
     command = settings.command
     if os.name == "posix":
-        keeper = str(Path(__file__).with_name("supervisor.py"))
-        command = [sys.executable, "-I", "-S", keeper, str(os.getpid()), *command]
+        supervisor = str(Path(__file__).with_name("supervisor.py"))
+        command = [sys.executable, "-I", "-S", supervisor, str(os.getpid()), *command]
     server = StdioServerParameters(
         command=command[0], args=command[1:], env=settings.env, cwd=config.path(".")
     )
     reading, writing = os.pipe()
-    threading.Thread(target=_collect, args=[reading, complaints], daemon=True).start()
+    threading.Thread(target=_read_stderr, args=[reading, stderr_lines], daemon=True).start()
     with os.fdopen(writing, "w") as errors:
         async with stdio_client(server, errors) as (incoming, outgoing):
-            # Passed through, to know of the server's end before a change is sent into the void.
+            # Forward the messages ourselves, to notice that the server has exited before a change
+            # is sent to it.
             forward, forwarded = anyio.create_memory_object_stream[Any]()
 
             async def pump() -> None:
                 with forward, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                     async for message in incoming:
                         await forward.send(message)
-                    ended()
+                    on_exit()
 
             pumping = asyncio.create_task(pump())
             try:
@@ -79,7 +83,7 @@ async def over_stdio(
                 forwarded.close()
 
 
-def _collect(descriptor: int, lines: deque[str]) -> None:
+def _read_stderr(descriptor: int, lines: deque[str]) -> None:
     with os.fdopen(descriptor, errors="replace") as stream:
         while line := stream.readline(300):
             if line.strip():

@@ -1,4 +1,4 @@
-"""The service behind a document: its address, its credentials, and one exchange with it."""
+"""Sends an operation's request to the service, with credentials, redirects and a size limit."""
 
 from contextlib import aclosing
 from functools import partial
@@ -10,10 +10,10 @@ from mapae import http
 from mapae.config import Config
 from mapae.journal.journal import Journal
 from mapae.sources.http_errors import error_for_exception
-from mapae.sources.openapi.document import BadDocument, OpenApiDocument
+from mapae.sources.openapi.document import InvalidDocument, OpenApiDocument
 from mapae.sources.openapi.oauth import OAuthTokens
 from mapae.sources.openapi.operations import Operation
-from mapae.sources.openapi.requests import PendingRequest, draft
+from mapae.sources.openapi.requests import PendingRequest, build_request
 from mapae.sources.openapi.responses import MAX_BYTES, OperationResponse
 from mapae.tools import Context, ToolError
 from mapae.values import Json, JsonObject
@@ -21,24 +21,26 @@ from mapae.values import Json, JsonObject
 MAX_REDIRECTS = 3
 
 
-class Service:
+class ServiceClient:
     def __init__(
         self, name: str, config: Config, document: OpenApiDocument, journal: Journal | None
     ) -> None:
         self._name, self._settings = name, config.sources[name]
-        self._routes, self._key_places = list(document.paths), document.api_keys
+        self._routes, self._api_key_places = list(document.paths), document.api_keys
         url = self._settings.url or ""
-        self._base = (url if urlsplit(url).path else url + document.base_path).rstrip("/")
-        if self._settings.api_key and not self._key_places:
-            raise BadDocument("it names no place for an API key; put the key in `headers`")
-        # The gate times the call. Connecting gives up sooner, as that failure is definite.
+        self._base_url = (url if urlsplit(url).path else url + document.base_path).rstrip("/")
+        if self._settings.api_key and not self._api_key_places:
+            raise InvalidDocument("it names no place for an API key; put the key in `headers`")
+        # The gate enforces the call's timeout. Connecting times out sooner, because that failure
+        # proves that nothing was sent.
         connect = min(10, config.limits.tool_seconds / 3)
         oauth = self._settings.oauth
         self._tokens = oauth and OAuthTokens(name, oauth, config, journal, timeout=connect)
         self._client = http.client(
             config,
             timeout=httpx2.Timeout(None, connect=connect, pool=connect),
-            # Under servers' own idle times: a change sent as one hangs up would be unknown.
+            # Shorter than servers' idle timeouts: a change sent on a connection that the server is
+            # closing would have an unknown outcome.
             limits=httpx2.Limits(max_connections=100, keepalive_expiry=1.5),
         )
 
@@ -46,14 +48,14 @@ class Service:
         await self._client.aclose()
 
     async def call(self, operation: Operation, arguments: JsonObject, context: Context) -> Json:
-        request = self._draft(operation, arguments, context)
+        request = self._prepare(operation, arguments, context)
         token = self._settings.token
         if self._tokens:
             token = await self._tokens.get(context.user)
-        reply = await self._exchange(operation, request, token, context)
+        reply = await self._send_with_redirects(operation, request, token, context)
         if self._tokens and reply.response.status_code == 401:
             token = await self._tokens.get(context.user, rejected=token)
-            reply = await self._exchange(operation, request, token, context)
+            reply = await self._send_with_redirects(operation, request, token, context)
         if len(reply.content) > MAX_BYTES and reply.response.is_success:
             too_long = f"The reply is over {MAX_BYTES // 1_000_000} MB and was not kept."
             if not context.key:
@@ -61,19 +63,19 @@ class Service:
             return f"Done. {too_long}"
         return reply.result()
 
-    def _draft(
+    def _prepare(
         self, operation: Operation, arguments: JsonObject, context: Context
     ) -> PendingRequest:
-        request = draft(operation, arguments, self._routes)
-        usual = httpx2.Headers({"Accept": "application/json, */*;q=0.5", "User-Agent": "mapae"})
+        request = build_request(operation, arguments, self._routes)
+        headers = httpx2.Headers({"Accept": "application/json, */*;q=0.5", "User-Agent": "mapae"})
         for more in (self._settings.headers, request.headers, context.headers):
-            usual.update(more)
-        request.headers = usual
+            headers.update(more)
+        request.headers = headers
         if self._settings.api_key:
-            schemes = (name for name in operation.security if name in self._key_places)
-            scheme = next(schemes, next(iter(self._key_places)))
-            request.put(*self._key_places[scheme], self._settings.api_key)
-        for name in operation.needs_headers:
+            schemes = (name for name in operation.security if name in self._api_key_places)
+            scheme = next(schemes, next(iter(self._api_key_places)))
+            request.set_value(*self._api_key_places[scheme], self._settings.api_key)
+        for name in operation.required_headers:
             if name not in request.headers:
                 raise ToolError(
                     f"The service needs the header {name}. An operator must set it in the "
@@ -81,25 +83,25 @@ class Service:
                 )
         return request
 
-    async def _exchange(
-        self, operation: Operation, drafted: PendingRequest, token: str, context: Context
+    async def _send_with_redirects(
+        self, operation: Operation, pending: PendingRequest, token: str, context: Context
     ) -> OperationResponse:
         if token:
-            drafted.headers["Authorization"] = f"Bearer {token}"
-        request = drafted.request(self._base)
+            pending.headers["Authorization"] = f"Bearer {token}"
+        request = pending.to_httpx(self._base_url)
         for hop in range(MAX_REDIRECTS + 1):
             response, content = await self._send(request)
-            # Only a read has no key. A change goes to the one address that the document gives.
-            onward = response.next_request
-            if context.key or hop == MAX_REDIRECTS or not onward:
+            # A change, which always has a key, goes only to the URL that the document gives.
+            redirect = response.next_request
+            if context.key or hop == MAX_REDIRECTS or not redirect:
                 break
-            if (onward.method, onward.url.origin) != (request.method, request.url.origin):
+            if (redirect.method, redirect.url.origin) != (request.method, request.url.origin):
                 break
             request = httpx2.Request(
-                request.method, onward.url, headers=drafted.headers, **drafted.body
+                request.method, redirect.url, headers=pending.headers, **pending.body
             )
-        blanked = partial(self._settings.blanked, token=token)
-        return OperationResponse(self._name, operation, response, content, blanked)
+        redact = partial(self._settings.redact_credentials, token=token)
+        return OperationResponse(self._name, operation, response, content, redact)
 
     async def _send(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
         content = bytearray()

@@ -1,4 +1,4 @@
-"""One file of Swagger 2.0 or OpenAPI 3, the names of its operations, and its references."""
+"""Reads a Swagger 2.0 or OpenAPI 3 file, names its operations and resolves its references."""
 
 import hashlib
 import json
@@ -13,16 +13,16 @@ from mapae import schemas
 from mapae.values import Json, JsonObject
 
 MAX_BYTES = 50_000_000
-LONGEST_NAME = 64
+MAX_NAME_LENGTH = 64
 METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
 
 
-class BadDocument(Exception):
-    pass
+class InvalidDocument(Exception):
+    """The document, or one of its operations, cannot be used."""
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Only JSON's scalars, as OpenAPI asks: `NO`, `004` and `2026-01-01` are text."""
+    """Reads only JSON's scalars, as OpenAPI requires: `NO`, `004` and `2026-01-01` stay text."""
 
     yaml_implicit_resolvers: JsonObject = {}
 
@@ -42,7 +42,7 @@ class OpenApiDocument:
         self.root = root = _read(file)
         try:
             self.paths: dict[str, JsonObject] = {
-                path: self.resolved(item or {})
+                path: self.resolve(item or {})
                 for path, item in root["paths"].items()
                 if not path.startswith("x-")
             }
@@ -50,15 +50,15 @@ class OpenApiDocument:
             schemes = root.get("components", {}).get("securitySchemes")
             self.api_keys: dict[str, tuple[str, str]] = {
                 name: (scheme["in"], scheme["name"])
-                for name, given in (schemes or root.get("securityDefinitions") or {}).items()
-                if (scheme := self.resolved(given))["type"] == "apiKey"
+                for name, node in (schemes or root.get("securityDefinitions") or {}).items()
+                if (scheme := self.resolve(node))["type"] == "apiKey"
             }
-            """By security scheme: where the key goes, and under which name."""
+            """The location and name of the API key, for each security scheme that has one."""
         except (TypeError, AttributeError, KeyError, ValueError):
-            raise BadDocument("its paths, servers or security schemes are not valid") from None
+            raise InvalidDocument("its paths, servers or security schemes are not valid") from None
 
     def operations(self) -> dict[str, tuple[str, str]]:
-        """Each operation's method and path, by tool name. No name depends on their order."""
+        """Return each operation's method and path by tool name. Names do not depend on order."""
         ids = {
             (method, path): _slug(str(item[method].get("operationId", "")))
             for path, item in self.paths.items()
@@ -74,24 +74,29 @@ class OpenApiDocument:
         }
         counts = Counter(names.values())
         return {
-            name if counts[name] == 1 and len(name) <= LONGEST_NAME else _marked(name, route): route
+            name
+            if counts[name] == 1 and len(name) <= MAX_NAME_LENGTH
+            else _with_hash(name, route): route
             for route, name in names.items()
         }
 
-    def target(self, reference: str) -> Json:
+    def lookup_ref(self, reference: str) -> Json:
         if not reference.startswith("#/"):
-            raise BadDocument(f"$ref {reference} is outside the file; bundle the document into one")
+            raise InvalidDocument(
+                f"$ref {reference} is outside the file; bundle the document into one"
+            )
         if (node := schemas.resolve_ref(reference, self.root)) is None:
-            raise BadDocument(f"$ref {reference} points at nothing")
+            raise InvalidDocument(f"$ref {reference} points at nothing")
         return node
 
-    def resolved(self, node: JsonObject) -> JsonObject:
+    def resolve(self, node: JsonObject) -> JsonObject:
+        """Follow a node's `$ref`, if it has one. Keys beside the `$ref` override the target's."""
         seen = set()
         while reference := node.get("$ref"):
             if reference in seen:
-                raise BadDocument(f"$ref {reference} points at itself")
+                raise InvalidDocument(f"$ref {reference} points at itself")
             seen.add(reference)
-            node = self.target(reference) | {k: v for k, v in node.items() if k != "$ref"}
+            node = self.lookup_ref(reference) | {k: v for k, v in node.items() if k != "$ref"}
         return node
 
     def _base_path(self) -> str:
@@ -105,18 +110,18 @@ class OpenApiDocument:
 def _read(file: Path) -> JsonObject:
     try:
         if file.stat().st_size > MAX_BYTES:
-            raise BadDocument(f"it is larger than {MAX_BYTES // 1_000_000} MB")
+            raise InvalidDocument(f"it is larger than {MAX_BYTES // 1_000_000} MB")
         data = file.read_bytes()
         root = json.loads(data) if file.suffix.lower() == ".json" else yaml.load(data, _Loader)
     except OSError as error:
-        raise BadDocument(f"cannot read it: {error.strerror}") from None
+        raise InvalidDocument(f"cannot read it: {error.strerror}") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise BadDocument(f"cannot read it: {' '.join(str(error).split())}") from None
+        raise InvalidDocument(f"cannot read it: {' '.join(str(error).split())}") from None
     version = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
     if not str(version).startswith(("2", "3")):
-        raise BadDocument("it has neither `openapi: 3.x` nor `swagger: '2.0'`")
+        raise InvalidDocument("it has neither `openapi: 3.x` nor `swagger: '2.0'`")
     if not root.get("paths"):
-        raise BadDocument("it has no `paths`")
+        raise InvalidDocument("it has no `paths`")
     return dict(root)
 
 
@@ -124,5 +129,8 @@ def _slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")
 
 
-def _marked(name: str, route: tuple[str, str]) -> str:
-    return f"{name[: LONGEST_NAME - 7]}_{hashlib.sha256(' '.join(route).encode()).hexdigest()[:6]}"
+def _with_hash(name: str, route: tuple[str, str]) -> str:
+    """Make a name unique and short enough by ending it with a hash of the route."""
+    return (
+        f"{name[: MAX_NAME_LENGTH - 7]}_{hashlib.sha256(' '.join(route).encode()).hexdigest()[:6]}"
+    )

@@ -1,28 +1,36 @@
-"""An operation's parameters and body, as one flat set of arguments."""
+"""Parses an operation's parameters and request body into one flat set of tool arguments."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mapae.sources.openapi.document import BadDocument, OpenApiDocument
-from mapae.sources.openapi.schema_converter import Schemas, described
+from mapae.sources.openapi.document import InvalidDocument, OpenApiDocument
+from mapae.sources.openapi.schema_converter import SchemaConverter, join_description
 from mapae.values import Json, JsonObject
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 
-_PREFERRED = ("application/json", "merge-patch+json", "json", "*/*", FORM, MULTIPART, "")
+_PREFERRED_MEDIA_TYPES = (
+    "application/json",
+    "merge-patch+json",
+    "json",
+    "*/*",
+    FORM,
+    MULTIPART,
+    "",
+)
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
-_ABOUT_THE_WHOLE = {"oneOf", "anyOf", "not", "if", "dependentRequired", "dependentSchemas"}
-_ABOUT_THE_WHOLE |= {"minProperties", "maxProperties", "patternProperties"}
-_SET_BY_HTTP = ("accept", "content-type", "content-length", "authorization")
+_WHOLE_OBJECT_KEYWORDS = {"oneOf", "anyOf", "not", "if", "dependentRequired", "dependentSchemas"}
+_WHOLE_OBJECT_KEYWORDS |= {"minProperties", "maxProperties", "patternProperties"}
+_AUTOMATIC_HEADERS = ("accept", "content-type", "content-length", "authorization")
 
 
 @dataclass(frozen=True)
 class ArgumentLocation:
-    """Where one argument goes."""
+    """Where in the request one argument goes, and how it is serialized."""
 
     place: str
-    """`path`, `query`, `header`, `cookie`, `field` of the body, or the whole `body`."""
+    """`path`, `query`, `header`, `cookie`, `field` (of the body) or `body` (all of it)."""
     name: str
     style: str = "form"
     explode: bool = True
@@ -34,47 +42,52 @@ class Operation:
     method: str
     path: str
     description: str
-    replies: JsonObject
+    responses: JsonObject
     security: list[str]
-    slots: dict[str, ArgumentLocation] = field(default_factory=dict)
+    locations: dict[str, ArgumentLocation] = field(default_factory=dict)
     schema: JsonObject = field(default_factory=dict)
-    needs_headers: list[str] = field(default_factory=list)
+    required_headers: list[str] = field(default_factory=list)
     media_type: str = ""
     always_has_body: bool = False
     body_in_query: str = ""
-    """The query parameter that the document offers for a body, where a GET would lose one."""
+    """The query parameter that carries the body, if the document offers one for a GET."""
 
 
-class Reader:
+class OperationParser:
     def __init__(self, document: OpenApiDocument) -> None:
         self._document = document
-        self._usual = Schemas(document, defaults=True)
-        # In a PATCH, a default written out would overwrite a value that nobody meant to change.
-        self._patching = Schemas(document, defaults=False)
+        self._converter = SchemaConverter(document, defaults=True)
+        # In a PATCH, a filled-in default would overwrite a value that nobody meant to change.
+        self._patch_converter = SchemaConverter(document, defaults=False)
 
-    def operation(self, method: str, path: str, bound: Sequence[str]) -> Operation:
-        """`bound` names what the gate fills in, which alone may become a header."""
+    def parse(self, method: str, path: str, bound: Sequence[str]) -> Operation:
+        """Parse one operation.
+
+        `bound` names the arguments that the gate fills in. Only those may become headers or
+        cookies.
+        """
         document, item = self._document, self._document.paths[path]
         node = item[method]
         if not path.startswith("/"):
-            raise BadDocument("a path must start with /")
+            raise InvalidDocument("a path must start with /")
         security = node.get("security", document.root.get("security")) or ()
         operation = Operation(
             method.upper(),
             path.partition("#")[0],
-            described(node.get("summary"), node.get("description")) or f"{method.upper()} {path}",
-            {str(status): reply for status, reply in (node.get("responses") or {}).items()},
+            join_description(node.get("summary"), node.get("description"))
+            or f"{method.upper()} {path}",
+            {str(status): response for status, response in (node.get("responses") or {}).items()},
             [name for choice in security for name in choice],
         )
         given = map(
-            document.resolved, (item.get("parameters") or []) + (node.get("parameters") or [])
+            document.resolve, (item.get("parameters") or []) + (node.get("parameters") or [])
         )
         declared: dict[tuple[str, str], JsonObject] = {
             ("path", name): {} for name in re.findall(r"{(.+?)}", path)
         } | {(parameter["in"], str(parameter["name"])): parameter for parameter in given}
-        body = document.resolved(node.get("requestBody") or self._swagger_body(node, declared))
-        schemas = self._patching if method == "patch" else self._usual
-        arguments = _Arguments(operation, document, schemas, bound)
+        body = document.resolve(node.get("requestBody") or self._swagger_body(node, declared))
+        converter = self._patch_converter if method == "patch" else self._converter
+        arguments = _ArgumentBuilder(operation, document, converter, bound)
         for (place, name), parameter in declared.items():
             if place == "query" and body.get("content", 0) == parameter.get("content"):
                 operation.body_in_query = name
@@ -86,7 +99,7 @@ class Reader:
         return operation
 
     def _swagger_body(self, node: JsonObject, declared: dict[tuple[str, str], Json]) -> JsonObject:
-        """Swagger 2.0's `body` and `formData` parameters, as OpenAPI 3 writes them."""
+        """Convert Swagger 2.0 `body` and `formData` parameters to an OpenAPI 3 request body."""
         consumes = node.get("consumes") or self._document.root.get("consumes") or ["*/*"]
         for (place, _), parameter in declared.items():
             if place == "body":
@@ -102,23 +115,23 @@ class Reader:
         return {"required": bool(required), "content": {MULTIPART if multipart else FORM: media}}
 
 
-class _Arguments:
-    """Fills in an operation's slots, and collects their schemas."""
+class _ArgumentBuilder:
+    """Adds argument locations to an operation and builds the schema of its arguments."""
 
     def __init__(
         self,
         operation: Operation,
         document: OpenApiDocument,
-        schemas: Schemas,
+        converter: SchemaConverter,
         bound: Sequence[str],
     ) -> None:
-        self._operation, self._document, self._schemas = operation, document, schemas
+        self._operation, self._document, self._converter = operation, document, converter
         self._bound = {name.lower(): name for name in bound}
-        self._uses: set[str] = set()
+        self._used_definitions: set[str] = set()
         self._schema: JsonObject = {"type": "object", "properties": {}, "required": []}
 
     def schema(self) -> JsonObject:
-        definitions = self._schemas.definitions(self._uses)
+        definitions = self._converter.definitions(self._used_definitions)
         return self._schema | ({"$defs": definitions} if definitions else {})
 
     def add_parameter(self, place: str, name: str, parameter: JsonObject) -> None:
@@ -128,23 +141,27 @@ class _Arguments:
             if argument := self._bound.get(name.lower()):
                 self._add(argument, ArgumentLocation(place, name, "simple", False), {}, False)
             elif parameter.get("required") and place == "header":
-                self._operation.needs_headers += [] if name.lower() in _SET_BY_HTTP else [name]
+                self._operation.required_headers += (
+                    [] if name.lower() in _AUTOMATIC_HEADERS else [name]
+                )
             return
         if content := parameter.get("content"):
-            slot, node = (
+            location, node = (
                 ArgumentLocation(place, name, "json"),
                 next(iter(content.values())).get("schema"),
             )
         else:
-            slot, node = _slot(place, name, parameter), parameter.get("schema", parameter)
-        schema = self._converted(node)
-        if words := described("", parameter.get("description")):
-            schema["description"] = words
-        self._add(name, slot, schema, place == "path" or parameter.get("required", False))
+            location, node = _location(place, name, parameter), parameter.get("schema", parameter)
+        schema = self._convert(node)
+        if description := join_description("", parameter.get("description")):
+            schema["description"] = description
+        self._add(name, location, schema, place == "path" or parameter.get("required", False))
 
     def add_body(self, body: JsonObject) -> None:
         operation, content = self._operation, body["content"]
-        chosen = next(kind for wanted in _PREFERRED for kind in content if wanted in kind)
+        chosen = next(
+            kind for wanted in _PREFERRED_MEDIA_TYPES for kind in content if wanted in kind
+        )
         operation.media_type = "application/json" if "*" in chosen else chosen
         node, required = (content[chosen] or {}).get("schema"), bool(body.get("required"))
         is_form = chosen.startswith((FORM, MULTIPART))
@@ -152,61 +169,75 @@ class _Arguments:
             text = {"type": "string", "description": f"The request's body, as {chosen}."}
             self._add("body", ArgumentLocation("body", ""), text, required)
             return
-        fields, needed = self._fields(node or {})
+        fields, required_fields = self._body_fields(node or {})
         if not fields:
-            whole = self._converted(node) | ({"type": "object"} if is_form else {})
+            whole = self._convert(node) | ({"type": "object"} if is_form else {})
             self._add("body", ArgumentLocation("body", ""), whole, required)
             return
         operation.always_has_body = required or operation.method in ("POST", "PUT", "PATCH")
         encoding, names = content[chosen].get("encoding", {}), {}
         for name, schema in fields.items():
-            slot = _slot("field", name, encoding.get(name, {}), schema.get("format") == "binary")
-            names[name] = self._add(name, slot, schema, required and name in needed)
-        if needed and not required:
+            location = _location(
+                "field", name, encoding.get(name, {}), schema.get("format") == "binary"
+            )
+            names[name] = self._add(name, location, schema, required and name in required_fields)
+        if required_fields and not required:
             self._schema["if"] = {"anyOf": [{"required": [name]} for name in names.values()]}
-            self._schema["then"] = {"required": [names[name] for name in needed if name in names]}
+            self._schema["then"] = {
+                "required": [names[name] for name in required_fields if name in names]
+            }
 
-    def _fields(self, node: JsonObject) -> tuple[JsonObject, list[str]]:
-        """A body's fields and the required ones; none where it is more than a list of fields."""
-        parts = [self._document.resolved(node)]
-        for part in parts:  # grows meanwhile
-            inner = map(self._document.resolved, part.get("allOf", ()))
+    def _body_fields(self, node: JsonObject) -> tuple[JsonObject, list[str]]:
+        """Return a body's fields and the required names, or nothing if it is not a plain object."""
+        parts = [self._document.resolve(node)]
+        for part in parts:  # grows during the loop
+            inner = map(self._document.resolve, part.get("allOf", ()))
             parts += [other for other in inner if other not in parts]
         if any(
-            part.keys() & _ABOUT_THE_WHOLE or part.get("additionalProperties") for part in parts
+            part.keys() & _WHOLE_OBJECT_KEYWORDS or part.get("additionalProperties")
+            for part in parts
         ):
             return {}, []
         fields: JsonObject = {}
-        needed: list[str] = []
+        required_fields: list[str] = []
         for part in parts:
-            own = self._converted({k: part[k] for k in ("properties", "required") if k in part})
-            for name, given in own.get("properties", {}).items():
+            converted = self._convert({k: part[k] for k in ("properties", "required") if k in part})
+            for name, given in converted.get("properties", {}).items():
                 schema = given if isinstance(given, dict) else {"allOf": [given]}
                 fields[name] = {"allOf": [fields[name], schema]} if name in fields else schema
-            needed += own.get("required", ())
-        return fields, needed
+            required_fields += converted.get("required", ())
+        return fields, required_fields
 
-    def _converted(self, node: Json) -> JsonObject:
-        return {} if node is True else dict(self._schemas.convert(node, self._uses))
+    def _convert(self, node: Json) -> JsonObject:
+        return {} if node is True else dict(self._converter.convert(node, self._used_definitions))
 
-    def _add(self, name: str, slot: ArgumentLocation, schema: JsonObject, required: bool) -> str:
+    def _add(
+        self, name: str, location: ArgumentLocation, schema: JsonObject, required: bool
+    ) -> str:
+        """Add an argument under a unique name, and return that name."""
         # Some model APIs refuse names such as `$top` and `filter[name]`.
-        argument = usual = re.sub(r"[^\w.-]+", " ", name).strip().replace(" ", "_") or "value"
-        while argument in self._operation.slots:
-            argument = f"{'body' if slot.place == 'field' else slot.place}_{argument}"
-        if usual.lower() in self._bound and argument.lower() not in self._bound:
-            raise BadDocument(f"it takes {usual} in two places, so bind {argument} too")
-        self._operation.slots[argument] = slot
+        argument = base_name = re.sub(r"[^\w.-]+", " ", name).strip().replace(" ", "_") or "value"
+        while argument in self._operation.locations:
+            argument = f"{'body' if location.place == 'field' else location.place}_{argument}"
+        if base_name.lower() in self._bound and argument.lower() not in self._bound:
+            raise InvalidDocument(f"it takes {base_name} in two places, so bind {argument} too")
+        self._operation.locations[argument] = location
         self._schema["properties"][argument] = schema
         self._schema["required"] += [argument] if required else []
         return argument
 
 
-def _slot(place: str, name: str, parameter: JsonObject, is_file: bool = False) -> ArgumentLocation:
+def _location(
+    place: str, name: str, parameter: JsonObject, is_file: bool = False
+) -> ArgumentLocation:
     if "type" in parameter:  # Swagger 2.0
-        written = parameter.get("collectionFormat", "csv")
+        collection_format = parameter.get("collectionFormat", "csv")
         return ArgumentLocation(
-            place, name, _STYLES.get(written, "form"), written == "multi", is_file
+            place,
+            name,
+            _STYLES.get(collection_format, "form"),
+            collection_format == "multi",
+            is_file,
         )
     style = parameter.get("style", "simple" if place == "path" else "form")
     return ArgumentLocation(place, name, style, parameter.get("explode", style == "form"), is_file)

@@ -1,4 +1,4 @@
-"""Arguments into a request. A value stays a value: it never picks the route or adds a header."""
+"""Builds an HTTP request from tool arguments. No value can change the route or add a header."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _VARIABLE = re.compile(r"{(.+?)}")
 
 @dataclass
 class PendingRequest:
-    """A request, but for its address and credentials."""
+    """A request that still lacks its base URL and credentials."""
 
     method: str
     path: str
@@ -29,7 +29,8 @@ class PendingRequest:
     headers: httpx2.Headers = field(default_factory=httpx2.Headers)
     body: JsonObject = field(default_factory=dict)
 
-    def put(self, place: str, name: str, text: str) -> None:
+    def set_value(self, place: str, name: str, text: str) -> None:
+        """Set a query parameter, cookie or header."""
         if place == "query":
             self.query = [*(pair for pair in self.query if pair[0] != name), (name, text)]
         elif place == "cookie":
@@ -38,8 +39,8 @@ class PendingRequest:
         else:
             self.headers[name] = quote(text.strip(), safe=string.punctuation + " ")
 
-    def request(self, base: str) -> httpx2.Request:
-        # Not through the client, which would add the cookies from another user's reply.
+    def to_httpx(self, base: str) -> httpx2.Request:
+        # The client's `build_request` would add cookies from another user's response.
         query = urlencode(self.query, quote_via=quote)
         url = base + self.path + (query and ("&" if "?" in self.path else "?") + query)
         try:
@@ -48,35 +49,50 @@ class PendingRequest:
             raise ToolError(f"The request was not sent: {error}.") from None
 
 
-def draft(operation: Operation, arguments: JsonObject, routes: Iterable[str]) -> PendingRequest:
-    """`routes` are the document's paths, of which the arguments must not reach another."""
-    given = [(slot, arguments[name]) for name, slot in operation.slots.items() if name in arguments]
-    in_path = {slot.name: _path_text(slot, value) for slot, value in given if slot.place == "path"}
-    made = PendingRequest(operation.method, _VARIABLE.sub(lambda m: in_path[m[1]], operation.path))
-    _check_route(operation.path, unquote(made.path), routes)
-    for slot, value in given:
-        if slot.place == "query":
-            made.query += _own_pairs(operation, slot, value)
-        elif slot.place in ("header", "cookie"):
-            made.put(slot.place, slot.name, ",".join(_flat(value)))
-        elif slot.place == "body":
-            _add_body(made, operation, value, {})
-    fields = {slot: value for slot, value in given if slot.place == "field"}
+def build_request(
+    operation: Operation, arguments: JsonObject, routes: Iterable[str]
+) -> PendingRequest:
+    """Build the request. `routes` are all the document's paths, for `_check_route`."""
+    given = [
+        (location, arguments[name])
+        for name, location in operation.locations.items()
+        if name in arguments
+    ]
+    in_path = {
+        location.name: _path_segment(location, value)
+        for location, value in given
+        if location.place == "path"
+    }
+    request = PendingRequest(
+        operation.method, _VARIABLE.sub(lambda m: in_path[m[1]], operation.path)
+    )
+    _check_route(operation.path, unquote(request.path), routes)
+    for location, value in given:
+        if location.place == "query":
+            request.query += _checked_pairs(operation, location, value)
+        elif location.place in ("header", "cookie"):
+            request.set_value(location.place, location.name, ",".join(_flatten(value)))
+        elif location.place == "body":
+            _add_body(request, operation, value, {})
+    fields = {location: value for location, value in given if location.place == "field"}
     if fields or operation.always_has_body:
-        body = {slot.name: value for slot, value in fields.items()}
-        _add_body(made, operation, body, {slot.name: slot for slot in fields})
-    return made
+        body = {location.name: value for location, value in fields.items()}
+        _add_body(request, operation, body, {location.name: location for location in fields})
+    return request
 
 
 def _add_body(
-    made: PendingRequest, operation: Operation, body: Json, slots: dict[str, ArgumentLocation]
+    request: PendingRequest,
+    operation: Operation,
+    body: Json,
+    locations: dict[str, ArgumentLocation],
 ) -> None:
     media_type = operation.media_type
     if operation.body_in_query:
-        made.query.append((operation.body_in_query, _json(body)))
+        request.query.append((operation.body_in_query, _compact_json(body)))
     elif media_type.startswith(MULTIPART):
-        files = {name for name, slot in slots.items() if slot.is_file}
-        made.body["files"] = [
+        files = {name for name, location in locations.items() if location.is_file}
+        request.body["files"] = [
             (name, (name if name in files else None, to_text(item).encode()))
             for name, value in body.items()
             for item in (value if isinstance(value, list) else [value])
@@ -85,59 +101,66 @@ def _add_body(
     else:
         if media_type.startswith(FORM):
             fields = [
-                (slots.get(name, ArgumentLocation("field", name)), value)
+                (locations.get(name, ArgumentLocation("field", name)), value)
                 for name, value in body.items()
             ]
             body = urlencode(
-                [p for slot, item in fields for p in _own_pairs(operation, slot, item)]
+                [p for location, item in fields for p in _checked_pairs(operation, location, item)]
             )
-        made.body["content"] = (_json(body) if "json" in media_type else body).encode()
-        made.headers["Content-Type"] = media_type
+        request.body["content"] = (_compact_json(body) if "json" in media_type else body).encode()
+        request.headers["Content-Type"] = media_type
 
 
-def _own_pairs(operation: Operation, slot: ArgumentLocation, value: Json) -> Pairs:
-    """An object's keys become parameters, and one must not stand in for, say, a bound one."""
-    pairs = _pairs(slot, value)
+def _checked_pairs(operation: Operation, location: ArgumentLocation, value: Json) -> Pairs:
+    """Return `_pairs`, refusing an object key that would override another parameter."""
+    pairs = _pairs(location, value)
     # Some servers read a parameter's name in any letter case.
-    others = {other.name.lower() for other in operation.slots.values() if other.place == slot.place}
-    if taken := [key for key, _ in pairs if key != slot.name and key.lower() in others]:
-        raise ToolError(f"{slot.name} cannot have the key {min(taken)}.")
+    others = {
+        other.name.lower()
+        for other in operation.locations.values()
+        if other.place == location.place
+    }
+    if clashes := [key for key, _ in pairs if key != location.name and key.lower() in others]:
+        raise ToolError(f"{location.name} cannot have the key {min(clashes)}.")
     return pairs
 
 
-def _pairs(slot: ArgumentLocation, value: Json) -> Pairs:
+def _pairs(location: ArgumentLocation, value: Json) -> Pairs:
+    """Serialize a value to name-value pairs in the parameter's style."""
     if value is None:
         return []
-    if slot.style == "json":
-        return [(slot.name, _json(value))]
-    if isinstance(value, dict) and (slot.explode or slot.style == "deepObject"):
-        deep = slot.style == "deepObject"
-        named = {f"{slot.name}[{key}]" if deep else key: item for key, item in value.items()}
+    if location.style == "json":
+        return [(location.name, _compact_json(value))]
+    if isinstance(value, dict) and (location.explode or location.style == "deepObject"):
+        deep = location.style == "deepObject"
+        named = {f"{location.name}[{key}]" if deep else key: item for key, item in value.items()}
         return [
             p
             for name, item in named.items()
-            for p in _pairs(ArgumentLocation("", name, slot.style), item)
+            for p in _pairs(ArgumentLocation("", name, location.style), item)
         ]
-    if slot.explode:
-        return [(slot.name, text) for text in _flat(value)]
-    texts, separator = _flat(value), _SEPARATORS.get(slot.style, ",")
+    if location.explode:
+        return [(location.name, text) for text in _flatten(value)]
+    texts, separator = _flatten(value), _SEPARATORS.get(location.style, ",")
     if isinstance(value, list | dict) and any(separator in text for text in texts):
-        raise ToolError(f"An item of {slot.name} cannot hold {separator!r}, which parts the items.")
-    return [(slot.name, separator.join(texts))]
+        raise ToolError(
+            f"An item of {location.name} cannot hold {separator!r}, which parts the items."
+        )
+    return [(location.name, separator.join(texts))]
 
 
-def _path_text(slot: ArgumentLocation, value: Json) -> str:
-    texts = _flat(value)
+def _path_segment(location: ArgumentLocation, value: Json) -> str:
+    texts = _flatten(value)
     # Encoding is not enough: many servers and proxies decode %2F before they route.
     if not texts or any(re.search(r"[/\\\x00-\x1f]|^[.\s]*(;|$)", text) for text in texts):
-        raise ToolError(f"{slot.name} must be one name or id: no slash, and not only dots.")
-    first = {"label": ".", "matrix": f";{slot.name}="}.get(slot.style, "")
-    between = first if first and slot.explode else ","
-    return first + between.join(quote(text, safe="") for text in texts)
+        raise ToolError(f"{location.name} must be one name or id: no slash, and not only dots.")
+    prefix = {"label": ".", "matrix": f";{location.name}="}.get(location.style, "")
+    separator = prefix if prefix and location.explode else ","
+    return prefix + separator.join(quote(text, safe="") for text in texts)
 
 
 def _check_route(template: str, path: str, routes: Iterable[str]) -> None:
-    """With `logout` for a name, `/user/{name}` would be `/user/logout`."""
+    """Refuse a value that leads to another route, such as `logout` in `/user/{name}`."""
     fixed = len(_VARIABLE.sub("", template))
     for route in routes:
         if route.count("/") == path.count("/") and len(_VARIABLE.sub("", route)) > fixed:
@@ -146,12 +169,12 @@ def _check_route(template: str, path: str, routes: Iterable[str]) -> None:
                 raise ToolError(f"With that value the request would go to {route} instead.")
 
 
-def _flat(value: Json) -> list[str]:
+def _flatten(value: Json) -> list[str]:
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
     items = value if isinstance(value, list) else [value]
     return [to_text(item) for item in items if item is not None]
 
 
-def _json(value: Json) -> str:
+def _compact_json(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

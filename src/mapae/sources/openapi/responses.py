@@ -1,4 +1,4 @@
-"""What a reply means: for the model in the result, and for the operator in the log."""
+"""Turns an HTTP response into a tool result or error, and logs hints for the operator."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ log = logging.getLogger("mapae.openapi")
 MAX_BYTES = 10_000_000
 MAX_ERROR_CHARACTERS = 20_000
 
-_MEANINGS: dict[int, tuple[type[Exception], str]] = {
+_ERRORS_BY_STATUS: dict[int, tuple[type[Exception], str]] = {
     401: (ToolError, "The service did not accept our credential. An operator must fix this."),
     403: (ToolError, "This is not permitted. Do not try again."),
     404: (ToolError, "No such record was found. Check the id."),
@@ -28,7 +28,7 @@ _MEANINGS: dict[int, tuple[type[Exception], str]] = {
     409: (RemoteError, "This conflicts with the record's state, or with a request in progress."),
     429: (Unreachable, "Too many requests. Nothing was done; try again later."),
 }
-# What FastAPI, Go and Spring say when no route matched.
+# The 404 bodies that FastAPI, Go and Spring send when no route matched.
 _NO_ROUTE = re.compile(r'^\{"detail": ?"Not Found"\}$|^404 page not found|No static resource')
 
 
@@ -38,7 +38,7 @@ class OperationResponse:
     operation: Operation
     response: httpx2.Response
     content: bytes
-    blanked: Callable[[str], str]
+    redact: Callable[[str], str]
 
     @property
     def media_type(self) -> str:
@@ -49,17 +49,21 @@ class OperationResponse:
         return self.content.decode(self.response.encoding or "utf-8", "replace").lstrip("\ufeff")
 
     @property
-    def _unclear(self) -> type[Exception]:
-        """A page or a redirect often follows a success, so `errors: definite` does not cover it."""
+    def _ambiguous_error(self) -> type[Exception]:
+        """The error type for an unexpected web page or redirect.
+
+        These often follow a success, so a change stays unknown even with `errors: definite`.
+        """
         return RemoteError if self.operation.method in ("GET", "HEAD") else NoReply
 
     def result(self) -> Json:
+        """Return the tool's result, or raise the tool error that the response stands for."""
         status, kind = self.response.status_code, self.media_type
         if not self.response.is_success:
-            raise self._failure()
-        if kind == "text/html" and kind not in to_text(self.operation.replies):
+            raise self._error()
+        if kind == "text/html" and kind not in to_text(self.operation.responses):
             self._warn("a web page came back, perhaps a sign-in page. Check `url` and the proxy")
-            raise self._unclear("A web page came back in place of the service's answer.")
+            raise self._ambiguous_error("A web page came back in place of the service's answer.")
         if not self.content:
             return {"status": status}
         if kind in PICTURE_TYPES:
@@ -67,60 +71,62 @@ class OperationResponse:
             return Output("A picture.", (image,))
         if kind and not re.search("^text/|json|xml|yaml", kind):
             return {"status": status, "media_type": kind, "bytes": len(self.content)}
-        return self._value()
+        return self._parse_body()
 
-    def _value(self) -> Json:
+    def _parse_body(self) -> Json:
         value: Json = self.text
         if "json" in self.media_type or self.text.startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
                 value = json.loads(self.text)
-        return map_text(value, self.blanked)
+        return map_text(value, self.redact)
 
-    def _failure(self) -> Exception:
+    def _error(self) -> Exception:
         status = self.response.status_code
-        kind, meaning = _MEANINGS.get(status, (ToolError, "The service refused the request."))
+        kind, meaning = _ERRORS_BY_STATUS.get(
+            status, (ToolError, "The service refused the request.")
+        )
         if status >= 500:
             kind, meaning = NoReply, "The service has a fault of its own."
         elif status < 400:
             self._warn("a redirect was not followed. Check `url`")
             # 307 and 308 ask for the request to be made again, so it was not carried out.
-            kind = ToolError if status in (307, 308) else self._unclear
+            kind = ToolError if status in (307, 308) else self._ambiguous_error
             meaning = "The service redirected the request, which is not followed."
-        elif self._missed_route():
+        elif self._is_wrong_route():
             self._warn(f"wrong route at {self.response.url.host}. Check `url` and its base path")
             meaning = "The service has no such route, which says nothing about the record."
         elif status in (401, 403):
-            self._explain_refusal()
+            self._log_auth_failure()
         if (wait := self.response.headers.get("retry-after", "")).isdigit():
             meaning += f" Wait {wait} s."
-        # Never cut, since half of a resident number would no longer be found and masked.
-        said = "" if self.media_type == "text/html" else to_text(self._value())
-        said = f" It said: {said}" if 0 < len(said) <= MAX_ERROR_CHARACTERS else ""
-        return kind(f"HTTP {status}. {meaning}{said}")
+        # Never truncate: masking would not recognize half of a resident number.
+        detail = "" if self.media_type == "text/html" else to_text(self._parse_body())
+        detail = f" It said: {detail}" if 0 < len(detail) <= MAX_ERROR_CHARACTERS else ""
+        return kind(f"HTTP {status}. {meaning}{detail}")
 
-    def _missed_route(self) -> bool:
+    def _is_wrong_route(self) -> bool:
         if self.response.status_code != 404:
             return self.response.status_code == 405
-        names_no_record = not self.operation.slots and "404" not in self.operation.replies
+        names_no_record = not self.operation.locations and "404" not in self.operation.responses
         return (
             names_no_record or self.media_type == "text/html" or bool(_NO_ROUTE.search(self.text))
         )
 
-    def _explain_refusal(self) -> None:
+    def _log_auth_failure(self) -> None:
         import jwt
 
-        said = f"{self.response.headers.get('www-authenticate', '')} {self.text}"
+        detail = f"{self.response.headers.get('www-authenticate', '')} {self.text}"
         token = self.response.request.headers.get("authorization", "").removeprefix("Bearer ")
         audience = ""
         with suppress(jwt.PyJWTError):
             claims = jwt.decode(token, options={"verify_signature": False})
             audience = f" The token is for {claims.get('aud', 'no audience')!r}."
-        if re.search(r"\baud(ience)?s?\b", said, re.IGNORECASE):
+        if re.search(r"\baud(ience)?s?\b", detail, re.IGNORECASE):
             self._warn(f"wrong audience.{audience} Check `oauth.audience`, or the token")
         elif self.response.status_code == 401:
             self._warn(f"the credential was refused.{audience} Check `token`, `api_key` or `oauth`")
 
     def _warn(self, problem: str) -> None:
-        """With the route's template, since the address itself may hold personal data."""
+        """Log a problem with the route's template, since the actual URL may hold personal data."""
         route = f"{self.operation.method} {self.operation.path}"
         log.warning("%s: %s: HTTP %s: %s.", self.source, route, self.response.status_code, problem)

@@ -1,21 +1,37 @@
-"""OpenAPI's three dialects of schema, as plain JSON Schema for a request."""
+"""Converts Swagger 2.0, OpenAPI 3.0 and 3.1 request schemas to plain JSON Schema."""
 
 import re
 
-from mapae.schemas import LISTS, MAPS, ONE, validator
-from mapae.sources.openapi.document import BadDocument, OpenApiDocument
+from mapae.schemas import SCHEMA_KEYWORDS, SCHEMA_LIST_KEYWORDS, SCHEMA_MAP_KEYWORDS, validator
+from mapae.sources.openapi.document import InvalidDocument, OpenApiDocument
 from mapae.values import Json, JsonObject, to_text
 
 MAX_SCHEMAS = 1_000_000
-"""YAML aliases can make a small file endless."""
+"""A limit is needed because YAML aliases can expand a small file without end."""
 
-_PLAIN = {"type", "description", "enum", "const", "default", "format", "pattern", "multipleOf"}
-_PLAIN |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
-_PLAIN |= {"minItems", "maxItems", "uniqueItems", "minContains", "maxContains"}
-_PLAIN |= {"minProperties", "maxProperties", "dependentRequired"}
+_COPIED_KEYWORDS = {
+    "type",
+    "description",
+    "enum",
+    "const",
+    "default",
+    "format",
+    "pattern",
+    "multipleOf",
+}
+_COPIED_KEYWORDS |= {
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "minLength",
+    "maxLength",
+}
+_COPIED_KEYWORDS |= {"minItems", "maxItems", "uniqueItems", "minContains", "maxContains"}
+_COPIED_KEYWORDS |= {"minProperties", "maxProperties", "dependentRequired"}
 
 
-class Schemas:
+class SchemaConverter:
     """Converts each referenced schema once, however many operations share it."""
 
     def __init__(self, document: OpenApiDocument, *, defaults: bool) -> None:
@@ -26,49 +42,51 @@ class Schemas:
         self._count = 0
 
     def convert(self, node: Json, uses: set[str]) -> Json:
-        """Adds to `uses` the names that the result refers to."""
+        """Convert a schema, and add the names of the definitions that it refers to to `uses`."""
         self._count += 1
         if self._count > MAX_SCHEMAS:
-            raise BadDocument(f"the document has more than {MAX_SCHEMAS:,} schemas")
+            raise InvalidDocument(f"the document has more than {MAX_SCHEMAS:,} schemas")
         if isinstance(node, bool):
             return node
-        node = self._writable(node or {})
+        node = self._without_read_only(node or {})
         schema: JsonObject = {}
         for key, value in node.items():
-            if key in _PLAIN or (key == "required" and isinstance(value, list)):
+            if key in _COPIED_KEYWORDS or (key == "required" and isinstance(value, list)):
                 schema[key] = value
-            elif key in ONE:
+            elif key in SCHEMA_KEYWORDS:
                 schema[key] = self.convert(value, uses)
-            elif key in LISTS:
-                # The discriminator tells apart alternatives whose schemas may overlap.
-                loose = key == "oneOf" and "discriminator" in node
-                schema["anyOf" if loose else key] = [self.convert(part, uses) for part in value]
-            elif key in MAPS:
+            elif key in SCHEMA_LIST_KEYWORDS:
+                # With a discriminator the alternatives may overlap, which `oneOf` would reject.
+                may_overlap = key == "oneOf" and "discriminator" in node
+                schema["anyOf" if may_overlap else key] = [
+                    self.convert(part, uses) for part in value
+                ]
+            elif key in SCHEMA_MAP_KEYWORDS:
                 schema[key] = {str(n): self.convert(part, uses) for n, part in value.items()}
             elif key == "$ref":
-                uses.add(name := self._name(value))
+                uses.add(name := self._definition_name(value))
                 schema[key] = f"#/$defs/{name}"
-        if words := described(node.get("title"), node.get("description")):
-            schema["description"] = words
-        self._mend(schema)
-        return _or_null(schema) if node.get("nullable") or node.get("x-nullable") else schema
+        if description := join_description(node.get("title"), node.get("description")):
+            schema["description"] = description
+        self._normalize(schema)
+        return _nullable(schema) if node.get("nullable") or node.get("x-nullable") else schema
 
     def definitions(self, uses: set[str]) -> JsonObject:
-        """All that those names lead to."""
+        """Return the named definitions and all that they refer to."""
         found: JsonObject = {}
-        waiting = list(uses)
-        while waiting:
-            if (name := waiting.pop()) in found:
+        pending = list(uses)
+        while pending:
+            if (name := pending.pop()) in found:
                 continue
             if name not in self._converted:
                 inner: set[str] = set()
-                target = self._document.target(self._references[name])
+                target = self._document.lookup_ref(self._references[name])
                 self._converted[name] = self.convert(target, inner), inner
             found[name], inner = self._converted[name]
-            waiting += inner
+            pending += inner
         return dict(sorted(found.items()))
 
-    def _name(self, reference: str) -> str:
+    def _definition_name(self, reference: str) -> str:
         if reference not in self._names:
             name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2])
             while name in self._references:
@@ -76,22 +94,23 @@ class Schemas:
             self._names[reference], self._references[name] = name, reference
         return self._names[reference]
 
-    def _writable(self, node: JsonObject) -> JsonObject:
-        """Without the fields that only replies have."""
+    def _without_read_only(self, node: JsonObject) -> JsonObject:
+        """Remove `readOnly` properties, which only responses have."""
         fields = node.get("properties") or {}
-        gone = {
+        read_only = {
             name
             for name, field in fields.items()
-            if isinstance(field, dict) and self._document.resolved(field).get("readOnly")
+            if isinstance(field, dict) and self._document.resolve(field).get("readOnly")
         }
-        if not gone:
+        if not read_only:
             return node
         return node | {
-            "properties": {name: field for name, field in fields.items() if name not in gone},
-            "required": [name for name in node.get("required", ()) if name not in gone],
+            "properties": {name: field for name, field in fields.items() if name not in read_only},
+            "required": [name for name in node.get("required", ()) if name not in read_only],
         }
 
-    def _mend(self, schema: JsonObject) -> None:
+    def _normalize(self, schema: JsonObject) -> None:
+        """Rewrite older or invalid keywords in place."""
         for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             is_flag = isinstance(schema.get(exclusive), bool)
             if is_flag and schema.pop(exclusive) and bound in schema:
@@ -103,27 +122,30 @@ class Schemas:
         try:
             re.compile(schema.get("pattern", ""))
         except re.error:  # such as Java's \p{L}, which the service itself will check
-            words = f"{schema.get('description', '')} Pattern: {schema.pop('pattern')}"
-            schema["description"] = words.strip()
-        if "default" in schema and not (self._defaults and _default_fits(schema)):
+            description = f"{schema.get('description', '')} Pattern: {schema.pop('pattern')}"
+            schema["description"] = description.strip()
+        if "default" in schema and not (self._defaults and _is_default_valid(schema)):
             del schema["default"]
 
 
-def _default_fits(schema: JsonObject) -> bool:
-    """The gate writes defaults out, so one that breaks its own schema would stop every call."""
+def _is_default_valid(schema: JsonObject) -> bool:
+    """The gate fills in defaults, so one that violates its own schema would fail every call."""
     try:
-        return validator({k: schema[k] for k in _PLAIN & schema.keys()}).is_valid(schema["default"])
-    except Exception:  # such as an unknown type, which the gate will name
+        return validator({k: schema[k] for k in _COPIED_KEYWORDS & schema.keys()}).is_valid(
+            schema["default"]
+        )
+    except Exception:  # such as an unknown type, which the gate will report
         return False
 
 
-def described(title: Json, text: Json) -> str:
+def join_description(title: Json, text: Json) -> str:
+    """Join a title and a description into one line, without repeating the title."""
     title, text = (" ".join(str(part or "").split()) for part in (title, text))
     return text if title in text else f"{title.rstrip('.')}. {text}" if text else title
 
 
-def _or_null(schema: JsonObject) -> JsonObject:
-    if isinstance(schema.get("type"), str) and not schema.keys() & {"$ref", *LISTS}:
+def _nullable(schema: JsonObject) -> JsonObject:
+    if isinstance(schema.get("type"), str) and not schema.keys() & {"$ref", *SCHEMA_LIST_KEYWORDS}:
         options = (
             {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
         )

@@ -1,4 +1,4 @@
-"""The `openapi:` source: one tool for each operation of a document."""
+"""Builds one tool for each operation of an OpenAPI document."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,57 +9,67 @@ from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
 from mapae.schemas import field_paths
 from mapae.sources.base import Source
-from mapae.sources.openapi.client import Service
-from mapae.sources.openapi.document import BadDocument, OpenApiDocument
-from mapae.sources.openapi.operations import Operation, Reader
-from mapae.sources.openapi.schema_shortener import Shortener
+from mapae.sources.openapi.client import ServiceClient
+from mapae.sources.openapi.document import InvalidDocument, OpenApiDocument
+from mapae.sources.openapi.operations import Operation, OperationParser
+from mapae.sources.openapi.schema_shortener import SchemaShortener
 from mapae.tools import Tool
 
 
 class OpenApiSource(Source):
+    idempotency_places = ("header", "argument")
+
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
-        file = self.settings.openapi
+        file = self.file
         try:
             if "://" in file:
-                raise BadDocument("save it as a file beside the config, where it can be reviewed")
+                raise InvalidDocument(
+                    "save it as a file beside the config, where it can be reviewed"
+                )
             document = OpenApiDocument(config.path(file))
-            self._service = Service(name, config, document, journal)
-            self.offered = list(self._read(document))
-        except BadDocument as error:
+            self._client = ServiceClient(name, config, document, journal)
+            self.offered = list(self._build_tools(document))
+        except InvalidDocument as error:
             raise config.error(("sources", name, "openapi"), f"{file}: {error}.") from None
 
-    async def aclose(self) -> None:
-        await self._service.aclose()
+    @property
+    def file(self) -> str:
+        return self.settings.openapi
 
-    def _read(self, document: OpenApiDocument) -> Iterator[Tool]:
-        reader, shortener = Reader(document), Shortener()
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    def _build_tools(self, document: OpenApiDocument) -> Iterator[Tool]:
+        parser, shortener = OperationParser(document), SchemaShortener()
         for name, (method, path) in document.operations().items():
-            stated = self.stated(name)
+            contract = self.configured_contract(name)
             try:
-                operation = reader.operation(method, path, [*stated.bind, stated.key_argument])
-                about, brief = shortener.shorten(operation.description, operation.schema)
-            except (BadDocument, TypeError, AttributeError, KeyError, RecursionError) as error:
+                operation = parser.parse(method, path, [*contract.bind, contract.key_argument])
+                description, short_schema = shortener.shorten(
+                    operation.description, operation.schema
+                )
+            except (InvalidDocument, TypeError, AttributeError, KeyError, RecursionError) as error:
                 if self.settings.only is not None and name not in self.settings.only:
                     continue
-                problem = error if isinstance(error, BadDocument) else "it is not valid OpenAPI"
+                problem = error if isinstance(error, InvalidDocument) else "it is not valid OpenAPI"
                 where = f"{method.upper()} {path}"
-                raise BadDocument(f"{where}: {problem}. `only` can leave it out") from None
+                raise InvalidDocument(f"{where}: {problem}. Use `only` to leave it out") from None
             yield Tool(
                 name,
-                about,
+                description,
                 operation.schema,
-                partial(self._service.call, operation),
+                partial(self._client.call, operation),
                 contract=Contract(risk="read") if method in ("get", "head") else Contract(),
-                brief_parameters=brief,
+                brief_parameters=short_schema,
                 result_fields=partial(_result_fields, document, operation),
             )
 
 
 def _result_fields(document: OpenApiDocument, operation: Operation) -> list[str]:
-    """A mistake in a reply's schema does not matter enough to refuse the document."""
-    with suppress(BadDocument, TypeError, AttributeError):
-        replies = [document.resolved(r) for code, r in operation.replies.items() if code[0] == "2"]
+    """Return the fields of a successful response, or none if its schema is invalid."""
+    with suppress(InvalidDocument, TypeError, AttributeError):
+        replies = [document.resolve(r) for code, r in operation.responses.items() if code[0] == "2"]
         bodies = [body for reply in replies for body in reply.get("content", {"": reply}).values()]
         return field_paths({"anyOf": [body.get("schema") for body in bodies]}, document.root)
     return []

@@ -1,4 +1,4 @@
-"""`@tool`: a typed function as a tool."""
+"""The `@tool` decorator, and the conversion of a typed function to a `Tool`."""
 
 import asyncio
 import contextvars
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _ToolMarker:
     name: str
     contract: Contract
 
@@ -51,27 +51,28 @@ def tool(*, name: str = "", **contract: Any) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, *, name: str = "", **contract: Any) -> Any:
     """Mark a function as a tool. Takes the keys of `tools:`, and leaves the function as it is."""
 
-    def mark(function: F) -> F:
+    def decorate(function: F) -> F:
         if not callable(function):
             raise ConfigError('@tool takes keywords only, as in @tool(risk="read").')
-        function.__dict__["_mapae_tool"] = _Mark(name, _contract(contract))
+        function.__dict__["_mapae_tool"] = _ToolMarker(name, _build_contract(contract))
         return function
 
-    return mark if function is None else mark(function)
+    return decorate if function is None else decorate(function)
 
 
 def is_tool(value: object) -> bool:
-    # Statically, because a module may hold proxies that answer to any attribute, or raise.
+    """Return whether a function or method is marked with `@tool`."""
+    # Look statically: a module may hold proxies that return any attribute, or raise.
     function = value.__func__ if type(value) is MethodType else value
-    return isinstance(inspect.getattr_static(function, "_mapae_tool", None), _Mark)
+    return isinstance(inspect.getattr_static(function, "_mapae_tool", None), _ToolMarker)
 
 
 def as_tool(function: Callable[..., Any] | Tool) -> Tool:
-    """The `Tool` for a typed function, marked with `@tool` or not."""
+    """Build the `Tool` for a typed function, whether or not it is marked with `@tool`."""
     if isinstance(function, Tool):
         return function
-    mark = getattr(function, "_mapae_tool", _Mark("", Contract()))
-    name = mark.name or function.__name__
+    marker = getattr(function, "_mapae_tool", _ToolMarker("", Contract()))
+    name = marker.name or function.__name__
     doc = docstring_parser.parse(inspect.getdoc(function) or "")
     try:
         executor = FunctionExecutor(function)
@@ -80,34 +81,37 @@ def as_tool(function: Callable[..., Any] | Tool) -> Tool:
         raise ConfigError(f"A parameter of the tool {name} has a type with no JSON form.") from None
     except (NameError, TypeError) as error:
         raise ConfigError(f"{name} cannot be a tool: {error}.") from None
-    for described in doc.params:
-        if described.description and described.arg_name in parameters["properties"]:
-            text = " ".join(described.description.split())
-            parameters["properties"][described.arg_name]["description"] = text
+    for parameter in doc.params:
+        if parameter.description and parameter.arg_name in parameters["properties"]:
+            text = " ".join(parameter.description.split())
+            parameters["properties"][parameter.arg_name]["description"] = text
     description = (doc.description or "").strip()
     fields = partial(_result_fields, function)
     return Tool(
-        name, description, parameters, executor, contract=mark.contract, result_fields=fields
+        name, description, parameters, executor, contract=marker.contract, result_fields=fields
     )
 
 
 def _result_fields(function: Callable[..., Any]) -> list[str]:
-    """From annotations alone, since Pydantic refuses `typing.TypedDict` before Python 3.12."""
+    """Return the dotted paths of the fields in the function's return type.
+
+    This reads the annotations itself, since Pydantic rejects `typing.TypedDict` before Python 3.12.
+    """
     paths: list[str] = []
-    waiting = [("", get_type_hints(function).get("return"))]
-    for path, hint in islice(waiting, MAX_FIELD_PATHS):  # grows meanwhile
-        waiting += [(path, inner) for inner in get_args(hint)]
+    pending = [("", get_type_hints(function).get("return"))]
+    for path, hint in islice(pending, MAX_FIELD_PATHS):  # grows during the loop
+        pending += [(path, inner) for inner in get_args(hint)]
         if isinstance(hint, type):
             with suppress(NameError):
                 for name, inner in get_type_hints(hint).items():
                     if get_origin(inner) is not ClassVar:
                         paths.append(f"{path}.{name}".lstrip("."))
-                        waiting.append((paths[-1], inner))
+                        pending.append((paths[-1], inner))
     return paths
 
 
 class FunctionExecutor:
-    """Calls a function with JSON arguments turned into the types that it declares."""
+    """Converts JSON arguments to the types that a function declares, and calls it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -125,7 +129,7 @@ class FunctionExecutor:
                 self.context_names.append(name)
                 continue
             default = ... if parameter.default is parameter.empty else parameter.default
-            # Under another name, because `json`, `copy` or `_id` cannot be a model's field.
+            # Use an alias, because `json`, `copy` or `_id` cannot be the name of a Pydantic field.
             fields[f"p_{name}"] = Annotated[hints[name], Field(alias=name)], default
         self.arguments: type[BaseModel] = create_model(
             "Arguments", __config__=ConfigDict(extra="forbid"), **fields
@@ -133,40 +137,40 @@ class FunctionExecutor:
 
     async def __call__(self, arguments: JsonObject, context: Context) -> Json:
         contexts = dict.fromkeys(self.context_names, context)
-        call = partial(self.function, **self._typed(arguments), **contexts)
+        call = partial(self.function, **self._parse_arguments(arguments), **contexts)
         try:
             is_async = inspect.iscoroutinefunction(self.function)
-            # A cursor or a generator is read in the thread that made it.
-            result = call() if is_async else await in_thread(lambda: _as_json(call()))
-            return _as_json(await result) if inspect.isawaitable(result) else result
+            # Convert in the same thread: a cursor or generator may be tied to the one that made it.
+            result = call() if is_async else await in_thread(lambda: _result_to_json(call()))
+            return _result_to_json(await result) if inspect.isawaitable(result) else result
         except SystemExit as error:
             raise RuntimeError("The tool tried to end the process.") from error
 
-    def _typed(self, arguments: JsonObject) -> dict[str, Any]:
+    def _parse_arguments(self, arguments: JsonObject) -> dict[str, Any]:
         try:
             typed = self.arguments.model_validate_json(json.dumps(arguments))
         except ValidationError as error:
-            raise ToolError(f"Wrong arguments: {_faults(error)}.") from None
-        except Exception as error:  # from a validator of the user's; the function has not run
+            raise ToolError(f"Wrong arguments: {_describe_errors(error)}.") from None
+        except Exception as error:  # from the user's validator; the function has not run
             raise ToolError(f"The arguments could not be read ({type(error).__name__}).") from error
         return {name.removeprefix("p_"): value for name, value in typed}
 
 
-def _as_json(result: Any) -> Any:
+def _result_to_json(result: Any) -> Any:
     if isinstance(result, Output):
         return replace(result, value=to_json(result.value))
     return result if inspect.isawaitable(result) else to_json(result)
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a call that hangs holds up neither others nor the exit."""
+    """Like `asyncio.to_thread`, but a hung call blocks neither other calls nor process exit."""
     future: Future[T] = Future()
 
     def work() -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call())
-            except StopIteration:  # asyncio cannot pass this one on
+            except StopIteration:  # asyncio cannot propagate this exception
                 future.set_exception(RuntimeError("The function raised StopIteration."))
             except BaseException as error:
                 future.set_exception(error)
@@ -175,7 +179,7 @@ async def in_thread(call: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def _contract(keys: dict[str, Any]) -> Contract:
+def _build_contract(keys: dict[str, Any]) -> Contract:
     for key in keys:
         if key not in Contract.model_fields:
             hint = did_you_mean(key, [*Contract.model_fields, "name"])
@@ -183,16 +187,16 @@ def _contract(keys: dict[str, Any]) -> Contract:
     try:
         return Contract(**keys)
     except ValidationError as error:
-        raise ConfigError(f"@tool: {_faults(error)}.") from None
+        raise ConfigError(f"@tool: {_describe_errors(error)}.") from None
 
 
-def _faults(error: ValidationError) -> str:
+def _describe_errors(error: ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
 
 
-class _Generator(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonObject:
-        """A number and never text, so that rules and caps can compare it."""
+        """Describe a Decimal as a number, not a string, so that rules and caps can compare it."""
         return dict(super().decimal_schema(schema)["anyOf"][0])
 
     def encode_default(self, dft: Any) -> Any:
@@ -204,24 +208,27 @@ class _Generator(GenerateJsonSchema):
 
 
 def schema_of(model: type[BaseModel]) -> JsonObject:
-    """Without titles, closed to undeclared fields, and with `$ref` only for recursive types."""
-    root = model.model_json_schema(schema_generator=_Generator)
+    """Return a model's JSON Schema in a short form that suits a small language model.
+
+    It has no titles, forbids undeclared fields, and uses `$ref` only for recursive types.
+    """
+    root = model.model_json_schema(schema_generator=_SchemaGenerator)
     definitions = root.pop("$defs", {})
     recursive: list[str] = []
 
-    def tidy(schema: JsonObject, inside: tuple[str, ...]) -> JsonObject:
+    def simplify(schema: JsonObject, ancestors: tuple[str, ...]) -> JsonObject:
         schema = {k: v for k, v in schema.items() if k not in ("title", "discriminator")}
         if name := schema.get("$ref", "").rpartition("/")[2]:
-            if name not in inside:
+            if name not in ancestors:
                 del schema["$ref"]
-                return tidy(definitions[name] | schema, (*inside, name))
+                return simplify(definitions[name] | schema, (*ancestors, name))
             if name not in recursive:
                 recursive.append(name)
         if "properties" in schema:
             schema.setdefault("additionalProperties", False)
-        return map_subschemas(schema, lambda part: tidy(part, inside))
+        return map_subschemas(schema, lambda part: simplify(part, ancestors))
 
-    tidied = tidy(root, ())
-    for name in recursive:  # may grow meanwhile
-        tidied.setdefault("$defs", {})[name] = tidy(definitions[name], (name,))
-    return tidied
+    simplified = simplify(root, ())
+    for name in recursive:  # may grow during the loop
+        simplified.setdefault("$defs", {})[name] = simplify(definitions[name], (name,))
+    return simplified

@@ -1,4 +1,4 @@
-"""A Python tool's result as JSON with named fields. Masking and field rules go by those names."""
+"""Converts a Python tool's result to JSON, keeping the field names that masking and rules use."""
 
 import dataclasses
 import io
@@ -18,49 +18,55 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from mapae.values import Json, JsonObject, to_text
 
 MAX_ITEMS = 1_000_000
-"""Of one generator or cursor, which may never end."""
+"""The most items read from one generator or cursor, which could be endless."""
 MAX_DEPTH = 100
 
-_NOT_LISTS = (str, bytes, bytearray, io.IOBase, IPv4Network, IPv6Network)
+_NOT_SEQUENCES = (str, bytes, bytearray, io.IOBase, IPv4Network, IPv6Network)
 
 
 def to_json(value: Any, depth: int = 0) -> Json:
-    """A Decimal is a number where that is exact, since rules compare it."""
+    """Convert any result to JSON.
+
+    A Decimal becomes a number if that is exact, so that rules can compare it.
+    """
     if value is None or type(value) in (str, int, bool):
         return value
     if depth > MAX_DEPTH:
         raise ValueError(f"The result contains itself, or is nested over {MAX_DEPTH} deep.")
     depth += 1
     if type(value) is dict:
-        return _object(value.items(), depth)
+        return _to_object(value.items(), depth)
     if type(value) in (list, tuple):
         return [to_json(item, depth) for item in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, Decimal):
-        return _number(value)
+        return _from_decimal(value)
     if hasattr(type(value), "__pydantic_serializer__"):  # it may rename or leave out fields
-        written = to_jsonable_python(value, fallback=lambda other: to_json(other, depth))
-        return _with_names(written, value)
-    if (plain := _unwrapped(value)) is not value:
-        return to_json(plain, depth)
-    if (fields := _fields(value)) is not None:
-        return _object(fields, depth)
-    if isinstance(value, Iterable) and not isinstance(value, _NOT_LISTS):
-        return _items(value, depth)
+        serialized = to_jsonable_python(value, fallback=lambda other: to_json(other, depth))
+        return _restore_names_and_numbers(serialized, value)
+    if (unwrapped := _unwrap(value)) is not value:
+        return to_json(unwrapped, depth)
+    if (fields := _record_fields(value)) is not None:
+        return _to_object(fields, depth)
+    if isinstance(value, Iterable) and not isinstance(value, _NOT_SEQUENCES):
+        return _to_list(value, depth)
     try:
         return to_jsonable_python(value)  # times, ids, paths
     except PydanticSerializationError:
-        if attributes := _attributes(value):
-            return _object(attributes, depth)
+        if attributes := _public_attributes(value):
+            return _to_object(attributes, depth)
         raise ValueError(f"The result holds a {type(value).__name__}, which is not data.") from None
 
 
-def _object(fields: Iterable[tuple[Any, Any]], depth: int) -> JsonObject:
-    """A name that comes again, as in a join, gets a number, so that no value is lost."""
+def _to_object(fields: Iterable[tuple[Any, Any]], depth: int) -> JsonObject:
+    """Build an object.
+
+    A repeated name, as in a SQL join, gets a suffix so that no value is lost.
+    """
     found: JsonObject = {}
     for key, value in fields:
-        name = first = key if type(key) is str else _name(key)
+        name = first = key if type(key) is str else _key_text(key)
         count = 1
         while name in found:
             name = f"{first}_{(count := count + 1)}"
@@ -68,26 +74,28 @@ def _object(fields: Iterable[tuple[Any, Any]], depth: int) -> JsonObject:
     return found
 
 
-def _name(key: Any) -> str:
+def _key_text(key: Any) -> str:
     if isinstance(key, tuple):
-        return ",".join(_name(part) for part in key if part != "")
+        return ",".join(_key_text(part) for part in key if part != "")
     return to_text(to_json(key))
 
 
-def _items(values: Any, depth: int) -> list[Json]:
+def _to_list(values: Any, depth: int) -> list[Json]:
     items = list(islice(values, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
         raise ValueError(f"The result has over {MAX_ITEMS:,} items.")
     if not (hasattr(values, "fetchall") and getattr(values, "description", None)):
         return [to_json(item, depth) for item in items]
-    names = [column[0] for column in values.description]  # a cursor, whose rows may be bare
+    names = [column[0] for column in values.description]  # a cursor's rows may be plain tuples
     return [
-        _object(zip(names, row, strict=True), depth) if type(row) is tuple else to_json(row, depth)
+        _to_object(zip(names, row, strict=True), depth)
+        if type(row) is tuple
+        else to_json(row, depth)
         for row in items
     ]
 
 
-def _number(value: Decimal) -> Json:
+def _from_decimal(value: Decimal) -> Json:
     if value.is_finite():
         if value == value.to_integral_value() and value.adjusted() < 100:
             return int(value)
@@ -96,8 +104,8 @@ def _number(value: Decimal) -> Json:
     return str(value)
 
 
-def _unwrapped(value: Any) -> Any:
-    """Python's own values for those of data libraries. None of these is imported for it."""
+def _unwrap(value: Any) -> Any:
+    """Convert enums and NumPy, pandas, Polars and Arrow values, without importing the libraries."""
     if isinstance(value, Enum):
         return value.value
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic | numpy.ndarray):
@@ -128,23 +136,23 @@ def _from_numpy(value: Any) -> Any:
 
 
 def _from_pandas(table: Any) -> Any:
-    """Rows with their column names. An index is kept unless it only numbers the rows."""
+    """Return rows with their column names. The index is kept unless it only numbers the rows."""
     is_numbered = table.index.names == [None] and table.index.dtype.kind in "iu"
     if table.ndim == 1:
         if table.index.names == [None] and not is_numbered:
-            return _object(table.items(), 0)  # one row, or a figure for each column
+            return _to_object(table.items(), 0)  # one row, or one value per column
         if is_numbered and table.name is None:
             return list(table)
         table = table.to_frame("value" if table.name is None else table.name)
     if not is_numbered:
         table = table.reset_index(allow_duplicates=True)
-    names = [_name(column) for column in table.columns]
+    names = [_key_text(column) for column in table.columns]
     rows = table.itertuples(index=False, name=None)
-    return [_object(zip(names, row, strict=True), 0) for row in rows]
+    return [_to_object(zip(names, row, strict=True), 0) for row in rows]
 
 
-def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The names and values of a record, or None for anything else."""
+def _record_fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """Return the names and values of a mapping, row or dataclass, or None for anything else."""
     kind = type(value)
     if isinstance(value, Mapping):
         return value.items()
@@ -161,8 +169,8 @@ def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     return None
 
 
-def _attributes(value: Any) -> list[tuple[str, Any]]:
-    """The public attributes of an instance of an ordinary class."""
+def _public_attributes(value: Any) -> list[tuple[str, Any]]:
+    """Return the public attributes of an instance of an ordinary class."""
     if callable(value) or isinstance(value, ModuleType | io.IOBase | BaseException):
         return []
     slots = [name for kind in type(value).__mro__[::-1] for name in getattr(kind, "__slots__", ())]
@@ -170,26 +178,30 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
     return [(name, getattr(value, name)) for name in names if hasattr(value, name)]
 
 
-def _with_names(written: Json, original: Any) -> Json:
-    """What Pydantic wrote, with the field names of tuples and the numbers that it lost."""
+def _restore_names_and_numbers(serialized: Json, original: Any) -> Json:
+    """Fix Pydantic's output, which drops named tuples' field names and writes Decimals as text."""
     if isinstance(original, RootModel):
-        return _with_names(written, original.root)
-    if isinstance(written, dict):
-        sources = {_name(key): item for key, item in _declared(original)}
-        return {key: _with_names(item, sources.get(key)) for key, item in written.items()}
-    is_whole = isinstance(original, list | tuple | set | frozenset)
-    if isinstance(written, list) and is_whole and len(written) == len(original):
-        items = list(map(_with_names, written, original))
+        return _restore_names_and_numbers(serialized, original.root)
+    if isinstance(serialized, dict):
+        originals = {_key_text(key): item for key, item in _serialized_fields(original)}
+        return {
+            key: _restore_names_and_numbers(item, originals.get(key))
+            for key, item in serialized.items()
+        }
+    is_collection = isinstance(original, list | tuple | set | frozenset)
+    if isinstance(serialized, list) and is_collection and len(serialized) == len(original):
+        items = list(map(_restore_names_and_numbers, serialized, original))
         names = getattr(original, "_fields", None)
         return dict(zip(names, items, strict=True)) if names else items
-    if isinstance(original, Decimal) and written == str(original):
-        return _number(original)
-    return None if isinstance(written, float) and not math.isfinite(written) else written
+    if isinstance(original, Decimal) and serialized == str(original):
+        return _from_decimal(original)
+    return None if isinstance(serialized, float) and not math.isfinite(serialized) else serialized
 
 
-def _declared(value: Any) -> Iterable[tuple[Any, Any]]:
+def _serialized_fields(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Return a value's fields under the names that Pydantic serializes them with."""
     if not isinstance(value, BaseModel):
-        return _fields(value) or ()
+        return _record_fields(value) or ()
     kind = type(value)
     names = {name: field.serialization_alias for name, field in kind.model_fields.items()}
     names |= {name: field.alias for name, field in kind.model_computed_fields.items()}

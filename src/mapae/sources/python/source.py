@@ -1,4 +1,4 @@
-"""The `python:` source: the `@tool` functions of one file."""
+"""Loads the `@tool` functions of a user's Python file."""
 
 import itertools
 import sys
@@ -12,13 +12,16 @@ from mapae.journal.journal import Journal
 from mapae.sources.base import Source
 from mapae.sources.python.functions import as_tool, is_tool
 
-_numbers = itertools.count()
+_module_numbers = itertools.count()
 
 
 class PythonSource(Source):
+    idempotency_places = ("context", "header", "argument")
+    depends_on_contracts = False
+
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
-        file = config.path(self.settings.python)
+        file = config.path(self.file)
         try:
             found = {id(v): v for v in vars(import_file(file)).values() if is_tool(v)}
             if not found:
@@ -27,14 +30,18 @@ class PythonSource(Source):
         except ConfigError as error:
             raise config.error(("sources", name, "python"), str(error)) from error
 
+    @property
+    def file(self) -> str:
+        return self.settings.python
+
 
 def import_file(file: Path) -> ModuleType:
-    """Run a user's file as a new module, which may import its neighbours."""
+    """Import a user's file as a new module. It may import the files in its own folder."""
     try:
         code = file.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}.") from None
-    module = ModuleType(f"_mapae_{next(_numbers)}_{file.stem}")
+    module = ModuleType(f"_mapae_{next(_module_numbers)}_{file.stem}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # where Pydantic and dataclasses look up type names
     if str(file.parent) not in sys.path:
@@ -43,11 +50,11 @@ def import_file(file: Path) -> ModuleType:
         exec(compile(code, file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[module.__name__]
-        raise ConfigError(_import_failure(file, error)) from error
+        raise ConfigError(_describe_import_error(file, error)) from error
     return module
 
 
-def _import_failure(file: Path, error: BaseException) -> str:
+def _describe_import_error(file: Path, error: BaseException) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
     problem = str(error).strip().partition("\n")[0]
     if isinstance(error, SyntaxError) and error.filename == str(file):

@@ -1,4 +1,4 @@
-"""What the browser and the desktop have in common."""
+"""The `Screen` interface and the action types that the browser and the desktop share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Point = tuple[float, float]
-"""As shares of the screen's width and height, so that no scale can get between."""
+"""A position as fractions of the screen's width and height, so that scaling cannot affect it."""
 Mask = Callable[[Json], Json]
 
 
@@ -25,30 +25,30 @@ class Action:
     text: str = field(default="", repr=False)
     is_secret: bool = False
     keys: tuple[str, ...] = ()
-    """Held together, by their names in a browser."""
-    by: Point = (0, 0)
-    """Screens to scroll, rightwards and downwards."""
+    """The keys to press together, by their browser names."""
+    scroll_by: Point = (0, 0)
+    """How far to scroll, in screens to the right and down."""
     seconds: float = 0
     report: JsonObject = field(default_factory=dict)
 
     @property
-    def only_looks(self) -> bool:
+    def is_read_only(self) -> bool:
         return self.kind in ("scroll", "move", "wait", "look", "done")
 
 
 @dataclass(frozen=True)
-class Aim:
-    """What an action would hit."""
+class ActionTarget:
+    """What an action would hit, and whether it can commit a change."""
 
-    commits: bool
+    can_commit: bool
     state: JsonObject = field(default_factory=dict)
-    """For the card. An approval is for exactly this."""
+    """What the approval card shows. An approval is valid only for this exact state."""
     point: Point | None = None
 
 
 @dataclass(frozen=True)
-class View:
-    picture: "Image"
+class Screenshot:
+    image: "Image"
     facts: JsonObject = field(default_factory=dict)
 
 
@@ -56,25 +56,29 @@ class Screen(ABC):
     """One run's screen."""
 
     @property
-    def held(self) -> list[JsonObject]:
-        """What the last action set off without approval. It waits for `let_go` or `drop`."""
+    def held_requests(self) -> list[JsonObject]:
+        """The requests and dialogs that the last action triggered without approval.
+
+        They wait for `release_held` or `discard_held`.
+        """
         return []
 
     @abstractmethod
-    async def look(self, mask: Mask) -> View: ...
+    async def capture(self, mask: Mask) -> Screenshot:
+        """Take a screenshot, hiding the personal data that `mask` finds where that is possible."""
 
     @abstractmethod
-    async def aim(self, action: Action) -> Aim:
-        """Changes nothing. Raises ToolError if the action makes no sense here."""
+    async def inspect(self, action: Action) -> ActionTarget:
+        """Find the action's target without acting. Raise `ToolError` if the action is invalid."""
 
     @abstractmethod
-    async def act(self, action: Action, aim: Aim, approved: bool) -> None:
-        """Returns when the screen has settled, or as soon as something is held."""
+    async def act(self, action: Action, target: ActionTarget, approved: bool) -> None:
+        """Perform the action. Return when the screen has settled or a request is held."""
 
-    async def let_go(self) -> None:
+    async def release_held(self) -> None:
         return
 
-    async def drop(self) -> None:
+    async def discard_held(self) -> None:
         return
 
     async def aclose(self) -> None:

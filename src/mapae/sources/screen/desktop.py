@@ -1,4 +1,7 @@
-"""This machine's display. Nothing here can tell what a click does, so every one can commit."""
+"""This machine's display as the screen.
+
+Nothing here can tell what a click does, so every click is treated as able to commit a change.
+"""
 
 import asyncio
 import hashlib
@@ -10,12 +13,12 @@ import mss
 from PIL import Image, ImageChops
 
 from mapae.sources.python.functions import in_thread
-from mapae.sources.screen.base import Action, Aim, Mask, Point, Screen, View
+from mapae.sources.screen.base import Action, ActionTarget, Mask, Point, Screen, Screenshot
 from mapae.tools import ToolError
 
 CARET_PIXELS = 2
 SETTLE_SECONDS = 0.2
-NOTCHES_A_SCREEN = 10
+WHEEL_NOTCHES_PER_SCREEN = 10
 
 _KEYS = {"Control": "ctrl", "Meta": "cmd", "Escape": "esc"}
 
@@ -24,23 +27,25 @@ class Desktop(Screen):
     def __init__(self, region: list[int] | None) -> None:
         self._region = region
         self._box: dict[str, int] = {}
-        self._judged: Image.Image | None = None
-        self._grab()  # a display that cannot be seen is refused at once
+        self._inspected: Image.Image | None = None
+        self._grab()  # fail now if the display cannot be captured
 
-    async def look(self, mask: Mask) -> View:
-        return View(await in_thread(self._grab))
+    async def capture(self, mask: Mask) -> Screenshot:
+        return Screenshot(await in_thread(self._grab))
 
-    async def aim(self, action: Action) -> Aim:
-        if action.only_looks:
-            return Aim(False, point=action.point)
+    async def inspect(self, action: Action) -> ActionTarget:
+        if action.is_read_only:
+            return ActionTarget(False, point=action.point)
         now = await in_thread(self._grab)
-        if not self._judged or self._differs(self._judged, now):
-            self._judged = now
-        return Aim(
-            True, {"screen": hashlib.sha256(self._judged.tobytes()).hexdigest()[:16]}, action.point
+        if not self._inspected or self._differs(self._inspected, now):
+            self._inspected = now
+        return ActionTarget(
+            True,
+            {"screen": hashlib.sha256(self._inspected.tobytes()).hexdigest()[:16]},
+            action.point,
         )
 
-    async def act(self, action: Action, aim: Aim, approved: bool) -> None:
+    async def act(self, action: Action, target: ActionTarget, approved: bool) -> None:
         await in_thread(lambda: self._perform(action))
         await asyncio.sleep(SETTLE_SECONDS)
 
@@ -57,14 +62,14 @@ class Desktop(Screen):
         return Image.frombytes("RGB", shot.size, shot.rgb)
 
     def _differs(self, old: Image.Image, new: Image.Image) -> bool:
-        """By more than a caret that blinks."""
+        """Return whether the images differ by more than a blinking caret."""
         if old.size != new.size:
             return True
         left, _, right, _ = ImageChops.difference(old, new).getbbox() or (0, 0, 0, 0)
         return right - left > CARET_PIXELS * new.width / self._box["width"]
 
-    def _place(self, point: Point) -> tuple[int, int]:
-        """In the pointer's units, of which a scaled display has fewer than pixels."""
+    def _to_pointer_units(self, point: Point) -> tuple[int, int]:
+        """Convert a point to pointer units, which differ from pixels on a scaled display."""
         box = self._box
         x, y = int(point[0] * box["width"]), int(point[1] * box["height"])
         return box["left"] + x, box["top"] + y
@@ -76,14 +81,15 @@ class Desktop(Screen):
         if action.kind == "drag":
             pointer.press(mouse.Button.left)
         if point := action.point or ((0.5, 0.5) if action.kind == "scroll" else None):
-            pointer.position = self._place(point)
+            pointer.position = self._to_pointer_units(point)
         if action.kind == "drag":
             pointer.release(mouse.Button.left)
         elif action.kind == "click" or (action.kind == "type" and point):
             pointer.click(mouse.Button[action.button], action.clicks)
         elif action.kind == "scroll":
             right, down = (
-                round(share * NOTCHES_A_SCREEN) or (share > 0) - (share < 0) for share in action.by
+                round(fraction * WHEEL_NOTCHES_PER_SCREEN) or (fraction > 0) - (fraction < 0)
+                for fraction in action.scroll_by
             )
             pointer.scroll(right, -down)
         if sys.platform == "linux" and action.text:

@@ -1,4 +1,4 @@
-"""The screen's tools, and a session for each run that uses them."""
+"""Builds the screen tools, and keeps a session for each run that uses them."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
 from mapae.sources.base import Source
 from mapae.sources.python.functions import in_thread
-from mapae.sources.screen.actions import Actions, Offered
+from mapae.sources.screen.actions import ActionParser, ToolDefinition
 from mapae.sources.screen.base import Screen
 from mapae.tools import Assessment, Context, Tool, ToolError
 from mapae.values import Json, JsonObject
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mapae.sources.screen.browser.chromium import Browser
     from mapae.sources.screen.session import Session
 
-GONE = (
+NO_SCREEN = (
     "This run has no screen open; if it had one, that is gone. Nothing was done. "
     "Take a screenshot to look again."
 )
@@ -28,24 +28,28 @@ class ScreenSource(Source):
         super().__init__(name, config, journal)
         settings, place = self.settings.screen, ("sources", name, "screen")
         assert settings
-        self._screen = settings
+        self._screen_settings = settings
         if settings.desktop:
-            self.require("desktop", "mss", "pynput", "PIL")
+            self.require_extra("desktop", "mss", "pynput", "PIL")
         else:
-            self.require("browser", "playwright", "PIL")
-        seeing = [model for model, about in config.models.items() if about.vision]
-        pointing = settings.pointing or ("qwen3-vl" if seeing else "tree")
-        if not seeing and (pointing != "tree" or settings.desktop or settings.computer_use):
+            self.require_extra("browser", "playwright", "PIL")
+        vision_models = [
+            model for model, model_settings in config.models.items() if model_settings.vision
+        ]
+        pointing = settings.pointing or ("qwen3-vl" if vision_models else "tree")
+        if not vision_models and (pointing != "tree" or settings.desktop or settings.computer_use):
             raise config.error(place, "this needs a model with `vision: true`.")
-        # Any of them, since a handoff or a fallback can carry a picture to another model.
-        for model in seeing if settings.desktop else ():
+        # Check every vision model: a handoff or a fallback can carry a screenshot to any of them.
+        for model in vision_models if settings.desktop else ():
             if model not in settings.seen_by:
-                problem = "personal data on a desktop cannot be covered; list the model"
+                problem = "personal data on a desktop cannot be hidden; list the model"
                 raise config.error(
                     place, f"{problem} {model!r} under `seen_by` if it may see that."
                 )
-        self._actions = Actions(settings, pointing)
-        self.offered = [self._tool(*entry) for entry in self._actions.offered().items()]
+        self._parser = ActionParser(settings, pointing)
+        self.offered = [
+            self._build_tool(*entry) for entry in self._parser.tool_definitions().items()
+        ]
         self._browser: Browser | None = None
         self._sessions: dict[str, Session] = {}
         self._expiries: dict[str, asyncio.Task[None]] = {}
@@ -63,34 +67,36 @@ class ScreenSource(Source):
         if self._browser:
             await self._browser.aclose()
 
-    def _tool(self, name: str, offered: Offered) -> Tool:
-        stated = self.stated(name).risk
-        properties = offered.required | offered.optional
+    def _build_tool(self, name: str, definition: ToolDefinition) -> Tool:
+        risk = self.configured_contract(name).risk
+        properties = definition.required | definition.optional
 
         async def assess(arguments: JsonObject, context: Context) -> Assessment:
             session = self._sessions.get(context.run)
             size = session.size if session else (10**6, 10**6)
-            action = self._actions.read(name, arguments, size)
+            action = self._parser.parse(name, arguments, size)
             if not session and action.kind != "look":
-                raise ToolError(GONE)
+                raise ToolError(NO_SCREEN)
             session = session or await self._open(context.run)
-            self._keep(context.run)
+            self._reset_expiry(context.run)
             async with session.lock:
-                return await session.assess(action, context, None if stated == "read" else stated)
+                return await session.assess(action, context, None if risk == "read" else risk)
 
         return Tool(
             name,
-            offered.description,
-            {"type": "object", "properties": properties, "required": list(offered.required)},
+            definition.description,
+            {"type": "object", "properties": properties, "required": list(definition.required)},
             self._execute,
-            contract=Contract(risk="read" if offered.only_looks else "sensitive", same_if=False),
+            contract=Contract(
+                risk="read" if definition.is_read_only else "sensitive", same_if=False
+            ),
             assess=assess,
         )
 
     async def _execute(self, arguments: JsonObject, context: Context) -> Json:
         if not (session := self._sessions.get(context.run)):
-            raise ToolError(GONE)
-        self._keep(context.run)
+            raise ToolError(NO_SCREEN)
+        self._reset_expiry(context.run)
         async with session.lock:
             output = await session.execute(context)
         if session.is_done:
@@ -102,26 +108,28 @@ class ScreenSource(Source):
 
         async with self._opening:
             if run not in self._sessions:
-                if len(self._sessions) >= (1 if self._screen.desktop else self._screen.at_once):
+                if len(self._sessions) >= (
+                    1 if self._screen_settings.desktop else self._screen_settings.at_once
+                ):
                     raise ToolError(
                         "The screen is in use by other runs. Tell the user to try later."
                     )
-                self._sessions[run] = Session(await self._new_screen(), self._actions)
+                self._sessions[run] = Session(await self._new_screen(), self._parser)
             return self._sessions[run]
 
     async def _new_screen(self) -> Screen:
-        if self._screen.desktop:
+        if self._screen_settings.desktop:
             from mapae.sources.screen.desktop import Desktop
 
-            return await in_thread(lambda: Desktop(self._screen.region))
+            return await in_thread(lambda: Desktop(self._screen_settings.region))
         from mapae.sources.screen.browser.chromium import Browser
 
-        self._browser = self._browser or Browser(self.config, self._screen)
-        return await self._browser.open(tree=self._actions.pointing == "tree")
+        self._browser = self._browser or Browser(self.config, self._screen_settings)
+        return await self._browser.open(tree=self._parser.pointing == "tree")
 
-    def _keep(self, run: str) -> None:
+    def _reset_expiry(self, run: str) -> None:
         async def expire() -> None:
-            await asyncio.sleep(self._screen.keep.total_seconds())
+            await asyncio.sleep(self._screen_settings.keep.total_seconds())
             await self.release(run)
 
         if run in self._expiries:

@@ -1,24 +1,24 @@
-// Evaluated afresh in a frame. It leaves nothing in the page.
+// DOM helpers for targets.py and redaction.py. Evaluated anew for each use, so the page keeps no trace.
 (() => {
-  const words = (text) => (text || "").replace(/\s+/g, " ").trim();
+  const normalize = (text) => (text || "").replace(/\s+/g, " ").trim();
   const BUTTONS = ["submit", "image", "button", "reset"];
   const CONTROL = "a, area, button, input, select, textarea, label, summary, [onclick], [role=button], [role=link], [role=menuitem]";
   const isField = (e) => e.matches("input, select, textarea") && !BUTTONS.includes(e.type);
 
-  // What a cell's neighbours call it: the cell before it, and the head of its column.
+  // Returns the labels of a table cell: the cell before it and the heading of its column.
   const headings = (element) => {
     const cell = element.closest("td, dd, th, dt");
     if (cell?.matches("th, dt")) return [];
-    if (!cell) return [words(element.previousElementSibling?.innerText).slice(0, 30)];
+    if (!cell) return [normalize(element.previousElementSibling?.innerText).slice(0, 30)];
     const top = cell.closest("table")?.rows[0]?.cells[cell.cellIndex];
-    return [cell.previousElementSibling, top === cell ? null : top].map((e) => words(e?.innerText).slice(0, 30));
+    return [cell.previousElementSibling, top === cell ? null : top].map((e) => normalize(e?.innerText).slice(0, 30));
   };
   const names = (field) =>
     [field.getAttribute("aria-label"), field.labels?.[0]?.innerText, ...headings(field), field.name, field.id]
-      .map(words).filter(Boolean);
+      .map(normalize).filter(Boolean);
   const valueOf = (field) =>
     ["checkbox", "radio"].includes(field.type) ? String(field.checked)
-    : field.selectedOptions ? [...field.selectedOptions].map((o) => words(o.text)).join(", ")
+    : field.selectedOptions ? [...field.selectedOptions].map((o) => normalize(o.text)).join(", ")
     : field.value;
 
   const at = (point) => {
@@ -36,7 +36,7 @@
     const boxes = fields.filter((f) => f.matches(":read-write") && f.checkVisibility());
     const pictures = [element, ...element.querySelectorAll("img")].slice(0, 5);
     const hints = pictures.flatMap((e) => ["alt", "title", "aria-label"].map((name) => e.getAttribute(name)));
-    const label = isField(element) ? names(element)[0] : words([element.innerText || element.value, ...hints].join(" "));
+    const label = isField(element) ? names(element)[0] : normalize([element.innerText || element.value, ...hints].join(" "));
     const target = element.getAttribute("formaction") ?? form?.getAttribute("action") ?? "";
     return {
       tag: element.localName,
@@ -49,16 +49,16 @@
       form: form ? new URL(target, document.baseURI).href : "",
       link: element.href || "",
       code: ["onclick", "src"].map((name) => element.getAttribute(name) || "").join(" "),
-      options: [...(element.options || [])].map((option) => words(option.text)),
+      options: [...(element.options || [])].map((option) => normalize(option.text)),
       shown: fields.filter((f) => !["hidden", "password"].includes(f.type)).map((f) => [names(f)[0] || f.type, valueOf(f)]),
       blank: boxes.length > 0 && boxes.every((f) => !f.value),
       unshown: [location.href, fields.map((f) => f.value)],
-      around: words((form || element.closest("tr, li") || element.parentElement || element).innerText),
+      around: normalize((form || element.closest("tr, li") || element.parentElement || element).innerText),
     };
   };
 
-  // The text of each block and of each group of fields, with the nodes that it is made of.
-  const pieces = () => {
+  // Returns the text of each block and each group of fields, with its DOM nodes.
+  const textBlocks = () => {
     const blocks = new Map();
     const add = (block, kind, node) => {
       if (!blocks.has(block)) blocks.set(block, { text: [], fields: [] });
@@ -85,14 +85,14 @@
       if (filled.length > 1 && filled.every((field) => /^\d{2,7}$/.test(valueOf(field))))
         found.push({ fields: filled, labels: names(filled[0]), text: filled.map(valueOf).join("-") });
     }
-    return found.filter((piece) => piece.text.trim());
+    return found.filter((block) => block.text.trim());
   };
 
-  const boxes = (piece, start, end) => {
-    if (piece.fields) return piece.fields.map((field) => field.getBoundingClientRect());
-    [start, end] = [start, end].map((n) => [...piece.text].slice(0, n).join("").length);
+  const boxes = (block, start, end) => {
+    if (block.fields) return block.fields.map((field) => field.getBoundingClientRect());
+    [start, end] = [start, end].map((n) => [...block.text].slice(0, n).join("").length);
     let offset = 0;
-    return piece.nodes.flatMap((node) => {
+    return block.nodes.flatMap((node) => {
       const [from, to] = [Math.max(start - offset, 0), Math.min(end - offset, node.length)];
       offset += node.length;
       if (from >= to) return [];
@@ -103,5 +103,5 @@
     });
   };
 
-  return { at, describe, pieces, boxes };
+  return { at, describe, textBlocks, boxes };
 })()

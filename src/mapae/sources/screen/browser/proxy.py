@@ -1,7 +1,8 @@
-"""The browser's only way out: to the allowed origins, under `network:`, each request once.
+"""The local proxy through which the browser makes every request.
 
-Chromium cannot be handed a CA or a client certificate, and sends even a POST again when a kept
-connection closes unanswered. So TLS ends here, and Mapae's own HTTP client makes each request.
+It allows only the configured origins, applies `network:`, and sends each request once. Chromium
+cannot be given a CA or a client certificate, and it resends even a POST when a reused connection
+closes without a reply. So TLS ends here, and Mapae's HTTP client makes the request.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ from mapae.sources.screen.browser.request_guard import origin
 PROXY_USER = "mapae"
 
 _TIMEOUT = httpx2.Timeout(300, connect=10)
-_LIMITS = httpx2.Limits(keepalive_expiry=1.5)  # under servers' own idle times
+_LIMITS = httpx2.Limits(keepalive_expiry=1.5)  # shorter than servers' idle timeouts
 _MAX_HEAD = 1_000_000
 
 
@@ -40,9 +41,9 @@ class BrowserProxy:
     def __init__(self, config: Config, origins: Collection[str]) -> None:
         self._config, self._origins = config, origins
         self.password = secrets.token_hex()
-        """Or any program on the machine could borrow the client certificate."""
-        self._tls, self.key_digest = _own_tls()
-        self._serving: set[asyncio.Task[None]] = set()
+        """Without a password, any program on the machine could use the client certificate."""
+        self._tls, self.key_digest = _self_signed_tls()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
@@ -51,67 +52,80 @@ class BrowserProxy:
 
     async def __aexit__(self, *_: object) -> None:
         self._server.close()
-        for task in self._serving:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._serving, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._serving.add(task := asyncio.create_task(self._serve(_Wire(reader, writer))))
-        task.add_done_callback(self._serving.discard)
+        self._tasks.add(
+            task := asyncio.create_task(self._serve(_BrowserConnection(reader, writer)))
+        )
+        task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: writer.close())
 
-    async def _serve(self, wire: "_Wire") -> None:
-        # A client of its own, since a server may tie a sign-in to the connection.
+    async def _serve(self, connection: "_BrowserConnection") -> None:
+        # One client for each connection, since a server may tie a sign-in to the connection.
         async with http.client(self._config, timeout=_TIMEOUT, limits=_LIMITS) as client:
             with suppress(OSError, ValueError, h11.ProtocolError, httpx2.HTTPError):
                 try:
-                    while isinstance(asked := await wire.read(), h11.Request):
-                        await self._answer(asked, wire, client)
-                except _Refusal as refusal:
-                    await wire.refuse(*refusal.args)
+                    while isinstance(incoming := await connection.read(), h11.Request):
+                        await self._forward(incoming, connection, client)
+                except _ProxyError as error:
+                    await connection.send_error(*error.args)
 
-    async def _answer(self, asked: h11.Request, wire: "_Wire", client: httpx2.AsyncClient) -> None:
-        headers, body = dict(asked.headers), await wire.body()
-        url = ("https://" if asked.method == b"CONNECT" else wire.site) + asked.target.decode()
+    async def _forward(
+        self, incoming: h11.Request, connection: "_BrowserConnection", client: httpx2.AsyncClient
+    ) -> None:
+        headers, body = dict(incoming.headers), await connection.body()
+        url = (
+            "https://" if incoming.method == b"CONNECT" else connection.tunnel_origin
+        ) + incoming.target.decode()
         if origin(urlsplit(url)) not in self._origins or b"upgrade" in headers:
-            raise _Refusal(403, "This site is not allowed.")
-        login = b"Basic " + base64.b64encode(f"{PROXY_USER}:{self.password}".encode())
-        if not (wire.site or hmac.compare_digest(headers.get(b"proxy-authorization", b""), login)):
-            raise _Refusal(407, "This proxy is the browser's.")
-        if asked.method == b"CONNECT":
-            await wire.tunnel(url, self._tls)
+            raise _ProxyError(403, "This site is not allowed.")
+        credentials = b"Basic " + base64.b64encode(f"{PROXY_USER}:{self.password}".encode())
+        if not (
+            connection.tunnel_origin
+            or hmac.compare_digest(headers.get(b"proxy-authorization", b""), credentials)
+        ):
+            raise _ProxyError(407, "This proxy is the browser's.")
+        if incoming.method == b"CONNECT":
+            await connection.tunnel(url, self._tls)
             return
-        passed = [pair for pair in asked.headers.raw_items() if pair[0][:6].lower() != b"proxy-"]
+        forwarded = [
+            pair for pair in incoming.headers.raw_items() if pair[0][:6].lower() != b"proxy-"
+        ]
         try:
-            request = httpx2.Request(asked.method.decode(), url, headers=passed, content=body)
+            request = httpx2.Request(incoming.method.decode(), url, headers=forwarded, content=body)
             reply = await client.send(request, stream=True)
-        except Exception as error:  # whatever it is, the browser must get an answer
-            raise _Refusal(502, f"No answer came ({str(error) or type(error).__name__}).") from None
+        except Exception as error:  # the browser must always get a response
+            raise _ProxyError(
+                502, f"No answer came ({str(error) or type(error).__name__})."
+            ) from None
         status, reason = reply.status_code, reply.extensions["reason_phrase"]
         async with aclosing(reply):
             if status == 407:
-                raise _Refusal(502, "The proxy in `network` did not accept our credentials.")
-            if status in (408, 421):  # on these too Chromium would send the request again
-                raise _Refusal(502, f"The server answered {status}.")
-            await wire.send(
+                raise _ProxyError(502, "The proxy in `network` did not accept our credentials.")
+            if status in (408, 421):  # Chromium would resend the request on these
+                raise _ProxyError(502, f"The server answered {status}.")
+            await connection.send(
                 h11.Response(status_code=status, reason=reason, headers=reply.headers.raw)
             )
             async for chunk in reply.aiter_raw():
-                await wire.send(h11.Data(chunk))
-        await wire.send(h11.EndOfMessage())
+                await connection.send(h11.Data(chunk))
+        await connection.send(h11.EndOfMessage())
 
 
-class _Refusal(Exception):
-    """With a status and the reason."""
+class _ProxyError(Exception):
+    """An error response for the browser. Its arguments are the status and the reason."""
 
 
-class _Wire:
+class _BrowserConnection:
     """One connection from the browser."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
-        self.site = ""
-        """Where it leads, once it is a tunnel."""
+        self.tunnel_origin = ""
+        """The origin that the connection leads to, once CONNECT has made it a tunnel."""
         self._http = h11.Connection(h11.SERVER, _MAX_HEAD)
 
     async def read(self) -> object:
@@ -133,36 +147,36 @@ class _Wire:
         self._writer.write(self._http.send(event) or b"")
         await self._writer.drain()
 
-    async def refuse(self, status: int, why: str) -> None:
-        text = ascii(why)[1:-1].encode()
+    async def send_error(self, status: int, reason: str) -> None:
+        text = ascii(reason)[1:-1].encode()
         headers = [("Content-Type", "text/plain"), ("Connection", "close")]
         headers += [("Proxy-Authenticate", f'Basic realm="{PROXY_USER}"')] if status == 407 else []
         await self.send(h11.Response(status_code=status, reason=text, headers=headers))
         await self.send(h11.Data(text))
         await self.send(h11.EndOfMessage())
 
-    async def tunnel(self, site: str, tls: ssl.SSLContext) -> None:
+    async def tunnel(self, tunnel_origin: str, tls: ssl.SSLContext) -> None:
         await self.send(h11.Response(status_code=200, headers=[]))
         await self._writer.start_tls(tls)
-        self.site, self._http = site, h11.Connection(h11.SERVER, _MAX_HEAD)
+        self.tunnel_origin, self._http = tunnel_origin, h11.Connection(h11.SERVER, _MAX_HEAD)
 
 
-def _own_tls() -> tuple[ssl.SSLContext, str]:
-    """A new key's context, and the digest by which Chromium is told to accept that key."""
+def _self_signed_tls() -> tuple[ssl.SSLContext, str]:
+    """Return a TLS context with a new key, and the digest that tells Chromium to trust that key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string(f"CN={PROXY_USER}")
     certificate = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), now, now + timedelta(days=3650)
     ).sign(key, hashes.SHA256())
-    lock = secrets.token_bytes(32).hex().encode()  # `ssl` reads keys only from files
+    passphrase = secrets.token_bytes(32).hex().encode()  # `ssl` reads keys only from files
     private = key.private_bytes(
-        keys.Encoding.PEM, keys.PrivateFormat.PKCS8, keys.BestAvailableEncryption(lock)
+        keys.Encoding.PEM, keys.PrivateFormat.PKCS8, keys.BestAvailableEncryption(passphrase)
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with TemporaryDirectory() as folder:
         file = Path(folder, "relay.pem")
         file.write_bytes(private + certificate.public_bytes(keys.Encoding.PEM))
-        context.load_cert_chain(file, password=lock)
+        context.load_cert_chain(file, password=passphrase)
     public = key.public_key().public_bytes(
         keys.Encoding.DER, keys.PublicFormat.SubjectPublicKeyInfo
     )
