@@ -11,7 +11,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
-from jwt.algorithms import ECAlgorithm
+from jwt.algorithms import ECAlgorithm, OKPAlgorithm
 from support import in_turn, statuses
 from support.stub_server import Reply
 
@@ -113,9 +113,30 @@ async def test_a_jwt_needs_the_issuers_key_its_name_our_audience_and_an_expiry(s
         signed(exp=None),
         signed(sub=None),
         signed(tenant=["seoul", "busan"]),
+        signed(iss=None),
+        signed(nbf=int(time.time()) + 600),
+        signed(iat=int(time.time()) + 600),
         "a.b.c",
+        *(
+            urlsafe_b64encode(header).decode().rstrip("=") + ".e30.AA"
+            for header in (b'["alg"]', b'{"alg": []}', b'{"alg": "ES256", "kid": 1}', b"[" * 5000)
+        ),
     ]:
         assert await me(served, bad) == 401
+
+
+@pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
+async def test_unusable_keys_and_unknown_or_long_header_fields_are_no_obstacle(
+    serve, auth, tmp_path
+):
+    edwards = ed25519.Ed25519PrivateKey.generate()
+    others = [{"kty": "new"}, {"kty": "RSA"}, OKPAlgorithm.to_jwk(edwards.public_key(), True)]
+    (tmp_path / "keys.json").write_text(json.dumps({"keys": others + key_set()["keys"]}))
+    served = await serve([], auth=auth)
+    claims = jwt.decode(signed(aud=["other", "mapae"]), options={"verify_signature": False})
+    header = {"kid": "k1", "nonce": "n", "x5c": ["A" * 2000]}
+    for token in (jwt.encode(claims, KEY, "ES256", header), signed(edwards, "EdDSA")):
+        assert (await me(served, token))["user"] == "jung"
 
 
 async def test_the_key_file_may_be_pem_and_must_be_readable(serve, auth, tmp_path):
@@ -231,8 +252,9 @@ async def test_oidc_signs_a_browser_in(serve, sso, bank):
     browser = served.anyone()
     assert (await sso.login(browser, state="of-another-browser")).status_code == 401
     assert (await sso.login(browser, code="stale")).status_code == 401
-    sso.claims = {"nonce": "of-another-sign-in"}
-    assert (await sso.login(browser)).status_code == 401
+    for claims in ({"nonce": "another"}, {"nonce": None}, {"aud": "x"}, {"azp": "x"}):
+        sso.claims = claims
+        assert (await sso.login(browser)).status_code == 401
     assert (await browser.get("/v1/me")).status_code == 401
 
     sso.claims = {"roles": ["approver"], "tenant": "seoul"}
@@ -267,7 +289,7 @@ async def test_a_reload_takes_up_sign_on_settings_and_checks_them(sso, tmp_path,
             await runtime.reload()
         file.write_text(json.dumps(base | {"auth": auth | {"claims": {"user": "oid"}}}))
         assert await runtime.reload() == []
-        assert (await server.app_state.authenticator.issuer.description())["issuer"] == sso.url
+        assert (await server.app_state.authenticator.provider.metadata())["issuer"] == sso.url
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,8 @@ class Caller:
 class Authenticator:
     def __init__(self, runtime: Runtime) -> None:
         self.tokens = TokenStore(runtime.config, runtime.store)
-        self.issuer = OidcProvider(runtime.config)
-        self.subjects = PairwiseSubjectCheck(runtime.config, runtime.store, self.issuer)
+        self.provider = OidcProvider(runtime.config)
+        self.subjects = PairwiseSubjectCheck(runtime.config, runtime.store, self.provider)
         self._runtime = runtime
         self._auth = runtime.config.auth
         self._credentials = runtime.store.namespace("credentials")
@@ -49,8 +49,8 @@ class Authenticator:
 
     def _configure(self, config: Config) -> None:
         if config.auth != self._auth:
-            self.issuer, self._auth = OidcProvider(config), config.auth
-            self.subjects = PairwiseSubjectCheck(config, self._runtime.store, self.issuer)
+            self.provider, self._auth = OidcProvider(config), config.auth
+            self.subjects = PairwiseSubjectCheck(config, self._runtime.store, self.provider)
 
     @property
     def _stores_access_tokens(self) -> bool:
@@ -88,10 +88,10 @@ class Authenticator:
         return await people.get(user.id)
 
     async def _from_jwt(self, token: str) -> Caller:
-        claims = await self.issuer.verify(token, self._auth.audience)
+        claims = await self.provider.verify_bearer(token)
         user = await self.accept_claims(claims, token, float(claims["exp"]))
         client = claims.get("azp") or claims.get("client_id") or ""
-        await self.subjects.note(user.id, f"client {client}")
+        await self.subjects.record_application(user.id, f"client {client}")
         credential = self._runtime.store.digest("client", user.id, client)[:12]
         return Caller(user, self._auth.decide_scope in _scopes(claims), credential)
 

@@ -1,75 +1,128 @@
-"""Another service's public keys, and whether it signed a JWT.
-
-PyJWT's own client blocks while it fetches, ignores `network`, and has no keys during an outage.
-"""
+"""Verifies JWTs against another service's public keys, and caches those keys."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Literal
 
 import httpx2
-import jwt
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from joserfc import jwk, jws, jwt
+from joserfc.errors import JoseError
 
 from mapae.server.responses import NotAuthenticated, ServiceUnavailable
 from mapae.values import JsonObject
 
 RETRY_SECONDS = 10
-"""How often a JWT that names an unknown key may cause the keys to be read again."""
+"""The minimum time between fetches, so that JWTs with unknown key ids cannot cause a flood."""
 
-UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, jwt.PyJWTError)
-
-Keys = list[tuple[str | None, Any]]
-"""Each with its id, if it has one."""
+PARSE_ERRORS = (JoseError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+"""What parsing a malformed JWT or key raises."""
 
 
-class SigningKeys:
-    def __init__(self, whose: str, read: Callable[[], Awaitable[Keys]], keep: float) -> None:
-        """They are read again after `keep` seconds."""
-        self._whose, self._read, self._keep = whose, read, keep
-        self.known: Keys = []
-        self._read_at = self._tried_at = float("-inf")
-        self._reading = asyncio.Lock()
+class _Registry(jws.JWSRegistry):
+    # The defaults are too small for a header with a certificate chain, and for RSA-8192.
+    max_header_length = 16_384
+    max_signature_length = 2_048
 
-    async def verify(self, token: str, **expected: Any) -> JsonObject:
-        """The claims of a JWT that is good now. `expected` is what `jwt.decode` checks."""
+
+class JwtVerifier:
+    """Verifies the JWTs of one issuer. While its keys cannot be fetched, the last ones are used."""
+
+    def __init__(
+        self,
+        name: str,
+        fetch_keys: Callable[[], Awaitable[list[jwk.Key]]],
+        *,
+        issuer: str,
+        algorithms: list[str],
+        clock_skew_seconds: int,
+        cache_seconds: float,
+    ) -> None:
+        """`name` identifies the service in error messages."""
+        self.keys: list[jwk.Key] = []
+        self._name, self._fetch_keys, self._issuer = name, fetch_keys, issuer
+        self._clock_skew_seconds, self._cache_seconds = clock_skew_seconds, cache_seconds
+        # Providers add header fields of their own, such as Entra ID's `nonce`.
+        self._registry = _Registry(algorithms=algorithms, strict_check_header=False)
+        self._fetched_at = self._tried_at = float("-inf")
+        self._fetching = asyncio.Lock()
+
+    async def verify(self, token: str, audience: str) -> jwt.Token:
+        """Check a JWT's signature, issuer, audience and validity period, and return it."""
+        required = jwt.JWTClaimsRegistry(
+            leeway=self._clock_skew_seconds,
+            iss={"essential": True, "value": self._issuer},
+            aud={"essential": True, "value": audience},
+            exp={"essential": True},
+        )
         try:
-            for key in await self._named(jwt.get_unverified_header(token).get("kid")):
-                try:
-                    return jwt.decode(token, key, options={"require": ["exp"]}, **expected)
-                except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):
-                    continue  # it may be by the next key, or by one of another kind
-        except jwt.PyJWTError as error:
-            raise NotAuthenticated(f"The JWT is not accepted: {error}.") from error
-        raise NotAuthenticated(f"The JWT is not signed by any key of {self._whose}.")
+            decoded = await self._decode(token)
+            required.validate(decoded.claims)
+        except PARSE_ERRORS as error:
+            cause = error.description if isinstance(error, JoseError) else ""
+            raise NotAuthenticated(
+                f"The JWT is not valid: {cause or 'it is malformed'}."
+            ) from error
+        return decoded
 
-    async def _named(self, kid: str | None) -> list[Any]:
-        def matching() -> list[Any]:
-            return [key for name, key in self.known if not kid or name in (kid, None)]
+    async def _decode(self, token: str) -> jwt.Token:
+        header = jws.extract_compact(token.encode(), registry=self._registry).headers()
+        self._registry.check_header(header)
+        self._registry.get_alg(header["alg"])
+        for key in await self._candidates(header.get("kid")):
+            with suppress(JoseError):  # another candidate may have signed it
+                return jwt.decode(token, key, registry=self._registry)
+        raise NotAuthenticated(f"The JWT is not signed by any key of {self._name}.")
 
-        stale = time.monotonic() - self._read_at > self._keep
-        if not matching() or (stale and not self._reading.locked()):
-            async with self._reading:
+    async def _candidates(self, kid: str | None) -> list[jwk.Key]:
+        """Return the keys that match a key id. A missing id, on either side, matches any."""
+
+        def matching() -> list[jwk.Key]:
+            return [key for key in self.keys if not kid or key.kid in (kid, None)]
+
+        is_stale = time.monotonic() - self._fetched_at > self._cache_seconds
+        if not matching() or (is_stale and not self._fetching.locked()):
+            async with self._fetching:
                 await self._refresh()
-        if not self.known:
-            raise ServiceUnavailable(f"The keys of {self._whose} could not be read.")
+        if not self.keys:
+            raise ServiceUnavailable(f"The keys of {self._name} could not be read.")
         return matching()
 
     async def _refresh(self) -> None:
-        """While they cannot be read, the last ones stay in use."""
         if time.monotonic() - self._tried_at < RETRY_SECONDS:
             return
         try:
-            self.known = await self._read()
-            self._read_at = time.monotonic()
-        except (ServiceUnavailable, httpx2.HTTPError, *UNREADABLE) as error:
-            logging.getLogger("mapae").error(
-                "The keys of %s cannot be read: %s", self._whose, error
-            )
+            self.keys = await self._fetch_keys()
+            self._fetched_at = time.monotonic()
+        except (ServiceUnavailable, httpx2.HTTPError, OSError, *PARSE_ERRORS) as error:
+            logging.getLogger("mapae").error("Cannot read the keys of %s: %s", self._name, error)
         self._tried_at = time.monotonic()
 
 
-def signing(jwks: list[JsonObject]) -> Keys:
-    keys = jwt.PyJWKSet(jwks).keys
-    return [(key.key_id, key.key) for key in keys if key.public_key_use in (None, "sig")]
+def parse_jwks(entries: Iterable[JsonObject]) -> list[jwk.Key]:
+    """Return the signing keys among a JWKS's entries. Unusable ones are skipped (RFC 7517)."""
+    keys = []
+    for entry in entries:
+        with suppress(*PARSE_ERRORS):
+            if entry.get("use") in (None, "sig"):
+                keys.append(jwk.import_key(dict(entry)))
+    if not keys:
+        raise ValueError("it has no usable signing key")
+    return keys
+
+
+def parse_pem(pem: bytes) -> jwk.Key:
+    """Parse a public key in PEM format. A private key is an error."""
+    kind: Literal["RSA", "EC", "OKP"]
+    match load_pem_public_key(pem):
+        case rsa.RSAPublicKey():
+            kind = "RSA"
+        case ec.EllipticCurvePublicKey():
+            kind = "EC"
+        case _:
+            kind = "OKP"
+    return jwk.import_key(pem, kind)

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import httpx2
 from fastapi import FastAPI, Request, Response
+from joserfc.jwk import Key
 from microsoft_teams.api.activities.message import MessageActivity
 from microsoft_teams.api.auth.cloud_environment import PUBLIC
 
@@ -14,7 +15,7 @@ from mapae.config import Config
 from mapae.config.server import TeamsConfig
 from mapae.config.sources import OAuthConfig
 from mapae.errors import Refused, UsageError
-from mapae.server.auth.jwks import Keys, SigningKeys, signing
+from mapae.server.auth.jwks import JwtVerifier, parse_jwks
 from mapae.server.chat.handler import ChatHandler
 from mapae.server.chat.posts import Post
 from mapae.server.state import AppState
@@ -33,21 +34,23 @@ def mount(app: FastAPI, app_state: AppState, settings: TeamsConfig) -> None:
         app_state, "teams", settings, _TeamsSender(client, settings, app_state.config).send
     )
 
-    async def read_keys() -> Keys:
+    async def fetch_keys() -> list[Key]:
         found = (await client.get(settings.keys_url)).raise_for_status().json()["keys"]
-        return signing([key for key in found if CHANNEL in key.get("endorsements", ())])
+        return parse_jwks(key for key in found if CHANNEL in key.get("endorsements", ()))
 
-    keys = SigningKeys("Teams", read_keys, KEY_CACHE_SECONDS)
+    verifier = JwtVerifier(
+        "Teams",
+        fetch_keys,
+        issuer=PUBLIC.token_issuer,
+        algorithms=["RS256"],
+        clock_skew_seconds=CLOCK_SKEW_SECONDS,
+        cache_seconds=KEY_CACHE_SECONDS,
+    )
 
     @app.post("/api/messages", include_in_schema=False)
     async def messages(request: Request) -> Response:
-        claims = await keys.verify(
-            request.headers.get("authorization", "").removeprefix("Bearer "),
-            algorithms=["RS256"],
-            audience=settings.client_id,
-            issuer=PUBLIC.token_issuer,
-            leeway=CLOCK_SKEW_SECONDS,
-        )
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        claims = (await verifier.verify(token, settings.client_id)).claims
         try:
             body = await request.json()
             activity = MessageActivity.model_validate(body) if body["type"] == "message" else None

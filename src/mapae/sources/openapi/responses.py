@@ -113,13 +113,13 @@ class OperationResponse:
         )
 
     def _log_auth_failure(self) -> None:
-        import jwt
+        from joserfc import errors, jws
 
         detail = f"{self.response.headers.get('www-authenticate', '')} {self.text}"
         token = self.response.request.headers.get("authorization", "").removeprefix("Bearer ")
         audience = ""
-        with suppress(jwt.PyJWTError):
-            claims = jwt.decode(token, options={"verify_signature": False})
+        with suppress(errors.JoseError, ValueError, AttributeError):
+            claims = json.loads(jws.extract_compact(token.encode()).payload)
             audience = f" The token is for {claims.get('aud', 'no audience')!r}."
         if re.search(r"\baud(ience)?s?\b", detail, re.IGNORECASE):
             self._warn(f"wrong audience.{audience} Check `oauth.audience`, or the token")
