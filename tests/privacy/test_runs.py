@@ -125,7 +125,7 @@ async def test_an_outside_tool_gets_only_the_kinds_listed(open_runtime, external
 
 
 def test_a_misspelt_kind_stops_start_up(storage):
-    with pytest.raises(ConfigError, match="'phones' is no kind"):
+    with pytest.raises(ConfigError, match="'phones' is not a kind"):
         Policy(config_for(storage, tools={"search": {"external": ["phones"]}}))
 
 

@@ -6,8 +6,7 @@ from mapae.privacy.detectors.addresses import ADDRESS_START
 from mapae.privacy.spans import digits_of
 
 ALWAYS_TAGGED = ("ACCOUNT", "CARD")
-"""Kinds that always get a tag: they receive money, and approvers compare them across conversations.
-"""
+"""These always get a tag, because approvers compare payees across conversations."""
 
 _VISIBLE_CHARACTERS = {
     "RRN": (7, 0),

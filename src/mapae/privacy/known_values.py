@@ -25,7 +25,7 @@ _DIGIT = re.compile("[0-9]")
 _ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
-class KnownValues:
+class KnownValueIndex:
     def __init__(self) -> None:
         self._pending: list[tuple[list[str], str]] = []
         """Values that are not indexed yet. The numbers of a large table may never need indexing."""

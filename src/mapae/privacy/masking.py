@@ -23,7 +23,7 @@ from mapae.privacy.json_shapes import (
     resolve_bare_name,
     rewrite_json_text,
 )
-from mapae.privacy.known_values import KnownValues
+from mapae.privacy.known_values import KnownValueIndex
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import KINDS, Span, lazy_regex, replace_spans
 from mapae.privacy.text_tables import TextTable, find_tables
@@ -43,13 +43,12 @@ FieldPath = tuple[str, ...]
 FieldInfo = tuple[FieldPath, str, FieldRule | None]
 """The path, meaning and field rule of a column or a field."""
 Hide = Callable[[list[str], str, bool], list[str]]
-"""Returns a placeholder for each value, given the values, their kind and whether they were strings.
-"""
+"""Maps values, their kind and whether they were strings to one placeholder each."""
 
 
 def redact_json(policy: Policy, value: Json) -> Json:
     """Like `Policy.redact`, but for a JSON value, whose field names give context."""
-    known = KnownValues()
+    known = KnownValueIndex()
 
     def hide(values: list[str], kind: str, _: bool) -> list[str]:
         known.add(values, kind)
@@ -62,11 +61,7 @@ class Masker:
     """Masks one JSON value. `hide` supplies the replacement for each value that is found."""
 
     def __init__(
-        self,
-        policy: Policy,
-        known: KnownValues,
-        hide: Hide,
-        fields: Mapping[str, FieldRule],
+        self, policy: Policy, known: KnownValueIndex, hide: Hide, fields: Mapping[str, FieldRule]
     ) -> None:
         self._policy, self._known, self._make_placeholders = policy, known, hide
         self._rules = {_parse_path(name): rule for name, rule in fields.items()}
@@ -88,10 +83,8 @@ class Masker:
             value = self._walk(value, (), "", None)
             if not (self._hidden_count or self._is_reshaped):
                 break
-            stale = (
-                scanned for scanned, hidden in self._scanned.items() if hidden < self._hidden_count
-            )
-            if not (self._is_reshaped or any(self._find(*scanned)[1] for scanned in stale)):
+            stale = (key for key, count in self._scanned.items() if count < self._hidden_count)
+            if not (self._is_reshaped or any(self._find(*key)[1] for key in stale)):
                 break
         return value
 
@@ -100,12 +93,9 @@ class Masker:
             text = replace_surrogates(value)
             if rule:
                 return self._apply_rule(text, field, rule)
-            is_json = _JSON_START.match(text)
-            return (
-                self._mask_json_text(text, path)
-                if is_json
-                else self._mask_text_with_objects(text, path, field)
-            )
+            if _JSON_START.match(text):
+                return self._mask_json_text(text, path)
+            return self._mask_text_with_objects(text, path, field)
         if isinstance(value, dict):
             return self._mask_object(value, path, rule)
         if isinstance(value, (list, tuple)):
@@ -136,11 +126,8 @@ class Masker:
         return masked
 
     def _mask_key(self, key: str, inherited: FieldRule | None) -> str:
-        shown = (
-            replace_surrogates(key)
-            if inherited == "show"
-            else self._mask_prose(replace_surrogates(key), "")
-        )
+        text = replace_surrogates(key)
+        shown = text if inherited == "show" else self._mask_prose(text, "")
         self._is_reshaped |= shown != key
         return shown
 
@@ -148,7 +135,7 @@ class Masker:
         self, items: Sequence[Json], path: FieldPath, field: str, rule: FieldRule | None
     ) -> list[Json]:
         if len(items) > 1 and isinstance(first := items[0], list | tuple):
-            if is_table(first, items[1:]) and self._is_heading(first):
+            if is_table(first, items[1:]) and self._is_header(first):
                 headers = self._walk(first, path, field, rule)
                 return [headers, *self._mask_rows(list(first), items[1:], path, field, rule)]
             if is_table(blank_headers := [""] * len(first), items):
@@ -157,7 +144,7 @@ class Masker:
             return [self._walk(item, path, field, rule) for item in items]
         return self._mask_columns([items], [(path, field, rule)])[0]
 
-    def _is_heading(self, row: Sequence[str]) -> bool:
+    def _is_header(self, row: Sequence[str]) -> bool:
         return not any(self._policy.find_in_prose(cell) or cell.isdigit() for cell in row)
 
     def _mask_records(
@@ -177,10 +164,7 @@ class Masker:
     def _mask_rows(
         self, headers: list[str], rows: Json, path: FieldPath, field: str, rule: FieldRule | None
     ) -> list[Json]:
-        """Mask rows given as lists.
-
-        A dropped cell becomes null, so that the columns stay aligned.
-        """
+        """Mask rows given as lists. A dropped cell becomes null to keep the columns aligned."""
         info = [self._field_info(header, headers, path, rule) for header in headers]
         info = [(child_path, meaning or field, own) for child_path, meaning, own in info]
         columns = self._mask_columns(list(zip(*rows, strict=True)), info)
@@ -189,10 +173,7 @@ class Masker:
     def _mask_columns(
         self, columns: Sequence[Sequence[Json]], info: list[FieldInfo]
     ) -> list[list[Json]]:
-        """Mask columns.
-
-        Whole-cell values go first, in bulk, so that they are known in other cells.
-        """
+        """Mask whole-cell values first, in bulk, so that they are also found inside other cells."""
         fields = infer_column_meanings([field for _, field, _ in info], columns)
         whole_cells = [
             {} if rule else self._mask_whole_cells(cells, field)
@@ -210,22 +191,13 @@ class Masker:
         hidden: dict[Json, Json] = {}
         cell_types = set(map(type, cells)) if field in PERSONAL_MEANINGS else set()
         for cell_type in cell_types & {str, int}:
-            own = (
-                cells
-                if len(cell_types) == 1
-                else [cell for cell in cells if type(cell) is cell_type]
-            )
+            own = cells if len(cell_types) == 1 else [c for c in cells if type(c) is cell_type]
             texts: dict[Json, None] = dict.fromkeys(own if cell_type is str else map(str, own))
             if replace_surrogates(joined := "".join(texts)) == joined:
                 for kind, values in self._policy.find_whole_values(texts, field):
                     placeholders = self._hide(values, kind, cell_type is str)
-                    hidden.update(
-                        zip(
-                            values if cell_type is str else map(int, values),
-                            placeholders,
-                            strict=True,
-                        )
-                    )
+                    originals = values if cell_type is str else map(int, values)
+                    hidden.update(zip(originals, placeholders, strict=True))
         return hidden
 
     def _mask_column(
@@ -253,21 +225,17 @@ class Masker:
         self, key: str, others: Collection[str], path: FieldPath, inherited: FieldRule | None
     ) -> FieldInfo:
         """Return the path, meaning and rule of the field `key`, given its sibling keys."""
-        parent, child_path, meaning = (
-            path[-1] if path else "",
-            (*path, key),
-            self._policy.glossary.meaning,
-        )
+        parent, child_path = path[-1] if path else "", (*path, key)
+        meaning = self._policy.glossary.meaning
         field = meaning(key, parent) if key else ""
         if field in (BARE_NAME, EXPIRY):
             fields = [
                 meaning(other, parent) for other in others if not other.lower().endswith("id")
             ]
-            field = (
-                resolve_bare_name(others, fields, parent)
-                if field == BARE_NAME
-                else refine_meaning(field, fields)
-            )
+            if field == BARE_NAME:
+                field = resolve_bare_name(others, fields, parent)
+            else:
+                field = refine_meaning(field, fields)
         return child_path, field, self._rule_for(child_path) or inherited if self._rules else None
 
     def _mask_text_with_objects(self, text: str, path: FieldPath, field: str) -> str:
@@ -296,11 +264,9 @@ class Masker:
         try:
             parsed = json.loads(text)
             masked_value = self._walk(parsed, path, "", None)
-            return (
-                to_text(masked_value)
-                if self._rules
-                else rewrite_json_text(text, parsed, masked_value)
-            )
+            if self._rules:
+                return to_text(masked_value)
+            return rewrite_json_text(text, parsed, masked_value)
         except (ValueError, RecursionError):
             return self._mask_text_with_objects(text, path, "")
 

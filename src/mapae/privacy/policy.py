@@ -30,7 +30,7 @@ from mapae.privacy.glossary import (
     PUBLIC_CONTACT,
     Glossary,
 )
-from mapae.privacy.known_values import KnownValues
+from mapae.privacy.known_values import KnownValueIndex
 from mapae.privacy.spans import (
     KINDS,
     NormalizedText,
@@ -103,7 +103,7 @@ class Policy:
         return replace_spans(text, ((span, f"[{span.kind}]") for span in self.find(text)))
 
     def values(
-        self, text: str, field: str = "", known: KnownValues | None = None
+        self, text: str, field: str = "", known: KnownValueIndex | None = None
     ) -> list[tuple[Span, str]]:
         """Return each span with its normalized value.
 
@@ -113,13 +113,13 @@ class Policy:
         if not found or len(text) == found[0][0].end - found[0][0].start:
             return found
         # Scan again with the values blanked out: a name may be next to one, or appear twice.
-        found_values = KnownValues()
+        found_values = KnownValueIndex()
         for span, value in found:
             found_values.add([value], span.kind)
         rest = _blank_spans(text, [span for span, _ in found])
         return sorted(found + self._scan(rest, field, found_values))
 
-    def _scan(self, text: str, field: str, known: KnownValues | None) -> list[tuple[Span, str]]:
+    def _scan(self, text: str, field: str, known: KnownValueIndex | None) -> list[tuple[Span, str]]:
         """Scan a text once: its tables cell by cell, and the rest as prose."""
         lines, tables = find_tables(text, self.glossary)
         if not tables:
@@ -159,7 +159,7 @@ class Policy:
             yield from group_by_kind(values, field)
 
     def find_in_prose(
-        self, text: str, field: str = "", known: KnownValues | None = None
+        self, text: str, field: str = "", known: KnownValueIndex | None = None
     ) -> list[tuple[Span, str]]:
         """Scan a text that has no tables once, and return each span with its normalized value."""
         if field in _NEVER_PERSONAL and _NEVER_PERSONAL[field].fullmatch(text):
@@ -185,7 +185,7 @@ class Policy:
             (normalized.original(span), normalized.text[span.start : span.end]) for span in spans
         ]
 
-    def _detect(self, text: str, field: str, known: KnownValues | None) -> Iterator[Span]:
+    def _detect(self, text: str, field: str, known: KnownValueIndex | None) -> Iterator[Span]:
         """Run the detectors. If two of them find the same span, the first decides its kind."""
         glossary = self.glossary
         yield from self._match_custom_patterns(text) if self.patterns else ()
@@ -259,7 +259,7 @@ class Policy:
                     raise config.error(("tools", tool, "external"), problem)
 
 
-def _can_skip(text: str, field: str, known: KnownValues | None) -> bool:
+def _can_skip(text: str, field: str, known: KnownValueIndex | None) -> bool:
     if field in PERSONAL_MEANINGS or not (
         _TRIVIAL_TEXT.fullmatch(text) or (field == NON_PERSONAL and _ID.fullmatch(text))
     ):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from mapae.privacy.detectors.addresses import ADDRESS_START
-from mapae.privacy.known_values import KnownValues
+from mapae.privacy.known_values import KnownValueIndex
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import replace_spans
 from mapae.values import replace_surrogates
@@ -25,7 +25,7 @@ class StreamMasker:
     def __init__(
         self,
         policy: Policy,
-        known: Callable[[], KnownValues],
+        known: Callable[[], KnownValueIndex],
         show_value: Callable[[str, str], str],
         show_placeholders: Callable[[str], str],
     ) -> None:
@@ -34,7 +34,7 @@ class StreamMasker:
         self._shown = self._buffer = ""
 
     @cached_property
-    def _known(self) -> KnownValues:
+    def _known(self) -> KnownValueIndex:
         return self._load_known()
 
     def feed(self, text: str) -> str:

@@ -46,8 +46,7 @@ _WEAKER_MEANING = {"NAME": ROLE, "SECRET": CODE, "ADDRESS": ""}
 
 class TableLayout(NamedTuple):
     delimiter: str
-    """Joining the cells with this restores the line, because cells keep their padding and quotes.
-    """
+    """Cells keep their padding and quotes, so joining them with this restores the line."""
     splits: tuple[Callable[[str], list[str]], ...]
     """Functions that split a line into cells. The first to give the right number is used."""
 

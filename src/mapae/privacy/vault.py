@@ -15,7 +15,7 @@ from mapae.config.contract import FieldRule
 from mapae.privacy.detectors.field_values import PLAIN_NUMBER
 from mapae.privacy.display import ALWAYS_TAGGED, canonical_value, hide_partly
 from mapae.privacy.glossary import AMOUNT
-from mapae.privacy.known_values import KnownValues
+from mapae.privacy.known_values import KnownValueIndex
 from mapae.privacy.masking import Masker
 from mapae.privacy.placeholder_schemas import admit_placeholders, format_for_schema
 from mapae.privacy.policy import Policy
@@ -55,7 +55,7 @@ class Vault:
         self.policy = policy
         self._table = table
         # Reverse indexes. The table only grows, so each entry is indexed once, on demand.
-        self._known = KnownValues()
+        self._known = KnownValueIndex()
         self._placeholders: dict[str, str] = {}
         self._secrets: dict[str, str] = {}
         """Secrets are indexed separately, so a PIN equal to another value is never displayed."""
@@ -206,7 +206,7 @@ class Vault:
         whole = self.policy.placeholder.fullmatch(self._repair_argument(given))
         return whole if whole and PLAIN_NUMBER.fullmatch(self._table.get(whole[0], "")) else None
 
-    def _update_indexes(self) -> KnownValues:
+    def _update_indexes(self) -> KnownValueIndex:
         """Index the table entries added since the last call, and return the known values."""
         if self._indexed < len(self._table):
             new, by_kind = self._entries_after(self._indexed), defaultdict(list)

@@ -81,8 +81,7 @@ class ListLevel(NamedTuple):
     start: int
     style: str
     text: str
-    """A template such as `제%1조` in Word or `제^1조` in HWP, where 1 is the first level's count.
-    """
+    """A template such as `제%1조` in Word or `제^1조` in HWP. The 1 refers to the first level."""
 
 
 class Numbering:
