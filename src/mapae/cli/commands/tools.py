@@ -3,14 +3,16 @@
 import difflib
 import json
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
 from mapae.cli.options import AgentName, UserName
 from mapae.errors import UsageError
-from mapae.values import Json, JsonObject, literal
+
+if TYPE_CHECKING:
+    from mapae.values import Json, JsonObject
 
 
 async def list_tools(
@@ -161,7 +163,7 @@ async def resources(
     cli.out.table(["URI", "ABOUT"], rows)
 
 
-def format_parameters(parameters: JsonObject) -> str:
+def format_parameters(parameters: "JsonObject") -> str:
     """Format parameters as `order_id: string, mode?: "fast"|"cheap"`. `?` marks optional."""
     return ", ".join(
         f"{name}{'' if name in parameters['required'] else '?'}: {_type_name(schema, parameters)}"
@@ -169,8 +171,9 @@ def format_parameters(parameters: JsonObject) -> str:
     )
 
 
-def _type_name(schema: Json, root: JsonObject) -> str:
+def _type_name(schema: "Json", root: "JsonObject") -> str:
     from mapae.schemas import branches
+    from mapae.values import literal
 
     kinds: list[str] = []
     for part in branches(schema, root):
