@@ -100,7 +100,7 @@ class Config(Section):
 
     def with_same_origin(self, sections: dict[str, Any]) -> Self:
         """Return a config with these sections, whose paths and errors refer to this one's file."""
-        return self.model_validate(sections, context=self._places)
+        return self.model_validate(sections, context=self._locations)
 
     def differences(self, other: Self) -> list[str]:
         """Name the sections that differ. An explicit key differs from an omitted default."""
