@@ -180,6 +180,12 @@ async def test_a_change_fails_unsent_without_a_token(api, service, issuer, caplo
     assert logged in caplog.text
 
 
+async def test_a_token_with_a_null_error_is_used(api, service, issuer):
+    issuer.reply = lambda seen: {"access_token": "t0ken", "expires_in": "300", "error": None}
+    await (await api(API, oauth=issuer.oauth)).try_call("read", id="1")
+    assert service.requests[0].headers["Authorization"] == "Bearer t0ken"
+
+
 async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(api, service, issuer):
     oauth = issuer.oauth | {"exchange": True}
     runtime = await api(API, {"change": {"approval": {"count": 1}}}, oauth=oauth)

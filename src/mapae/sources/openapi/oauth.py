@@ -111,11 +111,20 @@ class OAuthTokens:
             timeout=None,
             event_hooks={"response": [_raise_if_retryable]},
         ) as client:
+            client.register_compliance_hook("access_token_response", _drop_empty_error)
             token = await client.fetch_token(
                 settings.token_url, audience=settings.audience or None, **grant
             )
         lifetime = float(token.get("expires_in", 60)) - _EXPIRY_MARGIN_SECONDS
         return _CachedToken(str(token["access_token"]), time.time() + lifetime)
+
+
+def _drop_empty_error(response: httpx2.Response) -> httpx2.Response:
+    """Authlib would treat a token that comes with `"error": null` as a refusal."""
+    body = response.json() if response.is_success else None
+    if isinstance(body, dict) and not body.pop("error", True):
+        return httpx2.Response(response.status_code, json=body)
+    return response
 
 
 async def _raise_if_retryable(response: httpx2.Response) -> None:
