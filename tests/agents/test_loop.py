@@ -1,9 +1,12 @@
 import asyncio
 import time
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
-from support import approve, config_for, in_turn, results, statuses
+import time_machine
+from support import approve, config_for, in_turn, results, statuses, until
 
 from mapae import Runtime, tool
 from mapae.errors import NotFound, UsageError
@@ -151,9 +154,18 @@ async def test_time_runs_out_in_the_middle_of_a_model_call(open_runtime):
     assert (await runtime.run("Hi")).ending.stop_reason == "timeout"
 
 
-async def test_time_runs_out_in_the_middle_of_a_plain_function(open_runtime):
+@pytest.fixture
+def clock(monkeypatch):
+    """The clock that a run's time limit reads. It moves only when the test adds to `clock.now`."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("mapae.run_context.time", clock)
+    return clock
+
+
+async def test_time_runs_out_in_the_middle_of_a_plain_function(open_runtime, clock):
     @tool(risk="write")
     def hang() -> None:
+        clock.now += 2
         time.sleep(600)
 
     outcome = await (await open_runtime([call("hang")], hang, limits={"seconds": 1})).run("Go")
@@ -162,17 +174,18 @@ async def test_time_runs_out_in_the_middle_of_a_plain_function(open_runtime):
     assert not outcome.ending.no_changes
 
 
-async def test_waiting_and_loading_count_against_no_limit(open_runtime, shop):
+async def test_waiting_and_loading_count_against_no_limit(open_runtime, shop, clock):
     class Loading(ScriptedModel):
         async def prepare(self):
-            await asyncio.sleep(0 if self.requests else 2.2)
+            clock.now += 60
             return await super().prepare()
 
     model = Loading([call("send_mail", text="hi"), "Sent."])
     runtime = await open_runtime(model, *shop.tools, limits={"seconds": 2})
     waiting = await runtime.run("Send hi")
-    await asyncio.sleep(2.1)
-    assert (await approve(runtime, waiting, "kim")).status == "answered"
+    clock.now += 60
+    with time_machine.travel(datetime.now(UTC) + timedelta(seconds=60)):
+        assert (await approve(runtime, waiting, "kim")).status == "answered"
 
 
 async def test_errors_in_a_row_stop_the_run(open_runtime, shop):
@@ -184,7 +197,7 @@ async def test_errors_in_a_row_stop_the_run(open_runtime, shop):
 async def test_another_process_can_cancel_in_the_middle_of_a_model_call(open_runtime):
     working = await open_runtime(ScriptedModel(["Late."], delay=600))
     run, _ = await working.start("Hi")
-    await asyncio.sleep(0.1)
+    await until(lambda: working.model.requests)
     other = await open_runtime([])
     await other.cancel(run)
     assert (await other.wait(run)).ending.stop_reason == "cancelled"

@@ -150,12 +150,13 @@ async def test_retention_takes_content_then_facts_but_never_a_run_that_waits(pai
 
 
 async def test_retention_goes_on_in_a_process_that_stays_up(open_runtime):
-    audit = {"seal_within": "0.1s", "retention": {"facts": "0.3s"}}
+    audit = {"seal_within": "0.1s", "retention": {"facts": "1d"}}
     runtime = await open_runtime(["Hello."], audit=audit)
     await runtime.run("Hi")
-    while await runtime.runs():
-        await asyncio.sleep(0.05)
-    assert (await runtime.audit.verify()).fault == ""
+    with time_machine.travel(now() + timedelta(2)):
+        while await runtime.runs():
+            await asyncio.sleep(0.05)
+        assert (await runtime.audit.verify()).fault == ""
 
 
 async def test_retention_does_not_empty_a_cap(refunding):

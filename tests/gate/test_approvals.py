@@ -1,5 +1,4 @@
-import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import time_machine
@@ -57,14 +56,14 @@ async def test_a_denial_reaches_the_model_and_is_final(open_runtime, shop):
 
 
 async def test_an_approval_expires(open_runtime, shop):
-    contract = {"refund": {"approval": {"expires": "0.3s"}}}
+    contract = {"refund": {"approval": {"expires": "1h"}}}
     runtime = await open_runtime(SCRIPT, *shop.tools, tools=contract)
     waiting = await runtime.run(REQUEST)
-    await asyncio.sleep(0.3)
-    with pytest.raises(Refused, match="expired"):
-        await approve(runtime, waiting, "lee")
-    assert await runtime.approvals() == []
-    assert "expired" in results(await runtime.wait(waiting.run))[0].result
+    with time_machine.travel(datetime.now(UTC) + timedelta(minutes=61)):
+        with pytest.raises(Refused, match="expired"):
+            await approve(runtime, waiting, "lee")
+        assert await runtime.approvals() == []
+        assert "expired" in results(await runtime.wait(waiting.run))[0].result
 
 
 async def test_a_cancelled_run_ends_its_approvals(open_runtime, shop):

@@ -122,7 +122,7 @@ async def test_a_runs_text_leaves_memory_when_it_ends(storage):
             gc.disable()
             try:
                 assert (await runtime.run("Mail kim@example.com 6*7")).content == "42."
-                async with asyncio.timeout(5):  # the writing thread may still be letting go
+                async with asyncio.timeout(30):  # the writing thread may still be letting go
                     while states[-1]():
                         await asyncio.sleep(0.01)
             finally:

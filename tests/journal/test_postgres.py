@@ -22,11 +22,16 @@ async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop
     monkeypatch.setattr(here._engine, "wake", lambda run: None)
     cursor = await here.approve(waiting.waiting[0].call, "park")
 
-    events = here.follow(*cursor)
-    first = asyncio.ensure_future(anext(events))
-    await asyncio.sleep(0.3)
+    listening, next_signal = asyncio.Event(), results._next
+    monkeypatch.setattr(results, "_next", lambda queue: listening.set() or next_signal(queue))
+
+    async def follow():
+        return [event async for event in here.follow(*cursor)]
+
+    following = asyncio.create_task(follow())
+    await listening.wait()
     there._engine.wake(cursor.run)
-    seen = [await first, *[event async for event in events]]
+    seen = await following
     streamed = "".join(event.text for event in seen if event.type == "delta")
     assert streamed.strip() == seen[-1].content.strip() != ""
 

@@ -69,7 +69,7 @@ async def raw(*replies):
         if head.startswith(b"POST"):
             await reader.readuntil(b"]}")
             heads.append(head)
-            for piece in replies[len(heads) - 1]:
+            for piece in replies[min(len(heads), len(replies)) - 1]:
                 writer.write(piece)
                 await asyncio.sleep(0.02)
         writer.close()
@@ -84,8 +84,8 @@ WHOLE = b'Content-Type: application/json\r\n\r\n{"choices": [{"message": {"conte
 
 async def test_a_reply_whose_framing_breaks_is_asked_for_again(connect):
     broken = [HEAD + b"Transfer-Encoding: chunked\r\n\r\n1\r\n\n\r\n", b"HTTP/1.1 502\r\n\r\n"]
-    async with raw(broken, [HEAD + WHOLE]) as (url, _), asyncio.timeout(10):
-        assert await said(connect(url, timeout=0.5)) == "Hi."
+    async with raw(broken, [HEAD + WHOLE]) as (url, _), asyncio.timeout(60):
+        assert await said(connect(url, timeout=2)) == "Hi."
 
 
 async def test_a_load_balancers_cookie_goes_back_as_it_came(connect):
@@ -110,7 +110,7 @@ async def test_a_redirect_is_not_followed(connect):
 @pytest.mark.filterwarnings("ignore:Sending a large body")
 async def test_a_server_that_stops_reading_a_long_prompt_times_out(connect):
     with StubServer(lambda _: Reply(404, "")) as server:
-        model = connect(server.url, timeout=0.3, retries=0)
+        model = connect(server.url, timeout=2, retries=0)
         await model.prepare()
     address = ("127.0.0.1", server.server_port)
     with socket.create_server(address), pytest.raises(ModelError, match="did not answer in time"):

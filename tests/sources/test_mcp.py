@@ -63,11 +63,12 @@ async def test_one_faulty_schema_stops_neither_its_server_nor_the_next_start(ope
 async def test_a_server_that_died_comes_back_and_a_lost_change_is_not_resent(
     open_catalog, call, effects
 ):
-    tools = (await open_catalog(as_yaml(stdio()))).tools
+    catalog = await open_catalog(as_yaml(stdio()))
+    tools = catalog.tools
     first = int((await call(tools["pid"])).value)
-    os.kill(first, signal.SIGKILL)
-    await until(lambda: is_gone(first))
-    await asyncio.sleep(0.2)
+    async with catalog.sources["bank"]._manager.connection() as connection:
+        os.kill(first, signal.SIGKILL)
+    await until(lambda: connection.is_retired)  # a call sent before this would be unknown
     await call(tools["pay"])
     with pytest.raises(NoReply):
         await call(tools["die"])
