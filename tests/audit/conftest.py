@@ -25,7 +25,7 @@ async def paid(refunding):
 
 @pytest.fixture
 def sql():
-    """Does to the database what its administrator could."""
+    """`await sql(runtime, *statements)` edits the database directly, as its administrator could."""
 
     async def sql(runtime, *statements, **values):
         def work(connection):

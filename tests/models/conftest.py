@@ -17,7 +17,7 @@ def notices():
 
 @pytest.fixture
 async def connect(notices):
-    """connect(url, **keys) is the model that such a config gives."""
+    """`connect(url, **keys)` returns the model client for a config with these keys."""
     pools = []
 
     def connect(url, others={}, network={}, **keys):  # noqa: B006

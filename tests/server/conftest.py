@@ -46,7 +46,7 @@ class Served:
         return await self.tokens.link(user, self.url)
 
     async def browser(self, user):
-        """A client with a session's cookie, and its CSRF token as `csrf`."""
+        """Returns a client with a session cookie. Its `csrf` is the session's CSRF token."""
         client = self.anyone()
         await client.get(await self.link(user))
         client.csrf = (
@@ -65,7 +65,7 @@ class Served:
 
 @pytest.fixture
 async def serve(open_runtime):
-    """`await serve(script, *tools, **config)`, as `open_runtime`. Servers share one journal."""
+    """`await serve(script, *tools, **config)`, serves a runtime. Servers share one journal."""
     async with AsyncExitStack() as stack:
 
         async def serve(script, *tools, **sections):

@@ -7,7 +7,7 @@ from mapae.sources.catalog import Catalog
 
 @pytest.fixture
 async def open_catalog(tmp_path):
-    """Opens the catalog of a config whose own text starts on line 2."""
+    """`await open_catalog(text)` opens a config's catalog. The text starts on the file's line 2."""
     opened = []
 
     async def open_catalog(text="", **options):
@@ -32,7 +32,7 @@ def call():
 
 @pytest.fixture
 def effects(tmp_path, monkeypatch):
-    """What the test's servers have done. They run in its folder."""
+    """`effects()` lists the effects that the test's MCP servers have recorded in its folder."""
     monkeypatch.chdir(tmp_path)
     file = tmp_path / "effects.txt"
     return lambda: file.read_text().splitlines() if file.exists() else []

@@ -1,4 +1,4 @@
-"""An MCP server on the official SDK, for the current revision. `PORT` serves it over HTTP."""
+"""An MCP server on the official SDK, for the current revision. Pass a port to use HTTP."""
 
 import asyncio
 import os

@@ -12,7 +12,7 @@ def service():
 
 @pytest.fixture
 def api(open_runtime, service, tmp_path, monkeypatch):
-    """`await api(document)` gives a runtime with that source, and `try_call`."""
+    """`await api(document)` returns a runtime with that source and a `try_call` method."""
     monkeypatch.setattr("mapae.gate.execution.attempt.READ_PAUSES", (0, 0))
 
     async def api(document, tools=None, network=None, **source):
@@ -27,7 +27,7 @@ def api(open_runtime, service, tmp_path, monkeypatch):
         )
 
         async def call(tool, user="kim", **arguments):
-            """Its result, once the requester has confirmed what needs it; or else its wait."""
+            """Calls the tool and confirms if asked. Returns the result, or else the wait."""
             outcome = await runtime.wait((await runtime.call(tool, arguments, user=user)).run)
             if outcome.waiting and outcome.waiting[0].reason == "approval":
                 await runtime.approve(outcome.waiting[0].call, user)
