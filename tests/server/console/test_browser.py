@@ -52,7 +52,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     await expect(kim.locator(".receipt")).to_contain_text("Approved by lee, park")
     await expect(kim.get_by_text(SCRIPT).first).to_be_visible()
     await kim.get_by_role("link", name="Timeline").click()
-    await expect(kim.locator(".timeline")).to_contain_text("Vote refused")
+    await expect(kim.locator(".event-list")).to_contain_text("Vote refused")
     assert await kim.evaluate("window.hacked") is None
     assert shop.ledger == [("refund", "O-17", 39000)]
 

@@ -101,7 +101,7 @@ async def test_a_card_and_the_timeline_show_their_pictures(serve):
     assert card.select_one(".card img")["src"] == "data:image/jpeg;base64,YmVmb3Jl"
     await approve(served.runtime, outcome, "kim")
     page = await read(kim, f"/runs/{outcome.run}")
-    assert [image["src"] for image in page.select(".timeline img")] == [
+    assert [image["src"] for image in page.select(".event-list img")] == [
         "data:image/jpeg;base64,YmVmb3Jl",
         "data:image/png;base64,YWZ0ZXI=",
     ]
@@ -119,7 +119,7 @@ async def test_the_plan_is_drawn_by_what_each_step_needs(serve, shop):
     assert places["Do 1"] == places["Do 2"] < places["Do 3"]
     assert len(page.select(".plan path")) == 2
     assert texts(page, ".plan .badge") == ["Done"] * 3
-    assert len(page.select(".timeline .agent_started")) == 4
+    assert len(page.select(".event-list .agent_started")) == 4
 
 
 async def test_a_step_whose_call_failed_is_not_drawn_as_done(serve, shop):
