@@ -15,6 +15,7 @@ import pytest
 import yaml
 from pydantic import create_model
 from support import in_turn
+from support.cli import run_cli
 
 from mapae import Config, Runtime
 from mapae.config.base import Section
@@ -133,8 +134,8 @@ def test_the_tutorial_line_by_line(tmp_path):
                 folder /= words[0]
                 continue
             words += ["--url", server.url, "--model", "scripted"] if words[0] == "init" else []
-            command = [sys.executable, "-m", program, *words]
-            done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+            assert program == "mapae"
+            done = run_cli(*words, cwd=folder)
             promised = re.search(r"# exits (\d)", line)
             assert done.returncode == (int(promised[1]) if promised else 0), (line, done.stderr)
             if waits := re.search(r"mapae approve ((\w+)-\d+)", done.stdout):

@@ -1,7 +1,7 @@
 """Runs the `mapae` command in a real process, without paying for its imports each time.
 
 Imports take most of a command's time, so the process is forked from a server that has done them.
-Tests of signals and start-up, and the tutorial's test, start a new interpreter.
+Tests of signals and start-up start a new interpreter.
 """
 
 import os
