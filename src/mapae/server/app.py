@@ -31,6 +31,7 @@ from mapae.server.routes import (
     sign_in,
 )
 from mapae.server.state import AppState
+from mapae.values import JsonObject
 
 TOKEN_CLEANUP_SECONDS = 3600
 RESTART_SECONDS = 5
@@ -77,8 +78,17 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        error = HTTPException(422, " ".join(map(_describe_problem, error.errors()[:5])))
     failure, wants_page = to_api_error(error), "text/html" in request.headers.get("accept", "")
     return error_page(request, failure) if wants_page else failure.response()
+
+
+def _describe_problem(problem: JsonObject) -> str:
+    if problem["type"] == "json_invalid":
+        return f"The body is not JSON: {problem['ctx']['error']}."
+    place = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
+    return f"{place[:100]}: {problem['msg']}."
 
 
 @asynccontextmanager

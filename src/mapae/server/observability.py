@@ -5,6 +5,7 @@ import re
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import assert_never
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -64,14 +65,23 @@ def log_as_json(file: Path | None = None) -> None:
 
 def log_event(state: RunState, event: ev.Event) -> None:
     """Log the ids and statuses in a journal event."""
-    logged_types = (
-        ev.RunStarted | ev.ToolResult | ev.Waiting | ev.Ending | ev.UserAction | ev.Notice
-    )
-    if state.started.conversation == ADMINISTRATION and not isinstance(event, ev.Notice):
-        return
-    if isinstance(event, logged_types) and _run_logger.isEnabledFor(logging.INFO):
+    if _run_logger.isEnabledFor(logging.INFO) and _is_logged(state, ev.narrow(event)):
         facts = {name: getattr(event, name) for name in sorted(event.fact_names() & _LOGGED_FIELDS)}
         _run_logger.info(event.type, extra={"facts": facts})
+
+
+def _is_logged(state: RunState, event: ev.AnyEvent) -> bool:
+    match event:
+        case ev.Notice():
+            return True
+        case ev.RunStarted() | ev.ToolResult() | ev.Waiting() | ev.Ending() | ev.UserAction():
+            return state.started.conversation != ADMINISTRATION
+        case ev.Step() | ev.AgentStarted() | ev.AgentFinished():
+            return False
+        case ev.ToolCalled() | ev.ApprovalNeeded() | ev.Intent() | ev.Resent() | ev.Asked():
+            return False
+        case _:
+            assert_never(event)
 
 
 DURATION_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -124,6 +134,7 @@ class Metrics:
         self._request_time.labels(route).observe(seconds)
 
     def _observe(self, state: RunState, event: ev.Event) -> None:
+        event = ev.narrow(event)
         match event:
             case ev.ModelReplied():
                 self._model_time.labels(event.model).observe(event.seconds)
@@ -144,6 +155,14 @@ class Metrics:
                 agent = state.started.agent
                 self._runs.labels(agent, getattr(event, "stop_reason", "answered")).inc()
                 self._run_time.labels(agent).observe(state.worked)
+            case ev.RunStarted() | ev.Step() | ev.AgentStarted() | ev.AgentFinished():
+                pass
+            case ev.ToolCalled() | ev.ApprovalNeeded() | ev.Intent() | ev.Resent() | ev.Asked():
+                pass
+            case ev.Waiting() | ev.Ending() | ev.UserAction() | ev.Notice():
+                pass
+            case _:
+                assert_never(event)
 
     async def collect(self) -> CollectorRegistry:
         """Update the gauges and return the registry."""

@@ -5,10 +5,8 @@ import logging
 from http import HTTPStatus
 from typing import NamedTuple
 
-from fastapi import Response
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 from mapae import errors
 from mapae.values import Json, JsonObject
@@ -66,8 +64,6 @@ def to_api_error(error: Exception) -> ApiError:
             return ApiError(404, str(error))
         case errors.UsageError() if not isinstance(error, errors.ConfigError):
             return ApiError(400, str(error))
-        case RequestValidationError():
-            return ApiError(422, " ".join(map(_problem, error.errors()[:5])))
         case HTTPException():
             return ApiError(error.status_code, str(error.detail), dict(error.headers or {}))
         case ServiceUnavailable():
@@ -78,10 +74,3 @@ def to_api_error(error: Exception) -> ApiError:
     if isinstance(error, errors.StorageError):
         return ApiError(503, "The journal is temporarily unavailable.", {"Retry-After": "5"})
     return ApiError(500, "Internal server error. See the server's log for the cause.")
-
-
-def _problem(problem: JsonObject) -> str:
-    if problem["type"] == "json_invalid":
-        return f"The body is not JSON: {problem['ctx']['error']}."
-    place = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
-    return f"{place[:100]}: {problem['msg']}."

@@ -1,6 +1,6 @@
 """Decides who may see which runs and events. Callers report a hidden run as not found."""
 
-from typing import Literal
+from typing import Literal, assert_never
 
 from mapae.config import Config
 from mapae.gate.approvals.requests import may_decide
@@ -8,17 +8,9 @@ from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
 from mapae.users import User
+from mapae.values import JsonObject
 
 ViewerRole = Literal["owner", "auditor", "approver"]
-
-_SHOWN_TO_APPROVERS = (
-    ev.Intent,
-    ev.UserAction,
-    ev.Asked,
-    ev.AgentStarted,
-    ev.AgentFinished,
-    ev.Resent,
-)
 
 
 def viewer_role(config: Config, user: User, state: RunState) -> ViewerRole | None:
@@ -68,25 +60,30 @@ def filter_event(viewer_role: ViewerRole, event: ev.Event) -> ev.Event | None:
     """Return the part of an event that the viewer may see, or None.
 
     Auditors see everything. Requesters do not see the gate's own lookups and findings. Approvers
-    see only this run: no earlier turns, no memories and no prompts. An event type that is not
-    public and is not listed here is hidden from approvers.
+    see only this run: no earlier turns, no memories and no prompts.
     """
     if viewer_role == "auditor":
         return event
-    if isinstance(event, ev.Notice):
-        return event if event.kind.endswith(("_refused", "late_success")) else None
-    if isinstance(event, ev.Asked):
-        return event.model_copy(update={"state": None})
-    if viewer_role == "owner":
-        return event
+    is_owner, event = viewer_role == "owner", ev.narrow(event)
     match event:
+        case ev.Notice():
+            return event if event.kind.endswith(("_refused", "late_success")) else None
+        case ev.Asked():
+            return event.model_copy(update={"state": None})
         case ev.RunStarted():
-            return event.model_copy(update={"notes": [], "earlier": {}, "forgotten": {}})
+            history: JsonObject = {"notes": [], "earlier": {}, "forgotten": {}}
+            return event if is_owner else event.model_copy(update=history)
         case ev.ModelReplied():
-            defaults = {
-                name: type(event).model_fields[name].default for name in ("prompt", "message")
-            }
-            return event.model_copy(update=defaults)
+            fields = type(event).model_fields
+            defaults = {name: fields[name].default for name in ("prompt", "message")}
+            return event if is_owner else event.model_copy(update=defaults)
+        case ev.SystemPromptRecorded():
+            return event if is_owner else None
         case ev.Recorded():
-            return event if event.kind == "plan" else None
-    return event if event.PUBLIC or isinstance(event, _SHOWN_TO_APPROVERS) else None
+            return event if is_owner or event.kind == "plan" else None
+        case ev.ToolCalled() | ev.ApprovalNeeded() | ev.Intent() | ev.Resent() | ev.ToolResult():
+            return event
+        case ev.AgentStarted() | ev.AgentFinished() | ev.Waiting() | ev.Ending() | ev.UserAction():
+            return event
+        case _:
+            assert_never(event)
