@@ -122,7 +122,7 @@ async def test_a_failed_post_is_logged_without_the_bots_token(slack, serve, capl
         url = f"http://127.0.0.1:{broken.sockets[0].getsockname()[1]}"
         await slack.serve(serve, ["Hello."], keys={"signing_secret": "secret", "api_url": url})
         await slack.say("UKIM", "Hi", "1.0")
-        await until(lambda: "took no message for UKIM" in caplog.text)
+        await until(lambda: "Cannot post to slack account UKIM" in caplog.text)
     assert "xoxb-1" not in caplog.text
 
 

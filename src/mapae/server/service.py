@@ -120,7 +120,7 @@ class UserService:
             allowed = {"tenant": self.require("auditor")}
         else:
             allowed = {"user": self.user.id, "tenant": self.user.tenant}
-        bounds = {name: value for name, value in allowed.items() if value is not None}
+        bounds: JsonObject = {name: value for name, value in allowed.items() if value is not None}
         if any(filters.get(name) not in (None, value) for name, value in bounds.items()):
             return []
         return await self._runtime.runs(limit=limit, before=before, **(filters | bounds))

@@ -230,7 +230,7 @@ async def test_errors_are_pages_in_the_readers_language(serve):
     served = await serve([])
     signed_out = await read(served.anyone(), "/inbox", 401, "ja, ko-KR;q=0.9, en;q=0.8")
     assert texts(signed_out, "h1") == ["로그인"]
-    assert "used already" in (await read(served.anyone(), "/sign-in/link?code=x", 401)).text
+    assert "been used" in (await read(served.anyone(), "/sign-in/link?code=x", 401)).text
     assert "not yours" in (await read(await served.browser("kim"), "/runs/rnone", 404)).text
 
 
