@@ -2,28 +2,28 @@
 
 import asyncio
 
-from mapae.journal.event_values import Status
+from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import StopReason, Waiting
 
 
 class CallRejected(Exception):
-    """Goes back to the model under the call's id, with a reason that it can act on."""
+    """A check refused the call. The model receives the reason as the call's result."""
 
-    def __init__(self, status: Status, stage: str, reason: str) -> None:
+    def __init__(self, status: Status, stage: Stage, reason: str) -> None:
         super().__init__(reason)
         self.status: Status = status
-        self.stage = stage
+        self.stage: Stage = stage
 
 
 class StaleCheck(Exception):
-    """Something changed between a check and the commit, so the checks start again."""
+    """Something changed between a check and the commit, so the checks must run again."""
 
 
-# These are no `Exception`, so that a pattern's own error handling lets them through.
+# The rest derive from BaseException, so that `except Exception` in a pattern lets them through.
 
 
 class RunSuspended(BaseException):
-    """A step needs a person. The run unwinds, and holds nothing while it waits."""
+    """A step needs a person. The run unwinds, and holds no task or connection while it waits."""
 
     def __init__(self, *waits: Waiting) -> None:
         super().__init__()
@@ -31,16 +31,18 @@ class RunSuspended(BaseException):
 
 
 class RunAborted(BaseException):
+    """The whole run ends with an error."""
+
     def __init__(self, reason: StopReason, message: str) -> None:
         super().__init__(message)
         self.reason: StopReason = reason
 
 
 class Failed(RunAborted):
-    """One agent got nowhere. The pattern above it may catch this and go on."""
+    """One agent failed. The pattern that started it may catch this and continue."""
 
 
 def is_task_cancelled() -> bool:
-    """Whether this task was cancelled, as opposed to something that it awaited."""
+    """Return whether the current task was cancelled, rather than something that it awaited."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from mapae.config import Config
-from mapae.config.agents import Limits
+from mapae.config.agents import Agent, Limits
 from mapae.config.models import Price
 from mapae.control_flow import RunAborted, RunSuspended
 from mapae.grounding.known import KnownValues
@@ -26,38 +26,40 @@ from mapae.privacy.vault import Policy, Vault
 from mapae.sources.catalog import Catalog
 from mapae.tools import Tool
 from mapae.users import User
-from mapae.values import Json
 
 ConfigState = Literal["current", "replaced", "invalid"]
 T = TypeVar("T")
 
 
 class InFlightCalls:
+    """Changes being sent. Each is its own task, so its result is recorded even after a timeout."""
+
     def __init__(self, wake: Callable[[str], None]) -> None:
         self.wake = wake
+        """Asks the engine to advance a run."""
         self._tasks: dict[asyncio.Task[Any], tuple[str, float]] = {}
 
     def start(self, run: str, attempt: Coroutine[Any, Any, T], seconds: float) -> asyncio.Task[T]:
         task = asyncio.create_task(attempt)
         self._tasks[task] = (run, time.monotonic() + seconds)
 
-        def forget(done: asyncio.Task[T]) -> None:
+        def on_done(done: asyncio.Task[T]) -> None:
             del self._tasks[done]
             if not done.cancelled() and (error := done.exception()):
                 logging.getLogger("mapae").debug("A result of %s was not recorded: %s", run, error)
 
-        task.add_done_callback(forget)
+        task.add_done_callback(on_done)
         return task
 
-    async def finish(self, run: str, most: float = float("inf")) -> None:
-        """Give a run's changes the rest of their time, or `most` seconds."""
-        end = time.monotonic() + most
+    async def finish(self, run: str, max_seconds: float = float("inf")) -> None:
+        """Wait until a run's changes finish or time out."""
+        end = time.monotonic() + max_seconds
         for task, (owner, deadline) in list(self._tasks.items()):
             if owner == run and (left := min(deadline, end) - time.monotonic()) > 0:
                 await asyncio.wait([task], timeout=left)
 
     def has_overdue(self) -> bool:
-        """Whether a change that has timed out is still listened to."""
+        """Return whether a change has timed out and may still deliver a late result."""
         return any(deadline < time.monotonic() for _, deadline in self._tasks.values())
 
     async def aclose(self) -> None:
@@ -69,14 +71,18 @@ class InFlightCalls:
 
 @dataclass(frozen=True)
 class Services:
+    """The components that all runs share. Reloading the config builds a new set."""
+
     config: Config
     config_state: Callable[[], Awaitable[ConfigState]]
+    """Checks the config file, and reports whether `config` still matches it."""
     journal: Journal
     people: UserDirectory
     policy: Policy
     models: ModelRegistry
     catalog: Catalog
     patterns: Mapping[str, Callable[[Any], Awaitable[str]]]
+    """Each agent's pattern, an async function of a `Run`. The key "" holds the tool loop."""
     in_flight: InFlightCalls
     knowledge: Knowledge
     memory: Memory
@@ -85,30 +91,32 @@ class Services:
 
 
 class Budget:
+    """Enforces a run's limits on steps, tokens, cost and time, across all its branches."""
+
     def __init__(self, limits: Limits, state: RunState) -> None:
         self.limits = limits
         self._state = state
-        self._asking = 0
+        self._reserved_steps = 0
         self._loading = 0
-        self._worked = state.worked
+        self._elapsed = state.worked
         self._since = time.monotonic()
 
-    def worked(self) -> float:
+    def elapsed_seconds(self) -> float:
         running = 0 if self._loading else time.monotonic() - self._since
-        return round(self._worked + running, 3)
+        return round(self._elapsed + running, 3)
 
     @property
     def seconds_left(self) -> float:
-        return self.limits.seconds - self.worked()
+        return self.limits.seconds - self.elapsed_seconds()
 
     @property
     def steps_left(self) -> int:
-        return self.limits.steps - self._state.model_usage.model_calls - self._asking
+        return self.limits.steps - self._state.model_usage.model_calls - self._reserved_steps
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
         if not self._loading:
-            self._worked += time.monotonic() - self._since
+            self._elapsed += time.monotonic() - self._since
         self._loading += 1
         try:
             yield
@@ -118,15 +126,15 @@ class Budget:
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        """Holds a step while the model answers, so that parallel branches cannot overdraw."""
+        """Reserve a step during a model call, so parallel branches cannot exceed the limit."""
         if self.steps_left <= 0:
             raise RunAborted("max_steps", f"Stopped at the limit of {self.limits.steps} steps.")
         self.check()
-        self._asking += 1
+        self._reserved_steps += 1
         try:
             yield
         finally:
-            self._asking -= 1
+            self._reserved_steps -= 1
 
     def tokens_left(self, price: Price | None) -> int:
         usage, limits = self._state.model_usage, self.limits
@@ -148,38 +156,52 @@ class Budget:
             raise RunAborted("timeout", f"Stopped at the limit of {self.limits.seconds:g} seconds.")
 
 
-@dataclass
 class RunContext:
-    """One run, while its owner advances it."""
+    """One run, shared by all its agents and by the gate. Each resume builds a new one."""
 
-    config: Config
-    config_state: Callable[[], Awaitable[ConfigState]]
-    """Looks at the config's file, and says whether `config` is still what it holds."""
-    journal: Journal
-    people: UserDirectory
-    log: RunLog
-    vault: Vault
-    known: KnownValues
-    user: User
-    tools: Mapping[str, Tool]
-    """Every tool, for the lookups and fallbacks that contracts name."""
-    limits: Limits
-    in_flight: InFlightCalls
-    worked: Callable[[], float]
-    shorten: Callable[[str, Json], str]
-    """Given a call and its result: what the model reads, if not the whole."""
+    def __init__(
+        self, services: Services, log: RunLog, user: User, earlier: list[RunState]
+    ) -> None:
+        self.services = services
+        self.log = log
+        self.user = user
+        self.vault = Vault(services.policy, log.pii_values)
+        self.known = KnownValues(log, earlier, services.catalog.tools)
+        agent = self.config.agent_configs().get(log.state.started.agent, Agent())
+        self.limits = self.config.limits.overridden_by(agent.limits)
+        self.budget = Budget(self.limits, log.state)
+        self.tools: Mapping[str, Tool] = services.catalog.tools
+        """Every tool, including those that contracts name as lookups and fallbacks."""
+
+    @property
+    def config(self) -> Config:
+        return self.services.config
+
+    @property
+    def journal(self) -> Journal:
+        return self.services.journal
+
+    @property
+    def users(self) -> UserDirectory:
+        return self.services.people
 
     @property
     def state(self) -> RunState:
         return self.log.state
 
+    def tools_of(self, agent: str) -> dict[str, Tool]:
+        """Return an agent's tools. A request that restricts the tools restricts sub-agents too."""
+        only = self.state.started.tools
+        tools = self.services.catalog.for_agent(agent)
+        return tools if only is None else {name: tools[name] for name in tools if name in only}
+
     async def check_config(self, call: Call, *, changes: bool = True) -> None:
-        """Nothing is judged by a replaced config, and no change while its file is invalid."""
-        state = await self.config_state()
+        """Suspend the run if the config was replaced, or if it is invalid and the call writes."""
+        state = await self.services.config_state()
         if state == "replaced" or (changes and state == "invalid"):
             text = f"{call.proposed.tool} is waiting until an administrator corrects the config."
             raise RunSuspended(Waiting(call=call.id, reason="config", text=text))
 
-    def stop_if_cancelled(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self.state.cancelled:
             raise RunAborted("cancelled", f"Cancelled by {self.state.cancelled.user}.")

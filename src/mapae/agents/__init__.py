@@ -1,1 +1,1 @@
-"""`Run`, the tool loop and the patterns that compose it."""
+"""Agents: starting and advancing runs, the tool loop, and the patterns built on it."""

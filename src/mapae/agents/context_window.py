@@ -15,42 +15,44 @@ from mapae.messages import Message, user
 from mapae.models.base import ContextOverflow
 from mapae.values import leaves, to_text
 
-FULL, AFTER_COMPACTION = 0.8, 0.45
-"""Shares of the context. The wide gap keeps compaction, and so a miss of the cache, rare."""
-MOST_PICTURES, PICTURES_KEPT = 5, 2
+COMPACT_AT, COMPACT_TO = 0.8, 0.45
+"""Fractions of the context. The wide gap makes compaction, and its cache miss, rare."""
+MAX_IMAGES, IMAGES_KEPT = 5, 2
 
 
 class ContextWindow:
-    def __init__(self, offer: Toolset) -> None:
-        self._offer, self._run = offer, offer.run
-        self._reminder = PageReminder(offer.run)
+    """Messages are only appended, which keeps the prefix cache valid, until compaction."""
+
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset, self._run = toolset, toolset.run
+        self._reminder = PageReminder(toolset.run)
         self._tokens_per_byte = 0.3  # until the server's own count corrects it
         self._tool_bytes = self._measure_tools()
-        self._replace([offer.system, *offer.run.messages])
+        self._replace([toolset.system, *toolset.run.messages])
 
     def add(self, *messages: Message) -> None:
         self._messages += messages
         self._bytes += sum(map(message_bytes, messages))
         if any(message.images for message in messages):
-            self._drop_old_pictures()
+            self._drop_old_images()
 
     def add_results(self, messages: Sequence[Message], results: Sequence[Result]) -> None:
         self.add(*messages, *self._reminder.after(results))
-        if self._offer.note(results, is_cut=False):
+        if self._toolset.extend(results, is_cut=False):
             self._rewrite(self._messages)
 
     async def ask(self, name: str, **options: Any) -> Message:
-        """It takes what `Run.ask` takes."""
+        """Call `Run.ask` with these messages, compacting them first if they do not fit."""
         run = self._run
         done = self._recorded(name)
         context = (
-            done.context if done else (await prepare_model(run.tree, run.config.model)).context
+            done.context if done else (await prepare_model(run.context, run.config.model)).context
         )
-        if context and self._tokens() > FULL * context:
-            self._compact(AFTER_COMPACTION * context)
+        if context and self._tokens() > COMPACT_AT * context:
+            self._compact(COMPACT_TO * context)
         while True:
             try:
-                tools = self._offer.specs
+                tools = self._toolset.specs
                 reply = await run.ask(name, self._messages, tools=tools, stream=True, **options)
                 break
             except ContextOverflow as error:
@@ -65,25 +67,25 @@ class ContextWindow:
 
     def _compact(self, tokens: float) -> bool:
         before, target = self._bytes, int(tokens / self._tokens_per_byte) - self._tool_bytes
-        smaller = compact(self._messages, self._run.messages[-1], target, self._where)
+        smaller = compact(self._messages, self._run.messages[-1], target, self._read_more_hint)
         if sum(map(message_bytes, smaller)) < 0.95 * before:
-            self._offer.note([], is_cut=any(message.role == "tool" for message in smaller))
+            self._toolset.extend([], is_cut=any(message.role == "tool" for message in smaller))
             self._rewrite(smaller)
         return self._bytes < before
 
-    def _drop_old_pictures(self) -> None:
-        pictures = [message for message in self._messages if message.images]
-        can_see = any(model.vision for model in self._run.tree.config.models.values())
+    def _drop_old_images(self) -> None:
+        images = [message for message in self._messages if message.images]
+        can_see = any(model.vision for model in self._run.context.config.models.values())
         # A screen that is read as text sends no picture, and dropping one would cost the cache.
         reads_text = not can_see and any(tool.assess for tool in self._run.tools.values())
-        if not reads_text and len(pictures) > MOST_PICTURES:
-            old = {id(message) for message in pictures[:-PICTURES_KEPT]}
+        if not reads_text and len(images) > MAX_IMAGES:
+            old = {id(message) for message in images[:-IMAGES_KEPT]}
             self._rewrite(
                 [m.model_copy(update={"images": ()}) if id(m) in old else m for m in self._messages]
             )
 
     def _rewrite(self, messages: list[Message]) -> None:
-        """A provider refuses signed thinking once anything before it has changed."""
+        """Drop signed thinking blocks, which a provider refuses once earlier messages change."""
         self._tool_bytes = self._measure_tools()
         self._replace(
             [m.model_copy(update={"signed_blocks": ()}) if m.signed_blocks else m for m in messages]
@@ -94,14 +96,14 @@ class ContextWindow:
         self._bytes = sum(map(message_bytes, messages))
 
     def _measure_tools(self) -> int:
-        return sum(len(spec.model_dump_json().encode()) for spec in self._offer.specs)
+        return sum(len(spec.model_dump_json().encode()) for spec in self._toolset.specs)
 
     def _recorded(self, name: str) -> ModelReplied | None:
-        events = self._run.tree.scope.state.steps.get((self._run.path, name), ())
+        events = self._run.context.state.steps.get((self._run.path, name), ())
         return next((event for event in events if isinstance(event, ModelReplied)), None)
 
-    def _where(self, message: Message) -> str:
-        event = self._run.tree.transcript.event_of(message)
+    def _read_more_hint(self, message: Message) -> str:
+        event = self._run.transcript.event_of(message)
         return (
             f" To read it all, call {pointer(event.call, 1)}."
             if isinstance(event, ToolResult)
@@ -110,7 +112,7 @@ class ContextWindow:
 
 
 HEAD_CHARACTERS = 120
-SHORTEST_DIGEST = 240
+MIN_SUMMARY = 240
 
 # A word with a digit in it, or a placeholder: ids, amounts, dates and personal data.
 _FACT = re.compile(r"\[[A-Z]+_\w+\]|(?<![\w.,:/-])[\w.,:/-]{0,60}\d[\w.,:/-]{0,60}")
@@ -119,30 +121,28 @@ _DROPPED = "[Earlier turns were dropped for room. This is no proof of any change
 
 
 def message_bytes(message: Message) -> int:
-    """In bytes, which track tokens better than characters do."""
+    """Measure in bytes, which track tokens better than characters do."""
     calls = "".join(call.name + to_text(call.arguments) for call in message.calls)
-    pictures = 4000 * len(message.images)
-    return (
-        len((message.content + message.reasoning + calls).encode(errors="replace")) + 24 + pictures
-    )
+    images = 4000 * len(message.images)
+    return len((message.content + message.reasoning + calls).encode(errors="replace")) + 24 + images
 
 
 def compact(
-    messages: list[Message], request: Message, target: int, where: Callable[[Message], str]
+    messages: list[Message], request: Message, target: int, read_more_hint: Callable[[Message], str]
 ) -> list[Message]:
-    """As close to `target` bytes as it gets, losing the least useful first.
+    """Shrink the messages toward `target` bytes, dropping the least useful content first.
 
-    The system prompt, the request and each of this run's calls with its result always stay.
-    `where` says how to read a whole result again.
+    No model writes a summary, so nothing can be invented. The system prompt, the request, and this
+    run's calls with their results always stay.
     """
-    for smaller in _ever_smaller(list(messages), request, where):
+    for smaller in _compaction_levels(list(messages), request, read_more_hint):
         if sum(map(message_bytes, smaller)) <= target:
             break
     return smaller
 
 
-def _ever_smaller(
-    messages: list[Message], request: Message, where: Callable[[Message], str]
+def _compaction_levels(
+    messages: list[Message], request: Message, read_more_hint: Callable[[Message], str]
 ) -> Iterator[list[Message]]:
     last_reply = max((n for n, m in enumerate(messages) if m.role == "assistant"), default=0)
     latest = len(messages) - last_reply if messages[-1].role == "tool" else 0
@@ -152,24 +152,30 @@ def _ever_smaller(
     system, history, work = messages[:1], messages[1:start], messages[start:]
     older, newest = work[: len(work) - latest], work[len(work) - latest :]
 
-    def shrunk(part: list[Message], most: int | None = None) -> list[Message]:
-        return [_digest(message, where(message), most) for message in part]
+    def shortened(part: list[Message], limit: int | None = None) -> list[Message]:
+        return [_shorten(message, read_more_hint(message), limit) for message in part]
 
-    yield system + shrunk(history) + work
-    yield system + shrunk(history) + shrunk(older) + newest
+    yield system + shortened(history) + work
+    yield system + shortened(history) + shortened(older) + newest
     turns = [
         n for n, m in enumerate(history) if n and m.role == "user" and history[n - 1].role != "user"
     ]
     for kept in (len(turns) // 2, len(turns) // 8, 0):
         cut = turns[-kept] if kept else len(history)
-        yield system + _mentions(history[:cut]) + shrunk(history[cut:]) + shrunk(older) + newest
-    # Only where the ids and amounts alone are too many. They can still be read again.
-    rest = system + _mentions(history, 4 * SHORTEST_DIGEST) + shrunk(older, SHORTEST_DIGEST)
+        yield (
+            system
+            + _summary_of_dropped(history[:cut])
+            + shortened(history[cut:])
+            + shortened(older)
+            + newest
+        )
+    # Last resort: cut the ids and amounts too. `read_more` can still fetch them.
+    rest = system + _summary_of_dropped(history, 4 * MIN_SUMMARY) + shortened(older, MIN_SUMMARY)
     yield rest + newest
-    yield rest + shrunk(newest, 4 * SHORTEST_DIGEST)
+    yield rest + shortened(newest, 4 * MIN_SUMMARY)
 
 
-def _digest(message: Message, where: str, most: int | None) -> Message:
+def _shorten(message: Message, read_more_hint: str, limit: int | None) -> Message:
     if message.role == "assistant" and message.reasoning:
         return message.model_copy(update={"reasoning": ""})
     if message.role != "tool" or (
@@ -177,19 +183,21 @@ def _digest(message: Message, where: str, most: int | None) -> Message:
     ):
         return message
     head, _, facts = message.content.partition(_SHORTENED)
-    facts = facts.removesuffix("]") or f"{where} Its ids and amounts: {_facts(head)}"
-    text = f"{head[:HEAD_CHARACTERS]}{_SHORTENED}{facts[:most]}]"
+    facts = (
+        facts.removesuffix("]") or f"{read_more_hint} Its ids and amounts: {_ids_and_amounts(head)}"
+    )
+    text = f"{head[:HEAD_CHARACTERS]}{_SHORTENED}{facts[:limit]}]"
     shorter = min(text, message.content, key=len)
     return message.model_copy(update={"content": shorter, "images": ()})
 
 
-def _mentions(dropped: list[Message], most: int | None = None) -> list[Message]:
+def _summary_of_dropped(dropped: list[Message], limit: int | None = None) -> list[Message]:
     texts = [m.content + " ".join(to_text(call.arguments) for call in m.calls) for m in dropped]
     facts = " ".join(dict.fromkeys(fact for text in texts for fact in _FACT.findall(text)))
-    return [user(f"{_DROPPED}{facts[-most:] if most else facts}]")] if dropped else []
+    return [user(f"{_DROPPED}{facts[-limit:] if limit else facts}]")] if dropped else []
 
 
-def _facts(text: str) -> str:
+def _ids_and_amounts(text: str) -> str:
     try:
         fields = list(leaves(json.loads(text.partition("\n[Page ")[0])))
     except ValueError:

@@ -1,4 +1,4 @@
-"""Put guardrails to a run's messages and its answer, and record what they find."""
+"""Applies guardrails to a run's input and answer, and records their findings."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,13 +15,13 @@ from mapae.run_context import Services
 from mapae.users import User
 
 BLOCKED = "[A guardrail blocked this message.]"
-"""What later turns read in its place."""
+"""Replaces a blocked message in the history of later turns."""
 
 
 async def guarded_start(
     guardrails: Guardrails, vault: Vault, started: ev.RunStarted, given: Sequence[Note]
 ) -> list[ev.Event]:
-    """The first events of a run. `given` are its caller's notes, such as a chat's history."""
+    """Check the request and the caller's notes (`given`), and return the run's first events."""
     if started.only_call or not guardrails.has_checks("message"):
         return [started]
     notes, notices = [], []
@@ -45,7 +45,7 @@ def stop_if_blocked(state: RunState) -> None:
 
 
 async def guarded_reply(services: Services, log: RunLog, call: str, user: User, text: str) -> str:
-    """The reply, masked. A blocked one is refused, and the question stays open."""
+    """Return a user's reply, masked. If it is blocked, raise and leave the question open."""
     vault = Vault(services.policy, log.pii_values)
     checked = await _check(services.guardrails, vault, "message", vault.mask(text))
     notices = _notices("reply", checked, call=call, user=user.id)
@@ -58,7 +58,7 @@ async def guarded_reply(services: Services, log: RunLog, call: str, user: User, 
 async def end_guarded(
     guardrails: Guardrails, vault: Vault, log: RunLog, make: Callable[[], ev.Ending]
 ) -> None:
-    """Record a run's ending. What a stopped run found so far is checked like an answer."""
+    """Check and record a run's ending. An aborted run's partial results are checked too."""
     content = make().content if guardrails.has_checks("answer") else ""
     if log.state.started.only_call or not content:
         await log.append_if_current(lambda: [make()])
@@ -66,12 +66,12 @@ async def end_guarded(
     checked = await _check(guardrails, vault, "answer", content)
 
     def ending() -> ev.Ending:
-        made = make().model_copy(update={"content": "" if checked.refusal else checked.text})
-        if isinstance(made, ev.Answer) and not checked.refusal:
-            return made.changed(unsupported=[x for x in made.unsupported if x in checked.text])
-        if isinstance(made, ev.Error):
-            return made
-        totals = {name: getattr(made, name) for name in ev.Ending.model_fields if name != "type"}
+        event = make().model_copy(update={"content": "" if checked.refusal else checked.text})
+        if isinstance(event, ev.Answer) and not checked.refusal:
+            return event.changed(unsupported=[x for x in event.unsupported if x in checked.text])
+        if isinstance(event, ev.Error):
+            return event
+        totals = {name: getattr(event, name) for name in ev.Ending.model_fields if name != "type"}
         return ev.Error(**totals, stop_reason="blocked", message=checked.refusal)
 
     await log.append_if_current(lambda: [*_notices("answer", checked), ending()])
@@ -84,13 +84,13 @@ async def _check(
 
 
 def _notices(what: str, checked: GuardrailResult, call: str = "", user: str = "") -> list[ev.Event]:
-    """The first line of each says what happened. The text as it was checked follows."""
+    """Build one notice per finding: a summary line, then the text that was checked."""
     notices: list[ev.Event] = []
     for found in checked.findings:
         is_rewritten = found.action == "rewritten"
-        said = f"{found.guardrail} rewrote this {what}." if is_rewritten else checked.refusal
+        summary = f"{found.guardrail} rewrote this {what}." if is_rewritten else checked.refusal
         details = {"guardrail": found.guardrail, "checks": what, "action": found.action}
-        text = f"{' '.join(said.split())}\n{found.before}"
+        text = f"{' '.join(summary.split())}\n{found.before}"
         notices.append(
             ev.Notice(kind="guardrail", call=call, user=user, details=details, text=text)
         )

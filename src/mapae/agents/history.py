@@ -32,54 +32,59 @@ def result_message(call: Call, result: ev.ToolResult) -> Message:
 
 
 def opening_messages(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message]:
-    """Earlier turns, this run's notes, and its request. It is the same whenever it is built."""
+    """Return the earlier turns, this run's notes and its request. It is deterministic."""
     turns = [
-        _without(message, forgotten)
+        _without_forgotten(message, forgotten)
         for state in earlier
         for forgotten in [forgetting.since(started, state.started)]
-        for message in _turn(state, started)
+        for message in _turn_messages(state, started)
     ]
-    return [*turns, *_request(started)]
+    return [*turns, *_request_messages(started)]
 
 
 async def status_line(journal: Journal, state: RunState) -> str:
-    """What the journal says of a run that has not ended."""
-    facts = [await _now(journal, state, wait) for wait in state.waiting]
+    """Describe an unfinished run, for the history of a later one."""
+    facts = [await _describe_wait(journal, state, wait) for wait in state.waiting]
     facts = facts or ["It is still being worked on."]
-    return " ".join(["[Status from the record] Not finished.", *facts, *_receipts(state.receipts)])
+    return " ".join(
+        ["[Status from the record] Not finished.", *facts, *_receipt_lines(state.receipts)]
+    )
 
 
 def settled_since(state: RunState) -> list[str]:
-    """Changes whose outcome became known after their run had ended."""
+    """Describe the changes whose outcome became known after their run had ended."""
     before = state.ending.receipts if state.ending else state.receipts
-    return _receipts([receipt for receipt in state.receipts if receipt not in before])
+    return _receipt_lines([receipt for receipt in state.receipts if receipt not in before])
 
 
-async def _now(journal: Journal, state: RunState, wait: ev.Waiting) -> str:
-    """No server may have been running when the approval expired."""
+async def _describe_wait(journal: Journal, state: RunState, wait: ev.Waiting) -> str:
+    """Check the expiry here, since no server may have been running when it passed."""
     asked = state.calls[wait.call].approval if wait.reason == "approval" else None
     if asked and await journal.expiry(asked) <= ev.now():
         return f"The request to approve {asked.tool} expired, and it was not carried out."
     return wait.text
 
 
-def _turn(state: RunState, started: ev.RunStarted) -> list[Message]:
-    messages = _request(state.started)
+def _turn_messages(state: RunState, started: ev.RunStarted) -> list[Message]:
+    messages = _request_messages(state.started)
     if line := started.earlier[state.started.run]:
         return [*messages, assistant(line)]
     ending = state.ending
     assert ending
-    work = _work(state, ending.seq)
+    work = _tool_messages(state, ending.seq)
     if isinstance(ending, ev.Error):
-        facts = [f"[Status from the record] Stopped: {ending.message}", *_receipts(ending.receipts)]
+        facts = [
+            f"[Status from the record] Stopped: {ending.message}",
+            *_receipt_lines(ending.receipts),
+        ]
         last = " ".join(facts)
     else:
-        last = "\n".join([ending.content, *([] if work else _receipts(ending.receipts))])
+        last = "\n".join([ending.content, *([] if work else _receipt_lines(ending.receipts))])
     return [*messages, *work, assistant(last)]
 
 
-def _work(state: RunState, end: int) -> list[Message]:
-    """The top agent's calls, each with its result, without thinking, pictures and guesses."""
+def _tool_messages(state: RunState, end: int) -> list[Message]:
+    """Return the top agent's calls and results, without reasoning, images or rejected guesses."""
     events = state.events[:end]
     results = {event.call: event for event in events if isinstance(event, ev.ToolResult)}
     calls = {
@@ -99,11 +104,11 @@ def _work(state: RunState, end: int) -> list[Message]:
     return messages
 
 
-def _request(of: ev.RunStarted) -> list[Message]:
+def _request_messages(of: ev.RunStarted) -> list[Message]:
     return [user(text) for text in (*(note.text for note in of.notes), of.message)]
 
 
-def _without(message: Message, forgotten: list[str]) -> Message:
+def _without_forgotten(message: Message, forgotten: list[str]) -> Message:
     if not forgotten:
         return message
     scrub = partial(forgetting.without, forgotten=forgotten)
@@ -113,11 +118,13 @@ def _without(message: Message, forgotten: list[str]) -> Message:
     return message.model_copy(update={"content": scrub(message.content), "calls": tuple(calls)})
 
 
-def _receipts(receipts: list[Receipt]) -> list[str]:
+def _receipt_lines(receipts: list[Receipt]) -> list[str]:
     return [f"{receipt.tool} (call {receipt.call}): {receipt.status}." for receipt in receipts]
 
 
 class Transcript:
+    """Records each prompt as references to earlier events, so that storage grows linearly."""
+
     def __init__(self, state: RunState, earlier: list[RunState]) -> None:
         self.earlier = earlier
         self.opening = opening_messages(state.started, earlier)
@@ -127,7 +134,7 @@ class Transcript:
         self._last: dict[ev.Path, tuple[int, list[Message]]] = {}
 
     def message(self, seq: int) -> Message:
-        """The message that an event stands for: always the same object, known again by `prompt`."""
+        """Return an event's message. It is always the same object, which `prompt` relies on."""
         if seq not in self._messages:
             match event := self._state.events[seq - 1]:
                 case ev.SystemPromptRecorded():
@@ -144,7 +151,7 @@ class Transcript:
     def prompt(
         self, path: ev.Path, request: Request, mask: Callable[[str], str]
     ) -> tuple[Prompt, list[Message]]:
-        """The record of a prompt, and its messages. Those that a pattern wrote are masked here."""
+        """Return a request's stored form and its messages, masking any that a pattern wrote."""
         base, before = self._last.get(path) or self._last_recorded(path)
         given, tools = list(request.messages), request.tools
         keep = min(len(before), len(given))
@@ -165,8 +172,8 @@ class Transcript:
                     holder.prompt.tools if isinstance(holder.prompt.tools, int) else holder.seq
                 )
                 break
-        terms = {"tools": offered, "force": request.force, "answer_schema": request.schema}
-        return Prompt(base=base, keep=keep, added=added, **terms), messages
+        options = {"tools": offered, "force": request.force, "answer_schema": request.schema}
+        return Prompt(base=base, keep=keep, added=added, **options), messages
 
     def event_of(self, message: Message) -> ev.Event | None:
         seq = self._references.get(id(message), 0)
@@ -176,6 +183,7 @@ class Transcript:
         self._last[reply.path] = (reply.seq, list(messages))
 
     def expand(self, reply: ev.ModelReplied) -> list[Message]:
+        """Rebuild the messages that the model was sent for this reply."""
         prompts = [reply.prompt]
         while prompts[-1].keep:
             base = self._state.events[prompts[-1].base - 1]

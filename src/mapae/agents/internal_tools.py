@@ -16,17 +16,18 @@ from mapae.values import Json, JsonObject, to_text
 
 
 def internal_tool(
-    name: str, about: str, parameters: JsonObject, execute: Executor, **contract: Json
+    name: str, description: str, parameters: JsonObject, execute: Executor, **contract: Json
 ) -> Tool:
-    # Trusted, because outside text that reached a sub-agent has marked the whole run already.
-    terms = Contract(**{"risk": "read", "trusted": True} | contract)
+    """Build a tool that passes the gate, but changes nothing outside the run."""
+    # Trusted, because any untrusted text that a sub-agent read has already marked the whole run.
+    full_contract = Contract(**{"risk": "read", "trusted": True} | contract)
     return Tool(
         name,
-        about,
+        description,
         {"type": "object", **parameters},
         execute,
         INTERNAL_SOURCE,
-        terms,
+        full_contract,
         internal=True,
     )
 
@@ -36,47 +37,56 @@ def text_parameter(name: str) -> JsonObject:
 
 
 MAX_CHAIN = 5
-"""Agents in a row, each having handed off or delegated to the next."""
+"""The maximum number of agents in a chain of handoffs and delegations."""
 
 
 def delegation_tools(run: Run) -> list[Tool]:
-    if run.tree.scope.state.started.tools == []:  # the request asked for no tools at all
+    if run.context.state.started.tools == []:  # the request asked for no tools at all
         return []
-    agents, tools = run.tree.config.agents, []
+    agents, tools = run.context.config.agents, []
     for name in run.config.handoffs:
-        about = f"Hand the whole request over to {name}. {agents[name].description}".strip()
-        tools.append(
-            internal_tool(_handoff(name), about, {"properties": {}}, partial(_hand_off, run, name))
-        )
-    for name in run.config.delegates:
-        about = f"Give {name} one task and get its answer. {agents[name].description}".strip()
+        description = f"Hand the whole request over to {name}. {agents[name].description}".strip()
         tools.append(
             internal_tool(
-                f"ask_{name}", about, text_parameter("task"), partial(_delegate, run, name)
+                _handoff_tool_name(name),
+                description,
+                {"properties": {}},
+                partial(_hand_off, run, name),
+            )
+        )
+    for name in run.config.delegates:
+        description = f"Give {name} one task and get its answer. {agents[name].description}".strip()
+        tools.append(
+            internal_tool(
+                f"ask_{name}", description, text_parameter("task"), partial(_delegate, run, name)
             )
         )
     if run.config.ask_user:
-        about = "Ask the user for something that only they know, and wait for the reply."
+        description = "Ask the user for something that only they know, and wait for the reply."
         tools.append(
-            internal_tool("ask_user", about, text_parameter("question"), partial(_ask_user, run))
+            internal_tool(
+                "ask_user", description, text_parameter("question"), partial(_ask_user, run)
+            )
         )
     return tools
 
 
 def handoff_rejections(run: Run, calls: Sequence[ToolCall]) -> dict[str, str]:
-    """A handoff beside other calls would leave without their results."""
-    handoffs = set(map(_handoff, run.config.handoffs)) if len(calls) > 1 else set()
+    """Reject a handoff that comes with other calls, since their results would be lost."""
+    handoffs = set(map(_handoff_tool_name, run.config.handoffs)) if len(calls) > 1 else set()
     return {c.id: "Hand over with no other call beside it." for c in calls if c.name in handoffs}
 
 
 def handoff_answer(run: Run, results: Sequence[Result]) -> str | None:
-    """The receiver's answer, once a handoff has been carried out."""
+    """Return the receiving agent's answer if the results are those of a handoff."""
     [result, *_] = results
-    is_handoff = result.stage == "internal" and result.tool in map(_handoff, run.config.handoffs)
+    is_handoff = result.stage == "internal" and result.tool in map(
+        _handoff_tool_name, run.config.handoffs
+    )
     return str(result.value) if is_handoff and result.status == "ok" else None
 
 
-def _handoff(agent: str) -> str:
+def _handoff_tool_name(agent: str) -> str:
     return f"handoff_to_{agent}"
 
 
@@ -87,13 +97,13 @@ async def _hand_off(run: Run, agent: str, arguments: JsonObject, context: Contex
 
 async def _delegate(run: Run, agent: str, arguments: JsonObject, context: Context) -> Json:
     answer = await _sub_agent(run, agent, context, arguments["task"])
-    done = [call for call in evidence(run, _name(agent, context)) if call["changes"]]
+    done = [call for call in evidence(run, _step_name(agent, context)) if call["changes"]]
     receipts = [{key: call[key] for key in ("call", "tool", "status")} for call in done]
     return {"answer": answer, "receipts": receipts} if receipts else answer
 
 
 async def _ask_user(run: Run, arguments: JsonObject, context: Context) -> str:
-    return await run.question(_name("question", context), arguments["question"])
+    return await run.question(_step_name("question", context), arguments["question"])
 
 
 async def _sub_agent(
@@ -104,22 +114,25 @@ async def _sub_agent(
             f"This has already passed through {', '.join(run.chain)}. Answer it yourself."
         )
     try:
-        return await run.agent(_name(agent, context), task, agent=agent, **options)
+        return await run.agent(_step_name(agent, context), task, agent=agent, **options)
     except Failed as stop:
-        done = [call for call in evidence(run, _name(agent, context)) if call["changes"]]
+        done = [call for call in evidence(run, _step_name(agent, context)) if call["changes"]]
         changes = "".join(f" Its {call['tool']} was {call['status']}." for call in done)
         raise ToolError(f"{agent} failed: {stop}{changes}") from None
 
 
-def _name(what: str, context: Context) -> str:
+def _step_name(what: str, context: Context) -> str:
     return f"{what} {context.call.rpartition('-')[2]}"
 
 
-RESULT_CHARACTERS = 1500
+MAX_RESULT_CHARACTERS = 1500
 
 
 def evidence(run: Run, *names: str) -> list[JsonObject]:
-    """The calls of this agent and those below it, or of the named sub-agents alone."""
+    """List what an agent and its sub-agents really called, from the journal.
+
+    With `names`, list only the calls of those sub-agents.
+    """
     paths: list[Path] = [(*run.path, name) for name in names] or [run.path]
     return [
         {
@@ -129,10 +142,10 @@ def evidence(run: Run, *names: str) -> list[JsonObject]:
             "status": result.status,
             "changes": call.proposed.risk != "read",
             "result": result.result
-            if len(text) <= RESULT_CHARACTERS
-            else text[:RESULT_CHARACTERS] + "…",
+            if len(text) <= MAX_RESULT_CHARACTERS
+            else text[:MAX_RESULT_CHARACTERS] + "…",
         }
-        for call in run.tree.scope.state.calls.values()
+        for call in run.context.state.calls.values()
         if any(call.proposed.path[: len(path)] == path for path in paths)
         if (result := call.result) and result.source != INTERNAL_SOURCE
         if result.status != "invalid" and result.stage != "loop"

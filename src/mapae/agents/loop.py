@@ -1,4 +1,4 @@
-"""The tool loop, and its guards against retrying or repeating for ever."""
+"""The tool loop that every pattern builds on, with guards against endless retries and repeats."""
 
 import json
 import re
@@ -23,25 +23,26 @@ CUT_OFF = "\n\n[Incomplete: the reply reached the model's length limit.]"
 
 
 async def react(run: Run) -> str:
-    offer = Toolset(run)
-    await offer.open()
-    run, window, steering = offer.run, ContextWindow(offer), Steering(offer)
-    progress, circles = RetryTracker(run.tree.budget.limits, offer), LoopDetector(run.tools)
+    """Call the model and run its tool calls, until it answers."""
+    toolset = Toolset(run)
+    await toolset.open()
+    run, window, steering = toolset.run, ContextWindow(toolset), Steering(toolset)
+    retries, loops = RetryTracker(run.context.limits, toolset), LoopDetector(run.tools)
     for turn in count(1):
-        options = {"calls_as": f"calls {turn}", "force": progress.force, **steering.options()}
+        options = {"calls_as": f"calls {turn}", "force": retries.force, **steering.options()}
         reply = await window.ask(f"ask {turn}", **options)
         if reply.calls:
-            refuse = circles.refusals(reply.calls) | handoff_rejections(run, reply.calls)
+            refuse = loops.rejections(reply.calls) | handoff_rejections(run, reply.calls)
             sent_back = await steering.refusals(turn)
             results = await run.call(f"calls {turn}", reply.calls, refuse={**sent_back, **refuse})
             if (answer := handoff_answer(run, results)) is not None:
                 return answer
             messages, is_steered = await steering.after_calls(turn, reply, results)
             window.add_results(messages, results)
-            circles.note(reply.calls, results)
-            progress.after_calls(results, is_steered)
+            loops.record(reply.calls, results)
+            retries.after_calls(results, is_steered)
         elif not reply.content.strip():
-            window.add(progress.after_blank())
+            window.add(retries.after_blank())
         elif (retry := await steering.after_answer(turn, reply)) is not None:
             window.add(*retry)
         else:
@@ -50,16 +51,18 @@ async def react(run: Run) -> str:
 
 
 class RetryTracker:
-    def __init__(self, limits: Limits, offer: Toolset) -> None:
-        self.force = first_screen_tool(offer.run)
-        """The tool that the next reply must call: a screen's first look, or the last retry."""
+    """Counts invalid replies and failed calls in a row, and fails the agent at the limits."""
+
+    def __init__(self, limits: Limits, toolset: Toolset) -> None:
+        self.force = first_screen_tool(toolset.run)
+        """The tool that the next reply must call: a screen's first read, or the final retry."""
         self._limits = limits
-        self._offer = offer
+        self._toolset = toolset
         self._repairs = 0
         self._errors = 0
 
     def after_blank(self) -> Message:
-        self._repair("It gave neither a call nor an answer.")
+        self._count_repair("It gave neither a call nor an answer.")
         return user("Your reply was empty. Call a tool, or answer in plain text.")
 
     def after_calls(self, results: Sequence[Result], is_steered: bool) -> None:
@@ -68,10 +71,10 @@ class RetryTracker:
             return  # steering has limits of its own
         if all(result.status == "invalid" for result in results):
             results = sorted(results, key=lambda result: result.stage == "batch")
-            self._repair(f"Last, {results[0].tool}: {results[0].value}")
+            self._count_repair(f"Last, {results[0].tool}: {results[0].value}")
             tool = results[0].tool
             # A change is never forced: the model must stay free to give it up.
-            is_read = tool in self._offer.names and not self._offer.run.tools[tool].changes
+            is_read = tool in self._toolset.names and not self._toolset.run.tools[tool].changes
             if self._repairs == self._limits.repairs and is_read:
                 self.force = tool
             return
@@ -81,17 +84,17 @@ class RetryTracker:
             message = f"No call succeeded in {self._errors} steps in a row. Last, {results[0].tool}"
             raise Failed("error_threshold", f"{message}: {results[0].message.content[:300]}")
 
-    def _repair(self, problem: str) -> None:
+    def _count_repair(self, problem: str) -> None:
         self._repairs += 1
         if self._repairs > self._limits.repairs:
             message = f"The model gave no valid call or answer in {self._repairs} tries."
             raise Failed("model_error", f"{message} {problem}")
 
 
-IDENTICAL_RUNS = 2
-FRUITLESS_RUNS = 2
+MAX_IDENTICAL_CALLS = 2
+MAX_FRUITLESS_SEARCHES = 2
 LONG_RESULT = 100
-"""Two questions may share a short answer, such as a stock of 0. A long one is the same find."""
+"""Two searches may share a short result, such as a stock of 0, without being the same."""
 
 IDENTICAL = "You have made this exact call twice. Do not call it again: answer from its result."
 FRUITLESS = "Rewording this brings nothing new. Answer from what you have, or say what is missing."
@@ -100,49 +103,54 @@ FRUITLESS = "Rewording this brings nothing new. Answer from what you have, or sa
 @dataclass(frozen=True)
 class _Search:
     words: frozenset[str]
-    rest: tuple[str, ...]
-    """Numbers and ids. Where they differ it is another page or another record, not a rewording."""
-    pieces: frozenset[str] = frozenset()
+    identifiers: tuple[str, ...]
+    """Numbers and ids. If these differ, the call asks for another page or record."""
+    results: frozenset[str] = frozenset()
     fruitless: bool = False
 
     def rewords(self, other: "_Search") -> bool:
-        if self.rest != other.rest or not self.words or not other.words:
+        if self.identifiers != other.identifiers or not self.words or not other.words:
             return False
         shared = [any(a in b or b in a for b in other.words) for a in self.words]
         narrows = all(shared) or sum(shared) >= len(other.words)
-        return narrows or (any(shared) and sum(map(len, other.pieces)) >= LONG_RESULT)
+        return narrows or (any(shared) and sum(map(len, other.results)) >= LONG_RESULT)
 
 
 class LoopDetector:
+    """Detects a model that repeats a call, or rewords a search without finding anything new."""
+
     def __init__(self, tools: Mapping[str, Tool]) -> None:
         self._tools = tools
-        self._runs: Counter[tuple[str, str]] = Counter()
+        self._call_counts: Counter[tuple[str, str]] = Counter()
         self._searches: dict[str, list[_Search]] = {}
         self._warned = False
 
-    def refusals(self, calls: Sequence[ToolCall]) -> dict[str, str]:
-        """Guidance, by id, for the calls that should not run."""
+    def rejections(self, calls: Sequence[ToolCall]) -> dict[str, str]:
+        """Return, by call id, the feedback for each call that should not run."""
         refuse: dict[str, str] = {}
         batch: Counter[tuple[str, str]] = Counter()
         for call in filter(self._is_watched, calls):
             identity = _identity(call)
-            if self._runs[identity] + batch[identity] >= IDENTICAL_RUNS:
+            if self._call_counts[identity] + batch[identity] >= MAX_IDENTICAL_CALLS:
                 refuse[call.id] = IDENTICAL
-            elif sum(search.fruitless for search in self._family(call)) >= FRUITLESS_RUNS:
+            elif (
+                sum(search.fruitless for search in self._similar_searches(call))
+                >= MAX_FRUITLESS_SEARCHES
+            ):
                 refuse[call.id] = FRUITLESS
             batch[identity] += 1
         return refuse
 
-    def note(self, calls: Sequence[ToolCall], results: Sequence[Result]) -> None:
-        guided = [result for result in results if result.stage == "loop"]
-        if self._warned and len(guided) == len(results):
-            raise Failed("loop", f"The model kept repeating {guided[0].tool}.")
-        self._warned |= bool(guided)
+    def record(self, calls: Sequence[ToolCall], results: Sequence[Result]) -> None:
+        rejected = [result for result in results if result.stage == "loop"]
+        if self._warned and len(rejected) == len(results):
+            raise Failed("loop", f"The model kept repeating {rejected[0].tool}.")
+        self._warned |= bool(rejected)
         for call, result in zip(calls, results, strict=False):
             if result.status == "ok" and result.stage == "execute":
                 self._forget_reads()
             if self._is_watched(call) and result.status != "invalid":
-                self._runs[_identity(call)] += 1
+                self._call_counts[_identity(call)] += 1
                 if result.status == "ok" and result.stage == "read":
                     self._note_search(call, result.value)
 
@@ -151,26 +159,29 @@ class LoopDetector:
         return tool is not None and tool.contract.same_if is not False
 
     def _forget_reads(self) -> None:
-        """After a change, the same question may have a new answer."""
-        self._runs = Counter({k: n for k, n in self._runs.items() if self._tools[k[0]].changes})
+        """Reset the counts for reads, since a change may have altered their results."""
+        self._call_counts = Counter(
+            {k: n for k, n in self._call_counts.items() if self._tools[k[0]].changes}
+        )
         self._searches = {}
 
-    def _family(self, call: ToolCall) -> list[_Search]:
+    def _similar_searches(self, call: ToolCall) -> list[_Search]:
         search = _search(call)
         return [other for other in self._searches.get(call.name, ()) if search.rewords(other)]
 
     def _note_search(self, call: ToolCall, result: Json) -> None:
-        search, family = _search(call), self._family(call)
+        search, similar = _search(call), self._similar_searches(call)
         if not search.words:
             return
         echoes = [value for _, value in leaves(call.arguments) if isinstance(value, str) and value]
-        pieces = {str(value) for _, value in leaves(result) if not isinstance(value, float)}
+        results = {str(value) for _, value in leaves(result) if not isinstance(value, float)}
         for echo in echoes:
-            pieces = {
-                piece.replace(echo, "") if len(piece) < LONG_RESULT else piece for piece in pieces
+            results = {
+                result_text.replace(echo, "") if len(result_text) < LONG_RESULT else result_text
+                for result_text in results
             }
-        fruitless = bool(family) and not pieces.difference(*(other.pieces for other in family))
-        found = _Search(search.words, search.rest, frozenset(pieces), fruitless)
+        fruitless = bool(similar) and not results.difference(*(other.results for other in similar))
+        found = _Search(search.words, search.identifiers, frozenset(results), fruitless)
         self._searches.setdefault(call.name, []).append(found)
 
 

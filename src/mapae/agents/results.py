@@ -1,4 +1,4 @@
-"""Read a run as people see it: live, or as its outcome."""
+"""Reads a run for display: its live event stream, its outcome, and its model calls."""
 
 import asyncio
 import json
@@ -77,7 +77,7 @@ class Outcome(Generic[OutputT]):
 
 
 class Exchange(Frozen):
-    """Exactly what a model was sent, and what it replied."""
+    """One model call: exactly what the model was sent, and its reply."""
 
     step: int
     path: ev.Path
@@ -144,8 +144,9 @@ def _parse_output(
 
 
 async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.Event | ev.Delta]:
+    """Yield a run's public events after seq `after`, until the run ends or waits."""
     journal = services.journal
-    with journal.pubsub.listen(run) as signals:
+    with journal.pubsub.listen(run) as queue:
         log, draft = await journal.load(run), DraftTracker()
         forgotten = await forgotten_words_for(journal, services.policy, log)
         while True:
@@ -160,24 +161,23 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
                     return
                 continue
             if log.state.is_idle:
-                services.in_flight.wake(
-                    run
-                )  # its wait is over, and no server may be there to notice
-            while isinstance(signal := await _next(signals), ev.Delta):
-                if draft.withdrawn_by([signal]):
+                services.in_flight.wake(run)  # its wait is over, and no server may be running
+            while isinstance(notification := await _next_notification(queue), ev.Delta):
+                if draft.withdrawn_by([notification]):
                     yield ev.Delta(run=run, text="", withdrawn=True)
-                yield signal
-            # Only as far as the signal, so that text still in the queue comes before its answer.
-            await log.refresh(signal.seq if signal else None)
+                yield notification
+            # Read only up to this commit, so that queued text is yielded before the answer.
+            await log.refresh(notification.seq if notification else None)
 
 
 async def wait_for_result(services: Services, run: str, *, wake: bool) -> Outcome:
-    """As `follow`, for a caller that wants only the end: nothing is read on the way."""
+    """Wait until the run ends or waits, without reading its events on the way."""
     journal = services.journal
-    with journal.pubsub.listen(run, every_step=False) as signals:
-        signal: Committed | ev.Delta | None = None
+    with journal.pubsub.listen(run, every_step=False) as queue:
+        notification: Committed | ev.Delta | None = None
         while True:
-            log = signal.resting if isinstance(signal, Committed) else None
+            idle = notification.idle_log if isinstance(notification, Committed) else None
+            log = idle if isinstance(idle, RunLog) else None
             if log is None and not await journal.due(run):
                 log = await journal.load(run)
             elif wake:
@@ -185,7 +185,7 @@ async def wait_for_result(services: Services, run: str, *, wake: bool) -> Outcom
             if log and log.state.is_idle:
                 return await build_outcome(services, log)
             wake = False
-            signal = await _next(signals)
+            notification = await _next_notification(queue)
 
 
 async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
@@ -216,12 +216,12 @@ async def exchanges(services: Services, log: RunLog) -> list[Exchange]:
     ]
 
 
-async def _next(signals: asyncio.Queue[Notification]) -> Committed | ev.Delta | None:
+async def _next_notification(queue: asyncio.Queue[Notification]) -> Committed | ev.Delta | None:
     try:
         async with asyncio.timeout(POLL_SECONDS):
-            signal = await signals.get()
+            notification = await queue.get()
     except TimeoutError:
         return None
-    if isinstance(signal, Exception):
-        raise signal
-    return signal
+    if isinstance(notification, Exception):
+        raise notification
+    return notification

@@ -1,4 +1,4 @@
-"""Show a person the full values behind a run's placeholders, once that is on the record."""
+"""Shows an authorised person the real values behind placeholders, after recording the access."""
 
 from mapae.errors import NotFound, Refused, UsageError
 from mapae.journal import events as ev
@@ -13,7 +13,7 @@ from mapae.values import Frozen
 class Revealed(Frozen):
     placeholder: str
     shown: str
-    """As people otherwise see it."""
+    """The partly masked form that people normally see."""
     value: str
 
 

@@ -1,28 +1,34 @@
 """`Run`: the recorded steps that every pattern is made of.
 
-A step is found again by its name and its path of sub-agents. To resume is to call the pattern
-again: finished steps return from the journal, so a pattern must do nothing else that has an effect.
+A step is identified by its name and its path of sub-agents. To resume a run, its pattern is called
+again and finished steps return their recorded results. So a pattern must have no other side
+effects.
 """
 
+import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from mapae.agents.history import Transcript
 from mapae.agents.streaming import AnswerStream
-from mapae.agents.tree import Pattern, Tree
 from mapae.config.agents import Agent
 from mapae.control_flow import CallRejected, Failed, RunAborted, RunSuspended
+from mapae.errors import UsageError, did_you_mean
 from mapae.gate.checks.arguments import check_call_size, to_jsonable
 from mapae.gate.pipeline import call_events, execute_calls, gather_branches, reject_calls
 from mapae.journal import events as ev
-from mapae.journal.event_values import Status
+from mapae.journal.event_values import Stage, Status
 from mapae.journal.journal import call_id
+from mapae.journal.state import RunState
 from mapae.messages import Message, ToolCall, ToolSpec, user
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault
+from mapae.run_context import RunContext
 from mapae.tools import Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject, replace_surrogates, to_text
@@ -35,35 +41,79 @@ MAX_DEPTH = 12
 
 @dataclass(frozen=True)
 class Result:
+    """The result of one tool call."""
+
     call: str
     tool: str
     status: Status
-    stage: str
+    stage: Stage
     value: Json
     message: Message
-    """The result as the model should be given it."""
+    """The result as a message for the model."""
     is_cut: bool
+
+
+class StepTracker:
+    """Tracks a run's steps, across all its agents, during one call of its pattern."""
+
+    def __init__(self, state: RunState) -> None:
+        self.waits: dict[tuple[str, str], ev.Waiting] = {}
+        """What suspended steps wait for, even if a pattern swallowed their exceptions."""
+        self._state = state
+        self._names: set[tuple[ev.Path, str]] = set()
+        self._active = 0
+
+    @contextmanager
+    def track(self, path: ev.Path, name: str) -> Iterator[list[ev.Event]]:
+        """Check that the step's name is unique, and yield the events already recorded for it."""
+        if not name or (path, name) in self._names:
+            where = "/".join(path) or "the top agent"
+            problem = f"The step name {name!r} is empty or used twice in {where}."
+            raise RunAborted("pattern_error", problem)
+        self._names.add((path, name))
+        self._active += 1
+        try:
+            yield list(self._state.steps.get((path, name), ()))
+        except RunSuspended as suspended:
+            self.waits |= {(wait.call, wait.reason): wait for wait in suspended.waits}
+            raise
+        except Exception:
+            self._names.discard((path, name))  # nothing was recorded, so it may be retried
+            raise
+        finally:
+            self._active -= 1
+
+    async def wait_until_idle(self) -> None:
+        """Wait for branches that a pattern started with `asyncio` and did not await."""
+        await asyncio.sleep(0)
+        while self._active:
+            await asyncio.sleep(0.02)
+
+
+Pattern = Callable[["Run"], Awaitable[str]]
 
 
 @dataclass(frozen=True)
 class Run:
-    """One agent's view of a run."""
+    """One agent's handle on a run. Each of its async methods is a recorded step."""
 
-    tree: Tree
+    context: RunContext
+    transcript: Transcript
+    steps: StepTracker
     chain: tuple[str, ...]
-    """The configured agents from the top down to this one."""
+    """The names of the configured agents, from the top agent down to this one."""
     config: Agent
     tools: Mapping[str, Tool]
-    """What this agent lists. The gate refuses any other."""
+    """The tools that this agent lists. The gate rejects any other."""
     messages: Sequence[Message]
-    """What it starts from: any history, then its request."""
+    """The agent's input: any history, then its request."""
     path: ev.Path = ()
     streams: bool = True
-    """Its answer is the run's, so followers see it as it is written."""
+    """True if this agent's answer is the run's answer, and so is streamed to clients."""
 
     @property
     def id(self) -> str:
-        return self.tree.scope.log.id
+        return self.context.log.id
 
     @property
     def agent_name(self) -> str:
@@ -71,7 +121,7 @@ class Run:
 
     @property
     def user(self) -> User:
-        return self.tree.scope.user
+        return self.context.user
 
     @property
     def request(self) -> str:
@@ -91,28 +141,20 @@ class Run:
         withhold: Callable[[str], bool] | None = None,
         calls_as: str = "",
     ) -> Message:
-        """Ask a model. Its calls are only proposals, until they are given to `call`.
+        """Call a model. Any tool calls in its reply run only once they are passed to `call`.
 
-        `calls_as` names that step in advance, so that one transaction records both. Text for
-        which `withhold` is true is not streamed.
+        `calls_as` names that `call` step in advance, so that one transaction records both. Text for
+        which `withhold` returns True is not streamed.
         """
-        tree = self.tree
-        with tree.step(self.path, name) as recorded:
+        with self.steps.track(self.path, name) as recorded:
             if not (reply := self._find(recorded, ev.ModelReplied)):
                 request = Request(messages, tools, force, schema, choices=choices)
+                answer = AnswerStream(self.context, stream and self.streams, withhold)
                 model = model or self.config.model
-                reply = await ask_model(
-                    tree,
-                    self.path,
-                    name,
-                    model,
-                    request,
-                    AnswerStream(tree.scope, stream and self.streams, withhold),
-                    partial(self._proposed, calls_as),
-                )
+                reply = await _call_model(self, name, model, request, answer, calls_as)
                 if reply.cut_off or reply.message.calls:
-                    tree.budget.check()
-            return tree.transcript.message(reply.seq)
+                    self.context.budget.check()
+            return self.transcript.message(reply.seq)
 
     async def call(
         self,
@@ -121,19 +163,21 @@ class Run:
         *,
         refuse: Mapping[str, str | CallRejected] | None = None,
     ) -> list[Result]:
-        """Pass calls through the gate. `refuse` gives, by id, why some should not run at all."""
-        scope = self.tree.scope
-        with self.tree.step(self.path, name) as recorded:
+        """Pass calls through the gate. `refuse` maps the ids of calls to skip to the reason."""
+        context = self.context
+        with self.steps.track(self.path, name) as recorded:
             if not self._find(recorded, ev.ToolCalled):
-                step = scope.state.last_step.get(self.path, scope.state.model_usage.model_calls)
-                masked = [masked_call(scope.vault, call) for call in calls]
-                recorded = await scope.log.append_if_current(
-                    partial(self._proposed, name, step, masked)
+                step = context.state.last_step.get(self.path, context.state.model_usage.model_calls)
+                masked = [masked_call(context.vault, call) for call in calls]
+                recorded = await context.log.append_if_current(
+                    partial(call_events, context, self.path, name, step, masked, self.tools)
                 )
-            made = [scope.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)]
-            await reject_calls(scope, made, refuse or {})
-            await execute_calls(scope, made, self.tools)
-        return [self._result(call.result) for call in made if call.result]
+            recorded_calls = [
+                context.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)
+            ]
+            await reject_calls(context, recorded_calls, refuse or {})
+            await execute_calls(context, recorded_calls, self.tools)
+        return [self._result(call.result) for call in recorded_calls if call.result]
 
     async def agent(
         self,
@@ -147,26 +191,27 @@ class Run:
         final: bool = False,
         **settings: Json,
     ) -> str:
-        """Run a sub-agent and return its answer. If it fails, this raises `Failed`.
+        """Run a sub-agent and return its answer, or raise `Failed`.
 
-        It is the configured `agent`, or else this one again. Without a `task` it gets this agent's
-        messages, and `notes` come before its request. `tools` narrows its list, `settings` replace
-        keys of its config, such as `model`, and `final` says that its answer will be this agent's.
+        `agent` names a configured agent; by default it is this one. Without a `task` it receives
+        this agent's messages. `notes` are inserted before its request, and `tools` restricts its
+        tools. `settings` override keys of its config, such as `model`. Set `final` if its answer
+        will be this agent's answer.
         """
-        tree, log, path = self.tree, self.tree.scope.log, (*self.path, name)
-        with tree.step(self.path, name):
+        context, log, path = self.context, self.context.log, (*self.path, name)
+        with self.steps.track(self.path, name):
             if done := log.state.finished.get(path):
                 return _answer(done)
             if len(path) > MAX_DEPTH:
                 raise Failed("loop", f"Sub-agents may nest {MAX_DEPTH} deep.")
-            listed = tree.tools_of(agent) if agent else self.tools
-            config = tree.config.agent_configs()[agent] if agent else self.config
-            task = task if task is None else tree.scope.vault.mask(task)
+            listed = context.tools_of(agent) if agent else self.tools
+            config = context.config.agent_configs()[agent] if agent else self.config
+            task = task if task is None else context.vault.mask(task)
             *history, request = self.messages if task is None else [user(task)]
             child = replace(
                 self,
                 chain=(*self.chain, agent) if agent else self.chain,
-                config=config.model_copy(update=settings),
+                config=_with_settings(config, settings),
                 tools=listed if tools is None else {n: listed[n] for n in listed if n in tools},
                 messages=[*history, *map(user, notes), request],
                 path=path,
@@ -176,73 +221,68 @@ class Run:
             if path not in log.state.begun:
                 await log.append(ev.AgentStarted(**who, task=task or ""))
             try:
-                content = await (pattern or tree.patterns[agent or ""])(child)
-                done = ev.AgentFinished(**who, content=tree.scope.vault.mask(to_text(content)))
-            except Failed as stop:
+                content = await (pattern or context.services.patterns[agent or ""])(child)
+                done = ev.AgentFinished(**who, content=context.vault.mask(to_text(content)))
+            except Failed as failure:
                 done = ev.AgentFinished(
-                    **who, content=tree.scope.vault.mask(str(stop)), stop_reason=stop.reason
+                    **who, content=context.vault.mask(str(failure)), stop_reason=failure.reason
                 )
             await log.append(done)
             return _answer(done)
 
     async def step(self, name: str, work: Callable[[], Json], *, kind: str = "") -> Json:
-        """Record the JSON result of code that has no outside effect. It may be async."""
-        scope = self.tree.scope
-        with self.tree.step(self.path, name) as recorded:
+        """Run a function that has no side effects, and record its JSON result. It may be async."""
+        context = self.context
+        with self.steps.track(self.path, name) as recorded:
             if not (event := self._find(recorded, ev.Recorded)):
                 value = work()
-                value = scope.vault.mask(
+                value = context.vault.mask(
                     to_jsonable(await value if inspect.isawaitable(value) else value)
                 )
                 event = ev.Recorded(path=self.path, name=name, kind=kind, value=value)
-                await scope.log.append(event)
+                await context.log.append(event)
             return to_jsonable(event.value)  # a copy, so that a pattern cannot edit the record
 
     async def question(self, name: str, text: str) -> str:
         """Ask the user, and wait for the reply."""
-        scope = self.tree.scope
+        context = self.context
 
         def ask() -> list[ev.Event]:
-            id = call_id(self.id, f"q{len(scope.state.questions) + 1}")
-            return [ev.Asked(call=id, path=self.path, name=name, text=scope.vault.mask(text))]
+            id = call_id(self.id, f"q{len(context.state.questions) + 1}")
+            return [ev.Asked(call=id, path=self.path, name=name, text=context.vault.mask(text))]
 
-        with self.tree.step(self.path, name) as recorded:
-            asked = self._find(recorded or await scope.log.append_if_current(ask), ev.Asked)
+        with self.steps.track(self.path, name) as recorded:
+            asked = self._find(recorded or await context.log.append_if_current(ask), ev.Asked)
             assert asked
-            if reply := scope.state.questions[asked.call][0].reply:
+            if reply := context.state.questions[asked.call][0].reply:
                 return reply.text
             raise RunSuspended(
                 ev.Waiting(call=asked.call, path=self.path, reason="question", text=asked.text)
             )
 
-    async def brief(
+    async def record_system_prompt(
         self, name: str, make: Callable[[], Awaitable[tuple[str, list[ToolSpec]]]]
     ) -> tuple[Message, list[ToolSpec]]:
-        """Fix a system prompt and the tools on offer for the run, and store them once."""
-        with self.tree.step(self.path, name) as recorded:
+        """Record the system prompt and the tool list once, and reuse them on resume."""
+        with self.steps.track(self.path, name) as recorded:
             if not recorded:
                 text, tools = await make()
-                text = self.tree.scope.vault.mask(text)
+                text = self.context.vault.mask(text)
                 event = ev.SystemPromptRecorded(path=self.path, name=name, system=text, tools=tools)
-                recorded = await self.tree.scope.log.append(event)
+                recorded = await self.context.log.append(event)
             briefing = self._find(recorded, ev.SystemPromptRecorded)
             assert briefing
-            return self.tree.transcript.message(briefing.seq), briefing.tools
+            return self.transcript.message(briefing.seq), briefing.tools
 
     async def gather(self, *branches: Awaitable[T]) -> list[T]:
-        """Run steps at the same time. When one needs a person, its siblings finish first."""
+        """Run steps concurrently. If one needs a person, the others finish first."""
         return await gather_branches(*branches)
 
     def was_cut_off(self, reply: Message) -> bool:
-        return bool(getattr(self.tree.transcript.event_of(reply), "cut_off", False))
-
-    def _proposed(self, name: str, step: int, calls: Sequence[ToolCall]) -> list[ev.Event]:
-        return (
-            call_events(self.tree.scope, self.path, name, step, calls, self.tools) if name else []
-        )
+        return bool(getattr(self.transcript.event_of(reply), "cut_off", False))
 
     def _result(self, event: ev.ToolResult) -> Result:
-        message = self.tree.transcript.message(event.seq)
+        message = self.transcript.message(event.seq)
         return Result(
             event.call,
             event.tool,
@@ -262,56 +302,59 @@ class Run:
         return recorded[0]
 
 
+def _with_settings(config: Agent, settings: JsonObject) -> Agent:
+    for name in settings.keys() - Agent.model_fields.keys():
+        hint = did_you_mean(name, Agent.model_fields)
+        raise UsageError(f"run.agent() has no setting {name!r}.{hint}")
+    return config.model_copy(update=settings)
+
+
 def _answer(done: ev.AgentFinished) -> str:
     if done.stop_reason:
         raise Failed(done.stop_reason, done.content)
     return done.content
 
 
-async def prepare_model(tree: Tree, model: str) -> ModelInfo:
+async def prepare_model(context: RunContext, model: str) -> ModelInfo:
+    """Load or probe the model. This time does not count against the run's limit."""
     try:
-        with tree.budget.clock_stopped():
-            return await tree.models.get(model).prepare()
+        with context.budget.clock_stopped():
+            return await context.services.models.get(model).prepare()
     except ModelError as error:
         raise Failed("model_error", str(error)) from error
 
 
-async def ask_model(
-    tree: Tree,
-    path: ev.Path,
-    name: str,
-    model: str,
-    request: Request,
-    stream: AnswerStream,
-    with_calls: Callable[[int, Sequence[ToolCall]], list[ev.Event]],
+async def _call_model(
+    run: Run, name: str, model: str, request: Request, stream: AnswerStream, calls_as: str
 ) -> ev.ModelReplied:
-    scope, budget = tree.scope, tree.budget
-    scope.stop_if_cancelled()
-    info = await prepare_model(tree, model)
-    prompt, messages = tree.transcript.prompt(path, request, scope.vault.mask)
+    """Call the model within the budget, then mask and record its reply."""
+    context, budget, path = run.context, run.context.budget, run.path
+    context.raise_if_cancelled()
+    info = await prepare_model(context, model)
+    prompt, messages = run.transcript.prompt(path, request, context.vault.mask)
     with budget.step():
-        left = budget.tokens_left(tree.config.models[model].price)
+        left = budget.tokens_left(context.config.models[model].price)
         began = time.monotonic()
         try:
-            reply = await tree.models.get(model).complete(
+            reply = await context.services.models.get(model).complete(
                 replace(request, messages=messages, token_budget=left), stream.feed
             )
         except ContextOverflow:
             raise
         except ModelError as error:
             raise Failed("model_error", str(error)) from error
-        message = _masked(scope.vault, reply.message)
+        message = _masked_reply(context.vault, reply.message)
         stream.finish(message.content)
 
         def replied() -> list[ev.Event]:
             event = ev.ModelReplied(
                 path=path,
                 name=name,
-                step=scope.state.model_usage.model_calls + 1,
+                step=context.state.model_usage.model_calls + 1,
                 model=reply.model,
                 usage=reply.usage.changed(model_calls=1),
                 seconds=round(time.monotonic() - began, 4),
-                worked=budget.worked(),
+                worked=budget.elapsed_seconds(),
                 repairs=reply.repairs,
                 cut_off=reply.cut_off,
                 style=reply.style,
@@ -320,11 +363,16 @@ async def ask_model(
                 prompt=prompt,
                 message=message,
             )
-            return [event, *with_calls(event.step, message.calls)]
+            if not calls_as:
+                return [event]
+            return [
+                event,
+                *call_events(context, path, calls_as, event.step, message.calls, run.tools),
+            ]
 
-        event, *_ = await scope.log.append_if_current(replied)
+        event, *_ = await context.log.append_if_current(replied)
     assert isinstance(event, ev.ModelReplied)
-    tree.transcript.sent(event, messages)
+    run.transcript.sent(event, messages)
     return event
 
 
@@ -338,8 +386,8 @@ def masked_call(vault: Vault, call: ToolCall) -> ToolCall:
     )
 
 
-def _masked(vault: Vault, message: Message) -> Message:
-    """A model can write personal data of its own, and its words come back to it as history."""
+def _masked_reply(vault: Vault, message: Message) -> Message:
+    """Mask the reply too, since a model can write personal data that returns as history."""
     return message.changed(
         content=vault.mask(message.content),
         reasoning=vault.mask(message.reasoning),

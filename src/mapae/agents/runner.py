@@ -4,26 +4,22 @@ import asyncio
 import logging
 import sysconfig
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mapae.agents.guardrails import end_guarded, stop_if_blocked
 from mapae.agents.history import Transcript
-from mapae.agents.loop import react
 from mapae.agents.patterns import FOR_ANY_AGENT
-from mapae.agents.run import Run
-from mapae.agents.tree import Tree
-from mapae.config.agents import Agent
+from mapae.agents.run import Run, StepTracker
 from mapae.control_flow import Failed, RunAborted, RunSuspended, is_task_cancelled
 from mapae.errors import MapaeError, StorageError
 from mapae.gate.execution.recovery import UNKNOWN
 from mapae.gate.execution.results import gate_result
-from mapae.gate.execution.truncation import first_page
 from mapae.gate.pipeline import most_severe
 from mapae.grounding.answers import AnswerCheck
-from mapae.grounding.known import KnownValues
 from mapae.journal import events as ev
 from mapae.journal.event_values import Status
 from mapae.journal.run_log import RunLog, Superseded
@@ -31,27 +27,27 @@ from mapae.journal.state import RunState
 from mapae.knowledge.citations import citations
 from mapae.messages import ToolCall
 from mapae.models.base import ModelError
-from mapae.privacy.vault import Vault
-from mapae.run_context import Budget, RunContext, Services
+from mapae.run_context import RunContext, Services
 from mapae.tools import Tool
 from mapae.values import JsonObject, to_text, truncate
 
 WATCH_SECONDS = 0.3
-"""How soon a cancel from elsewhere is noticed in the middle of a step."""
+"""How often a running step checks for a cancellation by another process."""
 GRACE_SECONDS = 1
-"""How long a run that stops waits for a change in flight, before it calls it unknown."""
+"""How long an ending run waits for a change in flight before recording it as unknown."""
 
+_Result = str | RunSuspended | RunAborted
 _PACKAGE = Path(__file__).parents[1]
-_NOT_THE_USERS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))]
+_LIBRARY_PATHS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib"))]
 
 
 async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]], run: str) -> bool:
-    """True if it has ended. `check` raises if the run is behind its seal."""
+    """Return whether the run has ended. `check` raises if the run is behind its seal."""
     log = await services.journal.claim(run)
     try:
         await check(log)
         while not log.state.is_idle or _is_overdue(log):
-            if await _pass(services, await _new_tree(services, log)):
+            if await _run_pattern_once(services, log):
                 break
         if log.state.ending:
             await services.catalog.run_ended(run)
@@ -75,81 +71,68 @@ async def read_transcript(services: Services, log: RunLog) -> Transcript:
     return Transcript(log.state, earlier)
 
 
-async def _new_tree(services: Services, log: RunLog) -> Tree:
-    config, started = services.config, log.state.started
-    agent = config.agent_configs().get(started.agent, Agent())
-    budget = Budget(config.limits.overridden_by(agent.limits), log.state)
+async def _run_pattern_once(services: Services, log: RunLog) -> bool:
+    """Return False if a vote or another outside event arrived meanwhile, so it must run again."""
     await services.catalog.refresh()
     transcript = await read_transcript(services, log)
-    scope = RunContext(
-        config=config,
-        config_state=services.config_state,
-        journal=services.journal,
-        people=services.people,
-        log=log,
-        vault=Vault(services.policy, log.pii_values),
-        known=KnownValues(log, transcript.earlier, services.catalog.tools),
-        user=await services.people.get(started.user),
-        tools=services.catalog.tools,
-        limits=budget.limits,
-        in_flight=services.in_flight,
-        worked=budget.worked,
-        shorten=partial(first_page, log.state),
-    )
-    patterns = {"": react, **services.patterns}
-    return Tree(config, services.models, services.catalog, patterns, scope, budget, transcript)
-
-
-async def _pass(services: Services, tree: Tree) -> bool:
-    """Call the pattern once. False if something arrived meanwhile, so that it must go again."""
-    scope, log = tree.scope, tree.scope.log
-    arrivals = log.state.arrivals
-    result = await _watched(tree)
+    user = await services.people.get(log.state.started.user)
+    context, steps = RunContext(services, log, user, transcript.earlier), StepTracker(log.state)
+    seen = log.state.external_events
+    result = await _supervise(context, _run_pattern(context, transcript, steps))
     if isinstance(result, RunSuspended):
-        waits = (tree.waits | {(wait.call, wait.reason): wait for wait in result.waits}).values()
-        is_held = any(wait.reason == "config" for wait in waits)
-        if is_held and await services.config_state() == "replaced":
-            return True  # the run stays due, and goes on under the new config
-        until = min((wait.until for wait in waits if wait.until), default=None)
-        # The index keeps the last wait's reason, and an unpause looks for its own there.
-        ordered = sorted(waits, key=lambda wait: wait.reason in ("paused", "config"))
-        update = {"until": until, "worked": scope.worked(), "at": ev.now()}
-        parking = [wait.model_copy(update=update) for wait in ordered]
-        return bool(
-            await log.append_if_current(lambda: parking if log.state.arrivals == arrivals else [])
-        )
-    await scope.in_flight.finish(
-        log.id, GRACE_SECONDS if any(c.in_flight for c in log.state.calls.values()) else 0
-    )
-    await log.append_if_current(lambda: _closing_results(log.state))
-    text, changes = scope.vault.mask(str(result)), _change_tools(tree)
-    could_change = bool(changes)
-    if isinstance(result, RunAborted):
-        end: Callable[[], ev.Ending] = partial(_error_event, log.state, result, text, could_change)
-    else:
-        has_documents = bool(tree.config.knowledge) and not log.state.started.only_call
-        unsupported = _unsupported_claims(log.state, AnswerCheck(scope.known, changes), text)
-        end = partial(_answer_event, log.state, text, could_change, has_documents, unsupported)
-    await end_guarded(services.guardrails, scope.vault, log, end)
+        waits = steps.waits | {(wait.call, wait.reason): wait for wait in result.waits}
+        return await _suspend(context, list(waits.values()), seen)
+    await _end(context, result)
     return True
 
 
-async def _watched(tree: Tree) -> str | RunSuspended | RunAborted:
-    """Run the pattern, and stop it in the middle of a step when time is up or it is cancelled."""
-    scope = tree.scope
-    task = asyncio.create_task(_outcome(tree))
+async def _suspend(context: RunContext, waits: list[ev.Waiting], seen: int) -> bool:
+    """Record the waits, unless more than `seen` external events have arrived."""
+    waits_for_config = any(wait.reason == "config" for wait in waits)
+    if waits_for_config and await context.services.config_state() == "replaced":
+        return True  # the run stays due, and continues under the new config
+    until = min((wait.until for wait in waits if wait.until), default=None)
+    # The index keeps only the last wait's reason, and `unpause` finds its runs by that.
+    ordered = sorted(waits, key=lambda wait: wait.reason in ("paused", "config"))
+    update = {"until": until, "worked": context.budget.elapsed_seconds(), "at": ev.now()}
+    events = [wait.model_copy(update=update) for wait in ordered]
+    log = context.log
+    return bool(
+        await log.append_if_current(lambda: events if log.state.external_events == seen else [])
+    )
+
+
+async def _end(context: RunContext, result: str | RunAborted) -> None:
+    services, log = context.services, context.log
+    has_in_flight = any(call.in_flight for call in log.state.calls.values())
+    await services.in_flight.finish(log.id, GRACE_SECONDS if has_in_flight else 0)
+    await log.append_if_current(lambda: _closing_results(log.state))
+    text, changes = context.vault.mask(str(result)), _change_tools(context)
+    could_change = bool(changes)
+    end: Callable[[], ev.Ending]
+    if isinstance(result, RunAborted):
+        end = partial(_error_event, log.state, result, text, could_change)
+    else:
+        has_documents = bool(context.config.knowledge) and not log.state.started.only_call
+        unsupported = _unsupported_claims(log.state, AnswerCheck(context.known, changes), text)
+        end = partial(_answer_event, log.state, text, could_change, has_documents, unsupported)
+    await end_guarded(services.guardrails, context.vault, log, end)
+
+
+async def _supervise(context: RunContext, pattern: Coroutine[Any, Any, _Result]) -> _Result:
+    """Run the pattern, and interrupt it if time runs out or the run is cancelled."""
+    task = asyncio.create_task(pattern)
     try:
         while True:
-            await asyncio.wait(
-                [task], timeout=max(0.01, min(WATCH_SECONDS, tree.budget.seconds_left))
-            )
+            seconds = max(0.01, min(WATCH_SECONDS, context.budget.seconds_left))
+            await asyncio.wait([task], timeout=seconds)
             if task.done():
                 return task.result()
-            await scope.log.refresh()
-            if scope.log.epoch is None:
+            await context.log.refresh()
+            if context.log.epoch is None:
                 raise Superseded
-            scope.stop_if_cancelled()
-            tree.budget.check_time()
+            context.raise_if_cancelled()
+            context.budget.check_time()
     except RunAborted as stop:
         return stop
     finally:
@@ -157,11 +140,12 @@ async def _watched(tree: Tree) -> str | RunSuspended | RunAborted:
             await asyncio.wait([task])
 
 
-async def _outcome(tree: Tree) -> str | RunSuspended | RunAborted:
+async def _run_pattern(context: RunContext, transcript: Transcript, steps: StepTracker) -> _Result:
+    """Return the pattern's answer, or the exception that suspends or ends the run."""
     try:
-        tree.scope.stop_if_cancelled()
-        stop_if_blocked(tree.scope.state)
-        return to_text(await _top_agent(tree))
+        context.raise_if_cancelled()
+        stop_if_blocked(context.state)
+        return to_text(await _run_top_agent(context, transcript, steps))
     except (
         Exception,
         BaseExceptionGroup,
@@ -177,55 +161,65 @@ async def _outcome(tree: Tree) -> str | RunSuspended | RunAborted:
     if isinstance(error, StorageError | Superseded):
         raise error
     if isinstance(error, RunSuspended):
-        await tree.settle()
+        await steps.wait_until_idle()
     if isinstance(error, RunSuspended | RunAborted):
         return error
     if isinstance(error, ModelError):
         return Failed("model_error", str(error))
-    return _unexpected(tree.scope.log.id, error)
+    return _unexpected_error(context.log.id, error)
 
 
-def _unexpected(run: str, error: BaseException) -> RunAborted:
-    """The log gets the traceback without the message, which may hold personal data."""
+def _unexpected_error(run: str, error: BaseException) -> RunAborted:
+    """Log the traceback without the message, which may hold personal data."""
     frames, kind = traceback.extract_tb(error.__traceback__), type(error).__name__
     files = [Path(frame.filename) for frame in frames]
-    ours = [file.relative_to(_PACKAGE) for file in files if file.is_relative_to(_PACKAGE)]
-    theirs = [file for file in files if not any(map(file.is_relative_to, _NOT_THE_USERS))]
+    own_files = [file.relative_to(_PACKAGE) for file in files if file.is_relative_to(_PACKAGE)]
+    user_files = [file for file in files if not any(map(file.is_relative_to, _LIBRARY_PATHS))]
     # A pattern that misuses `Run` fails inside `agents`; nothing that it does should fail below.
-    is_ours = not isinstance(error, MapaeError) and (not theirs or ours[-1].parts[0] != "agents")
-    is_ours &= not (theirs and files[-1] in theirs) and ours[-1].name != "graph.py"
+    is_ours = not isinstance(error, MapaeError) and (
+        not user_files or own_files[-1].parts[0] != "agents"
+    )
+    is_ours &= not (user_files and files[-1] in user_files) and own_files[-1].name != "graph.py"
     where = "".join(traceback.format_list(frames))
     logging.getLogger("mapae").error("Run %s stopped on %s:\n%s", run, kind, where)
     return RunAborted("internal_error" if is_ours else "pattern_error", f"{kind}: {error}")
 
 
-async def _top_agent(tree: Tree) -> str:
-    started, agents = tree.scope.state.started, tree.config.agent_configs()
+async def _run_top_agent(context: RunContext, transcript: Transcript, steps: StepTracker) -> str:
+    started, agents = context.state.started, context.config.agent_configs()
     if started.agent not in agents:
         raise RunAborted("pattern_error", f"The config no longer has the agent {started.agent}.")
-    tools = tree.tools_of(started.agent)
-    run = Run(tree, (started.agent,), agents[started.agent], tools, tree.transcript.opening)
-    if any("answer" in rail.checks for rail in tree.config.privacy.guardrails.values()):
+    tools = context.tools_of(started.agent)
+    run = Run(
+        context,
+        transcript,
+        steps,
+        (started.agent,),
+        agents[started.agent],
+        tools,
+        transcript.opening,
+    )
+    if any("answer" in rail.checks for rail in context.config.privacy.guardrails.values()):
         run = replace(run, streams=False)
     if started.only_call:
         [result] = await run.call("call", [ToolCall(**started.only_call)])
         return result.message.content
-    return await FOR_ANY_AGENT.get(started.pattern, tree.patterns[started.agent])(run)
+    return await FOR_ANY_AGENT.get(started.pattern, context.services.patterns[started.agent])(run)
 
 
-def _change_tools(tree: Tree) -> list[Tool]:
-    state, agents = tree.scope.state, tree.config.agent_configs()
+def _change_tools(context: RunContext) -> list[Tool]:
+    state, agents = context.state, context.config.agent_configs()
     used = {state.started.agent, *(done.agent for done in state.finished.values())}
-    tools = [tool for name in used if name in agents for tool in tree.tools_of(name).values()]
+    tools = [tool for name in used if name in agents for tool in context.tools_of(name).values()]
     return [tool for tool in tools if tool.changes]
 
 
-FINDINGS_SHOWN = 8
-FINDING_CHARACTERS = 600
+MAX_PARTIAL_RESULTS = 8
+MAX_RESULT_CHARACTERS = 600
 
 
 def _closing_results(state: RunState) -> list[ev.Event]:
-    """Every call gets a result, also one that the end of the run overtook."""
+    """Give a result to each call that has none when the run ends."""
     closed: list[ev.Event] = []
     for call in state.calls.values():
         if call.in_flight or (call.begun and not call.result):
@@ -240,7 +234,7 @@ def _closing_results(state: RunState) -> list[ev.Event]:
 
 
 def _unsupported_claims(state: RunState, check: AnswerCheck, content: str) -> list[str]:
-    """Only what a model wrote. A pattern's own code may work out figures of its own."""
+    """Report only figures that a model wrote. A pattern's code may compute its own."""
     written = [e.message.content for e in state.events if isinstance(e, ev.ModelReplied)]
     found = check.unsupported(content) if written else []
     return [item for item in found if any(item in text for text in written)]
@@ -256,10 +250,13 @@ def _answer_event(
 
 def _error_event(state: RunState, stop: RunAborted, message: str, could_change: bool) -> ev.Error:
     totals = _totals(state, could_change)
-    return ev.Error(stop_reason=stop.reason, message=message, content=_findings(state), **totals)
+    return ev.Error(
+        stop_reason=stop.reason, message=message, content=_partial_results(state), **totals
+    )
 
 
 def _totals(state: RunState, could_change: bool) -> JsonObject:
+    """Take the receipts and usage from the journal, never from what the model says."""
     receipts, usage = state.receipts, state.usage
     changed = any(receipt.status in ("ok", "unknown") for receipt in receipts)
     no_changes = (could_change or bool(receipts)) and not changed
@@ -271,14 +268,14 @@ def _totals(state: RunState, could_change: bool) -> JsonObject:
     }
 
 
-def _findings(state: RunState) -> str:
+def _partial_results(state: RunState) -> str:
     results = [call.result for call in state.calls.values() if call.result]
     found = [(result.tool, result.result) for result in results if result.status == "ok"]
     found += [
         (path[-1], done.content) for path, done in state.finished.items() if not done.stop_reason
     ]
     lines = [
-        f"- {name}: {truncate(to_text(value), FINDING_CHARACTERS)}"
-        for name, value in found[-FINDINGS_SHOWN:]
+        f"- {name}: {truncate(to_text(value), MAX_RESULT_CHARACTERS)}"
+        for name, value in found[-MAX_PARTIAL_RESULTS:]
     ]
     return "\n".join(["Incomplete. Found so far:", *lines]) if lines else ""

@@ -1,4 +1,4 @@
-"""What the tool loop does for a model that operates a screen."""
+"""Extra prompts that the tool loop gives a model that operates a screen."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,17 @@ from mapae.values import Json, JsonObject
 
 
 def first_screen_tool(run: Run) -> str:
-    """The tool to start with, if a screen is the only source. A small model would act blind."""
+    """Return the tool that reads the screen, if a screen is the agent's only source.
+
+    The first reply must call it, since a small model would otherwise act without looking.
+    """
     tools = [tool for tool in run.tools.values() if not tool.internal and tool.source != BUILTIN]
     looks = [tool.name for tool in tools if not tool.parameters.get("properties")]
     return looks[0] if len(looks) == 1 and all(tool.assess for tool in tools) else ""
 
 
 class PageReminder:
-    """After a page in text, a small model describes it, or submits its form as it stands."""
+    """Keeps a small model from merely describing a page, or submitting an unfinished form."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -26,7 +29,7 @@ class PageReminder:
         self._pointed_at: set[str] = set()
 
     def after(self, results: Sequence[Result]) -> list[Message]:
-        """The request again, and the next field that is still to be set."""
+        """Return a message that repeats the request and names the next field to fill in."""
         tools = self._run.tools
         # Only one action runs for each reply.
         action = next((r for r in results if r.tool in tools and tools[r.tool].assess), None)
@@ -52,7 +55,7 @@ class PageReminder:
 
 
 def _is_unset(field: JsonObject, request: str) -> bool:
-    """An empty field, or a choice that the request names and that is not made."""
+    """Return True for an empty field, or an unselected choice that the request names."""
 
     def is_named(text: str) -> bool:
         return bool(text) and text.casefold() in request.casefold()

@@ -1,4 +1,4 @@
-"""Start a run: fix its history, mask its request, and record both."""
+"""Starts a run: validates and masks the request, fixes its history, and records both."""
 
 import asyncio
 import re
@@ -47,33 +47,33 @@ class RunRequest:
     from_agent: bool = False
 
 
-async def start(services: Services, user: User, order: RunRequest) -> str:
+async def start(services: Services, user: User, request: RunRequest) -> str:
+    """Record a new run and return its id. The same idempotency key returns the same run."""
     journal = services.journal
     await services.catalog.refresh()
-    agent = agent_named(services, order.agent)
-    _check(services, agent, order)
-    call = order.only_call and order.only_call.model_dump()
-    asked = [order.message, agent, order.conversation, order.tools, order.pattern, call]
-    request = journal.digest("request", asked) if order.key else ""
-    if order.key and (first := await journal.keyed_run(user, order.key)):
-        return _same_run(first, request)
-    guard = (
-        partial(_check_room, user, order.max_concurrent_runs) if order.max_concurrent_runs else None
-    )
+    agent = agent_named(services, request.agent)
+    _check_request(services, agent, request)
+    call = request.only_call and request.only_call.model_dump()
+    asked = [request.message, agent, request.conversation, request.tools, request.pattern, call]
+    digest = journal.digest("request", asked) if request.key else ""
+    if request.key and (first := await journal.keyed_run(user, request.key)):
+        return _existing_run_id(first, digest)
+    limit = request.max_concurrent_runs
+    guard = partial(_check_concurrent_runs, user, limit) if limit else None
     if guard:
         await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
-    log, history = await journal.new_run(user, order.conversation, order.key)
+    log, history = await journal.new_run(user, request.conversation, request.key)
     earlier = await journal.states(log.conversation, history)
     vault = Vault(services.policy, log.pii_values)
-    message = await _masked(vault, order.message)
-    context = [] if order.only_call else await services.catalog.context(agent)
-    notes, forgotten = await _with_memory(services, user, agent, order, earlier, log)
+    message = await _mask(vault, request.message)
+    context = [] if request.only_call else await services.catalog.context(agent)
+    notes, forgotten = await _notes_with_memories(services, user, agent, request, earlier, log)
     given = [
-        note.model_copy(update={"text": await _masked(vault, note.text)})
+        note.model_copy(update={"text": await _mask(vault, note.text)})
         for note in (*context, *notes)
     ]
     untrusted = [name for state in earlier for name in state.untrusted]
-    if order.only_call or order.from_agent:  # what that agent has read is unknown
+    if request.only_call or request.from_agent:  # that agent may have read untrusted text
         untrusted.append(OUTSIDE_AGENT)
     started = ev.RunStarted(
         conversation=log.conversation,
@@ -82,46 +82,46 @@ async def start(services: Services, user: User, order: RunRequest) -> str:
         tenant=user.tenant,
         account=os_account(),
         message=message,
-        notes=[*_news(services, earlier), *given],
+        notes=[*_runtime_notes(services, earlier), *given],
         earlier={
             state.started.run: "" if state.ending else await status_line(journal, state)
             for state in earlier
         },
         untrusted=list(dict.fromkeys(untrusted)),
         forgotten=forgotten,
-        tools=None if order.tools is None else list(order.tools),
-        pattern=order.pattern,
-        request=request,
-        only_call=masked_call(vault, order.only_call).model_dump() if order.only_call else None,
+        tools=None if request.tools is None else list(request.tools),
+        pattern=request.pattern,
+        request=digest,
+        only_call=masked_call(vault, request.only_call).model_dump() if request.only_call else None,
     )
     events = await guarded_start(services.guardrails, vault, started, given)
     # With a key, the run may exist already.
     await log.append_if_current(lambda: [] if log.seq else events, as_owner=False, guard=guard)
-    return _same_run(log, request)
+    return _existing_run_id(log, digest)
 
 
-async def _with_memory(
+async def _notes_with_memories(
     services: Services,
     user: User,
     agent: str,
-    order: RunRequest,
+    request: RunRequest,
     earlier: list[RunState],
     log: RunLog,
 ) -> tuple[list[Note], dict[str, datetime]]:
-    """The order's notes after the user's relevant memories, and what earlier turns must lose."""
+    """Return memories and the caller's notes, and the words to remove from the history."""
     memory, policy = services.memory, services.policy
-    gone = await memory.forgotten(user, log.conversation) if earlier or order.notes else []
-    notes = [forgetting.from_note(note, gone, policy) for note in order.notes]
+    forgotten = await memory.forgotten(user, log.conversation) if earlier or request.notes else []
+    notes = [forgetting.from_note(note, forgotten, policy) for note in request.notes]
     listed = services.catalog.for_agent(agent)
-    offered = MEMORY_TOOLS.intersection(listed, listed if order.tools is None else order.tools)
-    if not order.only_call and any(may_call(user, listed[name]) for name in offered):
+    offered = MEMORY_TOOLS.intersection(listed, listed if request.tools is None else request.tools)
+    if not request.only_call and any(may_call(user, listed[name]) for name in offered):
         vault = Vault(policy, log.pii_values)
-        notes = [*await memory.notes(user, replace_surrogates(order.message), vault), *notes]
-    return notes, forgetting.words_in(earlier, gone, policy, log.pii_values)
+        notes = [*await memory.notes(user, replace_surrogates(request.message), vault), *notes]
+    return notes, forgetting.words_in(earlier, forgotten, policy, log.pii_values)
 
 
-async def _masked(vault: Vault, text: str) -> str:
-    """A megabyte takes most of a second, for which other users' runs must not stand still."""
+async def _mask(vault: Vault, text: str) -> str:
+    """Mask long text in a thread, so that it does not stall other users' runs."""
 
     def mask() -> str:
         return str(vault.mask(text))
@@ -129,15 +129,17 @@ async def _masked(vault: Vault, text: str) -> str:
     return await asyncio.to_thread(mask) if len(text) > LONG_TEXT else mask()
 
 
-def _same_run(log: RunLog, request: str) -> str:
-    if log.state.started.request != request and not log.erased:
+def _existing_run_id(log: RunLog, digest: str) -> str:
+    if log.state.started.request != digest and not log.erased:
         raise Conflict(f"That key was used for another request, which is run {log.id}.")
     return log.id
 
 
-def _check_room(user: User, most: int, connection: Connection, joining: int = 0) -> None:
-    if count_running(connection, user.id) + joining > most:
-        raise Busy(f"{user.id} may have {most} runs at once. Try again when one has ended.")
+def _check_concurrent_runs(
+    user: User, limit: int, connection: Connection, joining: int = 0
+) -> None:
+    if count_running(connection, user.id) + joining > limit:
+        raise Busy(f"{user.id} may have {limit} runs at once. Try again when one has ended.")
 
 
 def agent_named(services: Services, name: str | None) -> str:
@@ -151,38 +153,38 @@ def agent_named(services: Services, name: str | None) -> str:
     return name
 
 
-def _check(services: Services, agent: str, order: RunRequest) -> None:
-    if not order.message.strip():
+def _check_request(services: Services, agent: str, request: RunRequest) -> None:
+    if not request.message.strip():
         raise UsageError("The message is empty.")
-    if len(order.message) > MAX_MESSAGE_CHARACTERS:
+    if len(request.message) > MAX_MESSAGE_CHARACTERS:
         raise UsageError(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.")
-    name = order.conversation or ""
-    # A long random id may pass for a card or an account, so only what is plainly one counts.
+    name = request.conversation or ""
+    # A long random id can look like a card number, so refuse only clear personal data.
     found = [name[span.start : span.end] for span in services.policy.find(name[:200])]
     if any(
         re.fullmatch(r"01\d{8,9}|\d+(-\d+)+", value) and len(value) * 2 > len(name)
         for value in found
     ):
         raise UsageError("A conversation id is kept in the clear, so it may not be personal data.")
-    if order.pattern and order.pattern not in FOR_ANY_AGENT:
+    if request.pattern and request.pattern not in FOR_ANY_AGENT:
         raise UsageError(
-            f"There is no pattern {order.pattern!r}.{did_you_mean(order.pattern, FOR_ANY_AGENT)}"
+            f"There is no pattern {request.pattern!r}.{did_you_mean(request.pattern, FOR_ANY_AGENT)}"
         )
-    listed = services.catalog.for_agent(agent) if order.tools else {}
-    for name in order.tools or ():
+    listed = services.catalog.for_agent(agent) if request.tools else {}
+    for name in request.tools or ():
         if name not in listed:
             raise UsageError(f"The agent {agent} has no tool {name!r}.{did_you_mean(name, listed)}")
 
 
-def _news(services: Services, earlier: list[RunState]) -> list[Note]:
-    """The date and late outcomes, each once, as messages: the system prompt never moves."""
-    news = {f"Today is {datetime.now(services.config.zone):%A, %Y-%m-%d}.": "date"}
-    news |= {
+def _runtime_notes(services: Services, earlier: list[RunState]) -> list[Note]:
+    """Report the date and late outcomes as messages, so the system prompt stays cacheable."""
+    notes = {f"Today is {datetime.now(services.config.zone):%A, %Y-%m-%d}.": "date"}
+    notes |= {
         f"[From the record] {line}": "record" for state in earlier for line in settled_since(state)
     }
-    told = {note.text for state in earlier for note in state.started.notes}
+    already_sent = {note.text for state in earlier for note in state.started.notes}
     return [
         Note(source=source, text=text, trusted=True)
-        for text, source in news.items()
-        if text not in told
+        for text, source in notes.items()
+        if text not in already_sent
     ]

@@ -8,33 +8,33 @@ from mapae.knowledge.office_phone_display import DisplayVault
 from mapae.run_context import RunContext
 
 _LOOK_BACK = 200
-_LONGEST_WAIT = 400
+_MAX_WITHHELD = 400
 
 
 class AnswerStream:
-    """Text for which `withhold` is true waits, since its reply may be sent back to the model."""
+    """Holds back text for which `withhold` is true, since steering may reject the reply."""
 
     def __init__(
-        self, scope: RunContext, is_shown: bool, withhold: Callable[[str], bool] | None
+        self, context: RunContext, is_shown: bool, withhold: Callable[[str], bool] | None
     ) -> None:
-        self._run, self._signals = scope.log.id, scope.journal.pubsub
+        self._run, self._signals = context.log.id, context.journal.pubsub
         self._is_shown, self._withhold = is_shown, withhold
-        self._masking = DisplayVault(scope.vault.policy, scope.log).stream()
+        self._masking = DisplayVault(context.vault.policy, context.log).stream()
         self._sentence = self._pending = ""
         self._waits_for_end = False
 
-    def feed(self, piece: str) -> None:
+    def feed(self, chunk: str) -> None:
         if not (self._is_shown and self._signals.wants_text(self._run)):
             return
-        self._pending += piece
+        self._pending += chunk
         if not self._withhold:
             self._release(len(self._pending))
-        elif not (self._waits_for_end or piece.isalnum()):
+        elif not (self._waits_for_end or chunk.isalnum()):
             # Whole words only, since half a number is another number.
             end = max(self._pending.rfind(" "), self._pending.rfind("\n"))
             if end > 0 and not self._withhold(self._sentence + self._pending[:end]):
                 self._release(end)
-            self._waits_for_end = len(self._pending) > _LONGEST_WAIT
+            self._waits_for_end = len(self._pending) > _MAX_WITHHELD
 
     def finish(self, content: str) -> None:
         if not (self._pending and self._withhold and self._withhold(content)):
@@ -54,12 +54,12 @@ class AnswerStream:
 
 
 class DraftTracker:
-    """Streamed text is withdrawn once a later reply streams or calls a tool in its place."""
+    """Detects that streamed text was replaced by a later reply or a tool call."""
 
     def __init__(self) -> None:
         self._streamed = False
         self._step: int | None = None
-        """Of the reply that the streamed text belongs to, once that is recorded."""
+        """The step of the reply that the streamed text belongs to, once that is recorded."""
 
     def withdrawn_by(self, events: Iterable[ev.Event | ev.Delta]) -> bool:
         withdrawn = False

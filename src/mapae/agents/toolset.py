@@ -1,7 +1,8 @@
 """Chooses the system prompt and the tools that a tool loop shows its model.
 
-Both are fixed and stored at the start. The tools grow in two rare cases, a cut result and a search
-for more tools, because llama-server and Anthropic let a model call only what the request offers.
+Both are recorded at the start. Tools are added later only after a truncated result or a
+`find_tools` search, because llama-server and Anthropic let a model call only the tools in the
+request.
 """
 
 import asyncio
@@ -22,13 +23,13 @@ from mapae.values import JsonObject, leaves
 
 FIND_TOOLS = "find_tools"
 SELECTION_THRESHOLD = 20
-"""An agent with no more tools than this is offered them all."""
+"""An agent with more tools than this is shown only those that match the request."""
 MAX_OFFERED = 12
 MAX_FOUND = 5
 
 
-def search_tools(tools: Sequence[Tool], request: str, most: int) -> list[Tool]:
-    return [tools[n] for n, _ in _index(tuple(tools)).search(request[-4000:], most)]
+def search_tools(tools: Sequence[Tool], request: str, limit: int) -> list[Tool]:
+    return [tools[n] for n, _ in _index(tuple(tools)).search(request[-4000:], limit)]
 
 
 def find_tools(tools: Sequence[Tool]) -> Tool:
@@ -36,17 +37,19 @@ def find_tools(tools: Sequence[Tool]) -> Tool:
         found = await asyncio.to_thread(search_tools, tools, arguments["query"], MAX_FOUND)
         return {tool.name: tool.description[:200] for tool in found}
 
-    about = "Search for more tools when none of these fits. Try keywords in English and in Korean."
-    return internal_tool(FIND_TOOLS, about, text_parameter("query"), execute)
+    description = (
+        "Search for more tools when none of these fits. Try keywords in English and in Korean."
+    )
+    return internal_tool(FIND_TOOLS, description, text_parameter("query"), execute)
 
 
 @lru_cache(maxsize=32)
 def _index(tools: tuple[Tool, ...]) -> BM25Index:
-    return BM25Index(map(_text, tools))
+    return BM25Index(map(_search_text, tools))
 
 
-def _text(tool: Tool) -> str:
-    """What a tool is called and says of itself counts for more than its parameters."""
+def _search_text(tool: Tool) -> str:
+    """Weight a tool's name and description above its parameters."""
     fields = tool.spec.parameters["properties"]
     details = [
         str(v) for path, v in leaves(fields) if path.endswith(".description") or ".enum." in path
@@ -62,23 +65,25 @@ class Toolset:
     specs: list[ToolSpec]
 
     def __init__(self, run: Run) -> None:
-        self._mine = [tool for tool in run.tools.values() if may_call(run.user, tool)]
+        self._allowed = [tool for tool in run.tools.values() if may_call(run.user, tool)]
         self._always = delegation_tools(run)
-        if len(self._mine) > SELECTION_THRESHOLD:
-            self._always.append(find_tools(self._mine))
-        own = [read_more(run.tree.scope.state), *self._always]
-        self.run = replace(run, tools={tool.name: tool for tool in own} | dict(run.tools))
-        """The run, with its own tools listed too."""
+        if len(self._allowed) > SELECTION_THRESHOLD:
+            self._always.append(find_tools(self._allowed))
+        internal = [read_more(run.context.state), *self._always]
+        self.run = replace(run, tools={tool.name: tool for tool in internal} | dict(run.tools))
+        """The run, with the internal tools added to its list."""
 
     @property
     def names(self) -> list[str]:
         return [spec.name for spec in self.specs]
 
     async def open(self) -> None:
-        self.system, self.specs = await self.run.brief("briefing", self._briefing)
+        self.system, self.specs = await self.run.record_system_prompt(
+            "briefing", self._build_prompt
+        )
 
-    def note(self, results: Sequence[Result], is_cut: bool) -> bool:
-        """Whether the offer grew."""
+    def extend(self, results: Sequence[Result], is_cut: bool) -> bool:
+        """Add `read_more` and any tools that a search found. Returns whether any was new."""
         wanted = [READ_MORE] if is_cut or any(result.is_cut for result in results) else []
         for result in results:
             if result.tool == FIND_TOOLS and result.status == "ok":
@@ -92,31 +97,33 @@ class Toolset:
             self.specs = [*self.specs, *(self._spec(self.run.tools[n]) for n in new)]
         return bool(new)
 
-    async def _briefing(self) -> tuple[str, list[ToolSpec]]:
-        tools = self._mine
+    async def _build_prompt(self) -> tuple[str, list[ToolSpec]]:
+        tools = self._allowed
         if len(tools) > SELECTION_THRESHOLD:
-            tools = await asyncio.to_thread(self._selected)
+            tools = await asyncio.to_thread(self._select_tools)
         tools = [*tools, *self._always]
         names = [tool.name for tool in tools]
-        added = self.run.tree.catalog.instructions(self.run.tools)
+        added = self.run.context.services.catalog.instructions(self.run.tools)
         instructions = "\n\n".join(filter(None, [self.run.config.instructions, *added]))
         text = prompt("system", tools=names, instructions=instructions)
         return text, [self._spec(tool) for tool in tools]
 
     def _spec(self, tool: Tool) -> ToolSpec:
-        return admit_placeholders(tool.spec, self.run.tree.scope.vault.policy.glossary)
+        return admit_placeholders(tool.spec, self.run.context.vault.policy.glossary)
 
-    def _selected(self) -> list[Tool]:
-        """By the request first. A follow-up such as "and for Busan?" draws on those before it."""
-        room = max(MAX_OFFERED - len(self._always), 1)
-        before = [] if self.run.path and len(self.run.messages) == 1 else self.run.tree.earlier
+    def _select_tools(self) -> list[Tool]:
+        """Match the request, then earlier requests, for follow-ups such as "and for Busan?"."""
+        limit = max(MAX_OFFERED - len(self._always), 1)
+        before = (
+            [] if self.run.path and len(self.run.messages) == 1 else self.run.transcript.earlier
+        )
         recent = before[-EARLIER_REQUESTS:]
         used = {call.proposed.tool for state in recent for call in state.calls.values()}
-        kept = [tool for tool in self._mine if tool.name in used][: room // 3]
+        kept = [tool for tool in self._allowed if tool.name in used][: limit // 3]
         context = " ".join(state.started.message for state in recent)
         found = [
             *kept,
-            *search_tools(self._mine, self.run.request, room),
-            *search_tools(self._mine, context, room),
+            *search_tools(self._allowed, self.run.request, limit),
+            *search_tools(self._allowed, context, limit),
         ]
-        return list(dict.fromkeys(found))[:room]
+        return list(dict.fromkeys(found))[:limit]

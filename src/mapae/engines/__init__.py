@@ -9,18 +9,18 @@ from mapae.engines.local import LocalEngine
 from mapae.journal.journal import Journal
 
 Advance = Callable[[str], Awaitable[bool]]
-"""True if the run has ended."""
+"""Advances a run, and returns whether it has ended."""
 
 
 class Engine(Protocol):
     def wake(self, run: str) -> None:
-        """The run is due. This may be lost: the journal still says so, and `work` finds it."""
+        """Advance the run soon. If this request is lost, `work` still finds the run."""
 
     async def work(self) -> None:
         """Until cancelled, pick up runs that are due or have lost their owner."""
 
     async def aclose(self) -> None:
-        """Stop advancing. Changes in flight finish, and every run can be resumed."""
+        """Stop advancing runs. Changes in flight finish, and every run can be resumed."""
 
 
 def engine_for(config: Config, journal: Journal, advance: Advance) -> Engine:

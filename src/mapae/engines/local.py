@@ -1,4 +1,4 @@
-"""One machine: asyncio tasks, and a file lock per run, which dies with its process."""
+"""The single-machine engine: one asyncio task and one OS file lock per run."""
 
 import asyncio
 import logging
@@ -14,8 +14,8 @@ from mapae.journal.journal import Journal
 SWEEP_SECONDS = 1
 LOCK_POLL_SECONDS = 0.1
 RETRY_SECONDS = 15
-MAX_RUNS_PICKED_UP = 200
-"""At once. It keeps a wave of expiries from opening more files than a process may."""
+MAX_CONCURRENT_RUNS = 200
+"""Limits the runs that a sweep starts, so a wave of expiries cannot exhaust file handles."""
 
 logger = logging.getLogger("mapae")
 
@@ -43,7 +43,7 @@ class LocalEngine:
             self._failed = {run: at for run, at in self._failed.items() if now - at < RETRY_SECONDS}
             try:
                 for run in await self._journal.due():
-                    if run not in self._failed and len(self._tasks) < MAX_RUNS_PICKED_UP:
+                    if run not in self._failed and len(self._tasks) < MAX_CONCURRENT_RUNS:
                         self.wake(run)
             except StorageError as error:
                 logger.error("%s", error)
@@ -67,7 +67,7 @@ class LocalEngine:
             while is_due or run in self._woken:
                 if is_due and await self._advance_if_free(run):
                     return
-                # It looks again after letting go: whoever woke the run may have found it locked.
+                # Check again after unlocking: another process may have found the run locked.
                 self._woken.discard(run)
                 is_due = bool(await self._journal.due(run))
         except Exception as error:
@@ -81,7 +81,7 @@ class LocalEngine:
             del self._tasks[run]
 
     async def _advance_if_free(self, run: str) -> bool:
-        """True if the run has ended."""
+        """Advance the run unless another process holds its lock. Returns whether it has ended."""
         file = self._locks / run
         lock = FileLock(file, thread_local=False)
         try:

@@ -1,4 +1,4 @@
-"""Several machines. Temporal picks the worker for a run, and the run's epoch fences the rest."""
+"""The multi-machine engine. Temporal assigns runs to workers, and epochs fence off stale ones."""
 
 import asyncio
 import logging
@@ -26,11 +26,11 @@ from mapae.journal.journal import Journal
 from mapae.journal.tables import runs
 
 HEARTBEAT = timedelta(seconds=1)
-PATIENCE = timedelta(seconds=3)
-"""For a request to Temporal, and for a worker to take a workflow's step."""
+RPC_TIMEOUT = timedelta(seconds=3)
+"""For a request to Temporal, and for a worker to pick up a workflow task."""
 SWEEP_SECONDS = 2
 WAKE_AGAIN_SECONDS = 20
-WAKES_AT_ONCE = 20
+MAX_CONCURRENT_WAKES = 20
 
 logger = logging.getLogger("mapae")
 
@@ -58,15 +58,15 @@ class TemporalEngine:
         task.add_done_callback(self._waking.discard)
 
     async def work(self) -> None:
-        """Wakes again what stays due: its wake-up may have been lost. Only workers advance."""
+        """Signal again any run that stays due, in case its signal was lost."""
         wake_at: dict[str, float] = {}
         while True:
             try:
                 now, due = time.monotonic(), await self._journal.due()
                 wake_at = {run: wake_at.get(run, now + SWEEP_SECONDS) for run in due}
                 late = [run for run, at in wake_at.items() if at <= now]
-                for start in range(0, len(late), WAKES_AT_ONCE):
-                    some = late[start : start + WAKES_AT_ONCE]
+                for start in range(0, len(late), MAX_CONCURRENT_WAKES):
+                    some = late[start : start + MAX_CONCURRENT_WAKES]
                     if not all(await asyncio.gather(*map(self._signal, some))):
                         break
                     wake_at |= dict.fromkeys(some, now + WAKE_AGAIN_SECONDS)
@@ -85,9 +85,9 @@ class TemporalEngine:
         try:
             client = await self._connected()
             asked = DescribeNamespaceRequest(namespace=settings.namespace)
-            await client.workflow_service.describe_namespace(asked, timeout=3 * PATIENCE)
+            await client.workflow_service.describe_namespace(asked, timeout=3 * RPC_TIMEOUT)
         except (RPCError, RuntimeError, TimeoutError) as error:
-            raise MapaeError(self._unusable(error)) from None
+            raise MapaeError(self._error_message(error)) from None
         async with Worker(
             client,
             task_queue=self._queue,
@@ -97,7 +97,7 @@ class TemporalEngine:
             # A frozen worker swallows one task for each poll it has open, and each costs a timeout.
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(4),
-            sticky_queue_schedule_to_start_timeout=PATIENCE,
+            sticky_queue_schedule_to_start_timeout=RPC_TIMEOUT,
             max_concurrent_activities=settings.runs_per_worker,
             max_heartbeat_throttle_interval=HEARTBEAT,
         ):
@@ -106,7 +106,7 @@ class TemporalEngine:
     @activity.defn(name="advance")
     async def _activity(self, run: str) -> float | None:
         """Returns the seconds until the run is due again, if it ever is by itself."""
-        beating = asyncio.create_task(_beat())
+        heartbeats = asyncio.create_task(_send_heartbeats())
         query = sa.select(runs.c.wake_at).where(runs.c.id == run)
         try:
             await self._advance(run)
@@ -123,7 +123,7 @@ class TemporalEngine:
             benign = ApplicationErrorCategory.BENIGN
             raise ApplicationError("See the worker's log.", category=benign) from None
         finally:
-            beating.cancel()
+            heartbeats.cancel()
         return None if wake_at is None else max(0.0, wake_at - time.time())
 
     async def _signal(self, run: str) -> bool:
@@ -135,52 +135,52 @@ class TemporalEngine:
                 id=f"{self._queue}-{run}",
                 task_queue=self._queue,
                 start_signal="wake",
-                task_timeout=PATIENCE,
-                rpc_timeout=PATIENCE,
+                task_timeout=RPC_TIMEOUT,
+                rpc_timeout=RPC_TIMEOUT,
             )
             await self._warn_if_no_worker(client)
         except (RPCError, RuntimeError, TimeoutError) as error:
             if not self._is_down:
-                logger.error("%s Runs wait, and none is lost.", self._unusable(error))
+                logger.error("%s Runs wait, and none is lost.", self._error_message(error))
             self._is_down = True
         else:
             self._is_down = False
         return not self._is_down
 
     async def _warn_if_no_worker(self, client: Client) -> None:
-        """Once, since a first run would otherwise wait without a word."""
+        """Warn once, since a first run would otherwise wait silently."""
         if self._has_looked_for_workers:
             return
         self._has_looked_for_workers = True
         asked = DescribeTaskQueueRequest(
             namespace=self._settings.namespace, task_queue=TaskQueue(name=self._queue)
         )
-        queue = await client.workflow_service.describe_task_queue(asked, timeout=PATIENCE)
+        queue = await client.workflow_service.describe_task_queue(asked, timeout=RPC_TIMEOUT)
         if not queue.pollers:
             logger.warning("No worker is connected. Runs wait until `mapae worker` is started.")
 
     async def _connected(self) -> Client:
         settings = self._settings
-        async with asyncio.timeout(3 * PATIENCE.seconds), self._connecting:
+        async with asyncio.timeout(3 * RPC_TIMEOUT.seconds), self._connecting:
             self._client = self._client or await Client.connect(
                 settings.temporal, namespace=settings.namespace, tls=self._tls, runtime=_sdk()
             )
         return self._client
 
-    def _unusable(self, error: Exception) -> str:
+    def _error_message(self, error: Exception) -> str:
         cause = (str(error) or "no answer").rstrip(".")[:300]
         return f"Temporal at {self._settings.temporal} cannot be used: {cause}."
 
 
 @cache
 def _sdk() -> Runtime:
-    """Its Rust core would print coloured text into the log's JSON lines."""
+    """Forward the SDK's logs, which would otherwise put coloured text into our JSON log."""
     to_python = LogForwardingConfig(logging.getLogger("temporalio"))
     logs = LoggingConfig(LoggingConfig.default.filter, forwarding=to_python)
     return Runtime(telemetry=TelemetryConfig(logging=logs))
 
 
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
         await asyncio.sleep(HEARTBEAT.total_seconds())
         activity.heartbeat()

@@ -1,4 +1,4 @@
-"""One small workflow for each run that works or has a wake time. It knows only the run's id."""
+"""The Temporal workflow of a run that is active or has a wake time. It holds only the run's id."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -6,8 +6,8 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-SILENCE = timedelta(seconds=6)
-"""A worker that has been silent for so long has lost its runs."""
+HEARTBEAT_TIMEOUT = timedelta(seconds=6)
+"""A worker that sends no heartbeat for this long loses its runs."""
 
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=5))
 
@@ -29,7 +29,7 @@ class RunWorkflow:
                 "advance",
                 run,
                 start_to_close_timeout=timedelta(days=7),  # the run's own limits come first
-                heartbeat_timeout=SILENCE,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
                 retry_policy=_RETRY,
             )
             if seconds is None and not self._woken:

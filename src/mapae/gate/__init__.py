@@ -1,1 +1,1 @@
-"""The one gate that every call passes. `gate.py` shows the order of its checks."""
+"""The gate checks, approves and executes every tool call. Start with `pipeline.py`."""

@@ -1,4 +1,4 @@
-"""Events as people see them: personal data part hidden, and nothing invisible on a card."""
+"""Prepares events for people: masks personal data in part, and spells out invisible characters."""
 
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ _NOT_TEXT = {"images", "prompt", "card", "forgotten", "state"}
 
 def present(vault: Vault, state: RunState, event: E) -> E:
     if isinstance(event, Ending):
-        # An outcome may have become known since, and the ending must not contradict it.
+        # Use the current receipts, since an unknown outcome may have been settled since.
         receipts = present_receipts(vault, state)
         unchanged = event.no_changes and all(receipt.status != "ok" for receipt in receipts)
         return _displayed(vault, event).changed(receipts=receipts, no_changes=unchanged)
@@ -35,7 +35,7 @@ def present_receipts(vault: Vault, state: RunState) -> list[Receipt]:
 
 
 def full_receipts(state: RunState) -> list[Receipt]:
-    """With each call's values, as a model may read them. These must never be stored."""
+    """Return the receipts with each call's masked arguments. These must never be stored."""
     late = {e.call for e in state.events if isinstance(e, Notice) and e.kind == "late_success"}
     receipts = []
     for receipt in state.receipts:
@@ -55,7 +55,7 @@ def _displayed(vault: Vault, event: E) -> E:
 
 
 def present_card(vault: Vault, card: Card, *, to_requester: bool) -> Card:
-    """Of another user's earlier change, a requester learns only that it exists."""
+    """A requester learns only that another user's earlier change exists, not its values."""
     if to_requester:
         earlier = [
             e if e.user == card.requester else EarlierChange(status=e.status) for e in card.earlier

@@ -6,12 +6,12 @@ from sqlalchemy import Connection
 
 from mapae.config.contract import Contract
 from mapae.control_flow import RunSuspended, StaleCheck
-from mapae.gate.approvals.requests import check_still_alive
-from mapae.gate.approvals.thresholds import check_no_new_part
+from mapae.gate.approvals.requests import Clearance, check_request_still_open
+from mapae.gate.approvals.thresholds import unapproved_parts
 from mapae.gate.checks.caps import check_room
 from mapae.gate.checks.duplicates import check_no_new_duplicate
 from mapae.gate.execution.results import call_fields
-from mapae.gate.proposal import Proposal
+from mapae.gate.proposal import Findings, Proposal
 from mapae.journal.events import Intent, Waiting
 from mapae.journal.pauses import is_paused
 from mapae.journal.state import Call
@@ -22,27 +22,30 @@ from mapae.tools import Tool
 from mapae.values import Json, JsonObject
 
 
-async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
-    scope, call = proposal.scope, proposal.call
+async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clearance) -> None:
+    """Record that the change is about to be sent. A read needs this only to count toward a cap."""
+    context, call, approvers = proposal.context, proposal.call, clearance.approvers
+    if proposal.tool.internal or (proposal.risk == "read" and not findings.cap.key):
+        return
     asked = call.approval if approvers else None
 
-    def intend() -> list[Intent]:
-        scope.stop_if_cancelled()
+    def make_intent() -> list[Intent]:
+        context.raise_if_cancelled()
         if call.result or call.in_flight:
             raise StaleCheck
         intent = Intent(
             **call_fields(call),
-            user=scope.user.id,
-            tenant=scope.user.tenant,
+            user=context.user.id,
+            tenant=context.user.tenant,
             digest=proposal.digest,
-            same=proposal.same,
+            same=findings.duplicates.key,
             key="" if proposal.risk == "read" else proposal.key,
             needs=asked.needs if asked else 1,
             roles=asked.roles if asked else [],
             approvers=approvers,
-            cap=proposal.cap,
-            amount=str(proposal.amount),
-            audited=audited_arguments(scope, proposal.tool, proposal.shown),
+            cap=findings.cap.key,
+            amount=str(findings.cap.amount),
+            audited=audited_arguments(context, proposal.tool, proposal.shown),
             arguments=proposal.shown,
         )
         return [intent]
@@ -50,15 +53,19 @@ async def commit_intent(proposal: Proposal, approvers: list[str]) -> None:
     def guard(connection: Connection) -> None:
         if proposal.risk != "read":
             check_not_paused(call, connection)
-        check_still_alive(proposal)
-        check_no_new_duplicate(proposal, connection)
-        check_no_new_part(proposal, connection)
-        check_room(proposal, connection)
+        check_request_still_open(call, findings.expires)
+        check_no_new_duplicate(proposal, findings.duplicates, connection)
+        if (
+            clearance.parts is not None
+            and unapproved_parts(proposal, connection) != clearance.parts
+        ):
+            raise StaleCheck
+        check_room(proposal, findings.cap, connection)
         if proposal.risk != "read":
-            scope.journal.rollback_guard.count(connection)
+            context.journal.rollback_guard.count(connection)
 
-    await scope.check_config(call, changes=proposal.risk != "read")
-    await scope.log.append_if_current(intend, guard=guard)
+    await context.check_config(call, changes=proposal.risk != "read")
+    await context.log.append_if_current(make_intent, guard=guard)
 
 
 def check_not_paused(call: Call, connection: Connection) -> None:
@@ -67,9 +74,12 @@ def check_not_paused(call: Call, connection: Connection) -> None:
         raise RunSuspended(Waiting(call=call.id, reason="paused", text=text))
 
 
-def audited_arguments(scope: RunContext, tool: Tool, shown: JsonObject) -> JsonObject:
-    """Amounts, choices and what the contract lists, in the clear. Keyed digests of the rest."""
-    fields, amounts = tool.parameters.get("properties", {}), _amounts(tool.contract)
+def audited_arguments(context: RunContext, tool: Tool, shown: JsonObject) -> JsonObject:
+    """Return what the audit trail keeps of the arguments after their content is erased.
+
+    Capped amounts, enum values and `audit` arguments stay readable. The rest become keyed digests.
+    """
+    fields, amounts = tool.parameters.get("properties", {}), _capped_arguments(tool.contract)
 
     def fact(name: str, value: Json) -> Json:
         if value is None or isinstance(value, bool):
@@ -78,18 +88,18 @@ def audited_arguments(scope: RunContext, tool: Tool, shown: JsonObject) -> JsonO
         if is_amount or value in enum_values(fields[name], tool.parameters):
             return value
         if name in tool.contract.audit:
-            return scope.vault.display(value)
+            return context.vault.display(value)
         try:
-            real = scope.vault.restore({name: value}, tool.parameters)[name]
+            real = context.vault.restore({name: value}, tool.parameters)[name]
         except BadPlaceholder:
             real = value
-        return {"digest": scope.journal.digest("argument", real)}
+        return {"digest": context.journal.digest("argument", real)}
 
     return {name: fact(name, value) for name, value in shown.items() if name in fields}
 
 
-def _amounts(contract: Contract) -> list[str]:
-    """The arguments that the cap adds up. Any other number may be an account or a PIN."""
+def _capped_arguments(contract: Contract) -> list[str]:
+    """Return the arguments that the cap adds up. Other numbers may be accounts or PINs."""
     total = contract.cap.sum if contract.cap else ""
-    # In a sum with a condition or a lookup, an argument may only choose the amount.
+    # In a conditional or an index, an argument may select the amount rather than be it.
     return [] if re.search(r"[?\[]", total) else re.findall(r"\bargs\.(\w+)", total)

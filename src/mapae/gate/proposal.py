@@ -1,4 +1,4 @@
-"""A tool call with its final arguments, as the gate's stages see it."""
+"""A call with its final arguments, and what the gate's checks find out about it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,11 +18,44 @@ from mapae.tools import SIGN_IN, Assessment, Context, Tool, UserAnswer
 from mapae.values import Json, JsonObject
 
 
-@dataclass
-class Proposal:
-    """One call on its way through the gate. Each stage adds what it learns."""
+@dataclass(frozen=True)
+class Duplicates:
+    """What the duplicate check found."""
 
-    scope: RunContext
+    key: str = ""
+    """Equal for calls that are the same change. Empty if the call is exempt from the check."""
+    index_keys: frozenset[str] = frozenset()
+    """`key`, and the other keys under which similar changes are indexed."""
+    earlier: list[Change] = field(default_factory=list)
+    """Similar changes, which a person must see before this one runs."""
+
+
+@dataclass(frozen=True)
+class CapUsage:
+    """What a call adds to a cap."""
+
+    key: str = ""
+    """Identifies the running total. Empty if the tool has no cap."""
+    amount: Decimal = Decimal(0)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The results of the checks, which the approval and intent stages need."""
+
+    expires: datetime | None
+    """When the call's approval request expires, if it has one."""
+    found: Json
+    """The precheck's result."""
+    duplicates: Duplicates
+    cap: CapUsage
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A call whose tool and final arguments are known."""
+
+    context: RunContext
     call: Call
     tool: Tool
     shown: JsonObject
@@ -30,98 +63,91 @@ class Proposal:
     real: JsonObject
     """The final arguments, with real values and without the idempotency key."""
     assessment: Assessment | None = None
-    found: Json = None
-    cap: str = ""
-    amount: Decimal = Decimal(0)
-    same: str = ""
-    alike_digests: set[str] = field(default_factory=set)
-    """`same`, and the other digests under which alike changes are indexed."""
-    earlier: list[Change] = field(default_factory=list)
-    parts: list[Change] | None = None
-    """The changes that `approval.when` was judged together with, if it was."""
-    expires: datetime | None = None
-    """Of its request for approval, with pauses taken out."""
+    """For a tool that rates the risk of each call itself, such as a screen action."""
 
     @property
     def risk(self) -> Risk:
-        # A tool that judges its own calls never overrules a `critical` in its contract.
+        # A tool's own assessment cannot lower a `critical` in its contract.
         risk = self.assessment.risk if self.assessment else self.tool.risk
         return "critical" if self.tool.risk == "critical" else risk
 
     @cached_property
-    def _terms(self) -> str:
-        tool, user = self.tool, self.scope.user
+    def _base_digest(self) -> str:
+        tool, user = self.tool, self.context.user
         contract = tool.contract.model_dump(mode="json", exclude_defaults=True)
         definition = [tool.source, tool.name, tool.description, tool.parameters, contract]
-        return self.scope.journal.digest(definition, self.real, user.id, user.tenant)
+        return self.context.journal.digest(definition, self.real, user.id, user.tenant)
 
     @property
     def digest(self) -> str:
-        """What an approval is for."""
-        # The requester's replies steer the change, so others who approve it must see them.
+        """Identifies what is approved: the tool, its contract, the arguments and the user."""
+        # The requester's replies affect the change, so a new reply voids approvers' votes.
         replies = self.replies if self.call.approval and self.call.approval.roles else []
         if self.assessment is None and not replies:
-            return self._terms
+            return self._base_digest
         state = self.assessment and self.assessment.state
-        return self.scope.journal.digest(self._terms, state, replies)
+        return self.context.journal.digest(self._base_digest, state, replies)
 
     @property
     def replies(self) -> list[tuple[str, str]]:
         """The tool's questions that the requester has answered, each with its answer."""
-        questions = self.scope.state.questions.get(self.call.id, [])
+        questions = self.context.state.questions.get(self.call.id, [])
         return [
             (q.asked.text, q.reply.text) for q in questions if q.reply and q.asked.state != SIGN_IN
         ]
 
     @cached_property
     def key(self) -> str:
-        """Derived, so that it is the same after a crash and differs for other arguments."""
+        """The idempotency key. It is derived, so it is the same after a crash."""
         if not (self.tool.changes or self.tool.assess):
             return ""
         return str(
-            UUID(self.scope.journal.digest(self.call.id, self._terms, *self.replies), version=4)
+            UUID(
+                self.context.journal.digest(self.call.id, self._base_digest, *self.replies),
+                version=4,
+            )
         )
 
     @property
     def arguments(self) -> JsonObject:
-        """What the tool receives."""
+        """The arguments that the tool receives."""
         name = self.tool.contract.key_argument
         return self.real | {name: self.key} if name else self.real
 
     @property
-    def context(self) -> Context:
-        log, header = self.scope.log, self.tool.contract.key_header
-        mine = self.tool.name == self.call.proposed.tool
-        questions = log.state.questions.get(self.call.id, []) if mine else []
+    def tool_context(self) -> Context:
+        log, header = self.context.log, self.tool.contract.key_header
+        is_called_tool = self.tool.name == self.call.proposed.tool
+        questions = log.state.questions.get(self.call.id, []) if is_called_tool else []
         return Context(
-            user=self.scope.user,
+            user=self.context.user,
             key=self.key,
             run=log.id,
             call=self.call.id,
             conversation=log.conversation,
-            mask=self.scope.vault.mask,
-            found=self.scope.vault.found,
-            learn=self.scope.vault.learn,
+            mask=self.context.vault.mask,
+            found=self.context.vault.found,
+            learn=self.context.vault.learn,
             headers={header: self.key} if header else {},
             answers=tuple(
-                UserAnswer(self._real(question.reply.text), question.asked.state)
+                UserAnswer(self._restore_reply(question.reply.text), question.asked.state)
                 for question in questions
                 if question.reply
             ),
         )
 
-    def _real(self, reply: str) -> str:
-        return str(restore_placeholders(self.scope, self.tool, {"reply": reply}, {})["reply"])
+    def _restore_reply(self, reply: str) -> str:
+        return str(restore_placeholders(self.context, self.tool, {"reply": reply}, {})["reply"])
 
 
 def restore_placeholders(
-    scope: RunContext, tool: Tool, values: JsonObject, schema: JsonObject
+    context: RunContext, tool: Tool, values: JsonObject, schema: JsonObject
 ) -> JsonObject:
-    """Real values in place of placeholders, as far as this tool may have them."""
+    """Replace placeholders with the real values that this tool is allowed to receive."""
     external = tool.contract.external
     kinds = [kind.lower() for kind in external] if isinstance(external, list) else []
     try:
-        return scope.vault.restore(
+        return context.vault.restore(
             values, schema, None if external is False else kinds, tool.source
         )
     except BadPlaceholder as error:
@@ -133,22 +159,22 @@ def restore_placeholders(
 async def earlier_arguments(
     proposal: Proposal, changes: Sequence[Change]
 ) -> list[JsonObject | None]:
-    """In the forms that this tool takes. None for one whose content has been erased."""
-    scope = proposal.scope
-    logs = {scope.log.id: scope.log}
+    """Return the real arguments of earlier changes, with None for any that was erased."""
+    context = proposal.context
+    logs = {context.log.id: context.log}
     for run in {change.run for change in changes} - logs.keys():
-        logs[run] = await scope.journal.load(run)
-    return [_arguments(proposal, logs[change.run], change.call) for change in changes]
+        logs[run] = await context.journal.load(run)
+    return [_real_arguments(proposal, logs[change.run], change.call) for change in changes]
 
 
-def _arguments(proposal: Proposal, log: RunLog, id: str) -> JsonObject | None:
+def _real_arguments(proposal: Proposal, log: RunLog, id: str) -> JsonObject | None:
     if log.erased:
         return None
     call = log.state.calls[id]
     final = call.intent or call.approval
     shown = (final and final.arguments) or call.proposed.arguments
     try:
-        vault = Vault(proposal.scope.vault.policy, log.pii_values)
+        vault = Vault(proposal.context.vault.policy, log.pii_values)
         return vault.restore(shown, proposal.tool.parameters)
     except BadPlaceholder:
         return None

@@ -1,1 +1,1 @@
-"""Where each value in a conversation came from, so that a model's guess can be told from a fact."""
+"""Tracks where each value in a conversation came from, so that guesses can be detected."""

@@ -1,4 +1,4 @@
-"""The words for what a change does, in English and Korean: in requests, tools and answers."""
+"""Recognises action words (refund, block...) in English and Korean requests, tools and answers."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,11 +11,11 @@ from mapae.tools import Tool
 @dataclass(frozen=True)
 class _Words:
     verbs: str
-    """English, each regular unless `past` has it."""
+    """English verbs, which are regular unless `past` lists them."""
     nouns: str
-    """Korean, each taking 하다 or 되다."""
+    """Korean nouns that take 하다 or 되다."""
     native: str = ""
-    """Korean verbs as they stand in a request, and after a slash in the past."""
+    """Native Korean verbs: the request form, then a slash and the past form."""
     past: str = ""
     phrases: str = ""
     """Other ways to ask for it, as a regular expression."""
@@ -123,7 +123,7 @@ def _korean(words: _Words, tense: int) -> list[str]:
 
 @cache
 def _pattern(use: str) -> re.Pattern[str]:
-    """One named group for each action."""
+    """Build a regular expression with one named group per action."""
     groups = []
     for action, words in _WITH_ANY.items():
         bases, pasts, nouns = _bases(words), _pasts(words), "|".join(words.nouns.split())
@@ -171,12 +171,12 @@ def _pattern(use: str) -> re.Pattern[str]:
 
 
 def named_in(text: str) -> set[str]:
-    """The actions that the text mentions in any form."""
+    """Return the actions that the text mentions in any form."""
     return _found("named", text)
 
 
 def asked_for(request: str) -> set[str]:
-    """Not those that it rules out, asks about or only describes, as in "the cancelled order"."""
+    """Return the actions requested, not those ruled out, asked about or merely described."""
     return set(_asked_for(request[:20_000]))
 
 
@@ -186,7 +186,7 @@ def _asked_for(request: str) -> set[str]:
 
 
 def only_asks(request: str) -> bool:
-    """It asks for information, and no sentence of it could be asking for anything else."""
+    """Return whether the request only asks for information."""
     sentences = [s.strip() for s in _SENTENCE.findall(request[:20_000])]
     return (
         bool(sentences)
@@ -196,7 +196,7 @@ def only_asks(request: str) -> bool:
 
 
 def forbids(request: str, actions: Collection[str]) -> bool:
-    """As in "don't refund it yet", or "don't change anything"."""
+    """Return whether the request rules these actions out, as in "don't refund it yet"."""
     text = re.sub(r"(?i)anything else|다른 (?:건|것은) 아무", "else", request[:20_000])
     ruled_out = [match[0] for match in _RULED_OUT.finditer(text)]
     is_any = any(re.search("anything|아무|확인만|조회만", words) for words in ruled_out)
@@ -204,7 +204,7 @@ def forbids(request: str, actions: Collection[str]) -> bool:
 
 
 def withdraws(request: str) -> bool:
-    """It takes back what was asked before, or turns to a question."""
+    """Return whether the request takes back an earlier one, or turns to a question."""
     return bool(_RULED_OUT.search(request) or _WITHDRAWN.search(request))
 
 
@@ -214,7 +214,7 @@ def opposites(action: str) -> set[str]:
 
 @lru_cache(maxsize=4096)
 def actions_of(tool: Tool) -> frozenset[str]:
-    """By its name, or else by the first sentence of its description."""
+    """Infer a tool's actions from its name, or else its description's first sentence."""
     name = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", tool.name)
     about = tool.description.split(". ")[0]
     return frozenset(_found("asked", name) or _found("asked", about) or _found("named", about))
@@ -222,13 +222,13 @@ def actions_of(tool: Tool) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Statement:
-    """A sentence about a change."""
+    """A sentence in an answer that talks about a change."""
 
     text: str
     use: str
     """`did`, `was_done`, `will` or `offers`."""
     action: str
-    """Empty for "processed" and the like."""
+    """Empty for generic verbs such as "processed"."""
     phrase: str
     """The part of the sentence that has the verb."""
 

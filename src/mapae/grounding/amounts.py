@@ -1,4 +1,4 @@
-"""Amounts as people write and say them: 39,000, 3만 9천원, 오십만원, 1.5 million, two hundred."""
+"""Parses amounts as people write them: 39,000, 3만 9천원, 오십만원, 1.5 million, two hundred."""
 
 import re
 from collections.abc import Iterator
@@ -81,7 +81,7 @@ class Amount(NamedTuple):
 
 
 def amounts(text: str) -> Iterator[Amount]:
-    """Each whole amount. Dates, times, parts of ids and ambiguous amounts are left out."""
+    """Yield each amount in the text, skipping dates, times, parts of ids and ambiguous forms."""
     for match in _AMOUNT.finditer(text):
         if match["korean"]:
             value = _korean(match)
@@ -99,7 +99,7 @@ def has_amount(text: str, number: float) -> bool:
 
 
 def in_digits(text: str) -> str:
-    """With 3만 5천원 as 35000원: small models misread Korean amounts."""
+    """Rewrite Korean amounts such as 3만 5천원 as 35000원, since small models misread them."""
     for amount in reversed(list(amounts(text))):
         if not text[amount.start : amount.end].isascii():
             text = f"{text[: amount.start]}{amount.value.normalize():f}{text[amount.end :]}"
@@ -107,7 +107,7 @@ def in_digits(text: str) -> str:
 
 
 def has_count(text: str, number: Decimal) -> bool:
-    """As in 두 개."""
+    """Return whether the text has the number as a Korean count, as in 두 개."""
     return any(_COUNTS[word] == number for word in _COUNT.findall(text))
 
 

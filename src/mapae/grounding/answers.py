@@ -1,4 +1,4 @@
-"""What an answer says that the record does not: figures that nobody gave, and changes not made."""
+"""Finds unsupported content in an answer: figures from no source, and changes that did not run."""
 
 import re
 from bisect import bisect_left
@@ -17,7 +17,7 @@ from mapae.values import to_text
 
 MOST_LISTED = 20
 _LARGEST_COUNT = 20
-"""A model may count records or steps by itself. With a unit, a small number is a figure too."""
+"""Numbers up to this pass unless they have a unit, since a model may count records itself."""
 _UNIT = re.compile(
     r" ?(?:%|원|달러|일|개월|시간|주일?\b"
     r"|(?:won|krw|usd|dollars?|percent|(?:business )?days?|months?)\b)",
@@ -42,7 +42,7 @@ _MONEY_ACTIONS = {"block", "unblock", "refund", "cancel", "transfer", "pay", "re
 
 
 class AnswerCheck:
-    """Judges texts against the record as it stands now. `tools` are those that were on offer."""
+    """Checks text against the journal's current state. `tools` are those the model was shown."""
 
     def __init__(self, known: KnownValues, tools: Sequence[Tool]) -> None:
         self._known = known
@@ -53,7 +53,7 @@ class AnswerCheck:
         return list(dict.fromkeys(found))[:MOST_LISTED]
 
     def figures(self, answer: str) -> list[str]:
-        """The numbers and ids that no message, result or sound calculation holds, as written."""
+        """Return the numbers and ids that no message, result or valid calculation contains."""
         text = _LIST_NUMBER.sub("", _CODE_BLOCK.sub("", answer))
         numbers = [
             text[amount.start : amount.end]
@@ -69,7 +69,7 @@ class AnswerCheck:
         return list(dict.fromkeys(numbers + ids))
 
     def claims(self, answer: str) -> list[Statement]:
-        """Sentences that report or announce a change that did not run."""
+        """Return the sentences that report or announce a change that did not run."""
         return [
             statement
             for statement in actions.statements(answer)
@@ -78,7 +78,7 @@ class AnswerCheck:
         ]
 
     def needless_questions(self, answer: str) -> list[Statement]:
-        """Sentences that ask for leave to do what the user has just asked for."""
+        """Return the sentences that ask permission for what the user has just requested."""
         return [
             statement
             for statement in actions.statements(answer)
@@ -88,7 +88,7 @@ class AnswerCheck:
 
     @cached_property
     def _sources(self) -> list[Source]:
-        """Also tools' descriptions, reasons of refusals, and the arguments of passed changes."""
+        """Also count tool descriptions, rejection reasons, and the arguments of allowed changes."""
         sound = [s for s in self._known.sources if s.is_sound or s.name != CALCULATE]
         more = [
             Source("note", [call.result.result, passed and call.proposed.arguments, call.id])
@@ -107,7 +107,7 @@ class AnswerCheck:
 
     @cached_property
     def _proposed(self) -> list[Call]:
-        """This run's changes that reached the gate."""
+        """Return this run's changes that reached the gate."""
         calls = self._known.state.calls.values()
         return [c for c in calls if c.is_change and c.result and c.result.status != "invalid"]
 
@@ -136,7 +136,7 @@ class AnswerCheck:
         )
 
     def _rounds_to(self, value: Decimal, is_rough: bool) -> bool:
-        """A long fraction may be rounded or cut. After "about", any number may be rounded."""
+        """Allow a long fraction to be rounded or truncated, and any number after "about"."""
         exponent = int((value.normalize() if is_rough else value).as_tuple().exponent)
         step = Decimal(1).scaleb(exponent if is_rough else min(0, exponent))
         step = min(step, value / 10) if step > 1 else step
@@ -151,7 +151,7 @@ class AnswerCheck:
 
     @cached_property
     def _implied(self) -> set[Decimal | int]:
-        """The lengths of lists, the ends of ranges, and cents as dollars."""
+        """Return derived values: list lengths, range ends, and cents expressed as dollars."""
         found: set[Decimal | int] = set()
         for source in self._sources:
             found.update(int(end) for ends in _RANGE.findall(source.text) for end in ends)
@@ -166,7 +166,7 @@ class AnswerCheck:
         return {int(day) for source in self._read for day in _DAY_OF_DATE.findall(source.text)}
 
     def _is_about_a_change(self, statement: Statement) -> bool:
-        """As opposed to "I have added an example", or "the law has been changed"."""
+        """False for sentences such as "I have added an example" or "the law has changed"."""
         if not statement.action:
             return statement.use != "will" and bool(self._changes and self._requested)
         is_aside = statement.action not in _MONEY_ACTIONS | self._requested
@@ -236,7 +236,7 @@ def _is_figure(text: str, amount: Amount) -> bool:
 
 
 def _only_repeats(source: Source, value: Decimal) -> bool:
-    """A page of `limit=50` may well hold an amount of 50."""
+    """Return whether a result merely echoes its argument. `limit=50` may also find a real 50."""
     kind = source.echoes.get(squeezed_number(value))
     return kind is not None and not (
         kind in ("limit", "size", "page", "offset")

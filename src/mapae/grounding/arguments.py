@@ -1,4 +1,4 @@
-"""Which of a call's values a model must not make up: its identifiers and amounts."""
+"""Selects the arguments that a model must not make up: identifiers and amounts."""
 
 import re
 from collections.abc import Iterator
@@ -17,23 +17,26 @@ _NUMBER = re.compile(r"-?\d{1,30}(?:,\d{3}){0,9}(?:\.\d{1,30})?")
 _CODE = re.compile(r"(?=.*\d)[A-Za-z\d][A-Za-z\d_#-]{2,79}")
 _DATE = re.compile(r"\d{4}-\d\d(?:-\d\d.*)?|20\d\d[01]\d(?:[0-3]\d)?")
 _SMALLEST_UNNAMED_AMOUNT = 100
-"""Under a name that says nothing, a smaller number is more likely a level or a count."""
+"""If the field's name gives no hint, a smaller number is probably a level or a count."""
 
 
 @dataclass(frozen=True)
 class Argument:
     field: str
-    """Its dotted path."""
+    """The argument's dotted path."""
     value: Json
     kind: str
     amount: Decimal | None = None
-    """Set for an amount. Anything else is an identifier."""
+    """Set for an amount, and None for an identifier."""
     is_private: bool = True
-    """False for what may be common knowledge, such as a ticker."""
+    """False for a value that may be common knowledge, such as a ticker."""
 
 
 def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
-    """Not free text, enums, defaults, page sizes or dates. Of a read, only its identifiers."""
+    """Return a change's identifiers and amounts, or a read's identifiers.
+
+    Free text, enums, defaults, page sizes and dates are left out.
+    """
     if tool.internal or tool.assess:  # a screen's references are checked against the screen
         return []
     root = tool.parameters
@@ -60,7 +63,7 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
 
 
 def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
-    """The values by path, less memos and the like. A call that is all text keeps it."""
+    """Return the values by path, without memos. A call that is all text keeps everything."""
     found, root = judged(tool, arguments), tool.parameters
     named = {argument.field for argument in found}
     # Who and how much say what a payment is, whatever its other texts are called.
@@ -100,7 +103,7 @@ def _join(field: str, step: str | int) -> str:
 
 
 def _is_chosen(value: Json, parts: list[JsonObject]) -> bool:
-    """The model chose it freely: the schema did not offer it."""
+    """Return whether the model chose the value freely, not from an enum or a default."""
     if value is None or value == "" or isinstance(value, bool):
         return False
     return not any(

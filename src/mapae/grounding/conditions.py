@@ -1,4 +1,4 @@
-"""A request's numeric condition, as in "if the limit is under 2,000,000, raise it"."""
+"""Evaluates a request's numeric condition, as in "if the limit is under 2,000,000, raise it"."""
 
 import operator
 import re
@@ -47,7 +47,7 @@ class Condition:
     compare: _Compare
     limit: Decimal
     subject: str
-    """The words that lead up to it."""
+    """The words before the comparison."""
     is_negated: bool = False
 
     def holds_for(self, value: Decimal) -> bool:
@@ -61,9 +61,9 @@ def is_conditional(request: str) -> bool:
 def is_met(
     does: frozenset[str], request: str, sources: Sequence[Source], records: Sequence[Json] = ()
 ) -> bool | None:
-    """Whether the results meet the request's condition on an action. None if that is not plain.
+    """Return whether the results meet the request's condition, or None if that is unclear.
 
-    `records` are those that the action is aimed at.
+    `records` are the records that the action targets.
     """
     if not (condition := _condition_on(does, request)):
         return None
@@ -75,7 +75,7 @@ def is_met(
 def _compared(
     condition: Condition, results: list[Source], records: Sequence[Json]
 ) -> list[Decimal]:
-    """Each figure that the condition could be about."""
+    """Return each figure that the condition could refer to."""
     subject, said = Source("user", condition.subject), set(kinds.words(condition.subject))
     if said & {"total", "sum"}:
         return [
@@ -99,7 +99,7 @@ def _compared(
 
 
 def _condition_on(does: frozenset[str], request: str) -> Condition | None:
-    """The one condition that the request puts on an action. None where that is not plain."""
+    """Return the request's single condition on an action, or None if that is unclear."""
     then, *others = _OTHERWISE.split(request[:4000])
     found = list(_conditions(then))
     if len(found) != 1 or len(others) > 1:

@@ -1,4 +1,4 @@
-"""Trace a call's identifiers and amounts to their sources. What has none is a guess."""
+"""Traces a call's identifiers and amounts to their sources. A value with no source is a guess."""
 
 import re
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class Trace:
     source: Source | None = None
     """None for a guess."""
     field: Field | None = None
-    """Where a result has this identifier, also if the user gave it first."""
+    """The result field that holds this identifier, even if the user gave it first."""
     given_as: str = ""
-    """For a guess that the conversation holds as something else: that other kind."""
+    """For a guess that appears in the conversation as another kind of value: that kind."""
 
 
 def trace(known: KnownValues, tool: Tool, call: Call) -> list[Trace]:
-    """Only what a model wrote is judged, and only by what it could have read by then."""
+    """Trace the values that a model wrote, against what it could have read at that point."""
     if not call.by_model:
         return []
     arguments = judged(tool, call.proposed.arguments)
@@ -40,7 +40,7 @@ def trace(known: KnownValues, tool: Tool, call: Call) -> list[Trace]:
 
 @lru_cache(maxsize=4096)
 def kinds_taken(tool: Tool) -> frozenset[str]:
-    """The kinds of the tool's identifier parameters, and of those that take a name."""
+    """Return the kinds of the tool's identifier and name parameters."""
     fields = tool.spec.parameters["properties"]
     return frozenset(filter(None, (parameter_kind(tool, name) for name in fields)))
 
@@ -63,7 +63,7 @@ def parameter_kind(tool: Tool, name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def kinds_given(tool: Tool) -> frozenset[str]:
-    """What a read says that it gives: by its result's fields, or else its name and description."""
+    """Return the kinds that a read provides, by its result schema or its name and description."""
     if not can_look_up(tool):
         return frozenset()
     subject = kinds.subject_of(tool.name)
@@ -76,7 +76,7 @@ def kinds_given(tool: Tool) -> frozenset[str]:
 
 
 def is_last_digits(value: str, text: str) -> bool:
-    """As in "the card ending in 4821"."""
+    """Return whether the text gives the value as last digits: "the card ending in 4821"."""
     return value.isdigit() and any(value in found for found in _LAST_DIGITS.findall(text))
 
 
@@ -104,7 +104,7 @@ def _matching(source: Source, argument: Argument) -> list[Field]:
 
 
 def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None:
-    """From the record that the identifier names, rather than one that only refers to it."""
+    """Prefer the record that the identifier names to one that only refers to it."""
     found = [
         field
         for source in known.before(seq)
@@ -129,7 +129,7 @@ def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None
 
 
 def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Source) -> str:
-    """What the source gives the value as, if that is plainly not what the parameter takes."""
+    """Return the value's kind in the source, if that clearly differs from the parameter's."""
     name, value = argument.field.rpartition(".")[2], to_text(argument.value)
     if not kinds.is_private_identifier(name) or not argument.kind:
         return ""
@@ -173,12 +173,12 @@ def _is_taken(known: KnownValues, kind: str) -> bool:
 
 
 def _has_kind(field: Field, kind: str) -> bool:
-    """Its record has an identifier of that kind in another field."""
+    """Return whether the field's record has an identifier of that kind in another field."""
     return bool(_identifiers(field, kind))
 
 
 def _same_shape(field: Field, kind: str) -> bool:
-    """As an employee's E-7 has beside an assignee's E-12."""
+    """Return whether the value looks like others of that kind, as E-7 looks like E-12."""
     prefix = re.match(r"[A-Za-z]+(?=[-_]?\d)", to_text(field.value))
     others = (re.match(r"[A-Za-z]+", to_text(value)) for value in _identifiers(field, kind))
     return bool(prefix) and any(other and prefix and other[0] == prefix[0] for other in others)

@@ -1,4 +1,4 @@
-"""What a field's name says of its value: `to_account_id` is an identifier of the kind `account`."""
+"""Infers a value's kind from its field name: `to_account_id` identifies an `account`."""
 
 import re
 from functools import lru_cache
@@ -10,7 +10,7 @@ def _set(words: str) -> frozenset[str]:
 
 _ID_WORDS = frozenset({"id", "no", "num", "nbr", "number", "uuid", "guid", "ref", "reference"})
 _CODE_WORDS = frozenset({"code", "cd", "key", "symbol", "ticker", "sku", "isbn"})
-"""These name identifiers too, but such as may be common knowledge."""
+"""These also name identifiers, but ones that may be common knowledge."""
 _ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport"})
 _AMOUNT_WORDS = _set(
     "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
@@ -79,21 +79,21 @@ _QUALIFIER = re.compile(r"(?i:[_ -](?:by|for|of|from|with)[_ -])|(?<=[a-z])(?:By
 
 @lru_cache(maxsize=4096)
 def words(text: str) -> tuple[str, ...]:
-    """In lower case, in the singular, and in their usual English spelling."""
+    """Split a name into lower-case, singular words, with abbreviations expanded."""
     found = (_singular(word.lower()) for word in _WORD.findall(text[:2000]))
     return tuple(_USUAL.get(word, word) for word in found)
 
 
 @lru_cache(maxsize=4096)
 def kind_of(field: str) -> str:
-    """What the value is or identifies. Empty where the name does not say, as with `id`."""
+    """Return what the value is or identifies, or "" if the name does not say, as with `id`."""
     generic = _ID_WORDS | _CODE_WORDS - {"sku", "isbn", "ticker", "symbol"} | _FILLER_WORDS
     return next((word for word in reversed(words(field)) if word not in generic), "")
 
 
 @lru_cache(maxsize=4096)
 def subject_of(tool: str) -> str:
-    """What a tool is about: `customer` for `find_customer_by_phone`."""
+    """Return what a tool is about: `customer` for `find_customer_by_phone`."""
     head = _QUALIFIER.split(tool)[0]
     verbs = ("get", "find", "search", "lookup", "look", "up", "fetch", "read", "show", "query")
     return kind_of(" ".join(word for word in words(head) if word not in verbs))
@@ -106,7 +106,7 @@ def is_identifier(field: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_private_identifier(field: str) -> bool:
-    """Only the user or the company's own systems can know it."""
+    """Return whether only the user or the company's systems can know the value."""
     return bool((_ID_WORDS | _ID_KINDS).intersection(words(field)[-1:])) and not is_setting(field)
 
 
@@ -119,13 +119,13 @@ def is_free_text(field: str) -> bool:
 
 
 def is_memo(field: str) -> bool:
-    """Free text that says why or describes, rather than names what is acted on."""
+    """Return whether the field is descriptive free text, such as a reason or a note."""
     return not _MEMO_WORDS.isdisjoint(words(field)[-1:])
 
 
 @lru_cache(maxsize=4096)
 def is_setting(field: str) -> bool:
-    """A page size, a date or the like, which a model may work out for itself."""
+    """Return whether the field is a page size, date or the like, which a model may choose."""
     said = words(field)
     if said[-1:] in (("id",), ("uuid",), ("guid",)):  # page_id
         return False

@@ -1,4 +1,4 @@
-"""The values that a conversation holds: what the user, tools, notes and instructions gave."""
+"""Indexes the values that the user, tools, notes and instructions have given in a conversation."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from mapae.values import Json, JsonObject, leaves, to_text
 
 CALCULATE = "calculate"
 CONSTANTS = frozenset(map(Decimal, [*range(13), 24, 30, 52, 60, 100, 360, 365, "0.5", "0.25"]))
-"""What a calculation may use although nobody gave it: counts, halves, percent and the calendar."""
+"""Numbers that a calculation may use without a source: counts, percent and calendar units."""
 
 # A comma between digits is inside a number only where it could group thousands.
 _WORD_START = re.compile(
@@ -43,9 +43,9 @@ class Field:
     kind: str
     value: Json
     record: JsonObject | None
-    """The object that holds it."""
+    """The object that contains the value."""
     rows: Sequence[Json] = ()
-    """The list that this record is in, if any."""
+    """The list that contains the record, if any."""
 
 
 @dataclass(eq=False)
@@ -55,15 +55,15 @@ class Source:
     role: Literal["user", "tool", "note"]
     value: Json
     seq: int = 0
-    """0 for what was there before the run's first step."""
+    """0 for anything that was there before the run's first step."""
     name: str = ""
     call: str = ""
     echoes: Mapping[str, str] = field(default_factory=dict)
-    """A read's own arguments, each with its kind. That the result repeats one proves nothing."""
+    """A read's own arguments with their kinds. A result that echoes one does not confirm it."""
     is_sound: bool = True
-    """False for a result that was got with made-up values."""
+    """False for a result obtained with made-up values."""
     is_arbitrary: bool = False
-    """A calculation over constants alone. Those can make any number, so it is no argument."""
+    """True for a calculation over constants only, whose result cannot justify an argument."""
 
     @cached_property
     def text(self) -> str:
@@ -83,7 +83,7 @@ class Source:
 
     @cached_property
     def amounts(self) -> dict[Decimal, None]:
-        """In the order in which they stand."""
+        """The source's amounts, in order."""
         values = [f.value for f in self.fields if not kinds.is_identifier(f.name)]
         found: list[Decimal] = []
         for value in values if self.role == "tool" else [self.text]:
@@ -95,7 +95,7 @@ class Source:
 
     @cached_property
     def lowered(self) -> str:
-        """With the keys that are identifiers, as in {"O-17": {…}}."""
+        """The text in lower case, including keys that are identifiers, as in {"O-17": {…}}."""
         return "\n".join([self.text, *_keys_with_digits(self.value)]).lower()
 
     @cached_property
@@ -103,7 +103,7 @@ class Source:
         return squeezed(self.lowered)
 
     def mentions(self, value: Json) -> bool:
-        """As a whole word, whatever its case and hyphens."""
+        """Return whether the value appears as a whole word, ignoring case and hyphens."""
         wanted = squeezed(value)
         if not wanted or wanted not in self._squeezed:
             return False
@@ -145,7 +145,7 @@ class Source:
         return any(word in self.lowered for word in ("%", "percent", "퍼센트", "프로"))
 
     def _repeats(self, value: Json) -> bool:
-        """It is an argument of the read, or only stands inside one, as in a search's words."""
+        """Return whether the value is, or is part of, an argument of the read itself."""
         wanted = squeezed(value)
         if wanted in self.echoes:
             return True
@@ -157,7 +157,7 @@ class Source:
 
 
 class KnownValues:
-    """It follows the run's journal, and reads each event once."""
+    """Follows the run's journal incrementally, reading each event once."""
 
     def __init__(self, log: RunLog, earlier: Sequence[RunState], tools: Mapping[str, Tool]) -> None:
         self.state, self.earlier, self.tools = log.state, earlier, tools
@@ -167,7 +167,7 @@ class KnownValues:
 
     @property
     def sources(self) -> list[Source]:
-        """The oldest first."""
+        """Every source, oldest first."""
         if not self._events_read:
             for state in self.earlier:
                 for event in state.events:
@@ -179,27 +179,29 @@ class KnownValues:
 
     @property
     def before_run(self) -> list[Source]:
-        """What the conversation held before this run's request."""
+        """The sources from before this run's request."""
         sources = [source for source in self.sources if not source.seq]
         return sources[: len(sources) - 1 - len(self.state.started.notes)]
 
     def before(self, seq: int) -> Iterator[Source]:
-        """The newest first."""
+        """Yield the sources before an event, newest first."""
         return (source for source in reversed(self.sources) if source.seq < seq)
 
     def real(self, value: Json) -> Json:
-        """The value behind a placeholder. It is for comparing, and must not be shown or stored."""
+        """Return the value behind a placeholder, for comparison only. Never show or store it."""
         return self._hidden.get(value, value) if isinstance(value, str) else value
 
     def gives(self, source: Source, argument: Argument) -> bool:
-        """A value that passed unmasked in a sentence may be masked under a field's name."""
+        """Return whether the source has the argument's value, whether masked or not."""
         if source.gives(argument):
             return True
         real = self.real(argument.value)
         return real != argument.value and source.role != "tool" and source.mentions(real)
 
     def holds_operands(self, expression: str, sources: Sequence[Source]) -> bool:
-        """A rate counts in each of its usual forms: 15%, 0.15, 1.15 and 0.85."""
+        """Return whether every number in the expression has a source. 15% also gives 0.15, 1.15 and
+        0.85.
+        """
         for operand in _OPERAND.findall(expression[:2000]):
             n = Decimal(operand.replace(",", ""))
             forms = [n, n * 100, abs(n - 1) * 100] if n < 2 else [n]
@@ -249,7 +251,7 @@ class KnownValues:
 
 
 def mentioned(record: Json, request: Source, kind: str) -> set[str]:
-    """The record's numbers and words that the request has too."""
+    """Return the record's numbers and words that also appear in the request."""
     found, text = set(), request.lowered
     translated = set(kinds.words(request.text))
     for name, value in leaves(record):
@@ -267,7 +269,7 @@ def mentioned(record: Json, request: Source, kind: str) -> set[str]:
 
 
 def found_nothing(result: Json, *, strict: bool = False) -> bool:
-    """An empty result, or an error in place of one. If `strict`, the error must say "not found"."""
+    """Return whether a result is empty or an error. With `strict`, it must say "not found"."""
     if isinstance(result, str):
         return not result.strip() or (len(result) < 200 and bool(_NOT_FOUND.search(result)))
     if not isinstance(result, dict):
@@ -304,7 +306,7 @@ def _keys_with_digits(value: Json) -> Iterator[str]:
 def _fields(
     value: Json, name: str, subject: str, record: JsonObject | None, rows: Sequence[Json]
 ) -> Iterator[Field]:
-    """A bare `id` is of the kind that the key above it names, or else the tool."""
+    """Yield a result's fields. A bare `id` takes its kind from its parent key, or the tool."""
     if isinstance(value, dict):
         subject = kinds.kind_of(name) or subject
         for key, item in value.items():

@@ -1,1 +1,1 @@
-"""Store events: the checkpoint, the audit trail and the stream that clients follow."""
+"""The journal stores every run as an append-only, encrypted, hash-chained list of events."""

@@ -1,4 +1,4 @@
-"""Transactions: synchronous SQLAlchemy, one thread hop each."""
+"""Runs transactions with synchronous SQLAlchemy, in one thread hop each."""
 
 import asyncio
 import sqlite3
@@ -15,7 +15,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from mapae.config import Config
 from mapae.errors import StorageError
 from mapae.journal.security.folders import default_key_file, make_private
-from mapae.journal.tables import REVISION, metadata
+from mapae.journal.tables import REVISION
 from mapae.values import JsonObject
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ T = TypeVar("T")
 THREADS = 4
 BUSY_SECONDS = 30
 CACHE_KB = 512
-"""For each SQLite connection. The system caches the same pages for them all."""
+"""Per SQLite connection. It can be small, since the OS caches the same pages."""
 SERIAL_LOCK = 0x6D61706165
 
 
@@ -51,12 +51,12 @@ class Database:
         return await self._in_thread(self._readers, self._read, work)
 
     async def write(self, work: Callable[[sa.Connection], T], *, serial: bool = False) -> T:
-        """One transaction. A `serial` one overlaps no other serial one, on any machine."""
+        """Run one transaction. `serial` transactions never overlap, even across machines."""
         return await self._in_thread(self._writers, self._write, work, serial)
 
     async def migrate(self) -> None:
         if await self.read(_revision) != REVISION:
-            await self.write(_bring_up_to_date, serial=True)
+            await self.write(_upgrade, serial=True)
 
     async def aclose(self) -> None:
         for threads in (self._readers, self._writers):
@@ -92,7 +92,11 @@ class Database:
 
 
 def execute_raw(connection: sa.Connection, statement: sa.ClauseElement, *rows: JsonObject) -> Any:
-    """The driver's cursor, for the statements of every run: `execute` costs more than they do."""
+    """Execute a statement on the driver's own cursor, and return the cursor.
+
+    Only for the statements that every step runs. SQLAlchemy's `execute` costs more than they do,
+    and skipping it saves a fifth of a step's CPU (see docs/benchmarks.md).
+    """
     text, constants = _compiled(statement, connection.dialect, *rows[0])
     cursor = connection.connection.cursor()
     try:
@@ -143,7 +147,7 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
-    """The switch ignores the busy timeout, so two processes on a new file must take turns."""
+    """Retry the switch to WAL, which ignores the busy timeout when two processes race."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:
@@ -170,20 +174,14 @@ def _postgresql(url: sa.URL) -> sa.Engine:
         raise StorageError("PostgreSQL needs the extra: install mapae[postgres].") from error
 
 
-def _bring_up_to_date(connection: sa.Connection) -> None:
-    """A new database gets today's schema directly, which spares it the import of Alembic."""
-    revision = _revision(connection)
-    if revision is None:
-        metadata.create_all(connection, checkfirst=False)
-        connection.execute(sa.text("CREATE TABLE alembic_version (version_num TEXT PRIMARY KEY)"))
-        connection.execute(sa.text("INSERT INTO alembic_version VALUES (:now)"), {"now": REVISION})
-    elif revision != REVISION:
-        from mapae.journal.migrations import upgrade
+def _upgrade(connection: sa.Connection) -> None:
+    from mapae.journal.migrations import upgrade
 
-        upgrade(connection)
+    upgrade(connection)
 
 
 def _revision(connection: sa.Connection) -> str | None:
+    """Read the revision without Alembic, whose import would slow down every command."""
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))

@@ -1,4 +1,4 @@
-"""The values that events carry."""
+"""The value types in events' fields: cards, receipts, citations and stored prompts."""
 
 from datetime import datetime
 from typing import Literal
@@ -9,10 +9,34 @@ from mapae.messages import Image, Message, ToolSpec
 from mapae.values import Frozen, Json, JsonObject
 
 Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
+Stage = Literal[
+    "",
+    "listed",
+    "complete",
+    "valid",
+    "allowed",
+    "provenance",
+    "repeat",
+    "cap",
+    "approval",
+    "batch",
+    "loop",
+    "guess",
+    "check",
+    "read",
+    "execute",
+    "internal",
+    "reconcile",
+    "person",
+    "ended",
+    "restore",
+]
+"""What decided a result's status. docs/troubleshooting.md explains each value."""
 Doubt = Literal["action", "record", "amount", "condition", "unchecked"]
-"""What about a change may not be as it was asked for, or that the check gave no verdict."""
+"""The part of a change that may not match the request, or `unchecked` if the check gave no verdict.
+"""
 SENT_BACK = ("guess", "check")
-"""The stages of a call that steering sent back to the model."""
+"""The `stage` values of calls that steering sent back to the model."""
 
 
 class Note(Frozen):
@@ -30,7 +54,7 @@ class Origin(Frozen):
     value: Json
     source: Literal["user", "tool", "note", "bound", "default", "model"]
     name: str = ""
-    """The tool or the note."""
+    """The name of the tool or note."""
     call: str = ""
     guess: bool = False
     """An identifier or amount that nobody gave, or that was given as another kind of value."""
@@ -39,7 +63,7 @@ class Origin(Frozen):
 
 
 class EarlierChange(Frozen):
-    """An earlier change that whoever decides on this one should know of."""
+    """An earlier, related change that the approver should know about."""
 
     call: str = ""
     user: str = ""
@@ -50,7 +74,7 @@ class EarlierChange(Frozen):
 
 
 class Card(Frozen):
-    """What a person decides on. It is built from the final arguments, never from model prose."""
+    """What an approver is shown. It is built from the final arguments, never from model text."""
 
     requester: str = ""
     request: str = ""
@@ -88,7 +112,7 @@ class Citation(Frozen):
 
 
 class Prompt(Frozen):
-    """What a model was sent, as a difference from an earlier prompt, so that storage is linear."""
+    """A model's input, stored as a difference from an earlier prompt so that storage is linear."""
 
     base: int = 0
     """The seq of an earlier reply, whose prompt's first `keep` messages come first."""

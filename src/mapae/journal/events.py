@@ -1,7 +1,7 @@
 """The typed events of a run.
 
-A class lists its `FACTS`, which are stored in the clear. Every other field is content: it is
-encrypted, and has a default, which is what remains of it once its key is destroyed.
+Each class lists its `FACTS`, which are stored unencrypted. Every other field is content. Content is
+encrypted, and needs a default, which is the value read back after erasure.
 """
 
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, cast
 
 from pydantic import ConfigDict, Field
 
-from mapae.journal.event_values import Card, Citation, Note, Prompt, Receipt, Status
+from mapae.journal.event_values import Card, Citation, Note, Prompt, Receipt, Stage, Status
 from mapae.messages import Image, Message, ToolSpec, Usage
 from mapae.values import Frozen, Json, JsonObject
 
@@ -30,7 +30,7 @@ StopReason = Literal[
 Path = tuple[str, ...]
 
 INTERNAL_SOURCE = "agents"
-"""The source of the tools that belong to the run itself, such as a handoff."""
+"""The source name of the runtime's own tools, such as handoffs."""
 
 TYPES: dict[str, type["Event"]] = {}
 
@@ -44,9 +44,11 @@ class Event(Frozen):
 
     FACTS: ClassVar[set[str]] = set()
     PUBLIC: ClassVar[bool] = False
-    """Streamed to clients. The other events show in `mapae show` and the audit trail."""
+    """Whether clients receive it. Other events appear only in `mapae show` and the audit trail."""
+    RESUMES: ClassVar[bool] = False
+    """Whether this event ends a run's wait and makes the run due."""
     PRIVATE: ClassVar[set[str]] = set()
-    """Fields of a public event that only the runtime needs."""
+    """Fields that are left out when the event is sent to clients."""
 
     type: str
     run: str = ""
@@ -63,31 +65,34 @@ class Event(Frozen):
         return {"type", "run", "seq", "at"} | self.FACTS
 
     def to_json(self) -> JsonObject:
-        """The event as the CLI and the server give it out."""
+        """Return the event as the CLI and the server output it."""
         return self.model_dump(
             mode="json", exclude=self.PRIVATE | (set() if self.path else {"path"})
         )
 
 
 class Delta(Frozen):
-    """A piece of the answer as it arrives. It is not stored."""
+    """A chunk of the answer, streamed live and never stored."""
 
     type: Literal["delta"] = "delta"
     run: str
     at: datetime = Field(default_factory=now)
     text: str
     withdrawn: bool = Field(False, exclude_if=lambda withdrawn: not withdrawn)
-    """The pieces so far are not the answer after all: drop them."""
+    """True if the chunks so far are not the answer after all, and should be discarded."""
 
 
-# What the owner of a run records.
+# Events that only the process that owns the run may append.
 
 
 class RunStarted(Event):
+    """The first event of every run."""
+
     FACTS = {"conversation", "agent", "user", "tenant", "account"}
     PUBLIC = True
     PRIVATE = {"notes", "earlier", "untrusted", "forgotten", "tools", "pattern", "only_call"}
     PRIVATE |= {"request"}
+    RESUMES = True
 
     type: Literal["run_started"] = "run_started"
     conversation: str
@@ -98,31 +103,37 @@ class RunStarted(Event):
     message: str = ""
     notes: list[Note] = []
     earlier: dict[str, str] = {}
-    """The runs of its history, each with a status line if it had not ended by then."""
+    """The ids of the runs in its history, each with a status line if it was unfinished."""
     untrusted: list[str] = []
-    """What had already put outside text into the conversation."""
+    """The tools and notes that had already brought untrusted text into the conversation."""
     forgotten: dict[str, datetime] = {}
-    """Words to take out of the turns that began before each was forgotten."""
+    """Forgotten words, each to be removed from the turns that started before its time."""
     tools: list[str] | None = None
     pattern: str = ""
     only_call: JsonObject | None = None
     request: str = ""
-    """With an idempotency key: a digest of what was asked."""
+    """A digest of the request, if it had an idempotency key."""
 
 
 class Step(Event):
-    """Found again on resume by its path and name."""
+    """A recorded step of a pattern. On resume it is looked up by its path and name."""
 
     name: str = ""
 
 
 class SystemPromptRecorded(Step):
+    """The system prompt and tool list of one tool loop."""
+
+    RESUMES = True
+
     type: Literal["briefed"] = "briefed"
     system: str = ""
     tools: list[ToolSpec] = []
 
 
 class ModelReplied(Step):
+    """One model call, with its prompt and reply."""
+
     FACTS = {
         "step",
         "model",
@@ -135,6 +146,7 @@ class ModelReplied(Step):
         "rewrites",
         "context",
     }
+    RESUMES = True
 
     type: Literal["model_reply"] = "model_reply"
     step: int
@@ -154,7 +166,10 @@ class ModelReplied(Step):
 
 
 class Recorded(Step):
+    """The result of `Run.step`."""
+
     FACTS = {"kind"}
+    RESUMES = True
 
     type: Literal["recorded"] = "recorded"
     kind: str = ""
@@ -164,6 +179,7 @@ class Recorded(Step):
 
 class AgentStarted(Event):
     FACTS = {"agent"}
+    RESUMES = True
 
     type: Literal["agent_started"] = "agent_started"
     agent: str
@@ -172,6 +188,7 @@ class AgentStarted(Event):
 
 class AgentFinished(Event):
     FACTS = {"agent", "stop_reason"}
+    RESUMES = True
 
     type: Literal["agent_finished"] = "agent_finished"
     agent: str
@@ -194,9 +211,12 @@ class ToolEvent(CallEvent):
 
 
 class ToolCalled(ToolEvent):
+    """A call was proposed. It has not passed the gate yet."""
+
     FACTS = {"step", "risk", "audited"}
     PUBLIC = True
     PRIVATE = {"name", "model_id", "audited", "problem"}
+    RESUMES = True
 
     type: Literal["tool_call"] = "tool_call"
     step: int
@@ -212,15 +232,18 @@ class ChangeEvent(ToolEvent):
     user: str
     tenant: str
     digest: str
-    """Of the tool's definition, the final arguments and the requester."""
+    """A keyed digest of the tool's definition, the final arguments and the requester."""
     same: str = ""
-    """Equal for two calls that are one change."""
+    """The dedup key, which is equal for two calls that are the same change."""
 
 
 class ApprovalNeeded(ChangeEvent):
+    """A call waits for approvers, or for the requester to confirm it."""
+
     FACTS = {"user", "tenant", "digest", "same", "needs", "roles", "expires"}
     PUBLIC = True
     PRIVATE = {"same"}
+    RESUMES = True
 
     type: Literal["approval_needed"] = "approval_needed"
     needs: int
@@ -232,8 +255,11 @@ class ApprovalNeeded(ChangeEvent):
 
 
 class Intent(ChangeEvent):
+    """A change passed every check and is about to be sent."""
+
     FACTS = {"user", "tenant", "digest", "same", "key", "needs", "roles", "approvers"}
     FACTS |= {"cap", "amount", "audited"}
+    RESUMES = True
 
     type: Literal["intent"] = "intent"
     key: str
@@ -245,28 +271,31 @@ class Intent(ChangeEvent):
     amount: str = ""
     audited: JsonObject = {}
     arguments: Json = None
-    """With defaults and bound values, for the receipt."""
+    """The final arguments, including defaults and bound values."""
 
 
 class Resent(CallEvent):
     """Another attempt at a change whose outcome is unknown, under the same key."""
 
     FACTS = {"call"}
+    RESUMES = True
 
     type: Literal["resent"] = "resent"
 
 
 class ToolResult(ToolEvent):
+    """A call's result. An `unknown` one is followed by another when it is settled."""
+
     FACTS = {"step", "status", "stage", "trusted", "seconds", "worked", "late"}
     FACTS |= {"repeat_of", "answered_by", "reference"}
     PUBLIC = True
     PRIVATE = {"shown", "worked", "images"}
+    RESUMES = True
 
     type: Literal["tool_result"] = "tool_result"
     step: int
     status: Status
-    stage: str = ""
-    """What decided the status: a check of the gate, `execute`, `reconcile` or `person`."""
+    stage: Stage = ""
     trusted: bool = True
     seconds: float = 0
     worked: float = 0
@@ -277,12 +306,15 @@ class ToolResult(ToolEvent):
     reference: str = ""
     result: Json = None
     shown: str = ""
-    """What the model read, where the result was too long to read whole."""
+    """The page that the model was shown, if the result was too long."""
     images: tuple[Image, ...] = ()
 
 
 class Asked(CallEvent):
+    """A tool or a pattern asked the user a question."""
+
     FACTS = {"call", "begun"}
+    RESUMES = True
 
     type: Literal["question"] = "question"
     begun: bool = False
@@ -292,6 +324,8 @@ class Asked(CallEvent):
 
 
 class Waiting(CallEvent):
+    """The run is suspended. There is one event for each thing that it waits for."""
+
     FACTS = {"call", "reason", "until", "worked"}
     PUBLIC = True
     PRIVATE = {"worked"}
@@ -310,12 +344,15 @@ class Ending(Event):
     receipts: list[Receipt] = []
     usage: Usage = Usage()
     no_changes: bool = False
-    """The agent could have changed something and did not, whatever its words say."""
+    """True if the agent had tools that write and changed nothing, whatever its answer says."""
     content: str = ""
 
 
 class Answer(Ending):
+    """The run ended with an answer."""
+
     FACTS = {"steps", "receipts", "usage", "no_changes"}
+    RESUMES = True
 
     type: Literal["answer"] = "answer"
     citations: list[Citation] = []
@@ -324,17 +361,19 @@ class Answer(Ending):
 
 
 class Error(Ending):
+    """The run ended without an answer."""
+
     FACTS = {"steps", "receipts", "usage", "no_changes", "stop_reason"}
+    RESUMES = True
 
     type: Literal["error"] = "error"
     stop_reason: StopReason
     message: str = ""
 
 
-# What people record. None of it needs the run's epoch, and each wakes the run.
-
-
 class UserAction(Event):
+    """Something that a person did. Any process may append it, without owning the run."""
+
     FACTS = {"user", "account"}
 
     user: str
@@ -343,17 +382,21 @@ class UserAction(Event):
 
 class Voted(UserAction):
     FACTS = UserAction.FACTS | {"call", "approve", "asked"}
+    RESUMES = True
 
     type: Literal["vote"] = "vote"
     call: str
     approve: bool
     asked: int
-    """The seq of the request that the vote answers."""
+    """The seq of the approval request that this vote is for."""
     reason: str = ""
 
 
 class Resolved(UserAction):
+    """A person's verdict on an unknown outcome."""
+
     FACTS = UserAction.FACTS | {"call", "done"}
+    RESUMES = True
 
     type: Literal["resolution"] = "resolution"
     call: str
@@ -363,6 +406,7 @@ class Resolved(UserAction):
 
 class Replied(UserAction):
     FACTS = UserAction.FACTS | {"call"}
+    RESUMES = True
 
     type: Literal["reply"] = "reply"
     call: str
@@ -370,18 +414,19 @@ class Replied(UserAction):
 
 
 class Cancelled(UserAction):
+    RESUMES = True
+
     type: Literal["cancel"] = "cancel"
 
 
 class Resumed(UserAction):
+    RESUMES = True
+
     type: Literal["resume"] = "resume"
 
 
-# What is only put on record.
-
-
 class Notice(Event):
-    """Such as a refused vote, a guardrail's finding, a revealed value or a late success."""
+    """An audit entry that does not affect the run, such as a refused vote or a revealed value."""
 
     FACTS = {"kind", "call", "user", "account", "details"}
 
@@ -391,7 +436,7 @@ class Notice(Event):
     user: str = ""
     account: str = ""
     details: JsonObject = {}
-    """Stored in the clear: never free text."""
+    """Stored unencrypted, so it must never hold free text."""
     text: str = ""
 
 

@@ -1,4 +1,4 @@
-"""The journal: opens runs and conversations, and says which runs are due."""
+"""The journal: creates, loads and claims runs, and finds those that are due."""
 
 import base64
 import hmac
@@ -29,8 +29,8 @@ from mapae.users import User, os_account
 from mapae.values import Json, JsonObject
 
 ADMINISTRATION = "administration"
-"""The conversation and the agent of the runs that record what administrators did."""
-TURNS = 100
+"""The conversation and agent name of the runs that record administrators' actions."""
+MAX_HISTORY_RUNS = 100
 """How many earlier runs of a conversation a new run is shown."""
 
 _ID = sa.bindparam("this", type_=sa.Text)
@@ -40,7 +40,7 @@ _ADD_CONVERSATION = conversations.insert()
 _HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(hidden.c.conversation == _ID)
 _LATEST = (
     sa.select(runs.c.id).where(runs.c.conversation == _ID).order_by(runs.c.started.desc())
-).limit(TURNS)
+).limit(MAX_HISTORY_RUNS)
 _CLAIM = runs.update().where(runs.c.id == _ID).values(epoch=runs.c.epoch + 1)
 _DUE = sa.select(runs.c.id).where(
     (runs.c.wake_at <= sa.bindparam("now"))
@@ -100,16 +100,16 @@ class Journal:
         await self.database.aclose()
 
     def digest(self, *parts: Json) -> str:
-        """Keyed, so that a short value cannot be found by trying them all."""
+        """Return an HMAC, so that short values cannot be recovered by brute force."""
         canonical = json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
         return hmac.digest(self._digest_key, canonical, "sha256")[:16].hex()
 
     async def new_run(
         self, user: User, conversation: str | None, key: str = ""
     ) -> tuple[RunLog, list[str]]:
-        """An empty log in one of the user's conversations, and the runs of its history.
+        """Return an empty log in one of the user's conversations, and the ids of its earlier runs.
 
-        The same `key` gives the same id.
+        The same `key` gives the same run id.
         """
         seed = self._seed(user, key) if key else None
         name = new_id("c", seed) if conversation is None else conversation
@@ -124,7 +124,7 @@ class Journal:
                 return RunLog(self.database, self.pubsub, new_id("r", seed), name, key), []
             if owners != [(user.id, user.tenant)]:
                 raise NotFound(f"{user.id} has no conversation {name}.")
-            log = self._log(connection, new_id("r", seed), name)
+            log = self._open_log(connection, new_id("r", seed), name)
             if log.erased:
                 raise Refused(f"Conversation {name} was erased; start a new one.")
             return log, list(connection.scalars(_LATEST, {"this": name}))[::-1]
@@ -141,11 +141,11 @@ class Journal:
         return await self.database.read(lambda connection: self.read_run(connection, run))
 
     async def claim(self, run: str) -> RunLog:
-        """Become the run's owner. Whoever owned it before can record no further step."""
+        """Become the run's owner. The previous owner can then record no further steps."""
 
         def raise_epoch(connection: sa.Connection) -> tuple[RunLog, EventBatch]:
             execute_raw(connection, _CLAIM, {"this": run})
-            log = self._log(connection, run)
+            log = self._open_log(connection, run)
             return log, log.fetch_new(connection)
 
         log, news = await self.database.write(raise_epoch)
@@ -154,12 +154,12 @@ class Journal:
         return log
 
     def read_run(self, connection: sa.Connection, run: str) -> RunLog:
-        log = self._log(connection, run)
+        log = self._open_log(connection, run)
         log.apply(log.fetch_new(connection))
         return log
 
     async def states(self, conversation: str, wanted: Sequence[str]) -> list[RunState]:
-        """Several runs of one conversation, but for any that retention has removed."""
+        """Load several runs of one conversation, skipping any that retention has removed."""
 
         def read(connection: sa.Connection) -> list[RunState]:
             key = self.keys.get(connection, conversation_key(conversation))
@@ -175,7 +175,7 @@ class Journal:
     async def runs(
         self, *, limit: int = 50, before: datetime | None = None, **equal: str | None
     ) -> list[RunRow]:
-        """The newest first, narrowed by any of `RunRow`'s text fields."""
+        """List runs, newest first, filtered by any of `RunRow`'s text fields."""
         query = sa.select(*(runs.c[name] for name in RunRow.__annotations__))
         query = query.filter_by(**{name: v for name, v in equal.items() if v is not None})
         query = query.where(runs.c.conversation != ADMINISTRATION)
@@ -189,7 +189,7 @@ class Journal:
         ]
 
     async def due(self, run: str | None = None) -> list[str]:
-        """The runs that are working, have lost their owner, or have reached their wake time."""
+        """Return the runs that are running, have lost their owner, or are past their wake time."""
         query, values = _IS_DUE if run else _DUE, {"now": time.time(), "this": run}
         return await self.database.read(lambda c: [id for (id,) in execute_raw(c, query, values)])
 
@@ -197,7 +197,7 @@ class Journal:
         return await self.database.read(pauses.is_paused)
 
     async def expiry(self, asked: ev.ApprovalNeeded) -> datetime:
-        """When the request expires as of now. It is exact only once its own time has passed."""
+        """Return when a request expires. Pauses are added only after its original time."""
         if asked.expires > ev.now():
             return asked.expires
         return pauses.extended(asked.expires, asked.at, await self.database.read(pauses.spans))
@@ -213,7 +213,7 @@ class Journal:
         details: JsonObject | None = None,
         work: TransactionCheck | None = None,
     ) -> None:
-        """Record what an administrator did, as a run of its own, in one transaction with `work`."""
+        """Record an administrator's action as its own run, in one transaction with `work`."""
         name = conversation_key(ADMINISTRATION)
         key = await self.database.write(lambda c: self.keys.get_or_make(c, name), serial=True)
         log = RunLog(self.database, self.pubsub, new_id("r"), ADMINISTRATION, key)
@@ -230,7 +230,9 @@ class Journal:
     def _seed(self, user: User, key: str) -> bytes:
         return bytes.fromhex(self.digest("run", user.id, user.tenant, key))
 
-    def _log(self, connection: sa.Connection, run: str, conversation: str | None = None) -> RunLog:
+    def _open_log(
+        self, connection: sa.Connection, run: str, conversation: str | None = None
+    ) -> RunLog:
         if conversation is None and re.fullmatch(r"\w{1,64}", run):
             found = execute_raw(connection, _CONVERSATION_OF, {"this": run}).fetchone()
             conversation = found[0] if found else None
@@ -251,6 +253,7 @@ def _time(seconds: float) -> datetime:
 
 
 def new_id(prefix: str, seed: bytes | None = None) -> str:
+    """Return a short id that is easy to read aloud."""
     return prefix + base64.b32encode(seed or os.urandom(10)).decode().lower()[:13]
 
 

@@ -1,4 +1,4 @@
-"""Small encrypted records that belong to no run: tokens, memories, pieces of documents."""
+"""An encrypted key-value store for data that belongs to no run: tokens, memories and chunks."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +14,7 @@ BATCH = 500
 
 
 class EncryptedKV:
-    """JSON values by name, under a key of the space's own. Names are stored as keyed digests."""
+    """One namespace of JSON values, with its own key. Names are stored as keyed digests."""
 
     def __init__(self, journal: Journal, space: str) -> None:
         self._journal = journal
@@ -26,7 +26,7 @@ class EncryptedKV:
         return (await self.items([name])).get(name)
 
     async def items(self, names: Iterable[str] | None = None) -> dict[str, Json]:
-        """The named records, or all."""
+        """Return the named records, or all of them."""
         return await self._journal.database.read(lambda connection: self._read(connection, names))
 
     async def put(self, values: Mapping[str, Json]) -> None:
@@ -34,11 +34,11 @@ class EncryptedKV:
         await self._journal.database.write(lambda c: self._write(c, values), serial=True)
 
     async def update(self, name: str, change: Callable[[Json], Json]) -> Json:
-        """Read, change and store one record, with no other writer in between on any machine."""
+        """Atomically read, change and store one record. Returns the new value."""
         return (await self.swap(name, change))[1]
 
     async def swap(self, name: str, change: Callable[[Json], Json]) -> tuple[Json, Json]:
-        """As `update`, giving the record before and after: it shows who of several was first."""
+        """Like `update`, but return both the old and the new value."""
 
         def swap(connection: sa.Connection) -> tuple[Json, Json]:
             before = self._read(connection, [name]).get(name)
@@ -48,7 +48,7 @@ class EncryptedKV:
         return await self._journal.database.write(swap, serial=True)
 
     def destroy(self, connection: sa.Connection) -> None:
-        """Inside a transaction: remove every record, and the key."""
+        """Delete every record and the namespace's key, inside a transaction."""
         destroy(connection, [self._key_name])
 
     def _read(self, connection: sa.Connection, names: Iterable[str] | None) -> dict[str, Json]:

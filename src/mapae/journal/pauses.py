@@ -1,4 +1,4 @@
-"""Whether changes are paused, and when they were. Time under a pause does not count to expiry."""
+"""Stores whether changes are paused, and past pauses, which postpone the expiry of approvals."""
 
 import json
 import time
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from mapae.journal.tables import settings
 
-MOST_KEPT = 50
+MAX_PAUSES_KEPT = 50
 IS_PAUSED = sa.exists().where(settings.c.name == "paused")
 
 Span = tuple[float, float]
@@ -19,24 +19,26 @@ def is_paused(connection: sa.Connection) -> bool:
 
 
 def set_paused(connection: sa.Connection, by: str | None) -> None:
-    """`by` is who pauses. None ends the pause."""
+    """Start a pause in the name of `by`, or end it if `by` is None."""
     stored, now = _stored(connection), time.time()
     if stored and stored[-1][1] is None:
         stored[-1][1] = now if by is None else None
     elif by is not None:
         stored.append([now, None])
     connection.execute(settings.delete().where(settings.c.name.in_(("paused", "pauses"))))
-    rows = {"pauses": json.dumps(stored[-MOST_KEPT:])} | ({} if by is None else {"paused": by})
+    rows = {"pauses": json.dumps(stored[-MAX_PAUSES_KEPT:])} | (
+        {} if by is None else {"paused": by}
+    )
     connection.execute(settings.insert(), [{"name": n, "value": v} for n, v in rows.items()])
 
 
 def spans(connection: sa.Connection) -> list[Span]:
-    """The one that is still on ends now."""
+    """Return each pause's start and end. An ongoing pause ends now."""
     return [(start or 0, end or time.time()) for start, end in _stored(connection)]
 
 
 def extended(expires: datetime, asked: datetime, pauses: list[Span]) -> datetime:
-    """A pause that began after the expiry does not revive a request."""
+    """Postpone an expiry by the time paused. A pause after the expiry does not revive it."""
     for start, end in pauses:
         if start < expires.timestamp():
             expires += timedelta(seconds=max(0, end - max(start, asked.timestamp())))

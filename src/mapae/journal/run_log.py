@@ -1,4 +1,4 @@
-"""One run's events: read them, and append to them."""
+"""Reads and appends the events of one run."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -30,8 +30,8 @@ _EVENTS = (
 _HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(
     hidden.c.run == _RUN, hidden.c.seq > _AFTER
 )
-_MOVE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
-_MOVE_AS_OWNER = _MOVE.where(runs.c.epoch == sa.bindparam("owner"))
+_ADVANCE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
+_ADVANCE_AS_OWNER = _ADVANCE.where(runs.c.epoch == sa.bindparam("owner"))
 _SET_CHANGE = changes.update().where(changes.c.call == _RUN)
 _ADD_RUN, _ADD_EVENT = runs.insert(), events.insert()
 _ADD_HIDDEN, _ADD_CHANGE = hidden.insert(), changes.insert()
@@ -50,21 +50,22 @@ class EventBatch:
 
 class RunLog:
     def __init__(
-        self, database: Database, signals: PubSub, id: str, conversation: str, key: bytes | None
+        self, database: Database, pubsub: PubSub, id: str, conversation: str, key: bytes | None
     ) -> None:
         self.id = id
         self.conversation = conversation
         self.state = RunState()
         self.hash = hash_chain.START
         self.epoch: int | None = None
-        """Set while this log's holder owns the run."""
+        """Set while this process owns the run."""
         self.pii_values: dict[str, str] = {}
-        """The conversation's real values, by placeholder. New ones go with the next event."""
-        self._stored_hidden: set[str] = set()
+        """The conversation's real values by placeholder. New ones are stored with the next event.
+        """
+        self._stored_pii: set[str] = set()
         self._cipher = Cipher(key) if key else None
         self._database = database
-        self._signals = signals
-        self._turn = asyncio.Lock()
+        self._pubsub = pubsub
+        self._lock = asyncio.Lock()
 
     @property
     def seq(self) -> int:
@@ -75,7 +76,7 @@ class RunLog:
         return self._cipher is None
 
     async def append(self, *new: ev.Event) -> list[ev.Event]:
-        """Record the owner's events."""
+        """Append events as the run's owner."""
         return await self.append_if_current(lambda: new)
 
     async def append_if_current(
@@ -85,12 +86,12 @@ class RunLog:
         as_owner: bool = True,
         guard: TransactionCheck | None = None,
     ) -> list[ev.Event]:
-        """Record what `make` returns, provided that it saw every event before them.
+        """Append the events that `make` returns, as a compare-and-swap on the run's last seq.
 
-        If others appended meanwhile, their events are read and `make` is asked again. `guard`
-        checks other runs inside the same, serial, transaction, and raises to prevent it.
+        If another writer appended first, its events are applied and `make` is called again. `guard`
+        runs inside the same serial transaction, and raises to prevent the append.
         """
-        async with self._turn:
+        async with self._lock:
             while True:
                 if as_owner and self.epoch is None:
                     raise Superseded(f"Run {self.id} is no longer advanced by this process.")
@@ -103,13 +104,13 @@ class RunLog:
                 self.apply(await self._database.read(self.fetch_new))
 
     async def refresh(self, until: int | None = None) -> None:
-        async with self._turn:
+        async with self._lock:
             self.apply(
                 await self._database.read(lambda connection: self.fetch_new(connection, until))
             )
 
     def fetch_new(self, connection: sa.Connection, until: int | None = None) -> EventBatch:
-        """Runs inside a transaction; `take` then applies it."""
+        """Read the events that this log has not seen, inside a transaction."""
         if not (found := execute_raw(connection, _HEAD, {"this": self.id}).fetchall()):
             raise NotFound(f"There is no run {self.id}.")
         [(head, epoch)] = found
@@ -122,10 +123,11 @@ class RunLog:
             raise Tampered(f"Events of run {self.id} were removed.")
         return EventBatch(epoch, rows, execute_raw(connection, _HIDDEN, span).fetchall())
 
-    def apply(self, news: EventBatch) -> None:
-        if news.epoch != self.epoch:
+    def apply(self, batch: EventBatch) -> None:
+        """Verify and decrypt fetched events, and apply them to the state."""
+        if batch.epoch != self.epoch:
             self.epoch = None
-        for row in news.events:
+        for row in batch.events:
             if hash_chain.link(self.hash, row.facts, row.content_hash) != row.hash:
                 raise Tampered(
                     f"Event {row.seq} of run {self.id} was changed after it was written."
@@ -133,9 +135,9 @@ class RunLog:
             event = hash_chain.restore(row, self.hash, self._cipher)
             if event.run != self.id:
                 raise Tampered(f"Run {self.id} holds an event of another run.")
-            self.state.fold(event)
+            self.state.apply(event)
             self.hash = row.hash
-        self.load_pii_values(news.hidden)
+        self.load_pii_values(batch.hidden)
 
     def load_pii_values(self, rows: Sequence[tuple[str, bytes]]) -> None:
         if self._cipher is None:
@@ -143,7 +145,7 @@ class RunLog:
         for placeholder, stored in rows:
             value = self._cipher.decrypt(stored, placeholder.encode(), "A masked value")
             self.pii_values[placeholder] = value.decode()
-            self._stored_hidden.add(placeholder)
+            self._stored_pii.add(placeholder)
 
     async def _commit(
         self, new: list[ev.Event], as_owner: bool, guard: TransactionCheck | None
@@ -157,9 +159,9 @@ class RunLog:
             columns |= projections.run_columns(event, ended) | {"hash": stored.hash}
             ended |= isinstance(event, ev.Ending)
         if self.seq and not self.state.is_idle and columns.get("status") == "running":
-            del columns["status"], columns["reason"]  # unchanged, and each would rewrite an index
+            del columns["status"], columns["reason"]  # unchanged; skip the index updates
         new_changes = [event for event in new if self._is_indexed(event)]
-        new_hidden = self._hidden_rows(new[0].seq)
+        new_pii = self._new_pii_rows(new[0].seq)
         expected = {"this": self.id, "after": self.seq} | (
             {"owner": self.epoch} if as_owner else {}
         )
@@ -170,14 +172,14 @@ class RunLog:
                     return False
                 execute_raw(connection, _ADD_RUN, columns | {"id": self.id, "epoch": 0})
             else:
-                move = _MOVE_AS_OWNER if as_owner else _MOVE
-                if not execute_raw(connection, move, columns | expected).rowcount:
+                advance = _ADVANCE_AS_OWNER if as_owner else _ADVANCE
+                if not execute_raw(connection, advance, columns | expected).rowcount:
                     return False
             if guard:
                 guard(connection)
             execute_raw(connection, _ADD_EVENT, *rows)
-            if new_hidden:
-                execute_raw(connection, _ADD_HIDDEN, *new_hidden)
+            if new_pii:
+                execute_raw(connection, _ADD_HIDDEN, *new_pii)
             for event in new_changes:
                 _index_change(connection, event)
             return True
@@ -185,11 +187,11 @@ class RunLog:
         # Two processes may start one run at once, under the same key.
         if not await self._database.write(write, serial=guard is not None or new[0].seq == 1):
             return False
-        self._stored_hidden.update(row["placeholder"] for row in new_hidden)
+        self._stored_pii.update(row["placeholder"] for row in new_pii)
         self.hash = columns["hash"]
         for event in new:
-            self.state.fold(event)
-        self._signals.committed(self, new)
+            self.state.apply(event)
+        self._pubsub.committed(self, new)
         return True
 
     def _is_indexed(self, event: ev.Event) -> bool:
@@ -197,15 +199,15 @@ class RunLog:
             return bool(call.approval or call.intent)
         return isinstance(event, ev.ChangeEvent)
 
-    def _hidden_rows(self, seq: int) -> list[JsonObject]:
-        if self._cipher is None or len(self.pii_values) == len(self._stored_hidden):
+    def _new_pii_rows(self, seq: int) -> list[JsonObject]:
+        if self._cipher is None or len(self.pii_values) == len(self._stored_pii):
             return []
         place = {"conversation": self.conversation, "run": self.id, "seq": seq}
         return [
             place
             | {"placeholder": name, "value": self._cipher.encrypt(value.encode(), name.encode())}
             for name, value in self.pii_values.items()
-            if name not in self._stored_hidden
+            if name not in self._stored_pii
         ]
 
 

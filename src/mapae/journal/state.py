@@ -1,6 +1,7 @@
-"""What a run's events add up to."""
+"""The current state of a run, computed by applying its events in order."""
 
 from dataclasses import dataclass, field
+from typing import assert_never
 
 from mapae.journal import events as ev
 from mapae.journal.event_values import Doubt, Receipt
@@ -9,21 +10,23 @@ from mapae.messages import ToolCall, Usage
 
 @dataclass
 class Call:
+    """The state of one tool call."""
+
     proposed: ev.ToolCalled
     by_model: bool = False
-    """A model wrote it, rather than a pattern's code or an outside agent."""
+    """True if a model wrote it, rather than a pattern's code or an outside agent."""
     doubt: Doubt | None = None
     approval: ev.ApprovalNeeded | None = None
-    """The latest request. Votes on an earlier one are void."""
+    """The latest approval request. Votes on earlier requests no longer count."""
     votes: list[ev.Voted] = field(default_factory=list)
     intent: ev.Intent | None = None
     in_flight: bool = False
-    """It has an intent and no result: its effect may have happened."""
+    """True if it has an intent and no result, so it may have taken effect."""
     begun: bool = False
-    """The other side stopped to ask something, and may have done part of the change."""
+    """True if the service paused to ask a question, and may have done part of the change."""
     resends: int = 0
     result: ev.ToolResult | None = None
-    """The latest. Only `unknown`, or a person's "not done", is ever followed by another."""
+    """The latest result. Only `unknown`, or a person's "not done", can be replaced."""
     resolutions: list[ev.Resolved] = field(default_factory=list)
 
     @property
@@ -32,7 +35,7 @@ class Call:
 
     @property
     def is_change(self) -> bool:
-        """Also where the contract was made stricter after the call was proposed."""
+        """Also true if the contract made it a change after it was proposed."""
         return self.proposed.risk not in ("", "read") or bool(self.intent and self.intent.key)
 
     @property
@@ -46,25 +49,6 @@ class Call:
     @property
     def denial(self) -> ev.Voted | None:
         return next((vote for vote in self.votes if not vote.approve), None)
-
-    def fold(self, event: ev.Event) -> None:
-        match event:
-            case ev.ApprovalNeeded():
-                self.approval, self.votes = event, []
-            case ev.Voted() if self.approval and event.asked == self.approval.seq:
-                self.votes.append(event)
-            case ev.Intent():
-                # A read has an intent only to count toward a cap.
-                self.intent, self.in_flight = event, bool(event.key)
-            case ev.Resent():
-                self.resends += 1
-            case ev.Asked():
-                self.begun |= event.begun and self.in_flight
-                self.in_flight = False
-            case ev.ToolResult():
-                self.result, self.in_flight = event, False
-            case ev.Resolved():
-                self.resolutions.append(event)
 
 
 @dataclass
@@ -83,18 +67,19 @@ class RunState:
         self.begun: set[ev.Path] = set()
         self.finished: dict[ev.Path, ev.AgentFinished] = {}
         self.contexts: dict[int, int | None] = {}
-        """By step: the size of the model's context."""
+        """The model's context size at each step."""
         self.last_step: dict[ev.Path, int] = {}
-        self._written: dict[str, ToolCall] = {}
+        self._model_calls: dict[str, ToolCall] = {}
         """The calls in models' replies, by the model's id."""
         self.questions: dict[str, list[Question]] = {}
         self.untrusted: dict[str, int] = {}
-        """What brought outside text in, and the seq at which it first did."""
+        """The tools and notes that brought in untrusted text, each with the seq of its first use.
+        """
         self.model_usage = Usage()
         self.tool_runs = 0
         self.worked = 0.0
-        self.arrivals = 0
-        """How many events came from others than the run's owner."""
+        self.external_events = 0
+        """Counts the events from outside the run's owner: people's actions and late results."""
         self.cancelled: ev.Cancelled | None = None
         self.waiting: list[ev.Waiting] = []
         self.ending: ev.Ending | None = None
@@ -105,6 +90,7 @@ class RunState:
 
     @property
     def is_idle(self) -> bool:
+        """True if the run has ended or is waiting."""
         return bool(self.ending or self.waiting)
 
     @property
@@ -115,7 +101,7 @@ class RunState:
 
     @property
     def receipts(self) -> list[Receipt]:
-        """One for each change that was proposed, but for repeats and calls sent back to mend."""
+        """One receipt per proposed change, except replayed duplicates and invalid calls."""
         return [
             Receipt(
                 call=call.id,
@@ -132,53 +118,86 @@ class RunState:
     def open_question(self, call: str) -> Question | None:
         return next((q for q in self.questions.get(call, ()) if q.reply is None), None)
 
-    def fold(self, event: ev.Event) -> None:
+    def apply(self, event: ev.Event) -> None:
         self.events.append(event)
-        fields = vars(event)  # a missing attribute costs Pydantic an exception
-        if isinstance(event, ev.Waiting):
-            self.waiting.append(event)
-        elif not isinstance(event, ev.Notice):
+        if event.RESUMES:
             self.waiting = []
-        if call := self.calls.get(fields.get("call", "")):
-            call.fold(event)
-        if name := fields.get("name"):
-            self.steps.setdefault((event.path, name), []).append(event)
-        self.worked = max(self.worked, fields.get("worked", 0))
-        self.arrivals += isinstance(event, ev.UserAction) or fields.get("late", False)
-        self._fold_by_type(event)
-
-    def _fold_by_type(self, event: ev.Event) -> None:
-        match event:
+        self.external_events += event.RESUMES and isinstance(event, ev.UserAction)
+        match event := ev.narrow(event):
             case ev.RunStarted():
                 self.started = event
                 notes = [note.source for note in event.notes if not note.trusted]
                 self.untrusted = dict.fromkeys([*event.untrusted, *notes], 0)
+            case ev.SystemPromptRecorded():
+                self._add_step(event)
             case ev.ModelReplied():
+                self._add_step(event)
+                self.worked = max(self.worked, event.worked)
                 self.model_usage += event.usage
                 self.last_step[event.path] = event.step
                 self.contexts[event.step] = event.context
-                self._written |= {call.id: call for call in event.message.calls}
+                self._model_calls |= {call.id: call for call in event.message.calls}
+            case ev.Recorded():
+                self._add_step(event)
+                match event:
+                    case ev.Recorded(kind="check", value={"call": id, "doubt": doubt}) if (
+                        id in self.calls
+                    ):
+                        self.calls[id].doubt = doubt
             case ev.AgentStarted():
                 self.begun.add(event.path)
             case ev.AgentFinished():
                 self.finished[event.path] = event
             case ev.ToolCalled():
-                written = self._written.get(event.model_id)
+                self._add_step(event)
+                written = self._model_calls.get(event.model_id)
                 by_model = written is not None and written.arguments == event.arguments
                 self.calls[event.call] = Call(event, by_model)
-            case ev.Recorded(kind="check", value={"call": id, "doubt": doubt}) if id in self.calls:
-                self.calls[id].doubt = doubt
+            case ev.ApprovalNeeded():
+                call = self.calls[event.call]
+                call.approval, call.votes = event, []
+            case ev.Voted():
+                call = self.calls[event.call]
+                if call.approval and event.asked == call.approval.seq:
+                    call.votes.append(event)
             case ev.Intent():
+                # A read has an intent, without a key, only so that it counts toward a cap.
+                call = self.calls[event.call]
+                call.intent, call.in_flight = event, bool(event.key)
                 self.tool_runs += bool(event.key)
+            case ev.Resent():
+                self.calls[event.call].resends += 1
             case ev.ToolResult():
+                call = self.calls[event.call]
+                call.result, call.in_flight = event, False
+                self.worked = max(self.worked, event.worked)
+                self.external_events += event.late
                 self.tool_runs += event.stage == "read"
                 if not event.trusted:
                     self.untrusted.setdefault(event.answered_by or event.tool, event.seq)
+            case ev.Resolved():
+                self.calls[event.call].resolutions.append(event)
             case ev.Asked():
+                self._add_step(event)
                 self.questions.setdefault(event.call, []).append(Question(event))
-            case ev.Replied() if question := self.open_question(event.call):
-                question.reply = event
+                if asking := self.calls.get(event.call):  # a pattern's question has no call
+                    asking.begun |= event.begun and asking.in_flight
+                    asking.in_flight = False
+            case ev.Replied():
+                if question := self.open_question(event.call):
+                    question.reply = event
+            case ev.Waiting():
+                self.waiting.append(event)
+                self.worked = max(self.worked, event.worked)
             case ev.Cancelled():
                 self.cancelled = event
-            case ev.Ending():
+            case ev.Answer() | ev.Error():
                 self.ending = event
+            case ev.Resumed() | ev.Notice():
+                pass
+            case _:
+                assert_never(event)
+
+    def _add_step(self, event: ev.Step | ev.ToolCalled | ev.Asked) -> None:
+        if event.name:
+            self.steps.setdefault((event.path, event.name), []).append(event)

@@ -1,4 +1,4 @@
-"""The schema. `events` is the record; `runs` and `changes` are indexes of it."""
+"""The database schema. `events` is the source of truth; `runs` and `changes` are indexes of it."""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""Who has which roles today: the config's users, and those last seen at sign-in."""
+"""Looks up users and their current roles, from the config and from their last sign-in."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,10 +14,10 @@ from mapae.users import User, os_account
 @dataclass(frozen=True)
 class Revocations:
     times: dict[str, float]
-    """By user: the last time."""
+    """When each user was last revoked."""
 
     def covers(self, user: str, at: datetime) -> bool:
-        """Whether what the user did at that time no longer counts."""
+        """Return whether an action that the user took at that time has been revoked."""
         return user in self.times and at.timestamp() <= self.times[user]
 
 
@@ -34,7 +34,7 @@ class UserDirectory:
         }
 
     async def get(self, name: str) -> User:
-        """Someone who is not known, or no longer, has no roles."""
+        """Return a user. An unknown or removed user has no roles."""
         if name in self._configured:
             return self._configured[name]
         seen = await self.seen.get(name)
@@ -45,12 +45,12 @@ class UserDirectory:
         return list((seen | self._configured).values())
 
     async def exists(self, name: str) -> bool:
-        """Where the config has no `users`, any name does."""
+        """Return whether the user is known. If the config has no `users`, every name is."""
         is_listed = not self._configured or name in self._configured
         return is_listed or await self.seen.get(name) is not None
 
     async def identify(self, user: str | User | None, *, must_exist: bool = False) -> User:
-        """A `User` object is a sign-in: the caller vouches for it, and its claims are kept."""
+        """Resolve a caller. A `User` object counts as a sign-in, and its claims are stored."""
         if user is not None and not (user.id if isinstance(user, User) else user).strip():
             raise UsageError("The user's name is empty. To act as the default user, leave it out.")
         if isinstance(user, User):
@@ -63,15 +63,15 @@ class UserDirectory:
         return await self.get(name)
 
     async def revoke(self, name: str) -> None:
-        """What they have asked for or voted on so far no longer counts."""
+        """Void the user's requests and votes so far."""
         await self._revoked.put({name: now().timestamp()})
 
     async def revocations(self, *names: str) -> Revocations:
-        """Of these users, or of all."""
+        """Return the revocations of these users, or of all users."""
         return Revocations(await self._revoked.items(names or None))
 
     async def has_left(self, started: RunStarted) -> bool:
-        """Whether a run's requester was removed or revoked since it began."""
+        """Return whether a run's requester was removed or revoked after it started."""
         name = started.user
         is_removed = name != started.account and not await self.exists(name)
         return is_removed or (await self.revocations(name)).covers(name, started.at)

@@ -1,4 +1,4 @@
-"""The patterns that `pattern:` can name. Each composes the one tool loop through `Run`."""
+"""The built-in patterns, and the loading of each agent's `pattern:`."""
 
 import inspect
 from functools import partial
@@ -11,11 +11,11 @@ from mapae.agents.patterns.router import router
 from mapae.agents.patterns.structured_output import OutputPattern
 from mapae.agents.patterns.user_code import import_reference, load_schema
 from mapae.agents.patterns.workflows import decompose, parallel, sequence
-from mapae.agents.tree import Pattern
+from mapae.agents.run import Pattern
 from mapae.config import Config
 
 FOR_ANY_AGENT: dict[str, Pattern] = {"react": react, "plan_execute": plan_execute}
-"""A request may choose one of these in place of the agent's own."""
+"""The patterns that a request may choose instead of the agent's own."""
 BUILT_IN: dict[str, Pattern] = FOR_ANY_AGENT | {
     "router": router,
     "reflect": reflect,
@@ -26,8 +26,8 @@ BUILT_IN: dict[str, Pattern] = FOR_ANY_AGENT | {
 
 
 def load_patterns(config: Config) -> dict[str, Pattern]:
-    """Each agent's pattern, checked at start-up."""
-    patterns = {}
+    """Load and check each agent's pattern at start-up."""
+    patterns: dict[str, Pattern] = {"": react}
     for name, agent in config.agent_configs().items():
         patterns[name] = load_pattern(config, name)
         if agent.output is not None:

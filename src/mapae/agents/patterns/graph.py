@@ -1,4 +1,4 @@
-"""A graph of nodes over typed state. Each node's changes are one recorded step."""
+"""A graph of nodes over typed state. Each visit to a node is one recorded step."""
 
 import inspect
 from collections import Counter
@@ -96,13 +96,13 @@ class Graph(Generic[S]):
                 told = {"error": outcome["error"]} if "error" in self.state.model_fields else {}
                 state, name = state.model_copy(update=told), self.on_error[name]
                 continue
-            state, edge = self._changed(state, [outcome]), self.edges[name]
+            state, edge = self._apply_changes(state, [outcome]), self.edges[name]
             if isinstance(edge, Parallel):
                 branches = (self._visit(run, node, state, visits) for node in edge.nodes)
-                state, name = self._changed(state, await run.gather(*branches)), edge.then
+                state, name = self._apply_changes(state, await run.gather(*branches)), edge.then
             elif isinstance(edge, Choose):
                 if (name := edge.by(state)) not in edge.among:
-                    raise _mistake(f"An edge chose {name!r}, which it does not list.")
+                    raise _pattern_error(f"An edge chose {name!r}, which it does not list.")
             else:
                 name = edge
         return self.answer(state)
@@ -133,9 +133,9 @@ class Graph(Generic[S]):
             raise Failed("loop", f"The node {name} was reached more than {self.max_visits} times.")
         step = f"{name} {visits[name]}"
         inside = replace(run, path=(*run.path, step))
-        return dict(await run.step(step, partial(self._work, inside, name, state), kind="node"))
+        return dict(await run.step(step, partial(self._run_node, inside, name, state), kind="node"))
 
-    async def _work(self, run: Run, name: str, state: S) -> JsonObject:
+    async def _run_node(self, run: Run, name: str, state: S) -> JsonObject:
         try:
             # A copy, so that an edit in place cannot make a resumed run differ from this one.
             changes = self.nodes[name](state.model_copy(deep=True), run)
@@ -146,21 +146,25 @@ class Graph(Generic[S]):
             return {"error": f"{type(error).__name__}: {error}"}
         if not isinstance(changes, Mapping | BaseModel | None):
             kind = type(changes).__name__
-            raise _mistake(f"The node {name} returned a {kind}. Return the changes as a dict.")
+            raise _pattern_error(
+                f"The node {name} returned a {kind}. Return the changes as a dict."
+            )
         return {"changes": to_jsonable_python(changes or {})}
 
-    def _changed(self, state: S, outcomes: Sequence[JsonObject]) -> S:
+    def _apply_changes(self, state: S, outcomes: Sequence[JsonObject]) -> S:
         fields, update = self.state.model_fields, dict[str, Any]()
         for name, given in (pair for outcome in outcomes for pair in outcome["changes"].items()):
             if name not in fields:
-                raise _mistake(f"The state has no field {name!r}.{did_you_mean(name, fields)}")
+                raise _pattern_error(
+                    f"The state has no field {name!r}.{did_you_mean(name, fields)}"
+                )
             if name in update and name not in self.merge:
-                raise _mistake(f"Two branches changed {name}, which has no `merge`.")
+                raise _pattern_error(f"Two branches changed {name}, which has no `merge`.")
             value = TypeAdapter(fields[name].rebuild_annotation()).validate_python(given)
             join = self.merge.get(name, lambda old, new: new)
             update[name] = join(update.get(name, getattr(state, name)), value)
         return state.model_copy(update=update)
 
 
-def _mistake(message: str) -> RunAborted:
+def _pattern_error(message: str) -> RunAborted:
     return RunAborted("pattern_error", message)

@@ -23,7 +23,7 @@ from mapae.values import Json, JsonObject, truncate
 
 MAX_STEPS = 12
 MAX_ID_LOOKUPS = 3
-LONGEST_GOAL = 600
+MAX_GOAL_LENGTH = 600
 
 
 async def plan_execute(run: Run) -> str:
@@ -39,13 +39,13 @@ async def plan_execute(run: Run) -> str:
             break
         if number > 1 and not plan["steps"]:
             break
-        if refusal := await _refusal(run, number, plan):
+        if refusal := await _plan_rejection(run, number, plan):
             missing.append(Subtask(plan["goal"], "denied", refusal))
             break
         steps = await _execute(run, number, plan, done)
         done += [step for step in steps if step.status == "done"]
         missing = [step for step in steps if step.status != "done"]
-        # What a person or a rule has refused is not tried in another way.
+        # Do not plan a way around what a person or a rule has denied.
         if not missing or any(step.status == "denied" for step in missing):
             break
     return await conclude(run, done + missing)
@@ -70,14 +70,17 @@ async def _plan(run: Run, number: int, so_far: list[Subtask]) -> Json:
         # Where it may write text, a small model puts a record's id into depends_on.
         ask_for=_schema(names, id={"type": "integer"}),
         model=run.config.model_for("planner"),
-        check=_faults,
+        check=_plan_errors,
         show_schema=False,
     )
-    return {"goal": truncate(run.request, LONGEST_GOAL)} | plan
+    return {"goal": truncate(run.request, MAX_GOAL_LENGTH)} | plan
 
 
-async def _refusal(run: Run, number: int, plan: JsonObject) -> str:
-    """Why the plan may not run, if it may not. Its changes still need their own approvals."""
+async def _plan_rejection(run: Run, number: int, plan: JsonObject) -> str:
+    """Get the plan approved if required, and return the reason if it is denied.
+
+    Approving a plan does not approve the changes in it.
+    """
     terms = run.config.approve_plan
     if not terms or not plan["steps"]:
         return ""
@@ -113,8 +116,8 @@ def _schema(tools: list[str], id: JsonObject) -> JsonObject:
     return object_schema(goal=text, steps=steps) | {"required": ["steps"]}
 
 
-def _faults(plan: JsonObject) -> list[str]:
-    """Ids become text here, so that 1 and "1" are one step."""
+def _plan_errors(plan: JsonObject) -> list[str]:
+    """Check the dependencies. This also converts ids to text, so that 1 and "1" are one step."""
     for step in plan["steps"]:
         step["step_id"] = str(step["step_id"])
         step["tools_needed"] = list(dict.fromkeys(step["tools_needed"]))
@@ -154,8 +157,8 @@ async def _execute(run: Run, number: int, plan: JsonObject, known: list[Subtask]
 
 
 async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Subtask]) -> Subtask:
-    """A retry is shown what the first try did, and is not given the changes that it made."""
-    should = any(run.tools[tool].changes for tool in step["tools_needed"] if tool in run.tools)
+    """Run a step, with one retry that sees the first attempt and cannot repeat its changes."""
+    must_change = any(run.tools[tool].changes for tool in step["tools_needed"] if tool in run.tools)
     lookups: list[str] = []
     if not (step["depends_on"] or run.config.approve_plan):
         find = partial(_id_lookups, run, step["tools_needed"])
@@ -165,32 +168,32 @@ async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Su
         note, model = prompt("step", goal=goal, steps=known), run.config.model_for("worker")
         task = step["description"]
         # The amount of a change may follow from what other steps found.
-        tools = [*tools, *lookups, *([CALCULATE] if should and step["depends_on"] else [])]
+        tools = [*tools, *lookups, *([CALCULATE] if must_change and step["depends_on"] else [])]
         return await run_subtask(
             run, name, task, task, notes=[note], tools=tools, model=model, handoffs=[]
         )
 
-    def judged(done: Subtask) -> Subtask:
-        """A step that was to change something is not done on the model's word."""
-        did = any(call["changes"] and call["status"] == "ok" for call in done.evidence)
-        if done.status == "done" and should and not did:
+    def verified(done: Subtask) -> Subtask:
+        """Fail a step that was given a write tool and made no change."""
+        has_changed = any(call["changes"] and call["status"] == "ok" for call in done.evidence)
+        if done.status == "done" and must_change and not has_changed:
             return replace(done, status="failed", result="No change was made.")
         used = {call["tool"] for call in done.evidence if call["status"] == "ok"}
         if done.status == "done" and used and used.issubset(lookups):
             return replace(done, status="failed")  # only a lookup of ids succeeded
         return done
 
-    first = judged(await attempt(name, known, step["tools_needed"]))
+    first = verified(await attempt(name, known, step["tools_needed"]))
     if first.status != "failed":
         return first
     left = [tool for tool in step["tools_needed"] if last_changes(first.evidence).get(tool) != "ok"]
     second = await attempt(f"{name} again", [*known, first], left)
-    return judged(replace(second, evidence=first.evidence + second.evidence))
+    return verified(replace(second, evidence=first.evidence + second.evidence))
 
 
 def _id_lookups(run: Run, names: list[str]) -> list[str]:
-    """Reads that lead from a known value to an id that these tools take. Weak plans omit them."""
+    """Return reads that give the ids these tools need. Weak models omit them from plans."""
     taken = {kind for name in names if name in run.tools for kind in kinds_taken(run.tools[name])}
-    found = Lookups(run.tree.scope.known, list(run.tools.values())).giving(taken)
+    found = Lookups(run.context.known, list(run.tools.values())).giving(taken)
     reads = dict.fromkeys(x.tool.name for x in found if x.is_sure and x.arguments)
     return [name for name in reads if name not in names][:MAX_ID_LOOKUPS]

@@ -1,4 +1,4 @@
-"""Draft, review and revise. Every draft is reviewed, and an unreadable review is not a pass."""
+"""The `reflect` pattern: draft, review and revise. An unreadable review counts as a failure."""
 
 import inspect
 import json
@@ -22,7 +22,7 @@ from mapae.schemas import validator
 from mapae.values import JsonObject
 
 Check = Callable[[str, list[JsonObject]], Awaitable[str]]
-"""Given the draft and the evidence, it gives the fault or nothing."""
+"""Takes the draft and the evidence, and returns the problem or ""."""
 
 
 async def reflect(run: Run, checks: Sequence[Check] = ()) -> str:
@@ -69,7 +69,7 @@ async def _review(run: Run, number: int, draft: str, checks: Sequence[Check]) ->
 
 
 def load_check(config: Config, place: KeyPath, criterion: CodeCriterion) -> Check:
-    """A criterion that code checks: a schema, a function or a CEL rule."""
+    """Build the check for a criterion that is a schema, a function or a CEL rule."""
     function: Callable[[str, list[JsonObject]], object]
     if criterion.json_schema:
         schema, _ = load_schema(config, (*place, "schema"), criterion.json_schema)
@@ -77,7 +77,7 @@ def load_check(config: Config, place: KeyPath, criterion: CodeCriterion) -> Chec
     elif criterion.function:
         function = import_reference(config, (*place, "function"), criterion.function)
         if not callable(function):
-            raise config.error((*place, "function"), "this is no function.")
+            raise config.error((*place, "function"), "this is not a function.")
     else:
         check_expression(config, (*place, "rule"), criterion.rule, ("answer", "evidence"))
         function = partial(_by_rule, criterion.rule)

@@ -1,4 +1,4 @@
-"""A small model picks a specialist. When it is unsure or unreadable, the general agent answers."""
+"""The `router` pattern: a model picks a specialist, or else the general agent answers."""
 
 from mapae.agents.patterns.structured_output import object_schema, structured
 from mapae.agents.prompts import prompt
@@ -19,7 +19,7 @@ async def router(run: Run) -> str:
 
 
 async def _route(run: Run) -> JsonObject:
-    agents = {name: run.tree.config.agents[name].description for name in run.config.agents}
+    agents = {name: run.context.config.agents[name].description for name in run.config.agents}
     previous, request_before = _previous(run)
     choices = agents | {GENERAL: "Anything else."}
     fields: dict[str, JsonObject] = {
@@ -47,10 +47,10 @@ async def _route(run: Run) -> JsonObject:
 
 
 def _previous(run: Run) -> tuple[str, str]:
-    """The specialist that had the last turn of this conversation, and that turn's request."""
-    for state in run.tree.earlier[-1:]:
+    """Return the specialist that answered the previous turn, and that turn's request."""
+    for state in run.transcript.earlier[-1:]:
         for event in state.steps.get((run.path, "route"), ()):
             if isinstance(event, Recorded) and event.value["agent"] in run.config.agents:
-                forgotten = forgetting.since(run.tree.scope.state.started, state.started)
+                forgotten = forgetting.since(run.context.state.started, state.started)
                 return event.value["agent"], forgetting.without(state.started.message, forgotten)
     return "", ""

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ValidationError
 from mapae.agents.internal_tools import evidence
 from mapae.agents.patterns.subtasks import Subtask
 from mapae.agents.prompts import prompt
-from mapae.agents.run import Run
-from mapae.agents.tree import Pattern
+from mapae.agents.run import Pattern, Run
 from mapae.control_flow import Failed
 from mapae.gate.checks.arguments import schema_errors, to_jsonable
 from mapae.messages import Message, ToolSpec, system, user
@@ -32,36 +31,38 @@ async def structured(
     show_schema: bool = True,
     ask_for: JsonObject | None = None,
 ) -> Json:
-    """`check` gives further faults of a value that fits the schema. Raises `Failed` in the end.
+    """Ask a model for JSON that fits `schema`, retrying with feedback. Raises `Failed` at last.
 
-    Turn `show_schema` off where the system prompt has an example of the reply. The schema comes
-    after the request, so a server's prefix cache never holds it. `ask_for` is a narrower schema
-    for the server to constrain the reply to.
+    `check` returns further errors for a value that fits the schema. Turn `show_schema` off if the
+    system prompt already has an example: the schema follows the request, so the prefix cache never
+    holds it. `ask_for` is a narrower schema for the server to constrain the reply to.
     """
-    asking, checker = list(messages), validator(schema)
+    messages_so_far, checker = list(messages), validator(schema)
     if show_schema:
-        asking.append(user(prompt("schema", schema=schema)))
-    tries = 1 + (run.tree.budget.limits.repairs if repairs is None else repairs)
+        messages_so_far.append(user(prompt("schema", schema=schema)))
+    tries = 1 + (run.context.limits.repairs if repairs is None else repairs)
     for attempt in range(1, tries + 1):
-        reply = await run.ask(f"{name} {attempt}", asking, schema=ask_for or schema, model=model)
+        reply = await run.ask(
+            f"{name} {attempt}", messages_so_far, schema=ask_for or schema, model=model
+        )
         try:
             value = to_jsonable(json.loads(reply.content))
-            faults = schema_errors(value, schema, checker) or check(value)
+            errors = schema_errors(value, schema, checker) or check(value)
         except (ValueError, RecursionError):
-            faults = ["It is not valid JSON."]
-        if not faults:
+            errors = ["It is not valid JSON."]
+        if not errors:
             return value
-        asking += [reply] if reply.content.strip() and not reply.calls else []
-        asking.append(
-            user(f"That is wrong. {' '.join(faults)} Reply with the corrected JSON only.")
+        messages_so_far += [reply] if reply.content.strip() and not reply.calls else []
+        messages_so_far.append(
+            user(f"That is wrong. {' '.join(errors)} Reply with the corrected JSON only.")
         )
     raise Failed(
-        "model_error", f"The model gave no valid JSON in {tries} tries. {' '.join(faults)}"
+        "model_error", f"The model gave no valid JSON in {tries} tries. {' '.join(errors)}"
     )
 
 
 def object_schema(**fields: JsonObject) -> JsonObject:
-    """The schema of an object with exactly these fields."""
+    """Return the schema of an object with exactly these fields."""
     return {
         "type": "object",
         "properties": fields,
@@ -94,9 +95,9 @@ async def _with_output(output: OutputPattern, run: Run) -> str:
     found = user(prompt("conclude", steps=[Subtask("The answer", "done", draft, evidence(run))]))
     briefing = system(prompt("system", tools=[], instructions=run.config.instructions))
 
-    def faults(value: Json) -> list[str]:
+    def errors(value: Json) -> list[str]:
         try:
-            output.parse(run.tree.scope.vault, value)
+            output.parse(run.context.vault, value)
         except BadPlaceholder as error:
             return [str(error)]
         except ValidationError as error:
@@ -106,5 +107,5 @@ async def _with_output(output: OutputPattern, run: Run) -> str:
     admitted = admit_placeholders(ToolSpec(name="", description="", parameters=schema)).parameters
     messages = [briefing, found, run.messages[-1]]
     return json.dumps(
-        await structured(run, "output", messages, admitted, check=faults), ensure_ascii=False
+        await structured(run, "output", messages, admitted, check=errors), ensure_ascii=False
     )

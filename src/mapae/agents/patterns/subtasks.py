@@ -1,4 +1,4 @@
-"""What the patterns share: one piece of work by a sub-agent, and the answer made from several."""
+"""Runs subtasks in sub-agents, and combines their results into one answer."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +25,7 @@ class Subtask:
 async def run_subtask(
     run: Run, name: str, description: str, task: str | None, **options: Json
 ) -> Subtask:
-    """Whether it is done is read from the journal."""
+    """Run a sub-agent. Its status comes from the journal, not from what it says."""
     try:
         result, stopped = await run.agent(name, task, **options), False
     except Failed as stop:
@@ -38,19 +38,19 @@ async def run_subtask(
 
 
 def failed_statuses(calls: list[JsonObject]) -> list[str]:
-    """The last call has to have succeeded, and so has the last to each tool that changes things."""
+    """Return the failures that count: the last call, and the last call to each write tool."""
     decisive = [*last_changes(calls).values(), *(call["status"] for call in calls[-1:])]
     return [status for status in decisive if status != "ok"]
 
 
 def last_changes(calls: list[JsonObject]) -> dict[str, str]:
-    """For each tool that changes things, the status of its last call."""
+    """Return the status of the last call to each write tool."""
     return {call["tool"]: call["status"] for call in calls if call["changes"]}
 
 
 async def conclude(run: Run, steps: list[Subtask]) -> str:
-    """The last pass. What was not done is added from the record, whatever the writer says."""
-    note, known = prompt("conclude", steps=steps), run.tree.scope.known
+    """Write the final answer. Unfinished subtasks are appended, whatever the model says."""
+    note, known = prompt("conclude", steps=steps), run.context.known
     alone: JsonObject = {"handoffs": [], "delegates": [], "ask_user": False}
     writer = run.config.model_for("writer")
 

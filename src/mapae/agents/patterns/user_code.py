@@ -1,4 +1,4 @@
-"""What an agent's config names in the user's own Python: `FILE:NAME`."""
+"""Imports the patterns, schemas and functions that a config names as `FILE:NAME`."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def import_reference(config: Config, place: KeyPath, reference: str) -> Any:
 def load_schema(
     config: Config, place: KeyPath, given: object
 ) -> tuple[JsonObject, type[BaseModel] | None]:
-    """A JSON Schema as written, or a Pydantic model's, with that model."""
+    """Return a JSON Schema, and the Pydantic model that it came from if there is one."""
     from jsonschema import SchemaError
 
     model = import_reference(config, place, given) if isinstance(given, str) else given
@@ -39,5 +39,5 @@ def load_schema(
     try:
         validator(given).check_schema(given)
     except SchemaError as error:
-        raise config.error(place, f"this is no JSON Schema: {error.message}.") from None
+        raise config.error(place, f"this is not a valid JSON Schema: {error.message}.") from None
     return given, None

@@ -11,7 +11,7 @@ from mapae.messages import system
 
 
 async def sequence(run: Run) -> str:
-    """Each agent sees the request and what those before it found. The last one answers."""
+    """Run the agents in order. Each sees the earlier results, and the last one answers."""
     steps: list[Subtask] = []
     for position, agent in enumerate(run.config.agents, 1):
         if steps and steps[-1].status != "done":
@@ -26,12 +26,14 @@ async def sequence(run: Run) -> str:
 
 
 async def parallel(run: Run) -> str:
+    """Run the agents concurrently, then combine their results."""
     agents = enumerate(run.config.agents, 1)
     branches = (run_subtask(run, f"{n} {agent}", agent, None, agent=agent) for n, agent in agents)
     return await conclude(run, await run.gather(*branches))
 
 
 async def decompose(run: Run, depth: int = 0) -> str:
+    """Split a task into parts, up to `depth` and `width`, then solve and combine them."""
     may_split = depth < run.config.depth
     parts = await run.step("parts", partial(_split, run), kind="parts") if may_split else []
     if len(parts) < 2:

@@ -1,4 +1,4 @@
-"""What Mapae itself tells a model. Each prompt is a template in this folder."""
+"""Renders the prompt templates in this folder."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 

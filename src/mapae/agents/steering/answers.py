@@ -1,4 +1,4 @@
-"""Steering for answers: those that stop early, lack support or are in the wrong language."""
+"""Corrects answers that stop early, lack support or are in the wrong language."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from mapae.grounding.guesses import kinds_taken
 from mapae.values import to_text, truncate
 
 MOST_RETRIES = 2
-"""Of an answer with unsupported figures, and of one that stops before a lookup."""
+"""The retries for unsupported figures, and for stopping before a lookup."""
 
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
@@ -42,7 +42,7 @@ class AnswerSteering:
         self._language = language_to_use(state.run.request, state.run.config.instructions)
 
     def suspicion(self) -> Callable[[str], bool]:
-        """Tells of a part of the next reply whether to hold it back from followers."""
+        """Return a function that says whether streamed text should be withheld for now."""
         check = AnswerCheck(self._state.known, self._state.tools)
         return lambda text: bool(
             self._is_in_wrong_language(text)
@@ -51,7 +51,7 @@ class AnswerSteering:
         )
 
     def correction(self, answer: str) -> Correction | None:
-        if self._state.run.tree.budget.steps_left < 2:  # a marked answer is better than none
+        if self._state.run.context.budget.steps_left < 2:  # a marked answer is better than none
             return None
         check = AnswerCheck(self._state.known, self._state.tools)
         figures = check.figures(answer) if self._may_redo_figures else []
@@ -64,7 +64,7 @@ class AnswerSteering:
         )
 
     def _for_stall(self, answer: str, is_unsupported: bool) -> Correction | None:
-        """It stops, although a record that the request or the answer names is a lookup away."""
+        """Correct an answer that gives up while a lookup could find the record it names."""
         state = self._state
         if state.count("stalled") >= MOST_RETRIES * 2 or state.has_proposed:
             return None
@@ -114,7 +114,7 @@ class AnswerSteering:
         return Correction(reason="figure", about=figures, feedback=feedback)
 
     def _for_missing_sum(self) -> Correction | None:
-        """Asked for a total, it lists the rows or quotes one of them."""
+        """Correct an answer that lists or quotes rows when a total was requested."""
         state = self._state
         if not state.constrains or state.count("figure") or state.requested_changes():
             return None
@@ -177,6 +177,6 @@ class AnswerSteering:
 
     @property
     def _may_dispute(self) -> bool:
-        """A false claim is pointed out once."""
+        """Return whether a false claim may still be pointed out. That happens only once."""
         claims = (c for c in self._state.made if c.reason == "claim")
         return all(c.feedback.endswith(NEXT_CALL) for c in claims)

@@ -1,4 +1,4 @@
-"""A `calculate` call that can use only the numbers that the conversation holds."""
+"""Builds a `calculate` tool spec that allows only numbers from the conversation."""
 
 import re
 from decimal import Decimal
@@ -32,7 +32,7 @@ _IMPLIES = {
 
 
 def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
-    """None unless the request says what to work out. "Raise the limit" does not."""
+    """Return the spec, or None if the request does not say what to calculate."""
     implied = [
         n for cue, numbers in _IMPLIES.items() if re.search(cue, request, re.I) for n in numbers
     ]
@@ -56,7 +56,7 @@ def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
 
 
 def total_is_missing(known: KnownValues, request: str) -> bool:
-    """The request asks for the total of a list that was read, and nothing has worked it out."""
+    """Return whether a requested total of a list has not been calculated yet."""
     if not _ASKS_FOR_A_TOTAL.search(request):
         return False
     results = [source for source in known.sources if source.role == "tool"]
@@ -67,13 +67,13 @@ def total_is_missing(known: KnownValues, request: str) -> bool:
 
 
 def is_worked_out(answer: str, known: KnownValues) -> bool:
-    """The answer quotes the numbers that it has put together, so no lookup is missing."""
+    """Return whether the answer quotes the numbers that it combined, so none is missing."""
     held = set(_held(known))
     return len({amount.value for amount in amounts(answer)} & held) > 1
 
 
 def _held(known: KnownValues) -> list[Decimal]:
-    """The newest first."""
+    """Return the numbers in the conversation, newest first."""
     sources = (s for s in reversed(known.sources) if s.is_sound and s.role != "note")
     numbers = dict.fromkeys(n for source in sources for n in islice(source.amounts, MOST_NUMBERS))
     ids = {value for source in known.sources for value, kind in source.echoes.items() if kind}

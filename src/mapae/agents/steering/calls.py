@@ -1,4 +1,4 @@
-"""Steering for calls: which go back to the model, and where its next reply is led."""
+"""Decides which calls go back to the model, and what its next reply is constrained to."""
 
 import re
 
@@ -16,7 +16,7 @@ from mapae.tools import Tool
 from mapae.values import literal, to_text, truncate
 
 MOST_WARNINGS = 2
-"""How often a model is told of its guesses, or of doubts, before a person sees them."""
+"""How often a model is warned of guesses or doubts before a person sees them."""
 
 _DOUBTS = {
     "action": "the user did not ask for this action",
@@ -33,7 +33,7 @@ class CallSteering:
         self._state = state
 
     async def refusals(self, calls: list[Call]) -> dict[str, CallRejected]:
-        """By the model's id: the calls that go back instead of to the gate."""
+        """Return, by the model's call id, the calls to send back instead of to the gate."""
         refused: dict[str, CallRejected] = {}
         traced = self._traced(calls)
         for call, tool, traces in traced:
@@ -49,7 +49,7 @@ class CallSteering:
         return refused
 
     def correction(self, calls: list[Call]) -> Correction | None:
-        """Once the calls have their results."""
+        """Choose a correction, if any, once the calls have their results."""
         state = self._state
         if sent_back := [call for call in calls if call.result and call.result.stage in SENT_BACK]:
             if sent_back[0].doubt:
@@ -94,7 +94,7 @@ class CallSteering:
         return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
 
     def _for_made_up_numbers(self, call: Call) -> str:
-        """They go back only while real ones are to be had."""
+        """Reject a calculation over made-up numbers, if real ones can be looked up."""
         state, expression = self._state, to_text(call.proposed.arguments.get("expression", ""))
         if (state.last and state.last.choices) or len(state.warnings("guess")) >= MOST_WARNINGS:
             return ""
@@ -111,7 +111,7 @@ class CallSteering:
         return "Not run: its numbers are made up." if may_redo else ""
 
     async def _check(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
-        """A doubt goes back once, and then onto the card."""
+        """Check a change against the request. A doubt is sent back once, then shown on the card."""
         state, is_whole = self._state, set(tool.spec.parameters["required"]).issubset
         if tool.internal or tool.assess or not is_whole(call.proposed.arguments):
             return ""
@@ -168,7 +168,7 @@ class CallSteering:
     def _past_needless_reads(
         self, reason: Reason, calls: list[Call], about: list[str]
     ) -> Correction | None:
-        """It has what it needs. Shown one more lookup fail, it would report only that."""
+        """Drop a failed read that was not needed, or the model would report only that failure."""
         state = self._state
         has_read = any(s.role == "tool" and not found_nothing(s.value) for s in state.known.sources)
         is_after_reminder = state.last and state.last.reason == "reminder"
@@ -180,7 +180,7 @@ class CallSteering:
         )
 
     def _after_sum_as_a_value(self, calls: list[Call]) -> Correction | None:
-        """It wrote `"amount": 640000 - 50000`, and would only write that again."""
+        """Handle arguments such as `"amount": 640000 - 50000`, which the model would repeat."""
         if not all(call.proposed.problem for call in calls):
             return None
         state, ids = self._state, [call.id for call in calls]
@@ -258,7 +258,7 @@ class CallSteering:
         return lookups.about([t.argument.value for t in traces if t.source and not t.field])
 
     def _lookups_for_sum(self, call: Call) -> tuple[list[Lookup], set[str]]:
-        """Toward the kinds of record that the request names. Any, while nothing has been read."""
+        """Return reads for the kinds of record in the request, or any if nothing was read."""
         state, lookups = self._state, self._state.lookups()
         wanted = lookups.missing(f"{state.request} {to_text(call.proposed.arguments)}")
         if found := lookups.giving(wanted):
@@ -267,7 +267,7 @@ class CallSteering:
         return [] if has_figures else lookups.any(), set()
 
     def _traced(self, calls: list[Call]) -> list[tuple[Call, Tool, list[Trace]]]:
-        """Only calls that could run. The gate says what is wrong with the others."""
+        """Trace only the calls that could run. The gate reports what is wrong with the others."""
         offered = {tool.name: tool for tool in self._state.tools}
         return [
             (call, tool, trace(self._state.known, tool, call))

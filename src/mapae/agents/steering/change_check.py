@@ -1,7 +1,8 @@
-"""Before a change: is this the action, and the record, that were asked for?
+"""Checks that a change has the action and the record that the user asked for.
 
-Steering brings a model to real records, so its mistakes become real. Words and numbers settle
-the plain cases. The rest is one short question to the model, in a context of its own.
+Steering leads a model to real records, so its mistakes have real effects. Comparing words and
+numbers settles the clear cases. The rest are put to the model as one short question, in a fresh
+context.
 """
 
 import re
@@ -69,9 +70,9 @@ class ChangeCheck:
     ) -> None:
         run, self._is_steerable = state.run, state.constrains or bool(state.made)
         self._run, self._call, self._tool, self._traces = run, call, tool, traces
-        self._sources = run.tree.scope.known.sources
+        self._sources = run.context.known.sources
         said = [source.text[:LONGEST_REQUEST] for source in self._sources if source.role == "user"]
-        replies = sum(map(len, run.tree.scope.state.questions.values()))
+        replies = sum(map(len, run.context.state.questions.values()))
         is_continued = state.request != run.request
         self._latest = "\n".join(said[-1 - replies - is_continued :])
         # With the request before it, which a follow-up builds on.
@@ -86,7 +87,7 @@ class ChangeCheck:
 
     @property
     def is_due(self) -> bool:
-        """Also for a model that has not guessed: its pick, or its reading, is not plainly right."""
+        """Return whether to ask the model: it has guessed, or its choice is not clearly right."""
         return not all(self._namings) or bool(self._plain_doubt())
 
     async def doubt(self) -> Doubt | None:
@@ -108,7 +109,7 @@ class ChangeCheck:
         return "action" if all(self._namings) else "record"
 
     def named_record(self) -> Json:
-        """The one record that the request names, where the model picked another of its list."""
+        """Return the record that the request names, if the model picked another from its list."""
         request = Source("user", self._latest)
         for field, naming in zip(self._picked, self._namings, strict=True):
             if naming is False:
@@ -133,7 +134,7 @@ class ChangeCheck:
         return "amount" if self._ignores_the_amount() else None
 
     def _ignores_the_amount(self) -> bool:
-        """It takes a whole where a part was asked for, or sets a limit to what it was to add."""
+        """Detect a whole amount where a part was requested, or an increment used as a total."""
         taken = [t for t in self._traces if t.argument.amount is not None]
         if len(taken) != 1 or not (source := taken[0].source) or source.name == CALCULATE:
             return False
@@ -156,7 +157,7 @@ class ChangeCheck:
         )
 
     def _is_met(self) -> bool | None:
-        """False too for any condition while nothing has been looked up."""
+        """Evaluate the request's condition. It is false while nothing has been looked up."""
         has_read = any(source.role == "tool" for source in self._sources)
         if not has_read and is_conditional(self._latest):
             return False if any(map(can_look_up, self._run.tools.values())) else None
@@ -181,7 +182,7 @@ class ChangeCheck:
         return None
 
     def _is_arbitrary(self, field: Field, naming: bool | None) -> bool:
-        """Of several like records, each described in the request's language, it names none.
+        """Detect a pick among similar records when the request names none of them.
 
         A model says yes to any record of the right sort, so it is not asked.
         """
@@ -202,7 +203,7 @@ class ChangeCheck:
         return bool(rivals) and is_comparable and not is_conditional(text)
 
     def _borrows_an_amount(self) -> bool:
-        """It takes some record's figure, where the request neither gives nor points to one."""
+        """Detect an amount taken from a record, when the request gives or refers to none."""
         is_own_figure = bool(self._does & {"update", "transfer"})
         sources = [
             trace.source
@@ -244,7 +245,7 @@ def _case(request: str, action: str, record: str) -> Message:
 
 
 def _described(record: Json, without: Collection[str]) -> str:
-    """Without its ids, which say nothing of what it is."""
+    """Describe a record without its ids, which say nothing about what it is."""
     facts = [(name, value) for name, value in leaves(record) if not kinds.is_identifier(name)]
     return ", ".join(
         f"{name} {truncate(to_text(value), 80)}"

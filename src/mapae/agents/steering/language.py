@@ -1,4 +1,4 @@
-"""Whether an answer is in the user's language, as far as its script tells."""
+"""Detects from its script whether an answer is in the user's language."""
 
 import re
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from mapae.grounding.arguments import PLACEHOLDER
 class Language:
     letters: str
     asks: tuple[str, ...]
-    """What the model is told, each time that its answer is in another language."""
+    """The feedback for each successive answer in the wrong language."""
 
     def is_used_in(self, text: str) -> bool:
-        """One of its letters counts for several of the Latin ones that ids and names have."""
+        """Weight this script's letters above the Latin ones that ids and names contain."""
         text = PLACEHOLDER.sub("", _CODE.sub("", text[:4000]))
         return len(re.findall(f"[{self.letters}]", text)) * 4 >= len(_LATIN.findall(text))
 
@@ -34,7 +34,7 @@ _NAMES_A_LANGUAGE = re.compile(
 
 
 def language_to_use(request: str, instructions: str) -> Language | None:
-    """None for the Latin script, and where someone has asked for a language by name."""
+    """Return the request's language, or None if it is Latin or a language is named."""
     if request.isascii() or _NAMES_A_LANGUAGE.search(f"{request[:4000]}\n{instructions}"):
         return None
     if re.search("[가-힣]", request):

@@ -1,4 +1,4 @@
-"""The reads that have not been tried, with values that the conversation holds."""
+"""Finds the untried reads whose arguments can be filled with values from the conversation."""
 
 import re
 from collections import defaultdict
@@ -25,7 +25,7 @@ from mapae.tools import Tool
 from mapae.values import Json, JsonObject, literal, to_text
 
 MOST_VALUES = 8
-"""For one parameter. From a longer list the model has to pick for itself."""
+"""Per parameter. With more candidates, the model must pick one itself."""
 MOST_CHOICES = 16
 _LONGEST_TEXT = 5000
 
@@ -48,9 +48,9 @@ _SEARCHES = ("query", "keyword", "q", "term", "identifier")
 class Lookup:
     tool: Tool
     arguments: JsonObject
-    """Its identifiers. The model writes any other argument."""
+    """The identifier arguments. The model writes any others."""
     is_sure: bool
-    """Each value is known to be of the kind that its parameter takes."""
+    """True if each value is known to be of the kind that its parameter takes."""
     filters: tuple[str, ...] = ()
     """Optional parameters that the model may fill in."""
 
@@ -71,10 +71,10 @@ class Lookup:
 
 
 class Lookups:
-    """What could be looked up at one moment of a run."""
+    """The lookups that are possible at one point in a run."""
 
     def __init__(self, known: KnownValues, tools: Sequence[Tool], offer: bool = True) -> None:
-        """Without `offer`, it knows the values but proposes no read."""
+        """With `offer` false, it indexes the values but proposes no reads."""
         self._known = known
         self._taken = {kind for tool in tools for kind in kinds_taken(tool)}
         self._reads = list(filter(can_look_up, tools)) if offer else []
@@ -92,7 +92,7 @@ class Lookups:
         return bool(self._typed.get(kind))
 
     def can_fill(self, tool: Tool) -> bool:
-        """Some value is held for each identifier that the tool needs."""
+        """Return whether the conversation has a value for each identifier that the tool needs."""
         needed = filter(kinds.is_private_identifier, tool.spec.parameters["required"])
         return all(
             self.holds(parameter_kind(tool, name)) or any(self._candidates(tool, name))
@@ -100,13 +100,13 @@ class Lookups:
         )
 
     def missing(self, text: str) -> set[str]:
-        """The kinds of identifier that the text names, and of which none is held."""
+        """Return the kinds of identifier that the text names and the conversation lacks."""
         given = set(self._untyped.values())
         named = self._taken.intersection(kinds.words(text)) - given - {"name", "phone", "email"}
         return {kind for kind in named if not self.holds(kind)}
 
     def giving(self, wanted: set[str]) -> list[Lookup]:
-        """Those known to give a wanted kind, or else to give what such a read takes, and so on."""
+        """Return the reads that provide a wanted kind, or that lead to such a read."""
         unsure: list[Lookup] = []
         seen: set[str] = set()
         while wanted:
@@ -119,14 +119,14 @@ class Lookups:
         return unsure[:MOST_CHOICES]
 
     def toward(self, wanted: set[str]) -> list[Lookup]:
-        """A tool that only returns `dict` may give anything, so while a kind is missing, any."""
+        """Like `giving`, but fall back to any read, since an untyped tool may return anything."""
         found = self.giving(wanted)
         if all(self.holds(kind) or kind in self._untyped.values() for kind in wanted):
             return [lookup for lookup in found if lookup.arguments]
         return found or self.any()
 
     def miscopied(self, kind: str, value: Json) -> str:
-        """The one held identifier of which this is a part, as r3n7 is of card_r3n7."""
+        """Return the one known identifier that the value is part of, as r3n7 is of card_r3n7."""
         labelled = [token for token, label in self._untyped.items() if label == kind]
         held = set(map(to_text, [*self._typed.get(kind, ()), *labelled]))
         found = [
@@ -139,12 +139,12 @@ class Lookups:
         return ([lookup for lookup in with_values if lookup.is_sure] or with_values)[:MOST_CHOICES]
 
     def for_figures(self) -> list[Lookup]:
-        """With nothing read yet, also a search or a list that takes no identifier."""
+        """Return reads that may give figures. At first, include those that take no identifier."""
         has_read = any(source.role == "tool" for source in self._known.sources)
         return self.any() or ([] if has_read else self.untried[:MOST_CHOICES])
 
     def about(self, values: Sequence[Json]) -> list[Lookup]:
-        """Those that take only these identifiers."""
+        """Return the reads that take only these identifiers."""
         given = set(map(squeezed, values))
         found = [
             lookup
@@ -154,7 +154,7 @@ class Lookups:
         return ([lookup for lookup in found if lookup.is_sure] or found)[:MOST_CHOICES]
 
     def is_sure(self, tool: Tool, arguments: JsonObject) -> bool:
-        """Whether it would tell the user something that this call found nothing."""
+        """Return whether the call's values are of the right kinds, so "not found" is real."""
         return any(
             sure and self._known.real(held) == self._known.real(value)
             for name, value in arguments.items()
@@ -189,7 +189,7 @@ class Lookups:
                 self._untyped.setdefault(token, self._label(text, match))
 
     def _label(self, text: str, token: re.Match[str]) -> str:
-        """As in card_7hq2, "order O-17", "주문번호 O-17" and "O-17 주문"."""
+        """Infer a token's kind from its prefix or nearby words, as in card_7hq2 or 주문 O-17."""
         if (prefix := kinds.kind_of(re.split(r"[-_\d]", token[0])[0])) in self._taken:
             return prefix
         before = kinds.kind_of(" ".join(text[: token.start()].split()[-2:]))
@@ -222,7 +222,7 @@ class Lookups:
                     yield Lookup(tool, arguments, is_sure, dates)
 
     def _candidates(self, tool: Tool, name: str) -> Iterator[tuple[Json, bool]]:
-        """The held values that the parameter could take, and whether each surely fits."""
+        """Yield the known values that the parameter could take, and whether each surely fits."""
         parts = branches(tool.spec.parameters["properties"][name], tool.parameters)
         if any("enum" in part for part in parts):
             return
@@ -250,7 +250,7 @@ class Lookups:
 
 
 def _without_verb(words: str) -> str:
-    """A sentence's first word has a capital too, as in "Refund Emily Carter"."""
+    """Drop a capitalised first word that is a verb, as in "Refund Emily Carter"."""
     first, _, rest = words.partition(" ")
     return (rest if " " in rest else "") if actions.asked_for(first) else words
 
@@ -260,7 +260,7 @@ def _shape(value: Json) -> str:
 
 
 def _in_form(value: Json, parts: list[JsonObject]) -> Json:
-    """As the parameter takes it, or None if it cannot."""
+    """Convert the value to the parameter's type, or return None."""
     text, allowed = to_text(value), set(declared_types(parts))
     if PLACEHOLDER.fullmatch(text):
         return text

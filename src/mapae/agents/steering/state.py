@@ -1,4 +1,4 @@
-"""What steering knows of one tool loop: the corrections so far, and what the request needs."""
+"""The steering state of one tool loop: the corrections so far, and what the request needs."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,7 +17,7 @@ from mapae.tools import Tool
 from mapae.values import Frozen, truncate
 
 MOST_LOOKUPS = 8
-"""Replies of one loop that may be held to a choice of reads."""
+"""How many replies of one loop may be constrained to a choice of reads."""
 LONGEST_REMINDER = 600
 ANSWER = "answer"
 ANSWER_NOW = "Answer from the results above."
@@ -35,33 +35,33 @@ class Correction(Frozen):
     about: list[str] = []
     reads: list[str] = []
     choices: list[ToolSpec] = []
-    """What the next reply is held to, where the server can do that."""
+    """The calls that the next reply is constrained to, if the server supports that."""
     feedback: str = ""
-    """What the model is told, as a user's message unless it `is_result`."""
+    """Text for the model. It is sent as a user message, unless `is_result` is set."""
     is_result: bool = False
     wanted: list[str] = []
     """The kinds of value that are being looked for."""
     left_out: list[str] = []
-    """The calls, or the `ANSWER`, that leave the history, so that the model cannot copy them."""
+    """The calls, or the `ANSWER`, to drop from the history so the model cannot copy them."""
 
 
 class SteeringState:
-    def __init__(self, offer: Toolset) -> None:
-        self._offer = offer
-        self.run, self.known = offer.run, offer.run.tree.scope.known
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset = toolset
+        self.run, self.known = toolset.run, toolset.run.context.known
         self.constrains = False
         self.made: list[Correction] = []
         self.last: Correction | None = None
-        """Of the turn before this one."""
+        """The correction of the previous turn."""
 
     @property
     def tools(self) -> list[Tool]:
-        return [self.run.tools[name] for name in self._offer.names if name in self.run.tools]
+        return [self.run.tools[name] for name in self._toolset.names if name in self.run.tools]
 
     @cached_property
     def request(self) -> str:
-        """After the one before it, where it only supplies what that one lacked."""
-        request, earlier = self.run.request, self.run.tree.earlier
+        """The request, after the previous one if it only supplies what that one lacked."""
+        request, earlier = self.run.request, self.run.transcript.earlier
         if not earlier or request != self.known.state.started.message or actions.asked_for(request):
             return request
         before = next(s.text for s in reversed(self.known.before_run) if s.role == "user")
@@ -72,7 +72,7 @@ class SteeringState:
         return sum(correction.reason == reason for correction in self.made)
 
     def warnings(self, reason: Reason) -> list[Correction]:
-        """The times that the model was told why its call did not run."""
+        """Return the corrections that told the model why its call did not run."""
         return [c for c in self.made if c.reason == reason and c.is_result]
 
     @property
@@ -80,7 +80,7 @@ class SteeringState:
         return _has_proposed(self.known.state)
 
     def requested_changes(self) -> list[Tool]:
-        """Those that the request names, or else the one that the model first reached for."""
+        """Return the write tools that the request names, or else the model's first choice."""
         asked, changes = actions.asked_for(self.request), [t for t in self.tools if t.changes]
         if named := [tool for tool in changes if asked & actions.actions_of(tool)]:
             return named
@@ -95,7 +95,7 @@ class SteeringState:
         ]
 
     def conditions_met(self) -> list[bool | None]:
-        """For each change that the request names. None where only the model can tell."""
+        """For each requested change, whether its condition is met, or None if unclear."""
         return [
             is_met(actions.actions_of(tool), self.request, self.known.sources)
             if is_conditional(self.request)
@@ -104,9 +104,9 @@ class SteeringState:
         ]
 
     def due_changes(self, is_announced: bool = False) -> list[Tool]:
-        """The request plainly asks for them, their ids are at hand, and nothing is in doubt.
+        """Return the changes that are clearly requested and whose ids are all known.
 
-        If the model has announced one, its word decides a condition that no figure settles.
+        If the model has announced one, that decides a condition that no figure settles.
         """
         if not self.constrains or self.warnings("guess") or self.warnings("doubt"):
             return []
@@ -117,7 +117,7 @@ class SteeringState:
         return list(filter(Lookups(self.known, self.tools).can_fill, wanted))
 
     def reminder(self, hint: str = "") -> str:
-        """The request again: after a result, a small model only describes that result."""
+        """Repeat the request, since after a result a small model only describes that result."""
         request = in_digits(truncate(self.request, LONGEST_REMINDER))
         ending = NEXT_CALL if self.due_changes() else ""
         if not hint and actions.only_asks(self.request) and not self.requested_changes():
@@ -125,7 +125,7 @@ class SteeringState:
         return "\n\n".join(filter(None, [hint, request, ending]))
 
     def nudge(self, tools: Sequence[Tool]) -> str:
-        """For a change that is due. In the tool's own words: a small model may not know 반려."""
+        """Prompt for a due change with the tool's description, as a model may not know 반려."""
         about = tools[0].description.partition("\n")[0] if len(tools) == 1 else ""
         return f"{truncate(about, 200)}\n\n{NEXT_CALL}".strip()
 
@@ -134,8 +134,8 @@ class SteeringState:
         return Lookups(self.known, self.tools, offer=has_room)
 
     def calculation(self, also: str = "") -> ToolSpec | None:
-        """`also` is further text that may say what to work out."""
-        if CALCULATE not in self._offer.names or sum(CALCULATE in c.reads for c in self.made) > 1:
+        """Return a constrained `calculate` spec. `also` may say what to calculate."""
+        if CALCULATE not in self._toolset.names or sum(CALCULATE in c.reads for c in self.made) > 1:
             return None
         return calculation.over_held_numbers(self.known, f"{self.request} {also}")
 
@@ -159,7 +159,7 @@ def look_up_first(lookups: list[Lookup]) -> str:
 
 
 def _has_proposed(state: RunState) -> bool:
-    """A change has reached the gate, and was not simply aimed at nothing."""
+    """Return whether a change reached the gate and was neither invalid nor failed."""
     changes = [call for call in state.calls.values() if call.is_change]
     return any(
         call.result.status not in ("invalid", "failed") if call.result else call.approval

@@ -1,6 +1,6 @@
-"""Steering as the tool loop uses it.
+"""The tool loop's interface to steering.
 
-Each correction is a recorded step, so a run that resumes is steered as it was before.
+Each correction is a recorded step, so a resumed run is steered exactly as before.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,18 +19,18 @@ from mapae.values import JsonObject
 
 
 class Steering:
-    def __init__(self, offer: Toolset) -> None:
-        self._run, self._journal = offer.run, offer.run.tree.scope.state
-        self._state = SteeringState(offer)
+    def __init__(self, toolset: Toolset) -> None:
+        self._run, self._journal = toolset.run, toolset.run.context.state
+        self._state = SteeringState(toolset)
         self._calls, self._answers = CallSteering(self._state), AnswerSteering(self._state)
 
     def options(self) -> JsonObject:
-        """For `Run.ask`: what the next reply is held to, and which of its text may stream."""
+        """Return the options for `Run.ask`: the reply's constraint, and which text to withhold."""
         choices: Sequence[ToolSpec] = self._state.last.choices if self._state.last else ()
         return {"choices": choices, "withhold": self._answers.suspicion()}
 
     async def refusals(self, turn: int) -> dict[str, CallRejected]:
-        """By the model's id: the calls that go back instead of to the gate."""
+        """Return, by the model's call id, the calls to send back instead of to the gate."""
         calls = self._calls_of(turn)
         if any(call.result or call.approval or call.intent for call in calls):
             return {}  # this was decided before the run resumed
@@ -40,7 +40,7 @@ class Steering:
     async def after_calls(
         self, turn: int, reply: Message, results: Sequence[Result]
     ) -> tuple[list[Message], bool]:
-        """What joins the history, and whether this turn was corrected."""
+        """Return the messages to add to the history, and whether this turn was corrected."""
         correction = await self._correct(
             turn, partial(self._calls.correction, self._calls_of(turn))
         )
@@ -55,7 +55,7 @@ class Steering:
         return messages, True
 
     async def after_answer(self, turn: int, reply: Message) -> list[Message] | None:
-        """None if the answer stands. Otherwise what joins the history before the next try."""
+        """Return None to accept the answer, or the messages to add before a retry."""
         correction = await self._correct(turn, partial(self._answers.correction, reply.content))
         if not correction:
             return None
@@ -78,9 +78,9 @@ class Steering:
         return state.last
 
     async def _ask_server(self) -> None:
-        """Only when there is something to decide, so that a resume needs no model."""
+        """Find out if the server can constrain replies. Deferred, so a resume needs no model."""
         self._state.constrains = (
-            await prepare_model(self._run.tree, self._run.config.model)
+            await prepare_model(self._run.context, self._run.config.model)
         ).constrains
 
     def _is_recorded(self, name: str) -> bool:

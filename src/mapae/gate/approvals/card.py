@@ -6,11 +6,12 @@ from string import Formatter
 
 from mapae.control_flow import CallRejected
 from mapae.gate.checks.duplicates import settled_as_not_done
-from mapae.gate.proposal import Proposal
+from mapae.gate.proposal import Findings, Proposal
 from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.guesses import Trace, trace
 from mapae.grounding.known import Field
 from mapae.journal.event_values import Card, EarlierChange, Origin
+from mapae.journal.events import ToolCalled
 from mapae.journal.indexes.changes import Change
 from mapae.privacy.vault import Vault
 from mapae.values import Json, JsonObject, leaves, to_text, truncate
@@ -18,20 +19,22 @@ from mapae.values import Json, JsonObject, leaves, to_text, truncate
 EARLIER_IN_FULL = 3
 
 
-async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card:
-    scope, contract, assessment = proposal.scope, proposal.tool.contract, proposal.assessment
-    fields = scope.tools[contract.precheck.tool].contract.fields if contract.precheck else {}
-    current = assessment.state if assessment and proposal.found is None else proposal.found
-    current = scope.vault.mask(current, fields)
+async def build_card(
+    proposal: Proposal, findings: Findings, why: str, untrusted: list[str]
+) -> Card:
+    context, contract, assessment = proposal.context, proposal.tool.contract, proposal.assessment
+    fields = context.tools[contract.precheck.tool].contract.fields if contract.precheck else {}
+    current = assessment.state if assessment and findings.found is None else findings.found
+    current = context.vault.mask(current, fields)
     replies = [Origin(field=asked, value=text, source="user") for asked, text in proposal.replies]
     values = [
-        one.model_copy(update={"value": scope.vault.with_amounts(one.value, one.field)})
+        one.model_copy(update={"value": context.vault.with_amounts(one.value, one.field)})
         for one in origins(proposal)
     ]
     return Card.model_validate(
         {
-            "requester": scope.user.id,
-            "request": scope.state.started.message,
+            "requester": context.user.id,
+            "request": context.state.started.message,
             "summary": _summary(proposal),
             "risk": proposal.risk,
             "values": [*values, *replies],
@@ -39,17 +42,17 @@ async def build_card(proposal: Proposal, why: str, untrusted: list[str]) -> Card
             "why": why,
             "doubt": proposal.call.doubt,
             "untrusted": untrusted,
-            "earlier": await _earlier(proposal),
+            "earlier": await _earlier_changes(proposal, findings.duplicates.earlier),
             "image": assessment.image if assessment else None,
         }
     )
 
 
 def _summary(proposal: Proposal) -> str:
-    """The contract's template. A value cannot add a line to it."""
+    """Fill in the contract's `card` template. Values cannot add line breaks."""
     parts = []
     for words, name, spec, _ in Formatter().parse(proposal.tool.contract.card):
-        value = proposal.scope.vault.with_amounts(proposal.shown.get(name or "", ""), name or "")
+        value = proposal.context.vault.with_amounts(proposal.shown.get(name or "", ""), name or "")
         text = " ".join(to_text(value).split())
         with suppress(ValueError, TypeError):
             text = format(value, spec) if spec and type(value) in (int, float) else text
@@ -57,19 +60,19 @@ def _summary(proposal: Proposal) -> str:
     return "".join(parts)
 
 
-async def _earlier(proposal: Proposal) -> list[EarlierChange]:
-    """The same change in the last day, and whatever this tool has already done in this run."""
-    scope = proposal.scope
+async def _earlier_changes(proposal: Proposal, similar: list[Change]) -> list[EarlierChange]:
+    """List this tool's changes in this run, and similar changes from the last day."""
+    context = proposal.context
     done = [
         call
-        for call in scope.state.calls.values()
+        for call in context.state.calls.values()
         if call.result and call.result.status == "ok" and call.result.tool == proposal.tool.name
         if proposal.tool.contract.same_if is not False
     ]
     in_this_run = [
         EarlierChange(
             call=call.id,
-            user=scope.user.id,
+            user=context.user.id,
             at=call.intent.at,
             status=status,
             same_run=True,
@@ -79,28 +82,28 @@ async def _earlier(proposal: Proposal) -> list[EarlierChange]:
         for call in calls
         if call.intent
     ]
-    latest = proposal.earlier[-EARLIER_IN_FULL:]
-    return in_this_run + [await _from(proposal, c, c in latest) for c in proposal.earlier]
+    latest = similar[-EARLIER_IN_FULL:]
+    return in_this_run + [await _earlier_change(proposal, c, c in latest) for c in similar]
 
 
-async def _from(proposal: Proposal, change: Change, in_full: bool) -> EarlierChange:
+async def _earlier_change(proposal: Proposal, change: Change, in_full: bool) -> EarlierChange:
     arguments = None
     if in_full:
-        log = await proposal.scope.journal.load(change.run)
+        log = await proposal.context.journal.load(change.run)
         given = log.state.calls[change.call].proposed.arguments
-        arguments = Vault(proposal.scope.vault.policy, log.pii_values).display(given)
+        arguments = Vault(proposal.context.vault.policy, log.pii_values).display(given)
     return EarlierChange(
         call=change.call,
         user=change.user,
         at=datetime.fromtimestamp(change.at, UTC),
         status=change.status,
-        same_run=change.run == proposal.scope.log.id,
+        same_run=change.run == proposal.context.log.id,
         arguments=arguments,
     )
 
 
 MAX_VALUES = 200
-"""Past this many, a card shows a call's values argument by argument."""
+"""With more values than this, the card shows each top-level argument as one value."""
 RECORD_FIELDS = 12
 
 
@@ -109,7 +112,8 @@ def has_guess(proposal: Proposal) -> bool:
 
 
 def origins(proposal: Proposal) -> list[Origin]:
-    proposed, known = proposal.call.proposed, proposal.scope.known
+    """Trace each argument to the user, a tool result, a default, `bind` or the model."""
+    proposed, known = proposal.call.proposed, proposal.context.known
     sources = sorted(known.before(proposed.seq), key=lambda s: s.role != "user")
     traces = {found.argument.field: found for found in _traces(proposal)}
     guessed = {field.partition(".")[0] for field, found in traces.items() if not found.source}
@@ -131,16 +135,20 @@ def origins(proposal: Proposal) -> list[Origin]:
             guess = field in traces or field in guessed
             return Origin(field=field, value=value, source="model", guess=guess)
         place: JsonObject = {"source": source.role, "name": source.name, "call": source.call}
-        return Origin(field=field, value=value, record=_record(found.field), **place)
+        return Origin(field=field, value=value, record=_source_record(found.field), **place)
 
     return [origin(*value) for value in values]
 
 
 def check_not_premature(proposal: Proposal) -> None:
-    """A change sent along with reads was written before their results were known."""
-    state, proposed = proposal.scope.state, proposal.call.proposed
+    """Reject a change with made-up values that was sent in one batch with reads.
+
+    The model wrote it before it had the results of those reads.
+    """
+    state, proposed = proposal.context.state, proposal.call.proposed
     beside = state.steps[proposed.path, proposed.name]
-    if proposal.call.approval or not any(getattr(call, "risk", "") == "read" for call in beside):
+    has_reads = any(isinstance(call, ToolCalled) and call.risk == "read" for call in beside)
+    if proposal.risk == "read" or proposal.call.approval or not has_reads:
         return
     if guessed := [origin.field for origin in origins(proposal) if origin.source == "model"]:
         reason = (
@@ -151,11 +159,11 @@ def check_not_premature(proposal: Proposal) -> None:
 
 
 def _traces(proposal: Proposal) -> list[Trace]:
-    return trace(proposal.scope.known, proposal.tool, proposal.call)
+    return trace(proposal.context.known, proposal.tool, proposal.call)
 
 
-def _record(field: Field | None) -> JsonObject | None:
-    """The first few plain values beside an identifier."""
+def _source_record(field: Field | None) -> JsonObject | None:
+    """Return the first scalar fields of the record that an identifier came from."""
     beside = [
         (name, truncate(value, 200) if isinstance(value, str) else value)
         for name, value in (field.record or {} if field else {}).items()

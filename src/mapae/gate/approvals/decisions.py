@@ -1,4 +1,4 @@
-"""What people decide: votes, unknown outcomes and replies. Each is checked as it is committed."""
+"""Records people's decisions: votes, resolutions of unknown outcomes, replies and cancellations."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -18,19 +18,19 @@ from mapae.values import JsonObject
 async def vote(
     journal: Journal,
     log: RunLog,
-    people: UserDirectory,
+    users: UserDirectory,
     id: str,
     user: User,
     approve: bool,
     reason: str,
     digest: str,
 ) -> None:
-    """`digest`, where given, is that of the card which the person saw."""
+    """Approve or deny a call. `digest`, if given, must be that of the current card."""
     call = _call(log, id)
-    seen, revoked = call.approval, await people.revocations(user.id)
+    seen, revoked = call.approval, await users.revocations(user.id)
     expires = await journal.expiry(seen) if seen else None
 
-    def cast() -> list[ev.Event]:
+    def make_vote() -> list[ev.Event]:
         asked = _open_request(log, call, expires if call.approval is seen else None)
         if asked is not seen or digest not in ("", asked.digest):
             raise Conflict(f"Call {id} has changed; read its card again.")
@@ -41,42 +41,44 @@ async def vote(
             v.user == user.id and not revoked.covers(v.user, v.at) for v in call.votes
         ):
             raise Conflict(f"{user.id} has already approved call {id}.")
-        return [ev.Voted(call=id, approve=approve, asked=asked.seq, reason=reason, **_who(user))]
+        return [ev.Voted(call=id, approve=approve, asked=asked.seq, reason=reason, **_actor(user))]
 
-    await _commit(log, id, user, "vote", cast)
+    await _commit(log, id, user, "vote", make_vote)
 
 
 async def resolve(
-    log: RunLog, people: UserDirectory, id: str, user: User, done: bool, reason: str
+    log: RunLog, users: UserDirectory, id: str, user: User, done: bool, reason: str
 ) -> None:
-    """It takes the same people as approving the call, and executes nothing."""
+    """Record a verdict on an unknown outcome. It needs the same people as the approval did."""
     call = _call(log, id)
-    terms = call.intent or call.approval
-    # Those who may decide are known beforehand, since others may resolve at the same moment.
-    everyone = [user.id, *(other.id for other in await people.everyone())]
-    deciders = await still_eligible(people, everyone, terms) if terms else []
-    revoked = await people.revocations()
+    request = call.intent or call.approval
+    # Look up every eligible user first, since others may resolve the call concurrently.
+    everyone = [user.id, *(other.id for other in await users.everyone())]
+    deciders = await still_eligible(users, everyone, request) if request else []
+    revoked = await users.revocations()
 
-    def settle() -> list[ev.Event]:
+    def make_resolution() -> list[ev.Event]:
         if call.in_flight:
             raise Conflict(f"Call {id} has no result yet. If its process is gone, resume {log.id}.")
-        if terms is None or call.result is None or call.settled:
+        if request is None or call.result is None or call.settled:
             raise Conflict(f"The outcome of call {id} is not waiting to be settled.")
-        _check_decider(user, terms, "resolve")
-        said = {r.user: r.done for r in call.resolutions if not revoked.covers(r.user, r.at)}
-        if said.get(user.id) == done:
-            raise Conflict(f"{user.id} has already said so of call {id}.")
-        said[user.id] = done
-        events: list[ev.Event] = [ev.Resolved(call=id, done=done, reason=reason, **_who(user))]
-        agree = [name for name, word in said.items() if word == done and name in deciders]
-        if len(agree) >= terms.needs:
+        _check_decider(user, request, "resolve")
+        positions = {r.user: r.done for r in call.resolutions if not revoked.covers(r.user, r.at)}
+        if positions.get(user.id) == done:
+            raise Conflict(f"{user.id} has already given this verdict on call {id}.")
+        positions[user.id] = done
+        events: list[ev.Event] = [ev.Resolved(call=id, done=done, reason=reason, **_actor(user))]
+        agree = [
+            name for name, position in positions.items() if position == done and name in deciders
+        ]
+        if len(agree) >= request.needs:
             text = (
                 f"{' and '.join(agree)} checked: this {'was' if done else 'was not'} carried out."
             )
             events.append(gate_result(call, "ok" if done else "failed", "person", text))
         return events
 
-    await _commit(log, id, user, "resolution", settle)
+    await _commit(log, id, user, "resolution", make_resolution)
 
 
 async def reply(log: RunLog, id: str, user: User, text: str) -> None:
@@ -88,7 +90,7 @@ async def reply(log: RunLog, id: str, user: User, text: str) -> None:
             raise Refused(f"Only {log.state.started.user} may reply to {id}.")
         if log.state.ending or log.state.cancelled or not log.state.open_question(id):
             raise Conflict(f"{id} is not waiting for a reply.")
-        return [ev.Replied(call=id, text=text, **_who(user))]
+        return [ev.Replied(call=id, text=text, **_actor(user))]
 
     await _commit(log, id, user, "reply", answer)
 
@@ -96,9 +98,9 @@ async def reply(log: RunLog, id: str, user: User, text: str) -> None:
 async def record_control_event(
     log: RunLog, kind: type[ev.Cancelled | ev.Resumed], user: User
 ) -> None:
-    """Cancel or resume. A run that has ended is left as it is."""
+    """Cancel or resume a run. A run that has ended is left unchanged."""
     await log.append_if_current(
-        lambda: [] if log.state.ending else [kind(**_who(user))], as_owner=False
+        lambda: [] if log.state.ending else [kind(**_actor(user))], as_owner=False
     )
 
 
@@ -118,14 +120,14 @@ def _open_request(log: RunLog, call: Call, expires: datetime | None) -> ev.Appro
     return call.approval
 
 
-def _check_decider(user: User, terms: ev.ApprovalNeeded | ev.Intent, verb: str) -> None:
-    if may_decide(user, terms.user, terms.tenant, terms.roles):
+def _check_decider(user: User, request: ev.ApprovalNeeded | ev.Intent, verb: str) -> None:
+    if may_decide(user, request.user, request.tenant, request.roles):
         return
-    if not terms.roles:
-        raise Refused(f"Only the requester, {terms.user}, may {verb} this call.")
-    if user.id == terms.user:
+    if not request.roles:
+        raise Refused(f"Only the requester, {request.user}, may {verb} this call.")
+    if user.id == request.user:
         raise Refused(f"{user.id} made this request, and so cannot {verb} it.")
-    roles = " or ".join(terms.roles)
+    roles = " or ".join(request.roles)
     raise Refused(
         f"{user.id} cannot {verb} this: it takes the role {roles} in the requester's tenant."
     )
@@ -134,10 +136,11 @@ def _check_decider(user: User, terms: ev.ApprovalNeeded | ev.Intent, verb: str) 
 async def _commit(
     log: RunLog, call: str, user: User, what: str, make: Callable[[], Sequence[ev.Event]]
 ) -> None:
+    """Append the decision. If it is refused, record the attempt and raise."""
     try:
         await log.append_if_current(make, as_owner=False)
     except Refused as refusal:
-        notice = ev.Notice(kind=f"{what}_refused", call=call, text=str(refusal), **_who(user))
+        notice = ev.Notice(kind=f"{what}_refused", call=call, text=str(refusal), **_actor(user))
         await log.append_if_current(lambda: [notice], as_owner=False)
         raise
 
@@ -148,5 +151,5 @@ def _call(log: RunLog, id: str) -> Call:
     return log.state.calls[id]
 
 
-def _who(user: User) -> JsonObject:
+def _actor(user: User) -> JsonObject:
     return {"user": user.id, "account": os_account()}

@@ -1,4 +1,4 @@
-"""What is waiting for a person's decision."""
+"""Lists the calls that wait for an approval, or for someone to settle an unknown outcome."""
 
 from contextlib import closing
 from datetime import datetime
@@ -33,7 +33,7 @@ class Pending(Frozen):
     roles: list[str]
     expires: datetime | None
     signed: list[str]
-    """Who has approved, or has given their word on the unknown outcome."""
+    """The users who have approved, or who have given a verdict on the unknown outcome."""
     may_decide: bool
     card: Card
 
@@ -43,13 +43,13 @@ class Pending(Frozen):
 
 async def inbox(
     journal: Journal,
-    people: UserDirectory,
+    users: UserDirectory,
     policy: Policy,
     user: User | None,
     limit: int,
     offset: int,
 ) -> list[Pending]:
-    """The oldest first: what `user` asked for or may decide, or everything."""
+    """Return the calls that `user` requested or may decide, oldest first. None returns all."""
 
     def concerns(change: changes.Change) -> bool:
         return not user or _concerns(user, change.user, change.roles)
@@ -60,7 +60,7 @@ async def inbox(
         return [(journal.read_run(connection, change.run), change.call) for change in page]
 
     found = await journal.database.read(read)
-    entries = [await pending(people, policy, log, log.state.calls[id], user) for log, id in found]
+    entries = [await pending(users, policy, log, log.state.calls[id], user) for log, id in found]
     spans = await journal.database.read(pauses.spans)
     return [
         entry.changed(expires=entry.expires and pauses.extended(entry.expires, entry.at, spans))
@@ -75,22 +75,23 @@ async def inbox_size(journal: Journal, user: User) -> int:
 
 
 def _concerns(user: User, requester: str, roles: list[str]) -> bool:
-    """For a change in the user's own tenant."""
+    """Assumes that the change is in the user's tenant."""
     return user.id == requester or may_decide(user, requester, user.tenant, roles)
 
 
 async def pending(
-    people: UserDirectory, policy: Policy, log: RunLog, call: Call, user: User | None
+    users: UserDirectory, policy: Policy, log: RunLog, call: Call, user: User | None
 ) -> Pending | None:
+    """Describe a call that waits for a decision, or return None if it does not."""
     asked, started = call.approval, log.state.started
     if call.result and not call.settled and (terms := call.intent or asked):
-        revoked = await people.revocations()
+        revoked = await users.revocations()
         names = [r.user for r in call.resolutions if not revoked.covers(r.user, r.at)]
-        names = await still_eligible(people, names, terms)
+        names = await still_eligible(users, names, terms)
     elif (terms := asked) and not (
         call.result or call.in_flight or call.denial or log.state.cancelled
     ):
-        names = await valid_approvers(people, call)
+        names = await valid_approvers(users, call)
     else:
         return None
     arguments = asked.arguments if asked else call.proposed.arguments

@@ -1,4 +1,4 @@
-"""Stage 6: the right people have approved exactly this call."""
+"""Decides who must approve a call, requests the approval, and counts the votes."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,17 +7,18 @@ from functools import partial
 from mapae.config.contract import Approval
 from mapae.control_flow import CallRejected, RunSuspended, StaleCheck
 from mapae.gate.approvals.card import build_card, has_guess
-from mapae.gate.approvals.thresholds import needs_approvers
+from mapae.gate.approvals.thresholds import needs_approvers, unapproved_parts
 from mapae.gate.checks.duplicates import check_no_new_duplicate, settled_as_not_done
 from mapae.gate.execution.results import call_fields
-from mapae.gate.proposal import Proposal
+from mapae.gate.proposal import Findings, Proposal
 from mapae.journal.events import ApprovalNeeded, Intent, Waiting, now
+from mapae.journal.indexes.changes import Change
 from mapae.journal.state import Call
 from mapae.journal.user_directory import UserDirectory
 from mapae.run_context import RunContext
 from mapae.users import User
 
-_LOOK_AGAIN = timedelta(minutes=10)
+_MIN_RECHECK = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -28,35 +29,47 @@ class ApprovalRequirement:
     """Empty when the requester confirms."""
 
 
+@dataclass(frozen=True)
+class Clearance:
+    """What allows a call to go ahead."""
+
+    approvers: list[str]
+    """Empty if nobody had to approve or confirm."""
+    parts: list[Change] | None
+    """The earlier changes that `approval.when` was evaluated with, if it let the call through."""
+
+
 def may_decide(user: User, requester: str, tenant: str, roles: list[str] | tuple[str, ...]) -> bool:
+    """Return whether the user may vote. With no `roles`, only the requester may."""
     if user.tenant != tenant:
         return False
     return user.id != requester and user.has_any(roles) if roles else user.id == requester
 
 
 async def still_eligible(
-    people: UserDirectory, names: list[str], on: ApprovalNeeded | Intent
+    users: UserDirectory, names: list[str], on: ApprovalNeeded | Intent
 ) -> list[str]:
-    """Each person once, and only those who have the role today."""
-    users = [await people.get(name) for name in dict.fromkeys(names)]
-    return [user.id for user in users if may_decide(user, on.user, on.tenant, on.roles)]
+    """Return the distinct users among `names` who may currently decide the call."""
+    voters = [await users.get(name) for name in dict.fromkeys(names)]
+    return [user.id for user in voters if may_decide(user, on.user, on.tenant, on.roles)]
 
 
-async def valid_approvers(people: UserDirectory, call: Call) -> list[str]:
+async def valid_approvers(users: UserDirectory, call: Call) -> list[str]:
+    """Return the users whose approving votes still count."""
     if not (votes := [vote for vote in call.votes if vote.approve]):
         return []
-    revoked = await people.revocations(*(vote.user for vote in votes))
+    revoked = await users.revocations(*(vote.user for vote in votes))
     names = [vote.user for vote in votes if not revoked.covers(vote.user, vote.at)]
-    return await still_eligible(people, names, call.approval) if call.approval else []
+    return await still_eligible(users, names, call.approval) if call.approval else []
 
 
-async def check_alive(scope: RunContext, call: Call) -> datetime | None:
-    """A denied or expired request cannot be revived. Returns when a live one expires."""
+async def check_request_open(context: RunContext, call: Call) -> datetime | None:
+    """Reject a call whose approval was denied or has expired. Otherwise return its expiry."""
     if denial := call.denial:
         reason = f": {denial.reason}" if denial.reason else "."
         raise CallRejected("denied", "approval", f"Denied by {denial.user}{reason}")
     moment = now()
-    expires = await scope.journal.expiry(call.approval) if call.approval else None
+    expires = await context.journal.expiry(call.approval) if call.approval else None
     if expires and expires <= moment:
         raise CallRejected(
             "denied", "approval", "The request for approval expired. Nothing was done."
@@ -64,66 +77,76 @@ async def check_alive(scope: RunContext, call: Call) -> datetime | None:
     return expires
 
 
-def check_still_alive(proposal: Proposal) -> None:
-    """At the moment of a commit. If it is not, the checks start again and say why."""
-    if proposal.call.denial or (proposal.expires and proposal.expires <= now()):
+def check_request_still_open(call: Call, expires: datetime | None) -> None:
+    """Repeat `check_request_open` at commit time. The checks then run again and give the reason."""
+    if call.denial or (expires and expires <= now()):
         raise StaleCheck
 
 
-async def keep_waiting(proposal: Proposal) -> None:
-    """While votes are missing there is no need to check the facts again."""
+async def wait_for_votes(proposal: Proposal, expires: datetime | None) -> None:
+    """Suspend while votes are missing, without running the precheck and rules again."""
     asked = proposal.call.approval
     if asked and asked.digest == proposal.digest:
-        names = await valid_approvers(proposal.scope.people, proposal.call)
+        names = await valid_approvers(proposal.context.users, proposal.call)
         if len(names) < asked.needs:
-            raise _wait(asked, names, proposal.expires)
+            raise _suspension(asked, names, expires)
 
 
-async def check_approved(proposal: Proposal) -> list[str]:
-    """Returns who approved. Otherwise it asks, or goes on waiting."""
-    scope, call = proposal.scope, proposal.call
-    untrusted = [name for name, seq in scope.state.untrusted.items() if seq < call.proposed.seq]
-    need = await _need(proposal, untrusted)
-    asked = call.approval
-    if asked and asked.digest == proposal.digest and _covers(asked, need, proposal):
-        names = await valid_approvers(scope.people, call)
+async def check_approved(proposal: Proposal, findings: Findings) -> Clearance:
+    """Return if the call is approved or needs no approval. Otherwise request it, and suspend."""
+    context, call, asked = proposal.context, proposal.call, proposal.call.approval
+    untrusted = [name for name, seq in context.state.untrusted.items() if seq < call.proposed.seq]
+    approval, parts = proposal.tool.contract.approval, None
+    if approval and approval.when and proposal.risk != "read":
+        parts = await context.journal.database.read(partial(unapproved_parts, proposal))
+    need = await _requirement(proposal, findings, parts or [], untrusted)
+    parts = None if need and need.roles else parts
+    if asked and asked.digest == proposal.digest and _request_is_current(asked, need, findings):
+        names = await valid_approvers(context.users, call)
         if len(names) < asked.needs:
-            raise _wait(asked, names, proposal.expires)
-        return names
+            raise _suspension(asked, names, findings.expires)
+        return Clearance(names, parts)
     if need is None:
-        return []
+        return Clearance([], parts)
     await _check_enough_people(proposal, need)
     request = ApprovalNeeded(
         **call_fields(call),
-        user=scope.user.id,
-        tenant=scope.user.tenant,
+        user=context.user.id,
+        tenant=context.user.tenant,
         digest=proposal.digest,
-        same=proposal.same,
+        same=findings.duplicates.key,
         needs=need.count,
         roles=list(need.roles),
         expires=now() + (proposal.tool.contract.approval or Approval()).expires,
         arguments=proposal.shown,
-        card=await build_card(proposal, need.why, untrusted),
+        card=await build_card(proposal, findings, need.why, untrusted),
     )
 
     def ask() -> list[ApprovalNeeded]:
-        check_still_alive(proposal)
+        check_request_still_open(call, findings.expires)
         return [request]
 
-    await scope.log.append_if_current(ask, guard=partial(check_no_new_duplicate, proposal))
-    raise _wait(request, [], request.expires)
+    await context.log.append_if_current(
+        ask, guard=partial(check_no_new_duplicate, proposal, findings.duplicates)
+    )
+    raise _suspension(request, [], request.expires)
 
 
-async def _need(proposal: Proposal, untrusted: list[str]) -> ApprovalRequirement | None:
+async def _requirement(
+    proposal: Proposal, findings: Findings, parts: list[Change], untrusted: list[str]
+) -> ApprovalRequirement | None:
+    """Return who must approve or confirm the call and why, or None if nobody must."""
     risk, approval = proposal.risk, proposal.tool.contract.approval
     if approval or risk == "critical":
         approval = approval or Approval()
-        if not approval.when or await needs_approvers(proposal, approval.when):
+        if not approval.when or await needs_approvers(
+            proposal, approval.when, findings.found, parts
+        ):
             count = approval.count or (2 if risk == "critical" else 1)
             return ApprovalRequirement("risk", count, tuple(approval.roles))
     elif risk == "sensitive":
         return ApprovalRequirement("risk")
-    if proposal.earlier or (risk != "read" and settled_as_not_done(proposal)):
+    if findings.duplicates.earlier or (risk != "read" and settled_as_not_done(proposal)):
         return ApprovalRequirement("repeat")
     if risk != "read" and has_guess(proposal):
         return ApprovalRequirement("guess")
@@ -132,18 +155,20 @@ async def _need(proposal: Proposal, untrusted: list[str]) -> ApprovalRequirement
     return ApprovalRequirement("untrusted") if untrusted and risk != "read" else None
 
 
-def _covers(asked: ApprovalNeeded, need: ApprovalRequirement | None, proposal: Proposal) -> bool:
-    """Today's facts may call for other people, or for a card that shows a new earlier change."""
+def _request_is_current(
+    asked: ApprovalNeeded, need: ApprovalRequirement | None, findings: Findings
+) -> bool:
+    """Return False if the required roles changed or a new duplicate has appeared."""
     known = {(earlier.call, earlier.status) for earlier in asked.card.earlier}
     same_people = need is None or not need.roles or list(need.roles) == asked.roles
-    return same_people and all((c.call, c.status) in known for c in proposal.earlier)
+    return same_people and all((c.call, c.status) in known for c in findings.duplicates.earlier)
 
 
 async def _check_enough_people(proposal: Proposal, need: ApprovalRequirement) -> None:
     if not need.roles:
         return
-    me = proposal.scope.user
-    everyone = await proposal.scope.people.everyone()
+    me = proposal.context.user
+    everyone = await proposal.context.users.everyone()
     exist = sum(may_decide(user, me.id, me.tenant, need.roles) for user in everyone)
     if exist < need.count:
         reason = (
@@ -153,9 +178,9 @@ async def _check_enough_people(proposal: Proposal, need: ApprovalRequirement) ->
         raise CallRejected("denied", "approval", reason)
 
 
-def _wait(asked: ApprovalNeeded, names: list[str], until: datetime | None) -> RunSuspended:
-    if until and until != asked.expires:  # under a pause it keeps moving
-        until = max(until, now() + _LOOK_AGAIN)
+def _suspension(asked: ApprovalNeeded, names: list[str], until: datetime | None) -> RunSuspended:
+    if until and until != asked.expires:  # a pause keeps postponing the expiry
+        until = max(until, now() + _MIN_RECHECK)
     if asked.roles:
         who = f"approval ({len(names)} of {asked.needs}, role {' or '.join(asked.roles)})"
     else:

@@ -1,4 +1,4 @@
-"""`approval.when`, judged on the call and on the conversation's total, so that parts add up."""
+"""Evaluates `approval.when` on a call and on the conversation's total, so that parts add up."""
 
 import re
 from decimal import Decimal
@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from sqlalchemy import Connection
 
-from mapae.control_flow import CallRejected, StaleCheck
+from mapae.control_flow import CallRejected
 from mapae.gate.cel.evaluation import ExpressionError, evaluate, evaluate_condition
 from mapae.gate.checks.rules import cel_variables, report_rule_error
 from mapae.gate.proposal import Proposal, earlier_arguments
@@ -20,21 +20,20 @@ _CONVERTED = re.compile(rf"\b(?:u?int|double)\([^()]*?{_NAME}\)")
 _CODE = re.compile(rf"{_NAME}(?=[=!]=|\bin\b)|[=!]= *args[^ )&|]*?{_NAME}(?:$|[&|?])")
 
 
-async def needs_approvers(proposal: Proposal, when: str) -> bool:
-    known = cel_variables(proposal)
+async def needs_approvers(
+    proposal: Proposal, when: str, found: Json, parts: list[changes.Change]
+) -> bool:
+    """Return whether `when` holds for the call alone, or for its total with the earlier `parts`."""
+    known = cel_variables(proposal, found)
     try:
         alone = evaluate_condition(when, known)
     except ExpressionError as error:
         await report_rule_error(proposal, "approval.when", error)
-        raise CallRejected(
-            "denied", "approval", f"It is unclear who must approve: {when} errs."
-        ) from None
-    if alone or proposal.risk == "read":
+        reason = f"It is unclear who must approve: {when} errs."
+        raise CallRejected("denied", "approval", reason) from None
+    if alone or not parts:
         return alone
-    proposal.parts = await proposal.scope.journal.database.read(lambda c: _parts(proposal, c))
-    if not proposal.parts:
-        return False
-    earlier = await earlier_arguments(proposal, proposal.parts)
+    earlier = await earlier_arguments(proposal, parts)
     try:
         total = reduce(partial(_add, when), earlier, proposal.real)
         return evaluate(when, known | {"args": total}) is not False
@@ -42,20 +41,15 @@ async def needs_approvers(proposal: Proposal, when: str) -> bool:
         return True
 
 
-def check_no_new_part(proposal: Proposal, connection: Connection) -> None:
-    """Inside the intent's transaction, since runs of one conversation can race."""
-    if proposal.parts is not None and _parts(proposal, connection) != proposal.parts:
-        raise StaleCheck
-
-
-def _parts(proposal: Proposal, connection: Connection) -> list[changes.Change]:
-    conversation, tool = proposal.scope.log.conversation, proposal.tool.name
+def unapproved_parts(proposal: Proposal, connection: Connection) -> list[changes.Change]:
+    """Return the tool's other changes in this conversation that no approver signed."""
+    conversation, tool = proposal.context.log.conversation, proposal.tool.name
     found = changes.without_approvers(connection, conversation, tool)
     return [change for change in found if change.call != proposal.call.id]
 
 
 def _add(when: str, mine: Json, theirs: Json, name: str = "") -> Json:
-    """Numbers add up and lists join. Identifiers, codes and all else stay this call's."""
+    """Add numbers and join lists. Identifiers, codes and other values stay those of `mine`."""
     if isinstance(mine, dict) and isinstance(theirs, dict):
         return {key: _add(when, value, theirs.get(key), key) for key, value in mine.items()}
     if isinstance(mine, list) and isinstance(theirs, list):

@@ -1,4 +1,4 @@
-"""CEL, as contracts use it. The library is imported only when a contract has an expression."""
+"""Evaluates CEL expressions. The library is imported on first use."""
 
 import re
 from datetime import datetime, timezone
@@ -24,18 +24,18 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class ExpressionError(Exception):
-    """Its text is the expression and the cause. It holds no value, so it may be logged."""
+    """Names the expression and the cause. It holds no user data, so it may be logged."""
 
     def __init__(self, expression: str, cause: str, *, wrong_types: bool = False) -> None:
         super().__init__(f"{expression} ({cause})")
         self.expression = expression
         self.cause = cause
         self.wrong_types = wrong_types
-        """Other values of the same types would fail too."""
+        """True if any other values of the same types would fail too."""
 
 
 def evaluate(expression: str, variables: JsonObject) -> Json:
-    """Times are read in the zone of `now`. Where that is no `ZoneInfo`, in the machine's."""
+    """Evaluate an expression. Times use the zone of `now`, or else the machine's."""
     zone = getattr(variables.get("now"), "tzinfo", None)
     if "now" in variables:
         variables = variables | {"now": _with_offset(variables["now"])}
@@ -44,7 +44,7 @@ def evaluate(expression: str, variables: JsonObject) -> Json:
         return compiled(expression).execute(variables | {"ordered": _ordered, "inZone": in_zone})
     except Exception as error:
         # Without the library's error, whose text may quote a value.
-        raise _explained(expression, error) from None
+        raise _explain_error(expression, error) from None
 
 
 def evaluate_condition(expression: str, variables: JsonObject) -> bool:
@@ -54,7 +54,7 @@ def evaluate_condition(expression: str, variables: JsonObject) -> bool:
 
 
 def is_true(expression: str, variables: JsonObject) -> bool:
-    """Only boolean `true` passes. An error does not."""
+    """Return True only if the expression gives boolean `true`. An error gives False."""
     try:
         return evaluate_condition(expression, variables)
     except ExpressionError:
@@ -62,7 +62,7 @@ def is_true(expression: str, variables: JsonObject) -> bool:
 
 
 def tokens(expression: str) -> list[str]:
-    """Without spaces and comments."""
+    """Split an expression into tokens, without spaces and comments."""
     return [t for t in _TOKEN.findall(expression) if t.strip() and not t.startswith("//")]
 
 
@@ -71,10 +71,10 @@ def compiled(expression: str) -> Any:
     import cel
 
     cel.compile(expression)  # so that an error quotes what was written
-    return cel.compile(_rewritten(expression))
+    return cel.compile(_rewrite(expression))
 
 
-def _rewritten(expression: str) -> str:
+def _rewrite(expression: str) -> str:
     """`a <= b` becomes `a <= ordered(b)`, since in CEL "1000000" <= "39000" is true.
 
     `t.getHours(zone)` becomes `t.inZone(zone).getHours()`, since the library knows no zones.
@@ -103,12 +103,12 @@ def _rewritten(expression: str) -> str:
 
 
 def _ordered(value: object) -> object:
-    """A map has no order, so the comparison errs."""
+    """Turn text into a map, which has no order, so that the comparison raises an error."""
     return {"unordered": True} if isinstance(value, str | bytes) else value
 
 
 def _in_zone(default: ZoneInfo | None, value: object, *named: str) -> object:
-    """`named` is a zone such as Asia/Seoul or +09:00. What has no zone is left to the getter."""
+    """Convert a time to the zone in `named`, such as Asia/Seoul or +09:00, or the default."""
     if not isinstance(value, datetime) or named[1:]:
         return None if named else value
     if not named:
@@ -123,13 +123,13 @@ def _in_zone(default: ZoneInfo | None, value: object, *named: str) -> object:
 
 
 def _with_offset(moment: datetime) -> datetime:
-    """The library takes only fixed offsets."""
+    """Replace a named zone with its offset, since the library accepts only fixed offsets."""
     offset = moment.utcoffset()
     return moment if offset is None else moment.replace(tzinfo=timezone(offset))
 
 
-def _explained(expression: str, error: Exception) -> ExpressionError:
-    """Names are taken from the error only where the expression itself has them."""
+def _explain_error(expression: str, error: Exception) -> ExpressionError:
+    """Quote a name from the library's error only if the expression itself contains it."""
     words = {token.strip("'\"") for token in tokens(expression)}
     quoted = re.search(r"'(\w+)'", str(error))
     name = quoted[1] if quoted and quoted[1] in words else ""

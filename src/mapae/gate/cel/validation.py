@@ -1,6 +1,6 @@
-"""At start-up: refuse an expression that can never be evaluated.
+"""Rejects at start-up any expression that can never be evaluated.
 
-The CEL library has no type checker, so each clause is tried on values of its arguments' types.
+The CEL library has no type checker, so each clause is tried on sample values of its arguments.
 """
 
 import re
@@ -58,7 +58,7 @@ def check_expressions(config: Config, tools: Mapping[str, Tool]) -> None:
 
 
 def _expressions(tool: Tool) -> Iterator[tuple[KeyPath, str, list[str]]]:
-    """Each with the variables that it has beside `args`, `user` and `now`."""
+    """Yield each expression, with the variables that it has besides `args`, `user` and `now`."""
     contract = tool.contract
     found = ["found"] if contract.precheck else []
     for position, rule in enumerate(contract.require):
@@ -164,7 +164,7 @@ def _type_error(clause: list[str], variables: JsonObject) -> str:
 
 
 def _clauses(words: list[str]) -> Iterator[list[str]]:
-    """The parts between logical operators, at each depth. One that errs may hide behind another."""
+    """Yield the operands of logical operators, since short-circuiting can hide an error."""
     starts = [0]
     for position, word in enumerate([*words, ","]):
         if word in ("(", "[", "{"):
@@ -177,7 +177,7 @@ def _clauses(words: list[str]) -> Iterator[list[str]]:
 
 
 def _samples(schema: Json) -> list[Json]:
-    """A value of each type that the schema takes. None at all where that is not plain."""
+    """Return one value of each type that the schema allows, or none if its types are unclear."""
     if not isinstance(schema, dict):
         return []
     kinds = schema.get("type", [])

@@ -36,11 +36,11 @@ MAX_RESULT_BYTES = 10_000_000
 
 
 class InvalidPayload(ValueError):
-    """The message completes a sentence that begins with the value's name."""
+    """A value is too large, too deep or not JSON. The message follows the value's name."""
 
 
 def check_call_size(call: ToolCall) -> ToolCall:
-    """The call, or the call marked with the reason why it cannot be taken."""
+    """Return the call, with `problem` set if its arguments exceed a limit or are not JSON."""
     try:
         _check_nesting(call.arguments, MAX_DEPTH)
         if len(json.dumps(call.arguments, ensure_ascii=False).encode()) > MAX_ARGUMENT_BYTES:
@@ -54,7 +54,7 @@ def check_call_size(call: ToolCall) -> ToolCall:
 
 
 def to_jsonable(result: Json) -> Json:
-    """A tool's result as JSON values that can be stored."""
+    """Convert a tool's result to plain JSON values, within the size limits."""
     try:
         text = json.dumps(result, ensure_ascii=False, default=str).encode(errors="replace")
         if len(text) > MAX_RESULT_BYTES:
@@ -78,22 +78,27 @@ def _check_nesting(value: Json, depth: int) -> None:
             _check_nesting(item, depth - 1)
 
 
-def resolve_arguments(scope: RunContext, call: Call, tool: Tool, given: JsonObject) -> Proposal:
+def resolve_arguments(context: RunContext, call: Call, tool: Tool, given: JsonObject) -> Proposal:
+    """Fill in defaults, restore placeholders, and insert the `bind` values."""
     if forbidden := tool.hidden.intersection(given):
         problem = undeclared_field_error("", min(forbidden), tool.spec.parameters["properties"])
         raise CallRejected("invalid", "valid", problem)
     filled = _with_defaults(given, tool.parameters, tool, "")
     filled = {name: value for name, value in filled.items() if name not in tool.hidden}
-    bound = {name: _bound(scope.user, source) for name, source in tool.contract.bind.items()}
-    real = filled if tool.internal else restore_placeholders(scope, tool, filled, tool.parameters)
-    return Proposal(scope, call, tool, shown=filled | scope.vault.mask(bound), real=real | bound)
+    bound = {
+        name: _bound_value(context.user, source) for name, source in tool.contract.bind.items()
+    }
+    real = filled if tool.internal else restore_placeholders(context, tool, filled, tool.parameters)
+    return Proposal(
+        context, call, tool, shown=filled | context.vault.mask(bound), real=real | bound
+    )
 
 
 def user_values(user: User) -> JsonObject:
     return {**user.attributes, "id": user.id, "tenant": user.tenant, "roles": list(user.roles)}
 
 
-def _bound(user: User, source: str) -> Json:
+def _bound_value(user: User, source: str) -> Json:
     value = user_values(user).get(source.removeprefix("user."))
     # An empty tenant could mean "no filter" to the tool.
     if value is None or value == "":
@@ -103,14 +108,14 @@ def _bound(user: User, source: str) -> Json:
 
 def _with_defaults(value: Json, schema: Json, tool: Tool, where: str) -> Json:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return int(value)  # 39000.0 and 39000 are one amount, to digests and to rules
+        return int(value)  # so that 39000.0 and 39000 give the same digest
     if not isinstance(value, dict | list):
         return value
     parts = branches(schema, tool.parameters)
     if isinstance(value, list):
         items = {"anyOf": [part["items"] for part in parts if "items" in part]}
         return [_with_defaults(item, items, tool, where) for item in value]
-    # With alternatives, a default of one could turn the value into another.
+    # Skip unions: one branch's default could make the value match another branch.
     shapes = [part["properties"] for part in parts if "properties" in part]
     merged = len(shapes) == 1 or not any("anyOf" in part or "oneOf" in part for part in parts)
     fields = {name: field for shape in shapes for name, field in shape.items()} if merged else {}
@@ -130,7 +135,7 @@ def _with_defaults(value: Json, schema: Json, tool: Tool, where: str) -> Json:
     return filled
 
 
-PROBLEMS_SHOWN = 5
+MAX_ERRORS_SHOWN = 5
 
 _VALIDATORS: "WeakKeyDictionary[Tool, Validator]" = WeakKeyDictionary()
 _BOUNDS = {
@@ -165,13 +170,13 @@ def validate_arguments(tool: Tool, arguments: JsonObject) -> None:
 def schema_errors(
     value: Json, schema: JsonObject, checker: "Validator", hidden: Collection[str] = ()
 ) -> list[str]:
-    """One sentence for each fault: the field, what is wrong and what is allowed."""
-    strangers = _undeclared(value, branches(schema, schema), schema, "", hidden)
-    found = list(islice(strangers, PROBLEMS_SHOWN))
-    for error in islice(checker.iter_errors(value), PROBLEMS_SHOWN):
+    """Return one sentence per error, naming the field, the problem and what is allowed."""
+    unknown_fields = _undeclared_fields(value, branches(schema, schema), schema, "", hidden)
+    found = list(islice(unknown_fields, MAX_ERRORS_SHOWN))
+    for error in islice(checker.iter_errors(value), MAX_ERRORS_SHOWN):
         if not (found and error.validator == "additionalProperties"):
             found.append(_describe(error))
-    return list(dict.fromkeys(found))[:PROBLEMS_SHOWN]
+    return list(dict.fromkeys(found))[:MAX_ERRORS_SHOWN]
 
 
 def undeclared_field_error(where: str, name: str, declared: Iterable[str]) -> str:
@@ -179,14 +184,16 @@ def undeclared_field_error(where: str, name: str, declared: Iterable[str]) -> st
     return f"{where}{name[:100]}: no such field (allowed: {allowed}).{did_you_mean(name, declared)}"
 
 
-def _undeclared(
+def _undeclared_fields(
     value: Json, parts: list[JsonObject], root: JsonObject, where: str, hidden: Collection[str] = ()
 ) -> Iterator[str]:
-    """JSON Schema lets any field in by default. Here a schema has to say that it does."""
+    """Yield an error for each undeclared field. JSON Schema would allow them by default."""
     if isinstance(value, list):
         for n, item in enumerate(value):
             if isinstance(item, dict | list):
-                yield from _undeclared(item, child_branches(parts, n, root), root, f"{where}{n}.")
+                yield from _undeclared_fields(
+                    item, child_branches(parts, n, root), root, f"{where}{n}."
+                )
     elif isinstance(value, dict):
         shapes = [part["properties"] for part in parts if "properties" in part]
         others = [part["additionalProperties"] for part in parts if "additionalProperties" in part]
@@ -199,11 +206,11 @@ def _undeclared(
                 yield undeclared_field_error(where, name, declared)
             elif isinstance(item, dict | list):
                 below = branches({"anyOf": fields or others}, root)
-                yield from _undeclared(item, below, root, f"{where}{name}.")
+                yield from _undeclared_fields(item, below, root, f"{where}{name}.")
 
 
 def _describe(error: "ValidationError") -> str:
-    """Never quotes the value, which may be personal data or very long."""
+    """Describe an error without quoting the value, which may be personal data or very long."""
     where = ".".join(map(str, error.absolute_path))
     keyword: str = str(error.validator)
     rule: Json = error.validator_value

@@ -18,7 +18,7 @@ from mapae.tools import InputNeeded, Output, Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
-NAMES_SHOWN = 12
+MAX_NAMES_SHOWN = 12
 
 
 def may_call(user: User, tool: Tool) -> bool:
@@ -26,19 +26,20 @@ def may_call(user: User, tool: Tool) -> bool:
 
 
 def check_listed(
-    name: str, listed: Mapping[str, Tool], every: Mapping[str, Tool], user: User
+    name: str, listed: Mapping[str, Tool], all_tools: Mapping[str, Tool], user: User
 ) -> Tool:
+    """Return the tool, if the agent lists it and the user has one of its roles."""
     tool = listed.get(name)
     if tool and may_call(user, tool):
         return tool
-    if tool or name in every:
+    if tool or name in all_tools:
         raise CallRejected(
             "denied", "listed", f"{name} is not available to this user. Do not try again."
         )
-    mine = [name for name, tool in listed.items() if may_call(user, tool)]
-    hint = did_you_mean(name, mine, max_hints=3)
-    if not hint and 0 < len(mine) <= NAMES_SHOWN:
-        hint = f" The tools are: {', '.join(mine)}."
+    allowed = [name for name, tool in listed.items() if may_call(user, tool)]
+    hint = did_you_mean(name, allowed, max_hints=3)
+    if not hint and 0 < len(allowed) <= MAX_NAMES_SHOWN:
+        hint = f" The tools are: {', '.join(allowed)}."
     hint += " If no tool fits, answer in plain text."
     raise CallRejected("invalid", "listed", f"There is no tool {name[:100]!r}.{hint}")
 
@@ -49,70 +50,77 @@ RULE_ERROR = (
     "This could not be checked, so it is not allowed. An operator can see why in the record."
 )
 MAX_NESTED_LOOKUPS = 4
-_ARGUMENTS_ONLY, _WHOSE, _WHAT, _HOW_MUCH = range(4)
+_ARGUMENTS_ONLY, _OWNERSHIP, _STATE, _AMOUNT = range(4)
 
 
-def cel_variables(proposal: Proposal) -> JsonObject:
-    moment = now().astimezone(proposal.scope.config.zone)
-    known = {"args": proposal.real, "user": user_values(proposal.scope.user), "now": moment}
-    return known if proposal.found is None else known | {"found": proposal.found}
+def cel_variables(proposal: Proposal, found: Json = None) -> JsonObject:
+    moment = now().astimezone(proposal.context.config.zone)
+    known = {"args": proposal.real, "user": user_values(proposal.context.user), "now": moment}
+    return known if found is None else known | {"found": found}
 
 
-async def check_rules(proposal: Proposal, depth: int = 0) -> None:
+async def check_rules(proposal: Proposal, depth: int = 0) -> Json:
+    """Run the precheck and evaluate the `require` rules. Returns the precheck's result."""
     contract = proposal.tool.contract
-    if contract.precheck:
-        try:
-            proposal.found = await look_up(proposal, contract.precheck, {}, depth)
-        except ToolAttemptError as failure:
-            if failure.passing:
-                reason = f"The facts could not be checked now: {contract.precheck.tool} is down."
-                raise CallRejected("denied", "allowed", reason) from None
-            if failure.fault:
-                raise CallRejected("denied", "allowed", RULE_ERROR) from None
-    # With nothing found, the rule on whose it is errs and gives its own reason. So a missing order
-    # reads just like someone else's.
-    for rank, rule in sorted(
-        ((_rank(r, contract), r) for r in contract.require), key=itemgetter(0)
-    ):
-        if rank == _HOW_MUCH and proposal.found is None and contract.precheck:
+    found = await _precheck(proposal, contract.precheck, depth) if contract.precheck else None
+    # If no record is found, the ownership rule fails, so missing and forbidden look the same.
+    ranked = sorted(((_rank(rule, contract), rule) for rule in contract.require), key=itemgetter(0))
+    for rank, rule in ranked:
+        if rank == _AMOUNT and found is None and contract.precheck:
             break
-        if not await _passes(proposal, rule.rule, rank):
+        if not await _passes(proposal, rule.rule, rank, found):
             raise CallRejected("denied", "allowed", rule.otherwise or f"Not allowed: {rule.rule}")
-    judged = any(_rank(rule, contract) != _ARGUMENTS_ONLY for rule in contract.require)
-    if contract.precheck and (proposal.found is None or not (proposal.found or judged)):
+    reads_found = any(rank != _ARGUMENTS_ONLY for rank, _ in ranked)
+    if contract.precheck and (found is None or not (found or reads_found)):
         raise CallRejected("denied", "allowed", "No such record was found for this user.")
+    return found
 
 
-async def _passes(proposal: Proposal, rule: str, rank: int) -> bool:
+async def _precheck(proposal: Proposal, precheck: Precheck, depth: int) -> Json:
     try:
-        return evaluate_condition(rule, cel_variables(proposal))
+        return await look_up(proposal, precheck, {}, depth)
+    except ToolAttemptError as error:
+        if error.retryable:
+            reason = f"The facts could not be checked now: {precheck.tool} is down."
+            raise CallRejected("denied", "allowed", reason) from None
+        if error.fault:
+            raise CallRejected("denied", "allowed", RULE_ERROR) from None
+        return None
+
+
+async def _passes(proposal: Proposal, rule: str, rank: int, found: Json) -> bool:
+    try:
+        return evaluate_condition(rule, cel_variables(proposal, found))
     except ExpressionError as error:
-        if rank != _ARGUMENTS_ONLY and found_nothing(proposal.found):
+        if rank != _ARGUMENTS_ONLY and found_nothing(found):
             return False
         await report_rule_error(proposal, "require", error)
         raise CallRejected("denied", "allowed", RULE_ERROR) from None
 
 
 async def report_rule_error(proposal: Proposal, key: str, error: ExpressionError) -> None:
-    """For the operator, in the record and the log. An `ExpressionError` holds no value."""
+    """Log and record a rule's error for the operator. The error holds no user data."""
     call, tool = proposal.call.id, proposal.tool.name
-    log.error("Call %s: tools.%s.%s errs: %s", call, tool, key, error)
+    log.error("Call %s: tools.%s.%s failed: %s", call, tool, key, error)
     details = {"tool": tool, "key": key, "rule": error.expression, "cause": error.cause}
-    await proposal.scope.log.append(Notice(kind="rule_error", call=call, details=details))
+    await proposal.context.log.append(Notice(kind="rule_error", call=call, details=details))
 
 
 def _rank(rule: Rule, contract: Contract) -> int:
-    """Ownership comes before any rule whose reason would tell something about the record."""
+    """Order the rules so that ownership is checked before any that reveals the record's state."""
     words = set(re.findall(r"\w+|[<>]", rule.rule))
     if "found" not in words:
         return _ARGUMENTS_ONLY
     if words & {"<", ">"} and "user" not in words:
-        return _HOW_MUCH
-    return _WHOSE if words & {"user", *contract.bind} else _WHAT
+        return _AMOUNT
+    return _OWNERSHIP if words & {"user", *contract.bind} else _STATE
 
 
 async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth: int = 0) -> Json:
-    """The lookup's real result. The model never reads it; the journal notes that it was made."""
+    """Run a precheck or reconcile lookup, and return its unmasked result.
+
+    The model never sees the result. The journal records only that the lookup was made.
+    """
     result: Output | ToolAttemptError
     try:
         known = cel_variables(proposal) | more
@@ -133,7 +141,7 @@ async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth:
         "tool": lookup.tool,
         "status": "failed" if isinstance(result, ToolAttemptError) else "ok",
     }
-    await proposal.scope.log.append(Notice(kind="lookup", call=proposal.call.id, details=details))
+    await proposal.context.log.append(Notice(kind="lookup", call=proposal.call.id, details=details))
     if isinstance(result, ToolAttemptError):
         if result.fault:
             key = "reconcile" if isinstance(lookup, Reconcile) else "precheck"
@@ -145,13 +153,13 @@ async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth:
 async def prepare_lookup(
     proposal: Proposal, name: str, given: JsonObject, depth: int = 0
 ) -> Proposal:
-    """A read on another call's behalf. The contract lists it; stages 1 to 4 still apply."""
-    scope = proposal.scope
-    tool = check_listed(name, scope.tools, scope.tools, scope.user)
+    """Prepare a read that a contract names. Its roles, schema and rules still apply."""
+    context = proposal.context
+    tool = check_listed(name, context.tools, context.tools, context.user)
     if tool.changes or tool.contract.approval or tool.contract.cap or depth > MAX_NESTED_LOOKUPS:
         raise CallRejected("denied", "allowed", f"{name} cannot be used as a lookup.")
     given = {name: value for name, value in given.items() if name not in tool.hidden}
-    inner = resolve_arguments(scope, proposal.call, tool, scope.vault.mask(given))
+    inner = resolve_arguments(context, proposal.call, tool, context.vault.mask(given))
     validate_arguments(tool, inner.arguments)
     await check_rules(inner, depth + 1)
     return inner

@@ -1,4 +1,4 @@
-"""Run a tool, and tell apart the ways in which that can fail."""
+"""Calls a tool, and classifies its errors as definite, retryable or neither."""
 
 import asyncio
 import copy
@@ -21,7 +21,7 @@ from mapae.tools import (
 )
 from mapae.values import Json
 
-READ_PAUSES = (0.5, 1.0)
+READ_RETRY_DELAYS = (0.5, 1.0)
 
 
 class ToolAttemptError(Exception):
@@ -30,42 +30,42 @@ class ToolAttemptError(Exception):
         message: str,
         *,
         definite: bool = False,
-        passing: bool = False,
+        retryable: bool = False,
         fault: str = "",
         reply: Output | None = None,
     ) -> None:
         super().__init__(message)
         self.fault = fault
-        """What an operator should mend, such as an exception's type. It holds no value."""
+        """The cause for an operator, such as an exception's type. It holds no user data."""
         self.reply = reply
-        """The result, where it is the result that says so."""
+        """The tool's result, if the result itself reported the failure."""
         self.definite = definite
-        """Nothing was changed."""
-        self.passing = passing
-        """Another try may succeed."""
+        """True if the tool certainly changed nothing."""
+        self.retryable = retryable
+        """True if another attempt may succeed."""
 
 
 async def call_once(proposal: Proposal) -> Output:
-    tool, context = proposal.tool, proposal.context
+    tool = proposal.tool
     try:
-        # A copy, so that what a tool does to its arguments cannot reach a second attempt.
-        result = await tool.execute(copy.deepcopy(proposal.arguments), context)
+        # Copy the arguments, so that a tool that mutates them cannot affect a retry.
+        result = await tool.execute(copy.deepcopy(proposal.arguments), proposal.tool_context)
     except (InputNeeded, NeedsReassessment):
         raise
     except ToolError as error:
         raise ToolAttemptError(
-            str(error), definite=True, passing=isinstance(error, Unreachable)
+            str(error), definite=True, retryable=isinstance(error, Unreachable)
         ) from error
     except RemoteError as error:
         raise ToolAttemptError(str(error), definite=tool.contract.errors == "definite") from error
     except NoReply as error:
-        raise ToolAttemptError(str(error), passing=True) from error
+        raise ToolAttemptError(str(error), retryable=True) from error
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and is_task_cancelled():
             raise
         kind = type(error).__name__
         raise ToolAttemptError(
-            f"{kind}: {error}", passing=_is_network(error), fault=kind
+            f"{kind}: {error}", retryable=_is_network_error(error), fault=kind
         ) from error
     output = result if isinstance(result, Output) else Output(result)
     try:
@@ -73,7 +73,7 @@ async def call_once(proposal: Proposal) -> Output:
     except InvalidPayload as error:
         if proposal.risk == "read":
             raise ToolAttemptError(f"The result {error}.") from None
-        if tool.contract.outcome or _sign(proposal, output.value):
+        if tool.contract.outcome or _failure_sign(proposal, output.value):
             raise ToolAttemptError(f"The result could not be judged: it {error}.") from None
         return Output(f"Done. The result was not kept: it {error}.")
     _check_outcome(proposal, output)
@@ -89,7 +89,7 @@ def _check_outcome(proposal: Proposal, output: Output) -> None:
         if status == "ok" or proposal.risk == "read":
             return
         problem = f"Its result is not plainly `ok` or `failed` by {key}."
-    elif sign := _sign(proposal, output.value):
+    elif sign := _failure_sign(proposal, output.value):
         field = sign if sign.isidentifier() else "a field"
         problem = f"Its result suggests a failure, in `{field}`. An operator can set {key}."
     else:
@@ -98,18 +98,18 @@ def _check_outcome(proposal: Proposal, output: Output) -> None:
     raise ToolAttemptError(problem, reply=output)
 
 
-def _sign(proposal: Proposal, result: Json) -> str:
+def _failure_sign(proposal: Proposal, result: Json) -> str:
     if proposal.risk == "read" or proposal.tool.assess:
         return ""
     return sign_of_failure(proposal.tool, proposal.real, result)
 
 
 async def read_with_retries(proposal: Proposal) -> Output:
-    """Three tries on a passing fault, each under the timeout."""
-    seconds = proposal.scope.limits.tool_seconds
-    pauses = list(READ_PAUSES)
+    """Try a read up to three times on retryable errors, each under the timeout."""
+    seconds = proposal.context.limits.tool_seconds
+    delays = list(READ_RETRY_DELAYS)
     if proposal.tool.prepare:
-        await proposal.tool.prepare(proposal.context)
+        await proposal.tool.prepare(proposal.tool_context)
     while True:
         try:
             async with asyncio.timeout(seconds):
@@ -118,17 +118,17 @@ async def read_with_retries(proposal: Proposal) -> Output:
             failure = timeout_error(proposal)
         except ToolAttemptError as error:
             failure = error
-        if not (failure.passing and pauses):
+        if not (failure.retryable and delays):
             raise failure
-        await asyncio.sleep(pauses.pop(0))
+        await asyncio.sleep(delays.pop(0))
 
 
 def timeout_error(proposal: Proposal) -> ToolAttemptError:
-    seconds = proposal.scope.limits.tool_seconds
-    return ToolAttemptError(f"{proposal.tool.name} timed out after {seconds:g} s.", passing=True)
+    seconds = proposal.context.limits.tool_seconds
+    return ToolAttemptError(f"{proposal.tool.name} timed out after {seconds:g} s.", retryable=True)
 
 
-def _is_network(error: BaseException) -> bool:
-    """Also the errors of the HTTP client that a Python tool happens to use."""
+def _is_network_error(error: BaseException) -> bool:
+    """Also recognises httpx errors, since a Python tool may use that client itself."""
     clients = [sys.modules[name] for name in ("httpx2", "httpx") if name in sys.modules]
     return isinstance(error, (ConnectionError, TimeoutError, *(c.TransportError for c in clients)))

@@ -1,4 +1,4 @@
-"""Stage 8: run the tool under a timeout, and record what came of it."""
+"""Runs a tool under its timeout, and records the result."""
 
 import asyncio
 import time
@@ -24,91 +24,103 @@ from mapae.journal.event_values import Status
 from mapae.tools import InputNeeded, Output, ToolError
 
 LATE_SECONDS = 900
-"""How long a change that has timed out is still listened to."""
+"""How long to keep waiting for the result of a change that has timed out."""
 
 
-async def run_internal(proposal: Proposal) -> None:
-    """A handoff, a sub-agent or a question. It is part of the run, so it has no timeout."""
-    said: Output | ToolError
+async def execute(proposal: Proposal) -> ToolAttemptError | None:
+    """Run the tool and record its result. Returns a change's error if its outcome is unknown."""
+    if proposal.tool.internal:
+        await _run_internal(proposal)
+    elif proposal.risk == "read":
+        await _run_read(proposal)
+    else:
+        return await send_change(proposal)
+    return None
+
+
+async def _run_internal(proposal: Proposal) -> None:
+    """Run a handoff, a sub-agent or a question. It is part of the run, so it has no timeout."""
+    output: Output | ToolError
     try:
-        said = Output(await proposal.tool.execute(proposal.real, proposal.context))
+        output = Output(await proposal.tool.execute(proposal.real, proposal.tool_context))
     except ToolError as error:
-        said = error
-    scope, call = proposal.scope, proposal.call
-    status: Status = "ok" if isinstance(said, Output) else "failed"
+        output = error
+    context, call = proposal.context, proposal.call
+    status: Status = "ok" if isinstance(output, Output) else "failed"
     await record_result(
-        scope, call, tool_result(scope, call, proposal.tool, status, "internal", said)
+        context, call, tool_result(context, call, proposal.tool, status, "internal", output)
     )
 
 
-async def run_read(proposal: Proposal) -> None:
-    scope, call, began = proposal.scope, proposal.call, time.monotonic()
-    answerer = proposal
-    said: Output | ToolAttemptError
+async def _run_read(proposal: Proposal) -> None:
+    """Run a read, and then its `fallback` tools in order if it fails."""
+    context, call, started = proposal.context, proposal.call, time.monotonic()
+    answered_by = proposal
+    output: Output | ToolAttemptError
     try:
-        said = await read_with_retries(proposal)
+        output = await read_with_retries(proposal)
     except InputNeeded as needed:
-        await record_question(scope, call, proposal.tool, needed)
+        await record_question(context, call, proposal.tool, needed)
         return
     except ToolAttemptError as failure:
-        said = failure
+        output = failure
         for name in proposal.tool.contract.fallback:
             with suppress(CallRejected, ToolAttemptError, InputNeeded):
                 other = await prepare_lookup(proposal, name, call.proposed.arguments)
-                said, answerer = await read_with_retries(other), other
+                output, answered_by = await read_with_retries(other), other
                 break
     result = tool_result(
-        scope,
+        context,
         call,
-        answerer.tool,
-        "ok" if isinstance(said, Output) else "failed",
+        answered_by.tool,
+        "ok" if isinstance(output, Output) else "failed",
         "read",
-        said,
-        seconds=_since(began),
-        answered_by="" if answerer is proposal else answerer.tool.name,
+        output,
+        seconds=_since(started),
+        answered_by="" if answered_by is proposal else answered_by.tool.name,
     )
-    await record_result(scope, call, result)
+    await record_result(context, call, result)
 
 
 async def send_change(proposal: Proposal) -> ToolAttemptError | None:
-    """One attempt, after its intent. Returns the failure if it leaves the outcome unknown."""
-    scope = proposal.scope
-    seconds = scope.limits.tool_seconds
-    task = scope.in_flight.start(scope.log.id, _send(proposal), seconds)
+    """Send a change once, after its intent. Returns the error if the outcome is unknown."""
+    context = proposal.context
+    seconds = context.limits.tool_seconds
+    task = context.services.in_flight.start(context.log.id, _send(proposal), seconds)
     await asyncio.wait([task], timeout=seconds)
     return task.result() if task.done() and not task.cancelled() else timeout_error(proposal)
 
 
 async def _send(proposal: Proposal) -> ToolAttemptError | None:
-    scope, call, tool, began = proposal.scope, proposal.call, proposal.tool, time.monotonic()
+    context, call, tool, started = proposal.context, proposal.call, proposal.tool, time.monotonic()
 
     def is_first() -> bool:
-        """Only a first attempt can say that nothing happened, while there is no second."""
+        """An error is definite only if the call has never been resent."""
         return call.in_flight and not call.resends
 
-    await scope.journal.rollback_guard.save()
+    await context.journal.rollback_guard.save()
     try:
-        async with asyncio.timeout(scope.limits.tool_seconds + LATE_SECONDS):
+        async with asyncio.timeout(context.limits.tool_seconds + LATE_SECONDS):
             output = await call_once(proposal)
     except TimeoutError:
         return timeout_error(proposal)
     except InputNeeded as needed:
         if is_first():
-            await record_question(scope, call, proposal.tool, needed)
+            await record_question(context, call, proposal.tool, needed)
         return ToolAttemptError(str(needed)) if call.unknown else None
     except ToolAttemptError as failure:
         if failure.definite:
             failed = tool_result(
-                scope, call, tool, "failed", "execute", failure, seconds=_since(began)
+                context, call, tool, "failed", "execute", failure, seconds=_since(started)
             )
             await retry_until_stored(
-                call, lambda: scope.log.append_if_current(lambda: [failed] if is_first() else [])
+                call, lambda: context.log.append_if_current(lambda: [failed] if is_first() else [])
             )
         return failure if call.unknown else None
-    done = tool_result(scope, call, tool, "ok", "execute", output, seconds=_since(began))
-    await record_success(scope, call, done)
+    done = tool_result(context, call, tool, "ok", "execute", output, seconds=_since(started))
+    await record_success(context, call, done)
     return None
 
 
-def _since(began: float) -> float:
-    return round(time.monotonic() - began, 4)
+def _since(started: float) -> float:
+    return round(time.monotonic() - started, 4)

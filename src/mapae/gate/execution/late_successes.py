@@ -1,4 +1,4 @@
-"""Changes that succeeded after people had settled them as not done, kept to tell those people."""
+"""Stores changes that succeeded after being settled as not done, until people acknowledge them."""
 
 import logging
 from datetime import datetime, timedelta
@@ -14,7 +14,7 @@ KEEP = timedelta(days=30)
 
 
 class LateSuccess(Frozen):
-    """Facts only, so it may go to a webhook."""
+    """Holds no free text, so it may be sent to a webhook."""
 
     call: str
     run: str
@@ -50,12 +50,12 @@ class LateSuccesses:
         await self._records.put({**dict.fromkeys(expired), late.call: late.to_json()})
 
     async def recent(self) -> list[LateSuccess]:
-        """The oldest first."""
+        """Return the late successes of the last 30 days, oldest first."""
         found = map(LateSuccess.model_validate, (await self._records.items()).values())
         return sorted((one for one in found if now() - one.at < KEEP), key=lambda one: one.at)
 
     async def unacknowledged(self, user: User | None) -> list[LateSuccess]:
-        """What `user` has yet to acknowledge, or what anyone has."""
+        """Return those that `user`, or with None anyone concerned, has not acknowledged."""
         return [
             late
             for late in await self.recent()

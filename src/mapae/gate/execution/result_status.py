@@ -1,4 +1,4 @@
-"""Whether a result says that the call succeeded. Many services answer HTTP 200 to a refusal."""
+"""Reads from a result whether the call succeeded. Many services report failure with HTTP 200."""
 
 import json
 import re
@@ -14,10 +14,10 @@ from mapae.grounding.arguments import as_number
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, to_text
 
-_MOST_ITEMS = 1000
-_MOST_PHRASES = 100
-_JUDGED_TEXT = 200
-_LONGEST_TEXT = 100_000
+_MAX_ITEMS = 1000
+_MAX_PHRASES = 100
+_MAX_FIELD_LENGTH = 200
+_MAX_TEXT_LENGTH = 100_000
 
 # Names are compared in lower case, without separators.
 _ENVELOPE = re.compile(
@@ -39,7 +39,7 @@ _CODE = re.compile(
     r"\w*(?:rsp|resp|response|rspns|rpns|result|rslt|return|rtn|err|error|fault|proc|prcs"
     r"|reply|rply|status|success|응답|결과|오류|에러)(?:cd|code|코드)|rpcd|rc|errno"
 )
-# On the name as it is written, since these also end other words: `sort_code`, `trans_cd`.
+# Matched against the original name, since these also end `sort_code` and `trans_cd`.
 _SHORT_CODE = re.compile(
     r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:(?:res|ret|rt|ans)[\W_]?(?:cd|code|코드))$"
 )
@@ -57,7 +57,7 @@ _FAILURE = re.compile(
     re.IGNORECASE,
 )
 _ERROR_NUMBER = re.compile(r"[45]\d\d|[EF]\d{2,}|-\d+")
-# A first sentence, as far as any word of success: "Sent, but cannot be undone" is no failure.
+# The first sentence up to any word of success: "Sent, but cannot be undone" is not a failure.
 _OPENING = r"(?:(?!success|sent|done|complete|완료|성공|정상)[^.\n]){0,60}?"
 _IMPOSSIBLE = re.compile(
     rf"{_OPENING}(?:\b(?:insufficient|exceeded|cannot(?! be (?:undone|reversed))|could not"
@@ -79,27 +79,27 @@ _DONE_FLAGS = {
     "pay": ("paid", "approved"),
     "refund": ("refunded",),
 }
-"""Each only for its own action: a payment's result may well say `refunded: false`."""
+"""Each flag counts only for its own action: a payment's result may say `refunded: false`."""
 _PAIR = re.compile(r"<(?:\w+:)?(\w{1,40})>([^<]{0,200})</|\b(\w{1,40}) ?[=:] ?([^\s&,;|]{1,200})")
 
 
 def stated_outcome(outcome: OutcomeRules, result: Json) -> Literal["ok", "failed", "unknown"]:
-    """By the contract. Where both conditions hold, or neither, nothing is known."""
+    """Apply the contract's `outcome`. It is unknown if both conditions hold, or neither."""
     ok = is_true(outcome.ok, {"result": result})
     failed = bool(outcome.failed) and is_true(outcome.failed, {"result": result})
     return "unknown" if ok == failed else "ok" if ok else "failed"
 
 
 def sign_of_failure(tool: Tool, arguments: JsonObject, result: Json) -> str:
-    """For a change with no `outcome`: the field that suggests it did not succeed, if any."""
+    """For a change with no `outcome`, return the field that suggests a failure, if any."""
     given = _Arguments(arguments)
-    does = actions_of(tool)
-    moves_money = tool.risk == "critical" or bool(does & {"transfer", "pay", "refund"})
+    actions = actions_of(tool)
+    moves_money = tool.risk == "critical" or bool(actions & {"transfer", "pay", "refund"})
     # A refund or a cancellation that succeeds may say "cancelled".
-    sends = bool(does & {"transfer", "pay"}) and not does & {"cancel", "block", "refund"}
-    done_flags = {flag for action in does for flag in _DONE_FLAGS.get(action, ())}
+    sends = bool(actions & {"transfer", "pay"}) and not actions & {"cancel", "block", "refund"}
+    done_flags = {flag for action in actions for flag in _DONE_FLAGS.get(action, ())}
     for name, value, record in _envelope_fields(result, "result", {}, kinds.words(tool.name), 4):
-        key, text = _key(name), to_text(value).strip()[:_JUDGED_TEXT]
+        key, text = _key(name), to_text(value).strip()[:_MAX_FIELD_LENGTH]
         is_fine = not value or bool(_SUCCESS.fullmatch(text))
         is_no = text.lower() in ("false", "n", "no", "f") or (
             text == "0" and not _STATUS.fullmatch(key)  # a status of 0 is a success
@@ -118,7 +118,7 @@ def sign_of_failure(tool: Tool, arguments: JsonObject, result: Json) -> str:
             _FAILURE.match(said := given.unquoted(text))
             or _IMPOSSIBLE.match(said)
             or _ERROR_NUMBER.fullmatch(text)
-            or (_REFUSED.match(said) and "reject" not in does)
+            or (_REFUSED.match(said) and "reject" not in actions)
             or (_STOPPED.match(text) and sends)
             or (_PENDING.match(text) and moves_money)
         ):
@@ -137,37 +137,37 @@ def _is_code(name: str, record: JsonObject) -> bool:
 
 
 class _Arguments:
-    """The call's own values, which a result may repeat without saying anything by it."""
+    """Recognises a call's own arguments when its result merely echoes them."""
 
     def __init__(self, arguments: JsonObject) -> None:
         self._names: dict[str, set[str]] = {}
         for field, value in leaves(arguments):
             self._names.setdefault(to_text(value).lower(), set()).add(field.rpartition(".")[2])
-        self._phrases = [text for text in self._names if " " in text.strip()][:_MOST_PHRASES]
+        self._phrases = [text for text in self._names if " " in text.strip()][:_MAX_PHRASES]
 
     def is_echo(self, name: str, text: str) -> bool:
-        """As a status that the call was to set. A code of 500 is no echo of an amount of 500."""
+        """True for a status that the call was setting; false for code 500 with an amount of 500."""
         names = self._names.get(text.lower(), set())
         if name in names or as_number(text) is not None:
             return name in names
         return any(kinds.is_memo(name) or not kinds.is_memo(given) for given in names)
 
     def unquoted(self, text: str) -> str:
-        """As "Sent: card payment failed" without its memo. What a result begins with is its own."""
+        """Remove echoed free text, such as the memo in "Sent: card payment failed"."""
         rest = text[1:].lower()
         for phrase in self._phrases:
-            rest = rest.replace(phrase[: _JUDGED_TEXT // 2], "\n")
+            rest = rest.replace(phrase[: _MAX_FIELD_LENGTH // 2], "\n")
         return text[:1] + rest
 
 
 def _envelope_fields(
     value: Json, name: str, record: JsonObject, own: tuple[str, ...], depth: int
 ) -> Iterator[tuple[str, Json, JsonObject]]:
-    """The fields about the call itself, rather than about some record that the result holds.
+    """Yield the fields that describe the call itself, not the records that it returns.
 
-    `own` is the words of the tool's name: a transfer's result may be under `transfer`.
+    `own` holds the words of the tool's name, since a transfer's result may be under `transfer`.
     """
-    if isinstance(value, str) and not record and len(value) <= _LONGEST_TEXT:
+    if isinstance(value, str) and not record and len(value) <= _MAX_TEXT_LENGTH:
         with suppress(ValueError, RecursionError):
             value = json.loads(value) if value.lstrip()[:1] in "[{" else value
         if isinstance(value, str):
@@ -176,7 +176,7 @@ def _envelope_fields(
     yield name, value, record
     if depth and (_ENVELOPE.fullmatch(_key(name)) or _key(name) in own):
         if isinstance(value, list):
-            for item in value[:_MOST_ITEMS]:
+            for item in value[:_MAX_ITEMS]:
                 yield from _envelope_fields(item, name, record, own, depth - 1)
         elif isinstance(value, dict):
             for key, item in value.items():

@@ -1,4 +1,4 @@
-"""Mask a call's outcome and record it."""
+"""Builds, masks and records the result events of calls."""
 
 import asyncio
 import logging
@@ -8,18 +8,19 @@ from collections.abc import Awaitable, Callable
 from mapae.errors import StorageError
 from mapae.gate.execution.attempt import ToolAttemptError
 from mapae.gate.execution.late_successes import LateSuccesses
-from mapae.journal.event_values import Status
+from mapae.gate.execution.truncation import first_page
+from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import Asked, Event, Notice, ToolResult
 from mapae.journal.state import Call
 from mapae.run_context import RunContext
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.values import Json, JsonObject
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 
 
 def call_fields(call: Call) -> JsonObject:
-    """The fields that every event about this call has."""
+    """Return the fields that every event about this call has."""
     proposed = call.proposed
     return {
         "call": call.id,
@@ -29,8 +30,8 @@ def call_fields(call: Call) -> JsonObject:
     }
 
 
-def gate_result(call: Call, status: Status, stage: str, text: Json, **more: Json) -> ToolResult:
-    """A result in Mapae's own words."""
+def gate_result(call: Call, status: Status, stage: Stage, text: Json, **more: Json) -> ToolResult:
+    """Build a result whose text comes from Mapae, and is therefore trusted."""
     step = call.proposed.step
     return ToolResult(
         **call_fields(call), step=step, status=status, stage=stage, result=text, **more
@@ -38,66 +39,74 @@ def gate_result(call: Call, status: Status, stage: str, text: Json, **more: Json
 
 
 def tool_result(
-    scope: RunContext,
+    context: RunContext,
     call: Call,
     tool: Tool,
     status: Status,
-    stage: str,
-    said: Output | Exception,
+    stage: Stage,
+    received: Output | Exception,
     **more: Json,
 ) -> ToolResult:
-    """A result in a tool's words, which an outsider may have written."""
-    reply = said.reply if isinstance(said, ToolAttemptError) else None
-    output = reply or (said if isinstance(said, Output) else Output(str(said)))
-    value = scope.vault.mask(_adopted(scope, tool, output.value), tool.contract.fields)
+    """Build a masked result from a tool's output, which may hold untrusted text."""
+    reply = received.reply if isinstance(received, ToolAttemptError) else None
+    output = reply or (received if isinstance(received, Output) else Output(str(received)))
+    value = context.vault.mask(
+        _adopt_placeholders(context, tool, output.value), tool.contract.fields
+    )
     if reply:
-        value = {"error": scope.vault.mask(str(said)), "reply": value}
-    # A reference is stored in the clear, so it has to be an id and no personal data.
+        value = {"error": context.vault.mask(str(received)), "reply": value}
+    # A reference is stored unencrypted, so keep it only if it is an id and not personal data.
     is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
-    if is_id and scope.vault.mask(output.reference) == output.reference:
+    if is_id and context.vault.mask(output.reference) == output.reference:
         more["reference"] = output.reference
-    more |= {"shown": scope.shorten(call.id, value), "images": output.images}
+    more |= {"shown": first_page(context.state, call.id, value), "images": output.images}
     return gate_result(
-        call, status, stage, value, trusted=tool.contract.trusted, worked=scope.worked(), **more
+        call,
+        status,
+        stage,
+        value,
+        trusted=tool.contract.trusted,
+        worked=context.budget.elapsed_seconds(),
+        **more,
     )
 
 
-def _adopted(scope: RunContext, tool: Tool, value: Json) -> Json:
-    return scope.vault.adopt(value, tool.source) if tool.remote else value
+def _adopt_placeholders(context: RunContext, tool: Tool, value: Json) -> Json:
+    return context.vault.adopt(value, tool.source) if tool.remote else value
 
 
-async def record_result(scope: RunContext, call: Call, result: ToolResult) -> None:
-    """For the run's owner. A late result or a person may have settled the call first."""
-    await scope.log.append_if_current(lambda: [] if call.settled else [result])
+async def record_result(context: RunContext, call: Call, result: ToolResult) -> None:
+    """Record the result, unless a late result or a person has settled the call first."""
+    await context.log.append_if_current(lambda: [] if call.settled else [result])
 
 
-async def record_question(scope: RunContext, call: Call, tool: Tool, needed: InputNeeded) -> None:
-    text = scope.vault.mask(_adopted(scope, tool, str(needed)))
+async def record_question(context: RunContext, call: Call, tool: Tool, needed: InputNeeded) -> None:
+    text = context.vault.mask(_adopt_placeholders(context, tool, str(needed)))
     question = Asked(
         call=call.id, path=call.proposed.path, text=text, state=needed.state, begun=needed.begun
     )
-    await scope.log.append_if_current(lambda: [] if call.result else [question])
+    await context.log.append_if_current(lambda: [] if call.result else [question])
 
 
 async def retry_until_stored(
     call: Call, write: Callable[[], Awaitable[list[Event]]]
 ) -> list[Event]:
-    """A known outcome is not given up on while the process lives."""
-    pause = _FIRST_PAUSE
+    """Retry a journal write for as long as the process lives, so a known result is not lost."""
+    delay = _FIRST_DELAY
     while True:
         try:
             return await write()
         except StorageError as error:
-            if pause == _FIRST_PAUSE:
+            if delay == _FIRST_DELAY:
                 text = "The result of call %s cannot be recorded yet. Keep this process up. %s"
                 logging.getLogger("mapae").error(text, call.id, error)
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _MAX_DELAY)
 
 
-async def record_success(scope: RunContext, call: Call, result: ToolResult) -> None:
-    """A change that succeeded is recorded however late, and whoever owns the run by then."""
-    log = scope.log
+async def record_success(context: RunContext, call: Call, result: ToolResult) -> None:
+    """Record a successful change, however late it is and whichever process owns the run."""
+    log = context.log
 
     def success() -> list[Event]:
         if call.result and call.result.status == "ok":
@@ -113,6 +122,6 @@ async def record_success(scope: RunContext, call: Call, result: ToolResult) -> N
         call, lambda: log.append_if_current(success, as_owner=False)
     )
     if recorded and getattr(recorded[0], "late", False):
-        scope.in_flight.wake(log.id)
+        context.services.in_flight.wake(log.id)
     if any(isinstance(event, Notice) for event in recorded):
-        await LateSuccesses(scope.journal).add(log.state, call)
+        await LateSuccesses(context.journal).add(log.state, call)

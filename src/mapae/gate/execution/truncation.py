@@ -1,4 +1,4 @@
-"""A long result, in pages that are each valid and end at a sensible place."""
+"""Splits a long result into pages, each of which is valid JSON or ends at a text boundary."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,12 @@ from mapae.journal.state import RunState
 from mapae.values import Json, split_text, to_text
 
 READ_MORE = "read_more"
-SMALLEST_PAGE, USUAL_PAGE, LARGEST_PAGE = 1500, 12_000, 24_000
+MIN_PAGE, DEFAULT_PAGE, MAX_PAGE = 1500, 12_000, 24_000
 _BREAKS = ("\n\n", "\n", ". ", " ")
 
 
 def first_page(state: RunState, call: str, value: Json) -> str:
-    """What the model reads of a result. Nothing, where it can read the whole."""
+    """Return the page that the model is shown, or "" if the whole result fits."""
     size = _page_size(state, call)
     proposed = state.calls[call].proposed
     if state.started.only_call or proposed.tool == READ_MORE or len(to_text(value)) <= size:
@@ -24,13 +24,14 @@ def split_pages(state: RunState, call: str, value: Json) -> list[Json]:
 
 
 def pointer(call: str, page: int) -> str:
+    """Return the `read_more` call that fetches a page."""
     return f"{READ_MORE}(result={call.rpartition('-')[2]}, page={page})"
 
 
 def _page_size(state: RunState, call: str) -> int:
-    """A third of the context, since a Korean character can be a whole token."""
+    """Use a third of the context, in characters: a Korean character can take a whole token."""
     context = state.contexts.get(state.calls[call].proposed.step)
-    return min(max(context // 3, SMALLEST_PAGE), LARGEST_PAGE) if context else USUAL_PAGE
+    return min(max(context // 3, MIN_PAGE), MAX_PAGE) if context else DEFAULT_PAGE
 
 
 def render_page(call: str, pages: list[Json], number: int) -> str:
@@ -42,16 +43,16 @@ def _split(value: Json, size: int) -> Iterator[Json]:
     if isinstance(value, str):
         yield from split_text(value, size, _BREAKS)
     elif isinstance(value, list):
-        yield from _packed(((None, item) for item in value), size)
+        yield from _pack(((None, item) for item in value), size)
     elif isinstance(value, dict):
         # Short fields first, so that a total or a status is on the first page.
         entries = sorted(value.items(), key=lambda entry: len(to_text(entry[1])) > size // 4)
-        yield from map(dict, _packed(iter(entries), size))
+        yield from map(dict, _pack(iter(entries), size))
     else:
         yield value
 
 
-def _packed(entries: Iterator[tuple[str | None, Json]], size: int) -> Iterator[list[Json]]:
+def _pack(entries: Iterator[tuple[str | None, Json]], size: int) -> Iterator[list[Json]]:
     page: list[Json] = []
     used = 0
     for key, item in entries:

@@ -1,4 +1,4 @@
-"""Questions to the index of changes. They find calls; the calls' own events decide."""
+"""Queries on the `changes` index. It only finds calls: their events are authoritative."""
 
 import json
 import time
@@ -12,9 +12,9 @@ from mapae.journal import pauses
 from mapae.journal.indexes.projections import MAY_HAVE_RUN
 from mapae.journal.tables import changes, runs
 
-_MOST_PARAMETERS = 5000
-_LONGEST_IN_FLIGHT = 2 * 3600
-"""Seconds, with resends. It lets a search use the index."""
+_MAX_PARAMETERS = 5000
+_MAX_SECONDS_IN_FLIGHT = 2 * 3600
+"""Includes resends. This bound lets a query use the index on `at`."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,10 @@ class Change:
     amount: str
 
 
-def alike(connection: sa.Connection, same: Collection[str], since: float, run: str) -> list[Change]:
-    """Changes that are open, or that ran, were denied or given up on, since then or in this run."""
+def similar(
+    connection: sa.Connection, same: Collection[str], since: float, run: str
+) -> list[Change]:
+    """Return changes with these dedup keys that are open, recently closed, or in this run."""
     closed = changes.c.status.in_(("ok", "not_done", "denied")) & (
         (changes.c.settled >= since) | (changes.c.run == run)
     )
@@ -41,30 +43,30 @@ def alike(connection: sa.Connection, same: Collection[str], since: float, run: s
 
 
 def unknown(connection: sa.Connection, tenant: str, tool: str) -> list[Change]:
-    chosen = (changes.c.status == "unknown") & (changes.c.tenant == tenant)
-    return list(_changes(connection, chosen & (changes.c.tool == tool)))
+    condition = (changes.c.status == "unknown") & (changes.c.tenant == tenant)
+    return list(_changes(connection, condition & (changes.c.tool == tool)))
 
 
 def by_other_runs(connection: sa.Connection, tenant: str, run: str, since: float) -> list[Change]:
-    """The changes that may have taken effect since then."""
+    """Return other runs' changes that may have taken effect since that time."""
     others = changes.c.status.in_(MAY_HAVE_RUN) & (changes.c.tenant == tenant)
     is_recent = (changes.c.settled >= since) | changes.c.settled.is_(None)
-    is_recent &= changes.c.at >= since - _LONGEST_IN_FLIGHT
+    is_recent &= changes.c.at >= since - _MAX_SECONDS_IN_FLIGHT
     return list(_changes(connection, others & (changes.c.run != run) & is_recent))
 
 
 def without_approvers(connection: sa.Connection, conversation: str, tool: str) -> list[Change]:
-    """The tool's changes in a conversation that may have run, and that nobody else approved."""
+    """Return a tool's changes in a conversation that may have run without approvers."""
     in_conversation = sa.select(runs.c.id).where(runs.c.conversation == conversation)
-    chosen = changes.c.run.in_(in_conversation) & (changes.c.tool == tool)
-    found = _changes(connection, chosen)
+    condition = changes.c.run.in_(in_conversation) & (changes.c.tool == tool)
+    found = _changes(connection, condition)
     return [change for change in found if change.status in MAY_HAVE_RUN and not change.roles]
 
 
 def counted_otherwise(
     connection: sa.Connection, tool: str, definition: str, since: float
 ) -> list[Change]:
-    """The tool's changes that were sent since then, under no cap or one defined in another way."""
+    """Return a tool's recent changes that were sent under no cap or a different one."""
     sent = changes.c.status.in_((*MAY_HAVE_RUN, "not_done")) & (changes.c.at >= since)
     other = (changes.c.tool == tool) & ~changes.c.cap.startswith(f"{definition}:")
     return list(_changes(connection, sent & other))
@@ -72,29 +74,29 @@ def counted_otherwise(
 
 def may_have_run(connection: sa.Connection, calls: Collection[str]) -> Iterator[str]:
     wanted = list(calls)
-    for start in range(0, len(wanted), _MOST_PARAMETERS):
-        chosen = changes.c.call.in_(wanted[start : start + _MOST_PARAMETERS])
-        yield from (c.call for c in _changes(connection, chosen) if c.status in MAY_HAVE_RUN)
+    for start in range(0, len(wanted), _MAX_PARAMETERS):
+        condition = changes.c.call.in_(wanted[start : start + _MAX_PARAMETERS])
+        yield from (c.call for c in _changes(connection, condition) if c.status in MAY_HAVE_RUN)
 
 
-def spent(connection: sa.Connection, cap: str, since: float, but: str) -> Decimal:
-    """An unknown outcome counts, since it may have happened."""
+def spent(connection: sa.Connection, cap: str, since: float, excluding: str) -> Decimal:
+    """Sum a cap's usage. Unknown outcomes count, since they may have happened."""
     query = sa.select(changes.c.amount).where(
         changes.c.cap == cap,
         changes.c.at >= since,
         changes.c.status.in_(MAY_HAVE_RUN),
-        changes.c.call != but,
+        changes.c.call != excluding,
     )
     return sum(map(Decimal, connection.scalars(query)), Decimal(0))
 
 
 def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change]:
-    """What waits for an approval or for someone to settle its outcome, the oldest first."""
+    """Yield the changes that wait for an approval or a resolution, oldest first."""
     return _changes(connection, _undecided(connection, tenant))
 
 
 def count_undecided(connection: sa.Connection, tenant: str) -> list[tuple[str, list[str], int]]:
-    """By requester, and by the roles that may decide."""
+    """Count undecided changes, grouped by requester and approver roles."""
     terms = (changes.c.user, changes.c.roles)
     query = (
         sa.select(*terms, sa.func.count()).where(_undecided(connection, tenant)).group_by(*terms)
@@ -108,15 +110,15 @@ def _undecided(connection: sa.Connection, tenant: str | None) -> sa.ColumnElemen
 
 
 def _pending(connection: sa.Connection) -> sa.ColumnElement[bool]:
-    """Time under a pause does not count."""
+    """Match unexpired requests. Time under a pause does not count toward expiry."""
     at, expires = changes.c.at, changes.c.expires + 0
     for start, end in pauses.spans(connection):
         expires += sa.case((at < start, end - start), (at < end, end - at), else_=0)
     return (changes.c.status == "pending") & (expires > time.time())
 
 
-def _changes(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> Generator[Change]:
+def _changes(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> Generator[Change]:
     query = sa.select(*(changes.c[name] for name in Change.__annotations__))
-    with connection.execute(query.where(chosen).order_by(changes.c.at)) as rows:
+    with connection.execute(query.where(condition).order_by(changes.c.at)) as rows:
         for row in rows:
             yield Change(**{**row._mapping, "roles": json.loads(row.roles)})

@@ -1,4 +1,4 @@
-"""How each event changes the indexes. It reads facts only, so an audit can work them out again."""
+"""Computes the index columns for each event, from facts only, so an audit can recompute them."""
 
 import json
 
@@ -13,8 +13,6 @@ def run_columns(event: ev.Event, ended: bool) -> JsonObject:
     at = event.at.timestamp()
     columns: JsonObject = {"updated": at}
     match event:
-        case ev.Notice():
-            return columns
         case _ if ended:
             return columns
         case ev.RunStarted():
@@ -27,12 +25,14 @@ def run_columns(event: ev.Event, ended: bool) -> JsonObject:
             return columns | {"status": "answered", "reason": "", "wake_at": None}
         case ev.Error():
             return columns | {"status": "stopped", "reason": event.stop_reason, "wake_at": None}
+        case _ if not event.RESUMES:
+            return columns
     # A run stays due while it works, so one that loses its owner is picked up.
     return columns | {"status": "running", "reason": "", "wake_at": at}
 
 
 def change_columns(event: ev.Event) -> JsonObject:
-    """A request for approval or an intent gives the whole row; a result updates one that exists."""
+    """Return a whole row for an approval request or intent, or an update for a result."""
     if isinstance(event, ev.ToolResult):
         not_done = event.status == "failed" and event.stage == "person"
         return {"status": "not_done" if not_done else event.status, "settled": event.at.timestamp()}

@@ -1,4 +1,4 @@
-"""What front ends may ask across runs. It reads indexes and clear facts, and decrypts nothing."""
+"""Statistics across runs, for dashboards and metrics. It reads only indexes and facts."""
 
 import json
 from collections import Counter
@@ -14,7 +14,7 @@ from mapae.journal.tables import changes, events, runs
 SAMPLE = 2000
 """Repairs and waiting times are read from this many of the latest runs."""
 
-_MARKS = ('"repairs":["', '"type":"approval_needed"', '"type":"vote"')
+_FACT_PATTERNS = ('"repairs":["', '"type":"approval_needed"', '"type":"vote"')
 _OPEN_RUNS = (
     sa.select(runs.c.reason, sa.func.count())
     .where(runs.c.status.in_(("running", "waiting")))
@@ -26,7 +26,7 @@ _UNKNOWN = sa.select(sa.func.count()).where(changes.c.status == "unknown")
 @dataclass
 class Activity:
     days: dict[date, Counter[str]]
-    """The runs begun on each, by status."""
+    """The number of runs started on each day, by status."""
     statuses: Counter[str] = field(default_factory=Counter)
     stops: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
@@ -45,22 +45,24 @@ class Stats:
         return await self._read(lambda connection: connection.execute(_UNKNOWN).scalar_one())
 
     async def open_runs(self) -> Counter[str]:
-        """By what they wait for, or `running`."""
+        """Count unfinished runs by their wait reason, or as `running`."""
         rows = await self._read(lambda connection: connection.execute(_OPEN_RUNS).all())
         return Counter({reason or "running": count for reason, count in rows})
 
     async def activity(self, days: int, zone: tzinfo | None, **equal: str | None) -> Activity:
-        """The last days, as that zone counts them. `user` and `tenant` narrow the runs."""
+        """Summarise the last `days` calendar days in `zone`, filtered by `user` or `tenant`."""
         today = datetime.now(zone).date()
         dates = [today - timedelta(days=back) for back in reversed(range(days))]
         since = datetime.combine(dates[0], time.min, zone).timestamp()
-        chosen = [runs.c[name] == value for name, value in equal.items() if value is not None]
-        chosen += [runs.c.started >= since, runs.c.conversation != ADMINISTRATION]
+        conditions = [runs.c[name] == value for name, value in equal.items() if value is not None]
+        conditions += [runs.c.started >= since, runs.c.conversation != ADMINISTRATION]
         day = sa.func.floor((runs.c.started - since) / 86400).label("day")
-        counts = sa.select(day, runs.c.status, runs.c.reason, sa.func.count()).where(*chosen)
+        counts = sa.select(day, runs.c.status, runs.c.reason, sa.func.count()).where(*conditions)
         counts = counts.group_by("day", runs.c.status, runs.c.reason)
-        latest = sa.select(runs.c.id).where(*chosen).order_by(runs.c.started.desc()).limit(SAMPLE)
-        marked = sa.or_(*(events.c.facts.contains(mark) for mark in _MARKS))
+        latest = (
+            sa.select(runs.c.id).where(*conditions).order_by(runs.c.started.desc()).limit(SAMPLE)
+        )
+        marked = sa.or_(*(events.c.facts.contains(mark) for mark in _FACT_PATTERNS))
         facts = sa.select(events.c.facts).where(events.c.run.in_(latest), marked)
 
         def read(connection: sa.Connection) -> Activity:

@@ -1,24 +1,28 @@
-"""Tells this process's followers that a run has news. They also poll, for other processes'."""
+"""Notifies this process's subscribers of a run's new events. Subscribers also poll."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mapae.journal.events import Delta, Event
 from mapae.journal.state import RunState
 
-if TYPE_CHECKING:
-    from mapae.journal.run_log import RunLog
+
+class Log(Protocol):
+    """The part of a `RunLog` that is needed here."""
+
+    id: str
+    state: RunState
 
 
 @dataclass(frozen=True)
 class Committed:
     seq: int
-    resting: "RunLog | None" = None
-    """The log, if the run has just ended or parked. It saves reading the run again."""
+    idle_log: Log | None = None
+    """The log, if the run has just ended or suspended. This saves loading it again."""
 
 
 Notification = Committed | Delta | Exception
@@ -27,15 +31,15 @@ Notification = Committed | Delta | Exception
 class PubSub:
     def __init__(self) -> None:
         self._queues: dict[str, dict[asyncio.Queue[Notification], bool]] = {}
-        """By run: each listener, and whether it wants every step."""
+        """For each run: its subscribers' queues, and whether each wants every step."""
         self.observers: list[Callable[[RunState, Event], None]] = []
-        """Each is told of every event that this process commits, and must not block."""
+        """Called for every event that this process commits. They must not block."""
 
     async def aclose(self) -> None:
-        """Within one process, nothing is under way."""
+        """The in-process version has nothing to close."""
 
-    def committed(self, log: "RunLog", new: Sequence[Event]) -> None:
-        self.send(log.id, Committed(log.seq, log if log.state.is_idle else None))
+    def committed(self, log: Log, new: Sequence[Event]) -> None:
+        self.send(log.id, Committed(new[-1].seq, log if log.state.is_idle else None))
         for observer in self.observers:
             try:
                 for event in new:
@@ -49,13 +53,13 @@ class PubSub:
     def wants_text(self, run: str) -> bool:
         return any(self._queues.get(run, {}).values())
 
-    def send(self, run: str, signal: Notification) -> None:
-        is_step = isinstance(signal, Delta) or (
-            isinstance(signal, Committed) and not signal.resting
+    def send(self, run: str, notification: Notification) -> None:
+        is_step = isinstance(notification, Delta) or (
+            isinstance(notification, Committed) and not notification.idle_log
         )
         for queue, every_step in self._queues.get(run, {}).items():
             if every_step or not is_step:
-                queue.put_nowait(signal)
+                queue.put_nowait(notification)
 
     @contextmanager
     def listen(self, run: str, *, every_step: bool = True) -> Iterator[asyncio.Queue[Notification]]:

@@ -1,4 +1,4 @@
-"""An event as it is stored: clear facts, encrypted content, and a hash that links it."""
+"""Converts events to and from their stored form: facts, encrypted content and a chained hash."""
 
 import hashlib
 from typing import NamedTuple
@@ -23,12 +23,12 @@ class StoredEvent(NamedTuple):
 
 
 def link(previous: bytes, facts: str, content_hash: bytes) -> bytes:
-    """It covers the content by its hash alone, so the chain outlives erasure."""
+    """Hash an event. Only the content's hash is included, so the chain survives erasure."""
     return hashlib.sha256(previous + facts.encode() + content_hash).digest()
 
 
 def store(event: Event, previous: bytes, cipher: Cipher | None) -> StoredEvent:
-    """Without a cipher, as after erasure, only the facts are stored."""
+    """Serialise an event. Without a cipher, as after erasure, only the facts are stored."""
     names = event.fact_names()
     facts = event.model_dump_json(include=names)
     content = None

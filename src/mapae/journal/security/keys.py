@@ -1,4 +1,4 @@
-"""The master key, and the keys that it wraps. Destroying a key erases what it encrypted."""
+"""The master key, and the keys that it wraps. Destroying a key erases the data it encrypted."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ from mapae.journal.security.folders import check_new_key_lasts, keys_folder, mak
 from mapae.journal.tables import events, has_runs, hidden, keys, records, runs
 
 DIGESTS = "digests"
-"""The first key made. Its row also names the master key that is current."""
+"""The first key created. Its row also identifies the current master key."""
 
 _BY_NAME = sa.select(keys.c.master, keys.c.wrapped).where(keys.c.name == sa.bindparam("name"))
 _ADD = keys.insert()
@@ -40,14 +40,14 @@ class Cipher:
 
 
 class Keys:
-    """Its methods run inside a transaction, which is serial where they make or rewrap a key."""
+    """Stores wrapped keys. Methods that create or rewrap a key need a serial transaction."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
         self._masters: dict[str, Cipher] = {}
 
     def first_use(self, connection: sa.Connection, data: Path) -> bytes:
-        """The digest key. Only a database that holds nothing yet gets a new master key."""
+        """Return the digest key, creating a master key only if the database is empty."""
         if (existing := self.get(connection, DIGESTS)) is not None:
             return existing
         if has_runs(connection):
@@ -75,7 +75,7 @@ class Keys:
         return self._add(connection, name, current)
 
     def rewrap(self, connection: sa.Connection, master: bytes) -> None:
-        """Put every key under `master`, which the file must already hold beside the old one."""
+        """Wrap every key with `master`. The key file must already hold it and the old one."""
         new = fingerprint(master)
         for row in connection.execute(sa.select(keys)).all():
             name = row.name.encode()
@@ -84,7 +84,7 @@ class Keys:
             connection.execute(keys.update().where(keys.c.name == row.name), values)
 
     def read_file(self) -> list[bytes]:
-        """One key a line. There are two only in the middle of a rotation."""
+        """Read the master keys, one per line. There are two only during a rotation."""
         try:
             masters = [base64.b64decode(line) for line in self.file.read_bytes().split()]
         except FileNotFoundError:
@@ -126,7 +126,7 @@ def conversation_key(conversation: str) -> str:
 
 
 def has_key(conversation: sa.ColumnElement[str]) -> sa.Exists:
-    """For a query: the conversation in this column has not been erased."""
+    """Return an SQL condition that the conversation in this column has not been erased."""
     return sa.exists().where(keys.c.name == conversation_key("") + conversation)
 
 
@@ -135,7 +135,7 @@ def records_key(space: str) -> str:
 
 
 def destroy(connection: sa.Connection, key_names: Iterable[str]) -> None:
-    """Remove these keys, and all that they encrypted."""
+    """Delete these keys, and the data that they encrypted."""
     for name in key_names:
         kind, _, of = name.partition(":")
         connection.execute(keys.delete().where(keys.c.name == name))
@@ -152,7 +152,7 @@ def fingerprint(master: bytes) -> str:
 
 
 def write_durably(file: Path, data: bytes, put: Callable[[str, Path], None] = os.replace) -> None:
-    """Whole or not at all, with mode 0600, and through a power cut. `os.link` replaces nothing."""
+    """Write a file atomically, with mode 0600 and fsync. `put=os.link` never overwrites."""
     handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
     try:
         with os.fdopen(handle, "wb") as opened:

@@ -1,7 +1,7 @@
-"""Notice that the journal was put back to an earlier state, as from a copy of its folder.
+"""Detects that the journal was rolled back, as by restoring a copy of the data folder.
 
-The database counts its changes and seals. The mark is the highest count that was committed, kept
-outside the data folder as the name of an empty file, so that processes need no lock to raise it.
+The database counts its changes and seals. The "mark" is the highest committed count. It is kept
+outside the data folder as the name of an empty file, so processes need no lock to raise it.
 """
 
 import asyncio
@@ -34,21 +34,21 @@ class RollbackGuard:
         self._has_failed = False
 
     def is_ahead(self, connection: sa.Connection) -> bool:
-        """The mark is read first, since it is written last."""
+        """Return whether the mark is ahead of the database. Read it first: it is written last."""
         return max(self._saved(), default=0) > _count(connection)
 
     def count(self, connection: sa.Connection) -> None:
-        """Inside a serial transaction. A journal that is behind takes no change and no seal."""
+        """Increment the count in a serial transaction, or raise if the journal was rolled back."""
         if max(self._saved(), default=0) > (count := _count(connection)):
             raise StorageError(f"{BEHIND} Nothing is changed until that is recorded as a restore.")
         _set_count(connection, count + 1)
 
     def catch_up(self, connection: sa.Connection) -> None:
-        """Inside the serial transaction that records a restore."""
+        """Raise the count to the mark, in the serial transaction that records a restore."""
         _set_count(connection, max([*self._saved(), _count(connection)]))
 
     async def save(self) -> None:
-        """After a counted transaction, and before its change is sent."""
+        """Write the mark. Call this after a counted transaction, and before its change is sent."""
         count = await self._database.read(_count)
         try:
             await asyncio.to_thread(self._write, count)
