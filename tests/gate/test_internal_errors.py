@@ -1,4 +1,4 @@
-"""A rule, a lookup or Mapae itself errs: nothing runs, and the operator can see why."""
+"""A rule, a lookup or Mapae itself fails: nothing runs, and the operator can see why."""
 
 import pytest
 from support import results
@@ -41,7 +41,7 @@ async def test_what_errs_denies_and_is_on_record(open_runtime, shop, caplog, con
     record = await runtime.events(outcome.run, everything=True)
     [error] = [event.details for event in record if getattr(event, "kind", "") == "rule_error"]
     assert error["key"] == key and cause in error["cause"]
-    assert f"tools.refund.{key} errs" in caplog.text
+    assert f"tools.refund.{key} failed" in caplog.text
     assert NAME not in caplog.text + str(error)
 
 
@@ -63,5 +63,5 @@ async def test_mapaes_own_fault_is_not_blamed_on_the_pattern(
     monkeypatch.setattr("mapae.gate.checks.duplicates.WINDOW_SECONDS", None)
     reasons = [(await runtime.run("Go", agent=name)).ending.stop_reason for name in agents]
     assert (reasons, shop.ledger) == (["internal_error", "pattern_error"], [])
-    assert "repeats.py" in caplog.text and "KeyError" in caplog.text
+    assert "duplicates.py" in caplog.text and "KeyError" in caplog.text
     assert NAME not in caplog.text

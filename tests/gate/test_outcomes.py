@@ -164,7 +164,7 @@ async def test_a_sources_outcome_holds_for_each_tool_without_its_own(open_runtim
 async def test_a_success_is_recorded_once_the_journal_can_be_written(
     open_runtime, monkeypatch, caplog
 ):
-    monkeypatch.setattr("mapae.gate.execution.results._LONGEST_PAUSE", 0.001)
+    monkeypatch.setattr("mapae.gate.execution.results._MAX_DELAY", 0.001)
     refusals, sent = [], []
 
     @tool(risk="write")

@@ -167,9 +167,8 @@ def _check_request(services: Services, agent: str, request: RunRequest) -> None:
     ):
         raise UsageError("A conversation id is kept in the clear, so it may not be personal data.")
     if request.pattern and request.pattern not in FOR_ANY_AGENT:
-        raise UsageError(
-            f"There is no pattern {request.pattern!r}.{did_you_mean(request.pattern, FOR_ANY_AGENT)}"
-        )
+        hint = did_you_mean(request.pattern, FOR_ANY_AGENT)
+        raise UsageError(f"There is no pattern {request.pattern!r}.{hint}")
     listed = services.catalog.for_agent(agent) if request.tools else {}
     for name in request.tools or ():
         if name not in listed:

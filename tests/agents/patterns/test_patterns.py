@@ -279,8 +279,8 @@ async def test_a_step_name_used_twice_is_an_error(open_runtime):
         ({"pattern": "sequence", "agents": ["default"]}, "contains itself"),
         ({"models": {"planner": "big"}}, "no model 'big'"),
         ({"pattern": "absent.py:flow"}, "cannot read"),
-        ({"output": {"type": "objekt"}}, "no JSON Schema"),
-        ({"pattern": "reflect", "criteria": [{"function": f"{__file__}:LOOK"}]}, "no function"),
+        ({"output": {"type": "objekt"}}, "not a valid JSON Schema"),
+        ({"pattern": "reflect", "criteria": [{"function": f"{__file__}:LOOK"}]}, "not a function"),
     ],
 )
 async def test_a_wrong_agent_stops_start_up(open_runtime, agent, says):

@@ -13,7 +13,7 @@ def service():
 @pytest.fixture
 def api(open_runtime, service, tmp_path, monkeypatch):
     """`await api(document)` returns a runtime with that source and a `try_call` method."""
-    monkeypatch.setattr("mapae.gate.execution.attempt.READ_PAUSES", (0, 0))
+    monkeypatch.setattr("mapae.gate.execution.attempt.READ_RETRY_DELAYS", (0, 0))
 
     async def api(document, tools=None, network=None, **source):
         file = tmp_path / ("api.yaml" if isinstance(document, str) else "api.json")
