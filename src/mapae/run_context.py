@@ -12,7 +12,7 @@ from mapae.config import Config
 from mapae.config.agents import Agent, Limits
 from mapae.config.models import Price
 from mapae.control_flow import RunAborted, RunSuspended
-from mapae.grounding.known import KnownValues
+from mapae.grounding.known_values import KnownValues
 from mapae.journal.events import Waiting
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog

@@ -19,7 +19,7 @@ from mapae.errors import MapaeError, StorageError
 from mapae.gate.execution.recovery import UNKNOWN
 from mapae.gate.execution.results import gate_result
 from mapae.gate.pipeline import most_severe
-from mapae.grounding.answers import AnswerCheck
+from mapae.grounding.answer_check import AnswerCheck
 from mapae.journal import events as ev
 from mapae.journal.event_values import Status
 from mapae.journal.run_log import RunLog, Superseded

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
-from mapae.grounding.known import CALCULATE, Source, mentioned
+from mapae.grounding.known_values import CALCULATE, ValueSource, mentioned
 from mapae.values import Json
 
 _Compare = Callable[[Decimal, Decimal], bool]
@@ -59,7 +59,7 @@ def is_conditional(request: str) -> bool:
 
 
 def is_met(
-    does: frozenset[str], request: str, sources: Sequence[Source], records: Sequence[Json] = ()
+    does: frozenset[str], request: str, sources: Sequence[ValueSource], records: Sequence[Json] = ()
 ) -> bool | None:
     """Return whether the results meet the request's condition, or None if that is unclear.
 
@@ -73,10 +73,10 @@ def is_met(
 
 
 def _compared(
-    condition: Condition, results: list[Source], records: Sequence[Json]
+    condition: Condition, results: list[ValueSource], records: Sequence[Json]
 ) -> list[Decimal]:
     """Return each figure that the condition could refer to."""
-    subject, said = Source("user", condition.subject), set(kinds.words(condition.subject))
+    subject, said = ValueSource("user", condition.subject), set(kinds.words(condition.subject))
     if said & {"total", "sum"}:
         return [
             number for source in results if source.name == CALCULATE for number in source.amounts

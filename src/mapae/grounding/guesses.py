@@ -6,7 +6,14 @@ from functools import lru_cache
 
 from mapae.grounding import kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument, judged
-from mapae.grounding.known import CALCULATE, Field, KnownValues, Source, found_nothing, squeezed
+from mapae.grounding.known_values import (
+    CALCULATE,
+    Field,
+    KnownValues,
+    ValueSource,
+    found_nothing,
+    squeezed,
+)
 from mapae.journal.state import Call
 from mapae.schemas import branches
 from mapae.tools import Tool
@@ -22,7 +29,7 @@ _LAST_DIGITS = re.compile(
 @dataclass(frozen=True)
 class Trace:
     argument: Argument
-    source: Source | None = None
+    source: ValueSource | None = None
     """None for a guess."""
     field: Field | None = None
     """The result field that holds this identifier, even if the user gave it first."""
@@ -99,7 +106,7 @@ def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trac
     return Trace(argument, min(fitting, key=lambda source: source.role != "user"), field)
 
 
-def _matching(source: Source, argument: Argument) -> list[Field]:
+def _matching(source: ValueSource, argument: Argument) -> list[Field]:
     return source.fields_by_value.get(squeezed(argument.value), [])
 
 
@@ -128,7 +135,7 @@ def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None
     return min(found, key=rank, default=None) or next(looked_up, None)
 
 
-def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Source) -> str:
+def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: ValueSource) -> str:
     """Return the value's kind in the source, if that clearly differs from the parameter's."""
     name, value = argument.field.rpartition(".")[2], to_text(argument.value)
     if not kinds.is_private_identifier(name) or not argument.kind:

@@ -16,7 +16,7 @@ from mapae.config.contract import Approval
 from mapae.control_flow import Failed
 from mapae.gate.checks.rules import may_call
 from mapae.grounding.guesses import kinds_taken
-from mapae.grounding.known import CALCULATE
+from mapae.grounding.known_values import CALCULATE
 from mapae.messages import ToolCall, system, user
 from mapae.tools import Context
 from mapae.values import Json, JsonObject, truncate

@@ -9,8 +9,8 @@ from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.agents.steering.calculation import over_held_numbers
 from mapae.control_flow import Failed
-from mapae.grounding.answers import AnswerCheck
-from mapae.grounding.known import CALCULATE
+from mapae.grounding.answer_check import AnswerCheck
+from mapae.grounding.known_values import CALCULATE
 from mapae.values import Json, JsonObject
 
 

@@ -8,7 +8,7 @@ from mapae.agents.steering.language import language_to_use
 from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correction, SteeringState
 from mapae.grounding import actions
 from mapae.grounding.actions import Statement
-from mapae.grounding.answers import AnswerCheck
+from mapae.grounding.answer_check import AnswerCheck
 from mapae.grounding.guesses import kinds_taken
 from mapae.values import to_text, truncate
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts
-from mapae.grounding.known import CALCULATE, KnownValues
+from mapae.grounding.known_values import CALCULATE, KnownValues
 from mapae.messages import ToolSpec
 
 MOST_NUMBERS = 40

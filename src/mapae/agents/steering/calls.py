@@ -9,7 +9,7 @@ from mapae.control_flow import CallRejected
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
-from mapae.grounding.known import CALCULATE, found_nothing
+from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
 from mapae.tools import Tool

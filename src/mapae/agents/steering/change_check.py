@@ -14,7 +14,7 @@ from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts, in_digits
 from mapae.grounding.conditions import is_conditional, is_met
 from mapae.grounding.guesses import Trace, can_look_up
-from mapae.grounding.known import CALCULATE, Field, Source, mentioned
+from mapae.grounding.known_values import CALCULATE, Field, ValueSource, mentioned
 from mapae.journal.event_values import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
@@ -76,7 +76,7 @@ class ChangeCheck:
         is_continued = state.request != run.request
         self._latest = "\n".join(said[-1 - replies - is_continued :])
         # With the request before it, which a follow-up builds on.
-        self._request = Source("user", "\n".join(said[-2 - replies :]))
+        self._request = ValueSource("user", "\n".join(said[-2 - replies :]))
         self._does = actions.actions_of(tool)
         self._picked = [
             trace.field
@@ -110,7 +110,7 @@ class ChangeCheck:
 
     def named_record(self) -> Json:
         """Return the record that the request names, if the model picked another from its list."""
-        request = Source("user", self._latest)
+        request = ValueSource("user", self._latest)
         for field, naming in zip(self._picked, self._namings, strict=True):
             if naming is False:
                 scores = [len(mentioned(row, request, field.kind)) for row in field.rows]
@@ -167,7 +167,7 @@ class ChangeCheck:
     def _naming(self, field: Field) -> bool | None:
         """True if the request names this record, False if it names another of its list."""
         rows = [row for row in field.rows if row is not field.record]
-        for request in (Source("user", self._latest), self._request):
+        for request in (ValueSource("user", self._latest), self._request):
             mine = mentioned(field.record, request, field.kind)
             others = [mentioned(row, request, field.kind) for row in rows]
             if any(mine < theirs for theirs in others):

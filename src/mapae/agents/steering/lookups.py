@@ -18,7 +18,7 @@ from mapae.grounding.guesses import (
     kinds_taken,
     parameter_kind,
 )
-from mapae.grounding.known import KnownValues, Source, squeezed
+from mapae.grounding.known_values import KnownValues, ValueSource, squeezed
 from mapae.messages import ToolSpec
 from mapae.schemas import branches, declared_types
 from mapae.tools import Tool
@@ -162,7 +162,7 @@ class Lookups:
             for held, sure in self._candidates(tool, name)
         )
 
-    def _collect(self, source: Source) -> None:
+    def _collect(self, source: ValueSource) -> None:
         for field in source.fields:
             if field.kind in self._taken and squeezed(field.value) not in source.echoes:
                 # A record's `name` is a person's only where masking says so.

@@ -10,7 +10,7 @@ from mapae.agents.toolset import Toolset
 from mapae.grounding import actions
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.conditions import is_conditional, is_met
-from mapae.grounding.known import CALCULATE
+from mapae.grounding.known_values import CALCULATE
 from mapae.journal.state import RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool

@@ -9,7 +9,7 @@ from mapae.gate.checks.duplicates import settled_as_not_done
 from mapae.gate.proposal import Findings, Proposal
 from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.guesses import Trace, trace
-from mapae.grounding.known import Field
+from mapae.grounding.known_values import Field
 from mapae.journal.event_values import Card, EarlierChange, Origin
 from mapae.journal.events import ToolCalled
 from mapae.journal.indexes.changes import Change

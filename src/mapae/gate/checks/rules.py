@@ -12,7 +12,7 @@ from mapae.gate.cel.evaluation import ExpressionError, evaluate, evaluate_condit
 from mapae.gate.checks.arguments import resolve_arguments, user_values, validate_arguments
 from mapae.gate.execution.attempt import ToolAttemptError, read_with_retries
 from mapae.gate.proposal import Proposal
-from mapae.grounding.known import found_nothing
+from mapae.grounding.known_values import found_nothing
 from mapae.journal.events import Notice, now
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.users import User

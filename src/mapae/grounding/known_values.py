@@ -49,7 +49,7 @@ class Field:
 
 
 @dataclass(eq=False)
-class Source:
+class ValueSource:
     """One message, note or result."""
 
     role: Literal["user", "tool", "note"]
@@ -162,11 +162,11 @@ class KnownValues:
     def __init__(self, log: RunLog, earlier: Sequence[RunState], tools: Mapping[str, Tool]) -> None:
         self.state, self.earlier, self.tools = log.state, earlier, tools
         self._hidden = log.pii_values
-        self._sources: list[Source] = []
+        self._sources: list[ValueSource] = []
         self._events_read = 0
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[ValueSource]:
         """Every source, oldest first."""
         if not self._events_read:
             for state in self.earlier:
@@ -178,12 +178,12 @@ class KnownValues:
         return self._sources
 
     @property
-    def before_run(self) -> list[Source]:
+    def before_run(self) -> list[ValueSource]:
         """The sources from before this run's request."""
         sources = [source for source in self.sources if not source.seq]
         return sources[: len(sources) - 1 - len(self.state.started.notes)]
 
-    def before(self, seq: int) -> Iterator[Source]:
+    def before(self, seq: int) -> Iterator[ValueSource]:
         """Yield the sources before an event, newest first."""
         return (source for source in reversed(self.sources) if source.seq < seq)
 
@@ -191,14 +191,14 @@ class KnownValues:
         """Return the value behind a placeholder, for comparison only. Never show or store it."""
         return self._hidden.get(value, value) if isinstance(value, str) else value
 
-    def gives(self, source: Source, argument: Argument) -> bool:
+    def gives(self, source: ValueSource, argument: Argument) -> bool:
         """Return whether the source has the argument's value, whether masked or not."""
         if source.gives(argument):
             return True
         real = self.real(argument.value)
         return real != argument.value and source.role != "tool" and source.mentions(real)
 
-    def holds_operands(self, expression: str, sources: Sequence[Source]) -> bool:
+    def holds_operands(self, expression: str, sources: Sequence[ValueSource]) -> bool:
         """Return whether every number in the expression has a source. 15% also gives 0.15, 1.15 and
         0.85.
         """
@@ -213,22 +213,22 @@ class KnownValues:
     def _add(self, state: RunState, event: ev.Event, seq: int) -> None:
         match event:
             case ev.RunStarted():
-                self._sources += [Source("note", n.text, name=n.source) for n in event.notes]
+                self._sources += [ValueSource("note", n.text, name=n.source) for n in event.notes]
                 if not event.only_call:
-                    self._sources.append(Source("user", event.message))
+                    self._sources.append(ValueSource("user", event.message))
             case ev.SystemPromptRecorded() if seq:
-                self._sources.append(Source("note", event.system, seq, "instructions"))
+                self._sources.append(ValueSource("note", event.system, seq, "instructions"))
             case ev.Replied():
-                self._sources.append(Source("user", event.text, seq))
+                self._sources.append(ValueSource("user", event.text, seq))
             case ev.Recorded(kind=""):  # a pattern's own code worked it out
-                self._sources.append(Source("note", event.value, seq, event.name))
+                self._sources.append(ValueSource("note", event.value, seq, event.name))
             # What a sub-agent says is a model's writing too.
             case ev.ToolResult(status="ok") if event.stage != "internal":
                 self._sources.append(self._result(state, event, seq))
 
-    def _result(self, state: RunState, result: ev.ToolResult, seq: int) -> Source:
+    def _result(self, state: RunState, result: ev.ToolResult, seq: int) -> ValueSource:
         name, arguments = result.tool, state.calls[result.call].proposed.arguments
-        source = Source("tool", result.result, seq, result.answered_by or name, result.call)
+        source = ValueSource("tool", result.result, seq, result.answered_by or name, result.call)
         tool = self.tools.get(name)
         if name == CALCULATE:
             source.is_sound = self.holds_operands(to_text(arguments), self._sources)
@@ -250,7 +250,7 @@ class KnownValues:
         return source
 
 
-def mentioned(record: Json, request: Source, kind: str) -> set[str]:
+def mentioned(record: Json, request: ValueSource, kind: str) -> set[str]:
     """Return the record's numbers and words that also appear in the request."""
     found, text = set(), request.lowered
     translated = set(kinds.words(request.text))

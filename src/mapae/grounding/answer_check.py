@@ -10,7 +10,7 @@ from mapae.grounding import actions
 from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import Amount, amounts
 from mapae.grounding.arguments import as_number
-from mapae.grounding.known import CALCULATE, KnownValues, Source
+from mapae.grounding.known_values import CALCULATE, KnownValues, ValueSource
 from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text
@@ -87,18 +87,18 @@ class AnswerCheck:
         ]
 
     @cached_property
-    def _sources(self) -> list[Source]:
+    def _sources(self) -> list[ValueSource]:
         """Also count tool descriptions, rejection reasons, and the arguments of allowed changes."""
         sound = [s for s in self._known.sources if s.is_sound or s.name != CALCULATE]
         more = [
-            Source("note", [call.result.result, passed and call.proposed.arguments, call.id])
+            ValueSource("note", [call.result.result, passed and call.proposed.arguments, call.id])
             for call in self._calls
             if call.result and call.result.status != "invalid"
             if call.result.status != "ok" or call.is_change
             for passed in [bool(call.approval or call.intent)]
         ]
         tools = [tool for tool in self._known.tools.values() if tool.name != CALCULATE]
-        return [*reversed(sound), *more, Source("note", [tool.description for tool in tools])]
+        return [*reversed(sound), *more, ValueSource("note", [tool.description for tool in tools])]
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -212,7 +212,7 @@ class AnswerCheck:
         return seen
 
     @cached_property
-    def _read(self) -> list[Source]:
+    def _read(self) -> list[ValueSource]:
         return [source for source in self._known.sources if source.role == "tool"]
 
     def _actions_of(self, call: Call) -> set[str]:
@@ -235,7 +235,7 @@ def _is_figure(text: str, amount: Amount) -> bool:
     return not is_year and (abs(value) > _LARGEST_COUNT or value != value.to_integral_value())
 
 
-def _only_repeats(source: Source, value: Decimal) -> bool:
+def _only_repeats(source: ValueSource, value: Decimal) -> bool:
     """Return whether a result merely echoes its argument. `limit=50` may also find a real 50."""
     kind = source.echoes.get(squeezed_number(value))
     return kind is not None and not (
