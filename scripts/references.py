@@ -11,6 +11,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+import python_reference
 import typer
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -38,6 +39,7 @@ def pages() -> dict[str, str]:
         "config.md": _keys("mapae.yaml", Config),
         "cases.md": _keys("A file of cases", CaseFile),
         "cli.md": "\n".join([f"# Every command\n\n{MADE}\n", *_helps()]),
+        "python.md": "\n".join([f"# Python\n\n{MADE}\n", *python_reference.sections()]),
     }
 
 

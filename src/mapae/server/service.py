@@ -123,7 +123,8 @@ class UserService:
         bounds: JsonObject = {name: value for name, value in allowed.items() if value is not None}
         if any(filters.get(name) not in (None, value) for name, value in bounds.items()):
             return []
-        return await self._runtime.runs(limit=limit, before=before, **(filters | bounds))
+        filters |= bounds
+        return await self._runtime.runs(limit=limit, before=before, **filters)
 
     async def conversation(self, id: str) -> list[RunRow]:
         """List a conversation's runs, oldest first. Approvers get only the runs they may see."""

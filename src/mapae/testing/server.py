@@ -73,7 +73,7 @@ class ScriptedServer:
             _Handler(connection, ("127.0.0.1", 0), self)  # type: ignore[arg-type]
         self._connections.discard(connection)
 
-    def _reply(self, body: JsonObject, size: int) -> tuple[Any, JsonObject | None]:
+    def next_reply(self, body: JsonObject, size: int) -> tuple[Any, JsonObject | None]:
         try:
             scripted = self._script.next(
                 lambda: openai_format.parse_request(body), body["messages"][0].get("content")
@@ -118,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(sent)
         self.server.requests.append(body)
         self.server.headers.append({key.lower(): value for key, value in self.headers.items()})
-        reply, usage = self.server._reply(body, len(sent))
+        reply, usage = self.server.next_reply(body, len(sent))
         match reply:
             case openai_format.HttpError(status, error, headers):
                 wrapped = {"error": {"message": error}} if isinstance(error, str) else error

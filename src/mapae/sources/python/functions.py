@@ -5,15 +5,27 @@ import contextvars
 import inspect
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from itertools import islice
-from types import MethodType
-from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints, overload
+from types import MethodType, NoneType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 import docstring_parser
 from pydantic import (
@@ -27,7 +39,18 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from mapae.config.contract import Contract
+from mapae.config.contract import (
+    Approval,
+    Cap,
+    Contract,
+    FieldRule,
+    Idempotency,
+    OutcomeRules,
+    Precheck,
+    Reconcile,
+    Risk,
+    Rule,
+)
 from mapae.errors import ConfigError, did_you_mean
 from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
 from mapae.sources.python.serialization import to_json
@@ -44,10 +67,34 @@ class _ToolMarker:
     contract: Contract
 
 
+class ContractKeys(TypedDict, total=False):
+    """The keywords of `@tool`: the fields of `Contract`, with dicts for its nested sections."""
+
+    risk: Risk | None
+    roles: Sequence[str] | None
+    bind: Mapping[str, str]
+    require: Sequence[Rule | Mapping[str, str]]
+    precheck: Precheck | Mapping[str, Any] | None
+    cap: Cap | Mapping[str, Any] | None
+    approval: Approval | Mapping[str, Any] | None
+    outcome: OutcomeRules | Mapping[str, str] | None
+    idempotency: Idempotency | Mapping[str, str] | bool
+    reconcile: Reconcile | Mapping[str, Any] | None
+    same_if: Sequence[str] | Literal[False] | None
+    trusted: bool
+    external: Sequence[str] | bool
+    errors: Literal["definite", "indefinite"]
+    fallback: Sequence[str]
+    fields: Mapping[str, FieldRule]
+    free: Sequence[str]
+    audit: Sequence[str]
+    card: str
+
+
 @overload
 def tool(function: F, /) -> F: ...
 @overload
-def tool(*, name: str = "", **contract: Any) -> Callable[[F], F]: ...
+def tool(*, name: str = "", **contract: Unpack[ContractKeys]) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, *, name: str = "", **contract: Any) -> Any:
     """Mark a function as a tool. Takes the keys of `tools:`, and leaves the function as it is."""
 
@@ -118,6 +165,7 @@ class FunctionExecutor:
             raise TypeError("it must return its result, not yield it")
         self.function = function
         self.context_names: list[str] = []
+        self.needs_deps = False
         hints = get_type_hints(function, include_extras=True)
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
@@ -125,7 +173,8 @@ class FunctionExecutor:
                 raise TypeError(f"its parameter {name} cannot be passed by name")
             if name not in hints:
                 raise TypeError(f"its parameter {name} has no type")
-            if Context in (hints[name], *get_args(hints[name])):
+            if context_type := _context_type(hints[name]):
+                self.needs_deps |= _requires_deps(context_type)
                 self.context_names.append(name)
                 continue
             default = ... if parameter.default is parameter.empty else parameter.default
@@ -136,6 +185,8 @@ class FunctionExecutor:
         )
 
     async def __call__(self, arguments: JsonObject, context: Context) -> Json:
+        if self.needs_deps and context.deps is None:
+            raise ToolError("This tool needs `deps`, but the runtime was opened without them.")
         contexts = dict.fromkeys(self.context_names, context)
         call = partial(self.function, **self._parse_arguments(arguments), **contexts)
         try:
@@ -154,6 +205,17 @@ class FunctionExecutor:
         except Exception as error:  # from the user's validator; the function has not run
             raise ToolError(f"The arguments could not be read ({type(error).__name__}).") from error
         return {name.removeprefix("p_"): value for name, value in typed}
+
+
+def _context_type(hint: Any) -> Any:
+    """Return the `Context` or `Context[Deps]` in a type hint, such as `Context | None`."""
+    return next((t for t in (hint, *get_args(hint)) if (get_origin(t) or t) is Context), None)
+
+
+def _requires_deps(context_type: Any) -> bool:
+    """Return whether a `Context[Deps]` excludes None as its `deps`."""
+    allow_none = (Any, object, NoneType)
+    return any(d not in allow_none and NoneType not in get_args(d) for d in get_args(context_type))
 
 
 def _result_to_json(result: Any) -> Any:
