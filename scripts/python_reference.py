@@ -2,20 +2,31 @@
 
 import ast
 import inspect
+import subprocess
+import sys
 import textwrap
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from mapae import Config
 from mapae.runtime import Cursor, Pending, RunOptions, RunRow, RunSnapshot, Sources, Store
 
+ROOT = Path(__file__).parent.parent
 MODULES = ["mapae", "mapae.events", "mapae.patterns", "mapae.testing"]
 RUNTIME_TYPES = [Cursor, Pending, RunOptions, RunRow, RunSnapshot, Sources, Store]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def sections() -> Iterator[str]:
+def body() -> str:
+    """Return the page's sections, with their code laid out by ruff."""
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "python.md"]
+    text = "\n".join(_sections())
+    return subprocess.check_output(command, input=text, encoding="utf-8", cwd=ROOT)
+
+
+def _sections() -> Iterator[str]:
     """Yield a Markdown section for each module, with a stub of each name that it exports."""
     for module in map(import_module, MODULES):
         yield f"## {module.__name__}\n\n{module.__doc__}\n"
@@ -53,7 +64,7 @@ def _class(kind: type) -> Iterator[str]:
     lines = list(_docstring(ast.get_docstring(definition)))
     members: dict[str, list[str]] = {}
     for base in reversed(kind.__mro__):
-        if base.__module__.startswith("mapae") and base.__name__ != "Frozen":
+        if base.__module__.startswith("mapae") and base.__name__ not in ("Frozen", "Section"):
             members |= _members(_parse(base).body, is_opened=hasattr(kind, "open"))
     hidden = getattr(kind, "PRIVATE", ())  # an event's fields that only the runtime needs
     for name, stub in members.items():
@@ -92,9 +103,6 @@ def _function(node: Function) -> Iterator[str]:
     start = f"{'async ' * isinstance(node, ast.AsyncFunctionDef)}def {node.name}("
     arguments = ast.unparse(node.args)
     end = f") -> {ast.unparse(node.returns)}:" if node.returns else "):"
-    if len(start + arguments + end) > 96:
-        lines = textwrap.wrap(arguments.replace(" ", "\0").replace(",\0", ", "), 88)
-        arguments = "".join(f"\n    {line}" for line in lines).replace("\0", " ") + "\n"
     yield start + arguments + end
     yield textwrap.indent("\n".join(_docstring(ast.get_docstring(node))) or "...", "    ")
 

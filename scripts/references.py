@@ -39,7 +39,7 @@ def pages() -> dict[str, str]:
         "config.md": _keys("mapae.yaml", Config),
         "cases.md": _keys("A file of cases", CaseFile),
         "cli.md": "\n".join([f"# Every command\n\n{MADE}\n", *_helps()]),
-        "python.md": "\n".join([f"# Python\n\n{MADE}\n", *python_reference.sections()]),
+        "python.md": f"# Python\n\n{MADE}\n\n{python_reference.body()}",
     }
 
 

@@ -3,6 +3,8 @@
 import ast
 import asyncio
 import inspect
+import json
+import os
 import re
 import runpy
 import shlex
@@ -29,6 +31,7 @@ ROOT = Path(__file__).parent.parent.parent
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
 REFERENCES = runpy.run_path(str(ROOT / "scripts" / "references.py"))
 USUAL_SERVER = "http://127.0.0.1:8080"
+MODEL_SERVER = "http://127.0.0.1:8000/v1"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 
 
@@ -72,6 +75,9 @@ def test_yaml_examples_load(text, tmp_path):
 async def test_python_examples_run_in_the_starter_project(code, tmp_path, monkeypatch):
     compiled = compile(code, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     monkeypatch.chdir(tmp_path)
+    if MODEL_SERVER in code:
+        assert run_without_a_project(code) in ("39000\n", "Daejeon\n")
+        return
     with ScriptedServer(clerk) as server:
         write_project(tmp_path / "mapae.yaml", server.url, "scripted")
         if "://" in code:
@@ -86,6 +92,42 @@ async def test_python_examples_run_in_the_starter_project(code, tmp_path, monkey
             await started
         for test in [value for name, value in names.items() if name.startswith("test_")]:
             await test()
+
+
+def run_without_a_project(code):
+    def script(request):
+        if request.schema:
+            known = {"order_id": "O-17", "amount": 39000, "city": "Daejeon"}
+            return json.dumps({name: known[name] for name in request.schema["properties"]})
+        calls = [call("get_order", order_id="O-17")] if request.tools else []
+        return in_turn(*calls, "I have noted it.")(request)
+
+    with ScriptedServer(script) as server:
+        program = [sys.executable, "-c", code.replace(MODEL_SERVER, server.url)]
+        return subprocess.run(program, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.timeout(400)
+def test_the_typed_examples_pass_strict_mypy(tmp_path):
+    if not (os.environ.get("CI") or (ROOT / ".mypy_cache").exists()):
+        pytest.skip("slow without mypy's cache; run `uv run mypy` first")
+    [readme] = [block.values[0] for block in blocks("python", [ROOT / "README.md"])]
+    guide = blocks("python", [ROOT / "docs" / "python.md"])[0].values[0]
+    assert len(readme.splitlines()) <= 15
+    # Strict mypy reports an unused `ignore`, so these prove that each mistake is caught.
+    mistakes = """
+async def mistakes() -> None:
+    tool(rsik="read")  # type: ignore[call-overload]
+    async with Runtime.open(agents={"default": Agent(output=Summary)}) as runtime:
+        (await runtime.run("Hi")).output.town  # type: ignore[attr-defined]
+        await runtime.run("Hi", usr="kim")  # type: ignore[call-arg]
+        await runtime.runs(status="wating")  # type: ignore[arg-type]
+"""
+    (tmp_path / "readme.py").write_text(readme)
+    (tmp_path / "guide.py").write_text(guide + mistakes)
+    command = [sys.executable, "-m", "mypy", "--strict", *tmp_path.glob("*.py")]
+    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
 async def run_as_a_client(code, monkeypatch):

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self
 
-from pydantic import Field, SkipValidation, WrapValidator, model_validator
+from pydantic import Field, GetPydanticSchema, WrapValidator, model_validator
+from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
 from mapae.config.base import Section
@@ -13,6 +14,11 @@ from mapae.config.sources import McpContext
 ModelRole = Literal["planner", "worker", "writer", "router", "reviewer"]
 
 OutputT = TypeVar("OutputT", default=Any, covariant=True)
+# Not validated here: it is checked when the patterns are loaded, with better messages.
+OutputSpec = Annotated[
+    type[OutputT] | dict[str, Any] | str | None,
+    GetPydanticSchema(lambda *_: core_schema.any_schema()),
+]
 
 # A tool's name. In Python it may also be a function, which `Runtime.open` replaces with its name.
 if TYPE_CHECKING:
@@ -79,7 +85,8 @@ class Agent(Section, Generic[OutputT]):
     """MCP resources and prompts that the model reads before the request."""
     limits: Limits = Limits()
     """Overrides the top-level `limits` for runs that start with this agent."""
-    output: SkipValidation[type[OutputT] | dict[str, Any] | str | None] = None
+    # `strict` makes Pydantic's mypy plugin type this keyword, and so infer `OutputT` from it.
+    output: OutputSpec[OutputT] = Field(None, strict=True)
     """The answer is JSON that fits this JSON Schema, or this Pydantic model (`FILE:NAME`)."""
     pattern: str | Callable[..., Any] = "react"
     """A built-in pattern, or `FILE:NAME` of your own."""
