@@ -121,6 +121,7 @@ class Proposal:
         questions = log.state.questions.get(self.call.id, []) if is_called_tool else []
         return Context(
             user=self.context.user,
+            deps=self.context.services.deps,
             key=self.key,
             run=log.id,
             call=self.call.id,
