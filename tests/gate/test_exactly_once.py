@@ -19,8 +19,8 @@ NOTE = in_turn(call("add_note", text="x"), "Done.")
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(attempt, "READ_RETRY_DELAYS", [p / 100 for p in attempt.READ_PAUSES])
-    monkeypatch.setattr(recovery, "RESEND_DELAYS", [p / 100 for p in recovery.RESEND_PAUSES])
+    monkeypatch.setattr(attempt, "READ_RETRY_DELAYS", [p / 100 for p in attempt.READ_RETRY_DELAYS])
+    monkeypatch.setattr(recovery, "RESEND_DELAYS", [p / 100 for p in recovery.RESEND_DELAYS])
 
 
 @pytest.mark.parametrize(
