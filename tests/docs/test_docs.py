@@ -12,6 +12,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
@@ -24,6 +25,8 @@ from mapae.config.base import Section
 from mapae.config.loader import read_yaml
 from mapae.demo.shop_project import write_project
 from mapae.evals.cases import CaseFile
+from mapae.journal.event_values import Status
+from mapae.journal.events import StopReason, WaitReason
 from mapae.server.process.web_server import serving
 from mapae.testing import ScriptedServer, call
 
@@ -158,6 +161,12 @@ def test_commands_and_links_exist(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             wrong.append(f"{file}#{anchor}")
     assert wrong == []
+
+
+def test_troubleshooting_explains_every_status_and_reason():
+    page = (ROOT / "docs" / "troubleshooting.md").read_text("utf-8")
+    rows = set(re.findall(r"^\| `(\w+)` \|", page, re.M))
+    assert {*get_args(Status), *get_args(WaitReason), *get_args(StopReason)} <= rows
 
 
 def anchors(page):
