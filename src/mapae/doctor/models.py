@@ -73,7 +73,7 @@ async def _check_search_model(config: Config, name: str) -> Diagnostic:
     endpoint = Embedder(config) if name == "embedding" else Reranker(config)
     try:
         if isinstance(endpoint, Embedder):
-            [vector] = await endpoint.embed([_TOOL.description], patient=True)
+            [vector] = await endpoint.embed([_TOOL.description], indexing=True)
             return Diagnostic("model", name, "ok", f"It gives vectors of {len(vector)} numbers.")
         await endpoint.scores("parcel", [_TOOL.description])
         return Diagnostic("model", name, "ok", "It scores passages.")

@@ -108,7 +108,7 @@ class VectorIndex:
             total = sum(len(group.refs) for group in missing)
             for batch in _batches(missing):
                 chunks = await self._store.chunks([p for group in batch for p in group.refs])
-                rows = await self._embedder.embed([chunk.whole for chunk in chunks], patient=True)
+                rows = await self._embedder.embed([chunk.whole for chunk in chunks], indexing=True)
                 for group in batch:
                     await self.vectors.put(group, rows[: len(group.refs)])
                     rows = rows[len(group.refs) :]

@@ -64,13 +64,13 @@ class Embedder(_SearchModel):
     def __init__(self, config: Config) -> None:
         super().__init__(config, "embedding")
 
-    async def embed(self, texts: Sequence[str], *, patient: bool = False) -> Matrix:
+    async def embed(self, texts: Sequence[str], *, indexing: bool = False) -> Matrix:
         """Return one unit vector for each text.
 
-        Indexing passes `patient`, which uses the model's `timeout` and `retries`.
+        With `indexing`, it uses the model's `timeout` and `retries`. A search does not wait.
         """
         timeout, retries = float(QUERY_SECONDS), 0
-        if patient:
+        if indexing:
             timeout, retries = self._model.timeout, self._model.retries
         try:
             send = partial(self._fetch_vectors, texts, timeout)

@@ -48,12 +48,12 @@ def portable_schema(schema: JsonObject, keywords: Keywords = EXTENDED_KEYWORDS) 
                 part = {"type": part["type"]} if "type" in part else {}
             parts.append(part)
             path += (reference,)
-        deepest = path
+        visited = path
         for part in parts:
             merged, part_path = inline(part, (*path, ""))
-            deepest += tuple(step for step in part_path if step not in deepest and step)
+            visited += tuple(step for step in part_path if step not in visited and step)
             result = merge(merged, result)
-        return result, deepest
+        return result, visited
 
     def convert(node: Json, path: tuple[str, ...]) -> JsonObject:
         node, path = inline(node, path)

@@ -69,14 +69,10 @@ class ModelRegistry:
             chain, next_name = dict[str, Model](), name
             while not chain or (next_name and next_name not in chain):
                 chain[next_name] = self.without_fallback(next_name)
-                next_name = (
-                    self._config.models[next_name].fallback
-                    if next_name in self._config.models
-                    else ""
-                )
-            self._chains[name] = (
-                FallbackModel(chain, self._report) if len(chain) > 1 else chain[name]
-            )
+                settings = self._config.models.get(next_name)
+                next_name = settings.fallback if settings else ""
+            model = FallbackModel(chain, self._report) if len(chain) > 1 else chain[name]
+            self._chains[name] = model
         return self._chains[name]
 
     async def aclose(self) -> None:

@@ -35,6 +35,8 @@ def parse_reply(stream: StreamAccumulator, request: Request) -> tuple[Message, t
     thought, text, repair = split_thinking(text, tools, parsed=bool(reasoning))
     reasoning += thought
     repairs = [repair]
+
+    # The calls that the server parsed.
     calls = []
     for partial_call in stream.calls[: MAX_CALLS + 1]:
         arguments = join_surrogates("".join(partial_call.arguments))
@@ -44,6 +46,7 @@ def parse_reply(stream: StreamAccumulator, request: Request) -> tuple[Message, t
             calls.append(_parse_call(partial_call.id, partial_call.name, arguments, tools, repairs))
             repairs.append("" if calls[-1].problem or _is_json(arguments) else "syntax")
 
+    # The calls that the server left in the text, or at the end of the reasoning.
     block = None
     if request.schema and not (request.tools or request.choices):
         text = _repair_json_answer(strip_closing_tokens(text), request.schema)

@@ -73,7 +73,8 @@ class TextStreamFilter:
             self._buffering, end = True, 0 if self._buffering else min(found)
         else:
             partial = _PARTIAL_MARKUP.search(text, max(0, len(text) - _MAX_PENDING_CHARS))
-            end = partial.start() if partial else len(text) - ("\ud800" <= text[-1:] <= "\udbff")
+            ends_in_half_character = "\ud800" <= text[-1:] <= "\udbff"
+            end = partial.start() if partial else len(text) - ends_in_half_character
         ready = text[:end].rstrip()
         self._pending = text[len(ready) :]
         self._buffering |= len(self._pending) >= _MAX_PENDING_CHARS

@@ -106,9 +106,11 @@ class Provider(ABC):
         """Add one event of the stream, or a whole unstreamed reply, to the accumulator."""
 
     def rewrites(self, request: Request) -> tuple[Rewrite, ...]:
+        """Return the changes to the history that this request needs."""
         return self.server.rewrites if self.server.style == "native" else ("calls_as_text",)
 
     def messages(self, request: Request) -> list[Message]:
+        """Return the request's messages as the model receives them."""
         return render_messages(
             request.messages, request.tools, self.server.style, self.rewrites(request)
         )

@@ -30,9 +30,8 @@ async def detect_provider(config: ModelConfig, transport: ModelTransport) -> Pro
     """Probe the server's optional endpoints, and return the provider that fits it."""
     if config.provider == "anthropic":
         model = await transport.probe(f"{config.base_url}/models/{quote(config.name, safe='')}")
-        return AnthropicProvider(
-            config, ServerCapabilities("anthropic", _positive_int(model.get("max_input_tokens")))
-        )
+        context = _positive_int(model.get("max_input_tokens"))
+        return AnthropicProvider(config, ServerCapabilities("anthropic", context))
     root = config.base_url.removesuffix("/v1")
     listed = (await transport.probe(f"{config.base_url}/models")).get("data") or ()
     models = {str(model.get("id")): model for model in listed if isinstance(model, dict)}
@@ -64,9 +63,8 @@ async def _detect_llama_server(
     transport: ModelTransport,
 ) -> None:
     async def render(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
-        rendered = await transport.probe(
-            f"{root}/apply-template", _chat_body(config, messages, tools)
-        )
+        body = _chat_body(config, messages, tools)
+        rendered = await transport.probe(f"{root}/apply-template", body)
         return str(rendered.get("prompt") or "")
 
     server.kind, server.constrains, server.supports_grammars = "llama.cpp", True, True
@@ -91,14 +89,11 @@ async def _render_by_tokenizing(
     tools: Sequence[ToolSpec],
 ) -> str:
     """Render a chat on vLLM or SGLang, which return a rendered prompt only as tokens."""
-    tokens = (await transport.probe(f"{root}/tokenize", _chat_body(config, messages, tools))).get(
-        "tokens"
-    )
-    if not tokens:
+    tokenized = await transport.probe(f"{root}/tokenize", _chat_body(config, messages, tools))
+    if not (tokens := tokenized.get("tokens")):
         return ""
-    text = await transport.probe(
-        f"{root}/detokenize", encode({"model": config.name, "tokens": tokens})
-    )
+    body = encode({"model": config.name, "tokens": tokens})
+    text = await transport.probe(f"{root}/detokenize", body)
     return str(text.get("prompt") or text.get("text") or "")
 
 
@@ -132,9 +127,8 @@ async def _detect_ollama(
     sizes += map(int, re.findall(r"num_ctx\s+(\d+)", details.get("parameters") or ""))
     wanted = config.context or max(filter(None, [*sizes, _OLLAMA_CONTEXT]))
     model_info = details.get("model_info") or {}
-    trained = _positive_int(
-        model_info.get(f"{model_info.get('general.architecture')}.context_length")
-    )
+    architecture = model_info.get("general.architecture")
+    trained = _positive_int(model_info.get(f"{architecture}.context_length"))
     server.context = min(wanted, trained or wanted)
 
 

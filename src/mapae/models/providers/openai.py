@@ -19,6 +19,8 @@ from mapae.models.providers.base import (
 from mapae.models.retry import ModelHTTPError
 from mapae.values import Json, JsonObject, to_text
 
+_CUT_OFF_REASONS = ("length", "abort", "content_filter")
+
 
 class OpenAIProvider(Provider):
     @property
@@ -80,9 +82,8 @@ class OpenAIProvider(Provider):
         if usage := event.get("usage"):
             stream.input_tokens = usage.get("prompt_tokens") or 0
             stream.output_tokens = usage.get("completion_tokens") or 0
-            stream.cached_tokens = (usage.get("prompt_tokens_details") or {}).get(
-                "cached_tokens"
-            ) or 0
+            details = usage.get("prompt_tokens_details") or {}
+            stream.cached_tokens = details.get("cached_tokens") or 0
         elif timings := event.get("timings"):
             stream.cached_tokens = timings.get("cache_n") or 0
             stream.input_tokens = stream.cached_tokens + (timings.get("prompt_n") or 0)
@@ -96,11 +97,7 @@ class OpenAIProvider(Provider):
                 add_call_delta(call_delta, stream, is_new=delta is message)
             if choice.get("finish_reason") or delta is message:
                 stream.finished = True
-                stream.cut_off |= choice.get("finish_reason") in (
-                    "length",
-                    "abort",
-                    "content_filter",
-                )
+                stream.cut_off |= choice.get("finish_reason") in _CUT_OFF_REASONS
 
 
 def add_call_delta(delta: JsonObject, stream: StreamAccumulator, *, is_new: bool) -> None:
@@ -117,12 +114,10 @@ def add_call_delta(delta: JsonObject, stream: StreamAccumulator, *, is_new: bool
         if id and call.id and id != call.id:
             is_new = True
         elif call.arguments:
-            starts_next_object = call.arguments[-1].rstrip().endswith("}") and arguments[:1] in (
-                "",
-                "{",
-            )
+            is_closed = call.arguments[-1].rstrip().endswith("}")
+            starts_next_object = is_closed and arguments[:1] in ("", "{")
             is_new = name != call.name or (index is None and starts_next_object)
-        elif name != call.name:
+        elif name != call.name:  # another call, or the rest of a name that came in parts
             is_new = bool(arguments)
             name = name if is_new or name.startswith(call.name) else call.name + name
     if is_new or not call or (id and not name and index not in stream.open_calls and id != call.id):
