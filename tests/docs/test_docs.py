@@ -25,7 +25,7 @@ from mapae.config.base import Section
 from mapae.config.loader import read_yaml
 from mapae.demo.shop_project import write_project
 from mapae.evals.cases import CaseFile
-from mapae.journal.event_values import Status
+from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import StopReason, WaitReason
 from mapae.server.process.web_server import serving
 from mapae.testing import ScriptedServer, call
@@ -163,10 +163,11 @@ def test_commands_and_links_exist(page):
     assert wrong == []
 
 
-def test_troubleshooting_explains_every_status_and_reason():
+def test_troubleshooting_explains_every_stage_status_and_reason():
     page = (ROOT / "docs" / "troubleshooting.md").read_text("utf-8")
     rows = set(re.findall(r"^\| `(\w+)` \|", page, re.M))
-    assert {*get_args(Status), *get_args(WaitReason), *get_args(StopReason)} <= rows
+    values = {value for kind in (Stage, Status, WaitReason, StopReason) for value in get_args(kind)}
+    assert values - rows == {""}  # the default stage
 
 
 def anchors(page):

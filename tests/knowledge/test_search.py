@@ -189,8 +189,8 @@ async def test_a_search_that_a_change_overtakes_uses_no_vectors_of_the_new_files
     embedder = runtime.knowledge.similarity.embedder
     embed = embedder.embed
 
-    async def in_step(texts, patient=False):
-        reached, awaited = (embedding, over) if patient else (asked, embedding)
+    async def in_step(texts, indexing=False):
+        reached, awaited = (embedding, over) if indexing else (asked, embedding)
         reached.set()
         await awaited.wait()
         return await embed(texts)
