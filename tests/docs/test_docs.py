@@ -25,6 +25,8 @@ from mapae.config.base import Section
 from mapae.config.loader import read_yaml
 from mapae.demo.shop_project import write_project
 from mapae.evals.cases import CaseFile
+from mapae.gate import pipeline
+from mapae.journal import events
 from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import StopReason, WaitReason
 from mapae.server.process.web_server import serving
@@ -194,3 +196,20 @@ def test_the_tutorial_line_by_line(tmp_path):
                 ids = {"CALL": waits[1], "RUN": waits[2]}
             printed += done.stdout
     assert f"Receipt: refund ok  {ids['CALL']}" in printed
+
+
+def test_the_gates_stages_are_documented_in_their_order():
+    listed = re.findall(r"^\| `(\w+)` \|", section("contracts.md", "The stages"), re.M)
+    called = re.findall(r"\b(\w+)\((?:context|proposal)", inspect.getsource(pipeline._run_stages))
+    assert listed == called
+
+
+def test_every_event_type_is_documented_and_matched():
+    text = (ROOT / "docs" / "events.md").read_text("utf-8")
+    assert [name for name in events.TYPES if f"`{name}`" not in text] == []
+    assert set(get_args(events.AnyEvent)) == set(events.TYPES.values())
+
+
+def section(page, heading):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    return text.partition(f"## {heading}\n")[2].partition("\n## ")[0]

@@ -23,7 +23,9 @@ async def test_a_follower_elsewhere_is_told_and_need_not_poll(open_runtime, shop
     cursor = await here.approve(waiting.waiting[0].call, "park")
 
     listening, next_signal = asyncio.Event(), results._next_notification
-    monkeypatch.setattr(results, "_next_notification", lambda queue: listening.set() or next_signal(queue))
+    monkeypatch.setattr(
+        results, "_next_notification", lambda queue: listening.set() or next_signal(queue)
+    )
 
     async def follow():
         return [event async for event in here.follow(*cursor)]

@@ -106,12 +106,12 @@ async def _end(context: RunContext, result: str | RunAborted) -> None:
     services, log = context.services, context.log
     has_in_flight = any(call.in_flight for call in log.state.calls.values())
     await services.in_flight.finish(log.id, GRACE_SECONDS if has_in_flight else 0)
-    await log.append_if_current(lambda: _closing_results(log.state))
+    await log.append_if_current(lambda: closing_results(log.state))
     text, changes = context.vault.mask(str(result)), _change_tools(context)
     could_change = bool(changes)
     end: Callable[[], ev.Ending]
     if isinstance(result, RunAborted):
-        end = partial(_error_event, log.state, result, text, could_change)
+        end = partial(error_event, log.state, result, text, could_change)
     else:
         has_documents = bool(context.config.knowledge) and not log.state.started.only_call
         unsupported = _unsupported_claims(log.state, AnswerCheck(context.known, changes), text)
@@ -218,7 +218,7 @@ MAX_PARTIAL_RESULTS = 8
 MAX_RESULT_CHARACTERS = 600
 
 
-def _closing_results(state: RunState) -> list[ev.Event]:
+def closing_results(state: RunState) -> list[ev.Event]:
     """Give a result to each call that has none when the run ends."""
     closed: list[ev.Event] = []
     for call in state.calls.values():
@@ -248,7 +248,7 @@ def _answer_event(
     return ev.Answer(content=content, citations=cited, unsupported=unsupported, **totals)
 
 
-def _error_event(state: RunState, stop: RunAborted, message: str, could_change: bool) -> ev.Error:
+def error_event(state: RunState, stop: RunAborted, message: str, could_change: bool) -> ev.Error:
     totals = _totals(state, could_change)
     return ev.Error(
         stop_reason=stop.reason, message=message, content=_partial_results(state), **totals

@@ -136,9 +136,9 @@ async def cancel_run(journal: Journal, run: str, by: User) -> None:
 async def end_as_cancelled(log: RunLog, reason: str) -> None:
     """Append the events that end a run as cancelled. The caller must own the run."""
     state, stop = log.state, RunAborted("cancelled", reason)
-    await log.append_if_current(lambda: [] if state.ending else runner._closing_results(state))
+    await log.append_if_current(lambda: [] if state.ending else runner.closing_results(state))
     await log.append_if_current(
-        lambda: [] if state.ending else [runner._error_event(state, stop, reason, False)]
+        lambda: [] if state.ending else [runner.error_event(state, stop, reason, False)]
     )
 
 

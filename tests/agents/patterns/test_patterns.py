@@ -353,3 +353,12 @@ async def test_a_writer_that_works_a_figure_out_unasked_tries_again(open_runtime
     script += [call("calculate", expression="39000 * 2"), "It is 78000."]
     runtime = await open_runtime(script, *shop.tools, agents=planner("get_order", "calculate"))
     assert (await runtime.run("What is a pair of O-17 worth?")).content == "It is 78000."
+
+
+async def test_a_misspelt_setting_of_a_sub_agent_is_an_error(open_runtime):
+    async def pattern(run):
+        return await run.agent("helper", instuctions="Be brief.")
+
+    runtime = await open_runtime(["Hello."], agents={"default": {"pattern": pattern}})
+    ending = (await runtime.run("Go")).ending
+    assert ending.stop_reason == "pattern_error" and "instructions" in ending.message
