@@ -221,8 +221,9 @@ class Sealer:
         self.folder.add(seal.number, line)
 
     def state(self, connection: sa.Connection) -> SealState:
-        recorded = last_seal(connection)
+        # Reads are not snapshots. Count first, so that a count of 0 never comes with an older seal.
         unsealed = connection.scalar(sa.select(sa.func.count()).select_from(_UNSEALED.subquery()))
+        recorded = last_seal(connection)
         in_folder = not recorded.number or self.folder.file(recorded.number).exists()
         return SealState(
             number=recorded.number, at=recorded.at, unsealed=unsealed or 0, in_folder=in_folder
