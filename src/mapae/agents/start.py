@@ -45,6 +45,7 @@ class RunRequest:
     only_call: ToolCall | None = None
     max_concurrent_runs: int = 0
     from_agent: bool = False
+    schedule: str = ""
 
 
 async def start(services: Services, user: User, request: RunRequest) -> str:
@@ -95,6 +96,8 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
         only_call=masked_call(vault, request.only_call).model_dump() if request.only_call else None,
     )
     events = await guarded_start(services.guardrails, vault, started, given)
+    if request.schedule:
+        events.insert(1, ev.Notice(kind="scheduled", details={"schedule": request.schedule}))
     # With a key, the run may exist already.
     await log.append_if_current(lambda: [] if log.seq else events, as_owner=False, guard=guard)
     return _existing_run_id(log, digest)

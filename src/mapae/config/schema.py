@@ -15,6 +15,7 @@ from mapae.config.deployment import AuditConfig, NetworkConfig, StorageConfig, T
 from mapae.config.knowledge import Collections
 from mapae.config.models import ModelConfig
 from mapae.config.privacy import PrivacyConfig
+from mapae.config.schedules import Schedule
 from mapae.config.server import AuthConfig, ChatConfig, PromptConfig, ServerConfig, TelemetryConfig
 from mapae.config.sources import BuiltinsConfig, SourceConfig
 from mapae.config.yaml_reader import KeyPath, Locations
@@ -51,6 +52,8 @@ class Config(Section):
     """Folders of documents to search, by name."""
     agents: dict[str, Agent] = {}
     """The agents by name. If there are none, an agent named `default` has every tool."""
+    schedules: dict[str, Schedule] = {}
+    """Requests that a server starts at set times, by name."""
     network: NetworkConfig = NetworkConfig()
     """Proxy and certificates for every outgoing request."""
     limits: Limits = Limits()
@@ -134,6 +137,8 @@ class Config(Section):
                 )
         for name, agent in self.agents.items():
             self._check_agent(("agents", name), agent)
+        for name, schedule in self.schedules.items():
+            self._check_schedule(("schedules", name), schedule)
         try:
             children = {name: [*a.agents, a.general] for name, a in self.agents.items()}
             TopologicalSorter(children).prepare()
@@ -144,6 +149,13 @@ class Config(Section):
             ) from None
         if self.users and self.default_user and self.default_user not in self.users:
             raise self.missing(("default_user",), "user", self.default_user, self.users)
+
+    def _check_schedule(self, key_path: KeyPath, schedule: Schedule) -> None:
+        if self.users and schedule.user not in self.users:
+            raise self.missing((*key_path, "user"), "user", schedule.user, self.users)
+        agents, agent = self.agent_configs(), schedule.agent or "default"
+        if agent not in agents and (schedule.agent is not None or len(agents) > 1):
+            raise self.missing((*key_path, "agent"), "agent", agent, agents)
 
     def _check_agent(self, key_path: KeyPath, agent: Agent) -> None:
         models: dict[KeyPath, str] = {("models", role): name for role, name in agent.models.items()}

@@ -41,11 +41,12 @@ from mapae.run_context import InFlightCalls, Services
 from mapae.runtime.builder import ServicesBuilder
 from mapae.runtime.overrides import ConfigSource, ModelSource, Overrides, ToolSource
 from mapae.runtime.reload import READ_WAIT_SECONDS, Reloader
+from mapae.runtime.scheduler import Scheduler
 from mapae.runtime.snapshot import RunSnapshot
 from mapae.runtime.sources import Sources
 from mapae.runtime.store import Store
 from mapae.runtime.unfinished import DecidedRuns
-from mapae.runtime.watcher import Watcher
+from mapae.runtime.watcher import Watcher, polling
 from mapae.sources.changed_definitions import Redefinition, accept, redefinitions
 from mapae.telemetry import open_spans
 from mapae.tools import Executor, Tool
@@ -428,9 +429,14 @@ class Runtime(Generic[OutputT]):
     # Long-running processes
 
     async def work(self) -> None:
-        """Until cancelled, expire approvals and continue the runs whose process has died."""
+        """Until cancelled, start scheduled runs, expire approvals, and resume orphaned runs."""
+
+        async def start_run(user: str, request: RunRequest) -> str:
+            return (await self._start(user, request)).run
+
         self._decided.is_server = True
-        async with self._watcher.watching_runs():
+        scheduler = Scheduler(self.store, start_run)
+        async with self._watcher.watching_runs(), polling(lambda: scheduler.start_due(self.config)):
             await self._engine.work()
 
     def worker(self) -> AbstractAsyncContextManager[None]:

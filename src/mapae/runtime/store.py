@@ -31,6 +31,17 @@ class Store:
         """Return the key-value store with this name. Each has its own encryption key."""
         return EncryptedKV(self._journal, name)
 
+    def subscriptions(self, channel: str) -> EncryptedKV:
+        """Return the runs whose results are still to be reported on a channel, such as `slack`."""
+        return self.namespace(f"{channel} runs")
+
+    async def subscribe(
+        self, channel: str, run: str, account: str, thread: str = "", schedule: str = ""
+    ) -> None:
+        """Have any server report a run's result to an account on a channel."""
+        first = {"account": account, "thread": thread, "schedule": schedule, "due": {}}
+        await self.subscriptions(channel).update(run, lambda stored: stored or first)
+
     def digest(self, *parts: Json) -> str:
         """Return a hash of the parts, keyed with this installation's secret."""
         return self._journal.digest(*parts)

@@ -30,11 +30,11 @@ class Watcher:
 
     def watching_file(self) -> AbstractAsyncContextManager[None]:
         """Apply edits to the config file, if there is one, for the duration of the block."""
-        return _polling(self._poll_file) if self._reloader.file else nullcontext()
+        return polling(self._poll_file) if self._reloader.file else nullcontext()
 
     def watching_runs(self) -> AbstractAsyncContextManager[None]:
         """For servers: also react to edits and revocations that other processes have seen."""
-        return _polling(self._resume_affected)
+        return polling(self._resume_affected)
 
     async def resume_after_reload(self) -> None:
         """Resume the affected runs, but only if this process has reloaded its config."""
@@ -90,7 +90,7 @@ class Watcher:
 
 
 @asynccontextmanager
-async def _polling(job: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+async def polling(job: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
     """Run `job` every `POLL_SECONDS` for the duration of the block."""
 
     async def repeat() -> None:

@@ -22,6 +22,7 @@ from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal.event_values import Card
 from mapae.journal.indexes.changes import Change
 from mapae.journal.kv_store import EncryptedKV
+from mapae.runtime import RunRow
 from mapae.server.responses import encode_json
 from mapae.server.state import AppState
 from mapae.values import Json, JsonObject
@@ -31,6 +32,8 @@ NEVER = 1e18
 ERROR_RETRY_SECONDS = 30
 
 T = TypeVar("T")
+Subject = Change | LateSuccess | RunRow
+"""What a webhook notification is about. A `RunRow` is a scheduled run that has ended."""
 
 
 class NotificationQueue:
@@ -85,6 +88,7 @@ class WebhookNotifier:
         self._runtime = app_state.runtime
         self._deliveries = self._runtime.store.namespace("webhook")
         """The number of attempts and the next retry time, by notification id."""
+        self._scheduled_runs = self._runtime.store.subscriptions("webhook")
 
     async def work(self) -> None:
         queue = NotificationQueue(self._deliveries, MAX_CONCURRENT_DELIVERIES)
@@ -92,18 +96,25 @@ class WebhookNotifier:
         async with http.client(self._app_state.config, timeout=None) as client:
             while True:
                 # The id includes the time, so a call that needs approval again is sent again.
-                waiting: dict[str, Change | LateSuccess] = {
+                waiting: dict[str, Subject] = {
                     f"{change.call}_{change.status}_{round(change.at * 1000)}": change
                     for change in await self._runtime.stats.undecided()
                 }
                 for late in await self._runtime.late_successes.recent():
                     waiting[f"{late.call}_late_success"] = late
+                waiting |= {f"{row.id}_ended": row for row in await self._ended_scheduled_runs()}
                 await queue.send_due(waiting, partial(self._attempt, client))
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _attempt(
-        self, client: httpx2.AsyncClient, id: str, change: Change | LateSuccess
-    ) -> float:
+    async def _ended_scheduled_runs(self) -> list[RunRow]:
+        ended = []
+        for run in await self._scheduled_runs.items():
+            if not (rows := await self._runtime.runs(id=run)):  # retention has removed it
+                await self._scheduled_runs.put({run: None})
+            ended += [row for row in rows if row.status in ("answered", "stopped")]
+        return ended
+
+    async def _attempt(self, client: httpx2.AsyncClient, id: str, change: Subject) -> float:
         def claim(stored: Json) -> Json:
             if stored and stored["due"] > time.time():
                 return stored
@@ -123,6 +134,8 @@ class WebhookNotifier:
             backoff = POLL_SECONDS * 2 ** min(stored["attempts"] - 1, 20)
             due = time.time() + min(backoff, MAX_BACKOFF_SECONDS)
         await self._deliveries.put({id: stored | {"due": due}})
+        if isinstance(change, RunRow) and not problem:
+            await self._scheduled_runs.put({change.id: None})
         return due
 
     async def _post(self, client: httpx2.AsyncClient, id: str, payload: JsonObject) -> str:
@@ -146,11 +159,13 @@ class WebhookNotifier:
         except (httpx2.HTTPError, TimeoutError) as error:
             return type(error).__name__
 
-    async def _payload(self, change: Change | LateSuccess) -> JsonObject | None:
+    async def _payload(self, change: Subject) -> JsonObject | None:
         """Build the payload, or return None if there is nothing to send yet.
 
         It has facts only. The receiver fetches the card from the API with its own credential.
         """
+        if isinstance(change, RunRow):
+            return await self._scheduled_run_payload(change)
         url = self._app_state.link(change.run)
         if isinstance(change, LateSuccess):
             late = change.model_dump(mode="json", exclude={"acknowledged_by"})
@@ -168,6 +183,16 @@ class WebhookNotifier:
             "audited": call.proposed.audited,
             **({} if unknown or not call.approval else _warnings(call.approval.card)),
             "url": url,
+        }
+
+    async def _scheduled_run_payload(self, row: RunRow) -> JsonObject | None:
+        if not (subscription := await self._scheduled_runs.get(row.id)):
+            return None  # another server has delivered it
+        return {
+            "type": "scheduled_run_ended",
+            "schedule": subscription["schedule"],
+            **{name: value for name, value in row.to_json().items() if name != "id"},
+            "url": self._app_state.link(row.id),
         }
 
 

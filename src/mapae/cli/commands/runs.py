@@ -14,10 +14,16 @@ async def run_message(
     user: UserName = None,
     agent: AgentName = None,
     conversation: ConversationId = None,
+    key: Annotated[
+        str,
+        Option("--key", metavar="KEY", help="Repeating a key prints its run, and starts no other."),
+    ] = "",
 ) -> int:
     """Send one request, and print what happens."""
     async with cli.runtime() as runtime:
-        cursor = await runtime.start(message, user=user, agent=agent, conversation=conversation)
+        cursor = await runtime.start(
+            message, user=user, agent=agent, conversation=conversation, key=key
+        )
         return await cli.follow(runtime, cursor)
 
 

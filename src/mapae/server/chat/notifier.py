@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from mapae.errors import MapaeError
@@ -31,7 +32,7 @@ class ChatNotifier:
         self._runtime = app_state.runtime
         self._platform, self._posts, self._send = platform, posts, send
         # Each record has a `due` map from a post's key to its next retry time.
-        self._runs = self._runtime.store.namespace(f"{platform} runs")
+        self._runs = self._runtime.store.subscriptions(platform)
         self._cards = self._runtime.store.namespace(f"{platform} cards")
         self._notified: dict[str, object] = {}
         """For each run, its `updated` time when the requester was last notified."""
@@ -48,8 +49,7 @@ class ChatNotifier:
 
     async def watch(self, run: str, account: str, thread: str) -> None:
         """Subscribe an account to the run's answer and to its waits."""
-        first = {"account": account, "thread": thread, "due": {}}
-        await self._runs.update(run, lambda stored: stored or first)
+        await self._runtime.store.subscribe(self._platform, run, account, thread)
         self._wakeup.set()
 
     async def work(self) -> None:
@@ -95,6 +95,8 @@ class ChatNotifier:
         if not (outcome.ending or outcome.waiting):
             return
         post = self._posts.outcome(outcome)
+        if schedule := requester.get("schedule"):  # there is no request above it in the chat
+            post = replace(post, text=f"[{schedule}]\n{post.text}")
         # Every vote suspends the run again, which needs no new post. Every question does.
         waits = [wait.seq if wait.reason == "question" else wait.reason for wait in outcome.waiting]
         post_key = self._runtime.store.digest(
