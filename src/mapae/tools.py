@@ -1,6 +1,6 @@
 """`Tool`, the `Context` that it is called with, and the exceptions that it may raise."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic
@@ -8,6 +8,8 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from mapae.config.contract import Contract, Risk
+from mapae.idempotency_keys import KeyFormat, accepted_format
+from mapae.json_paths import Steps, value_at, with_value
 from mapae.messages import Image, ToolSpec
 from mapae.schemas import has_enum_default
 from mapae.users import User
@@ -117,6 +119,32 @@ class Assessment:
 Executor = Callable[[JsonObject, Context], Awaitable[Json]]
 
 
+@dataclass(frozen=True)
+class Original:
+    """A reshaped tool as its source offers it, and how to build the arguments that it takes."""
+
+    tool: "Tool"
+    moved: Mapping[Steps, str] = field(default_factory=dict)
+    """The top-level argument that holds each renamed field."""
+    constants: Mapping[Steps, Json] = field(default_factory=dict)
+    shown_constants: Mapping[Steps, Json] = field(default_factory=dict)
+    """The constants for people to read, without those that may be secrets."""
+    objects: Sequence[Steps] = ()
+    """The objects that must be sent even if they are empty."""
+
+    def arguments(
+        self, given: JsonObject, constants: Mapping[Steps, Json] | None = None
+    ) -> JsonObject:
+        """Return the source's arguments for those of the reshaped tool."""
+        values = {steps: given[name] for steps, name in self.moved.items() if name in given}
+        values |= self.constants if constants is None else constants
+        sent = {name: value for name, value in given.items() if name not in self.moved.values()}
+        for steps in sorted({*values, *self.objects}, key=lambda steps: (len(steps), steps)):
+            value = values[steps] if steps in values else value_at(sent, ".".join(steps)) or {}
+            sent = with_value(sent, steps, value)
+        return sent
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     """A tool from any source: its schema, its contract and the function that runs it."""
@@ -138,11 +166,18 @@ class Tool:
     remote: bool = False
     """The server may be another Mapae, whose results contain placeholders of its own."""
     result_fields: Callable[[], Iterable[str]] = tuple
-    """Returns the dotted paths of the result's declared fields. Only steering uses them."""
+    """Returns the dotted paths of the result's declared fields."""
+    original: Original | None = None
+    """Set if the contract has reshaped the tool."""
 
     @property
     def risk(self) -> Risk:
         return self.contract.risk or "sensitive"
+
+    @property
+    def source_name(self) -> str:
+        """Its name before the contract renamed it, which is its key under `tools:`."""
+        return self.original.tool.name if self.original else self.name
 
     @property
     def changes(self) -> bool:
@@ -153,6 +188,12 @@ class Tool:
         """The arguments that the gate fills in. The model neither sees nor sets them."""
         key_argument = self.contract.key_argument
         return frozenset([*self.contract.bind, *([key_argument] if key_argument else [])])
+
+    @cached_property
+    def key_format(self) -> KeyFormat | None:
+        """The form of the idempotency key that its argument accepts, or None if there is none."""
+        schema = self.parameters.get("properties", {}).get(self.contract.key_argument)
+        return accepted_format(schema, self.parameters)
 
     @cached_property
     def choices(self) -> frozenset[str]:

@@ -171,7 +171,7 @@ def test_the_public_names_are_complete():
     assert defined - {"Iterable"} <= set(mapae.__all__)
     assert all(getattr(mapae, name) for name in mapae.__all__)
     assert {kind.__name__ for kind in TYPES.values()} <= set(events.__all__)
-    assert ContractKeys.__annotations__.keys() == Contract.model_fields.keys()
+    assert {"name", *ContractKeys.__annotations__} == Contract.model_fields.keys()
 
 
 def test_importing_the_package_loads_no_library():

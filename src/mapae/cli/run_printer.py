@@ -104,8 +104,9 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
                     event, f"{event.user} (account {event.account}) {_describe_action(event)}"
                 )
             case e.Intent():
+                sent = f", as {event.sent.text}" if event.sent else ""
                 self._print_note(
-                    event, f"{event.tool} is about to be sent, under the key {event.key}"
+                    event, f"{event.tool} is about to be sent, under the key {event.key}{sent}"
                 )
             case e.Resent():
                 self._print_note(event, f"{event.call} is sent again, under the same key")

@@ -1,10 +1,11 @@
 """The `tools` section: each tool's contract, which the gate enforces."""
 
+import re
 from datetime import timedelta
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from mapae.config.base import Duration, Section
 
@@ -69,7 +70,38 @@ class OutcomeRules(Section):
     """CEL over `result`: true when it was refused and nothing was changed."""
 
 
+class Parameter(Section):
+    name: str = ""
+    """A new name. A nested field that is named becomes a top-level parameter."""
+    description: str = ""
+    """What the model is told about it."""
+    value: Any = None
+    """A constant that is always sent. The model does not see the field."""
+    hide: bool = False
+    """Never send this optional field. The model does not see it."""
+
+    @property
+    def is_constant(self) -> bool:
+        return "value" in self.model_fields_set
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        if self.name and not self.name.isidentifier():
+            raise ValueError("a name may have only letters, digits and underscores")
+        if bool(self.name or self.description) + self.is_constant + self.hide != 1:
+            raise ValueError("give a `name` or `description`, or a `value`, or `hide: true`")
+        return self
+
+
 class Contract(Section):
+    name: str = ""
+    """A new name for the tool, which the model and the rest of the config use."""
+    description: str = ""
+    """A new description for the model."""
+    parameters: dict[str, Parameter] = {}
+    """Changes to its parameters, by path in the source's schema, such as `body.amount`."""
+    result: list[str] | None = Field(None, min_length=1)
+    """The paths of the result's fields that the model reads. By default all of them."""
     risk: Risk | None = None
     """`read`, `write`, `sensitive` or `critical`. A tool that nobody classified is `sensitive`."""
     roles: list[str] | None = None
@@ -108,6 +140,13 @@ class Contract(Section):
     """Arguments to keep readable for the whole audit period."""
     card: str = ""
     """One line for approvers, such as `Refund {amount} won; cannot be undone`."""
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{0,64}", name):
+            raise ValueError("model servers accept up to 64 of A-Z, a-z, 0-9, _ and - in a name")
+        return name
 
     @property
     def key_argument(self) -> str:

@@ -181,8 +181,19 @@ class Config(Section):
 
     def error(self, key_path: KeyPath, problem: str) -> ConfigError:
         """Build an error that names the file, the line and the key."""
-        return self._locations.error(key_path, problem)
+        return self._locations.error(self._as_written(key_path), problem)
 
     def missing(self, key_path: KeyPath, kind: str, name: str, known: Iterable[str]) -> ConfigError:
         """Build the error for a name that is not in `known`, suggesting the closest one."""
-        return self._locations.missing(key_path, kind, name, known)
+        return self._locations.missing(self._as_written(key_path), kind, name, known)
+
+    def is_substituted(self, key_path: KeyPath) -> bool:
+        """Return whether any value under this key came from `${...}`, and so may be a secret."""
+        return any(key[: len(key_path)] == key_path for key in self._locations.substituted)
+
+    def _as_written(self, key_path: KeyPath) -> KeyPath:
+        """Replace a tool's new name with the key under which the file has its contract."""
+        if len(key_path) < 2 or key_path[0] != "tools" or key_path[1] in self.tools:
+            return key_path
+        keys = (key for key, contract in self.tools.items() if contract.name == key_path[1])
+        return ("tools", next(keys, key_path[1]), *key_path[2:])

@@ -32,6 +32,8 @@ class Locations:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     included: set[str] = field(default_factory=set)
     """The files that `${file:PATH}` references include."""
+    substituted: set[KeyPath] = field(default_factory=set)
+    """The keys whose values have a `${...}` reference."""
 
     def path(self, relative: str | Path) -> Path:
         """Resolve a path against the file's folder, or the working directory if there is none."""
@@ -186,6 +188,7 @@ class YamlReader:
                 key_path, "write ${NAME}, ${file:PATH}, or $${ for a plain ${."
             )
         self.substituted.add(text)
+        self.locations.substituted.add(key_path)
         return text
 
     def _read_included(self, name: str, key_path: KeyPath) -> str:

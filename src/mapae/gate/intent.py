@@ -11,7 +11,8 @@ from mapae.gate.approvals.thresholds import unapproved_parts
 from mapae.gate.checks.caps import check_room
 from mapae.gate.checks.duplicates import check_no_new_duplicate
 from mapae.gate.execution.results import call_fields
-from mapae.gate.proposal import Findings, Proposal
+from mapae.gate.proposal import Findings, Proposal, argument_at
+from mapae.journal.event_values import SentCall
 from mapae.journal.events import Intent, Waiting
 from mapae.journal.pauses import is_paused
 from mapae.journal.state import Call
@@ -29,6 +30,8 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
         return
     asked = call.approval if approvers else None
 
+    tool, sent = proposal.tool, proposal.sent(proposal.shown)
+
     def make_intent() -> list[Intent]:
         context.raise_if_cancelled()
         if call.result or call.in_flight:
@@ -45,8 +48,10 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
             approvers=approvers,
             cap=findings.cap.key,
             amount=str(findings.cap.amount),
-            audited=audited_arguments(context, proposal.tool, proposal.shown),
+            audited=audited_arguments(context, tool, proposal.shown, sent),
             arguments=proposal.shown,
+            sent=sent,
+            source_tool=tool.source_name if tool.source_name != tool.name else "",
         )
         return [intent]
 
@@ -74,7 +79,9 @@ def check_not_paused(call: Call, connection: Connection) -> None:
         raise RunSuspended(Waiting(call=call.id, reason="paused", text=text))
 
 
-def audited_arguments(context: RunContext, tool: Tool, shown: JsonObject) -> JsonObject:
+def audited_arguments(
+    context: RunContext, tool: Tool, shown: JsonObject, sent: SentCall | None = None
+) -> JsonObject:
     """Return what the audit trail keeps of the arguments after their content is erased.
 
     Capped amounts, enum values and `audit` arguments stay readable. The rest become keyed digests.
@@ -95,7 +102,11 @@ def audited_arguments(context: RunContext, tool: Tool, shown: JsonObject) -> Jso
             real = value
         return {"digest": context.journal.digest("argument", real)}
 
-    return {name: fact(name, value) for name, value in shown.items() if name in fields}
+    facts = {name: fact(name, value) for name, value in shown.items() if name in fields}
+    for path in tool.contract.audit:
+        if path not in facts and (value := argument_at(path, shown, sent)) is not None:
+            facts[path] = context.vault.display(value)
+    return facts
 
 
 def _capped_arguments(contract: Contract) -> list[str]:

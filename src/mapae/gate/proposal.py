@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from mapae.config.contract import Risk
 from mapae.control_flow import CallRejected
+from mapae.idempotency_keys import KeyFormat
+from mapae.journal.event_values import SentCall
 from mapae.journal.indexes.changes import Change
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import Call
+from mapae.json_paths import value_at
 from mapae.privacy.vault import BadPlaceholder, PersonalDataWithheld, Vault
 from mapae.run_context import RunContext
 from mapae.tools import SIGN_IN, Assessment, Context, Tool, UserAnswer
@@ -76,6 +79,8 @@ class Proposal:
         tool, user = self.tool, self.context.user
         contract = tool.contract.model_dump(mode="json", exclude_defaults=True)
         definition = [tool.source, tool.name, tool.description, tool.parameters, contract]
+        if tool.original:
+            definition += [tool.source_name, tool.original.tool.parameters]
         return self.context.journal.digest(definition, self.real, user.id, user.tenant)
 
     @property
@@ -101,18 +106,29 @@ class Proposal:
         """The idempotency key. It is derived, so it is the same after a crash."""
         if not (self.tool.changes or self.tool.assess):
             return ""
-        return str(
-            UUID(
-                self.context.journal.digest(self.call.id, self._base_digest, *self.replies),
-                version=4,
-            )
-        )
+        digest = self.context.journal.digest(self.call.id, self._base_digest, *self.replies)
+        return self._format_key(UUID(digest, version=4))
+
+    def _format_key(self, key: UUID) -> str:
+        return (self.tool.key_format or KeyFormat()).write(key)
 
     @property
     def arguments(self) -> JsonObject:
-        """The arguments that the tool receives."""
+        """The arguments that the tool receives. A read gets a new key for each attempt."""
         name = self.tool.contract.key_argument
-        return self.real | {name: self.key} if name else self.real
+        return self.real | {name: self.key or self._format_key(uuid4())} if name else self.real
+
+    def sent(self, shown: JsonObject) -> SentCall | None:
+        """For a reshaped tool, return the call that its source gets for these masked arguments."""
+        if not (original := self.tool.original):
+            return None
+        name = self.tool.contract.key_argument
+        constants = {
+            steps: self.context.vault.mask({steps[-1]: value}).popitem()[1]
+            for steps, value in original.shown_constants.items()
+        }
+        arguments = original.arguments(shown | {name: self.key} if name else shown, constants)
+        return SentCall(tool=original.tool.name, arguments=arguments)
 
     @property
     def tool_context(self) -> Context:
@@ -139,6 +155,12 @@ class Proposal:
 
     def _restore_reply(self, reply: str) -> str:
         return str(restore_placeholders(self.context, self.tool, {"reply": reply}, {})["reply"])
+
+
+def argument_at(path: str, shown: JsonObject, sent: SentCall | None) -> Json:
+    """Return the argument at a dotted path, in the reshaped call or else in the source's."""
+    value = value_at(shown, path)
+    return value_at(sent.arguments, path) if value is None and sent else value
 
 
 def restore_placeholders(

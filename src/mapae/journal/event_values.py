@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from mapae.messages import Image, Message, ToolSpec
-from mapae.values import Frozen, Json, JsonObject
+from mapae.values import Frozen, Json, JsonObject, literal
 
 Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
 Stage = Literal[
@@ -73,6 +73,17 @@ class EarlierChange(Frozen):
     arguments: Json = None
 
 
+class SentCall(Frozen):
+    """A call to a reshaped tool as its source receives it, with placeholders for personal data."""
+
+    tool: str
+    arguments: JsonObject
+
+    @property
+    def text(self) -> str:
+        return f"{self.tool} {literal(self.arguments)}"
+
+
 class Card(Frozen):
     """What an approver is shown. It is built from the final arguments, never from model text."""
 
@@ -88,6 +99,7 @@ class Card(Frozen):
     """The tools and notes whose text the model had read."""
     earlier: list[EarlierChange] = []
     image: Image | None = None
+    sent: SentCall | None = Field(None, exclude_if=lambda sent: sent is None)
 
 
 class Receipt(Frozen):

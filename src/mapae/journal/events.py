@@ -9,7 +9,16 @@ from typing import Any, ClassVar, Literal, cast
 
 from pydantic import ConfigDict, Field
 
-from mapae.journal.event_values import Card, Citation, Note, Prompt, Receipt, Stage, Status
+from mapae.journal.event_values import (
+    Card,
+    Citation,
+    Note,
+    Prompt,
+    Receipt,
+    SentCall,
+    Stage,
+    Status,
+)
 from mapae.messages import Image, Message, ToolSpec, Usage
 from mapae.values import Frozen, Json, JsonObject
 
@@ -259,6 +268,7 @@ class Intent(ChangeEvent):
 
     FACTS = {"user", "tenant", "digest", "same", "key", "needs", "roles", "approvers"}
     FACTS |= {"cap", "amount", "audited"}
+    FACTS |= {"source_tool"}
     RESUMES = True
 
     type: Literal["intent"] = "intent"
@@ -272,6 +282,10 @@ class Intent(ChangeEvent):
     audited: JsonObject = {}
     arguments: Json = None
     """The final arguments, including defaults and bound values."""
+    sent: SentCall | None = Field(None, exclude_if=lambda sent: sent is None)
+    """For a reshaped tool, the call as its source receives it."""
+    source_tool: str = Field("", exclude_if=lambda name: not name)
+    """For a renamed tool, the source's name for it."""
 
 
 class Resent(CallEvent):

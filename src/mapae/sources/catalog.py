@@ -16,10 +16,12 @@ from mapae.sources.base import Source
 from mapae.sources.builtins import standard_tools
 from mapae.sources.mcp.source import McpSource
 from mapae.sources.remote import log
+from mapae.sources.reshaping import reshape
 from mapae.tools import Executor, Tool
 
 BUILTIN = "builtin"
 DEFAULT_BUILTINS = ("get_current_time", "calculate", "search_knowledge")
+RESHAPABLE_BUILTINS = ("get_current_time", "file_read", "web_search")
 
 ToolsBySource = dict[str, list[Tool] | None]
 """Each source's tools, or None for a server that has never been reached."""
@@ -109,7 +111,7 @@ class Catalog:
             return {
                 tool.name: tool
                 for tool in self.tools.values()
-                if tool.source != BUILTIN or tool.name in DEFAULT_BUILTINS
+                if tool.source != BUILTIN or tool.source_name in DEFAULT_BUILTINS
             }
         if name not in agents:
             raise UsageError(
@@ -151,9 +153,8 @@ class Catalog:
             tools[tool.name] = tool
         tools = dict(sorted(tools.items(), key=lambda item: item[1].source == BUILTIN))
         known = {tool.name: tool for _, withheld in selected for tool in withheld} | tools
-        for name in config.tools.keys() & known.keys():
-            contract = known[name].contract.overridden_by(config.tools[name])
-            known[name] = replace(known[name], contract=contract)
+        names = {name: config.tools.get(name, Contract()).name or name for name in known}
+        known = self._apply_contracts(known, names)
         source_names = [*config.sources, *(["python"] if self._extra else [])]
         for error in config_checks.find_errors(config, known, self.sources, source_names):
             if not (
@@ -166,7 +167,25 @@ class Catalog:
                     f"There is no tool {name!r} to replace.{did_you_mean(name, known)}"
                 )
             known[name] = replace(known[name], execute=executor)
-        self._accepted, self.tools = by_source, {name: known[name] for name in tools}
+        self._accepted, self.tools = by_source, {names[n]: known[names[n]] for n in tools}
+
+    def _apply_contracts(
+        self, tools: Mapping[str, Tool], names: Mapping[str, str]
+    ) -> dict[str, Tool]:
+        """Give each tool its contract from the config and reshape it. `names` has the new names."""
+        config, finished = self._config, dict[str, Tool]()
+        for name, tool in tools.items():
+            contract = _with_tool_names(tool.contract, names)
+            contract = contract.overridden_by(config.tools.get(name, Contract()))
+            if tool.source == BUILTIN and name not in RESHAPABLE_BUILTINS:
+                for key in ("name", "parameters", "result"):
+                    if getattr(contract, key):
+                        problem = f"Mapae itself calls {name}, so it takes only a `description`."
+                        raise config.error(("tools", name, key), problem)
+            if names[name] != name and [*names.values()].count(names[name]) > 1:
+                raise config.error(("tools", name, "name"), f"another tool is named {names[name]}.")
+            finished[names[name]] = reshape(config, replace(tool, contract=contract))
+        return finished
 
     def _select_tools(
         self, name: str, source_tools: list[Tool] | None
@@ -181,7 +200,7 @@ class Catalog:
                 raise self._config.missing(("sources", name, "only", index), "tool", wanted, names)
 
         def contract(tool: Tool) -> Contract:
-            renamed = _with_prefixed_names(tool.contract, names)
+            renamed = _with_tool_names(tool.contract, names)
             if renamed.outcome or not settings.outcome:
                 return renamed
             return renamed.model_copy(update={"outcome": settings.outcome})
@@ -204,8 +223,8 @@ class Catalog:
         return self._config.error(("sources", second.source), problem)
 
 
-def _with_prefixed_names(contract: Contract, names: Mapping[str, str]) -> Contract:
-    """Add the source's prefix to the sibling tools that a contract written in code names."""
+def _with_tool_names(contract: Contract, names: Mapping[str, str]) -> Contract:
+    """Apply prefixes or new names to the other tools that a contract written in code names."""
     update: dict[str, object] = {"fallback": [names.get(name, name) for name in contract.fallback]}
     for key in ("precheck", "reconcile"):
         if lookup := getattr(contract, key):

@@ -4,15 +4,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from string import Formatter
 
+from mapae.config.contract import Contract
 from mapae.control_flow import CallRejected
 from mapae.gate.checks.duplicates import settled_as_not_done
-from mapae.gate.proposal import Findings, Proposal
+from mapae.gate.proposal import Findings, Proposal, argument_at
 from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.guesses import Trace, trace
 from mapae.grounding.known_values import Field
-from mapae.journal.event_values import Card, EarlierChange, Origin
+from mapae.journal.event_values import Card, EarlierChange, Origin, SentCall
 from mapae.journal.events import ToolCalled
 from mapae.journal.indexes.changes import Change
+from mapae.json_paths import select_fields
 from mapae.privacy.vault import Vault
 from mapae.values import Json, JsonObject, leaves, to_text, truncate
 
@@ -23,9 +25,12 @@ async def build_card(
     proposal: Proposal, findings: Findings, why: str, untrusted: list[str]
 ) -> Card:
     context, contract, assessment = proposal.context, proposal.tool.contract, proposal.assessment
-    fields = context.tools[contract.precheck.tool].contract.fields if contract.precheck else {}
+    lookup = context.tools[contract.precheck.tool].contract if contract.precheck else Contract()
     current = assessment.state if assessment and findings.found is None else findings.found
-    current = context.vault.mask(current, fields)
+    current = context.vault.mask(current, lookup.fields)
+    current = select_fields(current, lookup.result) if lookup.result else current
+    shown = context.vault.with_amounts(proposal.shown)
+    sent = proposal.sent(shown)
     replies = [Origin(field=asked, value=text, source="user") for asked, text in proposal.replies]
     values = [
         one.model_copy(update={"value": context.vault.with_amounts(one.value, one.field)})
@@ -35,7 +40,8 @@ async def build_card(
         {
             "requester": context.user.id,
             "request": context.state.started.message,
-            "summary": _summary(proposal),
+            "summary": _summary(contract.card, shown, sent),
+            "sent": sent,
             "risk": proposal.risk,
             "values": [*values, *replies],
             "current": current,
@@ -48,12 +54,12 @@ async def build_card(
     )
 
 
-def _summary(proposal: Proposal) -> str:
+def _summary(template: str, shown: JsonObject, sent: SentCall | None) -> str:
     """Fill in the contract's `card` template. Values cannot add line breaks."""
     parts = []
-    for words, name, spec, _ in Formatter().parse(proposal.tool.contract.card):
-        value = proposal.context.vault.with_amounts(proposal.shown.get(name or "", ""), name or "")
-        text = " ".join(to_text(value).split())
+    for words, name, spec, _ in Formatter().parse(template):
+        value = argument_at(name, shown, sent) if name else None
+        text = "" if value is None else " ".join(to_text(value).split())
         with suppress(ValueError, TypeError):
             text = format(value, spec) if spec and type(value) in (int, float) else text
         parts += [words, text]

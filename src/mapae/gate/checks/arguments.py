@@ -22,7 +22,7 @@ from mapae.schemas import (
     has_enum_default,
     validator,
 )
-from mapae.tools import Tool
+from mapae.tools import Original, Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject, to_text
 
@@ -160,11 +160,25 @@ def validate_arguments(tool: Tool, arguments: JsonObject) -> None:
         if tool not in _VALIDATORS:
             _VALIDATORS[tool] = validator(tool.parameters)
         found = schema_errors(arguments, tool.parameters, _VALIDATORS[tool], tool.hidden)
+        if tool.original and not found:
+            found = _source_errors(tool.original, arguments)
     except Exception as error:  # such as a remote `$ref`, or a pattern that Python cannot read
         reason = f"The schema of {tool.name} cannot be checked ({type(error).__name__})."
         raise CallRejected("denied", "valid", reason) from error
     if found:
         raise CallRejected("invalid", "valid", " ".join(found))
+
+
+def _source_errors(original: Original, arguments: JsonObject) -> list[str]:
+    """Check the source's rules across fields, and word the errors with the new names."""
+    if original.tool not in _VALIDATORS:
+        _VALIDATORS[original.tool] = validator(original.tool.parameters)
+    errors = _VALIDATORS[original.tool].iter_errors(original.arguments(arguments))
+    names = {".".join(steps): name for steps, name in original.moved.items()}
+    return [
+        re.sub(r"\w+(\.\w+)*", lambda path: names.get(path[0], path[0]), _describe(error))
+        for error in islice(errors, MAX_ERRORS_SHOWN)
+    ]
 
 
 def schema_errors(

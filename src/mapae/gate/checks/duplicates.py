@@ -18,6 +18,7 @@ from mapae.grounding import kinds
 from mapae.grounding.arguments import judged, without_free_text
 from mapae.journal.indexes import changes
 from mapae.journal.state import Call
+from mapae.json_paths import value_at
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, map_text, to_text
 
@@ -201,7 +202,7 @@ def _identifying_arguments(proposal: Proposal, arguments: JsonObject) -> JsonObj
 def _compared_arguments(proposal: Proposal, arguments: JsonObject) -> JsonObject:
     tool = proposal.tool
     names = arguments if tool.contract.same_if is None else tool.contract.same_if or ()
-    values = {name: arguments.get(name) for name in names if name not in tool.hidden}
+    values = {name: value_at(arguments, name) for name in names if name not in tool.hidden}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -1,9 +1,11 @@
 """Builds, masks and records the result events of calls."""
 
 import asyncio
+import json
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from mapae.errors import StorageError
 from mapae.gate.execution.attempt import ToolAttemptError
@@ -12,6 +14,7 @@ from mapae.gate.execution.truncation import first_page
 from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import Asked, Event, Notice, ToolResult
 from mapae.journal.state import Call
+from mapae.json_paths import select_fields
 from mapae.run_context import RunContext
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.values import Json, JsonObject
@@ -53,6 +56,8 @@ def tool_result(
     value = context.vault.mask(
         _adopt_placeholders(context, tool, output.value), tool.contract.fields
     )
+    if tool.contract.result and (reply or isinstance(received, Output)):
+        value = _listed_fields(tool, value)  # after masking, which needs the fields around them
     if reply:
         value = {"error": context.vault.mask(str(received)), "reply": value}
     # A reference is stored unencrypted, so keep it only if it is an id and not personal data.
@@ -69,6 +74,18 @@ def tool_result(
         worked=context.budget.elapsed_seconds(),
         **more,
     )
+
+
+def _listed_fields(tool: Tool, result: Json) -> Json:
+    """Keep only the fields that the contract's `result` lists."""
+    if isinstance(result, str):
+        with suppress(ValueError, RecursionError):
+            result = json.loads(result, parse_constant=str)
+    kept = select_fields(result, tool.contract.result or ())
+    if kept or not result:
+        return kept
+    logging.getLogger("mapae").warning("%s returned none of the fields in `result`.", tool.name)
+    return "The tool replied, but with none of the fields that may be shown."
 
 
 def _adopt_placeholders(context: RunContext, tool: Tool, value: Json) -> Json:

@@ -31,6 +31,7 @@ def card_rows(
     rows = [Row(t("row.change"), card.summary)]
     rows += [Row(t("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
     rows += list(_value_rows(card, i18n)) or [Row(t("row.values"), _pairs(request.arguments))]
+    rows += [Row(t("card.sent"), card.sent.text)] if card.sent else []
     rows += [Row(t("row.now"), "" if card.current is None else _pairs(card.current))]
     why = t("card.lost") if is_unknown else _why(card, i18n)
     rows += [Row(t("row.why"), why, warning=card.why == "guess" and not is_unknown)]

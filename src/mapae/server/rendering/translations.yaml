@@ -155,6 +155,7 @@ card:
   origin: [Where it came from, 출처]
   requester: [Requester, 요청자]
   current: [As it stands, 현재 상태]
+  sent: [Sent as, 실제 전송 내용]
   screen: ["The screen, with the target marked", 대상이 표시된 화면]
   untrusted: ["The model has read text that an outsider may write: {names}.", "모델이 외부인이 작성할 수 있는 내용을 읽었습니다: {names}"]
   risk: ["The tool's risk is {risk}.", "{risk} 등급의 도구입니다."]

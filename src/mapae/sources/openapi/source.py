@@ -44,8 +44,10 @@ class OpenApiSource(Source):
         parser, shortener = OperationParser(document), SchemaShortener()
         for name, (method, path) in document.operations().items():
             contract = self.configured_contract(name)
+            constants = [key for key, entry in contract.parameters.items() if entry.is_constant]
+            filled = [*contract.bind, contract.key_argument, *constants]
             try:
-                operation = parser.parse(method, path, [*contract.bind, contract.key_argument])
+                operation = parser.parse(method, path, filled)
                 description, short_schema = shortener.shorten(
                     operation.description, operation.schema
                 )

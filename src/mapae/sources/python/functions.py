@@ -46,6 +46,7 @@ from mapae.config.contract import (
     FieldRule,
     Idempotency,
     OutcomeRules,
+    Parameter,
     Precheck,
     Reconcile,
     Risk,
@@ -70,6 +71,9 @@ class _ToolMarker:
 class ContractKeys(TypedDict, total=False):
     """The keywords of `@tool`: the fields of `Contract`, with dicts for its nested sections."""
 
+    description: str
+    parameters: Mapping[str, Parameter | Mapping[str, Any]]
+    result: Sequence[str] | None
     risk: Risk | None
     roles: Sequence[str] | None
     bind: Mapping[str, str]
@@ -150,11 +154,18 @@ def _result_fields(function: Callable[..., Any]) -> list[str]:
         pending += [(path, inner) for inner in get_args(hint)]
         if isinstance(hint, type):
             with suppress(NameError):
-                for name, inner in get_type_hints(hint).items():
-                    if get_origin(inner) is not ClassVar:
-                        paths.append(f"{path}.{name}".lstrip("."))
-                        pending.append((paths[-1], inner))
+                for name, inner in _serialized_fields(hint).items():
+                    paths.append(f"{path}.{name}".lstrip("."))
+                    pending.append((paths[-1], inner))
     return paths
+
+
+def _serialized_fields(kind: type) -> dict[str, Any]:
+    """Return a class's field types, under the names that they have in JSON."""
+    if not issubclass(kind, BaseModel):
+        return {n: t for n, t in get_type_hints(kind).items() if get_origin(t) is not ClassVar}
+    fields = {f.serialization_alias or n: f.annotation for n, f in kind.model_fields.items()}
+    return fields | {f.alias or n: f.return_type for n, f in kind.model_computed_fields.items()}
 
 
 class FunctionExecutor:
@@ -244,7 +255,7 @@ async def in_thread(call: Callable[[], T]) -> T:
 def _build_contract(keys: dict[str, Any]) -> Contract:
     for key in keys:
         if key not in Contract.model_fields:
-            hint = did_you_mean(key, [*Contract.model_fields, "name"])
+            hint = did_you_mean(key, Contract.model_fields)
             raise ConfigError(f"@tool has no key {key!r}.{hint}")
     try:
         return Contract(**keys)
