@@ -40,16 +40,19 @@ def questions(folder: Path) -> list[tuple[str, str, set[Article]]]:
     return found
 
 
-def plain(folder: Path, queries: list[str]) -> list[list[Article]]:
-    def bigrams(text: str) -> list[str]:
-        words = re.findall(r"\w+", text)
-        return [word[n : n + 2] for word in words for n in range(max(len(word) - 1, 1))]
-
-    articles = {
+def articles_in(folder: Path) -> dict[Article, str]:
+    return {
         (file.stem, match[1]): match[0]
         for file in sorted(folder.glob("*.md"))
         for match in re.finditer(r"(?m)^#+ (제\d+조\S*)[^#]*", file.read_text("utf-8"))
     }
+
+
+def plain(articles: dict[Article, str], queries: list[str]) -> list[list[Article]]:
+    def bigrams(text: str) -> list[str]:
+        words = re.findall(r"\w+", text)
+        return [word[n : n + 2] for word in words for n in range(max(len(word) - 1, 1))]
+
     index, names = bm25s.BM25(), list(articles)
     index.index([bigrams(text) for text in articles.values()], show_progress=False)
     found, _ = index.retrieve([bigrams(query) for query in queries], k=TOP, show_progress=False)
@@ -92,7 +95,7 @@ def main() -> int:
     golds = [gold for _, _, gold in cases] * 2
     queries = [f"{background} {question}" for background, question, _ in cases]
     queries += [question for _, question, _ in cases]
-    found = {"plain BM25": plain(options.folder, queries)}
+    found = {"plain BM25": plain(articles_in(options.folder), queries)}
     with tempfile.TemporaryDirectory() as work:
         (acts := Path(work, "acts")).mkdir()
         for file in options.folder.glob("*.md"):

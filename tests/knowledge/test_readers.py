@@ -17,10 +17,10 @@ LINES = [line for line in RULES.splitlines() if line]
 
 
 @pytest.fixture
-def pieces(tmp_path):
+def pieces():
     def read(name, data):
-        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-        return split(name, readers.read(tmp_path / name), str)
+        data = data.encode() if isinstance(data, str) else data
+        return split(name, readers.read_text(name, data), str)
 
     return read
 
@@ -149,7 +149,7 @@ def test_a_pdf_keeps_pages_and_loses_running_heads(pieces):
 
 def test_scanned_pages_among_others_are_named(tmp_path):
     (tmp_path / "a.pdf").write_bytes(pdf(["본문"], None))
-    assert readers.read(tmp_path / "a.pdf").lost.endswith("no text: 2")
+    assert readers.read_text("a.pdf", (tmp_path / "a.pdf").read_bytes()).lost.endswith("no text: 2")
 
 
 def test_other_documents_split_by_heading_then_by_size(pieces):
@@ -200,7 +200,13 @@ REFUSED = {
     "cut.txt": (RULES.encode()[:-3] + b"\xea\xb0", "not text in UTF-8"),
     "unmarked.txt": ("Rules".encode("utf-16le"), "NUL characters"),
     "blank.md": (" \n\n", "no text"),
-    "sheet.xlsx": ("x", "format"),
+    "movie.mp4": ("x", "format"),
+    "text.xlsx": ("x", "broken"),
+    "locked.xlsx": (base.COMPOUND_FILE + "EncryptedPackage".encode("utf-16le"), "encrypted"),
+    "locked.pptx": (base.COMPOUND_FILE + bytes(600), "encrypted"),
+    "quotes.csv": ('a,b\n1,"x\n2,y', "quotes do not match"),
+    "commas.csv": ("name,fee\nkim,900\nlee,1,200\npark,5", "row 3 has more cells"),
+    "tags.docx": (docx("<w:p/>" * 5001), "5,000 tags"),
     "big.txt": ("x" * 100_001, "is more than"),
     "bomb.docx": (docx(" " * 200_000), "unpacks to"),
     "bomb.pdf": (pdf(["본문"], extra=stream(bytes(200_000))), "unpacks to"),
@@ -210,6 +216,7 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_file_that_cannot_be_read_is_refused_with_its_cause(pieces, monkeypatch, name):
     monkeypatch.setattr(base, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(base, "MAX_NODES", 5000)
     with pytest.raises(UnreadableFile, match=REFUSED[name][1]):
         pieces(name, REFUSED[name][0])
 
@@ -225,6 +232,5 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_cause(pieces, monkeypatc
         ("휴가", "utf-16"),
     ],
 )
-def test_short_or_unusual_text_is_decoded_exactly(tmp_path, text, encoding):
-    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
-    assert readers.read(tmp_path / "a.txt").lines == [Line(text)]
+def test_short_or_unusual_text_is_decoded_exactly(text, encoding):
+    assert readers.read_text("a.txt", text.encode(encoding)).lines == [Line(text)]

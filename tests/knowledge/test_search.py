@@ -52,7 +52,7 @@ async def indexed(runtime, **options):
     ],
 )
 def test_a_word_finds_its_other_forms(query, text):
-    assert [n for n, _ in BM25Index(["다른 내용입니다", text]).search(query, 5)] == [1]
+    assert [n for n, _ in BM25Index.of(["다른 내용입니다", text]).search(query, 5)] == [1]
 
 
 async def test_a_named_article_comes_first_from_the_named_document(library, folder):
@@ -114,8 +114,8 @@ async def test_a_search_never_sees_a_stale_index(library, folder):
 
 
 async def test_indexing_does_not_count_against_the_tools_timeout(library, monkeypatch):
-    read = readers.read
-    monkeypatch.setattr(readers, "read", lambda file: time.sleep(1.2) or read(file))
+    read = readers.load
+    monkeypatch.setattr(readers, "load", lambda file: time.sleep(1.2) or read(file))
     script = [call("search_knowledge", query="병가"), "."]
     [result] = results(await (await library(script, limits={"tool_seconds": 1})).run("병가?"))
     assert result.result["passages"][0]["section"].endswith("제3조 (병가)")
@@ -319,3 +319,24 @@ async def test_documents_are_read_again_under_new_masking_rules(library, monkeyp
     monkeypatch.setattr("mapae.knowledge.indexing.collection.masking_rules", lambda: "newer")
     changes = await indexed(await library())
     assert (len(changes.read), changes.removed) == (1, 0)
+
+
+async def test_an_edit_indexes_only_that_file_and_ranks_as_a_full_rebuild(library, folder):
+    for n in range(30):
+        (folder / f"{n:02}.txt").write_text(f"제1조(출장) 출장비는 {'여비 ' * n}규정을 따른다.")
+
+    async def found(knowledge):
+        results = await knowledge.search("출장비 여비 숙박 제1조", User(id="kim"), 40)
+        return [(hit.source, hit.text) for hit in results.hits]
+
+    knowledge = (await library()).knowledge
+    await found(knowledge)
+    (folder / "07.txt").write_text("제1조(숙박) 숙박 여비는 실비로 한다.")
+    (folder / "08.txt").unlink()
+    work = []
+    await knowledge.index(lambda activity, done, total: work.append(total))
+    updated = await found(knowledge)
+    assert set(work) == {1} and updated[0][0] == "07.txt" and "08.txt" not in dict(updated)
+    assert await found((await library()).knowledge) == updated
+    await knowledge.index(lambda *progress: None, rebuild=True)
+    assert await found(knowledge) == updated

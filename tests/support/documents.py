@@ -98,3 +98,21 @@ def zipped(files):
         for name, text in files.items():
             archive.writestr(name, text)
     return data.getvalue()
+
+
+def xlsx(rows, merges=(), formats=None):
+    """Builds a workbook. `formats` gives columns their number formats."""
+    import xlsxwriter
+
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(
+        data, {"in_memory": True, "default_date_format": "yyyy-mm-dd"}
+    ) as book:
+        sheet = book.add_worksheet("내역")
+        styles = {n: book.add_format({"num_format": code}) for n, code in (formats or {}).items()}
+        for cells in merges:
+            sheet.merge_range(cells, None)
+        for number, row in enumerate(rows):
+            for column, value in enumerate(row):
+                sheet.write(number, column, value, styles.get(column))
+    return data.getvalue()

@@ -45,7 +45,7 @@ def find_tools(tools: Sequence[Tool]) -> Tool:
 
 @lru_cache(maxsize=32)
 def _index(tools: tuple[Tool, ...]) -> BM25Index:
-    return BM25Index(map(_search_text, tools))
+    return BM25Index.of(map(_search_text, tools))
 
 
 def _search_text(tool: Tool) -> str:

@@ -16,6 +16,7 @@ from mapae.knowledge.indexing.index import CollectionIndex
 from mapae.knowledge.indexing.redaction import Markers, masking_rules, redact_markers
 from mapae.knowledge.indexing.store import CollectionStore, Document, retry_if_deleted
 from mapae.knowledge.readers.base import UnreadableFile
+from mapae.knowledge.readers.process import ReaderProcess
 from mapae.knowledge.vectors import DatabaseVectors, VectorIndex, VectorStore
 from mapae.models.embeddings import Embedder
 from mapae.privacy.policy import Policy
@@ -119,22 +120,28 @@ class Collection:
             changes.removed += sum((d.file or d.source) not in files for d in outdated)
         unread = [key for key in keys if key not in stored or not stored[key].whole]
         batch: list[tuple[Document, list[Chunk]]] = []
-        for done, key in enumerate(unread, 1):
-            progress(f"Reading {self.name}", done - 1, len(unread))
-            batch.append(await asyncio.to_thread(self._read, key, keys[key], files[keys[key]]))
-            stored[key] = batch[-1][0]
-            if done == len(unread) or sum(len(chunks) + 1 for _, chunks in batch) >= BATCH:
-                await self.store.add(batch)
-                changes.read += [document for document, _ in batch]
-                batch = []
+        with ReaderProcess() as reader:
+            for done, key in enumerate(unread, 1):
+                progress(f"Reading {self.name}", done - 1, len(unread))
+                source = keys[key]
+                batch.append(
+                    await asyncio.to_thread(self._read, reader, key, source, files[source])
+                )
+                stored[key] = batch[-1][0]
+                if done == len(unread) or sum(len(chunks) + 1 for _, chunks in batch) >= BATCH:
+                    await self.store.add(batch)
+                    changes.read += [document for document, _ in batch]
+                    batch = []
         if unread:
             progress(f"Reading {self.name}", len(unread), len(unread))
-        documents, version = [stored[key] for key in keys], self._journal.digest(*keys)
+        documents, previous = [stored[key] for key in keys], self.index if self._files else None
         indexing = partial(progress, f"Indexing {self.name}")
-        self.index = await CollectionIndex.open(documents, self.store, version, indexing)
+        self.index = await CollectionIndex.open(documents, self.store, previous, indexing)
         self._files = files
 
-    def _read(self, key: str, source: str, file: SourceFile) -> tuple[Document, list[Chunk]]:
+    def _read(
+        self, reader: ReaderProcess, key: str, source: str, file: SourceFile
+    ) -> tuple[Document, list[Chunk]]:
         """Read one file into a document and its redacted chunks."""
         identity, markers = (
             {"key": key, "collection": self.name, "file": source},
@@ -143,7 +150,7 @@ class Collection:
         try:
             if file.problem:
                 raise UnreadableFile(file.problem)
-            text = readers.read(Path(file.path))
+            text = reader.read(readers.read_text, file.path, readers.load(Path(file.path)))
         except UnreadableFile as error:
             return Document(**identity, source=markers.file_name(source), problem=str(error)), []
         marked = split(source, text, markers)

@@ -90,5 +90,5 @@ def _keyword_scores(slots: list[StoredEntry], query: str, top: int) -> dict[int,
     wanted = set(terms(query)) if slots else set()
     if not any(wanted.intersection(terms(text)) for text in texts):
         return {}
-    found = BM25Index(texts).search(query, top)
+    found = BM25Index.of(texts).search(query, top)
     return {n: score / found[0][1] / 2 for n, score in found}

@@ -2,11 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from mapae.knowledge.readers.base import DocumentText, UnreadableFile, check_size
+from mapae.knowledge.readers.base import COMPOUND_FILE, DocumentText, UnreadableFile, check_size
 
+if TYPE_CHECKING:
+    from mapae.knowledge.readers.sheets.layout import Sheet
+
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".csv", ".tsv")
 READERS = {
     ".md": "plain_text:read_markdown",
     ".markdown": "plain_text:read_markdown",
@@ -17,7 +24,11 @@ READERS = {
     ".docx": "word:read",
     ".hwpx": "hwp:read",
     ".hwp": "hwp:read",
+    ".pptx": "slides:read",
+    **dict.fromkeys(SHEET_SUFFIXES, "sheets:read"),
 }
+MAX_CHARACTERS = 20_000_000
+"""The most text that a file may expand to, if that is more than the file's own size."""
 
 _INVISIBLE = re.compile(
     r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\xad\u200b\u2060\ufeff\ufffe\ud800-\udfff]"
@@ -31,26 +42,50 @@ def check(name: str, size: int) -> None:
     check_size(size, "is")
 
 
-def read(file: Path) -> DocumentText:
-    """Return the file's normalized text, or raise `UnreadableFile` with the reason."""
+def load(file: Path) -> bytes:
+    """Return the content of a supported file."""
     try:
         check(file.name, file.stat().st_size)
-        if not (data := file.read_bytes()):
-            raise UnreadableFile("it is empty")
+        return file.read_bytes()
     except OSError as error:
         raise UnreadableFile(f"it cannot be opened ({error.strerror})") from None
-    reader = resolve_name(f"{__name__}.{READERS[file.suffix.lower()]}")
-    try:
+
+
+def read_text(name: str, data: bytes) -> DocumentText:
+    """Return the file's normalized text, or raise `UnreadableFile` with the reason."""
+    check(name, len(data))
+    reader = resolve_name(f"{__name__}.{READERS[name[name.rindex('.') :].lower()]}")
+    with _refusing_damage(name, data):
         text: DocumentText = reader(data)
-    except UnreadableFile:
-        raise
-    except Exception as error:  # each library raises its own errors for a damaged file
-        cause = " ".join(str(error).split())[:120].rstrip(".") or type(error).__name__
-        raise UnreadableFile(f"it is broken, or locked by DRM ({cause})") from None
+    if sum(len(line.text) for line in text.lines) > max(MAX_CHARACTERS, 2 * len(data)):
+        raise UnreadableFile(f"it expands to more than {MAX_CHARACTERS:,} characters")
     lines = [line._replace(text=_normalize(line.text)) for line in text.lines]
     if not any(line.text for line in lines):
         raise UnreadableFile("it holds no text")
     return text._replace(lines=lines, title=_normalize(text.title))
+
+
+def read_tables(name: str, data: bytes) -> "list[Sheet]":
+    """Return the tables in a workbook or CSV file, or raise `UnreadableFile` with the reason."""
+    from mapae.knowledge.readers.sheets import read_sheets
+
+    with _refusing_damage(name, data):
+        return read_sheets(data)
+
+
+@contextmanager
+def _refusing_damage(name: str, data: bytes) -> Iterator[None]:
+    if not data:
+        raise UnreadableFile("it is empty")
+    if name.lower().endswith((".xlsx", ".xlsm")) and not data.startswith((b"PK", COMPOUND_FILE)):
+        raise UnreadableFile("it is broken, or locked by DRM (it is not a workbook)")
+    try:
+        yield
+    except (UnreadableFile, MemoryError):
+        raise
+    except Exception as error:  # each library raises its own errors for a damaged file
+        cause = " ".join(str(error).split())[:120].rstrip(".") or type(error).__name__
+        raise UnreadableFile(f"it is broken, or locked by DRM ({cause})") from None
 
 
 def _normalize(text: str) -> str:

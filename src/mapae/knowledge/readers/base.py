@@ -1,19 +1,27 @@
 """Result types, size limits and table rendering shared by the document readers."""
 
+import posixpath
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
 MAX_BYTES = 200_000_000
+MAX_NODES = 3_000_000
+"""The most tags and attributes in one document. A thousand pages have about a million."""
 MAX_SPAN = 100
+MAX_SPANNED_COLUMNS = 200
+"""Spans are ignored to the right of this column, so that a row costs no more than its cells."""
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
 class UnreadableFile(Exception):
-    """A file cannot be indexed. The message is a clause, such as "it is encrypted"."""
+    """A file cannot be read. The message is a clause, such as "it is encrypted"."""
 
 
 class Line(NamedTuple):
@@ -50,24 +58,70 @@ def render_table(rows: Iterable[list[Cell]]) -> Iterator[Line]:
             while column in row:
                 column += 1
             text = " ".join(line.text for line in cell.lines)
-            for extra in range(min(max(cell.columns, 1), MAX_SPAN)):
-                row[column + extra] = "" if extra else text
-                above[column + extra] = (row[column + extra], number + min(cell.rows, MAX_SPAN))
+            row[column] = text
+            for spanned in range(column, min(column + max(cell.columns, 1), MAX_SPANNED_COLUMNS)):
+                until = number + min(cell.rows, MAX_SPAN)
+                above[spanned] = (row.setdefault(spanned, ""), until)
         if filled:
             yield Line(f"| {' | '.join(row.get(n, '') for n in range(max(row) + 1))} |")
 
 
-def check_size(size: int, verb: str = "unpacks to") -> None:
-    if size > MAX_BYTES:
-        raise UnreadableFile(f"it {verb} more than {MAX_BYTES // 1_000_000} MB")
+def check_size(size: int, verb: str = "unpacks to", limit: int = 0) -> None:
+    if size > (limit := limit or MAX_BYTES):
+        raise UnreadableFile(f"it {verb} more than {limit // 1_000_000:,} MB")
 
 
-def open_zip(data: bytes) -> zipfile.ZipFile:
+def check_nodes(markup: Iterable[bytes], limit: int = 0) -> None:
+    """Refuse XML or HTML whose tree would be too large, without building it."""
+    nodes, limit = 0, limit or MAX_NODES
+    for block in markup:
+        nodes += block.count(b"<") - block.count(b"</") + block.count(b'="') + block.count(b"='")
+        if nodes > limit:
+            raise UnreadableFile(f"it has more than {limit:,} tags and attributes")
+
+
+def open_zip(data: bytes, limit: int = 0) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(BytesIO(data))
-    check_size(sum(member.file_size for member in archive.infolist()))
+    check_size(sum(member.file_size for member in archive.infolist()), limit=limit)
     if any(member.flag_bits & 1 for member in archive.infolist()):
         raise UnreadableFile("it is encrypted")
     return archive
+
+
+def open_document(data: bytes) -> zipfile.ZipFile:
+    """Open a ZIP file whose XML parts will be parsed into trees."""
+    archive = open_zip(data)
+    check_nodes(_xml_blocks(archive))
+    return archive
+
+
+def _xml_blocks(archive: zipfile.ZipFile) -> Iterator[bytes]:
+    for member in archive.infolist():
+        with archive.open(member) as part:
+            if part.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in (b"<", b""):
+                while block := part.read(1 << 20):
+                    yield block
+
+
+def parse_part(archive: zipfile.ZipFile, name: str) -> "Element":
+    from lxml import etree
+
+    return etree.fromstring(archive.read(name), etree.XMLParser(resolve_entities=False))
+
+
+def related_parts(archive: zipfile.ZipFile, name: str) -> dict[str, str]:
+    """Return the paths of the parts that an Office part links to, by the links' ids."""
+    folder, file = posixpath.split(name)
+    try:
+        links = parse_part(archive, f"{folder}/_rels/{file}.rels")
+    except KeyError:
+        return {}
+    return {
+        link.get("Id", ""): posixpath.normpath(target).lstrip("/")
+        for link in links.iter("{*}Relationship")
+        if link.get("TargetMode") != "External"
+        for target in [posixpath.join(folder, link.get("Target", ""))]
+    }
 
 
 def check_streams(streams: Iterable[bytes | memoryview], window: int) -> None:

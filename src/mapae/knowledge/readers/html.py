@@ -7,8 +7,11 @@ from itertools import groupby
 from bs4 import BeautifulSoup, Tag
 from bs4.element import NavigableString, PreformattedString
 
-from mapae.knowledge.readers.base import Cell, DocumentText, Line, render_table
+from mapae.knowledge.readers.base import Cell, DocumentText, Line, check_nodes, render_table
 from mapae.knowledge.readers.plain_text import decode
+
+MAX_NODES = 500_000
+"""Lower than for XML, since Beautiful Soup needs several times the memory for each."""
 
 _SKIPPED = {"head", "script", "style", "template", "nav", "svg", "noscript"}
 _BLOCK = re.compile(
@@ -20,7 +23,8 @@ _BREAK = Line("")
 
 
 def read(data: bytes) -> DocumentText:
-    page = BeautifulSoup(decode(data).encode(), "lxml", from_encoding="utf-8")
+    check_nodes([markup := decode(data).encode()], MAX_NODES)
+    page = BeautifulSoup(markup, "lxml", from_encoding="utf-8")
     return DocumentText(_lines(page), page.title.get_text() if page.title else "")
 
 

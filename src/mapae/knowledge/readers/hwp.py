@@ -17,7 +17,7 @@ from mapae.knowledge.readers.base import (
     DocumentText,
     UnreadableFile,
     check_streams,
-    open_zip,
+    open_document,
 )
 from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, local_name
 
@@ -47,7 +47,7 @@ def _check_readable(data: bytes) -> None:
         parts = CompoundFile(data)
         check_streams(map(parts.read, parts.stream_paths()), -zlib.MAX_WBITS)
         return
-    archive, manifest = open_zip(data), "META-INF/manifest.xml"
+    archive, manifest = open_document(data), "META-INF/manifest.xml"
     if manifest in archive.namelist() and b"encryption-data" in archive.read(manifest):
         raise UnreadableFile("it is encrypted")
 

@@ -8,7 +8,13 @@ import docx
 from docx.oxml import parse_xml
 from lxml.etree import _Element as Element
 
-from mapae.knowledge.readers.base import COMPOUND_FILE, Cell, DocumentText, UnreadableFile, open_zip
+from mapae.knowledge.readers.base import (
+    COMPOUND_FILE,
+    Cell,
+    DocumentText,
+    UnreadableFile,
+    open_document,
+)
 from mapae.knowledge.readers.office_xml import ListLevel, Numbering, OfficeReader, local_name
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -18,7 +24,7 @@ _SPECIAL_CHARACTERS = {"tab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 def read(data: bytes) -> DocumentText:
     if data.startswith(COMPOUND_FILE):
         raise UnreadableFile("it is encrypted, or an old .doc file under a new name")
-    open_zip(data)
+    open_document(data)
     document = docx.Document(BytesIO(data))
     return DocumentText(WordReader(document).lines(document.element.body))
 

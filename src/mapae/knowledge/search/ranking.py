@@ -166,7 +166,7 @@ class Search:
             locations += [
                 ChunkPosition(number, position)
                 for number, index in enumerate(self._indexes)
-                for position in index.articles.get(mention.article, ())
+                for position in index.article(mention.article)
                 if index.chunk_ref(position)[0].key in document_keys
             ]
         return locations
