@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from mapae.models.base import ContextOverflow, ModelError
     from mapae.runtime import Outcome, Runtime
     from mapae.sources.python.functions import tool
+    from mapae.tables.table import Table
     from mapae.tools import Context, NoReply, RemoteError, ToolError, Unreachable
     from mapae.users import User
 
@@ -53,6 +54,7 @@ __all__ = [
     "RunWaiting",
     "Runtime",
     "StorageError",
+    "Table",
     "Tampered",
     "ToolError",
     "Unreachable",
@@ -74,6 +76,7 @@ _LAZY_MODULES = {
     "RemoteError": "tools",
     "Run": "agents.run",
     "Runtime": "runtime",
+    "Table": "tables.table",
     "ToolError": "tools",
     "Unreachable": "tools",
     "User": "users",

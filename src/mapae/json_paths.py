@@ -5,7 +5,7 @@ A name may itself contain dots, and a path passes through a list to each of its 
 
 from collections.abc import Collection, Container, Sequence
 
-from mapae.values import Json, JsonObject
+from mapae.values import Json
 
 Steps = tuple[str, ...]
 """The names along a path."""
@@ -46,8 +46,9 @@ def select_fields(value: Json, paths: Collection[str]) -> Json:
     return kept
 
 
-def with_value(target: JsonObject, steps: Sequence[str], value: Json) -> JsonObject:
+def with_value(target: Json, steps: Sequence[str], value: Json) -> Json:
     """Return a copy with a nested field set. Objects on the way are created if they are missing."""
-    first, *rest = steps
-    inner = target[first] if isinstance(target.get(first), dict) else {}
-    return target | {first: with_value(inner, rest, value) if rest else value}
+    if not steps:
+        return value
+    fields = target if isinstance(target, dict) else {}
+    return fields | {steps[0]: with_value(fields.get(steps[0]), steps[1:], value)}

@@ -24,6 +24,7 @@ from mapae.models.registry import ModelRegistry
 from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.vault import Policy, Vault
 from mapae.sources.catalog import Catalog
+from mapae.tables.store import TableStore
 from mapae.tools import Tool
 from mapae.users import User
 
@@ -166,6 +167,7 @@ class RunContext:
         self.log = log
         self.user = user
         self.vault = Vault(services.policy, log.pii_values)
+        self.tables = TableStore(services.journal, log, services.policy)
         self.known = KnownValues(log, earlier, services.catalog.tools)
         agent = self.config.agent_configs().get(log.state.started.agent, Agent())
         self.limits = self.config.limits.overridden_by(agent.limits)

@@ -104,6 +104,10 @@ class Output:
     images: tuple[Image, ...] = ()
     reference: str = ""
     """The remote system's id for the change, such as an A2A task. The receipt shows it."""
+    summaries: Mapping[tuple[str, ...], Json] = field(default_factory=dict)
+    """Set by the gate: the masked summary of each table in the result, by its path."""
+    stored: tuple[str, ...] = ()
+    """Set by the gate: the names of the tables that it stored."""
 
 
 @dataclass(frozen=True)

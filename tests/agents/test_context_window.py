@@ -71,7 +71,7 @@ async def test_paging_other_records_and_looking_after_a_change_are_no_loop(
 @pytest.mark.parametrize(
     "whole",
     [
-        {"rows": [{"id": n, "name": f"상품 {n}"} for n in range(1500)], "total": 1500},
+        {"rows": [f"상품 {n}" for n in range(3000)], "total": 1500},
         "".join(f"제{n}조 내용은 이렇다.\n" for n in range(3000)),
     ],
 )

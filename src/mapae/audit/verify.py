@@ -18,6 +18,7 @@ from mapae.audit.query import runs_with_events
 from mapae.audit.seals import SIGNING_KEY, Seal, SealFolder, last_seal, line_hash
 from mapae.errors import Tampered
 from mapae.journal import events as ev
+from mapae.journal.conversation_items import ConversationItems
 from mapae.journal.indexes import projections
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.security import hash_chain
@@ -262,7 +263,9 @@ def _check_content(
         description, content = f"Event {row.seq} of run {run.id}", row.content or b""
         if hashlib.sha256(content).digest() != row.content_hash:
             raise Tampered(f"{description} was edited: its content is not what was written.")
-        cipher.decrypt(content, previous + row.facts.encode(), description)
+        plain = cipher.decrypt(content, previous + row.facts.encode(), description)
+        if b'"stored"' in plain and (stored := from_json(plain).get("stored")):
+            ConversationItems(connection, keys, run.conversation).verify(stored)
         previous = row.hash
     for masked in connection.execute(_HIDDEN, {"this": run.id}).all() if run.has_hidden else ():
         cipher.decrypt(masked.value, masked.placeholder.encode(), f"A masked value of run {run.id}")

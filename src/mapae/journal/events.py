@@ -100,7 +100,7 @@ class RunStarted(Event):
     FACTS = {"conversation", "agent", "user", "tenant", "account"}
     PUBLIC = True
     PRIVATE = {"notes", "earlier", "untrusted", "forgotten", "tools", "pattern", "only_call"}
-    PRIVATE |= {"request"}
+    PRIVATE |= {"stored", "request"}
     RESUMES = True
 
     type: Literal["run_started"] = "run_started"
@@ -122,6 +122,8 @@ class RunStarted(Event):
     only_call: JsonObject | None = None
     request: str = ""
     """A digest of the request, if it had an idempotency key."""
+    stored: tuple[str, ...] = ()
+    """The tables and files that the request added to the conversation."""
 
 
 class Step(Event):
@@ -303,7 +305,7 @@ class ToolResult(ToolEvent):
     FACTS = {"step", "status", "stage", "trusted", "seconds", "worked", "late"}
     FACTS |= {"repeat_of", "answered_by", "reference"}
     PUBLIC = True
-    PRIVATE = {"shown", "worked", "images"}
+    PRIVATE = {"shown", "worked", "images", "stored"}
     RESUMES = True
 
     type: Literal["tool_result"] = "tool_result"
@@ -322,6 +324,8 @@ class ToolResult(ToolEvent):
     shown: str = ""
     """The page that the model was shown, if the result was too long."""
     images: tuple[Image, ...] = ()
+    stored: tuple[str, ...] = ()
+    """The tables that this result added to the conversation."""
 
 
 class Asked(CallEvent):

@@ -88,6 +88,20 @@ class Masker:
                 break
         return value
 
+    def describe(self, paths: Sequence[FieldPath]) -> list[tuple[str, FieldRule | None]]:
+        """Return the meaning and the field rule of each column of a table, given their paths."""
+        described = []
+        for path in paths:
+            siblings = [other[-1] for other in paths if other[:-1] == path[:-1]]
+            inherited = (self._rule_for(path[:end]) for end in range(len(path) - 1, 0, -1))
+            rule = next(filter(None, inherited), None)
+            described.append(self._field_info(path[-1], siblings, path[:-1], rule)[1:])
+        return described
+
+    def mask_column(self, cells: Sequence[Json], field: str, rule: FieldRule | None) -> list[Json]:
+        """Mask the cells of one column, whose meaning is `field`."""
+        return self._mask_columns([cells], [((), field, rule)])[0]
+
     def _walk(self, value: Json, path: FieldPath, field: str, rule: FieldRule | None) -> Json:
         if isinstance(value, str):
             text = replace_surrogates(value)

@@ -9,7 +9,7 @@ import secrets
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from itertools import islice
+from itertools import filterfalse, islice
 
 from mapae.config.contract import FieldRule
 from mapae.privacy.detectors.field_values import PLAIN_NUMBER
@@ -70,7 +70,21 @@ class Vault:
         """
         if value in ("", {}):
             return value
-        return Masker(self.policy, self._update_indexes(), self._hide, fields or {}).apply(value)
+        return self.masker(fields).apply(value)
+
+    def masker(self, fields: Mapping[str, FieldRule] | None = None) -> Masker:
+        return Masker(self.policy, self._update_indexes(), self._hide, fields or {})
+
+    def hide(self, values: list[str], kind: str, is_text: bool = True) -> list[str]:
+        """Return a placeholder for each of these values, which are known to be personal."""
+        new = list(dict.fromkeys(filterfalse(self._table.__contains__, values)))
+        kind = kind if kind in self.policy.kinds else "HIDDEN"
+        placeholders = dict(zip(new, self._hide(new, kind, is_text), strict=True))
+        return [placeholders.get(value, value) for value in values]
+
+    def copy(self) -> "Vault":
+        """Return a vault that knows the same values, and whose new ones are never stored."""
+        return Vault(self.policy, dict(self._table))
 
     def found(self, text: str) -> dict[str, str]:
         """Return the kind of each personal value in a text, in the form that `learn` accepts."""

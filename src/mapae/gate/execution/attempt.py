@@ -9,7 +9,10 @@ from dataclasses import replace
 from mapae.control_flow import is_task_cancelled
 from mapae.gate.checks.arguments import InvalidPayload, to_jsonable
 from mapae.gate.execution.result_status import sign_of_failure, stated_outcome
+from mapae.gate.execution.table_results import keeps_tables, store_tables
 from mapae.gate.proposal import Proposal
+from mapae.tables.extraction import find_rows, with_records
+from mapae.tables.table import TableError
 from mapae.tools import (
     InputNeeded,
     NeedsReassessment,
@@ -46,6 +49,7 @@ class ToolAttemptError(Exception):
 
 
 async def call_once(proposal: Proposal) -> Output:
+    """Call the tool. Pass what it returns to `as_result` or `as_json`."""
     tool = proposal.tool
     try:
         # Copy the arguments, so that a tool that mutates them cannot affect a retry.
@@ -67,9 +71,34 @@ async def call_once(proposal: Proposal) -> Output:
         raise ToolAttemptError(
             f"{kind}: {error}", retryable=_is_network_error(error), fault=kind
         ) from error
-    output = result if isinstance(result, Output) else Output(result)
+    return result if isinstance(result, Output) else Output(result)
+
+
+async def as_result(proposal: Proposal, output: Output) -> Output:
+    """Prepare a tool's output to be recorded: check it, and store its tables."""
+    keeps = keeps_tables(proposal)
+    if not any(find_rows(output.value, lists=keeps)):
+        return as_json(proposal, output)
     try:
-        output = replace(output, value=to_jsonable(output.value))
+        if keeps:  # the limit on a result's size does not apply to its stored rows
+            if proposal.tool.contract.outcome:
+                whole = replace(output, value=await asyncio.to_thread(with_records, output.value))
+                await asyncio.to_thread(_check_outcome, proposal, whole)
+        elif isinstance((plain := await asyncio.to_thread(as_json, proposal, output)).value, str):
+            return plain  # a change's result that is too large to keep
+        stored = await store_tables(proposal, output)
+        return replace(stored, value=to_jsonable(stored.value))
+    except TableError as error:
+        raise ToolAttemptError(str(error)) from None
+    except InvalidPayload as error:
+        raise ToolAttemptError(f"The result {error}.") from None
+
+
+def as_json(proposal: Proposal, output: Output) -> Output:
+    """Convert a tool's output to plain JSON, and raise if it reports a failure."""
+    tool = proposal.tool
+    try:
+        output = replace(output, value=to_jsonable(with_records(output.value)))
     except InvalidPayload as error:
         if proposal.risk == "read":
             raise ToolAttemptError(f"The result {error}.") from None
@@ -104,8 +133,11 @@ def _failure_sign(proposal: Proposal, result: Json) -> str:
     return sign_of_failure(proposal.tool, proposal.real, result)
 
 
-async def read_with_retries(proposal: Proposal) -> Output:
-    """Try a read up to three times on retryable errors, each under the timeout."""
+async def read_with_retries(proposal: Proposal, *, is_result: bool = False) -> Output:
+    """Try a read up to three times on retryable errors, each under the timeout.
+
+    `is_result` is false for a lookup, whose output only the gate reads.
+    """
     seconds = proposal.context.limits.tool_seconds
     delays = list(READ_RETRY_DELAYS)
     if proposal.tool.prepare:
@@ -113,7 +145,8 @@ async def read_with_retries(proposal: Proposal) -> Output:
     while True:
         try:
             async with asyncio.timeout(seconds):
-                return await call_once(proposal)
+                output = await call_once(proposal)
+            return await as_result(proposal, output) if is_result else as_json(proposal, output)
         except TimeoutError:
             failure = timeout_error(proposal)
         except ToolAttemptError as error:

@@ -8,6 +8,7 @@ from mapae.control_flow import CallRejected
 from mapae.gate.checks.rules import prepare_lookup
 from mapae.gate.execution.attempt import (
     ToolAttemptError,
+    as_result,
     call_once,
     read_with_retries,
     timeout_error,
@@ -19,6 +20,7 @@ from mapae.gate.execution.results import (
     retry_until_stored,
     tool_result,
 )
+from mapae.gate.execution.table_results import store_tables
 from mapae.gate.proposal import Proposal
 from mapae.journal.event_values import Status
 from mapae.tools import InputNeeded, Output, ToolError
@@ -42,7 +44,8 @@ async def _run_internal(proposal: Proposal) -> None:
     """Run a handoff, a sub-agent or a question. It is part of the run, so it has no timeout."""
     output: Output | ToolError
     try:
-        output = Output(await proposal.tool.execute(proposal.real, proposal.tool_context))
+        value = await proposal.tool.execute(proposal.real, proposal.tool_context)
+        output = await store_tables(proposal, Output(value))
     except ToolError as error:
         output = error
     context, call = proposal.context, proposal.call
@@ -58,7 +61,7 @@ async def _run_read(proposal: Proposal) -> None:
     answered_by = proposal
     output: Output | ToolAttemptError
     try:
-        output = await read_with_retries(proposal)
+        output = await read_with_retries(proposal, is_result=True)
     except InputNeeded as needed:
         await record_question(context, call, proposal.tool, needed)
         return
@@ -67,7 +70,7 @@ async def _run_read(proposal: Proposal) -> None:
         for name in proposal.tool.contract.fallback:
             with suppress(CallRejected, ToolAttemptError, InputNeeded):
                 other = await prepare_lookup(proposal, name, call.proposed.arguments)
-                output, answered_by = await read_with_retries(other), other
+                output, answered_by = await read_with_retries(other, is_result=True), other
                 break
     result = tool_result(
         context,
@@ -101,7 +104,7 @@ async def _send(proposal: Proposal) -> ToolAttemptError | None:
     await context.journal.rollback_guard.save()
     try:
         async with asyncio.timeout(context.limits.tool_seconds + LATE_SECONDS):
-            output = await call_once(proposal)
+            output = await as_result(proposal, await call_once(proposal))
     except TimeoutError:
         return timeout_error(proposal)
     except InputNeeded as needed:

@@ -14,7 +14,7 @@ from mapae.gate.execution.truncation import first_page
 from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import Asked, Event, Notice, ToolResult
 from mapae.journal.state import Call
-from mapae.json_paths import select_fields
+from mapae.json_paths import select_fields, with_value
 from mapae.run_context import RunContext
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.values import Json, JsonObject
@@ -53,17 +53,21 @@ def tool_result(
     """Build a masked result from a tool's output, which may hold untrusted text."""
     reply = received.reply if isinstance(received, ToolAttemptError) else None
     output = reply or (received if isinstance(received, Output) else Output(str(received)))
-    value = context.vault.mask(
-        _adopt_placeholders(context, tool, output.value), tool.contract.fields
-    )
+    # `store_tables` has already adopted the placeholders of a result that had tables.
+    value = output.value if output.summaries else _adopt_placeholders(context, tool, output.value)
+    value = context.vault.mask(value, tool.contract.fields)
     if tool.contract.result and (reply or isinstance(received, Output)):
         value = _listed_fields(tool, value)  # after masking, which needs the fields around them
+    for path, summary in output.summaries.items():
+        value = with_value(value, list(map(context.vault.mask, path)), summary)
     if reply:
         value = {"error": context.vault.mask(str(received)), "reply": value}
     # A reference is stored unencrypted, so keep it only if it is an id and not personal data.
     is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
     if is_id and context.vault.mask(output.reference) == output.reference:
         more["reference"] = output.reference
+    if output.stored:
+        more["stored"] = output.stored
     more |= {"shown": first_page(context.state, call.id, value), "images": output.images}
     return gate_result(
         call,

@@ -145,6 +145,7 @@ def destroy(connection: sa.Connection, key_names: Iterable[str]) -> None:
             its = events.c.run.in_(sa.select(runs.c.id).where(runs.c.conversation == of))
             connection.execute(events.update().where(its).values(content=None))
             connection.execute(hidden.delete().where(hidden.c.conversation == of))
+            connection.execute(records.delete().where(records.c.space == name))  # tables and files
 
 
 def fingerprint(master: bytes) -> str:

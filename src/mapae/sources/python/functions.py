@@ -55,6 +55,7 @@ from mapae.config.contract import (
 from mapae.errors import ConfigError, did_you_mean
 from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
 from mapae.sources.python.serialization import to_json
+from mapae.tables.table import Table
 from mapae.tools import Context, Output, Tool, ToolError
 from mapae.values import Json, JsonObject
 
@@ -152,7 +153,7 @@ def _result_fields(function: Callable[..., Any]) -> list[str]:
     pending = [("", get_type_hints(function).get("return"))]
     for path, hint in islice(pending, MAX_FIELD_PATHS):  # grows during the loop
         pending += [(path, inner) for inner in get_args(hint)]
-        if isinstance(hint, type):
+        if isinstance(hint, type) and hint is not Table:
             with suppress(NameError):
                 for name, inner in _serialized_fields(hint).items():
                     paths.append(f"{path}.{name}".lstrip("."))

@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from mapae.tables.table import Table
 from mapae.values import Json, JsonObject, to_text
 
 MAX_ITEMS = 1_000_000
@@ -29,7 +30,7 @@ def to_json(value: Any, depth: int = 0) -> Json:
 
     A Decimal becomes a number if that is exact, so that rules can compare it.
     """
-    if value is None or type(value) in (str, int, bool):
+    if value is None or type(value) in (str, int, bool, Table):
         return value
     if depth > MAX_DEPTH:
         raise ValueError(f"The result contains itself, or is nested over {MAX_DEPTH} deep.")
