@@ -9,10 +9,12 @@ from mapae.journal.events import StopReason, Waiting
 class CallRejected(Exception):
     """A check refused the call. The model receives the reason as the call's result."""
 
-    def __init__(self, status: Status, stage: Stage, reason: str) -> None:
+    def __init__(self, status: Status, stage: Stage, reason: str, rule: str = "") -> None:
         super().__init__(reason)
         self.status: Status = status
         self.stage: Stage = stage
+        self.rule = rule
+        """The key in the tool's contract that decided, such as `require.0`."""
 
 
 class StaleCheck(Exception):

@@ -15,6 +15,8 @@ class User(BaseModel):
     roles: tuple[str, ...] = ()
     tenant: str = ""
     attributes: dict[str, str | int] = {}
+    manager: str = ""
+    """The id of the user who signs a `manager` step of this user's requests."""
 
     def has_any(self, roles: list[str] | tuple[str, ...]) -> bool:
         return not set(roles).isdisjoint(self.roles)

@@ -1,9 +1,11 @@
 """Limits that look at more than one change: `approval.when` and caps."""
 
 import asyncio
+from datetime import datetime
 
 import pytest
-from support import approval_request, approve, results, statuses
+import time_machine
+from support import approval_request, approve, call_and_confirm, results, statuses
 
 from mapae import ToolError
 from mapae.testing import call
@@ -104,3 +106,71 @@ async def test_an_edited_cap_remembers_what_was_spent(
     others = await new.run("Refund 302 on O-17", user="han")
     assert statuses(others) == ["denied" if others_share_it else "ok"]
     assert statuses(await new.run("Refund 300 on O-17")) == ["ok"]
+
+
+async def call_statuses(runtime, *calls):
+    return [statuses(await call_and_confirm(runtime, *one))[-1] for one in calls]
+
+
+async def test_every_cap_applies_and_a_shared_one_spans_tools(open_runtime):
+    def pay(to: str, amounts: list[int]) -> None: ...
+
+    def send(payee: str, won: int) -> None: ...
+
+    shared = {"max": 100, "shared": "payouts"}
+    own = {"max": 2, "per": "user"}
+    tools = {
+        "pay": {"risk": "write", "cap": [own, shared | {"sum": "args.amounts", "per": "args.to"}]},
+        "send": {"risk": "write", "cap": shared | {"sum": "args.won", "per": "args.payee"}},
+    }
+    before = await open_runtime([], pay, send, tools={"send": {"risk": "write"}})
+    assert await call_statuses(before, ("send", {"payee": "a", "won": 10})) == ["ok"]
+    runtime = await open_runtime([], pay, send, tools=tools)
+    assert await call_statuses(
+        runtime,
+        ("pay", {"to": "A", "amounts": [30, 20]}),
+        ("send", {"payee": "a", "won": 41}),
+        ("send", {"payee": "a", "won": 40}),
+        ("pay", {"to": "A", "amounts": [1]}),
+        ("pay", {"to": "B", "amounts": [200, -150]}),
+        ("pay", {"to": "B", "amounts": [100]}),
+        ("pay", {"to": "C", "amounts": [1]}),
+    ) == ["ok", "denied", "ok", "denied", "denied", "ok", "denied"]
+    assert (await runtime.audit.verify()).ok
+
+
+@pytest.mark.parametrize(
+    ("within", "later", "status"),
+    [
+        ("day", "01-30T23:59", "denied"),
+        ("day", "01-31T00:01", "ok"),
+        ("1d", "01-31T00:01", "denied"),
+        ("month", "01-31T23:59", "denied"),
+        ("month", "02-01T00:01", "ok"),
+    ],
+)
+async def test_a_calendar_period_follows_the_time_zone(open_runtime, shop, within, later, status):
+    tools = {"add_note": {"cap": {"max": 1, "within": within}}}
+    runtime = await open_runtime([], *shop.tools, tools=tools, timezone="Asia/Seoul")
+    for moment, expected in (("01-30T08:00", "ok"), (later, status)):
+        with time_machine.travel(datetime.fromisoformat(f"2031-{moment}+09:00")):
+            assert await call_statuses(runtime, ("add_note", {"text": moment})) == [expected]
+
+
+async def test_business_days_and_the_sum_of_a_list_in_rules(open_runtime):
+    def pay(amounts: list[float]) -> None: ...
+
+    rules = [{"rule": "business_day"}, {"rule": "sum(args.amounts) <= 0.3"}]
+    runtime = await open_runtime(
+        [],
+        pay,
+        tools={"pay": {"risk": "read", "require": rules}},
+        timezone="Asia/Seoul",
+        calendar={"country": "kr", "closed": ["2026-09-22"], "open": ["2026-09-19"]},
+    )
+    # An open Saturday, a Sunday, a Monday, a closed day, Chuseok and Labour Day.
+    days = {"09-19": "", "09-20": "require.0", "09-21": "", "09-22": "require.0"}
+    for day, rule in (days | {"09-25": "require.0", "05-01": "require.0"}).items():
+        with time_machine.travel(datetime.fromisoformat(f"2026-{day}T00:30+09:00")):
+            [result] = results(await call_and_confirm(runtime, "pay", {"amounts": [0.1, 0.2]}))
+            assert result.rule == rule, day

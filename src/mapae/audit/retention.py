@@ -9,7 +9,7 @@ from mapae.audit.erasure import UNFINISHED, UNSETTLED, conversations_with_conten
 from mapae.audit.seals import Sealer
 from mapae.config import Config
 from mapae.journal.security.keys import conversation_key, destroy
-from mapae.journal.tables import changes, conversations, events, runs
+from mapae.journal.tables import cap_usage, changes, conversations, events, runs
 
 BATCH_SIZE = 200
 INTERVAL_SECONDS = 3600
@@ -70,7 +70,7 @@ class RetentionJob:
         )
         rows = connection.execute(old_runs.add_columns(runs.c.conversation).with_for_update()).all()
         removed = [row.id for row in rows]
-        for column in (events.c.run, changes.c.run, runs.c.id):
+        for column in (events.c.run, changes.c.run, cap_usage.c.run, runs.c.id):
             connection.execute(column.table.delete().where(column.in_(removed)))
         emptied = conversations.c.id.in_({row.conversation for row in rows}) & ~_HAS_RUNS
         connection.execute(conversations.delete().where(emptied))
@@ -84,7 +84,7 @@ class RetentionJob:
     def _expired_runs(self, now: float) -> sa.Select[str]:
         before = now - self._facts_seconds
         capped = sa.exists().where(
-            changes.c.run == runs.c.id, changes.c.cap != "", changes.c.at >= now - self._longest_cap
+            cap_usage.c.run == runs.c.id, cap_usage.c.at >= now - self._longest_cap
         )
         old = (runs.c.started < before) & (runs.c.updated < before)
         return sa.select(runs.c.id).where(old, ~_IS_OPEN, ~capped)

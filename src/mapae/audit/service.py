@@ -23,6 +23,7 @@ from mapae.audit.retention import RetentionJob
 from mapae.audit.seals import SealChecker, Sealer, SealState, last_seal, seal_folder
 from mapae.audit.verify import VerifyReport, verify
 from mapae.config import Config
+from mapae.config.base import max_length
 from mapae.errors import StorageError, Tampered
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
@@ -55,7 +56,9 @@ class Audit:
     def configure(self, config: Config, tools: Iterable[Tool]) -> None:
         """Apply the config and the tools' cap windows. Called at startup and after each reload."""
         self.config = config
-        caps = [tool.contract.cap.within.total_seconds() for tool in tools if tool.contract.cap]
+        caps = [
+            max_length(cap.within).total_seconds() for tool in tools for cap in tool.contract.caps
+        ]
         self._retention = RetentionJob(config, self._sealer, max(caps, default=0))
 
     @asynccontextmanager

@@ -23,7 +23,7 @@ from mapae.journal.indexes import projections
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import DIGESTS, Cipher, Keys, conversation_key
-from mapae.journal.tables import changes, conversations, events, hidden, runs
+from mapae.journal.tables import cap_usage, changes, conversations, events, hidden, runs
 from mapae.values import JsonObject
 
 
@@ -157,6 +157,7 @@ _RUNS = (
     .order_by(runs.c.started)
 )
 _CHANGES = sa.select(changes).where(changes.c.run == sa.bindparam("this"))
+_CAP_USAGE = sa.select(cap_usage).where(cap_usage.c.run == sa.bindparam("this"))
 _HAS_CHANGES = sa.exists().where(changes.c.run == runs.c.id).label("has_changes")
 _HIDDEN = sa.select(hidden).where(hidden.c.run == sa.bindparam("this"))
 _HAS_HIDDEN = sa.exists().where(hidden.c.run == runs.c.id).label("has_hidden")
@@ -190,7 +191,7 @@ def verify(
             if not run.unsealed and sealed < len(rows):
                 raise Tampered(f"Run {run.id} is marked as sealed, but no seal has its end.")
         verifier.check_no_run_missing()
-        for table in (events, changes):
+        for table in (events, changes, cap_usage):
             orphans = sa.select(table.c.run).where(~sa.exists().where(runs.c.id == table.c.run))
             if orphan := connection.scalar(orphans.limit(1)):
                 raise Tampered(f"Run {orphan} was deleted from the index, but has {table.name}.")
@@ -212,6 +213,7 @@ def _check_indexes(
         raise Tampered(f"The tail of run {run.id} was cut: it has {len(rows)} events of {run.seq}.")
     columns: JsonObject = {"seq": len(rows), "hash": rows[-1].hash}
     calls: dict[str, JsonObject] = {}
+    caps: dict[str, list[JsonObject]] = {}
     ended = False
     for row in rows:
         try:
@@ -226,6 +228,8 @@ def _check_indexes(
             assert isinstance(event, ev.CallEvent)
             if event.call in calls or isinstance(event, ev.ChangeEvent):
                 calls.setdefault(event.call, {"call": event.call}).update(change)
+        if isinstance(event, ev.Intent):
+            caps[event.call] = projections.cap_rows(event)
 
     stored = run._asdict()
     for name, value in columns.items():
@@ -243,6 +247,10 @@ def _check_indexes(
             raise Tampered(
                 f"The index of changes was edited: call {call} is not as its events say."
             )
+    used = connection.execute(_CAP_USAGE, {"this": run.id}).all() if run.has_changes else []
+    expected = {frozenset(row.items()) for rows in caps.values() for row in rows}
+    if {frozenset(row._asdict().items()) for row in used} != expected:
+        raise Tampered(f"The index of caps was edited: run {run.id} is not as its events say.")
 
 
 def _check_content(

@@ -103,6 +103,11 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
                 self._print_note(
                     event, f"{event.user} (account {event.account}) {_describe_action(event)}"
                 )
+            case e.Commented():
+                action = "sent it back" if event.sent_back else "added a reason"
+                self._print_note(
+                    event, f"{event.user} (account {event.account}) {action}: {event.text}"
+                )
             case e.Intent():
                 sent = f", as {event.sent.text}" if event.sent else ""
                 self._print_note(

@@ -1,8 +1,8 @@
 """The base class and field types that all config sections share."""
 
 import re
-from datetime import timedelta
-from typing import Annotated, ClassVar, Self
+from datetime import datetime, timedelta
+from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -23,6 +23,38 @@ def _parse_duration(value: object) -> timedelta:
 
 
 Duration = Annotated[timedelta, BeforeValidator(_parse_duration), Field(gt=timedelta(0))]
+
+
+def _parse_period(value: object) -> timedelta | str:
+    if (name := str(value).strip().lower()) in ("day", "month"):
+        return name
+    try:
+        span = _parse_duration(value)
+    except ValueError:
+        span = timedelta(0)
+    if span <= timedelta(0):
+        raise ValueError("write `day`, `month`, or a time span with its unit, such as 4h or 7d")
+    return span
+
+
+Period = Annotated[timedelta | Literal["day", "month"], BeforeValidator(_parse_period)]
+"""A rolling time span, or the calendar's day or month."""
+
+
+def period_start(period: Period, now: datetime) -> float:
+    """Return the timestamp at which the current period began. Days are those of `now`'s zone."""
+    if isinstance(period, timedelta):
+        return now.timestamp() - period.total_seconds()
+    # `astimezone(None)` gives a fixed offset, which midnight may not share.
+    local = now if isinstance(now.tzinfo, ZoneInfo) else now.astimezone().replace(tzinfo=None)
+    midnight = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+    return (midnight if period == "day" else midnight.replace(day=1)).timestamp()
+
+
+def max_length(period: Period) -> timedelta:
+    if isinstance(period, timedelta):
+        return period
+    return timedelta(days=1 if period == "day" else 31, hours=1)
 
 
 def _check_base_url(url: str) -> str:

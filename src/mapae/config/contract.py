@@ -7,7 +7,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from mapae.config.base import Duration, Section
+from mapae.config.base import Duration, Period, Section
+
+MAX_MANAGER_LEVELS = 10
 
 Risk = Literal["read", "write", "sensitive", "critical"]
 FieldRule = Literal["show", "mask", "drop", "range"]
@@ -34,13 +36,34 @@ class Reconcile(Precheck):
 
 class Cap(Section):
     sum: str = "1"
-    """A CEL expression for the amount that one call adds. The default counts calls."""
+    """CEL for what one call adds: a number, or a list of them. The default counts calls."""
     max: Decimal = Field(ge=0)
-    """The maximum total."""
+    """The highest total allowed."""
     per: str = "user"
-    """What shares one total: `user`, `tenant`, `all`, or CEL such as `args.order_id`."""
-    within: Duration = timedelta(days=1)
-    """The sliding window in which calls count."""
+    """Whose total it is: `user`, `tenant`, `all`, or CEL such as `args.order_id`."""
+    within: Period = timedelta(days=1)
+    """The calendar's `day` or `month` in `timezone`, or a rolling span such as `1d`."""
+    shared: str = ""
+    """A name. Caps of several tools that have the same name share one total."""
+
+
+class ApprovalStep(Section):
+    roles: list[str] = []
+    """A signer needs one of these."""
+    manager: int | None = Field(None, ge=1, le=MAX_MANAGER_LEVELS)
+    """1 is the requester's manager, and 2 is that person's manager."""
+    count: int = Field(1, ge=1, le=20)
+    """How many people with the roles must sign."""
+    when: str = ""
+    """CEL. The step is skipped if it is false."""
+
+    ONE_OF = ("roles", "manager")
+
+    @model_validator(mode="after")
+    def _check_count(self) -> Self:
+        if self.manager and self.count > 1:
+            raise ValueError("a `manager` step is one person, so it takes no `count`")
+        return self
 
 
 class Approval(Section):
@@ -52,6 +75,20 @@ class Approval(Section):
     """How long the call may wait for approval."""
     when: str = ""
     """A CEL condition. If it is false, the call needs no approval and is treated as a `write`."""
+    line: list[ApprovalStep] = Field([], max_length=20)
+    """Steps that sign in order, in place of `count` and `roles`."""
+
+    @model_validator(mode="after")
+    def _check_line(self) -> Self:
+        if "line" in self.model_fields_set and not self.line:
+            raise ValueError("`line` needs at least one step")
+        if self.line and {"count", "roles"} & self.model_fields_set:
+            raise ValueError("with `line`, put `count` and `roles` in its steps")
+        return self
+
+    def steps(self, risk: Risk) -> list[ApprovalStep]:
+        count = self.count or (2 if risk == "critical" else 1)
+        return self.line or [ApprovalStep.model_construct(roles=self.roles, count=count)]
 
 
 class Idempotency(Section):
@@ -112,8 +149,8 @@ class Contract(Section):
     """Rules that must all pass."""
     precheck: Precheck | None = None
     """A lookup that runs before the rules, to fetch the owner or the current state."""
-    cap: Cap | None = None
-    """A limit on the sum of calls over time."""
+    cap: Cap | list[Cap] | None = None
+    """A limit on the sum of calls over time, or a list of limits that all apply."""
     approval: Approval | None = None
     """Who must approve."""
     outcome: OutcomeRules | None = None
@@ -147,6 +184,10 @@ class Contract(Section):
         if not re.fullmatch(r"[A-Za-z0-9_-]{0,64}", name):
             raise ValueError("model servers accept up to 64 of A-Z, a-z, 0-9, _ and - in a name")
         return name
+
+    @property
+    def caps(self) -> list[Cap]:
+        return [self.cap] if isinstance(self.cap, Cap) else self.cap or []
 
     @property
     def key_argument(self) -> str:

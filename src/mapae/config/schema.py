@@ -18,17 +18,9 @@ from mapae.config.privacy import PrivacyConfig
 from mapae.config.schedules import Schedule
 from mapae.config.server import AuthConfig, ChatConfig, PromptConfig, ServerConfig, TelemetryConfig
 from mapae.config.sources import BuiltinsConfig, SourceConfig
+from mapae.config.users import CalendarConfig, UserConfig
 from mapae.config.yaml_reader import KeyPath, Locations
 from mapae.errors import ConfigError
-
-
-class UserConfig(Section):
-    roles: list[str] = []
-    """Your own roles, and the built-in `approver`, `auditor` and `admin`."""
-    tenant: str = ""
-    """The user's tenant. Approvals and duplicate detection are limited to one tenant."""
-    attributes: dict[str, str | int] = {}
-    """Extra values that `bind` and rules can use as `user.NAME`."""
 
 
 class Config(Section):
@@ -38,6 +30,8 @@ class Config(Section):
     """The models by name. One must be `default`."""
     timezone: TimeZone = ""
     """For rules, prompts, cards and audit dates, such as `Asia/Seoul`. By default the machine's."""
+    calendar: CalendarConfig | None = None
+    """The business days. With it, rules can use `business_day`."""
     users: dict[str, UserConfig] = {}
     """Users who may make requests and decisions, in addition to those from single sign-on."""
     default_user: str = ""
@@ -149,6 +143,26 @@ class Config(Section):
             ) from None
         if self.users and self.default_user and self.default_user not in self.users:
             raise self.missing(("default_user",), "user", self.default_user, self.users)
+        self._check_users()
+
+    def _check_users(self) -> None:
+        for name, user in self.users.items():
+            deputy = user.deputy.user if user.deputy else ""
+            for key, other in ((("manager",), user.manager), (("deputy", "user"), deputy)):
+                place = ("users", name, *key)
+                if other == name:
+                    raise self.error(place, f"{name} cannot be their own {key[0]}.")
+                if other in self.users and self.users[other].tenant != user.tenant:
+                    raise self.error(place, f"{other} belongs to another tenant.")
+                # With single sign-on, it may be someone who has not signed in yet.
+                if other and other not in self.users and not self.auth.issuer:
+                    raise self.missing(place, "user", other, self.users)
+        try:
+            TopologicalSorter({name: [u.manager] for name, u in self.users.items()}).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            problem = f"the managers form a circle: {', '.join(reversed(cycle))}."
+            raise self.error(("users", cycle[0], "manager"), problem) from None
 
     def _check_schedule(self, key_path: KeyPath, schedule: Schedule) -> None:
         if self.users and schedule.user not in self.users:

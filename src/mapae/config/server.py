@@ -62,6 +62,8 @@ class ClaimsConfig(Section):
     """The claim with their roles. Dots reach into objects, as in `realm_access.roles`."""
     tenant: str = "tenant"
     """The claim with their tenant."""
+    manager: str = "manager"
+    """The claim with their manager's id, spelt as in the `user` claim."""
     attributes: dict[str, str] = {}
     """Extra values for `bind` and rules, as a map from attribute name to claim."""
 

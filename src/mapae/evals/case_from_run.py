@@ -95,6 +95,7 @@ def _user_action(event: ev.AnyEvent) -> JsonObject | None:
             | ev.Asked()
             | ev.Waiting()
             | ev.Ending()
+            | ev.Commented()
             | ev.Resumed()
             | ev.Notice()
         ):

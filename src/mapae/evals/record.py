@@ -111,6 +111,7 @@ def _trace_row(event: ev.AnyEvent) -> tuple[str, str] | None:
             | ev.Resent()
             | ev.Asked()
             | ev.Cancelled()
+            | ev.Commented()
             | ev.Resumed()
             | ev.Notice()
         ):

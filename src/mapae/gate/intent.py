@@ -6,13 +6,12 @@ from sqlalchemy import Connection
 
 from mapae.config.contract import Contract
 from mapae.control_flow import RunSuspended, StaleCheck
-from mapae.gate.approvals.requests import Clearance, check_request_still_open
-from mapae.gate.approvals.thresholds import unapproved_parts
-from mapae.gate.checks.caps import check_room
+from mapae.gate.approvals.requests import Clearance, check_request_still_open, earlier_parts
+from mapae.gate.checks.caps import check_room, index_key
 from mapae.gate.checks.duplicates import check_no_new_duplicate
 from mapae.gate.execution.results import call_fields
 from mapae.gate.proposal import Findings, Proposal, argument_at
-from mapae.journal.event_values import SentCall
+from mapae.journal.event_values import LineStep, SentCall
 from mapae.journal.events import Intent, Waiting
 from mapae.journal.pauses import is_paused
 from mapae.journal.state import Call
@@ -26,9 +25,15 @@ from mapae.values import Json, JsonObject
 async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clearance) -> None:
     """Record that the change is about to be sent. A read needs this only to count toward a cap."""
     context, call, approvers = proposal.context, proposal.call, clearance.approvers
-    if proposal.tool.internal or (proposal.risk == "read" and not findings.cap.key):
+    if proposal.tool.internal or (proposal.risk == "read" and not findings.caps):
         return
-    asked = call.approval if approvers else None
+    # Whoever gave the final approval also settles an unknown outcome.
+    last_step = call.approval.steps[-1] if call.approval and approvers else LineStep(roles=[])
+    used = {
+        index_key(context, proposal.tool, usage.cap, usage.group): str(usage.amount)
+        for usage in findings.caps
+    }
+    (cap, amount), *other_caps = used.items() or [("", "0")]
 
     tool, sent = proposal.tool, proposal.sent(proposal.shown)
 
@@ -43,11 +48,12 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
             digest=proposal.digest,
             same=findings.duplicates.key,
             key="" if proposal.risk == "read" else proposal.key,
-            needs=asked.needs if asked else 1,
-            roles=asked.roles if asked else [],
+            needs=last_step.needs,
+            roles=last_step.roles,
             approvers=approvers,
-            cap=findings.cap.key,
-            amount=str(findings.cap.amount),
+            cap=cap,
+            amount=amount,
+            other_caps=dict(other_caps),
             audited=audited_arguments(context, tool, proposal.shown, sent),
             arguments=proposal.shown,
             sent=sent,
@@ -60,12 +66,9 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
             check_not_paused(call, connection)
         check_request_still_open(call, findings.expires)
         check_no_new_duplicate(proposal, findings.duplicates, connection)
-        if (
-            clearance.parts is not None
-            and unapproved_parts(proposal, connection) != clearance.parts
-        ):
+        if clearance.parts is not None and earlier_parts(proposal, connection) != clearance.parts:
             raise StaleCheck
-        check_room(proposal, findings.cap, connection)
+        check_room(proposal, findings.caps, connection)
         if proposal.risk != "read":
             context.journal.rollback_guard.count(connection)
 
@@ -111,6 +114,6 @@ def audited_arguments(
 
 def _capped_arguments(contract: Contract) -> list[str]:
     """Return the arguments that the cap adds up. Other numbers may be accounts or PINs."""
-    total = contract.cap.sum if contract.cap else ""
     # In a conditional or an index, an argument may select the amount rather than be it.
-    return [] if re.search(r"[?\[]", total) else re.findall(r"\bargs\.(\w+)", total)
+    sums = [cap.sum for cap in contract.caps if not re.search(r"[?\[]", cap.sum)]
+    return re.findall(r"\bargs\.(\w+)", " ".join(sums))

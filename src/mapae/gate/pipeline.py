@@ -10,7 +10,7 @@ from mapae.control_flow import CallRejected, Failed, RunAborted, RunSuspended, S
 from mapae.gate.approvals.card import check_not_premature
 from mapae.gate.approvals.requests import check_approved, check_request_open, wait_for_votes
 from mapae.gate.checks.arguments import resolve_arguments, validate_arguments
-from mapae.gate.checks.caps import check_cap
+from mapae.gate.checks.caps import check_caps
 from mapae.gate.checks.duplicates import (
     check_duplicates,
     check_not_denied,
@@ -74,8 +74,8 @@ async def _run_stages(
         return None
     found = await check_rules(proposal)
     duplicates = await check_duplicates(proposal)
-    cap = await check_cap(proposal, found)
-    findings = Findings(expires, found, duplicates, cap)
+    caps = await check_caps(proposal, found)
+    findings = Findings(expires, found, duplicates, caps)
     approval = await check_approved(proposal, findings)
     await commit_intent(proposal, findings, approval)
     return await execute(proposal)
@@ -145,7 +145,9 @@ async def _record_rejection(context: RunContext, call: Call, rejection: CallReje
     status, reason = rejection.status, context.vault.mask(str(rejection))
     if call.begun:  # the service may have done part of the change
         status, reason = "unknown", f"{UNKNOWN} ({reason})"
-    await record_result(context, call, gate_result(call, status, rejection.stage, reason))
+    await record_result(
+        context, call, gate_result(call, status, rejection.stage, reason, rule=rejection.rule)
+    )
 
 
 def call_events(

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from uuid import UUID, uuid4
 
-from mapae.config.contract import Risk
+from mapae.config.contract import Cap, Risk
 from mapae.control_flow import CallRejected
 from mapae.idempotency_keys import KeyFormat
 from mapae.journal.event_values import SentCall
@@ -35,11 +35,13 @@ class Duplicates:
 
 @dataclass(frozen=True)
 class CapUsage:
-    """What a call adds to a cap."""
+    """What a call adds to one of its tool's caps."""
 
-    key: str = ""
-    """Identifies the running total. Empty if the tool has no cap."""
-    amount: Decimal = Decimal(0)
+    position: int
+    cap: Cap
+    group: str
+    """Identifies whose total it is, such as one user's or one account's."""
+    amount: Decimal
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Findings:
     found: Json
     """The precheck's result."""
     duplicates: Duplicates
-    cap: CapUsage
+    caps: list[CapUsage]
 
 
 @dataclass(frozen=True)
@@ -179,25 +181,30 @@ def restore_placeholders(
         raise CallRejected("denied", "complete", str(error)) from None
 
 
-async def earlier_arguments(
-    proposal: Proposal, changes: Sequence[Change]
-) -> list[JsonObject | None]:
-    """Return the real arguments of earlier changes, with None for any that was erased."""
-    context = proposal.context
+async def earlier_calls(
+    context: RunContext, tool: Tool, changes: Sequence[Change]
+) -> list[tuple[Call, JsonObject | None]]:
+    """Load earlier changes, each with its real arguments, or with None if they were erased."""
     logs = {context.log.id: context.log}
     for run in {change.run for change in changes} - logs.keys():
         logs[run] = await context.journal.load(run)
-    return [_real_arguments(proposal, logs[change.run], change.call) for change in changes]
+    calls = [(logs[change.run], logs[change.run].state.calls[change.call]) for change in changes]
+    return [(call, _real_arguments(context, tool, log, call)) for log, call in calls]
 
 
-def _real_arguments(proposal: Proposal, log: RunLog, id: str) -> JsonObject | None:
+async def earlier_arguments(
+    proposal: Proposal, changes: Sequence[Change]
+) -> list[JsonObject | None]:
+    found = await earlier_calls(proposal.context, proposal.tool, changes)
+    return [arguments for _, arguments in found]
+
+
+def _real_arguments(context: RunContext, tool: Tool, log: RunLog, call: Call) -> JsonObject | None:
     if log.erased:
         return None
-    call = log.state.calls[id]
     final = call.intent or call.approval
     shown = (final and final.arguments) or call.proposed.arguments
     try:
-        vault = Vault(proposal.context.vault.policy, log.pii_values)
-        return vault.restore(shown, proposal.tool.parameters)
+        return Vault(context.vault.policy, log.pii_values).restore(shown, tool.parameters)
     except BadPlaceholder:
         return None

@@ -175,9 +175,14 @@ def _postgresql(url: sa.URL) -> sa.Engine:
 
 
 def _upgrade(connection: sa.Connection) -> None:
-    from mapae.journal.migrations import upgrade
+    from mapae.journal import migrations
 
-    upgrade(connection)
+    if _revision(connection) is None:
+        migrations.create(connection)
+        return
+    if connection.dialect.name != "sqlite":  # a migration may compute between its statements
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+    migrations.upgrade(connection)
 
 
 def _revision(connection: sa.Connection) -> str | None:

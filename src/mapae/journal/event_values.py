@@ -84,6 +84,43 @@ class SentCall(Frozen):
         return f"{self.tool} {literal(self.arguments)}"
 
 
+class Signature(Frozen):
+    user: str
+    on_behalf_of: str = ""
+    """The absent person, if `user` signed as their deputy."""
+
+    @property
+    def people(self) -> set[str]:
+        """The people who may not sign again."""
+        return {self.user, self.on_behalf_of or self.user}
+
+
+class LineStep(Frozen):
+    """One step of an approval line, as it applies to a call."""
+
+    roles: list[str]
+    """Who may sign. `@lee` stands for the user lee."""
+    needs: int = 1
+    number: int = 0
+    """The step's position in the contract's `line`, from 0."""
+    manager: int = 0
+    """1 for the requester's manager, 2 for that person's manager."""
+    signed: list[Signature] = []
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.signed) >= self.needs
+
+
+class Comment(Frozen):
+    """An approver's comment on sending a request back, or the requester's reason."""
+
+    user: str
+    text: str
+    at: datetime
+    sent_back: bool = False
+
+
 class Card(Frozen):
     """What an approver is shown. It is built from the final arguments, never from model text."""
 
@@ -98,6 +135,7 @@ class Card(Frozen):
     untrusted: list[str] = []
     """The tools and notes whose text the model had read."""
     earlier: list[EarlierChange] = []
+    comments: list[Comment] = []
     image: Image | None = None
     sent: SentCall | None = Field(None, exclude_if=lambda sent: sent is None)
 

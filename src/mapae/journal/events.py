@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field
 from mapae.journal.event_values import (
     Card,
     Citation,
+    LineStep,
     Note,
     Prompt,
     Receipt,
@@ -252,8 +253,9 @@ class ApprovalNeeded(ChangeEvent):
     """A call waits for approvers, or for the requester to confirm it."""
 
     FACTS = {"user", "tenant", "digest", "same", "needs", "roles", "expires"}
+    FACTS |= {"line", "turn", "continues", "sent_back"}
     PUBLIC = True
-    PRIVATE = {"same"}
+    PRIVATE = {"same", "continues"}
     RESUMES = True
 
     type: Literal["approval_needed"] = "approval_needed"
@@ -263,6 +265,19 @@ class ApprovalNeeded(ChangeEvent):
     expires: datetime
     arguments: Json = {}
     card: Card = Field(default_factory=Card)
+    line: list[LineStep] = []
+    """The approval line, with its signatures so far. Each step gets an event of its own."""
+    turn: int = 0
+    """The position in `line` of the step that `needs` and `roles` describe."""
+    continues: bool = False
+    """True if the votes on the previous request still count."""
+    sent_back: bool = False
+    """True if an approver returned the request. It restarts when the requester confirms."""
+
+    @property
+    def steps(self) -> list[LineStep]:
+        """The line, or the single step of a request that has none."""
+        return self.line or [LineStep(roles=self.roles, needs=self.needs)]
 
 
 class Intent(ChangeEvent):
@@ -270,7 +285,7 @@ class Intent(ChangeEvent):
 
     FACTS = {"user", "tenant", "digest", "same", "key", "needs", "roles", "approvers"}
     FACTS |= {"cap", "amount", "audited"}
-    FACTS |= {"source_tool"}
+    FACTS |= {"source_tool", "other_caps"}
     RESUMES = True
 
     type: Literal["intent"] = "intent"
@@ -281,6 +296,8 @@ class Intent(ChangeEvent):
     approvers: list[str] = []
     cap: str = ""
     amount: str = ""
+    other_caps: dict[str, str] = Field({}, exclude_if=lambda caps: not caps)
+    """The totals that it adds to besides `cap`, each with its amount."""
     audited: JsonObject = {}
     arguments: Json = None
     """The final arguments, including defaults and bound values."""
@@ -288,6 +305,10 @@ class Intent(ChangeEvent):
     """For a reshaped tool, the call as its source receives it."""
     source_tool: str = Field("", exclude_if=lambda name: not name)
     """For a renamed tool, the source's name for it."""
+
+    @property
+    def cap_usage(self) -> dict[str, str]:
+        return {self.cap: self.amount, **self.other_caps} if self.cap else {}
 
 
 class Resent(CallEvent):
@@ -303,7 +324,7 @@ class ToolResult(ToolEvent):
     """A call's result. An `unknown` one is followed by another when it is settled."""
 
     FACTS = {"step", "status", "stage", "trusted", "seconds", "worked", "late"}
-    FACTS |= {"repeat_of", "answered_by", "reference"}
+    FACTS |= {"repeat_of", "answered_by", "reference", "rule"}
     PUBLIC = True
     PRIVATE = {"shown", "worked", "images", "stored"}
     RESUMES = True
@@ -312,6 +333,8 @@ class ToolResult(ToolEvent):
     step: int
     status: Status
     stage: Stage = ""
+    rule: str = Field("", exclude_if=lambda rule: not rule)
+    """The key in the tool's contract that rejected the call, such as `require.0`."""
     trusted: bool = True
     seconds: float = 0
     worked: float = 0
@@ -399,7 +422,7 @@ class UserAction(Event):
 
 
 class Voted(UserAction):
-    FACTS = UserAction.FACTS | {"call", "approve", "asked"}
+    FACTS = UserAction.FACTS | {"call", "approve", "asked", "step", "on_behalf_of"}
     RESUMES = True
 
     type: Literal["vote"] = "vote"
@@ -407,18 +430,36 @@ class Voted(UserAction):
     approve: bool
     asked: int
     """The seq of the approval request that this vote is for."""
+    step: int = 0
+    """The position in the request's line."""
+    on_behalf_of: str = ""
+    """The absent person, if the voter is their deputy."""
     reason: str = ""
+
+
+class Commented(UserAction):
+    """An approver sent a request back, or its requester added a reason."""
+
+    FACTS = UserAction.FACTS | {"call", "sent_back", "on_behalf_of"}
+    RESUMES = True
+
+    type: Literal["comment"] = "comment"
+    call: str
+    sent_back: bool = False
+    on_behalf_of: str = ""
+    text: str = ""
 
 
 class Resolved(UserAction):
     """A person's verdict on an unknown outcome."""
 
-    FACTS = UserAction.FACTS | {"call", "done"}
+    FACTS = UserAction.FACTS | {"call", "done", "on_behalf_of"}
     RESUMES = True
 
     type: Literal["resolution"] = "resolution"
     call: str
     done: bool
+    on_behalf_of: str = ""
     reason: str = ""
 
 
@@ -475,6 +516,7 @@ AnyEvent = (
     | Answer
     | Error
     | Voted
+    | Commented
     | Resolved
     | Replied
     | Cancelled

@@ -196,9 +196,9 @@ class Journal:
     async def paused(self) -> bool:
         return await self.database.read(pauses.is_paused)
 
-    async def expiry(self, asked: ev.ApprovalNeeded) -> datetime:
-        """Return when a request expires. Pauses are added only after its original time."""
-        if asked.expires > ev.now():
+    async def expiry(self, asked: ev.ApprovalNeeded, *, exact: bool = False) -> datetime:
+        """Return when a request expires. Unless `exact`, pauses are added only once it is due."""
+        if asked.expires > ev.now() and not exact:
             return asked.expires
         return pauses.extended(asked.expires, asked.at, await self.database.read(pauses.spans))
 

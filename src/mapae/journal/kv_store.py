@@ -31,7 +31,7 @@ class EncryptedKV:
 
     async def put(self, values: Mapping[str, Json]) -> None:
         """Store these in one transaction. `None` deletes."""
-        await self._journal.database.write(lambda c: self._write(c, values), serial=True)
+        await self._journal.database.write(lambda c: self.write(c, values), serial=True)
 
     async def update(self, name: str, change: Callable[[Json], Json]) -> Json:
         """Atomically read, change and store one record. Returns the new value."""
@@ -42,7 +42,7 @@ class EncryptedKV:
 
         def swap(connection: sa.Connection) -> tuple[Json, Json]:
             before = self._read(connection, [name]).get(name)
-            self._write(connection, {name: (after := change(before))})
+            self.write(connection, {name: (after := change(before))})
             return before, after
 
         return await self._journal.database.write(swap, serial=True)
@@ -62,7 +62,8 @@ class EncryptedKV:
             for row in connection.execute(sa.select(records).where(chosen))
         )
 
-    def _write(self, connection: sa.Connection, values: Mapping[str, Json]) -> None:
+    def write(self, connection: sa.Connection, values: Mapping[str, Json]) -> None:
+        """Like `put`, inside a serial transaction."""
         cipher = Cipher(self._journal.keys.get_or_make(connection, self._key_name))
         for chosen in self._batches(values):
             connection.execute(records.delete().where(chosen))

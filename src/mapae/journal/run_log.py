@@ -14,7 +14,7 @@ from mapae.journal.pubsub import PubSub
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import Cipher
 from mapae.journal.state import RunState
-from mapae.journal.tables import changes, events, hidden, runs
+from mapae.journal.tables import cap_usage, changes, events, hidden, runs
 from mapae.values import JsonObject
 
 TransactionCheck = Callable[[sa.Connection], None]
@@ -33,6 +33,7 @@ _HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(
 _ADVANCE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
 _ADVANCE_AS_OWNER = _ADVANCE.where(runs.c.epoch == sa.bindparam("owner"))
 _SET_CHANGE = changes.update().where(changes.c.call == _RUN)
+_CLEAR_CAPS, _ADD_CAPS = cap_usage.delete().where(cap_usage.c.call == _RUN), cap_usage.insert()
 _ADD_RUN, _ADD_EVENT = runs.insert(), events.insert()
 _ADD_HIDDEN, _ADD_CHANGE = hidden.insert(), changes.insert()
 
@@ -217,3 +218,8 @@ def _index_change(connection: sa.Connection, event: ev.Event) -> None:
     updated = connection.execute(_SET_CHANGE, columns | {"this": event.call}).rowcount
     if not updated and isinstance(event, ev.ChangeEvent):
         connection.execute(_ADD_CHANGE, columns | {"call": event.call})
+    if isinstance(event, ev.Intent):
+        if updated:
+            connection.execute(_CLEAR_CAPS, {"this": event.call})
+        if rows := projections.cap_rows(event):
+            connection.execute(_ADD_CAPS, rows)

@@ -17,8 +17,9 @@ class Call:
     """True if a model wrote it, rather than a pattern's code or an outside agent."""
     doubt: Doubt | None = None
     approval: ev.ApprovalNeeded | None = None
-    """The latest approval request. Votes on earlier requests no longer count."""
+    """The latest approval request. Unless it `continues`, earlier votes no longer count."""
     votes: list[ev.Voted] = field(default_factory=list)
+    comments: list[ev.Commented] = field(default_factory=list)
     intent: ev.Intent | None = None
     in_flight: bool = False
     """True if it has an intent and no result, so it may have taken effect."""
@@ -155,11 +156,13 @@ class RunState:
                 self.calls[event.call] = Call(event, by_model)
             case ev.ApprovalNeeded():
                 call = self.calls[event.call]
-                call.approval, call.votes = event, []
+                call.approval, call.votes = event, call.votes if event.continues else []
             case ev.Voted():
                 call = self.calls[event.call]
                 if call.approval and event.asked == call.approval.seq:
                     call.votes.append(event)
+            case ev.Commented():
+                self.calls[event.call].comments.append(event)
             case ev.Intent():
                 # A read has an intent, without a key, only so that it counts toward a cap.
                 call = self.calls[event.call]

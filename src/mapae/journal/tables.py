@@ -1,8 +1,8 @@
-"""The database schema. `events` is the source of truth; `runs` and `changes` are indexes of it."""
+"""The database schema. `runs`, `changes` and `cap_usage` are indexes of `events`."""
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -82,10 +82,18 @@ changes = sa.Table(
     sa.Column("settled", sa.Double),
     sa.Column("needs", sa.Integer, nullable=False),
     sa.Column("roles", sa.Text, nullable=False),
-    sa.Column("cap", sa.Text, nullable=False),
-    sa.Column("amount", sa.Text, nullable=False),
     sa.Index("ix_changes_status", "status", "at"),
-    sa.Index("ix_changes_cap", "cap", "at"),
+)
+
+cap_usage = sa.Table(
+    "cap_usage",
+    metadata,
+    sa.Column("call", sa.Text, primary_key=True),
+    sa.Column("cap", sa.Text, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False, index=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("amount", sa.Text, nullable=False),
+    sa.Index("ix_cap_usage_total", "cap", "at"),
 )
 
 records = sa.Table(

@@ -1,9 +1,10 @@
 """Looks up users and their current roles, from the config and from their last sign-in."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 
 from mapae.config import Config
+from mapae.config.users import Deputy
 from mapae.errors import UsageError, did_you_mean
 from mapae.journal.events import RunStarted, now
 from mapae.journal.journal import Journal
@@ -21,16 +22,27 @@ class Revocations:
         return user in self.times and at.timestamp() <= self.times[user]
 
 
+@dataclass(frozen=True)
+class Signer:
+    """A user, with the people for whom they are a deputy today."""
+
+    user: User
+    deputy_for: tuple[User, ...] = ()
+
+
 class UserDirectory:
     def __init__(self, config: Config, journal: Journal) -> None:
         self.seen = EncryptedKV(journal, "people")
         self._revoked = EncryptedKV(journal, "revoked")
+        self._deputies = EncryptedKV(journal, "deputies")
+        self._journal = journal
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self._default = config.default_user
+        self._config, self._default = config, config.default_user
         self._configured = {
-            name: User(id=name, **user.model_dump()) for name, user in config.users.items()
+            name: User(id=name, **user.model_dump(exclude={"deputy"}))
+            for name, user in config.users.items()
         }
 
     async def get(self, name: str) -> User:
@@ -62,9 +74,66 @@ class UserDirectory:
             raise UsageError(f"There is no user {name!r}.{did_you_mean(name, self._configured)}")
         return await self.get(name)
 
+    async def managers(self, user: User, levels: int) -> list[str]:
+        """Return the user's manager, that person's manager and so on, as far as they are known."""
+        chain: list[str] = []
+        tenant, requester = user.tenant, user.id
+        while len(chain) < levels and (name := user.manager) and name not in (requester, *chain):
+            if name in self._configured or await self.seen.get(name):
+                user = await self.get(name)
+            elif self._config.auth.issuer or not self._configured:  # they have yet to sign in
+                user = User(id=name, tenant=tenant)
+            else:
+                break
+            if user.tenant != tenant:
+                break
+            chain.append(name)
+        return chain
+
+    async def deputies(self) -> dict[str, Deputy]:
+        """Return each user's deputy. One that they set themselves replaces the config's."""
+        own = {name: Deputy(**fields) for name, fields in (await self._deputies.items()).items()}
+        today = self._today()
+        configured = {name: user.deputy for name, user in self._config.users.items() if user.deputy}
+        return configured | {name: deputy for name, deputy in own.items() if deputy.until >= today}
+
+    async def signer(self, user: User) -> Signer:
+        today = self._today()
+        absent = [
+            await self.get(name)
+            for name, deputy in (await self.deputies()).items()
+            if deputy.user == user.id and deputy.start <= today <= deputy.until
+            if await self.exists(name)
+        ]
+        return Signer(user, tuple(other for other in absent if other.tenant == user.tenant))
+
+    async def set_deputy(self, user: User, deputy: Deputy | None) -> None:
+        """Set or remove the user's own deputy, in one transaction with its audit entry."""
+        fields = deputy.model_dump(mode="json", by_alias=True) if deputy else None
+        if deputy:
+            if deputy.user == user.id:
+                raise UsageError("You cannot be your own deputy.")
+            if deputy.until < self._today():
+                raise UsageError("The deputy's last day has already passed.")
+            is_colleague = (await self.get(deputy.user)).tenant == user.tenant
+            if not (is_colleague and await self.exists(deputy.user)):
+                raise UsageError(f"There is no user {deputy.user!r}.")
+        await self._journal.administer(
+            user,
+            "deputy_set" if deputy else "deputy_removed",
+            fields,
+            work=lambda connection: self._deputies.write(connection, {user.id: fields}),
+        )
+
+    def _today(self) -> date:
+        return now().astimezone(self._config.zone).date()
+
     async def revoke(self, name: str) -> None:
         """Void the user's requests and votes so far."""
         await self._revoked.put({name: now().timestamp()})
+        # Whoever had stolen a credential may have appointed a deputy with it.
+        own = await self._deputies.items()
+        await self._deputies.put({n: None for n in own if name in (n, own[n]["user"])})
 
     async def revocations(self, *names: str) -> Revocations:
         """Return the revocations of these users, or of all users."""

@@ -333,26 +333,37 @@ class Runtime(Generic[OutputT]):
 
     async def count_approvals(self, user: Who) -> int:
         """Count the calls that wait for this user's decision."""
-        return await inbox_size(self._journal, await self.users.identify(user))
+        return await inbox_size(self._journal, self.users, await self.users.identify(user))
 
     async def approve(self, call: str, user: Who = None, *, digest: str = "") -> Cursor:
         """Vote for a call. With its card's `digest`, the vote fails if the call has changed."""
-        async with self._deciding(run_of(call), user, call) as (log, person, cursor):
-            await decisions.vote(self._journal, log, self.users, call, person, True, "", digest)
+        async with self._deciding_call(call, user) as (decision, cursor):
+            await decisions.approve(decision, digest)
         return cursor
 
     async def deny(self, call: str, user: Who = None, reason: str = "") -> Cursor:
         """Vote against a call. The model is told the reason."""
-        async with self._deciding(run_of(call), user, call) as (log, person, cursor):
-            reason = self._mask(log, reason)
-            await decisions.vote(self._journal, log, self.users, call, person, False, reason, "")
+        async with self._deciding_call(call, user) as (decision, cursor):
+            await decisions.deny(decision, self._mask(decision.log, reason))
+        return cursor
+
+    async def send_back(self, call: str, user: Who = None, *, comment: str) -> Cursor:
+        """Return a request to its requester, who can give a reason or withdraw it."""
+        async with self._deciding_call(call, user) as (decision, cursor):
+            await decisions.send_back(decision, self._mask(decision.log, comment))
+        return cursor
+
+    async def add_reason(self, call: str, user: Who = None, *, reason: str) -> Cursor:
+        """Add the requester's reason to a card. A request that was sent back starts again."""
+        async with self._deciding_call(call, user) as (decision, cursor):
+            await decisions.add_reason(decision, self._mask(decision.log, reason))
         return cursor
 
     async def resolve(self, call: str, user: Who = None, *, done: bool, reason: str = "") -> Cursor:
         """State whether a change with an unknown outcome took place."""
-        async with self._deciding(run_of(call), user, call) as (log, person, cursor):
+        async with self._deciding_call(call, user) as (decision, cursor):
             await self._require_valid_config()
-            await decisions.resolve(log, self.users, call, person, done, self._mask(log, reason))
+            await decisions.resolve(decision, done, self._mask(decision.log, reason))
         return cursor
 
     async def reply(self, call: str, text: str, user: Who = None) -> Cursor:
@@ -518,6 +529,13 @@ class Runtime(Generic[OutputT]):
         if not log.state.ending:
             self._decided.add(run)
             self._engine.wake(run)
+
+    @asynccontextmanager
+    async def _deciding_call(
+        self, call: str, user: Who
+    ) -> AsyncIterator[tuple[decisions.Decision, Cursor]]:
+        async with self._deciding(run_of(call), user, call) as (log, person, cursor):
+            yield decisions.Decision(self._journal, self.users, log, call, person), cursor
 
     async def _require_valid_config(self) -> None:
         """Guard a decision that, unlike an approval, is not checked again before it applies."""

@@ -5,9 +5,12 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
+from mapae.config.contract import MAX_MANAGER_LEVELS
 from mapae.errors import NotFound, Tampered
 from mapae.gate.approvals import decisions
+from mapae.gate.approvals.line import PERSON
 from mapae.journal import events as ev
+from mapae.journal.indexes.stats import Stats
 from mapae.journal.run_log import RunLog
 from mapae.journal.user_directory import Revocations
 from mapae.runtime.reload import Reloader
@@ -55,6 +58,7 @@ class Watcher:
             await self._resume_waiting_for_config()
             if config is not self._handled_config or revoked != self._handled_revocations:
                 await self._resume_without_requester(revoked)
+                await self._resume_with_new_manager()
             self._handled_config, self._handled_revocations = config, revoked
 
     async def _resume_waiting_for_config(self) -> None:
@@ -75,6 +79,16 @@ class Watcher:
             if is_candidate and (log := await self._try_load(row.id)):
                 has_change = any(w.reason in ("approval", "paused") for w in log.state.waiting)
                 if has_change and await self._users.has_left(log.state.started):
+                    await self._resume(log)
+
+    async def _resume_with_new_manager(self) -> None:
+        """Resume runs that wait for a former manager, so that the gate asks the current one."""
+        for change in await Stats(self._journal).undecided():
+            named = {role.removeprefix(PERSON) for role in change.roles if role.startswith(PERSON)}
+            if named and change.status == "pending":
+                requester = await self._users.get(change.user)
+                managers = await self._users.managers(requester, MAX_MANAGER_LEVELS)
+                if named.isdisjoint(managers) and (log := await self._try_load(change.run)):
                     await self._resume(log)
 
     async def _try_load(self, run: str) -> RunLog | None:

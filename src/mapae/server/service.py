@@ -9,6 +9,7 @@ from typing import Any
 
 from mapae.agents.reveal import Revealed
 from mapae.audit.erasure import ErasureResult
+from mapae.config.users import Deputy
 from mapae.errors import NotFound, Refused
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
@@ -80,7 +81,9 @@ class UserService:
         """Load a run and the caller's role in it. Raise `NotFound` if they may not see it."""
         snapshot = await self._runtime.snapshot(run)
         if not (
-            viewer_role := permissions.viewer_role(self.app_state.config, self.user, snapshot.state)
+            viewer_role := await permissions.viewer_role(
+                self.app_state.config, self._runtime.users, self.user, snapshot.state
+            )
         ):
             raise NotFound(f"There is no run {run}.")
         return viewer_role, snapshot
@@ -129,7 +132,7 @@ class UserService:
     async def conversation(self, id: str) -> list[RunRow]:
         """List a conversation's runs, oldest first. Approvers get only the runs they may see."""
         rows = await self.runs(conversation=id, limit=MAX_TURNS)
-        if not rows and self.user.roles:
+        if not rows:
             for row in await self._runtime.runs(
                 conversation=id, tenant=self.user.tenant, limit=MAX_TURNS
             ):
@@ -170,6 +173,20 @@ class UserService:
 
     async def deny(self, call: str, reason: str = "") -> Cursor:
         return await self._runtime.deny(call, await self._authorize_decision(call), reason)
+
+    async def send_back(self, call: str, comment: str) -> Cursor:
+        return await self._runtime.send_back(
+            call, await self._authorize_decision(call), comment=comment
+        )
+
+    async def add_reason(self, call: str, reason: str) -> Cursor:
+        return await self._runtime.add_reason(
+            call, await self._authorize_decision(call), reason=reason
+        )
+
+    async def set_deputy(self, deputy: Deputy | None) -> None:
+        self.require_person()
+        await self._runtime.users.set_deputy(self.user, deputy)
 
     async def resolve(self, call: str, *, done: bool, reason: str = "") -> Cursor:
         return await self._runtime.resolve(

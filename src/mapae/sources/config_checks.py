@@ -50,6 +50,7 @@ def find_errors(
             if item.source not in servers:
                 place = ("agents", agent, "context", index)
                 yield config.missing(place, "MCP source", item.source, servers)
+    yield from _shared_cap_errors(config, tools)
     for tool in tools.values():
         yield from _argument_errors(config, tool)
         yield from _result_errors(config, tool)
@@ -95,6 +96,22 @@ def _argument_errors(config: Config, tool: Tool) -> Iterator[ConfigError]:
         if not re.fullmatch(r"user\.\w+", value):
             problem = "expected user.id, user.tenant, user.roles or user.NAME."
             yield config.error((*here, "bind", name), problem)
+
+
+def _shared_cap_errors(config: Config, tools: Mapping[str, Tool]) -> Iterator[ConfigError]:
+    first: dict[str, tuple[str, object]] = {}
+    for tool in tools.values():
+        names = [cap.shared for cap in tool.contract.caps]
+        for position, cap in enumerate(tool.contract.caps):
+            index = (position,) if isinstance(tool.contract.cap, list) else ()
+            place: KeyPath = ("tools", tool.name, "cap", *index, "shared")
+            terms = (cap.max, cap.within, cap.per if cap.per in ("user", "tenant", "all") else "")
+            other, expected = first.setdefault(cap.shared, (tool.name, terms))
+            if cap.shared and cap.shared in names[:position]:
+                yield config.error(place, f"{tool.name} has two caps named {cap.shared}.")
+            elif cap.shared and terms != expected:
+                problem = f"{other} gives {cap.shared} another `max`, `within` or kind of `per`."
+                yield config.error(place, problem)
 
 
 def _check_parameter(

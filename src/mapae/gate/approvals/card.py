@@ -6,6 +6,7 @@ from string import Formatter
 
 from mapae.config.contract import Contract
 from mapae.control_flow import CallRejected
+from mapae.gate.approvals.line import comments_on
 from mapae.gate.checks.duplicates import settled_as_not_done
 from mapae.gate.proposal import Findings, Proposal, argument_at
 from mapae.grounding.arguments import Argument, as_number
@@ -48,6 +49,7 @@ async def build_card(
             "why": why,
             "doubt": proposal.call.doubt,
             "untrusted": untrusted,
+            "comments": comments_on(proposal.call),
             "earlier": await _earlier_changes(proposal, findings.duplicates.earlier),
             "image": assessment.image if assessment else None,
         }

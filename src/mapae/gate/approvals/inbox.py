@@ -7,15 +7,16 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
-from mapae.gate.approvals.requests import may_decide, still_eligible, valid_approvers
+from mapae.gate.approvals.decisions import resolvers
+from mapae.gate.approvals.line import comments_on, signatures_open_to, signed_line, valid_signatures
 from mapae.gate.display import display_value, present_card
 from mapae.journal import pauses
-from mapae.journal.event_values import Card
+from mapae.journal.event_values import Card, LineStep
 from mapae.journal.indexes import changes
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import Call
-from mapae.journal.user_directory import UserDirectory
+from mapae.journal.user_directory import Signer, UserDirectory
 from mapae.privacy.vault import Policy, Vault
 from mapae.users import User
 from mapae.values import Frozen, Json, JsonObject
@@ -34,6 +35,12 @@ class Pending(Frozen):
     expires: datetime | None
     signed: list[str]
     """The users who have approved, or who have given a verdict on the unknown outcome."""
+    line: list[LineStep]
+    """The steps, with the signatures that count now. A plain approval has one step."""
+    turn: int
+    """The position in `line` of the step that `needs`, `roles` and `signed` describe."""
+    sent_back: bool
+    """True if an approver returned it, so that it waits for the requester's reason."""
     may_decide: bool
     card: Card
 
@@ -51,8 +58,10 @@ async def inbox(
 ) -> list[Pending]:
     """Return the calls that `user` requested or may decide, oldest first. None returns all."""
 
+    signer = user and await users.signer(user)
+
     def concerns(change: changes.Change) -> bool:
-        return not user or _concerns(user, change.user, change.roles)
+        return not signer or _concerns(signer, change.user, change.roles)
 
     def read(connection: Connection) -> list[tuple[RunLog, str]]:
         with closing(changes.undecided(connection, user.tenant if user else None)) as found:
@@ -69,14 +78,16 @@ async def inbox(
     ]
 
 
-async def inbox_size(journal: Journal, user: User) -> int:
+async def inbox_size(journal: Journal, users: UserDirectory, user: User) -> int:
+    signer = await users.signer(user)
     groups = await journal.database.read(lambda c: changes.count_undecided(c, user.tenant))
-    return sum(count for requester, roles, count in groups if _concerns(user, requester, roles))
+    return sum(count for requester, roles, count in groups if _concerns(signer, requester, roles))
 
 
-def _concerns(user: User, requester: str, roles: list[str]) -> bool:
+def _concerns(signer: Signer, requester: str, roles: list[str]) -> bool:
     """Assumes that the change is in the user's tenant."""
-    return user.id == requester or may_decide(user, requester, user.tenant, roles)
+    user = signer.user
+    return user.id == requester or bool(signatures_open_to(signer, requester, user.tenant, roles))
 
 
 async def pending(
@@ -84,22 +95,23 @@ async def pending(
 ) -> Pending | None:
     """Describe a call that waits for a decision, or return None if it does not."""
     asked, started = call.approval, log.state.started
-    if call.result and not call.settled and (terms := call.intent or asked):
-        revoked = await users.revocations()
-        names = [r.user for r in call.resolutions if not revoked.covers(r.user, r.at)]
-        names = await still_eligible(users, names, terms)
+    turn = 0
+    if call.result and not call.settled and (terms := resolvers(call)):
+        signed = await valid_signatures(users, call.resolutions, terms, terms.roles)
+        line = [LineStep(roles=terms.roles, needs=terms.needs, signed=signed)]
     elif (terms := asked) and not (
         call.result or call.in_flight or call.denial or log.state.cancelled
     ):
-        names = await valid_approvers(users, call)
+        line, turn = await signed_line(users, call), terms.turn
     else:
         return None
     arguments = asked.arguments if asked else call.proposed.arguments
     card = (
-        asked.card
+        asked.card.changed(comments=comments_on(call))
         if asked
         else Card(requester=started.user, request=started.message, risk=call.proposed.risk)
     )
+    signer = user and await users.signer(user)
     vault = Vault(policy, log.pii_values)
     return Pending(
         call=call.id,
@@ -112,7 +124,12 @@ async def pending(
         needs=terms.needs,
         roles=terms.roles,
         expires=asked.expires if asked and not call.result else None,
-        signed=names,
-        may_decide=user is not None and may_decide(user, terms.user, terms.tenant, terms.roles),
+        signed=[signature.user for signature in line[turn].signed],
+        line=line,
+        turn=turn,
+        sent_back=bool(asked and asked.sent_back and not call.result),
+        may_decide=bool(
+            signer and signatures_open_to(signer, terms.user, terms.tenant, terms.roles)
+        ),
         card=present_card(vault, card, to_requester=user is not None and user.id == started.user),
     )

@@ -4,29 +4,33 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 
+from sqlalchemy import Connection
+
 from mapae.config.contract import Approval
 from mapae.control_flow import CallRejected, RunSuspended, StaleCheck
 from mapae.gate.approvals.card import build_card, has_guess
-from mapae.gate.approvals.thresholds import needs_approvers, unapproved_parts
+from mapae.gate.approvals.line import (
+    PERSON,
+    EarlierPart,
+    build_line,
+    check_fillable,
+    comments_on,
+    current_turn,
+    describe,
+    signed_line,
+)
 from mapae.gate.checks.duplicates import check_no_new_duplicate, settled_as_not_done
+from mapae.gate.checks.rules import cel_variables, reporting_rule_errors
 from mapae.gate.execution.results import call_fields
-from mapae.gate.proposal import Findings, Proposal
-from mapae.journal.events import ApprovalNeeded, Intent, Waiting, now
+from mapae.gate.proposal import Findings, Proposal, earlier_calls
+from mapae.journal.event_values import LineStep
+from mapae.journal.events import ApprovalNeeded, Commented, Waiting, now
+from mapae.journal.indexes import changes
 from mapae.journal.indexes.changes import Change
 from mapae.journal.state import Call
-from mapae.journal.user_directory import UserDirectory
 from mapae.run_context import RunContext
-from mapae.users import User
 
 _MIN_RECHECK = timedelta(minutes=10)
-
-
-@dataclass(frozen=True)
-class ApprovalRequirement:
-    why: str
-    count: int = 1
-    roles: tuple[str, ...] = ()
-    """Empty when the requester confirms."""
 
 
 @dataclass(frozen=True)
@@ -36,31 +40,7 @@ class Clearance:
     approvers: list[str]
     """Empty if nobody had to approve or confirm."""
     parts: list[Change] | None
-    """The earlier changes that `approval.when` was evaluated with, if it let the call through."""
-
-
-def may_decide(user: User, requester: str, tenant: str, roles: list[str] | tuple[str, ...]) -> bool:
-    """Return whether the user may vote. With no `roles`, only the requester may."""
-    if user.tenant != tenant:
-        return False
-    return user.id != requester and user.has_any(roles) if roles else user.id == requester
-
-
-async def still_eligible(
-    users: UserDirectory, names: list[str], on: ApprovalNeeded | Intent
-) -> list[str]:
-    """Return the distinct users among `names` who may currently decide the call."""
-    voters = [await users.get(name) for name in dict.fromkeys(names)]
-    return [user.id for user in voters if may_decide(user, on.user, on.tenant, on.roles)]
-
-
-async def valid_approvers(users: UserDirectory, call: Call) -> list[str]:
-    """Return the users whose approving votes still count."""
-    if not (votes := [vote for vote in call.votes if vote.approve]):
-        return []
-    revoked = await users.revocations(*(vote.user for vote in votes))
-    names = [vote.user for vote in votes if not revoked.covers(vote.user, vote.at)]
-    return await still_eligible(users, names, call.approval) if call.approval else []
+    """The earlier changes that `when` was evaluated with, if that let a step be skipped."""
 
 
 async def check_request_open(context: RunContext, call: Call) -> datetime | None:
@@ -86,103 +66,164 @@ def check_request_still_open(call: Call, expires: datetime | None) -> None:
 async def wait_for_votes(proposal: Proposal, expires: datetime | None) -> None:
     """Suspend while votes are missing, without running the precheck and rules again."""
     asked = proposal.call.approval
-    if asked and asked.digest == proposal.digest:
-        names = await valid_approvers(proposal.context.users, proposal.call)
-        if len(names) < asked.needs:
-            raise _suspension(asked, names, expires)
+    if asked and asked.digest == proposal.digest and await _has_current_managers(proposal, asked):
+        await _require_signatures(proposal, expires)
 
 
 async def check_approved(proposal: Proposal, findings: Findings) -> Clearance:
     """Return if the call is approved or needs no approval. Otherwise request it, and suspend."""
     context, call, asked = proposal.context, proposal.call, proposal.call.approval
     untrusted = [name for name, seq in context.state.untrusted.items() if seq < call.proposed.seq]
-    approval, parts = proposal.tool.contract.approval, None
-    if approval and approval.when and proposal.risk != "read":
-        parts = await context.journal.database.read(partial(unapproved_parts, proposal))
-    need = await _requirement(proposal, findings, parts or [], untrusted)
-    parts = None if need and need.roles else parts
-    if asked and asked.digest == proposal.digest and _request_is_current(asked, need, findings):
-        names = await valid_approvers(context.users, call)
-        if len(names) < asked.needs:
-            raise _suspension(asked, names, findings.expires)
-        return Clearance(names, parts)
-    if need is None:
+    line, parts = await _required_line(proposal, findings)
+    if asked and asked.digest == proposal.digest and _request_is_current(asked, line, findings):
+        signed = await _require_signatures(proposal, findings.expires)
+        return Clearance([signature.user for step in signed for signature in step.signed], parts)
+    why = "risk" if line else _reason_to_confirm(proposal, findings, untrusted)
+    if not why:
         return Clearance([], parts)
-    await _check_enough_people(proposal, need)
+    approval = proposal.tool.contract.approval or Approval()
+    if line:
+        everyone = await context.users.everyone()
+        check_fillable(line, context.user, everyone, is_line=bool(approval.line))
+    first = line[0] if line else LineStep(roles=[])
     request = ApprovalNeeded(
         **call_fields(call),
         user=context.user.id,
         tenant=context.user.tenant,
         digest=proposal.digest,
         same=findings.duplicates.key,
-        needs=need.count,
-        roles=list(need.roles),
-        expires=now() + (proposal.tool.contract.approval or Approval()).expires,
+        needs=first.needs,
+        roles=first.roles,
+        line=line if approval.line else [],
+        expires=now() + approval.expires,
         arguments=proposal.shown,
-        card=await build_card(proposal, findings, need.why, untrusted),
+        card=await build_card(proposal, findings, why, untrusted),
     )
 
     def ask() -> list[ApprovalNeeded]:
         check_request_still_open(call, findings.expires)
         return [request]
 
-    await context.log.append_if_current(
-        ask, guard=partial(check_no_new_duplicate, proposal, findings.duplicates)
+    guard = partial(check_no_new_duplicate, proposal, findings.duplicates)
+    await context.log.append_if_current(ask, guard=guard)
+    raise _suspension(request, request.steps, request.expires)
+
+
+def next_request(
+    call: Call, line: list[LineStep], expires: datetime, *new: Commented, restart: bool = False
+) -> ApprovalNeeded:
+    """Build the request for the line's first incomplete step. `restart` voids every vote."""
+    assert call.approval
+    line = [step.changed(signed=[]) for step in line] if restart else line
+    turn = current_turn(line) or 0
+    return call.approval.changed(
+        at=now(),
+        expires=expires,
+        line=line,
+        turn=turn,
+        roles=line[turn].roles,
+        needs=line[turn].needs,
+        continues=not restart,
+        sent_back=False,
+        card=call.approval.card.changed(comments=comments_on(call, *new)),
     )
-    raise _suspension(request, [], request.expires)
 
 
-async def _requirement(
-    proposal: Proposal, findings: Findings, parts: list[Change], untrusted: list[str]
-) -> ApprovalRequirement | None:
-    """Return who must approve or confirm the call and why, or None if nobody must."""
-    risk, approval = proposal.risk, proposal.tool.contract.approval
-    if approval or risk == "critical":
-        approval = approval or Approval()
-        if not approval.when or await needs_approvers(
-            proposal, approval.when, findings.found, parts
-        ):
-            count = approval.count or (2 if risk == "critical" else 1)
-            return ApprovalRequirement("risk", count, tuple(approval.roles))
-    elif risk == "sensitive":
-        return ApprovalRequirement("risk")
+def earlier_parts(proposal: Proposal, connection: Connection) -> list[Change]:
+    """Return the tool's other changes in this conversation, which `when` adds to the call."""
+    found = changes.in_conversation(
+        connection, proposal.context.log.conversation, proposal.tool.name
+    )
+    return [change for change in found if change.call != proposal.call.id]
+
+
+async def _required_line(
+    proposal: Proposal, findings: Findings
+) -> tuple[list[LineStep], list[Change] | None]:
+    """Return the steps that must sign, and the earlier changes that let any step be skipped."""
+    context, risk, approval = proposal.context, proposal.risk, proposal.tool.contract.approval
+    if not (approval or risk == "critical"):
+        return [], None
+    approval = approval or Approval()
+    steps, earlier = approval.steps(risk), []
+    has_tiers = risk != "read" and any([approval.when, *(step.when for step in steps)])
+    if has_tiers:
+        earlier = await context.journal.database.read(partial(earlier_parts, proposal))
+    parts = [
+        EarlierPart(arguments, _signed_steps(call))
+        for call, arguments in await earlier_calls(context, proposal.tool, earlier)
+    ]
+    managers = await context.users.managers(context.user, max(step.manager or 0 for step in steps))
+    async with reporting_rule_errors(proposal):
+        line = build_line(approval, risk, cel_variables(proposal, findings.found), managers, parts)
+    return line, earlier if has_tiers and len(line) < len(steps) else None
+
+
+def _signed_steps(call: Call) -> list[int]:
+    is_signed = call.approval and call.intent and call.intent.roles
+    return [step.number for step in call.approval.steps] if call.approval and is_signed else []
+
+
+def _reason_to_confirm(proposal: Proposal, findings: Findings, untrusted: list[str]) -> str:
+    """Return why the requester must confirm a call that needs no approvers, or "" if not."""
+    risk = proposal.risk
+    if risk == "sensitive" and not proposal.tool.contract.approval:
+        return "risk"
     if findings.duplicates.earlier or (risk != "read" and settled_as_not_done(proposal)):
-        return ApprovalRequirement("repeat")
+        return "repeat"
     if risk != "read" and has_guess(proposal):
-        return ApprovalRequirement("guess")
+        return "guess"
     if proposal.call.doubt:
-        return ApprovalRequirement("doubt")
-    return ApprovalRequirement("untrusted") if untrusted and risk != "read" else None
+        return "doubt"
+    return "untrusted" if untrusted and risk != "read" else ""
 
 
-def _request_is_current(
-    asked: ApprovalNeeded, need: ApprovalRequirement | None, findings: Findings
-) -> bool:
-    """Return False if the required roles changed or a new duplicate has appeared."""
+def _request_is_current(asked: ApprovalNeeded, line: list[LineStep], findings: Findings) -> bool:
+    """Return False if a step is needed that was not asked, or a new duplicate has appeared."""
     known = {(earlier.call, earlier.status) for earlier in asked.card.earlier}
-    same_people = need is None or not need.roles or list(need.roles) == asked.roles
-    return same_people and all((c.call, c.status) in known for c in findings.duplicates.earlier)
+    requested = [step.changed(signed=[]) for step in asked.steps]
+    has_steps = all(step in requested for step in line)
+    return has_steps and all((c.call, c.status) in known for c in findings.duplicates.earlier)
 
 
-async def _check_enough_people(proposal: Proposal, need: ApprovalRequirement) -> None:
-    if not need.roles:
-        return
-    me = proposal.context.user
-    everyone = await proposal.context.users.everyone()
-    exist = sum(may_decide(user, me.id, me.tenant, need.roles) for user in everyone)
-    if exist < need.count:
-        reason = (
-            f"This needs {need.count} approvers other than the requester with the role "
-            f"{' or '.join(need.roles)}, and there {'is' if exist == 1 else 'are'} only {exist}."
-        )
-        raise CallRejected("denied", "approval", reason)
+async def _has_current_managers(proposal: Proposal, asked: ApprovalNeeded) -> bool:
+    steps, context = [step for step in asked.line if step.manager], proposal.context
+    managers = await context.users.managers(
+        context.user, max((s.manager for s in steps), default=0)
+    )
+    return all(
+        step.roles == [PERSON + name for name in managers[step.manager - 1 : step.manager]]
+        for step in steps
+    )
 
 
-def _suspension(asked: ApprovalNeeded, names: list[str], until: datetime | None) -> RunSuspended:
+async def _require_signatures(proposal: Proposal, expires: datetime | None) -> list[LineStep]:
+    """Return the fully signed line, or suspend until it is."""
+    context, call, asked = proposal.context, proposal.call, proposal.call.approval
+    assert asked
+    line = await signed_line(context.users, call)
+    if call.approval is not asked:
+        raise StaleCheck
+    if (turn := current_turn(line)) is None:
+        return line
+    if turn != asked.turn and not asked.sent_back:  # an earlier signature has stopped counting
+        request = next_request(call, line, await context.journal.expiry(asked, exact=True))
+        await context.log.append_if_current(lambda: [request] if call.approval is asked else [])
+        raise StaleCheck
+    raise _suspension(asked, line, expires)
+
+
+def _suspension(
+    asked: ApprovalNeeded, line: list[LineStep], until: datetime | None
+) -> RunSuspended:
     if until and until != asked.expires:  # a pause keeps postponing the expiry
         until = max(until, now() + _MIN_RECHECK)
-    if asked.roles:
-        who = f"approval ({len(names)} of {asked.needs}, role {' or '.join(asked.roles)})"
+    step = line[asked.turn]
+    if asked.sent_back:
+        who = f"{asked.user} to give a reason, because an approver sent it back"
+    elif asked.roles:
+        place = f"step {asked.turn + 1} of {len(line)}: " if len(line) > 1 else ""
+        who = f"approval ({place}{len(step.signed)} of {step.needs}, {describe(step)})"
     else:
         who = f"{asked.user} to confirm"
     text = f"{asked.tool} is waiting for {who}."

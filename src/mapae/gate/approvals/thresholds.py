@@ -1,51 +1,35 @@
-"""Evaluates `approval.when` on a call and on the conversation's total, so that parts add up."""
+"""Evaluates an approval's `when` on a call and on the conversation's total, so parts add up."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial, reduce
 
-from sqlalchemy import Connection
-
-from mapae.control_flow import CallRejected
 from mapae.gate.cel.evaluation import ExpressionError, evaluate, evaluate_condition
-from mapae.gate.checks.rules import cel_variables, report_rule_error
-from mapae.gate.proposal import Proposal, earlier_arguments
+from mapae.gate.checks.rules import RuleFailed
 from mapae.grounding import kinds
 from mapae.grounding.arguments import as_number
-from mapae.journal.indexes import changes
-from mapae.values import Json
+from mapae.values import Json, JsonObject
 
 _NAME = r"""(\w+)['"\]) ]*"""
 _CONVERTED = re.compile(rf"\b(?:u?int|double)\([^()]*?{_NAME}\)")
 _CODE = re.compile(rf"{_NAME}(?=[=!]=|\bin\b)|[=!]= *args[^ )&|]*?{_NAME}(?:$|[&|?])")
 
 
-async def needs_approvers(
-    proposal: Proposal, when: str, found: Json, parts: list[changes.Change]
-) -> bool:
-    """Return whether `when` holds for the call alone, or for its total with the earlier `parts`."""
-    known = cel_variables(proposal, found)
+def is_reached(when: str, key: str, variables: JsonObject, earlier: Sequence[Json]) -> bool:
+    """Return whether `when` holds for the call alone, or for its total with earlier arguments."""
     try:
-        alone = evaluate_condition(when, known)
+        alone = not when or evaluate_condition(when, variables)
     except ExpressionError as error:
-        await report_rule_error(proposal, "approval.when", error)
         reason = f"It is unclear who must approve: {when} errs."
-        raise CallRejected("denied", "approval", reason) from None
-    if alone or not parts:
+        raise RuleFailed("approval", reason, key, error) from None
+    if alone or not earlier:
         return alone
-    earlier = await earlier_arguments(proposal, parts)
     try:
-        total = reduce(partial(_add, when), earlier, proposal.real)
-        return evaluate(when, known | {"args": total}) is not False
+        total = reduce(partial(_add, when), earlier, variables["args"])
+        return evaluate(when, variables | {"args": total}) is not False
     except ExpressionError:
         return True
-
-
-def unapproved_parts(proposal: Proposal, connection: Connection) -> list[changes.Change]:
-    """Return the tool's other changes in this conversation that no approver signed."""
-    conversation, tool = proposal.context.log.conversation, proposal.tool.name
-    found = changes.without_approvers(connection, conversation, tool)
-    return [change for change in found if change.call != proposal.call.id]
 
 
 def _add(when: str, mine: Json, theirs: Json, name: str = "") -> Json:

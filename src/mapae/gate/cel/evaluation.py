@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timezone
+from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -41,7 +42,9 @@ def evaluate(expression: str, variables: JsonObject) -> Json:
         variables = variables | {"now": _with_offset(variables["now"])}
     in_zone = partial(_in_zone, zone if isinstance(zone, ZoneInfo) else None)
     try:
-        return compiled(expression).execute(variables | {"ordered": _ordered, "inZone": in_zone})
+        return compiled(expression).execute(
+            variables | {"ordered": _ordered, "sum": _sum, "inZone": in_zone}
+        )
     except Exception as error:
         # Without the library's error, whose text may quote a value.
         raise _explain_error(expression, error) from None
@@ -105,6 +108,14 @@ def _rewrite(expression: str) -> str:
 def _ordered(value: object) -> object:
     """Turn text into a map, which has no order, so that the comparison raises an error."""
     return {"unordered": True} if isinstance(value, str | bytes) else value
+
+
+def _sum(values: object) -> object:
+    """Add up a list of numbers. Anything else gives a map, so that comparing it is an error."""
+    if not isinstance(values, list) or not all(type(value) in (int, float) for value in values):
+        return {"unordered": True}
+    total = sum(Decimal(str(value)) for value in values)
+    return int(total) if all(type(value) is int for value in values) else float(total)
 
 
 def _in_zone(default: ZoneInfo | None, value: object, *named: str) -> object:

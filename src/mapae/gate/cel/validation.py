@@ -27,7 +27,7 @@ _MACROS = {"all", "exists", "exists_one", "existsOne", "map", "filter"}
 _TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
 _FUNCTIONS = {
     *("size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"),
-    *("int", "uint", "double", "string", "bytes", "type", "dyn"),
+    *("int", "uint", "double", "string", "bytes", "type", "dyn", "sum"),
     *("of", "ofNonZeroValue", "none", "hasValue", "value", "or", "orValue"),
     *TIME_GETTERS,
 }
@@ -48,6 +48,7 @@ def check_expressions(config: Config, tools: Mapping[str, Tool]) -> None:
         fields = tool.parameters.get("properties", {})
         for place, expression, more in _expressions(tool):
             place = ("tools", tool.name, *place)
+            more = [*more, "business_day"] if config.calendar else more
             check_expression(config, place, expression, {"args", "user", "now", *more}, fields)
         source = config.sources.get(tool.source)
         is_inherited = source and source.outcome == tool.contract.outcome
@@ -69,11 +70,15 @@ def _expressions(tool: Tool) -> Iterator[tuple[KeyPath, str, list[str]]]:
         for name, expression in contract.reconcile.args.items():
             yield ("reconcile", "args", name), expression, ["call"]
         yield ("reconcile", "done"), contract.reconcile.done, ["call", "found"]
-    if contract.cap:
-        yield ("cap", "sum"), contract.cap.sum, found
-        yield ("cap", "per"), CAP_GROUPS.get(contract.cap.per, contract.cap.per), found
+    for position, cap in enumerate(contract.caps):
+        place = ("cap", position) if isinstance(contract.cap, list) else ("cap",)
+        yield (*place, "sum"), cap.sum, found
+        yield (*place, "per"), CAP_GROUPS.get(cap.per, cap.per), found
     if contract.approval and contract.approval.when:
         yield ("approval", "when"), contract.approval.when, found
+    for position, step in enumerate(contract.approval.line if contract.approval else ()):
+        if step.when:
+            yield ("approval", "line", position, "when"), step.when, found
 
 
 def check_expression(
@@ -108,6 +113,8 @@ def _unknown_name(expression: str, variables: Collection[str]) -> str:
             return f"there is no function {name}().{did_you_mean(name, _FUNCTIONS)}"
     for name in program.variables():
         if name not in {*variables, *bound, *_TYPES, "optional"}:
+            if name == "business_day":
+                return "`business_day` needs a calendar, such as `calendar: {country: KR}`."
             if name == "found":
                 return "`found` is the result of a `precheck`, and there is none before this."
             return f"there is no {name!r}, only {', '.join(sorted(variables))}."

@@ -95,7 +95,14 @@ def resolve_arguments(context: RunContext, call: Call, tool: Tool, given: JsonOb
 
 
 def user_values(user: User) -> JsonObject:
-    return {**user.attributes, "id": user.id, "tenant": user.tenant, "roles": list(user.roles)}
+    manager = {"manager": user.manager} if user.manager else {}
+    return {
+        **manager,
+        **user.attributes,
+        "id": user.id,
+        "tenant": user.tenant,
+        "roles": list(user.roles),
+    }
 
 
 def _bound_value(user: User, source: str) -> Json:

@@ -2,9 +2,11 @@
 
 import logging
 import re
-from collections.abc import Mapping
-from operator import itemgetter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import datetime
 
+from mapae.config import Config
 from mapae.config.contract import Contract, Precheck, Reconcile, Rule
 from mapae.control_flow import CallRejected
 from mapae.errors import did_you_mean
@@ -13,6 +15,7 @@ from mapae.gate.checks.arguments import resolve_arguments, user_values, validate
 from mapae.gate.execution.attempt import ToolAttemptError, read_with_retries
 from mapae.gate.proposal import Proposal
 from mapae.grounding.known_values import found_nothing
+from mapae.journal.event_values import Stage
 from mapae.journal.events import Notice, now
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.users import User
@@ -34,7 +37,7 @@ def check_listed(
         return tool
     if tool or name in all_tools:
         raise CallRejected(
-            "denied", "listed", f"{name} is not available to this user. Do not try again."
+            "denied", "listed", f"{name} is not available to this user. Do not try again.", "roles"
         )
     allowed = [name for name, tool in listed.items() if may_call(user, tool)]
     hint = did_you_mean(name, allowed, max_hints=3)
@@ -53,27 +56,62 @@ MAX_NESTED_LOOKUPS = 4
 _ARGUMENTS_ONLY, _OWNERSHIP, _STATE, _AMOUNT = range(4)
 
 
-def cel_variables(proposal: Proposal, found: Json = None) -> JsonObject:
-    moment = now().astimezone(proposal.context.config.zone)
-    known = {"args": proposal.real, "user": user_values(proposal.context.user), "now": moment}
+class RuleFailed(CallRejected):
+    """An expression in the contract could not be evaluated, so the call is denied."""
+
+    def __init__(self, stage: Stage, reason: str, rule: str, error: ExpressionError) -> None:
+        super().__init__("denied", stage, reason, rule)
+        self.error = error
+
+
+def rule_variables(
+    config: Config, user: User, arguments: JsonObject, found: Json, at: datetime
+) -> JsonObject:
+    """Return the variables that a contract's expressions can use."""
+    moment = at.astimezone(config.zone)
+    known = {"args": arguments, "user": user_values(user), "now": moment}
+    if config.calendar:
+        known["business_day"] = config.calendar.is_business_day(moment.date())
     return known if found is None else known | {"found": found}
+
+
+def cel_variables(proposal: Proposal, found: Json = None) -> JsonObject:
+    context = proposal.context
+    return rule_variables(context.config, context.user, proposal.real, found, now())
 
 
 async def check_rules(proposal: Proposal, depth: int = 0) -> Json:
     """Run the precheck and evaluate the `require` rules. Returns the precheck's result."""
     contract = proposal.tool.contract
     found = await _precheck(proposal, contract.precheck, depth) if contract.precheck else None
+    if contract.require or contract.precheck:
+        async with reporting_rule_errors(proposal):
+            evaluate_rules(contract, cel_variables(proposal, found))
+    return found
+
+
+def evaluate_rules(contract: Contract, variables: JsonObject) -> None:
+    """Raise `CallRejected` unless every `require` rule passes."""
+    found = variables.get("found")
+    ranked = sorted((_rank(rule, contract), n) for n, rule in enumerate(contract.require))
     # If no record is found, the ownership rule fails, so missing and forbidden look the same.
-    ranked = sorted(((_rank(rule, contract), rule) for rule in contract.require), key=itemgetter(0))
-    for rank, rule in ranked:
+    for rank, position in ranked:
         if rank == _AMOUNT and found is None and contract.precheck:
             break
-        if not await _passes(proposal, rule.rule, rank, found):
-            raise CallRejected("denied", "allowed", rule.otherwise or f"Not allowed: {rule.rule}")
+        rule, key = contract.require[position], f"require.{position}"
+        try:
+            passes = evaluate_condition(rule.rule, variables)
+        except ExpressionError as error:
+            if rank == _ARGUMENTS_ONLY or not found_nothing(found):
+                raise RuleFailed("allowed", RULE_ERROR, key, error) from None
+            passes = False
+        if not passes:
+            reason = rule.otherwise or f"Not allowed: {rule.rule}"
+            raise CallRejected("denied", "allowed", reason, key)
     reads_found = any(rank != _ARGUMENTS_ONLY for rank, _ in ranked)
     if contract.precheck and (found is None or not (found or reads_found)):
-        raise CallRejected("denied", "allowed", "No such record was found for this user.")
-    return found
+        reason = "No such record was found for this user."
+        raise CallRejected("denied", "allowed", reason, "precheck")
 
 
 async def _precheck(proposal: Proposal, precheck: Precheck, depth: int) -> Json:
@@ -82,20 +120,19 @@ async def _precheck(proposal: Proposal, precheck: Precheck, depth: int) -> Json:
     except ToolAttemptError as error:
         if error.retryable:
             reason = f"The facts could not be checked now: {precheck.tool} is down."
-            raise CallRejected("denied", "allowed", reason) from None
+            raise CallRejected("denied", "allowed", reason, "precheck") from None
         if error.fault:
-            raise CallRejected("denied", "allowed", RULE_ERROR) from None
+            raise CallRejected("denied", "allowed", RULE_ERROR, "precheck") from None
         return None
 
 
-async def _passes(proposal: Proposal, rule: str, rank: int, found: Json) -> bool:
+@asynccontextmanager
+async def reporting_rule_errors(proposal: Proposal) -> AsyncIterator[None]:
     try:
-        return evaluate_condition(rule, cel_variables(proposal, found))
-    except ExpressionError as error:
-        if rank != _ARGUMENTS_ONLY and found_nothing(found):
-            return False
-        await report_rule_error(proposal, "require", error)
-        raise CallRejected("denied", "allowed", RULE_ERROR) from None
+        yield
+    except RuleFailed as failure:
+        await report_rule_error(proposal, re.sub(r"\.\d+", "", failure.rule), failure.error)
+        raise
 
 
 async def report_rule_error(proposal: Proposal, key: str, error: ExpressionError) -> None:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from mapae.journal import pauses
 from mapae.journal.indexes.projections import MAY_HAVE_RUN
-from mapae.journal.tables import changes, runs
+from mapae.journal.tables import cap_usage, changes, runs
 
 _MAX_PARAMETERS = 5000
 _MAX_SECONDS_IN_FLIGHT = 2 * 3600
@@ -27,8 +27,6 @@ class Change:
     at: float
     roles: list[str]
     same: str
-    cap: str
-    amount: str
 
 
 def similar(
@@ -55,12 +53,11 @@ def by_other_runs(connection: sa.Connection, tenant: str, run: str, since: float
     return list(_changes(connection, others & (changes.c.run != run) & is_recent))
 
 
-def without_approvers(connection: sa.Connection, conversation: str, tool: str) -> list[Change]:
-    """Return a tool's changes in a conversation that may have run without approvers."""
-    in_conversation = sa.select(runs.c.id).where(runs.c.conversation == conversation)
-    condition = changes.c.run.in_(in_conversation) & (changes.c.tool == tool)
-    found = _changes(connection, condition)
-    return [change for change in found if change.status in MAY_HAVE_RUN and not change.roles]
+def in_conversation(connection: sa.Connection, conversation: str, tool: str) -> list[Change]:
+    """Return a tool's changes in a conversation that may have run."""
+    its_runs = sa.select(runs.c.id).where(runs.c.conversation == conversation)
+    found = _changes(connection, changes.c.run.in_(its_runs) & (changes.c.tool == tool))
+    return [change for change in found if change.status in MAY_HAVE_RUN]
 
 
 def counted_otherwise(
@@ -68,8 +65,10 @@ def counted_otherwise(
 ) -> list[Change]:
     """Return a tool's recent changes that were sent under no cap or a different one."""
     sent = changes.c.status.in_((*MAY_HAVE_RUN, "not_done")) & (changes.c.at >= since)
-    other = (changes.c.tool == tool) & ~changes.c.cap.startswith(f"{definition}:")
-    return list(_changes(connection, sent & other))
+    is_counted = sa.exists().where(
+        cap_usage.c.call == changes.c.call, cap_usage.c.cap.startswith(f"{definition}:")
+    )
+    return list(_changes(connection, sent & (changes.c.tool == tool) & ~is_counted))
 
 
 def may_have_run(connection: sa.Connection, calls: Collection[str]) -> Iterator[str]:
@@ -79,13 +78,19 @@ def may_have_run(connection: sa.Connection, calls: Collection[str]) -> Iterator[
         yield from (c.call for c in _changes(connection, condition) if c.status in MAY_HAVE_RUN)
 
 
-def spent(connection: sa.Connection, cap: str, since: float, excluding: str) -> Decimal:
-    """Sum a cap's usage. Unknown outcomes count, since they may have happened."""
-    query = sa.select(changes.c.amount).where(
-        changes.c.cap == cap,
-        changes.c.at >= since,
-        changes.c.status.in_(MAY_HAVE_RUN),
-        changes.c.call != excluding,
+def spent(
+    connection: sa.Connection, caps: Collection[str], since: float, excluding: str
+) -> Decimal:
+    """Sum the usage of these totals. Unknown outcomes count, since they may have happened."""
+    query = (
+        sa.select(cap_usage.c.amount)
+        .join(changes, changes.c.call == cap_usage.c.call)
+        .where(
+            cap_usage.c.cap.in_(caps),
+            cap_usage.c.at >= since,
+            changes.c.status.in_(MAY_HAVE_RUN),
+            changes.c.call != excluding,
+        )
     )
     return sum(map(Decimal, connection.scalars(query)), Decimal(0))
 

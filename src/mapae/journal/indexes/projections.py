@@ -43,11 +43,11 @@ def change_columns(event: ev.Event) -> JsonObject:
     }
     row |= {"at": event.at.timestamp(), "roles": json.dumps(event.roles), "settled": None}
     if isinstance(event, ev.Intent):
-        return row | {
-            "status": "running",
-            "expires": None,
-            "cap": event.cap,
-            "amount": event.amount,
-        }
-    expires = event.expires.timestamp()
-    return row | {"status": "pending", "expires": expires, "cap": "", "amount": ""}
+        return row | {"status": "running", "expires": None}
+    return row | {"status": "pending", "expires": event.expires.timestamp()}
+
+
+def cap_rows(event: ev.Intent) -> list[JsonObject]:
+    """Return the rows of `cap_usage` for a call. They replace those of an earlier intent."""
+    place = {"call": event.call, "run": event.run, "at": event.at.timestamp()}
+    return [place | {"cap": cap, "amount": amount} for cap, amount in event.cap_usage.items()]

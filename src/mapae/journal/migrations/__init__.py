@@ -4,7 +4,6 @@ from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
-from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import Connection
 
@@ -12,14 +11,20 @@ from mapae.errors import StorageError
 from mapae.journal.tables import metadata
 
 
+def create(connection: Connection) -> None:
+    """Create the current schema directly, which is quicker than running every migration."""
+    metadata.create_all(connection, checkfirst=False)
+    command.stamp(_config(connection), "head")
+
+
 def upgrade(connection: Connection) -> None:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    if MigrationContext.configure(connection).get_current_revision() is None:
-        metadata.create_all(connection, checkfirst=False)
-        command.stamp(config, "head")
-        return
     try:
-        command.upgrade(config, "head")
+        command.upgrade(_config(connection), "head")
     except CommandError as error:
         raise StorageError(f"The database is from a newer Mapae ({error}).") from error
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    return config

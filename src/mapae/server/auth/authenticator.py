@@ -131,7 +131,10 @@ def user_from_claims(config: Config, claims: JsonObject) -> User:
     if not (tenant is None or _is_valid_id(tenant)):
         raise NotAuthenticated(f"The claim `{names.tenant}` is not a single valid tenant name.")
     values = {name: _claim(claims, claim) for name, claim in names.attributes.items()}
+    manager = _claim(claims, names.manager)
+    manager = str(manager) if _is_valid_id(manager) else ""
     return User(
+        manager=config.auth.accounts.get(manager, manager),
         id=_user_id(config, str(subject)),
         roles=tuple(sorted(_strings(_claim(claims, names.roles)))),
         tenant="" if tenant is None else str(tenant),

@@ -3,17 +3,20 @@
 from typing import Literal, assert_never
 
 from mapae.config import Config
-from mapae.gate.approvals.requests import may_decide
+from mapae.gate.approvals.line import signatures_open_to
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
+from mapae.journal.user_directory import UserDirectory
 from mapae.users import User
 from mapae.values import JsonObject
 
 ViewerRole = Literal["owner", "auditor", "approver"]
 
 
-def viewer_role(config: Config, user: User, state: RunState) -> ViewerRole | None:
+async def viewer_role(
+    config: Config, users: UserDirectory, user: User, state: RunState
+) -> ViewerRole | None:
     """Return the role in which the user may see a run, or None if they may not see it."""
     started = state.started
     if started.conversation == ADMINISTRATION:
@@ -22,17 +25,21 @@ def viewer_role(config: Config, user: User, state: RunState) -> ViewerRole | Non
         return "owner"
     if may_audit(config, user, started.tenant):
         return "auditor"
-    asked = [
-        call.approval or call.intent
-        for call in state.calls.values()
-        if call.approval or call.unknown or call.resolutions
-    ]
-    decides = any(
-        may_decide(user, request.user, request.tenant, request.roles)
-        for request in asked
-        if request
-    )
-    return "approver" if decides else None
+    signer = await users.signer(user)
+    for call in state.calls.values():
+        # The people of a line's later steps see the request only once it is their turn.
+        steps = call.approval.steps[: call.approval.turn + 1] if call.approval else []
+        audiences = [step.roles for step in steps]
+        if call.intent and (call.unknown or call.resolutions):
+            audiences.append(call.intent.roles)
+        has_acted = any(act.user == user.id for act in (*call.votes, *call.comments))
+        if (
+            has_acted and user.tenant == started.tenant and call.approval and call.approval.line
+        ) or any(
+            signatures_open_to(signer, started.user, started.tenant, roles) for roles in audiences
+        ):
+            return "approver"
+    return None
 
 
 def owns(user: User, owner: str, tenant: str) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from mapae.errors import MapaeError
-from mapae.gate.approvals.requests import may_decide
+from mapae.gate.approvals.line import signatures_open_to
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.indexes.changes import Change
@@ -121,7 +121,8 @@ class ChatNotifier:
         results = []
         for account, name in self._accounts.items():
             user = await self._runtime.users.get(name)
-            if may_decide(user, change.user, change.tenant, change.roles) and (
+            signer = await self._runtime.users.signer(user)
+            if signatures_open_to(signer, change.user, change.tenant, change.roles) and (
                 found := await snapshot.pending(change.call, user)
             ):
                 is_requester = requester and requester["account"].lower() == account.lower()

@@ -80,7 +80,7 @@ class ContractKeys(TypedDict, total=False):
     bind: Mapping[str, str]
     require: Sequence[Rule | Mapping[str, str]]
     precheck: Precheck | Mapping[str, Any] | None
-    cap: Cap | Mapping[str, Any] | None
+    cap: Cap | Mapping[str, Any] | Sequence[Cap | Mapping[str, Any]] | None
     approval: Approval | Mapping[str, Any] | None
     outcome: OutcomeRules | Mapping[str, str] | None
     idempotency: Idempotency | Mapping[str, str] | bool
