@@ -6,6 +6,7 @@ import re
 import pytest
 from pydantic import BaseModel, Field
 from support import approval_request, approve, call_and_confirm, config_for, results, statuses
+from support.processes import OLDER_MCP
 
 from mapae import ConfigError, Context, Runtime, User, tool
 from mapae.sources.python.functions import as_tool
@@ -226,3 +227,16 @@ async def test_a_constant_from_the_environment_is_sent_but_not_shown(open_catalo
     tool = (await open_catalog(text, extra=[echo(schema)])).tools["echo"]
     assert await tool.execute({}, Context(User(id="kim"))) == {"code": 7}
     assert tool.original.shown_constants == {("code",): "[from the environment]"}
+
+
+async def test_an_object_in_same_if_covers_the_fields_lifted_from_it(open_catalog):
+    text = "tools: {echo: {parameters: {in.a: {name: x}}, same_if: [in]}}"
+    catalog = await open_catalog(text, extra=[echo({"properties": {"in": PAIR}})])
+    assert catalog.tools["echo"].contract.same_if == ["in", "x"]
+
+
+async def test_an_mcp_tool_with_a_prefix_is_renamed(open_catalog):
+    sources = {"bank": {"mcp": {"command": OLDER_MCP}, "prefix": "b_", "only": ["a_b"]}}
+    catalog = await open_catalog(f"sources: {json.dumps(sources)}\ntools: {{b_a_b: {{name: dot}}}}")
+    assert "b_a_b" not in catalog.tools
+    assert (await catalog.tools["dot"].execute({}, Context(User(id="kim")))).value == "a.b"

@@ -79,7 +79,9 @@ def _with_fixed_tools(config: Config, tools: Mapping[str, Tool]) -> Config:
     """Limit each source to its current tools. A tool added during the eval would have no stub."""
     sources = {}
     for name, source in config.sources.items():
-        only = [t.name.removeprefix(source.prefix) for t in tools.values() if t.source == name]
+        only = [
+            t.source_name.removeprefix(source.prefix) for t in tools.values() if t.source == name
+        ]
         sources[name] = source.model_copy(update={"only": only})
     return config.model_copy(update={"sources": sources})
 

@@ -122,7 +122,8 @@ class Proposal:
 
     def sent(self, shown: JsonObject) -> SentCall | None:
         """For a reshaped tool, return the call that its source gets for these masked arguments."""
-        if not (original := self.tool.original):
+        original = self.tool.original
+        if not (original and (original.moved or original.constants or self.tool.contract.name)):
             return None
         name = self.tool.contract.key_argument
         constants = {

@@ -16,7 +16,7 @@ from mapae.config.contract import Contract, Idempotency, Parameter
 from mapae.config.yaml_reader import KeyPath
 from mapae.errors import ConfigError
 from mapae.json_paths import Steps, split_first
-from mapae.schemas import validator
+from mapae.schemas import field_paths, validator
 from mapae.sources.openapi.schema_shortener import SchemaShortener
 from mapae.sources.schema_editor import PathError, SchemaEditor
 from mapae.tools import Assessment, Context, Original, Tool
@@ -77,7 +77,7 @@ class _Reshaper:
             _wrap(named, original),
             parameters=schema,
             brief_parameters=self._brief(named, schema),
-            contract=self._with_new_names(contract),
+            contract=self._with_new_names(contract, schema),
         )
 
     def _add_filled_fields(self) -> list[Steps]:
@@ -149,7 +149,7 @@ class _Reshaper:
     def _removed_fields(self) -> list[Steps]:
         return [steps for steps, entry in self._entries.items() if entry.is_constant or entry.hide]
 
-    def _with_new_names(self, contract: Contract) -> Contract:
+    def _with_new_names(self, contract: Contract, schema: JsonObject) -> Contract:
         """Let the keys that list arguments use either the new name or the source's path."""
         names = {".".join(steps): name for steps, name in self._names.items()}
 
@@ -159,11 +159,20 @@ class _Reshaper:
             first, rest = split_first(path, names)
             return ".".join(filter(None, [names.get(first, first), rest]))
 
+        def expand(paths: list[str]) -> list[str]:
+            """An object also stands for the fields that were lifted out of it."""
+            found = []
+            for path in paths:
+                lifted = [name for old, name in names.items() if old.startswith(f"{path}.")]
+                is_emptied = lifted and rename(path) not in field_paths(schema, schema)
+                found += lifted if is_emptied else [rename(path), *lifted]
+            return found
+
         update: dict[str, object] = {
             "bind": {rename(path): value for path, value in contract.bind.items()},
-            "free": [*map(rename, contract.free)],
-            "audit": [*map(rename, contract.audit)],
-            "same_if": contract.same_if and [*map(rename, contract.same_if)],
+            "free": expand(contract.free),
+            "audit": expand(contract.audit),
+            "same_if": contract.same_if and expand(contract.same_if),
         }
         if contract.key_argument:
             update["idempotency"] = Idempotency(argument=rename(contract.key_argument))

@@ -221,6 +221,21 @@ async def test_a_bound_name_is_not_the_models_to_fill_in_another_place(api, serv
     assert (await runtime.try_call("save")).status == "ok"
 
 
+async def test_constants_reach_headers_and_an_optional_body(api, service):
+    schema = {"properties": {"chnl": {}, "amt": {}}, "required": ["chnl", "amt"]}
+    pay = {
+        "operationId": "pay",
+        "parameters": [{"name": "X-Branch", "in": "header", "required": True}],
+        "requestBody": {"content": {"application/json": {"schema": schema}}},
+    }
+    parameters = {"X-Branch": {"value": "0101"}, "chnl": {"value": "AI"}, "amt": {"name": "won"}}
+    runtime = await api({"paths": {"/a": {"post": pay}}}, {"pay": {"parameters": parameters}})
+    assert runtime.sources.tools["pay"].spec.parameters["required"] == ["won"]
+    assert (await runtime.try_call("pay", won=5)).status == "ok"
+    [request] = service.requests
+    assert (request.headers["X-Branch"], request.json) == ("0101", {"chnl": "AI", "amt": 5})
+
+
 async def test_an_objects_key_is_no_other_parameter_in_any_letter_case(api, service):
     free = {"name": "filter", "in": "query", "schema": {"additionalProperties": True}}
     find = {"operationId": "find", "parameters": [{"name": "owner", "in": "query"}, free]}
