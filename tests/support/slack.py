@@ -30,9 +30,12 @@ class Slack(StubServer):
         response = await self.deliver(json.dumps(event(user, text, ts, **more)))
         assert response.status_code == 200
 
-    async def press(self, user, card, number=0):
+    async def press(self, user, card, number=0, typed=None):
         button = card["blocks"][-1]["elements"][number]
         payload = {"type": "block_actions", "user": {"id": user}, "actions": [button]}
+        boxes = [block for block in card["blocks"] if block["type"] == "input"]
+        values = {b["block_id"]: {b["element"]["action_id"]: {"value": typed}} for b in boxes}
+        payload["state"] = {"values": values}
         form = urlencode({"payload": json.dumps(payload)})
         assert (await self.deliver(form, "application/x-www-form-urlencoded")).status_code == 200
         return self.posts(user)[-1]["text"]

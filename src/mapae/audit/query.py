@@ -18,6 +18,8 @@ from mapae.values import Frozen, JsonObject
 
 RUN_BATCH_SIZE = 200
 EVENT_BATCH_SIZE = 500
+_FACTS = {"user": ("user", "on_behalf_of"), "tool": ("tool",)}
+"""The facts in which each filter looks."""
 
 RunWithEvents = tuple[Any, list[StoredEvent]]
 """A row of `runs`, and its events."""
@@ -27,7 +29,7 @@ class Query(Frozen):
     since: datetime | None = None
     until: datetime | None = None
     user: str = ""
-    """The requester, or anyone who acted on the run."""
+    """The requester, anyone who acted on the run, or anyone for whom a deputy did."""
     tool: str = ""
     tenant: str | None = None
     run: str = ""
@@ -47,19 +49,19 @@ class Query(Frozen):
         if self.run:
             query = query.where(runs.c.id == self.run.replace("\0", "?"))
         for name, value in self._required_facts().items():
-            text = f'"{name}":{json.dumps(value, ensure_ascii=False)}'
-            has_fact = events.c.facts.contains(text, autoescape=True)
+            texts = [f'"{key}":{json.dumps(value, ensure_ascii=False)}' for key in _FACTS[name]]
+            has_fact = sa.or_(*(events.c.facts.contains(text, autoescape=True) for text in texts))
             query = query.where(sa.exists().where(events.c.run == runs.c.id, has_fact))
         return query
 
     def matches(self, rows: list[StoredEvent]) -> bool:
         return all(
-            any(json.loads(row.facts).get(name) == value for row in rows)
+            any(value in map(json.loads(row.facts).get, _FACTS[name]) for row in rows)
             for name, value in self._required_facts().items()
         )
 
     def _required_facts(self) -> dict[str, str]:
-        return {name: value for name in ("user", "tool") if (value := getattr(self, name))}
+        return {name: value for name in _FACTS if (value := getattr(self, name))}
 
 
 @contextmanager
@@ -110,6 +112,8 @@ class TrailEntry(Frozen):
     arguments: str
     outcome: str
     details: str
+    on_behalf_of: str
+    """The absent person, if `actor` acted as their deputy."""
 
 
 class Trail(Frozen):
@@ -148,8 +152,10 @@ def _entry(facts: JsonObject, tools: dict[str, str]) -> TrailEntry:
     outcomes = [
         labels[facts.pop(name)] for name, labels in _BOOLEAN_LABELS.items() if name in facts
     ]
+    if facts["type"] == "comment":
+        outcomes.append("sent back" if facts.pop("sent_back") else "reason given")
     outcomes += [facts.pop(name, "") for name in ("status", "stop_reason", "reason", "kind")]
-    fields = {name: facts.pop(name, "") for name in ("at", "seq", "type", "model")}
+    fields = {name: facts.pop(name, "") for name in ("at", "seq", "type", "model", "on_behalf_of")}
     arguments = facts.pop("audited", None)
     rest = {name: v for name, v in facts.items() if name not in RUN_COLUMNS[:2] and v not in _EMPTY}
     return TrailEntry(

@@ -11,6 +11,7 @@ import typer
 from mapae.cli.commands import (
     approvals,
     audit,
+    deputies,
     evals,
     knowledge,
     maintenance,
@@ -33,6 +34,11 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "approvals": approvals.list_approvals,
     "approve": approvals.approve,
     "deny": approvals.deny,
+    "send-back": approvals.send_back,
+    "reason": approvals.add_reason,
+    "deputy list": deputies.list_deputies,
+    "deputy set": deputies.set_deputy,
+    "deputy remove": deputies.remove_deputy,
     "resolve": approvals.resolve,
     "reply": approvals.reply,
     "pause": approvals.pause,
@@ -70,6 +76,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 }
 GROUPS = {
     "audit": "Verify and export the audit trail.",
+    "deputy": "List, set and remove the people who sign for absent approvers.",
     "memory": "List, correct and delete what is remembered for a user.",
 }
 

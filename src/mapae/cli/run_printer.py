@@ -29,6 +29,7 @@ _MARKS = {
 }
 _NEXT_COMMANDS: dict[str, list[tuple[str, ...]]] = {
     "approval": [("approve", "CALL", "--user", "USER"), ("deny", "CALL", "--user", "USER")],
+    "returned": [("reason", "CALL", "TEXT", "--user", "USER"), ("deny", "CALL", "--user", "USER")],
     "unknown": [
         ("resolve", "CALL", "--user", "USER", "--done"),
         ("resolve", "CALL", "--user", "USER", "--not-done"),
@@ -52,6 +53,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         self.format_command = format_command
         self.whole = whole
         self._translations = terminal_translations()
+        self._returned: set[str] = set()
         self._draft = ""
         self._live: Live | None = None
 
@@ -85,6 +87,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
                 self._print_row(event, (mark, style), (status, style), (result, "dim"))
             case e.ApprovalNeeded():
                 print_card(self.out, event)
+                (self._returned.add if event.sent_back else self._returned.discard)(event.call)
             case e.Waiting():
                 self._print_waiting(event)
             case e.Ending():
@@ -99,15 +102,10 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
                     self._print_row(event, (" ", ""), (told, "dim"))
             case e.Recorded():
                 self._print_note(event, _describe_recorded(event) if event.kind else "")
-            case e.Voted() | e.Resolved() | e.Replied() | e.Cancelled() | e.Resumed():
-                self._print_note(
-                    event, f"{event.user} (account {event.account}) {_describe_action(event)}"
-                )
-            case e.Commented():
-                action = "sent it back" if event.sent_back else "added a reason"
-                self._print_note(
-                    event, f"{event.user} (account {event.account}) {action}: {event.text}"
-                )
+            case e.UserAction():
+                absent = getattr(event, "on_behalf_of", "")
+                who = f"{event.user} (account {event.account}){absent and f', for {absent},'}"
+                self._print_note(event, f"{who} {_describe_action(event)}")
             case e.Intent():
                 sent = f", as {event.sent.text}" if event.sent else ""
                 self._print_note(
@@ -156,7 +154,8 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         if rest:  # the model wrote the question, so mark its lines as the model's
             self.out.line((rest, "yellow"), margin=("  │ ", "cyan"))
         if self.format_command:
-            print_next_commands(self.out, self.format_command, event.reason, event.call)
+            reason = "returned" if event.call in self._returned else event.reason
+            print_next_commands(self.out, self.format_command, reason, event.call)
 
     def _print_ending(self, event: e.Ending) -> None:
         translations, say = self._translations, self._translations.text
@@ -269,11 +268,16 @@ def _describe_recorded(event: e.Recorded) -> str:
     return f"{event.kind}: {to_text(event.value)}"
 
 
-def _describe_action(event: e.Voted | e.Resolved | e.Replied | e.Cancelled | e.Resumed) -> str:
+def _describe_action(
+    event: e.Voted | e.Commented | e.Resolved | e.Replied | e.Cancelled | e.Resumed,
+) -> str:
     match event:
         case e.Voted():
             did = "approved" if event.approve else "denied"
             return f"{did} {event.call}{event.reason and f': {event.reason}'}"
+        case e.Commented():
+            did = "sent back" if event.sent_back else "gave a reason for"
+            return f"{did} {event.call}: {event.text}"
         case e.Resolved():
             found = "done" if event.done else "not done"
             return f"found {event.call} {found}{event.reason and f': {event.reason}'}"

@@ -119,6 +119,7 @@ class Comment(Frozen):
     text: str
     at: datetime
     sent_back: bool = False
+    on_behalf_of: str = ""
 
 
 class Card(Frozen):

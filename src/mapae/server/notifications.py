@@ -20,6 +20,7 @@ from mapae.config.server import WebhookConfig
 from mapae.errors import MapaeError
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal.event_values import Card
+from mapae.journal.events import ApprovalNeeded
 from mapae.journal.indexes.changes import Change
 from mapae.journal.kv_store import EncryptedKV
 from mapae.runtime import RunRow
@@ -182,6 +183,7 @@ class WebhookNotifier:
             **terms.model_dump(mode="json", include=facts if unknown else {*facts, "expires"}),
             "audited": call.proposed.audited,
             **({} if unknown or not call.approval else _warnings(call.approval.card)),
+            **({} if unknown or not call.approval else _line(call.approval)),
             "url": url,
         }
 
@@ -194,6 +196,11 @@ class WebhookNotifier:
             **{name: value for name, value in row.to_json().items() if name != "id"},
             "url": self._app_state.link(row.id),
         }
+
+
+def _line(asked: ApprovalNeeded) -> JsonObject:
+    steps = [step.to_json() for step in asked.steps]
+    return {"line": steps, "turn": asked.turn, "sent_back": asked.sent_back}
 
 
 def _warnings(card: Card) -> JsonObject:

@@ -184,6 +184,17 @@ class UserService:
             call, await self._authorize_decision(call), reason=reason
         )
 
+    async def deputies(self) -> tuple[Deputy | None, dict[str, Deputy]]:
+        """Return the caller's deputy, and the people whose deputy the caller is or will be."""
+        users, today = self._runtime.users, datetime.now(self.app_state.config.zone).date()
+        found = {name: one for name, one in (await users.deputies()).items() if one.until >= today}
+        absent = {
+            name: deputy
+            for name, deputy in found.items()
+            if deputy.user == self.user.id and (await users.get(name)).tenant == self.user.tenant
+        }
+        return found.get(self.user.id), absent
+
     async def set_deputy(self, deputy: Deputy | None) -> None:
         self.require_person()
         await self._runtime.users.set_deputy(self.user, deputy)

@@ -29,7 +29,12 @@ async def list_approvals(
         cli.out.record(pending.to_json())
         cli.out.line((f"Run {pending.run}", "dim"))
         print_card(cli.out, pending)
-        print_next_commands(cli.out, cli.format_command, pending.reason, pending.call)
+        print_next_commands(
+            cli.out,
+            cli.format_command,
+            "returned" if pending.sent_back else pending.reason,
+            pending.call,
+        )
     if len(waiting) == limit:
         cli.out.notice("More calls may be waiting; raise --limit to see them.")
     if not waiting:
@@ -53,6 +58,28 @@ async def deny(cli: Cli, call: CallId, user: UserName = None, reason: Reason = "
     """Deny a call. The run continues without it."""
     async with cli.runtime() as runtime:
         return await cli.follow(runtime, await runtime.deny(call, user, reason=reason))
+
+
+async def send_back(
+    cli: Cli,
+    call: CallId,
+    comment: Annotated[str, Argument(metavar="COMMENT", help="What the requester should explain.")],
+    user: UserName = None,
+) -> int:
+    """Return a request to its requester, who can give a reason or withdraw it."""
+    async with cli.runtime() as runtime:
+        return await cli.follow(runtime, await runtime.send_back(call, user, comment=comment))
+
+
+async def add_reason(
+    cli: Cli,
+    call: CallId,
+    reason: Annotated[str, Argument(metavar="TEXT", help="Why the call is needed.")],
+    user: UserName = None,
+) -> int:
+    """Add a reason to your own request. One that was sent back starts again."""
+    async with cli.runtime() as runtime:
+        return await cli.follow(runtime, await runtime.add_reason(call, user, reason=reason))
 
 
 async def resolve(

@@ -174,10 +174,7 @@ def people_in(line: Iterable[LineStep]) -> set[str]:
 
 
 def comments_on(call: Call, *new: ev.Commented) -> list[Comment]:
-    return [
-        Comment(user=event.user, text=event.text, at=event.at, sent_back=event.sent_back)
-        for event in (*call.comments, *new)
-    ]
+    return [Comment(**vars(event)) for event in (*call.comments, *new)]
 
 
 def describe(step: LineStep) -> str:

@@ -71,16 +71,21 @@ class ChatHandler:
                 cursor = await service.start(text, key=f"{self._platform} {id}", **options)
             await self._notifier.watch(cursor.run, account, reply_thread)
 
-    async def on_button(self, account: str, value: str, reply_thread: str) -> None:
+    async def on_button(self, account: str, value: str, comment: str, reply_thread: str) -> None:
+        """Act on a button. `comment` is what the person typed in the post's text box."""
         async with self._reporting_errors(account, reply_thread):
             service = await self._service_for(account)
             match value.split():
                 case ["approve" as verb, call, digest]:
                     await service.approve(call, digest)
-                case ["deny" as verb, call, _]:
-                    await service.deny(call)
+                case [("deny" | "withdraw") as verb, call, _]:
+                    await service.deny(call, comment)
+                case ["send_back" as verb, call, _]:
+                    await service.send_back(call, comment)
+                case [("add_reason" | "resubmit") as verb, call, _]:
+                    await service.add_reason(call, comment)
                 case [("done" | "not_done") as verb, call, _]:
-                    await service.resolve(call, done=verb == "done")
+                    await service.resolve(call, done=verb == "done", reason=comment)
                 case _:
                     raise UsageError("That is not one of Mapae's buttons.")
             t = self._posts.i18n.text

@@ -1,10 +1,11 @@
 """Builds platform-independent chat posts, in plain text."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 
 from mapae.gate.execution.late_successes import LateSuccess
+from mapae.journal.events import ApprovalNeeded
 from mapae.runtime import Outcome, Pending
 from mapae.server.rendering.approval_card import Row, card_rows
 from mapae.server.rendering.i18n import Translations
@@ -27,6 +28,8 @@ class Post:
     """A label and a URL."""
     summary: str = ""
     """The run summary. It is shown in its own block, where the model cannot write."""
+    comment_label: str = ""
+    """If set, the post has a text box, whose text comes back with a button's value."""
 
 
 Send = Callable[[str, str, Post], Awaitable[None]]
@@ -47,7 +50,13 @@ class PostBuilder:
             text = f"{text[:MAX_POST_LENGTH]}…\n{t('post.cut')}"
         summary = "\n".join(summary_lines(outcome, self.i18n))
         link = t("post.open"), self.link(outcome.run)
-        return Post(text if text.strip() or summary else "…", link=link, summary=summary)
+        post = Post(text if text.strip() or summary else "…", link=link, summary=summary)
+        asked = {e.call: e for e in outcome.events if isinstance(e, ApprovalNeeded)}
+        calls = [w.call for w in outcome.waiting if w.reason == "approval" and asked[w.call].roles]
+        if len(calls) != 1:
+            return post
+        buttons = {t("card.add_reason"): f"add_reason {calls[0]} {asked[calls[0]].digest}"}
+        return replace(post, buttons=buttons, comment_label=t("card.own_reason"))
 
     def late_success(self, late: LateSuccess) -> Post:
         link = self.i18n.text("post.open"), self.link(late.run)
@@ -56,15 +65,14 @@ class PostBuilder:
     def card(self, pending: Pending, zone: tzinfo | None = None) -> Post:
         t, (title, rows) = self.i18n.text, card_rows(pending, self.i18n, zone)
         title, link = f"{title} ({pending.call})", (t("post.open"), self.link(pending.run))
-        # Posts are never updated, so leave out who has signed.
+        # Posts are never updated, so leave out who has signed the current step.
         lines = [self._line(row) for row in rows if row.label != t("row.signed")]
         text = "\n".join([title, *lines])
         # No buttons: nobody should decide on an incomplete card.
         if len(text) > MAX_POST_LENGTH or pending.card.image:
             return Post(f"{title}\n{t('post.too_long')}", link=link)
-        verbs = ("done", "not_done") if pending.reason == "unknown" else ("approve", "deny")
-        buttons = {t(f"card.{verb}"): f"{verb} {pending.call} {pending.digest}" for verb in verbs}
-        return Post(text, buttons, link)
+        buttons = {t(f"card.{v}"): f"{v} {pending.call} {pending.digest}" for v in _verbs(pending)}
+        return Post(text, buttons, link, comment_label=t("post.comment"))
 
     def _line(self, row: Row) -> str:
         """Render a row on one line, so that a value cannot imitate another row."""
@@ -73,3 +81,11 @@ class PostBuilder:
         if row.note:
             return f"• {text} ({warning}{row.note})"
         return f"{warning}{row.label}: {text}" if row.label else text
+
+
+def _verbs(pending: Pending) -> tuple[str, ...]:
+    if pending.reason == "unknown":
+        return "done", "not_done"
+    if pending.sent_back:
+        return "resubmit", "withdraw"
+    return ("approve", "deny", "send_back") if pending.roles else ("approve", "deny")

@@ -18,6 +18,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from mapae import network
 from mapae.config.server import SlackConfig
+from mapae.gate.approvals.decisions import MAX_COMMENT_LENGTH
 from mapae.server.chat.handler import ChatHandler
 from mapae.server.chat.posts import Post
 from mapae.server.state import AppState
@@ -80,7 +81,9 @@ def _build_bolt_app(chat: ChatHandler, client: AsyncWebClient, settings: SlackCo
         await ack()
         if value := body["actions"][0].get("value"):  # a link button has no value
             message = body.get("message", {})
-            await chat.on_button(body["user"]["id"], value, message.get("thread_ts", ""))
+            typed = body.get("state", {}).get("values", {}).get("comment", {}).get("comment", {})
+            comment, thread = typed.get("value") or "", message.get("thread_ts", "")
+            await chat.on_button(body["user"]["id"], value, comment, thread)
 
     return bolt
 
@@ -105,6 +108,7 @@ def _strip_markup(text: str) -> str:
 async def _send(client: AsyncWebClient, token: str, account: str, thread: str, post: Post) -> None:
     answer, summary = _sections(post.text), _sections(post.summary)
     blocks: list[JsonObject] = [*answer, {"type": "divider"}, *summary] if summary else [*answer]
+    blocks += [_text_box(post.comment_label)] if post.comment_label else []
     buttons = [_button(label, value=value) for label, value in post.buttons.items()]
     buttons += [_button(post.link[0], url=post.link[1])] if post.link else []
     blocks += [{"type": "actions", "elements": buttons}] if buttons else []
@@ -131,6 +135,12 @@ def _sections(text: str) -> list[JsonObject]:
 
 def _plain(text: str) -> JsonObject:
     return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _text_box(label: str) -> JsonObject:
+    element = {"type": "plain_text_input", "action_id": "comment", "max_length": MAX_COMMENT_LENGTH}
+    block = {"type": "input", "block_id": "comment", "optional": True}
+    return block | {"label": _plain(label), "element": element}
 
 
 def _button(label: str, **target: str) -> JsonObject:

@@ -15,6 +15,7 @@ from mapae.config import Config
 from mapae.config.server import TeamsConfig
 from mapae.config.sources import OAuthConfig
 from mapae.errors import Refused, UsageError
+from mapae.gate.approvals.decisions import MAX_COMMENT_LENGTH
 from mapae.server.auth.jwks import JwtVerifier, parse_jwks
 from mapae.server.chat.handler import ChatHandler
 from mapae.server.chat.posts import Post
@@ -75,7 +76,8 @@ async def _dispatch(chat: ChatHandler, activity: MessageActivity) -> None:
     if not (account := activity.from_.aad_object_id):
         return
     if isinstance(activity.value, dict) and "mapae" in activity.value:
-        await chat.on_button(account, str(activity.value["mapae"]), "")
+        comment = str(activity.value.get("comment") or "")
+        await chat.on_button(account, str(activity.value["mapae"]), comment, "")
     else:
         thread = activity.conversation.id
         text = html.unescape(re.sub(r"^\s*<at>[^<]*</at>", "", activity.text or "")).strip()
@@ -123,6 +125,9 @@ def _card(post: Post) -> JsonObject:
     if post.summary:
         items = _lines(post.summary)
         body.append({"type": "Container", "style": "emphasis", "separator": True, "items": items})
+    if post.comment_label:
+        box = {"type": "Input.Text", "id": "comment", "maxLength": MAX_COMMENT_LENGTH}
+        body.append(box | {"label": post.comment_label})
     return {"type": "AdaptiveCard", "version": "1.4", "body": body, "actions": actions}
 
 

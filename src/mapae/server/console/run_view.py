@@ -117,6 +117,12 @@ class RunView:
     def intents(self) -> dict[str, ev.Intent]:
         return {intent.call: intent for intent in self.of(ev.Intent)}
 
+    def approvals(self, call: str) -> list[ev.Voted]:
+        """Return the votes on which the call was cleared to run."""
+        intent = self.intents.get(call)
+        votes = {vote.user: vote for vote in self.of(ev.Voted) if vote.call == call}
+        return [votes[user] for user in intent.approvers] if intent else []
+
     @property
     def plans(self) -> list[PlanLayout]:
         return [

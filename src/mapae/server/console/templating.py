@@ -15,7 +15,7 @@ from markupsafe import Markup
 from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import get_app_state
-from mapae.server.rendering import run_summary
+from mapae.server.rendering import approval_line, run_summary
 from mapae.server.rendering.approval_card import origin_note
 from mapae.server.rendering.i18n import ENGLISH, Translations, pick_language
 from mapae.server.rendering.safe_markdown import sanitize_markdown
@@ -94,6 +94,11 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     for function in (
         markdown,
         origin_note,
+        approval_line.comment_line,
+        approval_line.manager_title,
+        approval_line.signed_by,
+        approval_line.signers_of,
+        approval_line.step_title,
         run_summary.late_success_line,
         run_summary.steering_line,
     ):
@@ -132,7 +137,8 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}" if is_picture else ""
 
 
-FILTERS: dict[str, Callable[[Any], str]] = {
+FILTERS: dict[str, Callable[[Any], Any]] = {
+    "line_progress": approval_line.line_progress,
     "pretty": pretty,
     "literal": literal,
     "data_url": data_url,

@@ -1,5 +1,6 @@
 """The console's chat, inbox, run and memory pages."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Request, Response
@@ -47,7 +48,19 @@ async def inbox(request: Request, service: CurrentService, offset: Offset = 0) -
     cards = await service.approvals(limit=PAGE_SIZE, offset=offset)
     if offset and not cards:  # the cards on this page have been decided
         return RedirectResponse("/inbox", 303)
-    return await page(request, service, "inbox", cards=cards, offset=offset, size=PAGE_SIZE)
+    deputy, deputy_for = await service.deputies()
+    today = datetime.now(service.app_state.config.zone).date()
+    return await page(
+        request,
+        service,
+        "inbox",
+        cards=cards,
+        offset=offset,
+        size=PAGE_SIZE,
+        deputy=deputy,
+        deputy_for=deputy_for,
+        today=today,
+    )
 
 
 @router.get("/runs")

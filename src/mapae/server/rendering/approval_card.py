@@ -7,6 +7,13 @@ from typing import NamedTuple
 from mapae.gate.approvals.inbox import Pending
 from mapae.journal import events as ev
 from mapae.journal.event_values import Card, EarlierChange, Origin
+from mapae.server.rendering.approval_line import (
+    comment_line,
+    line_progress,
+    signed_by,
+    signers_of,
+    step_title,
+)
 from mapae.server.rendering.i18n import ENGLISH, Translations
 from mapae.server.rendering.run_summary import format_values
 from mapae.values import Json, literal, local_time, to_text
@@ -14,7 +21,7 @@ from mapae.values import Json, literal, local_time, to_text
 
 class Row(NamedTuple):
     label: str
-    """Empty for each value after the first."""
+    """Empty for each value or step after the first."""
     text: str
     note: str = ""
     """Where the value came from."""
@@ -27,7 +34,6 @@ def card_rows(
     """Return the card's title and rows. The text is untrusted and may contain line breaks."""
     card, t = request.card, i18n.text
     is_unknown = isinstance(request, Pending) and request.reason == "unknown"
-    signed = request.signed if isinstance(request, Pending) else []
     rows = [Row(t("row.change"), card.summary)]
     rows += [Row(t("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
     rows += list(_value_rows(card, i18n)) or [Row(t("row.values"), _pairs(request.arguments))]
@@ -37,10 +43,11 @@ def card_rows(
     rows += [Row(t("row.why"), why, warning=card.why == "guess" and not is_unknown)]
     rows += [Row(t("row.doubt"), t(f"doubt.{card.doubt}"), warning=True)] if card.doubt else []
     rows += [Row(t("row.earlier"), _earlier(one, i18n, zone), warning=True) for one in card.earlier]
-    rows += [Row(t("row.needs"), _needs(request, i18n))]
-    rows += [Row(t("row.signed"), ", ".join(signed) or t("row.nobody"))]
+    rows += [Row(t("row.comment"), comment_line(one, i18n)) for one in card.comments]
+    rows += _line_rows(request, i18n)
     rows += [Row(t("card.expires"), local_time(request.expires, zone) if request.expires else "")]
     kind = "card.approval" if request.roles else "card.confirmation"
+    kind = "status.returned" if request.sent_back else kind
     title = f"{t('status.unknown' if is_unknown else kind)}: {request.tool}"
     return title, [row for row in rows if row.text]
 
@@ -78,12 +85,29 @@ def _earlier(earlier: EarlierChange, i18n: Translations, zone: tzinfo | None) ->
     return " ".join(filter(None, details)) + (earlier.status and f": {earlier.status}")
 
 
+def _line_rows(request: Pending | ev.ApprovalNeeded, i18n: Translations) -> list[Row]:
+    t, line = i18n.text, line_progress(request)
+    names = [", ".join(signed_by(one, i18n) for one in step.signed) for step, _ in line]
+    needs = Row(t("row.needs"), _needs(request, i18n))
+    if len(line) == 1:
+        return [needs, Row(t("row.signed"), names[0] or t("row.nobody"))]
+    rows = [needs] if request.sent_back else []
+    for at, (step, state) in enumerate(line):
+        parts = [names[at] and t("line.signed_by", names=names[at])]
+        parts += [] if state == "signed" else [t(f"line.{state}")]
+        text = f"{at + 1}. {step_title(step, i18n)}: {'; '.join(filter(None, parts))}"
+        rows.append(Row("" if at else t("row.line"), text))
+    return rows
+
+
 def _needs(request: Pending | ev.ApprovalNeeded, i18n: Translations) -> str:
     if not request.roles:
-        return i18n.text("row.own_word", user=request.card.requester)
-    roles = i18n.text("row.or").join(i18n.label("role", role) for role in request.roles)
+        key = "row.own_reason" if request.sent_back else "row.own_word"
+        return i18n.text(key, user=request.card.requester)
+    if (step := line_progress(request)[request.turn].step).manager:
+        return step_title(step, i18n)
     people = "row.person" if request.needs == 1 else "row.people"
-    return i18n.text(people, n=request.needs, roles=roles)
+    return i18n.text(people, n=request.needs, roles=signers_of(request.roles, i18n))
 
 
 def _pairs(value: Json) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
+from mapae.config.users import Deputy
 from mapae.server.auth.dependencies import CurrentService, api_router
 from mapae.values import JsonObject
 
@@ -25,6 +26,18 @@ class DenyBody(StrictBody):
 
 class ResolveBody(DenyBody):
     done: StrictBool = Field(description="Whether the change was carried out.")
+
+
+class SendBackBody(StrictBody):
+    comment: str = Field(description="What the requester should explain.")
+
+
+class ReasonBody(StrictBody):
+    reason: str = Field(description="Why the call is needed. Approvers see it on the card.")
+
+
+class DeputyBody(Deputy):
+    model_config = ConfigDict(defer_build=False)
 
 
 class ReplyBody(StrictBody):
@@ -69,6 +82,18 @@ async def deny(service: CurrentService, call: str, body: DenyBody | None = None)
     return (await service.deny(call, body.reason if body else ""))._asdict()
 
 
+@router.post("/v1/calls/{call}/send-back")
+async def send_back(service: CurrentService, call: str, body: SendBackBody) -> JsonObject:
+    """Return a request to its requester with a comment."""
+    return (await service.send_back(call, body.comment))._asdict()
+
+
+@router.post("/v1/calls/{call}/reason")
+async def add_reason(service: CurrentService, call: str, body: ReasonBody) -> JsonObject:
+    """Add a reason to your own request. One that was sent back starts again."""
+    return (await service.add_reason(call, body.reason))._asdict()
+
+
 @router.post("/v1/calls/{call}/resolve")
 async def resolve(service: CurrentService, call: str, body: ResolveBody) -> JsonObject:
     """Resolve an unknown outcome. This executes nothing."""
@@ -79,3 +104,24 @@ async def resolve(service: CurrentService, call: str, body: ResolveBody) -> Json
 async def reply(service: CurrentService, call: str, body: ReplyBody) -> JsonObject:
     """Answer a question that your run asked."""
     return (await service.reply(call, body.text))._asdict()
+
+
+@router.get("/v1/deputy")
+async def deputy(service: CurrentService) -> JsonObject:
+    """Get your deputy, and the people whose deputy you are."""
+    own, absent = await service.deputies()
+    return {"deputy": own, "deputy_for": absent}
+
+
+@router.put("/v1/deputy")
+async def set_deputy(service: CurrentService, body: DeputyBody) -> JsonObject:
+    """Let someone sign for you between two dates."""
+    await service.set_deputy(body)
+    return await deputy(service)
+
+
+@router.delete("/v1/deputy")
+async def remove_deputy(service: CurrentService) -> JsonObject:
+    """Remove the deputy that you set."""
+    await service.set_deputy(None)
+    return await deputy(service)

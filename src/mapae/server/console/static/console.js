@@ -42,7 +42,7 @@ async function submitToApi(form, fields) {
   const response = await send(form.dataset.api, { method: form.dataset.method ?? "POST", json });
   const live = form.closest(".live");
   if (live) await redraw(live).finally(() => void follow(live));
-  else if (form.dataset.method === "DELETE") openNewChat(await response.json());
+  else if (form.closest("#history")) openNewChat(await response.json());
   else location.reload();
 }
 
