@@ -106,6 +106,12 @@ def scores(indexes: Sequence[BM25Index], query: str) -> "list[NDArray[float32]]"
     return totals
 
 
+def rarity(indexes: Sequence[BM25Index], term: str) -> float:
+    """Return the term's inverse document frequency."""
+    matching = sum(len(texts) for index in indexes for texts, _ in index.postings(term))
+    return _idf(matching, sum(index.size for index in indexes))
+
+
 def top_positions(found: "NDArray[float32]", top: int) -> list[int]:
     """Return the positions of the highest positive scores. Ties go to the earlier position."""
     import numpy as np

@@ -11,8 +11,10 @@ from typing import Literal, NamedTuple
 
 from mapae.knowledge.indexing.chunking import Chunk, document_names
 from mapae.knowledge.indexing.collection import Collection
+from mapae.knowledge.indexing.index import text_to_index
 from mapae.knowledge.law_articles import find_mentions, without_mentions
 from mapae.knowledge.search import bm25
+from mapae.knowledge.search.proximity import proximity
 from mapae.knowledge.search.similarity import MIN_SIMILARITY, Similarity
 from mapae.knowledge.search.tokenizer import terms
 from mapae.knowledge.vectors import VectorError
@@ -23,6 +25,7 @@ from mapae.values import Frozen, JsonObject
 MAX_NEAREST = 200
 MAX_CANDIDATES = 30
 SIMILARITY_WEIGHT = 0.3
+PROXIMITY_WEIGHT = 1.5
 MIN_RELATIVE_SCORE = 0.35
 """A hit must score at least this fraction of the best score."""
 CONTENTS_ENTRIES = 40
@@ -147,13 +150,23 @@ class Search:
             for locations in (self._named_articles(), [*matching, *relevance])
         )
         locations = list(dict.fromkeys([*named, *rest]))
+        chunks = await self._chunks(locations)
+        weights = await asyncio.to_thread(self._weights, chunks)
         found = [
-            Candidate(
-                chunk, score(s, _weight(chunk, self._query_terms)), relevance.get(s, 0), s in named
-            )
-            for s, chunk in zip(locations, await self._chunks(locations), strict=True)
+            Candidate(chunk, score(s, weight), relevance.get(s, 0), s in named)
+            for s, chunk, weight in zip(locations, chunks, weights, strict=True)
         ]
         return sorted(found, key=lambda candidate: -candidate.score)
+
+    def _weights(self, chunks: list[Chunk]) -> list[float]:
+        """Return the factor by which each chunk's text changes its keyword score."""
+        indexes = [index.keywords for index in self._indexes]
+        closeness = proximity(indexes, self._query, list(map(text_to_index, chunks)))
+        boosts = [1 + PROXIMITY_WEIGHT * each for each in closeness]
+        return [
+            _weight(chunk, self._query_terms) * boost / max(boosts)
+            for chunk, boost in zip(chunks, boosts, strict=True)
+        ]
 
     def _named_articles(self) -> list[ChunkPosition]:
         """Return the chunks of the articles that the query refers to by number."""
