@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mapae.config import Config
     from mapae.config.agents import Agent
     from mapae.control_flow import Failed
+    from mapae.knowledge.attachments.files import Attachment
     from mapae.models.base import ContextOverflow, ModelError
     from mapae.runtime import Outcome, Runtime
     from mapae.sources.python.functions import tool
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Attachment",
     "Blocked",
     "Busy",
     "Config",
@@ -65,6 +67,7 @@ __all__ = [
 
 # These are imported on first use, to keep `import mapae` and `mapae --help` quick.
 _LAZY_MODULES = {
+    "Attachment": "knowledge.attachments.files",
     "Agent": "config.agents",
     "Config": "config",
     "Context": "tools",

@@ -71,7 +71,7 @@ def test_a_sheet_as_people_save_it_gives_the_clean_table(name):
 def test_a_column_is_typed_only_if_that_loses_nothing(cells, values, problem):
     [sheet] = readers.read_tables("a.xlsx", xlsx([["a", "b"], *(["x", c] for c in cells)]))
     assert sheet.values[1] == values
-    assert problem in "".join(sheet.problems) and bool(problem) == bool(sheet.problems)
+    assert problem in sheet.problems.get("b", "") and bool(problem) == bool(sheet.problems)
 
 
 def test_stacked_tables_years_as_names_and_a_missing_header():

@@ -105,7 +105,8 @@ def _tool_messages(state: RunState, end: int) -> list[Message]:
 
 
 def _request_messages(of: ev.RunStarted) -> list[Message]:
-    return [user(text) for text in (*(note.text for note in of.notes), of.message)]
+    notes = [Message(role="user", content=note.text, images=note.images) for note in of.notes]
+    return [*notes, user(of.message)]
 
 
 def _without_forgotten(message: Message, forgotten: list[str]) -> Message:

@@ -9,6 +9,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from mapae.agents.attachments import AttachmentWriter, check_pictures
 from mapae.agents.guardrails import guarded_start
 from mapae.agents.history import settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
@@ -16,15 +17,18 @@ from mapae.agents.run import masked_call
 from mapae.errors import Busy, Conflict, UsageError, did_you_mean
 from mapae.gate.checks.rules import may_call
 from mapae.journal import events as ev
-from mapae.journal.event_values import Note
+from mapae.journal.event_values import AttachedFile, Note
 from mapae.journal.journal import count_running
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
+from mapae.knowledge.attachments.files import FileSource
+from mapae.knowledge.attachments.reading import load_files, read_files
 from mapae.knowledge.memory import forgetting
 from mapae.knowledge.tools import MEMORY_TOOLS
 from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
 from mapae.run_context import Services
+from mapae.tables.store import TableStore
 from mapae.users import User, os_account
 from mapae.values import replace_surrogates
 
@@ -45,6 +49,7 @@ class RunRequest:
     only_call: ToolCall | None = None
     max_concurrent_runs: int = 0
     from_agent: bool = False
+    files: Sequence[FileSource] = ()
     schedule: str = ""
 
 
@@ -56,6 +61,8 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     _check_request(services, agent, request)
     call = request.only_call and request.only_call.model_dump()
     asked = [request.message, agent, request.conversation, request.tools, request.pattern, call]
+    files = await load_files(request.files) if request.files else []
+    asked += [[file.name, content_hash] for file, content_hash in files]
     digest = journal.digest("request", asked) if request.key else ""
     if request.key and (first := await journal.keyed_run(user, request.key)):
         return _existing_run_id(first, digest)
@@ -63,16 +70,23 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     guard = partial(_check_concurrent_runs, user, limit) if limit else None
     if guard:
         await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
+    check_pictures(services.config, agent, [file for file, _ in files])
+    contents = await read_files(services.policy, [file for file, _ in files]) if files else []
     log, history = await journal.new_run(user, request.conversation, request.key)
     earlier = await journal.states(log.conversation, history)
     vault = Vault(services.policy, log.pii_values)
-    message = await _mask(vault, request.message)
+    attached = AttachmentWriter(TableStore(journal, log, services.policy), vault)
+    for content in contents:  # first, so that people named in them are masked in the message too
+        await attached.add(content)
+    names = ", ".join(content.name for content in contents)
+    message = await _mask(vault, request.message) if request.message.strip() else names
     context = [] if request.only_call else await services.catalog.context(agent)
     notes, forgotten = await _notes_with_memories(services, user, agent, request, earlier, log)
     given = [
         note.model_copy(update={"text": await _mask(vault, note.text)})
         for note in (*context, *notes)
     ]
+    given += attached.notes
     untrusted = [name for state in earlier for name in state.untrusted]
     if request.only_call or request.from_agent:  # that agent may have read untrusted text
         untrusted.append(OUTSIDE_AGENT)
@@ -93,6 +107,12 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
         tools=None if request.tools is None else list(request.tools),
         pattern=request.pattern,
         request=digest,
+        stored=tuple(dict.fromkeys(attached.stored)),
+        documents=tuple(attached.documents),
+        attachments=[
+            AttachedFile(name=content.name, size=len(file.data), sha256=content_hash)
+            for content, (file, content_hash) in zip(contents, files, strict=True)
+        ],
         only_call=masked_call(vault, request.only_call).model_dump() if request.only_call else None,
     )
     events = await guarded_start(services.guardrails, vault, started, given)
@@ -157,7 +177,7 @@ def agent_named(services: Services, name: str | None) -> str:
 
 
 def _check_request(services: Services, agent: str, request: RunRequest) -> None:
-    if not request.message.strip():
+    if not (request.message.strip() or request.files):
         raise UsageError("The message is empty.")
     if len(request.message) > MAX_MESSAGE_CHARACTERS:
         raise UsageError(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.")

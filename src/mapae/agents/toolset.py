@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from mapae.agents.attachments import attachment_tools
 from mapae.agents.internal_tools import delegation_tools, internal_tool, read_more, text_parameter
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, Run
@@ -66,7 +67,7 @@ class Toolset:
 
     def __init__(self, run: Run) -> None:
         self._allowed = [tool for tool in run.tools.values() if may_call(run.user, tool)]
-        self._always = delegation_tools(run)
+        self._always = [*delegation_tools(run), *attachment_tools(run)]
         if len(self._allowed) > SELECTION_THRESHOLD:
             self._always.append(find_tools(self._allowed))
         internal = [read_more(run.context.state), *self._always]

@@ -16,6 +16,7 @@ from mapae.journal.kv_store import EncryptedKV
 from mapae.journal.run_log import RunLog, Superseded
 from mapae.journal.security.keys import conversation_key, destroy, has_key, records_key
 from mapae.journal.tables import changes, conversations, runs
+from mapae.journal.uploads import Uploads
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
 from mapae.knowledge.memory.store import memory_namespace
 from mapae.users import User, os_account
@@ -41,6 +42,7 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> ErasureResult:
     erased = await _erase(
         sealer, belongs_to_user, by, "erase", {"user": user}, extra_keys=[records_key(space)]
     )
+    await Uploads(journal).clear(user)
     for record_kind in SIGN_IN_RECORDS:
         await EncryptedKV(journal, record_kind).put({user: None})
     await purge_wal(journal.database)
@@ -64,6 +66,7 @@ async def delete_conversation(
         {"conversation": name},
         deleted=[name],
     )
+    await Uploads(journal).clear(actual_owner.id)  # they may be copies of its attachments
     copies_in = await forget_conversation(journal, actual_owner, name)
     await purge_wal(journal.database)
     return erased.model_copy(update={"copies_in": copies_in})

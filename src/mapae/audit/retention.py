@@ -10,6 +10,7 @@ from mapae.audit.seals import Sealer
 from mapae.config import Config
 from mapae.journal.security.keys import conversation_key, destroy
 from mapae.journal.tables import cap_usage, changes, conversations, events, runs
+from mapae.journal.uploads import Uploads
 
 BATCH_SIZE = 200
 INTERVAL_SECONDS = 3600
@@ -47,6 +48,7 @@ class RetentionJob:
         # The search takes no lock, so `_remove` checks its results again under one.
         if (found := await database.read(find)) is None:
             return False
+        await Uploads(self._sealer.journal).delete_expired()
         if any(found):
             await self._sealer.key()
         await database.write(lambda c: self._remove(c, now, *found), serial=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.output import create_output
@@ -10,6 +11,7 @@ from mapae.cli.context import Cli
 from mapae.cli.run_printer import print_next_commands
 from mapae.errors import Refused, UsageError
 from mapae.journal.events import ApprovalNeeded, Waiting
+from mapae.knowledge.attachments.files import Attachment
 from mapae.runtime import Cursor, Outcome, Runtime
 
 _YES = {"y", "yes", "네", "예"}
@@ -29,13 +31,16 @@ class ChatRepl:
         self.cli, self.runtime = cli, runtime
         self.user, self.agent, self.conversation = user, agent, conversation
         self._typed_ahead = ""
+        self._files: list[Attachment] = []
         self._prompt: PromptSession[str] | None = None
         if sys.stdin.isatty():
             self._prompt = PromptSession(output=create_output(sys.stderr))
 
     async def run(self) -> None:
         await self.runtime.tools(user=self.user, agent=self.agent)  # fail early on an unknown name
-        self.cli.out.line(("Type a request. Ctrl-D or /exit ends the chat.", "dim"))
+        self.cli.out.line(
+            ("Type a request. Ctrl-D or /exit ends the chat. /file PATH attaches a file.", "dim")
+        )
         try:
             while True:
                 if message := self._typed_ahead or await self._read("› "):
@@ -51,9 +56,24 @@ class ChatRepl:
                 self.cli.out.line((f"To continue later: {again}", "dim"))
 
     async def _turn(self, message: str) -> None:
-        cursor: Cursor | None = await self.runtime.start(
-            message, user=self.user, agent=self.agent, conversation=self.conversation
-        )
+        command, _, path = message.partition(" ")
+        if command.lower() == "/file":
+            self._attach(path.strip().strip("'\""))
+            return
+        files, self._files = self._files, []
+        try:
+            cursor: Cursor | None = await self.runtime.start(
+                message,
+                user=self.user,
+                agent=self.agent,
+                conversation=self.conversation,
+                files=files,
+            )
+        except UsageError as error:
+            if not files:
+                raise
+            self.cli.out.error(f"{error} Nothing was sent.")
+            return
         while cursor:
             await self.cli.follow(self.runtime, cursor, hints=False)
             outcome = await self.runtime.outcome(cursor.run)
@@ -64,6 +84,13 @@ class ChatRepl:
                 print_next_commands(
                     self.cli.out, self.cli.format_command, waiting.reason, waiting.call
                 )
+
+    def _attach(self, path: str) -> None:
+        try:
+            self._files.append(file := Attachment.load(Path(path).expanduser()))
+            self.cli.out.line((f"{file.name} will go with your next message.", "dim"))
+        except UsageError as error:
+            self.cli.out.error(str(error))
 
     async def _ask(self, outcome: Outcome, waiting: Waiting) -> Cursor | None:
         """Ask the user about a waiting call. Return None if it is left waiting."""

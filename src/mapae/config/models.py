@@ -1,6 +1,7 @@
 """The `models` section: where each model runs and how it is called."""
 
 import re
+from ipaddress import ip_address
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
@@ -41,6 +42,9 @@ class ModelConfig(Section):
     """Whether tools go in the API's own field or are described in the prompt."""
     vision: bool = False
     """Whether the model reads images."""
+    unmasked_pictures: bool | None = None
+    """Whether it may see attached pictures, which cannot be masked. By default only if its `url`
+    is a private address, or a host name that is only valid inside a network."""
     concurrency: int = Field(64, gt=0)
     """The maximum concurrent requests to this model from one process. Others are queued."""
     retries: int = Field(3, ge=0, le=10)
@@ -51,6 +55,17 @@ class ModelConfig(Section):
     """What tokens cost, in the unit of `limits.cost`."""
     fallback: str = ""
     """Another entry of `models`, used when this one gives no reply."""
+
+    @property
+    def may_see_unmasked_pictures(self) -> bool:
+        if self.unmasked_pictures is not None:
+            return self.unmasked_pictures
+        if not (host := urlsplit(self.url).hostname):
+            return self.provider != "anthropic"
+        try:
+            return not ip_address(host).is_global
+        except ValueError:
+            return "." not in host or host.endswith((".local", ".internal", ".svc"))
 
     @field_validator("url")
     @classmethod

@@ -39,12 +39,26 @@ SENT_BACK = ("guess", "check")
 """The `stage` values of calls that steering sent back to the model."""
 
 
+ATTACHMENT = "attachment"
+"""The source of a note about an attached file."""
+
+
 class Note(Frozen):
     """Text that reaches the model before the request: the date, memories, a client's history."""
 
     source: str
     text: str
     trusted: bool = False
+    images: tuple[Image, ...] = Field((), exclude_if=lambda images: not images)
+
+
+class AttachedFile(Frozen):
+    """A file that came with a message."""
+
+    name: str
+    """Its name, with personal data redacted."""
+    size: int
+    sha256: str
 
 
 class Origin(Frozen):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, cast
 from pydantic import ConfigDict, Field
 
 from mapae.journal.event_values import (
+    AttachedFile,
     Card,
     Citation,
     LineStep,
@@ -101,7 +102,7 @@ class RunStarted(Event):
     FACTS = {"conversation", "agent", "user", "tenant", "account"}
     PUBLIC = True
     PRIVATE = {"notes", "earlier", "untrusted", "forgotten", "tools", "pattern", "only_call"}
-    PRIVATE |= {"stored", "request"}
+    PRIVATE |= {"stored", "documents", "request"}
     RESUMES = True
 
     type: Literal["run_started"] = "run_started"
@@ -125,6 +126,9 @@ class RunStarted(Event):
     """A digest of the request, if it had an idempotency key."""
     stored: tuple[str, ...] = ()
     """The tables and files that the request added to the conversation."""
+    attachments: list[AttachedFile] = Field([], exclude_if=lambda files: not files)
+    documents: tuple[str, ...] = Field((), exclude_if=lambda ids: not ids)
+    """The ids of the attached documents that are searched rather than shown to the model."""
 
 
 class Step(Event):

@@ -5,7 +5,7 @@ Articles that the answer names but no tool returned are flagged with `seen=False
 
 import re
 
-from mapae.journal.event_values import Citation
+from mapae.journal.event_values import ATTACHMENT, Citation
 from mapae.journal.events import ToolResult
 from mapae.journal.state import RunState
 from mapae.knowledge.indexing.chunking import SEPARATOR, document_names
@@ -38,6 +38,7 @@ def citations(state: RunState, answer: str) -> list[Citation]:
     }
     # Another tool, such as one from an MCP server, may have returned the article.
     other_results = " ".join(to_text(r.result) for r in results if not _is_search(r))
+    other_results += " ".join(n.text for n in state.started.notes if n.source == ATTACHMENT)
     named: list[int] = []
     unseen = []
     for mention in dict.fromkeys(find_mentions(answer)):

@@ -38,7 +38,7 @@ def _search_tool(config: Config, knowledge: Knowledge) -> Tool:
         query = redact_values(arguments["query"], context.found(arguments["query"]))
         with _as_tool_error():
             results = await knowledge.search(query, context.user)
-        return results.for_model(partial(_placeholder, context), restricted)
+        return results.for_model(partial(placeholder_for, context), restricted)
 
     async def prepare(context: Context) -> None:
         with suppress(Exception):  # the search will hit the same error and report it
@@ -55,7 +55,7 @@ def _search_tool(config: Config, knowledge: Knowledge) -> Tool:
     )
 
 
-def _placeholder(context: Context, kind: str, value: str) -> str:
+def placeholder_for(context: Context, kind: str, value: str) -> str:
     """Return the conversation's placeholder for a value, so that tools and people can use it."""
     context.learn({value: kind})
     masked = str(context.mask(value))

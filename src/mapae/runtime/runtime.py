@@ -31,6 +31,7 @@ from mapae.journal.journal import Journal, RunRow, run_of
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
 from mapae.journal.user_directory import UserDirectory
+from mapae.knowledge.attachments.files import FileSource
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.messages import ToolCall
@@ -81,6 +82,8 @@ class RunOptions(TypedDict, total=False):
     """Restricts the agent to these of its tools."""
     pattern: str
     """`react` or `plan_execute`, in place of the agent's own pattern."""
+    files: Sequence[FileSource]
+    """Files to attach: paths, or `Attachment` values."""
     notes: Sequence[Note]
     """Texts that the model reads before the message."""
     key: str

@@ -7,6 +7,7 @@ from typing import Self
 from mapae.config import Config
 from mapae.journal.journal import Journal
 from mapae.journal.kv_store import EncryptedKV
+from mapae.journal.uploads import Uploads
 from mapae.journal.user_directory import UserDirectory
 from mapae.users import User
 from mapae.values import Json, JsonObject
@@ -17,6 +18,8 @@ class Store:
 
     def __init__(self, journal: Journal, users: UserDirectory) -> None:
         self._journal = journal
+        self.uploads = Uploads(journal)
+        """Files that users have uploaded, to attach them to messages."""
         self.users = users
         """The users from the config and from single sign-on."""
 

@@ -29,6 +29,7 @@ from mapae.server.routes import (
     operations,
     runs,
     sign_in,
+    uploads,
 )
 from mapae.server.state import AppState
 from mapae.values import JsonObject
@@ -64,6 +65,7 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
     app.add_middleware(RequestMiddleware, app_state=app_state)
 
     app.include_router(runs.agent_router)
+    app.include_router(uploads.router)
     for routes in (runs, approvals, openai_compat, memory_and_audit, operations, sign_in, api_docs):
         app.include_router(routes.router)
     app.include_router(operations.probes)

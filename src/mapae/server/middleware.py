@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mapae.server.body_limits import limit_body
 from mapae.server.responses import to_api_error
 from mapae.server.state import AppState
 
@@ -48,8 +49,9 @@ class RequestMiddleware:
             self._check_request(scope)
             if scope["path"] not in PROBE_PATHS:
                 await self._app_state.runtime.refresh()
+            limit = self._app_state.config.server.body_bytes
             await self._app(
-                scope, await self._limit_body(Request(scope, receive)), send_with_headers
+                scope, await limit_body(Request(scope, receive), limit), send_with_headers
             )
         except ClientDisconnect:
             pass
@@ -75,29 +77,6 @@ class RequestMiddleware:
             raise HTTPException(403, "This origin is not allowed. See `server.origins`.")
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise HTTPException(400, "The URL contains a NUL character.")
-
-    async def _limit_body(self, request: Request) -> Receive:
-        """Enforce `server.body_bytes`, and return the `receive` callable for the application.
-
-        A chunked body is read in full here, so that no route acts on part of an oversized one.
-        """
-        limit = self._app_state.config.server.body_bytes
-        too_large = HTTPException(413, f"The request body exceeds the limit of {limit:,} bytes.")
-        if int(request.headers.get("content-length", 0)) > limit:
-            raise too_large
-        if "transfer-encoding" not in request.headers:
-            return request.receive
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
-
-        async def receive() -> Message:
-            return unread.pop() if unread else await request.receive()
-
-        return receive
 
     def _log_request(self, scope: Scope, status: int, seconds: float) -> None:
         """Log the route's pattern and not the URL, which may contain a secret or a user's text."""

@@ -15,6 +15,7 @@ from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.journal import run_of
 from mapae.journal.state import RunState
+from mapae.knowledge.attachments.files import Attachment
 from mapae.knowledge.memory import Entry
 from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, RunSnapshot, Runtime
 from mapae.server.auth import permissions
@@ -71,6 +72,13 @@ class UserService:
         cursor = await self.start(message, **options)
         async for event in self._stream("owner", *cursor):
             yield event
+
+    async def upload(self, file: Attachment) -> str:
+        return await self._runtime.store.uploads.add(self.user, file.name, file.data)
+
+    async def uploaded(self, id: str) -> Attachment:
+        """Return one of the caller's own uploads."""
+        return Attachment(*await self._runtime.store.uploads.load(self.user, id))
 
     async def call(self, tool: str, arguments: JsonObject, **options: Any) -> Cursor:
         return await self._runtime.call(tool, arguments, **self._caller_options(), **options)

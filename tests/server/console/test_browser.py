@@ -192,3 +192,18 @@ async def test_deleting_a_conversation_names_those_that_hold_its_memory(serve, v
     note = await delete("made")
     await note.get_by_role("link", name="recalled").click()
     await expect(note.page.locator(".said")).to_have_text("Any allergy?")
+
+
+async def test_a_refused_file_keeps_the_message_and_a_good_one_goes_with_it(serve, visit):
+    kim = await visit(await serve(["Read."]), "kim")
+    files = {"<b>fees.csv": b"branch,fee\nA,1\nB,2", "cut.xlsx": b"PK\x03\x04"}
+    await kim.locator("input[type=file]").set_input_files(
+        [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()]
+    )
+    await say(kim, "Read these.")
+    await expect(kim.get_by_role("alert")).to_contain_text("cut.xlsx cannot be attached")
+    await expect(kim.locator("#composer textarea")).to_have_value("Read these.")
+    await button(kim, "Remove this file").last.click()
+    await kim.keyboard.press("Enter")
+    await expect(kim.locator(".thread .file")).to_have_text("<b>fees.csv")
+    await expect(kim.locator("#composer .file")).to_have_count(0)

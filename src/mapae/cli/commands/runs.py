@@ -1,5 +1,6 @@
 """Commands that start, list and inspect runs."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -14,6 +15,10 @@ async def run_message(
     user: UserName = None,
     agent: AgentName = None,
     conversation: ConversationId = None,
+    file: Annotated[
+        list[Path] | None,
+        Option("--file", metavar="FILE", help="Attach a sheet, document or picture. Repeatable."),
+    ] = None,
     key: Annotated[
         str,
         Option("--key", metavar="KEY", help="Repeating a key prints its run, and starts no other."),
@@ -22,7 +27,7 @@ async def run_message(
     """Send one request, and print what happens."""
     async with cli.runtime() as runtime:
         cursor = await runtime.start(
-            message, user=user, agent=agent, conversation=conversation, key=key
+            message, user=user, agent=agent, conversation=conversation, key=key, files=file or ()
         )
         return await cli.follow(runtime, cursor)
 

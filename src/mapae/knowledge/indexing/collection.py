@@ -15,7 +15,7 @@ from mapae.knowledge.indexing.folder_scan import FolderScanner, SourceFile
 from mapae.knowledge.indexing.index import CollectionIndex
 from mapae.knowledge.indexing.redaction import Markers, masking_rules, redact_markers
 from mapae.knowledge.indexing.store import CollectionStore, Document, retry_if_deleted
-from mapae.knowledge.readers.base import UnreadableFile
+from mapae.knowledge.readers.base import DocumentText, UnreadableFile
 from mapae.knowledge.readers.process import ReaderProcess
 from mapae.knowledge.vectors import DatabaseVectors, VectorIndex, VectorStore
 from mapae.models.embeddings import Embedder
@@ -53,8 +53,8 @@ class Collection:
         self._rules_digest = journal.digest(masking_rules(), config.privacy.model_dump(mode="json"))
         self._files: dict[str, SourceFile] | None = None
         self._lock = asyncio.Lock()
-        self.embedding = embedder and VectorIndex(
-            self.store, embedder, self._vector_store(embedder)
+        self.embedding = (
+            VectorIndex(self.store, embedder, self._vector_store(embedder)) if embedder else None
         )
 
     @property
@@ -153,16 +153,24 @@ class Collection:
             text = reader.read(readers.read_text, file.path, readers.load(Path(file.path)))
         except UnreadableFile as error:
             return Document(**identity, source=markers.file_name(source), problem=str(error)), []
-        marked = split(source, text, markers)
-        name = identity["source"] = markers.file_name(source)
-        title = redact_markers(marked[0].title) if title_of(text) else PurePosixPath(name).stem
-        shared = {"collection": self.name, "source": name, "title": title}
-        chunks = [
-            chunk.model_copy(update=shared | _redacted_fields(chunk, markers)) for chunk in marked
-        ]
-        top_headings = dict.fromkeys(p.section.partition(SEPARATOR)[0] for p in chunks if p.section)
-        summary = {"title": chunks[0].title, "outline": list(top_headings)[:OUTLINE_ENTRIES]}
+        chunks = redacted_chunks(source, text, markers, self.name)
+        summary = {"source": chunks[0].source, "title": chunks[0].title, "outline": outline(chunks)}
         return Document(**identity, **summary, pieces=len(chunks), problem=text.lost), chunks
+
+
+def redacted_chunks(
+    source: str, text: DocumentText, markers: Markers, collection: str = ""
+) -> list[Chunk]:
+    marked, name = split(source, text, markers), markers.file_name(source)
+    title = redact_markers(marked[0].title) if title_of(text) else PurePosixPath(name).stem
+    shared = {"collection": collection, "source": name, "title": title}
+    return [chunk.model_copy(update=shared | _redacted_fields(chunk, markers)) for chunk in marked]
+
+
+def outline(chunks: list[Chunk]) -> list[str]:
+    """Return a document's top headings."""
+    headings = dict.fromkeys(p.section.partition(SEPARATOR)[0] for p in chunks if p.section)
+    return list(headings)[:OUTLINE_ENTRIES]
 
 
 def _redacted_fields(chunk: Chunk, markers: Markers) -> JsonObject:

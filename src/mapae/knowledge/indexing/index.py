@@ -11,7 +11,13 @@ from typing import NamedTuple, Self
 
 from mapae.journal.kv_store import BATCH
 from mapae.knowledge.indexing.chunking import Chunk
-from mapae.knowledge.indexing.store import ChunkRef, CollectionStore, Document, EncryptedFileCache
+from mapae.knowledge.indexing.store import (
+    ChunkRef,
+    ChunkSource,
+    CollectionStore,
+    Document,
+    EncryptedFileCache,
+)
 from mapae.knowledge.search.bm25 import BM25Index, TermCounts
 
 CACHE_VERSION = "term counts"
@@ -34,9 +40,7 @@ class Segment(NamedTuple):
     articles: dict[str, list[int]]
 
     @classmethod
-    async def build(
-        cls, documents: list[Document], store: CollectionStore, progress: Progress
-    ) -> Self:
+    async def build(cls, documents: list[Document], store: ChunkSource, progress: Progress) -> Self:
         refs = [chunk_ref for document in documents for chunk_ref in document.refs()]
         texts: list[str] = []
         articles = defaultdict(list)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 from pydantic import Field
@@ -108,6 +108,10 @@ class Document(Frozen):
 
     def refs(self) -> list[ChunkRef]:
         return [(self, number) for number in range(self.pieces)]
+
+
+class ChunkSource(Protocol):
+    async def chunks(self, refs: Sequence[ChunkRef]) -> list[Chunk]: ...
 
 
 class ChunksDeleted(StorageError):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mapae.knowledge.readers.sheets.layout import Sheet
 
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".csv", ".tsv")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
 READERS = {
     ".md": "plain_text:read_markdown",
     ".markdown": "plain_text:read_markdown",
@@ -71,6 +72,14 @@ def read_tables(name: str, data: bytes) -> "list[Sheet]":
 
     with _refusing_damage(name, data):
         return read_sheets(data)
+
+
+def read_picture(name: str, data: bytes) -> str:
+    """Return a picture as a base64 JPEG, or raise `UnreadableFile` with the reason."""
+    from mapae.knowledge.readers import pictures
+
+    with _refusing_damage(name, data):
+        return pictures.read(data)
 
 
 @contextmanager

@@ -7,17 +7,17 @@ returns a table of contents.
 import asyncio
 import re
 from collections.abc import Callable, Container, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from mapae.knowledge.indexing.chunking import Chunk, document_names
-from mapae.knowledge.indexing.collection import Collection
-from mapae.knowledge.indexing.index import text_to_index
+from mapae.knowledge.indexing.index import CollectionIndex, text_to_index
+from mapae.knowledge.indexing.store import ChunkSource
 from mapae.knowledge.law_articles import find_mentions, without_mentions
 from mapae.knowledge.search import bm25
 from mapae.knowledge.search.proximity import proximity
 from mapae.knowledge.search.similarity import MIN_SIMILARITY, Similarity
 from mapae.knowledge.search.tokenizer import terms
-from mapae.knowledge.vectors import VectorError
+from mapae.knowledge.vectors import VectorError, VectorIndex
 from mapae.models.base import ModelError
 from mapae.models.embeddings import Reranker
 from mapae.values import Frozen, JsonObject
@@ -63,6 +63,19 @@ def _passage(chunk: Chunk, mask: Callable[[str, str], str], is_restricted: bool)
     return {name: value for name, value in fields.items() if value}
 
 
+class Searchable(Protocol):
+    """A collection, or a conversation's attached documents."""
+
+    @property
+    def index(self) -> CollectionIndex: ...
+
+    @property
+    def store(self) -> ChunkSource: ...
+
+    @property
+    def embedding(self) -> VectorIndex | None: ...
+
+
 class ChunkPosition(NamedTuple):
     collection: int
     position: int
@@ -77,7 +90,7 @@ class Candidate(NamedTuple):
 
 
 class Search:
-    def __init__(self, collections: Sequence[Collection], query: str) -> None:
+    def __init__(self, collections: Sequence[Searchable], query: str) -> None:
         self._collections, self._query = collections, query
         self._indexes = [collection.index for collection in collections]
         self._query_terms = set(terms(query))
@@ -161,11 +174,14 @@ class Search:
     def _weights(self, chunks: list[Chunk]) -> list[float]:
         """Return the factor by which each chunk's text changes its keyword score."""
         indexes = [index.keywords for index in self._indexes]
-        closeness = proximity(indexes, self._query, list(map(text_to_index, chunks)))
-        boosts = [1 + PROXIMITY_WEIGHT * each for each in closeness]
+        # Proximity ranks articles worse, since people ask about a law in words of their own.
+        prose = [n for n, chunk in enumerate(chunks) if not chunk.article]
+        closeness = proximity(indexes, self._query, [text_to_index(chunks[n]) for n in prose])
+        boosts = {n: 1 + PROXIMITY_WEIGHT * c for n, c in zip(prose, closeness, strict=True)}
+        best = max(boosts.values(), default=1)
         return [
-            _weight(chunk, self._query_terms) * boost / max(boosts)
-            for chunk, boost in zip(chunks, boosts, strict=True)
+            _weight(chunk, self._query_terms) * boosts.get(n, best) / best
+            for n, chunk in enumerate(chunks)
         ]
 
     def _named_articles(self) -> list[ChunkPosition]:

@@ -11,6 +11,7 @@ from starlette.datastructures import MutableHeaders
 
 from mapae.errors import Refused
 from mapae.server.auth.authenticator import Caller
+from mapae.server.body_limits import FILE_PATHS, check_size_without_files
 from mapae.server.responses import NotAuthenticated
 from mapae.server.service import UserService
 from mapae.server.state import AppState
@@ -66,6 +67,9 @@ class _ApiRoute(APIRoute):
                 # `curl -d` labels every body as a form.
                 MutableHeaders(scope=request.scope)["content-type"] = "application/json"
                 request = Request(request.scope, request.receive)
+            if request.scope["path"] in FILE_PATHS:
+                limit = get_app_state(request).config.server.body_bytes
+                check_size_without_files(await request.body(), limit)
             return await handle(request)
 
         return handler

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from mapae.knowledge.attachments.files import SUFFIXES
 from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import get_app_state
@@ -88,6 +89,7 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     )
     i18n = Translations(language)
     environment.globals |= {"t": i18n.text, "label": i18n.label, "language": language}
+    environment.globals["attachable"] = ",".join(SUFFIXES)
     environment.filters |= FILTERS | {"duration": i18n.duration}
     environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
     environment.filters["result_status"] = run_summary.result_status

@@ -20,6 +20,7 @@ from mapae.server.rendering.i18n import Translations, pick_language
 from mapae.server.rendering.run_summary import model_text, result_label, summary_lines
 from mapae.server.rendering.safe_markdown import MarkdownSanitizer, escape_markdown
 from mapae.server.responses import STREAM_HEADERS, JsonResponse, encode_json, to_api_error
+from mapae.server.routes.openai_files import ContentPart, attachments
 from mapae.server.routes.runs import IdempotencyKey
 from mapae.server.service import UserService
 from mapae.values import JsonObject
@@ -32,11 +33,6 @@ HISTORY_PREAMBLE = (
 )
 
 
-class ContentPart(BaseModel):
-    type: str
-    text: str = ""
-
-
 class ChatMessage(BaseModel):
     role: str
     content: str | list[ContentPart] | None = None
@@ -46,6 +42,11 @@ class ChatMessage(BaseModel):
         if isinstance(self.content, list):
             return "\n".join(part.text for part in self.content if part.type == "text")
         return self.content or ""
+
+    @property
+    def files(self) -> list[ContentPart]:
+        parts = self.content if self.role == "user" and isinstance(self.content, list) else []
+        return [part for part in parts if part.type != "text"]
 
 
 class StreamOptions(BaseModel):
@@ -89,7 +90,7 @@ async def completions(
     _model(service, body.model)
     message = _user_message(body.messages[-1])
     is_task = bool(x_openwebui_task) or _is_webui_task(message, bool(body.stream))
-    options = await _history(service, body.messages[:-1], "" if is_task else x_openwebui_chat_id)
+    options = await _history(service, body.messages, "" if is_task else x_openwebui_chat_id)
     if is_task:
         options |= {"tools": [], "pattern": "react"}
     events = service.ask(message, agent=body.model, key=idempotency_key, **options)
@@ -124,8 +125,6 @@ def _model(service: UserService, name: str) -> JsonObject:
 def _user_message(last: ChatMessage) -> str:
     if last.role != "user":
         raise UsageError("The last message must be the user's. Mapae runs the tools itself.")
-    if isinstance(last.content, list) and any(part.type != "text" for part in last.content):
-        raise UsageError("Agents accept only text, but this message has an image or a file.")
     return last.text
 
 
@@ -138,11 +137,12 @@ def _is_webui_task(message: str, stream: bool) -> bool:
     return message.lstrip().startswith("### Task:") and (not stream or "<chat_history>" in message)
 
 
-async def _history(service: UserService, turns: list[ChatMessage], chat: str) -> JsonObject:
-    """Return the run options that carry the chat's history.
+async def _history(service: UserService, messages: list[ChatMessage], chat: str) -> JsonObject:
+    """Return the run options that carry the chat's history and files.
 
     A known chat uses the journal's history. The client's history is only an untrusted note.
     """
+    *turns, last = messages
     options: JsonObject = {}
     roles = {"system", "developer", "user", "assistant"}
     if chat:
@@ -158,7 +158,9 @@ async def _history(service: UserService, turns: list[ChatMessage], chat: str) ->
         if turn.role in roles and turn.text
     ]
     note = Note(source=CLIENT_HISTORY, text="\n".join([HISTORY_PREAMBLE, *lines]))
-    return options | {"notes": [note] if lines else []}
+    earlier = [part for turn in turns if turn.role in roles for part in turn.files]
+    files = await attachments(service, last.files, earlier)
+    return options | {"notes": [note] if lines else [], "files": files}
 
 
 async def _sse_frames(chunks: AsyncIterator[JsonObject]) -> AsyncIterator[bytes]:

@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from mapae.journal.events import Answer, Delta, Event, RunStarted
+from mapae.knowledge.attachments.files import MAX_FILES
 from mapae.runtime import Cursor, Outcome
 from mapae.server.auth.dependencies import CurrentService, api_router
 from mapae.server.responses import STREAM_HEADERS, JsonResponse, encode_json, to_api_error
@@ -65,6 +66,7 @@ class ChatBody(BaseModel):
 
     message: str
     tools: list[str] | None = Field(None, description="Restricts the agent to these tools.")
+    files: list[str] = Field([], max_length=MAX_FILES, description="Ids from `POST /v1/files`.")
     stream: bool = True
     agent_type: Literal["react", "plan_execute"] | None = Field(
         None, description="Replaces the agent's own pattern."
@@ -83,6 +85,7 @@ async def chat(
         agent=body.agent,
         conversation=body.conversation,
         tools=body.tools,
+        files=[await service.uploaded(id) for id in dict.fromkeys(body.files)],
         pattern=body.agent_type or "",
         key=idempotency_key,
     )

@@ -30,7 +30,8 @@ class Sheet(NamedTuple):
     """The values of each column."""
     outside: list[str]
     """The rows that are not part of the table, as text."""
-    problems: list[str]
+    problems: dict[str, str]
+    """Why sums over a column need care, by the column's name."""
 
 
 def find_tables(grid: Grid) -> Iterator[Sheet]:
@@ -146,7 +147,7 @@ def _table(grid: Grid, names: dict[int, str], body: list[int], outside: list[str
     if len(body) > MAX_ROWS:
         raise UnreadableFile(f"it has a sheet of more than {MAX_ROWS:,} rows")
     _fill_merged_cells(grid, body)
-    sheet = Sheet(grid.name, [], [], outside, [])
+    sheet = Sheet(grid.name, [], [], outside, {})
     for position in range(len(grid.rows[0])):
         cells = [grid.rows[n][position] for n in body]
         if position not in names and not any(map(as_text, set(cells))):
@@ -162,7 +163,7 @@ def _table(grid: Grid, names: dict[int, str], body: list[int], outside: list[str
         sheet.columns.append(name)
         sheet.values.append(column.values)
         if column.problem:
-            sheet.problems.append(f"The column {name} {column.problem}.")
+            sheet.problems[name] = column.problem
     return sheet
 
 

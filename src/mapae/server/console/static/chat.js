@@ -1,5 +1,6 @@
 // The message box and the list of past conversations.
 import { $, clearError, showError, lines, send } from "./api.js";
+import { filePicker } from "./attach.js";
 import { follow, redraw } from "./live.js";
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -9,6 +10,8 @@ export function compose(form) {
   // With this idempotency key, resending a message after a lost response returns the same run.
   let key = newKey();
   form.addEventListener("input", () => (key = newKey()));
+
+  const files = filePicker(form, () => (key = newKey()));
 
   box.addEventListener("keydown", (event) => {
     // Ignore the Enter that completes a Hangul syllable. Safari reports it only as keyCode 229.
@@ -23,10 +26,12 @@ export function compose(form) {
     box.readOnly = true;
     clearError(form);
     try {
-      await ask(form, key);
+      await ask(form, key, await files.upload());
+      files.clear();
       box.value = "";
       key = newKey();
     } catch (error) {
+      if (error.status === 404) files.forgetUploads();
       showError(form, error);
     } finally {
       box.readOnly = false;
@@ -38,8 +43,8 @@ export function compose(form) {
   });
 }
 
-async function ask(form, key) {
-  const json = { ...Object.fromEntries(new FormData(form)), conversation: form.dataset.conversation || null };
+async function ask(form, key, files) {
+  const json = { ...Object.fromEntries(new FormData(form)), files, conversation: form.dataset.conversation || null };
   const headers = { "Idempotency-Key": key };
   const events = lines(await send("/v1/agent/chat", { method: "POST", json, headers }));
   const { run, conversation } = (await events.next()).value;
