@@ -19,6 +19,7 @@ from pydantic.fields import FieldInfo
 from mapae.cli import build_app
 from mapae.config import Config
 from mapae.evals.cases import CaseFile
+from mapae.policy.cases import PolicyCaseFile
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
 MADE = "Made from the code by `uv run python scripts/references.py`."
@@ -38,6 +39,7 @@ def pages() -> dict[str, str]:
     return {
         "config.md": _keys("mapae.yaml", Config),
         "cases.md": _keys("A file of cases", CaseFile),
+        "policy-cases.md": _keys("A file of policy cases", PolicyCaseFile),
         "cli.md": "\n".join([f"# Every command\n\n{MADE}\n", *_helps()]),
         "python.md": f"# Python\n\n{MADE}\n\n{python_reference.body()}",
     }

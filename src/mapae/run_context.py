@@ -13,6 +13,7 @@ from mapae.config.agents import Agent, Limits
 from mapae.config.models import Price
 from mapae.control_flow import RunAborted, RunSuspended
 from mapae.grounding.known_values import KnownValues
+from mapae.journal.budgets import UsageMeter
 from mapae.journal.events import Waiting
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
@@ -75,10 +76,13 @@ class Services:
     """The components that all runs share. Reloading the config builds a new set."""
 
     config: Config
+    config_version: str
+    """The name under which `config` is on the record."""
     config_state: Callable[[], Awaitable[ConfigState]]
     """Checks the config file, and reports whether `config` still matches it."""
     journal: Journal
     people: UserDirectory
+    meter: UsageMeter
     policy: Policy
     models: ModelRegistry
     catalog: Catalog
@@ -203,6 +207,16 @@ class RunContext:
         if state == "replaced" or (changes and state == "invalid"):
             text = f"{call.proposed.tool} is waiting until an administrator corrects the config."
             raise RunSuspended(Waiting(call=call.id, reason="config", text=text))
+
+    async def check_budgets(self) -> None:
+        """Stop the run if its user or tenant has used up one of the config's `budgets`."""
+        started = self.state.started
+        if spent := await self.services.meter.exhausted(started.tenant, started.user):
+            amount = f"{spent.limit:,} tokens" if spent.unit == "tokens" else f"{spent.limit:,}"
+            raise RunAborted(
+                "token_limit" if spent.unit == "tokens" else "cost_limit",
+                f"Stopped: this {spent.per}'s budget of {amount} per {spent.within} is used up.",
+            )
 
     def raise_if_cancelled(self) -> None:
         if self.state.cancelled:

@@ -14,6 +14,7 @@ from mapae import tool
 from mapae.audit import database
 from mapae.errors import NotFound, Refused, StorageError
 from mapae.journal.events import now
+from mapae.journal.security.keys import conversation_key
 from mapae.journal.tables import conversations
 from mapae.testing import call
 from mapae.users import User
@@ -92,8 +93,10 @@ async def test_deleting_a_conversation_takes_its_memories_and_no_others(paid):
 
 @on_sqlite
 async def test_no_byte_of_an_erased_key_or_text_stays_on_disk(paid, sql, monkeypatch):
-    query = "SELECT wrapped FROM keys WHERE name LIKE 'conv%' UNION SELECT content FROM events"
-    secrets = [row[0][:40] for row in await sql(paid, query)]
+    query = "SELECT wrapped FROM keys WHERE name = :key"
+    query += " UNION SELECT content FROM events WHERE run = :run"
+    key = conversation_key(paid.paid.conversation)
+    secrets = [row[0][:40] for row in await sql(paid, query, key=key, run=paid.paid.run)]
     assert all(secret in on_disk(paid) for secret in secrets)
     monkeypatch.setattr(database, "PURGE_SECONDS", 0)
     with closing(sqlite3.connect(paid._journal.database.folder / "mapae.db")) as reader:

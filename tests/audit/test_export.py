@@ -37,7 +37,7 @@ async def test_an_export_verifies_with_the_public_key_alone(paid, check, query):
     await paid.run("Another", user="yoon")
     lines = (await exported(paid, **query)).splitlines()
     report = check(lines)
-    assert (report.fault, report.runs, report.unsealed) == ("", 1 if query else 3, 0)
+    assert (report.fault, report.runs, report.unsealed) == ("", 1 if query else 4, 0)
     assert "환불" not in str([json.loads(line) for line in lines])
 
     assert "another key" in check(lines, Ed25519PrivateKey.generate().public_key()).fault
@@ -53,7 +53,11 @@ async def test_runs_are_chosen_by_time_user_tool_and_tenant(paid):
     second = (await paid.run("Another", user="yoon")).run
 
     async def found(**query):
-        return [trail.run for trail in await paid.audit.search(Query(**query))]
+        return [
+            trail.run
+            for trail in await paid.audit.search(Query(**query))
+            if trail.agent != "config"
+        ]
 
     assert await found() == await found(tool="refund") == [second, first]
     assert await found(user="kim") == await found(user="park") == [first]

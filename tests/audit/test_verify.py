@@ -18,16 +18,17 @@ def seal(runtime, number):
 async def test_an_untouched_journal_verifies(paid):
     report = await paid.audit.verify()
     events = await paid.events(paid.paid.run, everything=True)
-    assert (report.fault, report.runs, report.seals, report.unsealed) == ("", 1, 2, 0)
-    assert report.events == len(events)
+    assert (report.fault, report.runs, report.seals, report.unsealed) == ("", 2, 2, 0)
+    assert report.events == len(events) + 3  # and the record of the config
 
 
+THE_RUN = "SELECT id FROM runs WHERE agent = 'default'"
 SWAP = [
     f"UPDATE events SET seq = {new} WHERE seq = {old}" for old, new in [(2, 99), (3, 2), (99, 3)]
 ]
 EDITS = {
     "Event 1 .* was edited": ["UPDATE events SET facts = replace(facts, 'kim', 'han')"],
-    "Event 3 .* was removed": ["DELETE FROM events WHERE seq = 3"],
+    "Event 3 .* was removed": [f"DELETE FROM events WHERE seq = 3 AND run IN ({THE_RUN})"],
     "Event 2 .* was reordered": SWAP,
     "Event 2 .* its content": ["UPDATE events SET content = NULL WHERE seq = 2"],
     "tail .* was cut": ["DELETE FROM events WHERE seq > 8", "UPDATE runs SET seq = 8"],
@@ -54,12 +55,13 @@ async def test_each_edit_is_named(paid, sql, fault):
 async def test_an_edit_shows_although_the_hashes_were_worked_out_again(paid, sql):
     previous = hash_chain.START
     for seq, facts, content in await sql(
-        paid, "SELECT seq, facts, content_hash FROM events ORDER BY seq"
+        paid, f"SELECT seq, facts, content_hash FROM events WHERE run IN ({THE_RUN}) ORDER BY seq"
     ):
         facts = facts.replace("39000", "3900")
         previous = hash_chain.link(previous, facts, bytes(content))
-        edit = "UPDATE events SET facts = :facts, hash = :hash WHERE seq = :seq"
-        await sql(paid, edit, "UPDATE runs SET hash = :hash", facts=facts, hash=previous, seq=seq)
+        edit = "UPDATE events SET facts = :facts, hash = :hash WHERE seq = :seq AND run = :run"
+        head = "UPDATE runs SET hash = :hash WHERE id = :run"
+        await sql(paid, edit, head, facts=facts, hash=previous, seq=seq, run=paid.paid.run)
     assert "are not those of seal 1" in (await paid.audit.verify()).fault
 
 
@@ -79,6 +81,7 @@ async def test_an_event_forged_since_the_last_seal_shows(paid, sql):
         lambda c: c.execute(tables.events.insert(), forged._asdict())
     )
     head = "UPDATE runs SET seq = :seq, hash = :hash, updated = :at, unsealed = true"
+    head += f" WHERE id IN ({THE_RUN})"
     await sql(paid, head, seq=forged.seq, hash=forged.hash, at=notice.at.timestamp())
     assert f"Event {forged.seq} " in (await paid.audit.verify()).fault
 
@@ -113,11 +116,17 @@ async def test_an_edited_or_replaced_seal_shows(paid):
 async def test_a_run_cut_back_to_before_its_change_does_not_make_it_again(refunding, sql, shop):
     runtime = await refunding()
     waiting = await approve(runtime, await runtime.run("Refund 39,000 on O-17"), "lee")
-    [(seq, hash)] = await sql(runtime, "SELECT seq, hash FROM runs")
+    [(seq, hash)] = await sql(runtime, f"SELECT seq, hash FROM runs WHERE id IN ({THE_RUN})")
     await approve(runtime, waiting, "park")
     await runtime.audit.seal()
     cut = "DELETE FROM events WHERE seq > :seq", "DELETE FROM changes", "DELETE FROM settings"
-    await sql(runtime, *cut, "UPDATE runs SET seq = :seq, hash = :hash", seq=seq, hash=hash)
+    await sql(
+        runtime,
+        *cut,
+        f"UPDATE runs SET seq = :seq, hash = :hash WHERE id IN ({THE_RUN})",
+        seq=seq,
+        hash=hash,
+    )
     for process in (runtime, await refunding()):
         with pytest.raises(Tampered, match="behind seal 1"):
             await process.resume(waiting.run)

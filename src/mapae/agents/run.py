@@ -330,6 +330,7 @@ async def _call_model(
     """Call the model within the budget, then mask and record its reply."""
     context, budget, path = run.context, run.context.budget, run.path
     context.raise_if_cancelled()
+    await context.check_budgets()
     info = await prepare_model(context, model)
     prompt, messages = run.transcript.prompt(path, request, context.vault.mask)
     with budget.step():

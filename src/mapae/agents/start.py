@@ -96,6 +96,7 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
         user=user.id,
         tenant=user.tenant,
         account=os_account(),
+        config=services.config_version,
         message=message,
         notes=[*_runtime_notes(services, earlier), *given],
         earlier={

@@ -8,6 +8,7 @@ from mapae.audit.database import get_setting, set_setting, truncate_wal
 from mapae.audit.erasure import UNFINISHED, UNSETTLED, conversations_with_content
 from mapae.audit.seals import Sealer
 from mapae.config import Config
+from mapae.config.base import max_length
 from mapae.journal.security.keys import conversation_key, destroy
 from mapae.journal.tables import cap_usage, changes, conversations, events, runs
 from mapae.journal.uploads import Uploads
@@ -29,6 +30,8 @@ class RetentionJob:
         )
         self._interval = min(INTERVAL_SECONDS, self._content_seconds / 10)
         self._longest_cap = longest_cap
+        spans = [max_length(budget.within).total_seconds() for budget in config.budgets]
+        self._longest_budget = max(spans, default=0)
 
     async def apply(self) -> bool:
         """Process one batch, and return True if more may remain.
@@ -84,7 +87,7 @@ class RetentionJob:
         return conversations_with_content().where(_HAS_RUNS, ~in_use)
 
     def _expired_runs(self, now: float) -> sa.Select[str]:
-        before = now - self._facts_seconds
+        before = now - max(self._facts_seconds, self._longest_budget)
         capped = sa.exists().where(
             cap_usage.c.run == runs.c.id, cap_usage.c.at >= now - self._longest_cap
         )

@@ -28,7 +28,7 @@ from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.journal.security.keys import write_durably
-from mapae.journal.tables import events, runs
+from mapae.journal.tables import IS_CONFIG_RECORD, events, runs
 from mapae.values import Frozen
 
 CLOCK_SKEW = timedelta(minutes=5)
@@ -182,7 +182,9 @@ class Sealer:
         """Seal new events, unless any process sealed in the last `min_interval` seconds."""
 
         def is_due(connection: sa.Connection) -> bool:
-            if not connection.execute(_UNSEALED.limit(1)).first():
+            # A config's record waits for the next event, so that a command that only reads writes
+            # no seal. One in a new folder would clash with the seals of a backup restored there.
+            if not connection.execute(_UNSEALED.where(~IS_CONFIG_RECORD).limit(1)).first():
                 return False
             if self.journal.rollback_guard.is_ahead(connection):
                 return False  # the restore must see which seal was this journal's last

@@ -24,6 +24,7 @@ from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import DIGESTS, Cipher, Keys, conversation_key
 from mapae.journal.tables import cap_usage, changes, conversations, events, hidden, runs
+from mapae.messages import Usage
 from mapae.values import JsonObject
 
 
@@ -211,10 +212,11 @@ def _check_indexes(
     """Rebuild the run's index rows from its events, and compare them with the stored rows."""
     if len(rows) < run.seq or not rows:
         raise Tampered(f"The tail of run {run.id} was cut: it has {len(rows)} events of {run.seq}.")
-    columns: JsonObject = {"seq": len(rows), "hash": rows[-1].hash}
+    columns: JsonObject = {"seq": len(rows), "hash": rows[-1].hash, "usage_hour": None}
+    columns |= dict.fromkeys(projections.USAGE_COLUMNS, 0)
     calls: dict[str, JsonObject] = {}
     caps: dict[str, list[JsonObject]] = {}
-    ended = False
+    ended, usage = False, Usage()
     for row in rows:
         try:
             event = hash_chain.restore(row, b"", None)
@@ -224,6 +226,8 @@ def _check_indexes(
             raise Tampered(f"Event {row.seq} of run {run.id} was moved there from elsewhere.")
         columns |= projections.run_columns(event, ended)
         ended = ended or event.type in ("answer", "error")
+        if isinstance(event, ev.ModelReplied):
+            columns |= projections.usage_columns(usage := usage + event.usage, event)
         if change := projections.change_columns(event):
             assert isinstance(event, ev.CallEvent)
             if event.call in calls or isinstance(event, ev.ChangeEvent):

@@ -15,11 +15,13 @@ from mapae.cli.commands import (
     evals,
     knowledge,
     maintenance,
+    policy,
     privacy,
     project,
     runs,
     server,
     tools,
+    usage,
 )
 from mapae.cli.context import Cli
 
@@ -46,6 +48,10 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "audit verify": audit.verify,
     "audit export": audit.export,
     "audit key": audit.print_public_key,
+    "policy test": policy.check_cases,
+    "policy replay": policy.replay,
+    "policy history": policy.history,
+    "usage": usage.report_usage,
     "backup": maintenance.backup,
     "restore": maintenance.restore_backup,
     "migrate": maintenance.migrate,
@@ -78,6 +84,7 @@ GROUPS = {
     "audit": "Verify and export the audit trail.",
     "deputy": "List, set and remove the people who sign for absent approvers.",
     "memory": "List, correct and delete what is remembered for a user.",
+    "policy": "Test the config's rules, replay calls under new ones, and list their history.",
 }
 
 ConfigOption = Annotated[

@@ -70,11 +70,17 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         else:
             self._drop_draft()
             self._print_stored(e.narrow(event))
+            if self.whole and isinstance(event, e.ToolEvent) and event.config:
+                rule = f"{event.rule} of " if isinstance(event, e.ToolResult) and event.rule else ""
+                self._print_note(event, f"decided by {rule}config {event.config}")
 
     def _print_stored(self, event: e.AnyEvent) -> None:
         match event:
             case e.RunStarted():
-                self.out.line((f"Run {event.run}, conversation {event.conversation}", "dim"))
+                config = f", config {event.config}" if self.whole and event.config else ""
+                self.out.line(
+                    (f"Run {event.run}, conversation {event.conversation}{config}", "dim")
+                )
                 self.out.line((event.message, "bold"), margin=(f"{event.user} › ", "bold cyan"))
             case e.ToolCalled():
                 arguments = self._truncate(_format_arguments(event.arguments))

@@ -22,6 +22,13 @@ def _parse_duration(value: object) -> timedelta:
     return timedelta(seconds=float(match[1]) * _UNIT_SECONDS[match[2]])
 
 
+def format_duration(span: timedelta) -> str:
+    """Write a time span as the config does, in the largest unit that divides it."""
+    seconds = span.total_seconds()
+    unit = next((unit for unit in "ydhm" if seconds % _UNIT_SECONDS[unit] == 0), "s")
+    return f"{seconds / _UNIT_SECONDS[unit]:.12g}{unit}"
+
+
 Duration = Annotated[timedelta, BeforeValidator(_parse_duration), Field(gt=timedelta(0))]
 
 
@@ -49,6 +56,10 @@ def period_start(period: Period, now: datetime) -> float:
     local = now if isinstance(now.tzinfo, ZoneInfo) else now.astimezone().replace(tzinfo=None)
     midnight = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
     return (midnight if period == "day" else midnight.replace(day=1)).timestamp()
+
+
+def format_period(period: Period) -> str:
+    return format_duration(period) if isinstance(period, timedelta) else period
 
 
 def max_length(period: Period) -> timedelta:

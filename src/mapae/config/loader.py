@@ -102,7 +102,7 @@ def _validation_error(reader: YamlReader, errors: list[ErrorDetails]) -> ConfigE
         hint = did_you_mean(str(key_path[-1]), keys) or f" The keys here are {', '.join(keys)}."
         return locations.error(key_path, f"unknown key.{hint}")
     problem = _describe_errors([error for at, error in found if at == key_path])
-    for secret in reader.substituted:
+    for secret in locations.substituted:
         problem = problem.replace(secret, "…") if len(secret) > 5 else problem
     return locations.error(key_path, problem) if key_path else ConfigError(problem)
 

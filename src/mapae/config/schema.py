@@ -1,6 +1,7 @@
 """The root of the config, with the checks that span sections."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import PrivateAttr
 
 from mapae.config.agents import Agent, Limits
 from mapae.config.base import Section, TimeZone
+from mapae.config.budgets import UsageBudget
 from mapae.config.contract import Contract
 from mapae.config.deployment import AuditConfig, NetworkConfig, StorageConfig, TemporalConfig
 from mapae.config.knowledge import Collections
@@ -52,6 +54,8 @@ class Config(Section):
     """Proxy and certificates for every outgoing request."""
     limits: Limits = Limits()
     """Limits for one run."""
+    budgets: list[UsageBudget] = []
+    """Limits on the tokens or cost of a user or tenant over a period."""
     privacy: PrivacyConfig = PrivacyConfig()
     """What counts as personal data, and guardrails."""
     server: ServerConfig = ServerConfig()
@@ -95,6 +99,16 @@ class Config(Section):
         """The files that `${file:PATH}` references include."""
         return [self.path(file) for file in self._locations.included]
 
+    @property
+    def references(self) -> dict[KeyPath, str]:
+        """The values that hold a `${...}` reference, as they were written."""
+        return self._locations.references
+
+    @property
+    def substituted(self) -> set[str]:
+        """The texts that those references stand for."""
+        return self._locations.substituted
+
     def with_same_origin(self, sections: dict[str, Any]) -> Self:
         """Return a config with these sections, whose paths and errors refer to this one's file."""
         return self.model_validate(sections, context=self._locations)
@@ -104,10 +118,14 @@ class Config(Section):
         mine, theirs = (c.model_dump(exclude_unset=True, warnings=False) for c in (self, other))
         return [name for name in type(self).model_fields if mine.get(name) != theirs.get(name)]
 
-    def with_sections_from(self, other: Self, sections: Iterable[str]) -> Self:
+    def with_sections_from(self, other: Self, sections: Collection[str]) -> Self:
         """Return a copy that takes the named sections from `other`."""
         kept = self.model_copy(update={name: getattr(other, name) for name in sections})
         kept._secret_files = [*self._secret_files, *other._secret_files]
+        references = {p: text for p, text in self.references.items() if p[0] not in sections}
+        references |= {p: text for p, text in other.references.items() if p[0] in sections}
+        substituted = self.substituted | other.substituted
+        kept._locations = replace(self._locations, references=references, substituted=substituted)
         explicit = (self.model_fields_set - {*sections}) | (other.model_fields_set & {*sections})
         kept.model_fields_set.intersection_update(explicit)
         return kept
@@ -133,6 +151,9 @@ class Config(Section):
             self._check_agent(("agents", name), agent)
         for name, schedule in self.schedules.items():
             self._check_schedule(("schedules", name), schedule)
+        for number, budget in enumerate(self.budgets):
+            if budget.cost and not any(model.price for model in self.models.values()):
+                raise self.error(("budgets", number, "cost"), "no model has a `price`.")
         try:
             children = {name: [*a.agents, a.general] for name, a in self.agents.items()}
             TopologicalSorter(children).prepare()
@@ -203,7 +224,7 @@ class Config(Section):
 
     def is_substituted(self, key_path: KeyPath) -> bool:
         """Return whether any value under this key came from `${...}`, and so may be a secret."""
-        return any(key[: len(key_path)] == key_path for key in self._locations.substituted)
+        return any(key[: len(key_path)] == key_path for key in self._locations.references)
 
     def _as_written(self, key_path: KeyPath) -> KeyPath:
         """Replace a tool's new name with the key under which the file has its contract."""

@@ -32,8 +32,10 @@ class Locations:
     lines: dict[KeyPath, int] = field(default_factory=dict)
     included: set[str] = field(default_factory=set)
     """The files that `${file:PATH}` references include."""
-    substituted: set[KeyPath] = field(default_factory=set)
-    """The keys whose values have a `${...}` reference."""
+    references: dict[KeyPath, str] = field(default_factory=dict)
+    """The values that hold a `${...}` reference, as they were written."""
+    substituted: set[str] = field(default_factory=set)
+    """Text from environment variables and included files. It may be secret."""
 
     def path(self, relative: str | Path) -> Path:
         """Resolve a path against the file's folder, or the working directory if there is none."""
@@ -84,8 +86,6 @@ class YamlReader:
         self.locations = locations
         self.keys: dict[KeyPath, list[str]] = {}
         """The valid keys of each section, for suggestions in error messages."""
-        self.substituted: set[str] = set()
-        """Text from environment variables and included files. It may be secret."""
         self._count = 0
 
     def value(self, node: yaml.Node, annotation: Any, key_path: KeyPath = ()) -> Any:
@@ -187,8 +187,8 @@ class YamlReader:
             raise self.locations.error(
                 key_path, "write ${NAME}, ${file:PATH}, or $${ for a plain ${."
             )
-        self.substituted.add(text)
-        self.locations.substituted.add(key_path)
+        self.locations.substituted.add(text)
+        self.locations.references[key_path] = match.string
         return text
 
     def _read_included(self, name: str, key_path: KeyPath) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import cycle
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mapae.evals.scores import Estimate, Variant, comparisons
+from mapae.evals.trial import Trial
+from mapae.junit import JUnitCase, junit_xml
 from mapae.values import escape_invisible, local_time
 
 _MAX_TEXT_LENGTH = 4000
@@ -68,23 +69,15 @@ def _display_text(text: str) -> str:
 
 def render_junit(variants: Sequence[Variant]) -> str:
     """Render a suite per variant and a test per case. A test fails if any repeat failed."""
-    root = Element("testsuites")
-    for variant in variants:
-        failures = sum(variant.passes(case) < variant.repeat for case in variant.cases)
-        name, tests = escape_invisible(variant.name), str(len(variant.cases))
-        suite = SubElement(root, "testsuite", name=name, tests=tests, failures=str(failures))
-        for case, trials in variant.cases.items():
-            seconds = f"{sum(trial.seconds for trial in trials):.3f}"
-            test = SubElement(
-                suite, "testcase", classname=name, name=escape_invisible(case), time=seconds
-            )
-            if any(trial.model_judged for trial in trials):
-                SubElement(SubElement(test, "properties"), "property", name="judged", value="model")
-            if failed := [trial for trial in trials if not trial.passed]:
-                message = f"Failed {len(failed)} of {len(trials)}: {' '.join(failed[0].faults)}"
-                failure = SubElement(test, "failure", message=escape_invisible(message))
-                failure.text = escape_invisible("\n".join(map(": ".join, failed[0].trace)))
-    for total in ("tests", "failures"):
-        root.set(total, str(sum(int(suite.attrib[total]) for suite in root)))
-    indent(root)
-    return tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+    return junit_xml(
+        {v.name: [_junit_case(name, trials) for name, trials in v.cases.items()] for v in variants}
+    )
+
+
+def _junit_case(name: str, trials: Sequence[Trial]) -> JUnitCase:
+    failure = details = ""
+    if failed := [trial for trial in trials if not trial.passed]:
+        failure = f"Failed {len(failed)} of {len(trials)}: {' '.join(failed[0].faults)}"
+        details = "\n".join(map(": ".join, failed[0].trace))
+    judged = {"judged": "model"} if any(trial.model_judged for trial in trials) else {}
+    return JUnitCase(name, failure, details, sum(trial.seconds for trial in trials), judged)

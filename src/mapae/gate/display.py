@@ -24,6 +24,8 @@ def present(vault: Vault, state: RunState, event: E) -> E:
         return event.model_copy(
             update={"arguments": display_value(vault, event.arguments), "card": card}
         )
+    if isinstance(event, Notice):
+        return _displayed(vault, event.changed(data=None))
     return _displayed(vault, event)
 
 

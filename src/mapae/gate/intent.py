@@ -45,6 +45,7 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
             **call_fields(call),
             user=context.user.id,
             tenant=context.user.tenant,
+            config=context.services.config_version,
             digest=proposal.digest,
             same=findings.duplicates.key,
             key="" if proposal.risk == "read" else proposal.key,

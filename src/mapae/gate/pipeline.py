@@ -145,8 +145,9 @@ async def _record_rejection(context: RunContext, call: Call, rejection: CallReje
     status, reason = rejection.status, context.vault.mask(str(rejection))
     if call.begun:  # the service may have done part of the change
         status, reason = "unknown", f"{UNKNOWN} ({reason})"
+    decided_by = {"rule": rejection.rule, "config": context.services.config_version}
     await record_result(
-        context, call, gate_result(call, status, rejection.stage, reason, rule=rejection.rule)
+        context, call, gate_result(call, status, rejection.stage, reason, **decided_by)
     )
 
 

@@ -109,16 +109,16 @@ class Proposal:
         if not (self.tool.changes or self.tool.assess):
             return ""
         digest = self.context.journal.digest(self.call.id, self._base_digest, *self.replies)
-        return self._format_key(UUID(digest, version=4))
-
-    def _format_key(self, key: UUID) -> str:
-        return (self.tool.key_format or KeyFormat()).write(key)
+        return (self.tool.key_format or KeyFormat()).write(UUID(digest, version=4))
 
     @property
     def arguments(self) -> JsonObject:
         """The arguments that the tool receives. A read gets a new key for each attempt."""
-        name = self.tool.contract.key_argument
-        return self.real | {name: self.key or self._format_key(uuid4())} if name else self.real
+        return (
+            with_key(self.tool, self.real, self.key)
+            if self.tool.contract.key_argument
+            else self.real
+        )
 
     def sent(self, shown: JsonObject) -> SentCall | None:
         """For a reshaped tool, return the call that its source gets for these masked arguments."""
@@ -157,7 +157,15 @@ class Proposal:
         )
 
     def _restore_reply(self, reply: str) -> str:
-        return str(restore_placeholders(self.context, self.tool, {"reply": reply}, {})["reply"])
+        return str(
+            restore_placeholders(self.context.vault, self.tool, {"reply": reply}, {})["reply"]
+        )
+
+
+def with_key(tool: Tool, real: JsonObject, key: str = "") -> JsonObject:
+    """Add the idempotency key if the tool takes it as an argument. By default it is a new one."""
+    name = tool.contract.key_argument
+    return real | {name: key or (tool.key_format or KeyFormat()).write(uuid4())} if name else real
 
 
 def argument_at(path: str, shown: JsonObject, sent: SentCall | None) -> Json:
@@ -167,15 +175,13 @@ def argument_at(path: str, shown: JsonObject, sent: SentCall | None) -> Json:
 
 
 def restore_placeholders(
-    context: RunContext, tool: Tool, values: JsonObject, schema: JsonObject
+    vault: Vault, tool: Tool, values: JsonObject, schema: JsonObject
 ) -> JsonObject:
     """Replace placeholders with the real values that this tool is allowed to receive."""
     external = tool.contract.external
     kinds = [kind.lower() for kind in external] if isinstance(external, list) else []
     try:
-        return context.vault.restore(
-            values, schema, None if external is False else kinds, tool.source
-        )
+        return vault.restore(values, schema, None if external is False else kinds, tool.source)
     except BadPlaceholder as error:
         raise CallRejected("invalid", "complete", str(error)) from None
     except PersonalDataWithheld as error:

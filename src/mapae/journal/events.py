@@ -5,7 +5,7 @@ encrypted, and needs a default, which is the value read back after erasure.
 """
 
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import ConfigDict, Field
 
@@ -42,6 +42,9 @@ Path = tuple[str, ...]
 
 INTERNAL_SOURCE = "agents"
 """The source name of the runtime's own tools, such as handoffs."""
+
+ConfigName = Annotated[str, Field(exclude_if=lambda version: not version)]
+"""The version of the config in force, as `mapae policy history` lists it."""
 
 TYPES: dict[str, type["Event"]] = {}
 
@@ -99,7 +102,7 @@ class Delta(Frozen):
 class RunStarted(Event):
     """The first event of every run."""
 
-    FACTS = {"conversation", "agent", "user", "tenant", "account"}
+    FACTS = {"conversation", "agent", "user", "tenant", "account", "config"}
     PUBLIC = True
     PRIVATE = {"notes", "earlier", "untrusted", "forgotten", "tools", "pattern", "only_call"}
     PRIVATE |= {"stored", "documents", "request"}
@@ -111,6 +114,7 @@ class RunStarted(Event):
     user: str
     tenant: str = ""
     account: str = ""
+    config: ConfigName = ""
     message: str = ""
     notes: list[Note] = []
     earlier: dict[str, str] = {}
@@ -220,10 +224,16 @@ class ToolEvent(CallEvent):
     tool: str = ""
     source: str = ""
     """Empty when there is no such tool."""
+    config: ConfigName = ""
+    """Set on the gate's decisions. A read has it only if it differs from the run's."""
 
     def fact_names(self) -> set[str]:
         # A name that the model made up is free text.
-        return super().fact_names() | {"call", "source"} | ({"tool"} if self.source else set())
+        return (
+            super().fact_names()
+            | {"call", "source", "config"}
+            | ({"tool"} if self.source else set())
+        )
 
 
 class ToolCalled(ToolEvent):
@@ -492,6 +502,7 @@ class Notice(Event):
     """An audit entry that does not affect the run, such as a refused vote or a revealed value."""
 
     FACTS = {"kind", "call", "user", "account", "details"}
+    PRIVATE = {"data"}
 
     type: Literal["notice"] = "notice"
     kind: str
@@ -501,6 +512,8 @@ class Notice(Event):
     details: JsonObject = {}
     """Stored unencrypted, so it must never hold free text."""
     text: str = ""
+    data: Json = None
+    """A precheck's result or a config, for `mapae policy`. It is never shown with the event."""
 
 
 AnyEvent = (

@@ -24,12 +24,11 @@ from mapae.journal.run_log import EventBatch, RunLog, TransactionCheck
 from mapae.journal.security.keys import DIGESTS, Keys, conversation_key
 from mapae.journal.security.rollback import RollbackGuard
 from mapae.journal.state import RunState
+from mapae.journal.tables import ADMINISTRATION as ADMINISTRATION
 from mapae.journal.tables import conversations, hidden, runs
 from mapae.users import User, os_account
 from mapae.values import Json, JsonObject
 
-ADMINISTRATION = "administration"
-"""The conversation and agent name of the runs that record administrators' actions."""
 MAX_HISTORY_RUNS = 100
 """How many earlier runs of a conversation a new run is shown."""
 
@@ -212,6 +211,9 @@ class Journal:
         kind: str,
         details: JsonObject | None = None,
         work: TransactionCheck | None = None,
+        *,
+        agent: str = ADMINISTRATION,
+        data: Json = None,
     ) -> None:
         """Record an administrator's action as its own run, in one transaction with `work`."""
         name = conversation_key(ADMINISTRATION)
@@ -219,13 +221,19 @@ class Journal:
         log = RunLog(self.database, self.pubsub, new_id("r"), ADMINISTRATION, key)
         who: JsonObject = {"user": user.id, "account": os_account()}
         record = [
-            ev.RunStarted(
-                conversation=ADMINISTRATION, agent=ADMINISTRATION, tenant=user.tenant, **who
-            ),
-            ev.Notice(kind=kind, details=details or {}, **who),
+            ev.RunStarted(conversation=ADMINISTRATION, agent=agent, tenant=user.tenant, **who),
+            ev.Notice(kind=kind, details=details or {}, data=data, **who),
             ev.Answer(),
         ]
         await log.append_if_current(lambda: record, as_owner=False, guard=work)
+
+    def pii_values(
+        self, connection: sa.Connection, conversation: str, key: bytes
+    ) -> dict[str, str]:
+        """Return a conversation's real values by placeholder."""
+        log = RunLog(self.database, self.pubsub, "", conversation, key)
+        log.load_pii_values(execute_raw(connection, _HIDDEN, {"this": conversation}).fetchall())
+        return log.pii_values
 
     def _seed(self, user: User, key: str) -> bytes:
         return bytes.fromhex(self.digest("run", user.id, user.tenant, key))

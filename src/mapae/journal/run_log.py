@@ -153,12 +153,16 @@ class RunLog:
     ) -> bool:
         rows: list[JsonObject] = []
         columns: JsonObject = {"seq": new[-1].seq, "hash": self.hash, "unsealed": True}
-        ended = self.state.ending is not None
+        ended, usage = self.state.ending is not None, self.state.model_usage
         for event in new:
             stored = hash_chain.store(event, columns["hash"], self._cipher)
             rows.append(stored._asdict())
             columns |= projections.run_columns(event, ended) | {"hash": stored.hash}
             ended |= isinstance(event, ev.Ending)
+            if isinstance(event, ev.ModelReplied):
+                columns |= projections.usage_columns(usage := usage + event.usage, event)
+        if columns.get("usage_hour") == projections.hour_of(self.state.replied_at):
+            del columns["usage_hour"]  # unchanged; skip the index update
         if self.seq and not self.state.is_idle and columns.get("status") == "running":
             del columns["status"], columns["reason"]  # unchanged; skip the index updates
         new_changes = [event for event in new if self._is_indexed(event)]

@@ -77,6 +77,8 @@ class RunState:
         """The tools and notes that brought in untrusted text, each with the seq of its first use.
         """
         self.model_usage = Usage()
+        self.replied_at = 0.0
+        """The timestamp of the latest model reply."""
         self.tool_runs = 0
         self.worked = 0.0
         self.external_events = 0
@@ -135,6 +137,7 @@ class RunState:
                 self._add_step(event)
                 self.worked = max(self.worked, event.worked)
                 self.model_usage += event.usage
+                self.replied_at = event.at.timestamp()
                 self.last_step[event.path] = event.step
                 self.contexts[event.step] = event.context
                 self._model_calls |= {call.id: call for call in event.message.calls}

@@ -39,6 +39,19 @@ runs = sa.Table(
     sa.Column("seq", sa.Integer, nullable=False),
     sa.Column("hash", sa.LargeBinary, nullable=False),
     sa.Column("unsealed", sa.Boolean, nullable=False, index=True),
+    # The run's model usage so far, and the hour since 1970 of its last model reply.
+    sa.Column("model_calls", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("cost", sa.Double, nullable=False, server_default="0"),
+    sa.Column("usage_hour", sa.Integer),
+    sa.Index(
+        "ix_runs_usage",
+        "tenant",
+        "usage_hour",
+        sqlite_where=sa.text("usage_hour IS NOT NULL"),
+        postgresql_where=sa.text("usage_hour IS NOT NULL"),
+    ),
     sa.Index("ix_runs_user", "user", "started"),
     sa.Index("ix_runs_status", "status", "reason"),
     sa.Index("ix_runs_agent", "agent", "started"),
@@ -112,5 +125,13 @@ settings = sa.Table(
 )
 
 
+ADMINISTRATION = "administration"
+"""The conversation and agent name of the runs that record administrators' actions."""
+CONFIG_AGENT = "config"
+"""The agent name of the runs in that conversation that record a config taking effect."""
+IS_CONFIG_RECORD = (runs.c.agent == CONFIG_AGENT) & (runs.c.conversation == ADMINISTRATION)
+
+
 def has_runs(connection: sa.Connection) -> bool:
-    return connection.scalar(sa.select(runs.c.id).limit(1)) is not None
+    """Return whether the journal has been used. Any command may have recorded the config."""
+    return connection.scalar(sa.select(runs.c.id).where(~IS_CONFIG_RECORD).limit(1)) is not None

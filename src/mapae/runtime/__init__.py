@@ -4,6 +4,7 @@ from mapae.agents.results import Exchange, Outcome
 from mapae.agents.reveal import Revealed
 from mapae.gate.approvals.inbox import Pending
 from mapae.journal.journal import RunRow
+from mapae.runtime.policy import check_policy, replay_policy
 from mapae.runtime.runtime import Cursor, RunOptions, Runtime
 from mapae.runtime.snapshot import RunSnapshot
 from mapae.runtime.sources import Sources, SourceStatus
@@ -22,4 +23,6 @@ __all__ = [
     "SourceStatus",
     "Sources",
     "Store",
+    "check_policy",
+    "replay_policy",
 ]

@@ -9,12 +9,14 @@ from mapae.agents.patterns import load_patterns
 from mapae.agents.patterns.user_code import import_reference
 from mapae.config import Config
 from mapae.gate.cel.validation import check_expressions
+from mapae.journal.budgets import UsageMeter
 from mapae.journal.journal import Journal
 from mapae.journal.user_directory import UserDirectory
 from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.knowledge.tools import builtin_tools
 from mapae.models.registry import ModelRegistry
+from mapae.policy.history import ConfigHistory
 from mapae.privacy.guardrails import Guardrails
 from mapae.privacy.policy import Policy
 from mapae.run_context import ConfigState, InFlightCalls, Services
@@ -34,6 +36,7 @@ class ServicesBuilder:
     executors: Mapping[str, Executor]
     deps: object
     report: Callable[[str], None] | None
+    uses_models: bool = True
 
     async def build(
         self, config: Config, state: Callable[[], Awaitable[ConfigState]], old: Services | None
@@ -45,12 +48,14 @@ class ServicesBuilder:
             return set(sections).isdisjoint(edited)
 
         for name in config.models.keys() - self.overrides.models.keys():
-            config.check_weights(name)
+            if self.uses_models:
+                config.check_weights(name)
         patterns = old.patterns if old and unchanged("agents") else load_patterns(config)
         if old and unchanged("privacy", "limits"):
             guardrails = old.guardrails
         else:
             guardrails = Guardrails(config, partial(import_reference, config))
+        version = await ConfigHistory(journal).version_of(config)
         policy = Policy(config, journal.digest)
         async with AsyncExitStack() as opened:
             if old and unchanged("knowledge", "models", "privacy"):
@@ -77,9 +82,11 @@ class ServicesBuilder:
         )
         return Services(
             config=config,
+            config_version=version,
             config_state=state,
             journal=journal,
             people=self.people,
+            meter=UsageMeter(config, journal),
             policy=policy,
             models=models,
             catalog=catalog,

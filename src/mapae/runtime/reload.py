@@ -11,6 +11,7 @@ from functools import partial
 from mapae.config import Config
 from mapae.config.loader import ConfigWatcher, Contents
 from mapae.errors import MapaeError, StorageError
+from mapae.policy.history import ConfigHistory
 from mapae.run_context import ConfigState, Services
 from mapae.runtime.builder import ServicesBuilder, closer
 from mapae.users import User, os_account
@@ -132,6 +133,7 @@ class Reloader:
         restart = _needing_restart(written, self._initial)
         new = await self._builder.build(config, partial(self._state, config), old)
         try:
+            await ConfigHistory(new.journal).record(config, new.config_version)
             facts = {"sha256": file.sha256(contents), **_edits(old.config, config)}
             await self._record("config_reloaded", facts | {"needs_restart": restart})
         except BaseException:

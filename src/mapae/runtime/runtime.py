@@ -25,6 +25,7 @@ from mapae.gate.approvals.inbox import Pending, inbox, inbox_size
 from mapae.gate.checks.rules import may_call
 from mapae.gate.execution.late_successes import LateSuccesses
 from mapae.journal import events as ev
+from mapae.journal.budgets import UsageRow
 from mapae.journal.event_values import Note
 from mapae.journal.indexes.stats import Stats
 from mapae.journal.journal import Journal, RunRow, run_of
@@ -36,11 +37,13 @@ from mapae.knowledge.library import Knowledge
 from mapae.knowledge.memory import Memory
 from mapae.messages import ToolCall
 from mapae.models.base import ModelInfo
+from mapae.policy.history import ConfigHistory
 from mapae.privacy.masking import redact_json
 from mapae.privacy.vault import Vault
 from mapae.run_context import InFlightCalls, Services
 from mapae.runtime.builder import ServicesBuilder
 from mapae.runtime.overrides import ConfigSource, ModelSource, Overrides, ToolSource
+from mapae.runtime.policy import PolicyService
 from mapae.runtime.reload import READ_WAIT_SECONDS, Reloader
 from mapae.runtime.scheduler import Scheduler
 from mapae.runtime.snapshot import RunSnapshot
@@ -114,6 +117,8 @@ class Runtime(Generic[OutputT]):
         """The tools of all sources, and whether each source is up."""
         self.stats = Stats(self._journal)
         """Counts of runs and calls, for dashboards."""
+        self.policy = PolicyService(lambda: reloader.services)
+        """The version of the config in force, and the history of configs."""
         self.late_successes = LateSuccesses(self._journal)
         """Changes that succeeded after people had resolved them as not done."""
         self.store = Store(self._journal, self.users)
@@ -164,6 +169,7 @@ class Runtime(Generic[OutputT]):
             await stack.enter_async_context(
                 audit.background_tasks(reloader.services.catalog.tools.values())
             )
+            await ConfigHistory(journal).record(loaded, reloader.services.config_version)
             reloader.observers.append(
                 lambda new: audit.configure(new.config, new.catalog.tools.values())
             )
@@ -304,6 +310,21 @@ class Runtime(Generic[OutputT]):
             before=before,
             limit=limit,
         )
+
+    async def usage(
+        self,
+        *,
+        by: Literal["user", "tenant"] = "user",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+    ) -> list[UsageRow]:
+        """Add up tokens and cost by user or tenant. By default the period is this month."""
+        scope = {
+            k: name for k, name in {"tenant": tenant, "user": user}.items() if name is not None
+        }
+        return await self._services.meter.report(by, scope, since, until)
 
     async def reveal(
         self, run: str, user: Who = None, *, reason: str, only: str = ""

@@ -9,6 +9,7 @@ from mapae.journal.journal import Journal
 from mapae.journal.kv_store import EncryptedKV
 from mapae.journal.uploads import Uploads
 from mapae.journal.user_directory import UserDirectory
+from mapae.policy.history import ConfigHistory
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
@@ -28,6 +29,8 @@ class Store:
     async def open(cls, config: Config) -> AsyncIterator[Self]:
         """Open the storage without a runtime, so that it works even if a tool source is down."""
         async with aclosing(await Journal.open(config)) as journal:
+            history = ConfigHistory(journal)
+            await history.record(config, await history.version_of(config))
             yield cls(journal, UserDirectory(config, journal))
 
     def namespace(self, name: str) -> EncryptedKV:

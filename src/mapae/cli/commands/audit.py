@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
+from mapae.cli.options import Since, Until, parse_period
 from mapae.errors import UsageError
 
 if TYPE_CHECKING:
@@ -81,15 +81,10 @@ async def verify(
     return EXIT_OK
 
 
-_TIME_HELP = "A day or a time, such as 2026-03-01 or 2026-03-01T09:00, by default in `timezone`."
-
-
 async def export(
     cli: Cli,
-    since: Annotated[str, Option(metavar="WHEN", help=_TIME_HELP)] = "",
-    until: Annotated[
-        str, Option(metavar="WHEN", help="As --since. A day includes its last moment.")
-    ] = "",
+    since: Since = "",
+    until: Until = "",
     user: Annotated[
         str, Option("--user", metavar="USER", help="Runs they requested or acted on.")
     ] = "",
@@ -105,12 +100,8 @@ async def export(
     from mapae.audit import Query
     from mapae.config.loader import load
 
-    zone = load(cli.config).zone
-    query = Query(
-        since=_parse_time(since, 0, zone), until=_parse_time(until, 1, zone), user=user, tool=tool
-    )
-    if query.since and query.until and query.since >= query.until:
-        raise UsageError("--since must come before --until.")
+    start, end = parse_period(since, until, load(cli.config).zone)
+    query = Query(since=start, until=end, user=user, tool=tool)
     format = format or ("csv" if output and output.suffix.lower() == ".csv" else "jsonl")
     if cli.out.as_json and format == "csv" and not output:
         raise UsageError("With --json, CSV needs a file: give --output.")
@@ -127,19 +118,6 @@ async def export(
     if output:
         cli.out.record({"file": str(output), "runs": runs})
         cli.out.line(f"Wrote {plural(runs, 'run')} to {output}.")
-
-
-def _parse_time(text: str, days_later: int, zone: tzinfo | None) -> datetime | None:
-    if not (text := text.strip()):
-        return None
-    try:
-        if len(text) > len("2026-03-01"):
-            moment = datetime.fromisoformat(text)
-            return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(zone)
-        day = date.fromisoformat(text) + timedelta(days_later)
-        return datetime.combine(day, time(), zone).astimezone(zone)
-    except (ValueError, OverflowError):
-        raise UsageError(f"{text!r} is not a time. {_TIME_HELP}") from None
 
 
 async def print_public_key(cli: Cli) -> None:

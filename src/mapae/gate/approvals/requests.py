@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from mapae.config.contract import Approval
+from mapae.config.contract import Approval, Contract, Risk
 from mapae.control_flow import CallRejected, RunSuspended, StaleCheck
 from mapae.gate.approvals.card import build_card, has_guess
 from mapae.gate.approvals.line import (
@@ -90,6 +90,7 @@ async def check_approved(proposal: Proposal, findings: Findings) -> Clearance:
         **call_fields(call),
         user=context.user.id,
         tenant=context.user.tenant,
+        config=context.services.config_version,
         digest=proposal.digest,
         same=findings.duplicates.key,
         needs=first.needs,
@@ -137,14 +138,21 @@ def earlier_parts(proposal: Proposal, connection: Connection) -> list[Change]:
     return [change for change in found if change.call != proposal.call.id]
 
 
+def approval_of(contract: Contract, risk: Risk) -> Approval | None:
+    return contract.approval or (Approval() if risk == "critical" else None)
+
+
+def always_needs_confirming(contract: Contract, risk: Risk) -> bool:
+    return risk == "sensitive" and not contract.approval
+
+
 async def _required_line(
     proposal: Proposal, findings: Findings
 ) -> tuple[list[LineStep], list[Change] | None]:
     """Return the steps that must sign, and the earlier changes that let any step be skipped."""
-    context, risk, approval = proposal.context, proposal.risk, proposal.tool.contract.approval
-    if not (approval or risk == "critical"):
+    context, risk = proposal.context, proposal.risk
+    if not (approval := approval_of(proposal.tool.contract, risk)):
         return [], None
-    approval = approval or Approval()
     steps, earlier = approval.steps(risk), []
     has_tiers = risk != "read" and any([approval.when, *(step.when for step in steps)])
     if has_tiers:
@@ -167,7 +175,7 @@ def _signed_steps(call: Call) -> list[int]:
 def _reason_to_confirm(proposal: Proposal, findings: Findings, untrusted: list[str]) -> str:
     """Return why the requester must confirm a call that needs no approvers, or "" if not."""
     risk = proposal.risk
-    if risk == "sensitive" and not proposal.tool.contract.approval:
+    if always_needs_confirming(proposal.tool.contract, risk):
         return "risk"
     if findings.duplicates.earlier or (risk != "read" and settled_as_not_done(proposal)):
         return "repeat"

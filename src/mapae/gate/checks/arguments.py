@@ -13,6 +13,7 @@ from mapae.errors import did_you_mean
 from mapae.gate.proposal import Proposal, restore_placeholders
 from mapae.journal.state import Call
 from mapae.messages import ToolCall
+from mapae.privacy.vault import Vault
 from mapae.run_context import RunContext
 from mapae.schemas import (
     TYPE_NAMES,
@@ -79,19 +80,23 @@ def _check_nesting(value: Json, depth: int) -> None:
 
 
 def resolve_arguments(context: RunContext, call: Call, tool: Tool, given: JsonObject) -> Proposal:
-    """Fill in defaults, restore placeholders, and insert the `bind` values."""
+    filled, real = final_arguments(context.vault, context.user, tool, given)
+    bound = {name: real[name] for name in tool.contract.bind}
+    return Proposal(context, call, tool, shown=filled | context.vault.mask(bound), real=real)
+
+
+def final_arguments(
+    vault: Vault, user: User, tool: Tool, given: JsonObject
+) -> tuple[JsonObject, JsonObject]:
+    """Return the arguments with defaults, then also with real values and the `bind` values."""
     if forbidden := tool.hidden.intersection(given):
         problem = undeclared_field_error("", min(forbidden), tool.spec.parameters["properties"])
         raise CallRejected("invalid", "valid", problem)
     filled = _with_defaults(given, tool.parameters, tool, "")
     filled = {name: value for name, value in filled.items() if name not in tool.hidden}
-    bound = {
-        name: _bound_value(context.user, source) for name, source in tool.contract.bind.items()
-    }
-    real = filled if tool.internal else restore_placeholders(context, tool, filled, tool.parameters)
-    return Proposal(
-        context, call, tool, shown=filled | context.vault.mask(bound), real=real | bound
-    )
+    bound = {name: _bound_value(user, source) for name, source in tool.contract.bind.items()}
+    real = filled if tool.internal else restore_placeholders(vault, tool, filled, tool.parameters)
+    return filled, real | bound
 
 
 def user_values(user: User) -> JsonObject:

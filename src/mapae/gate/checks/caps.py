@@ -61,14 +61,15 @@ async def check_caps(proposal: Proposal, found: Json) -> list[CapUsage]:
 
 
 def compute_usage(tool: Tool, variables: JsonObject) -> list[CapUsage]:
-    usages = []
-    for position, cap in enumerate(tool.contract.caps):
-        try:
-            usages.append(CapUsage(position, cap, _group(cap, variables), _amount(cap, variables)))
-        except ExpressionError as error:
-            reason = f"The cap cannot be worked out: {error}."
-            raise RuleFailed("cap", reason, f"cap.{position}", error) from None
-    return usages
+    return [usage_of(position, cap, variables) for position, cap in enumerate(tool.contract.caps)]
+
+
+def usage_of(position: int, cap: Cap, variables: JsonObject) -> CapUsage:
+    try:
+        return CapUsage(position, cap, _group(cap, variables), _amount(cap, variables))
+    except ExpressionError as error:
+        reason = f"The cap cannot be worked out: {error}."
+        raise RuleFailed("cap", reason, f"cap.{position}", error) from None
 
 
 def check_total(usage: CapUsage, spent: Decimal) -> None:

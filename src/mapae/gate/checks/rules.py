@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 
 from mapae.config import Config
@@ -11,7 +11,13 @@ from mapae.config.contract import Contract, Precheck, Reconcile, Rule
 from mapae.control_flow import CallRejected
 from mapae.errors import did_you_mean
 from mapae.gate.cel.evaluation import ExpressionError, evaluate, evaluate_condition
-from mapae.gate.checks.arguments import resolve_arguments, user_values, validate_arguments
+from mapae.gate.checks.arguments import (
+    InvalidPayload,
+    resolve_arguments,
+    to_jsonable,
+    user_values,
+    validate_arguments,
+)
 from mapae.gate.execution.attempt import ToolAttemptError, read_with_retries
 from mapae.gate.proposal import Proposal
 from mapae.grounding.known_values import found_nothing
@@ -19,7 +25,7 @@ from mapae.journal.event_values import Stage
 from mapae.journal.events import Notice, now
 from mapae.tools import InputNeeded, Output, Tool
 from mapae.users import User
-from mapae.values import Json, JsonObject
+from mapae.values import Json, JsonObject, literal
 
 MAX_NAMES_SHOWN = 12
 
@@ -53,6 +59,7 @@ RULE_ERROR = (
     "This could not be checked, so it is not allowed. An operator can see why in the record."
 )
 MAX_NESTED_LOOKUPS = 4
+MAX_RECORDED_CHARACTERS = 64_000
 _ARGUMENTS_ONLY, _OWNERSHIP, _STATE, _AMOUNT = range(4)
 
 
@@ -90,8 +97,10 @@ async def check_rules(proposal: Proposal, depth: int = 0) -> Json:
     return found
 
 
-def evaluate_rules(contract: Contract, variables: JsonObject) -> None:
-    """Raise `CallRejected` unless every `require` rule passes."""
+def evaluate_rules(
+    contract: Contract, variables: JsonObject, on_rule: Callable[[str], None] = lambda key: None
+) -> None:
+    """Raise `CallRejected` unless every `require` rule passes. `on_rule` gets each key tried."""
     found = variables.get("found")
     ranked = sorted((_rank(rule, contract), n) for n, rule in enumerate(contract.require))
     # If no record is found, the ownership rule fails, so missing and forbidden look the same.
@@ -99,6 +108,7 @@ def evaluate_rules(contract: Contract, variables: JsonObject) -> None:
         if rank == _AMOUNT and found is None and contract.precheck:
             break
         rule, key = contract.require[position], f"require.{position}"
+        on_rule(key)
         try:
             passes = evaluate_condition(rule.rule, variables)
         except ExpressionError as error:
@@ -156,13 +166,16 @@ def _rank(rule: Rule, contract: Contract) -> int:
 async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth: int = 0) -> Json:
     """Run a precheck or reconcile lookup, and return its unmasked result.
 
-    The model never sees the result. The journal records only that the lookup was made.
+    The model never sees the result. A precheck's is recorded, for `mapae policy replay`.
     """
     result: Output | ToolAttemptError
+    was_sent = False
     try:
         known = cel_variables(proposal) | more
         given = {name: evaluate(expression, known) for name, expression in lookup.args.items()}
-        result = await read_with_retries(await prepare_lookup(proposal, lookup.tool, given, depth))
+        inner = await prepare_lookup(proposal, lookup.tool, given, depth)
+        was_sent = True
+        result = await read_with_retries(inner)
     except ToolAttemptError as failure:
         result = failure
     except ExpressionError as error:
@@ -178,7 +191,9 @@ async def look_up(proposal: Proposal, lookup: Precheck, more: JsonObject, depth:
         "tool": lookup.tool,
         "status": "failed" if isinstance(result, ToolAttemptError) else "ok",
     }
-    await proposal.context.log.append(Notice(kind="lookup", call=proposal.call.id, details=details))
+    data = _for_replay(given, result) if was_sent and not isinstance(lookup, Reconcile) else None
+    notice = Notice(kind="lookup", call=proposal.call.id, details=details, data=data)
+    await proposal.context.log.append(notice)
     if isinstance(result, ToolAttemptError):
         if result.fault:
             key = "reconcile" if isinstance(lookup, Reconcile) else "precheck"
@@ -192,11 +207,27 @@ async def prepare_lookup(
 ) -> Proposal:
     """Prepare a read that a contract names. Its roles, schema and rules still apply."""
     context = proposal.context
-    tool = check_listed(name, context.tools, context.tools, context.user)
-    if tool.changes or tool.contract.approval or tool.contract.cap or depth > MAX_NESTED_LOOKUPS:
-        raise CallRejected("denied", "allowed", f"{name} cannot be used as a lookup.")
+    tool = lookup_tool(name, context.tools, context.user, depth)
     given = {name: value for name, value in given.items() if name not in tool.hidden}
     inner = resolve_arguments(context, proposal.call, tool, context.vault.mask(given))
     validate_arguments(tool, inner.arguments)
     await check_rules(inner, depth + 1)
     return inner
+
+
+def lookup_tool(name: str, tools: Mapping[str, Tool], user: User, depth: int) -> Tool:
+    tool = check_listed(name, tools, tools, user)
+    if tool.changes or tool.contract.approval or tool.contract.cap or depth > MAX_NESTED_LOOKUPS:
+        raise CallRejected("denied", "allowed", f"{name} cannot be used as a lookup.")
+    return tool
+
+
+def _for_replay(given: JsonObject, result: Output | ToolAttemptError) -> Json:
+    """Return what a precheck was asked and what it found, or None if it gave no real answer."""
+    if isinstance(result, ToolAttemptError) and (result.retryable or result.fault):
+        return None
+    found = None if isinstance(result, ToolAttemptError) else result.value
+    with suppress(InvalidPayload):
+        answer = to_jsonable({"given": given, "found": found})
+        return answer if len(literal(answer)) <= MAX_RECORDED_CHARACTERS else None
+    return None

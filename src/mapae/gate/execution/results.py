@@ -68,6 +68,8 @@ def tool_result(
         more["reference"] = output.reference
     if output.stored:
         more["stored"] = output.stored
+    if stage == "read" and context.services.config_version != context.state.started.config:
+        more["config"] = context.services.config_version
     more |= {"shown": first_page(context.state, call.id, value), "images": output.images}
     return gate_result(
         call,

@@ -3,9 +3,11 @@
 import json
 
 from mapae.journal import events as ev
+from mapae.messages import Usage
 from mapae.values import JsonObject
 
 MAY_HAVE_RUN = ("running", "unknown", "ok")
+USAGE_COLUMNS = ("model_calls", "input_tokens", "output_tokens", "cost")
 
 
 def run_columns(event: ev.Event, ended: bool) -> JsonObject:
@@ -29,6 +31,16 @@ def run_columns(event: ev.Event, ended: bool) -> JsonObject:
             return columns
     # A run stays due while it works, so one that loses its owner is picked up.
     return columns | {"status": "running", "reason": "", "wake_at": at}
+
+
+def usage_columns(total: Usage, reply: ev.ModelReplied) -> JsonObject:
+    """`total` is the run's usage up to and including the reply."""
+    columns = {name: getattr(total, name) for name in USAGE_COLUMNS}
+    return columns | {"usage_hour": hour_of(reply.at.timestamp())}
+
+
+def hour_of(timestamp: float) -> int:
+    return int(timestamp // 3600)
 
 
 def change_columns(event: ev.Event) -> JsonObject:

@@ -55,6 +55,11 @@ def may_pause(config: Config, user: User) -> bool:
     return "admin" in user.roles and tenant_filter(config, user) is None
 
 
+def may_read_config(config: Config, user: User) -> bool:
+    """The config names the users of every tenant."""
+    return user.has_any(("auditor", "admin")) and tenant_filter(config, user) is None
+
+
 def tenant_filter(config: Config, user: User) -> str | None:
     """Return the tenant that the user's `auditor` or `admin` role covers, or None for all.
 

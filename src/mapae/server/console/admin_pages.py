@@ -1,4 +1,4 @@
-"""The console's overview, tools and audit pages."""
+"""The console's overview, tools, policy and audit pages."""
 
 from bisect import bisect
 from collections import Counter
@@ -14,6 +14,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from mapae import audit
 from mapae.config.contract import Risk
+from mapae.errors import Refused
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
 from mapae.server.console.templating import page, render
@@ -87,6 +88,20 @@ async def tools(request: Request, service: CurrentService) -> Response:
         found = {tool.name: tool for agent in agents for tool in await service.tools(agent)}
     ranked = sorted(found.values(), key=lambda tool: (-get_args(Risk).index(tool.risk), tool.name))
     return await page(request, service, "tools", tools=ranked)
+
+
+@router.get("/policy")
+async def policy_history(
+    request: Request, service: CurrentService, before: AwareDatetime | None = None
+) -> Response:
+    if not permissions.may_read_config(service.app_state.config, service.user):
+        raise Refused("This requires the role auditor or admin, for all tenants.")
+    found = await service.app_state.runtime.policy.history(limit=PAGE_SIZE + 1, before=before)
+    older = found[PAGE_SIZE - 1].at if len(found) > PAGE_SIZE else None
+    in_force = service.app_state.runtime.policy.version
+    return await page(
+        request, service, "policy", versions=found[:PAGE_SIZE], older=older, in_force=in_force
+    )
 
 
 @router.get("/audit")

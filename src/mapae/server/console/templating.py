@@ -59,6 +59,8 @@ def render(request: Request, template: str, **values: Any) -> Response:
             needs_restart=get_app_state(request).runtime.needs_restart,
             is_global_admin=service
             and permissions.may_pause(service.app_state.config, service.user),
+            may_read_config=service
+            and permissions.may_read_config(service.app_state.config, service.user),
             me=service and service.user,
             csrf=service and service.caller.csrf,
             **values,

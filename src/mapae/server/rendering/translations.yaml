@@ -5,6 +5,7 @@ nav:
   runs: [Runs, 실행 내역]
   overview: [Overview, 현황]
   tools: [Tools, 도구]
+  policy: [Policy history, 정책 이력]
   audit: [Audit, 감사]
   memory: [Memory, 내 기억]
 shell:
@@ -297,6 +298,7 @@ event:
   resume: [Resumed, 재개]
   notice: [Notice, 알림]
 notice:
+  config_applied: [Config took effect, 설정 적용]
   vote_refused: [Vote refused, 결재 시도 거부]
   resolution_refused: [Settling refused, 결과 확인 시도 거부]
   comment_refused: [Comment refused, 의견 등록 시도 거부]
@@ -354,6 +356,14 @@ seal:
   broken: [The record fails the check, 기록에서 이상이 발견되었습니다]
   ask: ["Whoever runs this server can find the cause with `mapae audit verify`.", "서버 운영자가 `mapae audit verify`로 원인을 확인할 수 있습니다."]
   checked: ["Checked: {runs} runs, {events} events, {seals} seals.", "실행 {runs}건, 이벤트 {events}건, 봉인 {seals}건을 검증했습니다."]
+policy:
+  about: ["Each config that took effect, and what changed. Secrets are not recorded.", "적용된 설정과 변경 내용입니다. 비밀 값은 기록하지 않습니다."]
+  in_force: [In force, 적용 중]
+  first: [The oldest config on record., 기록에 남은 첫 설정입니다.]
+  key: [Key, 항목]
+  was: [Before, 변경 전]
+  now: [After, 변경 후]
+  whole: [Whole config, 전체 설정]
 tools:
   about: ["What each tool may do, and on whose word.", 도구별 허용 범위와 결재 조건입니다.]
   empty: [You have no tools, 사용할 수 있는 도구가 없습니다]

@@ -1,4 +1,12 @@
-"""Moves cap usage to its own table, so that a change can count toward several caps."""
+"""Moves cap usage to its own table, so that a change can count toward several caps.
+
+Also adds each run's model usage to the index of runs, for budgets.
+"""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +17,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _move_cap_usage()
+    _add_model_usage()
 
 
 def _move_cap_usage() -> None:
@@ -29,3 +38,39 @@ def _move_cap_usage() -> None:
     with op.batch_alter_table("changes") as changes:
         changes.drop_column("cap")
         changes.drop_column("amount")
+
+
+def _add_model_usage() -> None:
+    kinds: dict[str, sa.types.TypeEngine[Any]] = {
+        "model_calls": sa.Integer(),
+        "input_tokens": sa.BigInteger(),
+        "output_tokens": sa.BigInteger(),
+        "cost": sa.Double(),
+    }
+    for name, kind in kinds.items():
+        op.add_column("runs", sa.Column(name, kind, nullable=False, server_default="0"))
+    op.add_column("runs", sa.Column("usage_hour", sa.Integer()))
+    connection = op.get_bind()
+    runs = sa.table("runs", *map(sa.column, ("id", "usage_hour", *kinds)))
+    events = sa.table("events", *map(sa.column, ("run", "seq", "facts")))
+    replies = sa.select(events.c.run, events.c.facts).order_by(events.c.run, events.c.seq)
+    replies = replies.where(events.c.facts.startswith('{"type":"model_reply"', autoescape=True))
+    ids = connection.scalars(sa.select(runs.c.id)).all()
+    for start in range(0, len(ids), 500):
+        rows: dict[str, dict[str, Any]] = {}
+        batch = replies.where(events.c.run.in_(ids[start : start + 500]))
+        for run, text in connection.execute(batch).all():
+            # An edited event must not keep the journal from opening. `audit verify` reports it.
+            with suppress(ValueError, KeyError, TypeError):
+                facts, before = json.loads(text), rows.get(run, dict.fromkeys(kinds, 0))
+                hour = int(datetime.fromisoformat(facts["at"]).timestamp() // 3600)
+                totals = {name: before[name] + facts["usage"][name] for name in kinds}
+                rows[run] = totals | {"usage_hour": hour, "this": run}
+        if rows:
+            connection.execute(
+                runs.update().where(runs.c.id == sa.bindparam("this")), [*rows.values()]
+            )
+    used = sa.text("usage_hour IS NOT NULL")
+    op.create_index(
+        "ix_runs_usage", "runs", ["tenant", "usage_hour"], sqlite_where=used, postgresql_where=used
+    )
