@@ -42,7 +42,7 @@ class Message(Frozen):
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     signed_blocks: tuple[JsonObject, ...] = ()
-    """Signed reasoning, which the provider requires to be sent back unchanged."""
+    """Signed reasoning, to be sent back unchanged, and the places of the text and calls in it."""
     # Only in tool messages:
     call_id: str = ""
     tool: str = ""

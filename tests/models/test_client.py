@@ -214,6 +214,37 @@ async def test_a_structured_answer_is_constrained_and_mended(connect):
     assert server.requests[0]["response_format"]["json_schema"]["schema"] == schema
 
 
+async def test_sampling_settings_and_an_extra_body(connect):
+    extra = {"min_p": 0, "stream_options": None, "chat_template_kwargs": {"effort": "low"}}
+    with ScriptedServer(["Hi"]) as server:
+        model = connect(server.url, top_p=0.8, top_k=20, thinking=False, extra_body=extra)
+        await model.complete(HELLO, ignore)
+    [sent] = server.requests
+    assert (sent["top_p"], sent["top_k"], sent["min_p"]) == (0.8, 20, 0)
+    assert sent["chat_template_kwargs"] == {"enable_thinking": False, "effort": "low"}
+    assert "stream_options" not in sent
+    with pytest.raises(ValidationError, match="sets `messages` itself"):
+        ModelConfig(url=server.url, name="m", extra_body={"messages": []})
+
+
+@pytest.mark.parametrize("opener", ["<thought>\n", ""])
+async def test_exaones_thought_is_thinking(connect, opener):
+    with ScriptedServer([f"{opener}Hm, now().\n</thought>\n\nIt is late."]) as server:
+        shown = []
+        reply = await connect(server.url, thinking=True).complete(HELLO, shown.append)
+    assert "".join(shown) == reply.message.content == "It is late."
+    assert reply.message.reasoning == "Hm, now()."
+
+
+async def test_a_full_shared_context_is_not_an_overflow(connect):
+    full = HttpError(500, "Context size has been exceeded.")
+    with ScriptedServer([full, "Hi", full, full]) as server:
+        model = connect(server.url, retries=0)
+        assert (await model.complete(HELLO, ignore)).message.content == "Hi"
+        with pytest.raises(ModelError, match=r"is busy.*`concurrency`"):
+            await model.complete(HELLO, ignore)
+
+
 async def test_requests_in_flight_are_limited(connect):
     running, most = set(), []
 

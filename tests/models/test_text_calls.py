@@ -72,6 +72,7 @@ async def test_choices_add_a_schema_and_keep_the_tools(connect, kind, tool_choic
     free, held = server.requests
     assert held.pop("tool_choice", None) == tool_choice
     assert len(held.pop("response_format")["json_schema"]["schema"]["anyOf"]) == 2
+    assert free.pop("return_token_ids", False) == (kind == "vllm")
     assert held == free and reply.message.calls[0].arguments == {"text": "b"}
 
 

@@ -337,9 +337,10 @@ async def _call_model(
         left = budget.tokens_left(context.config.models[model].price)
         began = time.monotonic()
         try:
-            reply = await context.services.models.get(model).complete(
-                replace(request, messages=messages, token_budget=left), stream.feed
+            request = replace(
+                request, messages=messages, token_budget=left, seconds_left=budget.seconds_left
             )
+            reply = await context.services.models.get(model).complete(request, stream.feed)
         except ContextOverflow:
             raise
         except ModelError as error:

@@ -5,9 +5,14 @@ from ipaddress import ip_address
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, JsonValue, SecretStr, field_validator, model_validator
 
 from mapae.config.base import Section
+
+_RESERVED_FIELDS = {
+    *("model", "messages", "system", "stream", "n", "max_tokens", "truncate", "shift"),
+    *("tools", "tool_choice", "response_format", "format", "grammar"),
+}
 
 
 class Price(Section):
@@ -17,6 +22,8 @@ class Price(Section):
     """The price per million output tokens."""
     cached: float | None = Field(None, ge=0)
     """The price per million cached input tokens. By default the same as `input`."""
+    cache_write: float | None = Field(None, ge=0)
+    """The price per million tokens written to Anthropic's cache. By default 1.25 times `input`."""
 
 
 class ModelConfig(Section):
@@ -34,6 +41,12 @@ class ModelConfig(Section):
     """Whether the model reasons before it replies; by default the server decides."""
     temperature: float | None = Field(None, ge=0)
     """The sampling temperature; by default the server decides."""
+    top_p: float | None = Field(None, gt=0, le=1)
+    """Sample only from the likeliest tokens that add up to this probability."""
+    top_k: int | None = Field(None, gt=0)
+    """Sample only from this many of the likeliest tokens."""
+    extra_body: dict[str, JsonValue] = {}
+    """More fields for each request's JSON body, such as `min_p`. A null removes a field."""
     context: int | None = Field(None, gt=0)
     """The context size in tokens; by default the server is asked."""
     max_tokens: int | None = Field(None, gt=0)
@@ -87,6 +100,13 @@ class ModelConfig(Section):
         if not (text.isascii() and text.isprintable()):
             raise ValueError("a key is one line of ASCII")
         return SecretStr(text) if text else None
+
+    @field_validator("extra_body")
+    @classmethod
+    def _check_not_reserved(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if reserved := sorted(body.keys() & _RESERVED_FIELDS):
+            raise ValueError(f"Mapae sets `{reserved[0]}` itself, so it cannot be given here")
+        return body
 
     @model_validator(mode="after")
     def _check_local_or_remote(self) -> Self:

@@ -14,6 +14,7 @@ from mapae.models.client import ServedModel
 from mapae.models.embeddings import Embedder, Reranker
 from mapae.models.local.server import LocalModel
 from mapae.models.parsing.dialects import DIALECTS
+from mapae.models.parsing.reply import DROPPED_BY_SERVER
 from mapae.models.providers.base import ServerCapabilities
 from mapae.models.registry import ModelRegistry
 from mapae.values import to_text
@@ -125,7 +126,11 @@ def _check_server_setup(
 ) -> Iterator[Diagnostic]:
     """Report the problems that Mapae had to work around to get this reply."""
     dialect = next((d.name for d in DIALECTS if d.name in reply.repairs), "")
-    if reply.style == "prompted" and settings.tool_style == "auto":
+    is_dropped = DROPPED_BY_SERVER in reply.repairs
+    if is_dropped:
+        text = "The server's tool parser dropped all or part of the call, which Mapae recovered."
+        yield Diagnostic("model", name, "warning", text, tool_flags(server, dialect))
+    elif reply.style == "prompted" and settings.tool_style == "auto":
         cause = (
             "The model's chat template has no tools"
             if not server.refuses_tools
@@ -139,7 +144,7 @@ def _check_server_setup(
         changes = " and ".join(_REWRITE_DESCRIPTIONS[rewrite] for rewrite in reply.rewrites)
         text = f"To suit its chat template, {changes}."
         yield Diagnostic("model", name, "info", text)
-    if dialect and "calls_as_text" not in reply.rewrites:
+    if dialect and not is_dropped and "calls_as_text" not in reply.rewrites:
         text = f"The server left the call in the text ({dialect}), where Mapae found it."
         yield Diagnostic("model", name, "warning", text, tool_flags(server, dialect))
     if {"thinking", "unopened_thinking"} & set(reply.repairs):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal, Protocol
 
 from mapae.errors import MapaeError
@@ -44,6 +45,10 @@ class Request:
     """The tokens that the run has left. The client stops reading a reply that exceeds them."""
     choices: Sequence[ToolSpec] = ()
     """Constrain the reply to one call that matches one of these, without changing the prompt."""
+    seconds_left: float = inf
+    """The time that the run has left."""
+    fallbacks: int = 0
+    """How many other models can still be asked. The client leaves them their share of the time."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ _ACKNOWLEDGEMENT = assistant("OK.")
 # Servers tokenize the whole rendered prompt, so these tokens in a message would act as markup.
 _TEMPLATE_TOKEN = re.compile(
     r"""<(?= /?[|｜][^\s<>]{1,60}> | \w{1,30}\|> | </?SYS>> | /?(?:function|parameter)[=>]
-           | /?(?:s|bos|eos|think|tools?|tool_calls?|tool_response|arg_key|arg_value
+           | /?(?:s|bos|eos|think|thought|tools?|tool_calls?|tool_response|arg_key|arg_value
                  |(?:start|end)_(?:of_\w{1,10}|function_\w{1,12})|seed:\w{1,20})> | /?｜DSML｜)
       | \[(?= \|\w{1,30}\|\]
            | /?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_(?:CALLS|RESULTS|CONTENT)|ARGS|THINK)\])

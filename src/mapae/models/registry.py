@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
@@ -22,15 +23,22 @@ class FallbackModel:
         self._cooldown_until: dict[str, float] = {}
 
     async def prepare(self) -> ModelInfo:
-        return await self._try_each(lambda model: model.prepare())
+        return await self._try_each(lambda model, _: model.prepare())
 
     async def complete(self, request: Request, on_text: Callable[[str], None]) -> Reply:
-        return await self._try_each(lambda model: model.complete(request, on_text))
+        deadline = monotonic() + request.seconds_left
+
+        def complete(model: Model, fallbacks: int) -> Awaitable[Reply]:
+            timed = replace(request, seconds_left=deadline - monotonic(), fallbacks=fallbacks)
+            return model.complete(timed, on_text)
+
+        return await self._try_each(complete)
 
     async def aclose(self) -> None:
         """Do nothing: the registry owns and closes the models."""
 
-    async def _try_each(self, operation: Callable[[Model], Awaitable[T]]) -> T:
+    async def _try_each(self, operation: Callable[[Model, int], Awaitable[T]]) -> T:
+        """Call `operation` with each model, and the number of models after it, until one works."""
         now = monotonic()
         names = sorted(self._models, key=lambda name: self._cooldown_until.get(name, 0) > now)
         errors: list[str] = []
@@ -38,7 +46,7 @@ class FallbackModel:
             if errors:
                 self._report(f"{errors[-1]} Falling back to {name!r}.")
             try:
-                return await operation(self._models[name])
+                return await operation(self._models[name], len(names) - len(errors) - 1)
             except ContextOverflow:
                 raise
             except ModelError as error:

@@ -22,9 +22,12 @@ from mapae.values import Json, JsonObject
 
 _CONNECT_SECONDS = 5
 _PROBE_SECONDS = 5
+_ERROR_BODY_SECONDS = 3
 _KEEPALIVE_SECONDS = 4  # vLLM closes an idle connection after 5
 _MAX_HEADER_BYTES = 65_536
 _MAX_EVENT_BYTES = 8_000_000
+_MAX_ERROR_BYTES = 65_536
+_TEMPORARY_STATUSES = (408, 429, 502, 503, 504)
 
 
 class ModelTransport:
@@ -87,16 +90,23 @@ class ModelTransport:
     async def probe(
         self, url: str, body: bytes | None = None, seconds: float = _PROBE_SECONDS
     ) -> JsonObject:
-        """Query an endpoint that the server may not have. Return its JSON object, or `{}`."""
+        """Query an endpoint that the server may not have. Return its JSON object, or `{}`.
+
+        A failure that may be temporary is raised, since it does not show what the server has.
+        """
         try:
             async with asyncio.timeout(seconds), await self._send(url, body) as response:
-                if response.status == 503:  # it is still loading, so its answers would be wrong
-                    retry_after = response.headers.get("retry-after", "")
-                    raise ModelHTTPError(503, "it is not ready", retry_after)
-                result = json.loads(await response.read()) if response.status < 300 else {}
+                # A 500 for a POST is how a chat template rejects a conversation.
+                if response.status in _TEMPORARY_STATUSES or (response.status == 500 and not body):
+                    raise await self._status_error(response)
+                if response.status >= 300:
+                    return {}
+                result = json.loads(await self._read_body(response, _MAX_EVENT_BYTES))
         except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError) as error:
             raise ModelHTTPError(0, _describe(error)) from None
-        except (aiohttp.ClientError, ValueError):
+        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
+            raise ModelHTTPError(500, _describe(error)) from None
+        except (aiohttp.ClientError, ValueError, RecursionError):
             return {}
         return result if isinstance(result, dict) else {}
 
@@ -123,10 +133,18 @@ class ModelTransport:
         async with asyncio.timeout(self._idle_timeout):
             return await response.content.readany()
 
+    async def _read_body(self, response: aiohttp.ClientResponse, limit: int) -> bytearray:
+        """Return the body, or its beginning if it has more than `limit` bytes."""
+        body = bytearray()
+        while len(body) < limit and (chunk := await response.content.readany()):
+            body += chunk
+        return body
+
     async def _status_error(self, response: aiohttp.ClientResponse) -> ModelHTTPError:
-        async with asyncio.timeout(self._idle_timeout):
-            body: Json = (await response.read()).decode(errors="replace")
-        with suppress(ValueError):
+        body: Json = ""
+        with suppress(aiohttp.ClientError, TimeoutError, ValueError, RecursionError):
+            async with asyncio.timeout(min(self._idle_timeout, _ERROR_BODY_SECONDS)):
+                body = (await self._read_body(response, _MAX_ERROR_BYTES)).decode(errors="replace")
             body = json.loads(body)
         retry_after = response.headers.get("retry-after", "")
         return ModelHTTPError(response.status, body or response.reason, retry_after)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from mapae.messages import Message, ToolCall
 from mapae.models.base import Request
-from mapae.models.parsing.dialects import CLOSER
+from mapae.models.parsing.dialects import CLOSER, RawCalls
 from mapae.models.parsing.json_repair import (
     CUT_OFF,
     MalformedOutput,
@@ -19,10 +19,13 @@ from mapae.models.parsing.json_repair import (
 )
 from mapae.models.parsing.tool_calls import find_calls, find_trailing_calls, scan
 from mapae.models.portable_schema import portable_schema
-from mapae.models.providers.base import StreamAccumulator
+from mapae.models.providers.base import PartialCall, StreamAccumulator
 from mapae.values import Json, JsonObject
 
 MAX_CALLS = 128
+
+DROPPED_BY_SERVER = "dropped_by_server"
+"""The name of the repair when the server's own parser lost part of the reply."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -58,7 +61,10 @@ def parse_reply(stream: StreamAccumulator, request: Request) -> tuple[Message, t
         reasoning = reasoning.strip()[: block.start]
         repairs.append("call_in_reasoning")
     if block and not block.problem:
-        repairs.append(block.dialect)
+        if stream.server_calls is None:
+            repairs.append(block.dialect)
+        elif not _same_calls(stream.server_calls, block.calls):
+            repairs += [DROPPED_BY_SERVER, block.dialect]
         text_calls = [
             _parse_call("", *call, tools, repairs) for call in block.calls[: MAX_CALLS + 1]
         ]
@@ -106,6 +112,12 @@ def _malformed_call(name: str, problem: str, tools: OfferedTools) -> ToolCall:
     return ToolCall(name=name, problem=f"The call cannot be read: {problem}.")
 
 
+def _same_calls(parsed: list[PartialCall], written: RawCalls) -> bool:
+    """Return whether the server found each call that the model wrote, with its arguments."""
+    names = [call.name for call in parsed if call.arguments]
+    return names == [name for name, _ in written]
+
+
 def _is_json(text: str) -> bool:
     with suppress(ValueError):
         return not text or isinstance(json.loads(text), dict)
@@ -138,12 +150,15 @@ def with_distinct_ids(calls: list[ToolCall], request: Request) -> tuple[ToolCall
 
 THINKING_TAGS = {
     "<think>": "</think>",
+    "<thought>": "</thought>",
     "<thinking>": "</thinking>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
+TEMPLATE_THINKING_TAGS = ("<think>", "<thought>")
+"""The tags that a chat template may write itself, so that the reply only closes them."""
 
 _ROLE = r"(?:<\|start\|>assistant)?"
 _OPENER = re.compile(rf"\s*+{_ROLE}({'|'.join(map(re.escape, THINKING_TAGS))})")
@@ -160,18 +175,20 @@ def split_thinking(text: str, tools: OfferedTools, *, parsed: bool) -> tuple[str
     thoughts: list[str] = []
     while len(thoughts) < _MAX_THINKING_BLOCKS and (opener := _OPENER.match(text)):
         text, closer = text[opener.end() :], THINKING_TAGS[opener[1]]
-        end = _find_thinking_end(text, tools) if closer == "</think>" else -1
+        end = _find_thinking_end(text, closer, tools)
         end = end if end >= 0 else text.find(closer)
         thoughts.append(text[:end] if end >= 0 else text)
         text = text[end + len(closer) :] if end >= 0 else ""
     repair = "thinking" if thoughts else ""
-    if (end := _find_thinking_end(text, tools)) >= 0:
-        before, after = text[:end], text[end + len("</think>") :]
-        answer, opened, thought = before.rpartition("\n<think>")
+    for tag in TEMPLATE_THINKING_TAGS:
+        if (end := _find_thinking_end(text, THINKING_TAGS[tag], tools)) < 0:
+            continue
+        before, after = text[:end], text[end + len(THINKING_TAGS[tag]) :]
+        answer, opened, thought = before.rpartition(f"\n{tag}")
         if opened or not before.strip():
             thoughts.append(thought)
             text, repair = f"{answer.rstrip()}\n{after.lstrip()}", "thinking"
-        elif not (thoughts or parsed or "<think>" in before):  # the template wrote <think>
+        elif not (thoughts or parsed or tag in before):  # the template wrote the opening tag
             thoughts, text, repair = [before], after, "unopened_thinking"
     return "\n".join(thoughts).strip(), _ANSWER_CHANNEL.sub("", text.strip()).strip(), repair
 
@@ -183,11 +200,12 @@ def strip_closing_tokens(text: str) -> str:
     return text[: tail.start()].rstrip() if tail and not is_quoted else text
 
 
-def _find_thinking_end(text: str, tools: OfferedTools) -> int:
-    """Return the index of a `</think>` outside code, call values and sentences, or -1."""
-    if "</think>" in text:
+def _find_thinking_end(text: str, closer: str, tools: OfferedTools) -> int:
+    """Return the index of a closing tag outside code, call values and sentences, or -1."""
+    if closer in text:
         for block in scan(text, tools):
             after_word = text[block.start - 1 : block.start] in (" ", '"', "'", "(", "“", "‘")
-            if block.dialect == "thought" and (not after_word or text.startswith("\n", block.end)):
+            is_closer = block.dialect == "thought" and text.startswith(closer, block.start)
+            if is_closer and (not after_word or text.startswith("\n", block.end)):
                 return block.start
     return -1

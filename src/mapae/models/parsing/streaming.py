@@ -6,12 +6,19 @@ from collections.abc import Callable
 from mapae.models.base import Request
 from mapae.models.parsing.dialects import MARKERS
 from mapae.models.parsing.json_repair import OfferedTools
-from mapae.models.parsing.reply import MAX_CALLS, THINKING_TAGS, join_surrogates, split_thinking
+from mapae.models.parsing.reply import (
+    MAX_CALLS,
+    TEMPLATE_THINKING_TAGS,
+    THINKING_TAGS,
+    join_surrogates,
+    split_thinking,
+)
 from mapae.models.parsing.tool_calls import find_calls
 from mapae.models.prompting import CALL_TAGS
 from mapae.models.providers.base import StreamAccumulator
 
-_MARKUP_TOKENS = (*MARKERS, *THINKING_TAGS, "</think>", "</TOOLCALL", "<end_function_call>")
+_THINKING_CLOSERS = [THINKING_TAGS[tag] for tag in TEMPLATE_THINKING_TAGS]
+_MARKUP_TOKENS = (*MARKERS, *THINKING_TAGS, *_THINKING_CLOSERS, "</TOOLCALL", "<end_function_call>")
 _MARKUP = re.compile(
     "|".join(map(re.escape, _MARKUP_TOKENS)) + r"|\n[ \t]*+(?:\{|\[\s*+(?:\{|[\w.:-]++\())"
 )
@@ -20,7 +27,7 @@ _PARTIAL_MARKUP = re.compile(
     rf"(?:{'|'.join(map(re.escape, _MARKUP_PREFIXES))}|\n[ \t]*+\[?\s*+[\w.:-]*+)\Z"
 )
 _LINE_CALL = re.compile(r"\n[ \t]*+([\w.:-]++)\(")
-_THINKING_END = "\n</think>"
+_THINKING_END = re.compile("|".join(f"\n{closer}" for closer in _THINKING_CLOSERS))
 _MAX_PENDING_CHARS = 400
 
 
@@ -83,14 +90,14 @@ class TextStreamFilter:
             self._on_text(ready)
 
     def _skip_thinking(self, text: str) -> str:
-        opened = text.lstrip().startswith("<think>")
+        opened = text.lstrip().startswith(TEMPLATE_THINKING_TAGS)
         self._in_thinking = opened or (self._in_thinking and not self._reasoning)
         if not self._in_thinking:
             return text
-        _, closer, rest = text.partition(_THINKING_END)
-        self._in_thinking = not closer
-        self._pending = text[-len(_THINKING_END) :]
-        return f"\n{rest}"
+        end = _THINKING_END.search(text)
+        self._in_thinking = not end
+        self._pending = text[-1 - max(map(len, _THINKING_CLOSERS)) :]
+        return f"\n{text[end.end() :] if end else ''}"
 
 
 _OPENER, _CLOSER = CALL_TAGS

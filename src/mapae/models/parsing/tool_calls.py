@@ -24,7 +24,8 @@ from mapae.models.parsing.json_repair import (
 _CODE = r"(?P<fence>`{3,}+|^~{3,}+)|(?P<code>``[^\n]{1,2000}?``|`[^`\n]{1,2000}+`)"
 _MARKER = "|".join(map(re.escape, MARKERS))
 _CANDIDATE = re.compile(
-    rf"{_CODE}|(?P<thought></think>)|(?P<marker>{_MARKER})|^[ \t]*+(?=[\[{{]|{NAME}\()", re.M
+    rf"{_CODE}|(?P<thought></th(?:ink|ought)>)|(?P<marker>{_MARKER})|^[ \t]*+(?=[\[{{]|{NAME}\()",
+    re.M,
 )
 _FENCE = re.compile(r"(`{3,}+)\w*+")
 _NAME_FIELD = re.compile(rf"""["']?name["']?\s*:\s*["']({NAME})""")
@@ -99,7 +100,7 @@ def find_trailing_calls(text: str, tools: OfferedTools) -> CallBlock | None:
 
 
 def scan(text: str, tools: OfferedTools) -> Iterator[CallBlock]:
-    """Yield each block of calls, and each `</think>`, that is outside code and outside a call."""
+    """Yield each block of calls, and each end of thinking, outside code and outside a call."""
     scanner = TextScanner(text)
     try:
         while candidate := _CANDIDATE.search(text, scanner.position):

@@ -10,6 +10,7 @@ from mapae.messages import Message
 from mapae.models.base import Request, Rewrite, ToolStyle
 from mapae.models.prompting import render_messages
 from mapae.models.retry import ModelHTTPError
+from mapae.models.transport import ModelTransport
 from mapae.values import Json, JsonObject
 
 
@@ -35,6 +36,10 @@ class StreamAccumulator:
     calls: list[PartialCall] = field(default_factory=list)
     open_calls: dict[int | None, PartialCall] = field(default_factory=dict)
     signed_blocks: list[JsonObject] = field(default_factory=list)
+    blocks: dict[int, JsonObject] = field(default_factory=dict)
+    """Anthropic's content blocks by index, with each text as a list of chunks."""
+    token_ids: list[int] = field(default_factory=list)
+    """The tokens that the model wrote, if the server reports them."""
     finished: bool = False
     cut_off: bool = False
     problem: str = ""
@@ -42,6 +47,9 @@ class StreamAccumulator:
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    server_calls: list[PartialCall] | None = None
+    """The calls that the server parsed, if they were replaced by the text that the model wrote."""
     _chunks: int = 0
     _bytes: int = 0
 
@@ -62,7 +70,7 @@ class StreamAccumulator:
     @property
     def estimated_tokens(self) -> int:
         """The output tokens so far. Servers report a count only at the end of the stream."""
-        return max(self._chunks, estimate_tokens(self._bytes))
+        return max(self._chunks, len(self.token_ids), estimate_tokens(self._bytes))
 
 
 @dataclass
@@ -74,7 +82,10 @@ class ServerCapabilities:
     context: int | None = None
     style: ToolStyle = "native"
     models: list[str] = field(default_factory=list)
-    supports_thinking: bool = False
+    supports_thinking: bool | None = None
+    """Whether the model can reason before it replies, or None if that is not known."""
+    thinking_types: tuple[str, ...] = ("adaptive", "enabled", "disabled", "between_tools")
+    """The values of Anthropic's `thinking.type` that the model is not known to reject."""
     refuses_tools: bool = False
     rewrites: tuple[Rewrite, ...] = ()
     """The rewrites that its chat template needs in the `native` style."""
@@ -118,6 +129,31 @@ class Provider(ABC):
     def simplify(self, request: Request, error: ModelHTTPError) -> Request | None:
         """Return the request without the optional feature that `error` rejects, or None."""
         return None
+
+    async def restore(
+        self, request: Request, stream: StreamAccumulator, transport: ModelTransport
+    ) -> None:
+        """Undo, in a finished stream, what the API changed in or dropped from the reply."""
+        return
+
+    def second_attempt(
+        self, request: Request, stream: StreamAccumulator, message: Message
+    ) -> "Provider | None":
+        """If the server seems to have lost part of this reply, return a provider that avoids it."""
+        return None
+
+    def build_body(self, fields: JsonObject, **lists: list[bytes]) -> bytes:
+        """Encode a request, with the config's `extra_body`."""
+        return build_body(_merge(fields, self.config.extra_body), **lists)
+
+
+def _merge(fields: JsonObject, extra: JsonObject) -> JsonObject:
+    return fields | {
+        key: _merge(fields[key], value)
+        if isinstance(value, dict) and isinstance(fields.get(key), dict)
+        else value
+        for key, value in extra.items()
+    }
 
 
 def encode(value: Json) -> bytes:

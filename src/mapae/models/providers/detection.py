@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from urllib.parse import quote
@@ -9,6 +10,7 @@ from urllib.parse import quote
 from mapae.config.models import ModelConfig
 from mapae.messages import Message, ToolCall, ToolSpec, assistant, system, user
 from mapae.models.base import Rewrite
+from mapae.models.parsing.reply import THINKING_TAGS
 from mapae.models.portable_schema import EXTENDED_KEYWORDS
 from mapae.models.prompting import CALL_TAGS, render_messages
 from mapae.models.providers.anthropic import AnthropicProvider
@@ -20,20 +22,47 @@ from mapae.models.providers.base import (
 )
 from mapae.models.providers.ollama import OllamaProvider
 from mapae.models.providers.openai import OpenAIProvider, encode_message, encode_tool
+from mapae.models.providers.vllm import VLLMProvider
+from mapae.models.retry import ModelHTTPError, with_retries
 from mapae.models.transport import ModelTransport
 from mapae.values import Json, JsonObject
 
 _OLLAMA_CONTEXT = 16_384  # its own default, 4,096 on most machines, is too small for tools
+_GATEWAY_STATUSES = (500, 502, 504)
+
+
+class _Prober:
+    """Queries optional endpoints, and tells a missing one from a server that is not ready."""
+
+    def __init__(self, config: ModelConfig, transport: ModelTransport) -> None:
+        self._config, self._transport = config, transport
+
+    async def probe(self, url: str, body: bytes | None = None, **options: float) -> JsonObject:
+        send = partial(self._transport.probe, url, body, **options)
+        try:
+            return await with_retries(send, self._config.retries, retry_connection_errors=False)
+        except ModelHTTPError as error:
+            if error.status not in _GATEWAY_STATUSES:
+                raise
+        # Some gateways fail every path that they do not route. If the server itself is up and
+        # the path still fails, it is such a path.
+        try:
+            await self._transport.probe(f"{self._config.base_url}/models")
+        except ModelHTTPError as error:
+            if error.status != 500:
+                raise
+        with suppress(ModelHTTPError):
+            return await send()
+        return {}
 
 
 async def detect_provider(config: ModelConfig, transport: ModelTransport) -> Provider:
     """Probe the server's optional endpoints, and return the provider that fits it."""
+    prober = _Prober(config, transport)
     if config.provider == "anthropic":
-        model = await transport.probe(f"{config.base_url}/models/{quote(config.name, safe='')}")
-        context = _positive_int(model.get("max_input_tokens"))
-        return AnthropicProvider(config, ServerCapabilities("anthropic", context))
+        return AnthropicProvider(config, await _detect_anthropic(config, prober))
     root = config.base_url.removesuffix("/v1")
-    listed = (await transport.probe(f"{config.base_url}/models")).get("data") or ()
+    listed = (await prober.probe(f"{config.base_url}/models")).get("data") or ()
     models = {str(model.get("id")): model for model in listed if isinstance(model, dict)}
     model = models.get(config.name) or next(iter(models.values()), {})
     server = ServerCapabilities(
@@ -41,18 +70,41 @@ async def detect_provider(config: ModelConfig, transport: ModelTransport) -> Pro
     )
     if model.get("owned_by") in ("vllm", "sglang"):
         server.kind, server.constrains = model["owned_by"], True
-        await detect_template(server, partial(_render_by_tokenizing, config, root, transport))
+        render = partial(_render_by_tokenizing, config, root, prober)
+        await detect_template(server, render)
+        server.supports_thinking = await _detect_thinking(render)
+        if server.kind == "vllm":
+            return VLLMProvider(config, server)
     elif {"chat_template_caps", "default_generation_settings"} & set(
-        props := await transport.probe(f"{root}/props")
+        props := await prober.probe(f"{root}/props")
     ):
         if props.get("role") == "router":  # a router loads the model before it answers for it
             url = f"{root}/props?model={quote(config.name, safe='')}"
-            props = await transport.probe(url, seconds=config.timeout)
-        await _detect_llama_server(config, server, props, root, transport)
-    elif "version" in await transport.probe(f"{root}/api/version"):
-        await _detect_ollama(config, server, root, transport)
+            props = await prober.probe(url, seconds=config.timeout)
+        await _detect_llama_server(config, server, props, root, prober)
+    elif "version" in await prober.probe(f"{root}/api/version"):
+        await _detect_ollama(config, server, root, prober)
         return OllamaProvider(config, server)
     return OpenAIProvider(config, server)
+
+
+async def _detect_anthropic(config: ModelConfig, prober: _Prober) -> ServerCapabilities:
+    model = await prober.probe(f"{config.base_url}/models/{quote(config.name, safe='')}")
+    server = ServerCapabilities("anthropic", _positive_int(model.get("max_input_tokens")))
+    match model:
+        case {"capabilities": {"thinking": {"types": dict(types)}}}:
+            server.thinking_types = tuple(
+                name for name in server.thinking_types if types.get(name) != {"supported": False}
+            )
+    return server
+
+
+async def _detect_thinking(render: Callable[..., Awaitable[str]]) -> bool | None:
+    """Return whether the chat template starts or switches thinking, or None if it is unknown."""
+    on, off = [await render(_REQUEST, [], thinking=thinking) for thinking in (True, False)]
+    if not (on and off):
+        return None
+    return on != off or on.rstrip().endswith(tuple(THINKING_TAGS))
 
 
 async def _detect_llama_server(
@@ -60,11 +112,11 @@ async def _detect_llama_server(
     server: ServerCapabilities,
     props: JsonObject,
     root: str,
-    transport: ModelTransport,
+    prober: _Prober,
 ) -> None:
     async def render(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> str:
         body = _chat_body(config, messages, tools)
-        rendered = await transport.probe(f"{root}/apply-template", body)
+        rendered = await prober.probe(f"{root}/apply-template", body)
         return str(rendered.get("prompt") or "")
 
     server.kind, server.constrains, server.supports_grammars = "llama.cpp", True, True
@@ -77,40 +129,46 @@ async def _detect_llama_server(
         server.rewrites = ("calls_as_text",)
     await detect_template(server, render)
     tags = encode({"model": config.name, "content": "".join(CALL_TAGS)})
-    tokens = (await transport.probe(f"{root}/tokenize", tags)).get("tokens") or ()
+    tokens = (await prober.probe(f"{root}/tokenize", tags)).get("tokens") or ()
     server.tag_tokens = tuple(tokens) if len(tokens) == len(CALL_TAGS) else ()
 
 
 async def _render_by_tokenizing(
     config: ModelConfig,
     root: str,
-    transport: ModelTransport,
+    prober: _Prober,
     messages: Sequence[Message],
     tools: Sequence[ToolSpec],
+    thinking: bool | None = None,
 ) -> str:
     """Render a chat on vLLM or SGLang, which return a rendered prompt only as tokens."""
-    tokenized = await transport.probe(f"{root}/tokenize", _chat_body(config, messages, tools))
+    chat = _chat_body(config, messages, tools, thinking)
+    tokenized = await prober.probe(f"{root}/tokenize", chat)
     if not (tokens := tokenized.get("tokens")):
         return ""
     body = encode({"model": config.name, "tokens": tokens})
-    text = await transport.probe(f"{root}/detokenize", body)
+    text = await prober.probe(f"{root}/detokenize", body)
     return str(text.get("prompt") or text.get("text") or "")
 
 
 def _chat_body(
-    config: ModelConfig, messages: Sequence[Message], tools: Sequence[ToolSpec]
+    config: ModelConfig,
+    messages: Sequence[Message],
+    tools: Sequence[ToolSpec],
+    thinking: bool | None = None,
 ) -> bytes:
+    options = None if thinking is None else {"enable_thinking": thinking}
     return build_body(
-        {"model": config.name},
+        {"model": config.name, "chat_template_kwargs": options},
         tools=[encode_tool(tool, EXTENDED_KEYWORDS) for tool in tools],
         messages=[encode_message(message) for message in messages],
     )
 
 
 async def _detect_ollama(
-    config: ModelConfig, server: ServerCapabilities, root: str, transport: ModelTransport
+    config: ModelConfig, server: ServerCapabilities, root: str, prober: _Prober
 ) -> None:
-    details = await transport.probe(f"{root}/api/show", encode({"model": config.name}))
+    details = await prober.probe(f"{root}/api/show", encode({"model": config.name}))
     capabilities = details.get("capabilities") or ["tools"]
     server.kind, server.supports_thinking = "ollama", "thinking" in capabilities
     server.constrains = not details.get("remote_host")  # its cloud ignores `format`
@@ -119,7 +177,7 @@ async def _detect_ollama(
     if ".Tools" in template and ".ToolCalls" not in template:
         server.rewrites = ("calls_as_text",)
     # A different context size makes Ollama reload the model, so keep a larger one if it is loaded.
-    loaded = (await transport.probe(f"{root}/api/ps")).get("models") or ()
+    loaded = (await prober.probe(f"{root}/api/ps")).get("models") or ()
     names = (config.name, f"{config.name}:latest")
     sizes = [
         _positive_int(model.get("context_length")) for model in loaded if model.get("name") in names

@@ -8,7 +8,7 @@ from mapae.models.base import Request
 from mapae.models.constrained_decoding import reply_schema
 from mapae.models.portable_schema import BASIC_KEYWORDS
 from mapae.models.prompting import cache_by_identity
-from mapae.models.providers.base import Provider, StreamAccumulator, build_body, encode
+from mapae.models.providers.base import Provider, StreamAccumulator, encode
 from mapae.models.providers.openai import add_call_delta, encode_tool
 from mapae.values import JsonObject
 
@@ -24,6 +24,8 @@ class OllamaProvider(Provider):
             "num_ctx": server.context,
             "num_predict": max_tokens,
             "temperature": config.temperature,
+            "top_p": config.top_p,
+            "top_k": config.top_k,
         }
         fields = {
             "model": config.name,
@@ -34,7 +36,7 @@ class OllamaProvider(Provider):
             "options": {key: value for key, value in options.items() if value is not None},
         }
         tools = request.tools if server.style == "native" else ()
-        return build_body(
+        return self.build_body(
             fields,
             tools=[encode_tool(tool, BASIC_KEYWORDS) for tool in tools],
             messages=[_encode_message(m) for m in self.messages(request)],

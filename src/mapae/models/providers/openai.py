@@ -1,5 +1,7 @@
 """The OpenAI chat completions API, as served by vLLM, llama.cpp, SGLang and mlx-lm."""
 
+from dataclasses import replace
+
 from mapae.messages import Message, ToolSpec
 from mapae.models.base import Request
 from mapae.models.constrained_decoding import (
@@ -8,18 +10,19 @@ from mapae.models.constrained_decoding import (
     json_grammar,
     reply_schema,
 )
+from mapae.models.parsing.json_repair import OfferedTools
 from mapae.models.portable_schema import EXTENDED_KEYWORDS, Keywords
 from mapae.models.prompting import cache_by_identity, render_tool
 from mapae.models.providers.base import (
     Provider,
     StreamAccumulator,
-    build_body,
     encode,
 )
 from mapae.models.retry import ModelHTTPError
 from mapae.values import Json, JsonObject, to_text
 
-_CUT_OFF_REASONS = ("length", "abort", "content_filter")
+_CUT_OFF_REASONS = ("length", "abort", "content_filter", "repetition")
+_MAX_NAME_CHARS = 1000
 
 
 class OpenAIProvider(Provider):
@@ -28,24 +31,32 @@ class OpenAIProvider(Provider):
         return f"{self.config.base_url}/chat/completions"
 
     def body(self, request: Request, max_tokens: int | None) -> bytes:
-        config, style = self.config, self.server.style
-        tools = request.tools if style == "native" else ()
+        tools = request.tools if self.server.style == "native" else ()
+        return self.build_body(
+            self.fields(request, max_tokens) | self._constraint(request, with_tools=bool(tools)),
+            tools=[encode_tool(tool, EXTENDED_KEYWORDS) for tool in tools],
+            messages=[encode_message(message) for message in self.messages(request)],
+        )
+
+    def fields(self, request: Request, max_tokens: int | None) -> JsonObject:
+        """Return the request's settings."""
+        config = self.config
         fields: JsonObject = {
             "model": config.name,
             "stream": True,
             "stream_options": {"include_usage": True},
             "temperature": config.temperature,
+            "top_p": config.top_p,
+            "top_k": config.top_k,
             "max_tokens": max_tokens,
         }
-        if config.thinking is not None:
-            fields["chat_template_kwargs"] = {"enable_thinking": config.thinking}
+        # Qwen3's reasoning parser takes a whole reply for reasoning, unless thinking is off.
+        thinking = False if self.server.supports_thinking is False else config.thinking
+        if thinking is not None:
+            fields["chat_template_kwargs"] = {"enable_thinking": thinking}
         if self.server.kind == "llama.cpp" and "calls_as_text" in self.rewrites(request):
             fields["timings_per_token"] = True  # gives token counts even if we disconnect early
-        return build_body(
-            fields | self._constraint(request, with_tools=bool(tools)),
-            tools=[encode_tool(tool, EXTENDED_KEYWORDS) for tool in tools],
-            messages=[encode_message(message) for message in self.messages(request)],
-        )
+        return fields
 
     def _constraint(self, request: Request, *, with_tools: bool) -> JsonObject:
         """Return the request fields that constrain the reply without changing the prompt."""
@@ -78,6 +89,34 @@ class OpenAIProvider(Provider):
             return request
         return None
 
+    def second_attempt(
+        self, request: Request, stream: StreamAccumulator, message: Message
+    ) -> Provider | None:
+        server = self.server
+        if stream.cut_off or stream.problem or server.kind == "llama.cpp":
+            return None
+        if server.kind in ("vllm", "sglang") and server.supports_thinking is None:
+            if stream.reasoning and message.content:
+                server.supports_thinking = True
+            elif stream.reasoning and not message.calls and self.config.thinking is None:
+                server.supports_thinking = False
+                return self
+        if server.style == "native" and request.tools and self.lost_call(request, stream, message):
+            return type(self)(self.config, replace(server, style="prompted"))
+        return None
+
+    def lost_call(self, request: Request, stream: StreamAccumulator, message: Message) -> bool:
+        """Return whether the server's tool parser seems to have dropped a call or its arguments.
+
+        vLLM's Hermes parser, which may be behind any gateway, sends only a call's name if it does
+        not find the key `arguments`. A call that really has no arguments arrives as `{}`.
+        """
+        tools = OfferedTools(request.tools)
+        return any(
+            not call.arguments and tools.schema(tools.find(call.name)).get("properties")
+            for call in stream.calls
+        )
+
     def add_event(self, event: JsonObject, stream: StreamAccumulator) -> None:
         if usage := event.get("usage"):
             stream.input_tokens = usage.get("prompt_tokens") or 0
@@ -93,6 +132,7 @@ class OpenAIProvider(Provider):
             delta = choice.get("delta") or message or {}
             stream.add(stream.reasoning, delta.get("reasoning_content") or delta.get("reasoning"))
             stream.add(stream.text, _content_text(delta.get("content") or delta.get("refusal")))
+            stream.token_ids += choice.get("token_ids") or ()
             for call_delta in delta.get("tool_calls") or ():
                 add_call_delta(call_delta, stream, is_new=delta is message)
             if choice.get("finish_reason") or delta is message:
@@ -122,7 +162,7 @@ def add_call_delta(delta: JsonObject, stream: StreamAccumulator, *, is_new: bool
             name = name if is_new or name.startswith(call.name) else call.name + name
     if is_new or not call or (id and not name and index not in stream.open_calls and id != call.id):
         call = stream.open_call(index)
-    call.id, call.name = call.id or id, name or call.name
+    call.id, call.name = call.id or id, (name or call.name)[:_MAX_NAME_CHARS]
     stream.add(call.arguments, arguments)
 
 
