@@ -5,6 +5,8 @@ import os
 
 from pydantic import BaseModel, ConfigDict
 
+from mapae.values import JsonObject
+
 
 class User(BaseModel):
     """A person or service account, with the roles and attributes that contracts check."""
@@ -20,6 +22,18 @@ class User(BaseModel):
 
     def has_any(self, roles: list[str] | tuple[str, ...]) -> bool:
         return not set(roles).isdisjoint(self.roles)
+
+
+def user_values(user: User) -> JsonObject:
+    """Return what rules and `bind` see as `user`."""
+    manager = {"manager": user.manager} if user.manager else {}
+    return {
+        **manager,
+        **user.attributes,
+        "id": user.id,
+        "tenant": user.tenant,
+        "roles": list(user.roles),
+    }
 
 
 def os_account() -> str:

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from mapae.config.base import BaseUrl, Duration, Section
 from mapae.config.contract import OutcomeRules
+from mapae.config.sql import SqlQuery, SqlTable
 
 
 class McpConfig(Section):
@@ -160,6 +161,14 @@ class SourceConfig(Section):
         ScreenConfig | None, SourceKind("mapae.sources.screen.source:ScreenSource")
     ] = None
     """A browser or a desktop."""
+    sql: Annotated[str, SourceKind("mapae.sources.sql.source:SqlSource")] = Field("", repr=False)
+    """A database's SQLAlchemy URL, such as `postgresql://reader@db.corp.example/dw`."""
+    queries: dict[str, SqlQuery] = {}
+    """`sql`: statements by name. Each becomes a tool."""
+    tables: dict[str, SqlTable] = {}
+    """`sql`: the tables and views that the tool `query_NAME` may select from."""
+    max_rows: int = Field(100_000, ge=1, le=1_000_000)
+    """`sql`: a result with more rows is refused."""
     outcome: OutcomeRules | None = None
     """How to tell success from failure in its results, for tools with no `outcome` of their own."""
     prefix: str = Field("", pattern=r"^[A-Za-z0-9_-]{0,32}$")
@@ -202,6 +211,14 @@ class SourceConfig(Section):
         sent = [self.token, self.api_key, *self.headers, *self.headers.values()]
         if not all(text.isascii() and text.isprintable() for text in sent):
             raise ValueError("a token, key or header must be one line of ASCII")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sql(self) -> Self:
+        if self.sql and not (self.queries or self.tables):
+            raise ValueError("give `queries`, `tables` or both")
+        if not self.sql and (self.queries or self.tables or "max_rows" in self.model_fields_set):
+            raise ValueError("`queries`, `tables` and `max_rows` only apply to a `sql` source")
         return self
 
     @model_validator(mode="after")

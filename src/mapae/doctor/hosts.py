@@ -13,7 +13,7 @@ from mapae.doctor import Diagnostic
 from mapae.sources.builtins.web_search import SERPER_URL
 from mapae.values import leaves
 
-_URL = re.compile(r"(https?|wss?|postgresql(\+\w+)?)://")
+_URL = re.compile(r"(https?|wss?|(postgres(ql)?|mysql|mariadb|oracle)(\+\w+)?)://")
 # Keys whose URLs are not contacted: free text, values that are only sent, and Mapae's own address.
 _NOT_CONTACTED = re.compile(
     r"(agents|prompts|tools|users)\.|server\.(url|origins|hosts)|auth\.(audience|scopes|claims)"
@@ -61,9 +61,12 @@ def _implied_urls(config: Config) -> Iterator[tuple[str, str]]:
 
 def _host(url: str) -> str:
     """Return the scheme, host and port. The rest of a URL may hold secrets."""
-    if url.startswith("postgresql"):  # its password may hold an unescaped / or #
+    if not url.startswith(
+        ("http", "ws", "grpc")
+    ):  # a database's password may hold an unescaped / or #
         database = make_url(url)
         port = f":{database.port}" if database.port else ""
-        return f"postgresql://{database.host or database.query.get('host', 'local socket')}{port}"
+        host = database.host or database.query.get("host", "local socket")
+        return f"{database.get_backend_name()}://{host}{port}"
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

@@ -24,7 +24,7 @@ from mapae.schemas import (
     validator,
 )
 from mapae.tools import Original, Tool
-from mapae.users import User
+from mapae.users import User, user_values
 from mapae.values import Json, JsonObject, to_text
 
 if TYPE_CHECKING:
@@ -97,17 +97,6 @@ def final_arguments(
     bound = {name: _bound_value(user, source) for name, source in tool.contract.bind.items()}
     real = filled if tool.internal else restore_placeholders(vault, tool, filled, tool.parameters)
     return filled, real | bound
-
-
-def user_values(user: User) -> JsonObject:
-    manager = {"manager": user.manager} if user.manager else {}
-    return {
-        **manager,
-        **user.attributes,
-        "id": user.id,
-        "tenant": user.tenant,
-        "roles": list(user.roles),
-    }
 
 
 def _bound_value(user: User, source: str) -> Json:

@@ -1,0 +1,1 @@
+"""The `sql:` source: named queries, and free `SELECT` over listed tables."""
