@@ -15,7 +15,6 @@ from mapae.gate.checks.arguments import (
     InvalidPayload,
     resolve_arguments,
     to_jsonable,
-    user_values,
     validate_arguments,
 )
 from mapae.gate.execution.attempt import ToolAttemptError, read_with_retries
@@ -24,7 +23,7 @@ from mapae.grounding.known_values import found_nothing
 from mapae.journal.event_values import Stage
 from mapae.journal.events import Notice, now
 from mapae.tools import InputNeeded, Output, Tool
-from mapae.users import User
+from mapae.users import User, user_values
 from mapae.values import Json, JsonObject, literal
 
 MAX_NAMES_SHOWN = 12
