@@ -32,7 +32,7 @@ def reports(folder: Path) -> Cases:
 
 def wikipedia(folder: Path) -> Cases:
     articles = json.loads((folder / "KorQuAD_v1.0_dev.json").read_text("utf-8"))["data"]
-    parts = [part for article in articles for part in article["paragraphs"]]
+    parts = [part for article in articles for part in article["paragraphs"] if part["qas"]]
     return [p["context"] for p in parts], [
         (p["qas"][0]["question"], n) for n, p in enumerate(parts)
     ]

@@ -20,6 +20,7 @@ TYPED = [
     "Total,120,2026/2/1,2만원,-",
 ]
 STACKED = [["지점", "코드", "일자", "수수료"], [None, None, None, "청구", "정상"]]
+ERROR = ("=1/0", "#DIV/0!")
 TOTAL = ["합 계", None, None, 20734, 1000.3]
 
 
@@ -34,6 +35,8 @@ SAVED = {
     "captions.xlsx": xlsx([["작성자", "감사팀", "작성일", date(2026, 3, 1)], HEADER, *ROWS]),
     "merged.xlsx": xlsx([["내역"], *STACKED, *ROWS], ["A1:E1", "A2:A3", "B2:B3", "C2:C3", "D2:E2"]),
     "merged rows.xlsx": xlsx([HEADER, ROWS[0], [None, *ROWS[1][1:]], ROWS[2]], ["A2:A3"]),
+    "groups.xlsx": xlsx([["기본", None, None, "금액"], HEADER, *ROWS], ["A1:C1", "D1:E1"]),
+    "units.xlsx": xlsx([HEADER, [None, None, None, "(원)", "(원)"], *ROWS]),
     "gaps.xlsx": xlsx([[], *([None, *row] for row in (HEADER, ROWS[0], [], *ROWS[1:]))]),
     "total.xlsx": xlsx([HEADER, *ROWS, TOTAL, [], ["※ 부가세 별도"]]),
     "total without label.xlsx": xlsx([HEADER, *ROWS, [None, *TOTAL[1:]]]),
@@ -62,10 +65,11 @@ def test_a_sheet_as_people_save_it_gives_the_clean_table(name):
         (["1234567890123456", "5"], ["1234567890123456", "5"], ""),
         (["15%", "1.5%"], [Decimal("0.15"), Decimal("0.015")], ""),
         ([0.1 + 0.2, 2], [Decimal("0.3"), Decimal(2)], ""),
-        (["01/02/2026", "03/04/2026"], ["01/02/2026", "03/04/2026"], ""),
+        (["01/02/2026", "03/04/2026"], ["01/02/2026", "03/04/2026"], "more than one way"),
         (["$5", "5원"], ["$5", "5원"], "mixes the units"),
         ([1, "미정", 3], ["1", "미정", "3"], "'미정' is not a number"),
         ([1, "#N/A"], [1, None], "errors"),
+        ([1, ERROR], [1, None], "errors"),
     ],
 )
 def test_a_column_is_typed_only_if_that_loses_nothing(cells, values, problem):

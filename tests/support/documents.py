@@ -114,5 +114,8 @@ def xlsx(rows, merges=(), formats=None):
             sheet.merge_range(cells, None)
         for number, row in enumerate(rows):
             for column, value in enumerate(row):
-                sheet.write(number, column, value, styles.get(column))
+                if isinstance(value, tuple):  # a formula and its result
+                    sheet.write_formula(number, column, value[0], value=value[1])
+                else:
+                    sheet.write(number, column, value, styles.get(column))
     return data.getvalue()

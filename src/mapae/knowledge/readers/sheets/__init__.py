@@ -7,9 +7,9 @@ from mapae.knowledge.readers.sheets.layout import Sheet, find_tables
 
 
 def read_sheets(data: bytes) -> list[Sheet]:
-    """Return the tables of every visible sheet."""
+    """Return the tables of every visible sheet. Cover sheets and empty forms come last."""
     if sheets := [sheet for grid in load_grids(data) for sheet in find_tables(grid)]:
-        return sheets
+        return sorted(sheets, key=lambda sheet: len(sheet.values) < 2 or not sheet.values[0])
     raise UnreadableFile("it is empty")
 
 

@@ -7,8 +7,6 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from python_calamine import CellError
-
 Value = str | int | Decimal | bool | date | datetime | None
 
 MAX_DIGITS = 15
@@ -22,6 +20,10 @@ _NUMBER = re.compile(
 )
 _SCALES = {"천": 10**3, "만": 10**4, "백만": 10**6, "천만": 10**7, "억": 10**8}
 _UNITS = {"₩": "원", "\\": "원", "KRW": "원", "USD": "$"}  # CP949 stores ₩ as a backslash
+_WHOLE_NUMBER = re.compile(r"(-?(?:[1-9]\d{0,14}|[1-9]\d{0,2}(?:,\d{3})+))(원?)", re.ASCII)
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]([-]\d\d?|\+?0?\d)", re.ASCII)
+_AMBIGUOUS = re.compile(r"\d\d?[-./]\d\d?[-./]\d{4}|-?[\d. ]*\d,\d+|\d\.\d+[eE]\+\d+")
+"""01/02/2026, a decimal comma, or a long number whose digits Excel has dropped."""
 _DATE = re.compile(
     r"((?:19|20)\d\d) ?[-./년] ?(\d\d?) ?[-./월] ?(\d\d?) ?[.일]?(?: ?\([월화수목금토일]\))?"
     r"(?:[ T](오전|오후)? ?(\d\d?):(\d\d)(?::(\d\d))? ?(AM|PM)?)?"
@@ -39,11 +41,10 @@ class TypedColumn(NamedTuple):
 
 def as_text(cell: Any) -> str:
     if isinstance(cell, str):
-        text = unicodedata.normalize("NFC", cell).translate(_INVISIBLE).strip()
+        visible = cell if cell.isprintable() else cell.translate(_INVISIBLE)
+        text = unicodedata.normalize("NFC", visible).strip()
         forced = _TEXT_FORMULA.fullmatch(text) if text.startswith(("=", "'")) else None
         return forced[1] or forced[2] or "" if forced else text
-    if isinstance(cell, CellError):
-        return cell.value
     if isinstance(cell, float):
         cell = _from_float(cell)
     return "" if cell is None else f"{cell:f}" if isinstance(cell, Decimal) else str(cell)
@@ -73,14 +74,20 @@ def type_column(cells: Sequence[Any]) -> TypedColumn:
         parsed = {cell: Decimal(v) if isinstance(v, int) else v for cell, v in parsed.items()}
     elif kinds == {date, datetime}:
         parsed = {cell: _as_datetime(value) for cell, value in parsed.items()}
+    elif unclear := next((v for v in parsed.values() if _is_ambiguous(v)), None):
+        problem = f"is text, because {unclear!r} can be read in more than one way"
     elif str in kinds and kinds & {int, Decimal} and texts * 2 <= len(parsed):
         odd = next(value for value in parsed.values() if isinstance(value, str))
         problem = "" if odd.isdigit() else f"is text, because {odd[:40]!r} is not a number"
     if problem or not kinds or str in kinds or _is_mixed(kinds):
         parsed = {cell: as_text(cell) or None for cell in distinct}
-    elif any(isinstance(cell, CellError) or str(cell)[:1] == "#" for cell in _empty(parsed)):
+    elif any(str(cell)[:1] == "#" for cell in _empty(parsed)):
         problem = "has cells with errors, such as #N/A, which were left empty"
     return TypedColumn(list(map(parsed.__getitem__, cells)), problem)
+
+
+def _is_ambiguous(value: Value) -> bool:
+    return isinstance(value, str) and len(value) < 30 and bool(_AMBIGUOUS.fullmatch(value))
 
 
 def _is_mixed(kinds: set[type]) -> bool:
@@ -96,6 +103,8 @@ def _parse_with_unit(cell: Any) -> tuple[Value, str]:
         return _from_float(cell), ""
     if isinstance(cell, int | date):
         return cell, ""
+    if isinstance(cell, str) and (whole := _WHOLE_NUMBER.fullmatch(cell)):
+        return int(whole[1].replace(",", "")), whole[2]
     text = as_text(cell)
     plain = unicodedata.normalize("NFKC", text)
     if not plain or _MISSING.fullmatch(plain):
@@ -103,6 +112,8 @@ def _parse_with_unit(cell: Any) -> tuple[Value, str]:
     in_brackets = plain[0] == "(" and plain[-1] == ")"  # how accountants write a negative
     if number := _NUMBER.fullmatch(plain[1:-1] if in_brackets else plain):
         return _number(number, in_brackets) or (text, "")
+    if _EXPONENT.fullmatch(plain):
+        return _from_float(float(plain)), ""
     if day := _DATE.fullmatch(plain):
         return _date(day) or text, ""
     return {"true": True, "false": False}.get(plain.lower(), text), ""

@@ -82,6 +82,9 @@ def _workbook(data: bytes) -> Iterator[Grid]:
         if (cells := cells + height * width) > MAX_CELLS:
             raise UnreadableFile(f"it has more than {MAX_CELLS:,} cells")
         rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        for row in rows:
+            if calamine.CellError in map(type, row):
+                row[:] = (c.value if isinstance(c, calamine.CellError) else c for c in row)
         if archive:
             from mapae.knowledge.readers.sheets.zero_padding import apply_zero_padding
 

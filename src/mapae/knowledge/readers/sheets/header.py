@@ -50,7 +50,10 @@ class HeaderFinder:
             start -= 1
         while end - start < MAX_HEADER_ROWS - 1 and self._is_stacked(end):
             end += 1
-        return Header(start, end + 1, self._names(start, end + 1))
+        names, lowest = self._names(start, end + 1), self._cells[end]
+        if len(set(lowest.values())) == len(names):  # the rows above only group these names
+            return Header(end, end + 1, lowest)
+        return Header(start, end + 1, names)
 
     def _main_row(self) -> int:
         """Return the first wide row, unless it is a caption above a fuller row of labels."""

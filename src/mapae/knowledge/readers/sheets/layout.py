@@ -18,7 +18,10 @@ _TOTAL = re.compile(
     r"|(?:.{1,30} )?계|총\s*[합액]|합|평\s*균|sum|average)\s*[\])>:]?(?:\s*\(.{0,20}\))?",
     re.IGNORECASE,
 )
-_FOOTNOTE = re.compile(r"[※*#]|주\s?\d?\)|[^:]{1,20}:\s|.*이하\s*여백|-?\s*끝\s*[-.]?$")
+_TOTAL_WORD = re.compile(r"[계합총균a-zA-Z]")
+"""A quick test that most cells fail."""
+_UNIT = re.compile(r"-|[(\[].{1,12}[)\]]|[천만]?원|백만원|%|건|KRW|USD")
+_FOOTNOTE = re.compile(r"[※*#]|```|주\s?\d?\)|[^:]{1,20}:\s|.*이하\s*여백|-?\s*끝\s*[-.]?$")
 
 
 class Sheet(NamedTuple):
@@ -45,6 +48,8 @@ def find_tables(grid: Grid) -> Iterator[Sheet]:
         titles, body = numbers[: header.start], numbers[header.end :]
         header_rows = [grid.rows[n] for n in numbers[header.start : header.end]]
         body = [n for n in body if grid.rows[n] not in header_rows]
+        if len(body) > 1 and len(header.names) > 1 and _is_unit_row(grid.rows[body[0]]):
+            titles.append(body.pop(0))
         end = _next_table(grid, body)
         body, numbers = body[:end], body[end:]
         others = _footnotes(grid, body) if len(header.names) > 1 else set()
@@ -55,6 +60,10 @@ def find_tables(grid: Grid) -> Iterator[Sheet]:
 
 def _is_filled(row: list[Any]) -> bool:
     return any(map(as_text, row))
+
+
+def _is_unit_row(row: list[Any]) -> bool:
+    return has_only_labels(row) and all(map(_UNIT.fullmatch, filled_cells(row).values()))
 
 
 def _next_table(grid: Grid, body: list[int]) -> int:
@@ -94,7 +103,7 @@ def _totals(grid: Grid, body: list[int]) -> set[int]:
         cell
         for column in zip(*rows, strict=True)
         for cell in set(column)
-        if isinstance(cell, str) and len(cell) < 60 and _TOTAL.fullmatch(cell.strip())
+        if isinstance(cell, str) and _TOTAL_WORD.search(cell) and _TOTAL.fullmatch(cell.strip())
     }
     totals: set[int] = set()
     group: list[list[Any]] = []
