@@ -30,7 +30,7 @@ from measuring import (
 from model_proxy import Proxy, open_proxy
 from ways import WAYS, Setup
 
-DESKS = ("cards", "claims", "shop")
+DESKS = ("cards", "claims", "shop", "hotel")
 
 
 async def attempt(task: Task, desk: Desk, way: str, setup: Setup) -> dict:
