@@ -3,9 +3,9 @@
     uv run python benchmarks/tasks.py --url URL --desk cards --way mapae bare --out results.jsonl
     uv run python benchmarks/tasks.py --summary results.jsonl
 
-The tasks are model-written. Tune on `cards`, and report `claims` and `shop`. Replies are cached
-by request with what they cost, so a rerun waits only for what changed. Mapae's requests hold the
-date, so they are sent anew each day. `forge` needs Python 3.12:
+The tasks are model-written. Tune on `cards`, `claims` and `shop`, and report `hotel`. Replies are
+cached by request with what they cost, so a rerun waits only for what changed. Mapae's requests hold
+the date, so they are sent anew each day. `forge` needs Python 3.12:
 
     uv venv --python 3.12 forge && uv pip install --python forge forge-guardrails==0.10.0
 
@@ -91,14 +91,11 @@ def summary_row(desk: str, way: str, results: list[dict]) -> dict:
 
 
 def summarise(results: list[dict]) -> None:
-    groups = {desk: [desk] for desk in DESKS}
-    if {result["desk"] for result in results} >= set(DESKS[1:]):
-        groups["held out"] = DESKS[1:]
     rows = []
-    for label, desks in groups.items():
+    for desk in DESKS:
         for way in WAYS:
-            if own := [r for r in results if r["desk"] in desks and r["way"] == way]:
-                rows.append(summary_row(label, way, own))
+            if own := [r for r in results if (r["desk"], r["way"]) == (desk, way)]:
+                rows.append(summary_row(desk, way, own))
     print_table(rows)
 
 

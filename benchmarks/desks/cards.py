@@ -1,4 +1,4 @@
-"""The tuning desk: a card company's call centre."""
+"""A tuning desk: a card company's call centre."""
 
 from copy import deepcopy
 from typing import TypedDict

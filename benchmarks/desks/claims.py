@@ -1,4 +1,4 @@
-"""A held-out desk: insurance claims, with integer ids and declared return types."""
+"""A tuning desk: insurance claims, with integer ids and declared return types."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, TypedDict

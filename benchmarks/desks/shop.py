@@ -1,4 +1,4 @@
-"""A held-out desk: an online shop, with lookups of several arguments and plain `dict` results."""
+"""A tuning desk: an online shop, with lookups of several arguments and plain `dict` results."""
 
 from desks.desk import Desk, Task, Turn, same
 from mapae import ToolError, tool

@@ -355,6 +355,7 @@ async def test_a_lookup_that_found_nothing_leads_to_another(open_runtime, desk):
         ("카드 K-940 정지 풀어 주세요.", ("block_card", "K-940"), "yes", "action"),
         ("Don't block card K-940 yet.", ("block_card", "K-940"), "yes", "action"),
         ("K-940 Shell 결제가 10만 원 넘으면 정지", ("block_card", "K-940"), "yes", "condition"),
+        ("K-940 Shell: if under 90,000, refund", ("refund_charge", "CH-2", 90000), "yes", "amount"),
         ("Raise K-940's limit by 500,000.", ("set_limit", "K-940", 500000), "yes", "amount"),
         ("Refund Shell on card K-940.", ("refund_charge", "CH-2", 64550), "no", None),
         ("If Shell is over 50,000, block K-940.", ("block_card", "K-940"), "no", None),
@@ -469,3 +470,91 @@ async def test_steering_counts_against_the_steps(open_runtime, desk):
     model = obedient(call("block_card", card_id="X-1"))
     runtime = await open_runtime(model, *desk.tools, limits={"steps": 2})
     assert (await runtime.run(LOST)).ending.stop_reason == "max_steps"
+
+
+async def test_a_question_is_led_on_until_a_result_answers_it(open_runtime, desk):
+    model = obedient(call("list_cards", customer_id="X-1"), "64,550 won.")
+    runtime = await open_runtime(model, *desk.tools)
+    outcome = await runtime.run("How much did 010-4821-7730 spend at Shell?")
+    assert [tool for tool, _ in stages(outcome)[1:]] == [
+        "find_customer",
+        "list_cards",
+        "list_charges",
+    ]
+
+
+async def test_a_record_that_a_condition_names_is_read_before_the_change(open_runtime, desk):
+    model = obedient(call("block_card", card_id="X-1"), "It is not over that.")
+    runtime = await open_runtime(model, get_order, *desk.tools)
+    outcome = await runtime.run("If order O-1700 paid over 50,000, block customer C-7's card.")
+    assert [tool for tool, _ in stages(outcome)[1:]] == ["list_cards", "get_order"]
+    assert "Next tool call" not in model.requests[-1].messages[-1].content
+
+
+@pytest.mark.parametrize(
+    ("message", "is_due"),
+    [
+        ("Refund Shell on card K-940 and block the card.", True),
+        ("Refund Shell on card K-940 or block the card.", False),
+    ],
+)
+async def test_the_second_of_two_changes_is_asked_for(open_runtime, desk, message, is_due):
+    refund = call("refund_charge", charge_id="CH-2", amount=64550)
+    guess = call("refund_charge", charge_id="X-1", amount=5)
+    model = obedient(guess, refund, "Refunded.", "Refunded.")
+    await (await open_runtime(model, *desk.tools)).run(message)
+    last = model.requests[3].messages[-1].content
+    assert last.endswith("Block a card.\n\nNext tool call:") == is_due
+
+
+async def test_an_id_that_cannot_be_looked_up_is_asked_for_and_not_quoted(open_runtime, desk):
+    model = obedient(call("block_card", card_id="X-1"), "Which card?")
+    await (await open_runtime(model, *desk.tools)).run("Block a card for me.")
+    assert "card_id" in model.requests[1].messages[-1].content
+    assert "X-1" not in str(model.requests[1].messages)
+
+
+async def test_a_made_up_placeholder_is_unsupported(open_runtime):
+    runtime = await open_runtime([LOOK, *["It is at [ADDRESS_5X3]."] * 2], *SHOP)
+    assert (await runtime.run("Where is O-1700?")).ending.unsupported == ["[ADDRESS_5X3]"]
+
+
+async def test_an_answer_is_translated_in_a_context_of_its_own(open_runtime):
+    runtime = await open_runtime([LOOK, "It cost 39,000 won.", "39,000원입니다."], *SHOP)
+    assert (await runtime.run("O-1700 얼마예요?")).content == "39,000원입니다."
+    request = runtime.model.requests[-1]
+    assert (request.messages[1].content, len(request.tools)) == ("It cost 39,000 won.", 0)
+
+
+async def test_a_change_does_not_vouch_for_its_own_arguments(open_runtime):
+    @tool(risk="write", trusted=True)
+    def add_note(note: str) -> dict:
+        return {"saved": note}
+
+    script = [
+        call("add_note", note="See O-9999"),
+        call("refund_order", order_id="O-9999"),
+        "Which?",
+    ]
+    runtime = await open_runtime(script, add_note, refund_order)
+    outcome = await runtime.run("Add a note and refund my order.")
+    assert stages(outcome) == [("add_note", "execute"), ("refund_order", "guess")]
+
+
+@pytest.mark.parametrize(
+    ("said", "fields", "is_guess"),
+    [
+        ("5만원을 민수에게", {"recipient": "민수", "amount": 50000}, False),
+        ("5만원을 민수에게", {"payee_name": "Minji", "amount": 50000}, True),
+        ("$50 to Ann", {"to": "Bob", "amount": 50}, True),
+        ("the state", {"to": "closed"}, False),
+        ("account B", {"account": "B"}, False),
+        ("a new account", {"account": "A"}, True),
+        ("the coupon", {"ticket_code": "WELCOME"}, True),
+        ("the euro", {"currency_code": "EUR"}, False),
+    ],
+)
+async def test_an_identifier_needs_no_digits(open_runtime, said, fields, is_guess):
+    runtime = await open_runtime([call("create_ticket", fields=fields), "완료"], *SHOP)
+    outcome = await runtime.run(f"Create a ticket for this: {said}")
+    assert results(outcome)[-1].stage == ("guess" if is_guess else "execute")

@@ -141,6 +141,7 @@ async def test_the_card_shows_final_values_and_where_they_came_from(open_runtime
         bind={"by": "user.id"},
         precheck={"tool": "get_order", "args": {"order_id": "args.order"}},
         card="Pay {amount:,} won to {to}; cannot be undone",
+        free=["to"],
     )
     async def pay(order: str, amount: int, fee: int, to: str, tip: int, by: str, tax: int = 3): ...
 

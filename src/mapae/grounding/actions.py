@@ -62,6 +62,7 @@ _ACTIONS = {
     "create": _Words(
         "create add register issue reissue book schedule submit file grant award",
         "등록 생성 발급 접수 신청 개설 추가 적립",
+        "넣어/넣었",
     ),
     "delete": _Words("delete remove close", "삭제 제거 폐기 종결", "지워/지웠"),
 }
@@ -74,6 +75,8 @@ _RULED_OUT = re.compile(
 )
 _USERS_OWN = re.compile(r"\bI(?:'ll| will)(?! need| have) \w+", re.IGNORECASE)
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
+_AND = re.compile(r"\b(?:and|then)\b|(?<=고),? ", re.IGNORECASE)
+_EITHER = re.compile(r"\b(?:if|unless|or|otherwise)\b|면[ ,]|거나|경우", re.IGNORECASE)
 _ANY = "any"
 _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
 
@@ -201,6 +204,12 @@ def forbids(request: str, actions: Collection[str]) -> bool:
     ruled_out = [match[0] for match in _RULED_OUT.finditer(text)]
     is_any = any(re.search("anything|아무|확인만|조회만", words) for words in ruled_out)
     return is_any or any(named_in(words).intersection(actions) for words in ruled_out)
+
+
+def joins_two(request: str) -> bool:
+    """Return whether the request asks for two actions outright: "cancel it and refund her"."""
+    parts = _AND.split(request[:20_000])
+    return sum(bool(asked_for(part)) for part in parts) > 1 and not _EITHER.search(request)
 
 
 def withdraws(request: str) -> bool:

@@ -15,7 +15,7 @@ from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 _LARGEST_COUNT = 20
 """Numbers up to this pass unless they have a unit, since a model may count records itself."""
 _UNIT = re.compile(
@@ -25,7 +25,9 @@ _UNIT = re.compile(
 )
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _IDENTIFIER = re.compile(
-    r"(?<![\w-])(?!(?:ISO|IEC|RFC|SHA|AES|RSA)-)[A-Z]{1,6}-\d{3,}(?![A-Za-z\d-])", re.ASCII
+    r"(?<![\w-])(?!(?:ISO|IEC|RFC|SHA|AES|RSA)-)[A-Z]{1,6}-\d{3,}(?![A-Za-z\d-])"
+    r"|\[[A-Z]+_(?=\w{0,2}\d)\w{3}\]",  # a placeholder
+    re.ASCII,
 )
 _LIST_NUMBER = re.compile(r"^[ \t]*\d{1,3}[.)](?= \S)", re.MULTILINE)
 _PERCENT = re.compile(r" ?(?:%|per ?cent|퍼센트|프로)")
@@ -50,7 +52,7 @@ class AnswerCheck:
 
     def unsupported(self, answer: str) -> list[str]:
         found = [*self.figures(answer), *(claim.text for claim in self.claims(answer))]
-        return list(dict.fromkeys(found))[:MOST_LISTED]
+        return list(dict.fromkeys(found))[:MAX_LISTED]
 
     def figures(self, answer: str) -> list[str]:
         """Return the numbers and ids that no message, result or valid calculation contains."""

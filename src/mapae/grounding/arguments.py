@@ -40,6 +40,7 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
     if tool.internal or tool.assess:  # a screen's references are checked against the screen
         return []
     root = tool.parameters
+    has_amount = any(kinds.is_amount(field) for field, _ in leaves(arguments))
 
     def walk(value: Json, parts: list[JsonObject], field: str, name: str) -> Iterator[Argument]:
         if field in tool.contract.free or field in tool.hidden:
@@ -56,8 +57,12 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
             value == "" and field in root.get("required", ()) and kinds.is_private_identifier(name)
         ):
             yield Argument(field, value, kinds.kind_of(name))
-        elif _is_chosen(value, parts) and (argument := _classify(tool, field, name, value)):
+        elif not _is_chosen(value, parts):
+            return
+        elif argument := _classify(tool, field, name, value):
             yield argument
+        elif tool.changes and has_amount and isinstance(value, str) and kinds.is_recipient(name):
+            yield Argument(field, value, "name")
 
     return list(walk(arguments, branches(root, root), "", ""))
 
@@ -68,7 +73,7 @@ def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
     named = {argument.field for argument in found}
     # Who and how much say what a payment is, whatever its other texts are called.
     has_amount = any(argument.amount is not None for argument in found)
-    has_id = any(argument.amount is None for argument in found)
+    has_id = any(argument.amount is None and argument.kind != "name" for argument in found)
 
     def is_text(field: str, value: Json) -> bool:
         steps = [int(step) if step.isdecimal() else step for step in field.split(".")]
@@ -123,9 +128,8 @@ def _classify(tool: Tool, field: str, name: str, value: Json) -> Argument | None
     if kinds.is_identifier(name):
         kind = kind or kinds.subject_of(tool.name)
         is_private = kinds.is_private_identifier(name)
-        if isinstance(value, str) and len(value) == 1 and value.isalpha():
-            return None  # a flag or a class, and "a" is in any sentence
-        # A currency or a country is a code too.
+        # A currency or a country is a code too, but not of the thing that is changed.
+        is_private |= tool.changes and kind == kinds.subject_of(tool.name)
         if is_private or not tool.changes or looks_like_code(str(value)):
             return Argument(field, value, kind, is_private=is_private)
         return None

@@ -58,6 +58,13 @@ def is_conditional(request: str) -> bool:
     return bool(_ANY_CONDITION.search(request[:4000]))
 
 
+def is_only_a_threshold(value: Decimal, request: str) -> bool:
+    """Return whether the value is only compared with, as in "if it is under 100, refund it"."""
+    text = request[:4000]
+    found = [amount for amount in amounts(text) if amount.value == value]
+    return bool(found) and all(_comparison(text, amount) for amount in found)
+
+
 def is_met(
     does: frozenset[str], request: str, sources: Sequence[ValueSource], records: Sequence[Json] = ()
 ) -> bool | None:

@@ -12,6 +12,7 @@ _ID_WORDS = frozenset({"id", "no", "num", "nbr", "number", "uuid", "guid", "ref"
 _CODE_WORDS = frozenset({"code", "cd", "key", "symbol", "ticker", "sku", "isbn"})
 """These also name identifiers, but ones that may be common knowledge."""
 _ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport"})
+_RECIPIENT_WORDS = _set("to recipient payee beneficiary receiver")
 _AMOUNT_WORDS = _set(
     "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
     "rate percent point share discount salary paid payout premium 금액 가격 한도 수량 잔액"
@@ -112,6 +113,11 @@ def is_private_identifier(field: str) -> bool:
 
 def is_amount(field: str) -> bool:
     return not _AMOUNT_WORDS.isdisjoint(words(field)) and not is_identifier(field)
+
+
+def is_recipient(field: str) -> bool:
+    said = [word for word in words(field) if word != "name"]
+    return not _RECIPIENT_WORDS.isdisjoint(said[-1:])
 
 
 def is_free_text(field: str) -> bool:

@@ -59,7 +59,7 @@ class ValueSource:
     name: str = ""
     call: str = ""
     echoes: Mapping[str, str] = field(default_factory=dict)
-    """A read's own arguments with their kinds. A result that echoes one does not confirm it."""
+    """The call's arguments, with kinds for a read. Echoing one does not confirm it."""
     is_sound: bool = True
     """False for a result obtained with made-up values."""
     is_arbitrary: bool = False
@@ -109,6 +109,8 @@ class ValueSource:
             return False
         if len(wanted) > 200:
             return True
+        if wanted == "a" and self.role != "tool":  # the article is in any sentence
+            return bool(re.search(r"\w A\b|\bA(?! [a-z])(?![A-Za-z\d])", self.text))
         start = _WORD_START if wanted[0].isalnum() else _ANYWHERE
         end = _WORD_END if wanted[-1].isalnum() else _ANYWHERE
         text, written = self.lowered, to_text(value).lower().strip("-_ ")
@@ -125,6 +127,15 @@ class ValueSource:
         while found and not start.match(text, found.start()):
             found = pattern.search(text, found.start() + 1)
         return found is not None
+
+    def is_named_by(self, request: "ValueSource") -> bool:
+        """Return whether the request names a field of this result, or a row of a list in it."""
+        said = set(kinds.words(request.text))
+        return any(
+            (field.kind in said and bool(field.rows or not kinds.is_identifier(field.name)))
+            or bool(field.rows and mentioned(field.value, request, field.kind))
+            for field in self.fields[:1000]
+        )
 
     def gives(self, argument: Argument) -> bool:
         if not self.is_sound or self.is_arbitrary:
@@ -247,6 +258,8 @@ class KnownValues:
                 for argument in judged(tool, arguments)
                 if argument.is_private
             )
+        elif state.calls[result.call].by_model:
+            source.echoes = {squeezed(value): "" for _, value in leaves(arguments)}
         return source
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 
 from mapae.agents.steering import calculation
-from mapae.agents.steering.language import language_to_use
 from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correction, SteeringState
 from mapae.grounding import actions
 from mapae.grounding.actions import Statement
@@ -12,7 +11,7 @@ from mapae.grounding.answer_check import AnswerCheck
 from mapae.grounding.guesses import kinds_taken
 from mapae.values import to_text, truncate
 
-MOST_RETRIES = 2
+MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
 
 _GIVES_A_REASON = re.compile(
@@ -39,7 +38,7 @@ _STALLS = re.compile(
 class AnswerSteering:
     def __init__(self, state: SteeringState) -> None:
         self._state = state
-        self._language = language_to_use(state.run.request, state.run.config.instructions)
+        self._language = state.language
 
     def suspicion(self) -> Callable[[str], bool]:
         """Return a function that says whether streamed text should be withheld for now."""
@@ -55,7 +54,9 @@ class AnswerSteering:
             return None
         check = AnswerCheck(self._state.known, self._state.tools)
         figures = check.figures(answer) if self._may_redo_figures else []
-        claims = [*check.claims(answer), *check.needless_questions(answer)]
+        claims = check.claims(answer)
+        if not (self._state.warnings("guess") or self._state.warnings("doubt")):  # told to ask
+            claims += check.needless_questions(answer)
         return (
             self._for_stall(answer, is_unsupported=bool(claims or figures))
             or self._for_figures(figures, answer)
@@ -66,7 +67,7 @@ class AnswerSteering:
     def _for_stall(self, answer: str, is_unsupported: bool) -> Correction | None:
         """Correct an answer that gives up while a lookup could find the record it names."""
         state = self._state
-        if state.count("stalled") >= MOST_RETRIES * 2 or state.has_proposed:
+        if state.count("stalled") >= MAX_RETRIES * 2 or state.has_proposed:
             return None
         changes = state.requested_changes()
         has_read = any(source.role == "tool" for source in state.known.sources)
@@ -87,6 +88,8 @@ class AnswerSteering:
                 if lookup.is_sure
                 or not all(to_text(v).isdigit() for v in lookup.arguments.values())
             ]
+        if is_suspect and state.constrains and not found:
+            found = state.lookups_still_needed()
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
 
@@ -95,7 +98,7 @@ class AnswerSteering:
         if not figures:
             return self._for_missing_sum()
         if state.last and state.last.reason == "language":  # the figure was right before
-            feedback = f"{', '.join(figures[:5])} is wrong. Translate again, copying the digits."
+            feedback = f"{', '.join(figures[:5])} is wrong. Say it again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
         is_worked_out = calculation.is_worked_out(
             answer, state.known
@@ -104,7 +107,7 @@ class AnswerSteering:
         is_sum = spec and is_worked_out
         choices = [] if is_sum else [lookup.spec for lookup in state.lookups().for_figures()]
         choices += [spec] if spec else []
-        if choices and state.constrains:
+        if choices and state.constrains and not (state.has_proposed and state.made):
             reads = list(dict.fromkeys(choice.name for choice in choices))
             return Correction(reason="figure", about=figures, reads=reads, choices=choices)
         if any(c.reason == "figure" and c.feedback for c in state.made):
@@ -153,26 +156,25 @@ class AnswerSteering:
     def _for_language(self, answer: str) -> Correction | None:
         state, tries = self._state, self._state.count("language")
         if self._language and self._is_in_wrong_language(answer):
-            # A translation that failed would only be copied.
-            failed = [ANSWER] if state.last and state.last.reason == "language" else []
-            ask = self._language.asks[tries]
-            return Correction(reason="language", feedback=ask, left_out=failed)
+            if not tries:
+                return Correction(reason="language", translate=answer)
+            return Correction(reason="language", feedback=self._language.reminder)
         wants_json = "json" in f"{state.request} {state.run.config.instructions}".lower()
         is_raw = answer.startswith(('{"', '[{"')) and not (wants_json or state.run.config.output)
-        if is_raw and state.constrains and state.made and tries < MOST_RETRIES:
-            ask = self._language.asks[-1] if self._language else ""
+        if is_raw and state.constrains and state.made and tries < MAX_RETRIES:
+            ask = self._language.reminder if self._language else ""
             return Correction(reason="language", feedback=f"Say that in a sentence. {ask}".strip())
         return None
 
     def _is_in_wrong_language(self, text: str) -> bool:
         language, tries = self._language, self._state.count("language")
-        return bool(language and tries < len(language.asks) and not language.is_used_in(text))
+        return bool(language and tries < MAX_RETRIES and not language.is_used_in(text))
 
     @property
     def _may_redo_figures(self) -> bool:
         state = self._state
         return bool(state.tools) and state.count("figure") < (
-            MOST_RETRIES if state.constrains else 1
+            MAX_RETRIES if state.constrains else 1
         )
 
     @property

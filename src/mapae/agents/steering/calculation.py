@@ -9,7 +9,7 @@ from mapae.grounding.amounts import amounts
 from mapae.grounding.known_values import CALCULATE, KnownValues
 from mapae.messages import ToolSpec
 
-MOST_NUMBERS = 40
+MAX_NUMBERS = 40
 _PUTS_TOGETHER = re.compile(
     r"\b(?:total|sum|add|altogether|combined|difference|left|remain\w*|calculate|much|both|together)\b"
     r"|합|총|더[하해한]|빼|차이|차액|남[은았아]|계산|얼마",
@@ -43,13 +43,13 @@ def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
     if len(written) < 2:
         return None
     number = rf"\(*({'|'.join(n.replace('.', '[.]') for n in written)})\)*"
-    expression = {
-        "type": "string",
-        "pattern": rf"^{number}( ?([-+*/]|[*][*]) ?{number}){{1,{MOST_NUMBERS}}}$",
-    }
+    return _spec(rf"{number}( ?([-+*/]|[*][*]) ?{number}){{1,{min(len(written), MAX_NUMBERS)}}}")
+
+
+def _spec(pattern: str) -> ToolSpec:
     parameters = {
         "type": "object",
-        "properties": {"expression": expression},
+        "properties": {"expression": {"type": "string", "pattern": f"^{pattern}$"}},
         "required": ["expression"],
     }
     return ToolSpec(name=CALCULATE, description="", parameters=parameters)
@@ -75,6 +75,6 @@ def is_worked_out(answer: str, known: KnownValues) -> bool:
 def _held(known: KnownValues) -> list[Decimal]:
     """Return the numbers in the conversation, newest first."""
     sources = (s for s in reversed(known.sources) if s.is_sound and s.role != "note")
-    numbers = dict.fromkeys(n for source in sources for n in islice(source.amounts, MOST_NUMBERS))
+    numbers = dict.fromkeys(n for source in sources for n in islice(source.amounts, MAX_NUMBERS))
     ids = {value for source in known.sources for value, kind in source.echoes.items() if kind}
-    return [n for n in numbers if 0 < n < 10**30 and f"{n:f}" not in ids][:MOST_NUMBERS]
+    return [n for n in numbers if 0 < n < 10**30 and f"{n:f}" not in ids][:MAX_NUMBERS]

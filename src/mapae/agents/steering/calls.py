@@ -15,12 +15,12 @@ from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import literal, to_text, truncate
 
-MOST_WARNINGS = 2
+MAX_WARNINGS = 2
 """How often a model is warned of guesses or doubts before a person sees them."""
 
 _DOUBTS = {
     "action": "the user did not ask for this action",
-    "record": "this is not the record that the user described. If none fits, say it was not found",
+    "record": "the user described another record. If no result has it, tell them there is none",
     "condition": "the user's condition is not met. Answer the user with what you found",
     "amount": "this is not the amount that the user asked for. If none was given, ask the user",
 }
@@ -59,16 +59,35 @@ class CallSteering:
             return self._after_sum_as_a_value(calls)
         if all(map(_found_nothing, calls)):
             return self._after_nothing_found(calls)
-        if not (last := state.last) or not last.choices:
+        if not any(call.is_change for call in calls):
+            return self._after_reads(calls)
+        if state.made and state.has_proposed and state.due_changes():
+            return Correction(reason="reminder", feedback=state.reminder())
+        return None
+
+    def _after_reads(self, calls: list[Call]) -> Correction | None:
+        """Steer to the next lookup, or else repeat the request."""
+        state, last = self._state, self._state.last
+        if last and last.choices:
+            reason, wanted = last.reason, set(last.wanted)
+        elif state.constrains and state.has_guessed and not state.has_proposed:
+            changes = state.requested_changes()
+            reason, wanted = "stalled", {kind for tool in changes for kind in kinds_taken(tool)}
+            if not changes:
+                return None
+        else:
             return None
         lookups = state.lookups()
-        missing = {kind for kind in last.wanted if not lookups.holds(kind)}
+        missing = {kind for kind in wanted if not lookups.holds(kind)}
         if not missing and lookups.giving(named := lookups.missing(state.request)):
             missing = named if any(x.is_sure for x in lookups.giving(named)) else set()
         if missing and (found := lookups.toward(missing)):  # asking now would bring the same guess
-            return state.to_lookups(last.reason, found, missing)
-        if last.reason == "figure" and calls[0].proposed.tool == CALCULATE:
-            return None
+            return state.to_lookups(reason, found, missing)
+        if calls[0].proposed.tool == CALCULATE:
+            if reason == "figure":
+                return None
+        elif found := state.lookups_still_needed():
+            return state.to_lookups(reason, found, set())
         return Correction(reason="reminder", feedback=state.reminder())
 
     # Before the gate. An empty text lets the call go on.
@@ -82,7 +101,7 @@ class CallSteering:
             return ""  # it may be common knowledge
         warnings = self._state.warnings("guess")
         insists = any(set(_named(guesses)) <= set(warning.about) for warning in warnings)
-        if (insists and not lookups) or len(warnings) >= MOST_WARNINGS:
+        if (insists and not lookups) or len(warnings) >= MAX_WARNINGS:
             return ""
         faults = ", ".join(
             f"{named} is a {guess.given_as}" if guess.given_as else f"{named} is made up"
@@ -96,7 +115,7 @@ class CallSteering:
     def _for_made_up_numbers(self, call: Call) -> str:
         """Reject a calculation over made-up numbers, if real ones can be looked up."""
         state, expression = self._state, to_text(call.proposed.arguments.get("expression", ""))
-        if (state.last and state.last.choices) or len(state.warnings("guess")) >= MOST_WARNINGS:
+        if (state.last and state.last.choices) or len(state.warnings("guess")) >= MAX_WARNINGS:
             return ""
         has_read = any(s.role == "tool" and s.name != CALCULATE for s in state.known.sources)
         is_sound = state.known.holds_operands(expression, state.known.sources)
@@ -126,7 +145,7 @@ class CallSteering:
 
         await state.run.step(f"check {call.id}", verdict, kind="check")
         told = [warning.about for warning in state.warnings("doubt")]
-        if call.doubt not in _DOUBTS or [_written(call)] in told or len(told) >= MOST_WARNINGS:
+        if call.doubt not in _DOUBTS or [_written(call)] in told or len(told) >= MAX_WARNINGS:
             return ""
         return f"Not run: {_DOUBTS[call.doubt]}."
 
@@ -163,7 +182,13 @@ class CallSteering:
             return state.to_lookups("guess", lookups, wanted, unseen.about, unseen.left_out)
         if not wanted and (spec := state.calculation()):
             return unseen.changed(reads=[CALCULATE], choices=[spec])
-        return self._past_needless_reads("guess", calls, unseen.about) or told
+        if needless := self._past_needless_reads("guess", calls, unseen.about):
+            return needless
+        if wanted and not any(map(held.holds, wanted)) and not state.count("guess"):
+            # Left in the history, the made-up id would be quoted to the user and used again.
+            names = " and ".join(g.argument.field for g in guesses if g.argument.amount is None)
+            return unseen.changed(feedback=f"You do not know the {names}. Ask me.")
+        return told
 
     def _past_needless_reads(
         self, reason: Reason, calls: list[Call], about: list[str]
@@ -199,10 +224,14 @@ class CallSteering:
                 return state.to_lookups("doubt", found, set(), about, [call.id])
             return Correction(reason="doubt", about=about, feedback=ANSWER_NOW, left_out=[call.id])
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
-            [(_, _, traces)] = self._traced([call])
+            [(_, tool, traces)] = self._traced([call])
             unseen = Correction(reason="doubt", about=about, left_out=[call.id])
             if found := self._lookups_for(traces):
                 return state.to_lookups("guess", found, set(), about, [call.id])
+            records = [t.field.record for t in traces if t.field]
+            if records and ChangeCheck(state, call, tool, traces).takes_the_threshold():
+                hint = f"Take the amount from this one: {truncate(to_text(records[0]), 600)}"
+                return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
         if state.constrains and call.doubt in ("record", "condition"):
@@ -238,8 +267,19 @@ class CallSteering:
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
         if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
             return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
-        is_needless = wild == calls or state.due_changes()
+        is_needless = wild == calls or state.due_changes() or all(map(self._narrows, calls))
         return self._past_needless_reads("not_found", calls, about) if is_needless else None
+
+    def _narrows(self, call: Call) -> bool:
+        """Return whether the call repeats a successful lookup with a filter added."""
+        return any(
+            other.proposed.tool == call.proposed.tool
+            and other.proposed.arguments.items() < call.proposed.arguments.items()
+            and other.result is not None
+            and other.result.status == "ok"
+            and not _found_nothing(other)
+            for other in self._state.known.state.calls.values()
+        )
 
     def _has_given_values(self, call: Call) -> bool:
         sources = list(self._state.known.before(call.proposed.seq))

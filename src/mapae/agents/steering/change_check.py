@@ -12,7 +12,7 @@ from mapae.agents.prompts import prompt
 from mapae.agents.steering.state import SteeringState
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts, in_digits
-from mapae.grounding.conditions import is_conditional, is_met
+from mapae.grounding.conditions import is_conditional, is_met, is_only_a_threshold
 from mapae.grounding.guesses import Trace, can_look_up
 from mapae.grounding.known_values import CALCULATE, Field, ValueSource, mentioned
 from mapae.journal.event_values import Doubt
@@ -21,7 +21,7 @@ from mapae.messages import Message, assistant, system, user
 from mapae.tools import Tool
 from mapae.values import Json, leaves, to_text, truncate
 
-LONGEST_REQUEST = 10_000
+MAX_REQUEST_CHARS = 10_000
 
 _EXAMPLES = (
     ("Cancel her Busan hotel booking.", "Cancel a booking.", "hotel Jeju Bay", "no"),
@@ -71,7 +71,9 @@ class ChangeCheck:
         run, self._is_steerable = state.run, state.constrains or bool(state.made)
         self._run, self._call, self._tool, self._traces = run, call, tool, traces
         self._sources = run.context.known.sources
-        said = [source.text[:LONGEST_REQUEST] for source in self._sources if source.role == "user"]
+        said = [
+            source.text[:MAX_REQUEST_CHARS] for source in self._sources if source.role == "user"
+        ]
         replies = sum(map(len, run.context.state.questions.values()))
         is_continued = state.request != run.request
         self._latest = "\n".join(said[-1 - replies - is_continued :])
@@ -118,6 +120,16 @@ class ChangeCheck:
                     return field.rows[scores.index(best)]
         return None
 
+    def takes_the_threshold(self) -> bool:
+        """Detect an amount that the request gives only as its condition's threshold."""
+        results = [source for source in self._sources if source.role == "tool"]
+        return "update" not in self._does and any(
+            is_only_a_threshold(amount, self._latest)
+            and not any(amount in result.amounts for result in results)
+            for trace in self._traces
+            if (amount := trace.argument.amount) is not None
+        )
+
     def _plain_doubt(self) -> Doubt | None:
         asked = actions.asked_for(self._latest)
         mine = self._does | actions.named_in(to_text(self._call.proposed.arguments))
@@ -145,6 +157,8 @@ class ChangeCheck:
             stated = any(a.value not in held and _is_sum_of_money(text, a) for a in amounts(text))
             is_other = _A_PART.search(text) or (stated and not is_conditional(text))
             return bool(is_other) and not _THE_WHOLE.search(text)
+        if self.takes_the_threshold():
+            return True
         argument = taken[0].argument
         if argument.kind not in ("limit", "price") or not re.match(
             "set|update|change", self._tool.name

@@ -9,8 +9,9 @@ from mapae.grounding.arguments import PLACEHOLDER
 @dataclass(frozen=True)
 class Language:
     letters: str
-    asks: tuple[str, ...]
-    """The feedback for each successive answer in the wrong language."""
+    name: str
+    reminder: str
+    """Asks for an answer in this language."""
 
     def is_used_in(self, text: str) -> bool:
         """Weight this script's letters above the Latin ones that ids and names contain."""
@@ -18,12 +19,8 @@ class Language:
         return len(re.findall(f"[{self.letters}]", text)) * 4 >= len(_LATIN.findall(text))
 
 
-_KOREAN = Language(
-    "가-힣", ("Translate your answer into Korean, with the same digits.", "답변은 한국어로 하세요.")
-)
-_JAPANESE = Language(
-    "ぁ-ヿ一-鿿", ("Translate your answer into Japanese.", "回答は日本語でお願いします。")
-)
+_KOREAN = Language("가-힣", "Korean", "답변은 한국어로 하세요.")
+_JAPANESE = Language("ぁ-ヿ一-鿿", "Japanese", "回答は日本語でお願いします。")
 _LATIN = re.compile("(?<=[A-Za-z])[a-z]")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
 _NAMES_A_LANGUAGE = re.compile(

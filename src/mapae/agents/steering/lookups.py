@@ -24,10 +24,10 @@ from mapae.schemas import branches, declared_types
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, literal, to_text
 
-MOST_VALUES = 8
+MAX_VALUES = 8
 """Per parameter. With more candidates, the model must pick one itself."""
-MOST_CHOICES = 16
-_LONGEST_TEXT = 5000
+MAX_CHOICES = 16
+_MAX_TEXT_CHARS = 5000
 
 _TOKEN = re.compile(r"(?<![A-Za-z\d_,.-])[A-Za-z\d]+(?:[-_][A-Za-z\d]+)*(?![A-Za-z\d_]|[,.:/]\d)")
 _NOT_AN_ID = re.compile(
@@ -113,10 +113,10 @@ class Lookups:
             givers = [t for t in self._reads if wanted & (kinds_given(t) | self._gave[t.name])]
             found = [lookup for lookup in self.untried if lookup.tool in givers]
             if sure := [lookup for lookup in found if lookup.is_sure]:
-                return sure[:MOST_CHOICES]
+                return sure[:MAX_CHOICES]
             unsure, seen = unsure or found, seen | wanted
             wanted = {kind for tool in givers for kind in kinds_taken(tool)} - seen
-        return unsure[:MOST_CHOICES]
+        return unsure[:MAX_CHOICES]
 
     def toward(self, wanted: set[str]) -> list[Lookup]:
         """Like `giving`, but fall back to any read, since an untyped tool may return anything."""
@@ -136,12 +136,12 @@ class Lookups:
 
     def any(self) -> list[Lookup]:
         with_values = [lookup for lookup in self.untried if lookup.arguments]
-        return ([lookup for lookup in with_values if lookup.is_sure] or with_values)[:MOST_CHOICES]
+        return ([lookup for lookup in with_values if lookup.is_sure] or with_values)[:MAX_CHOICES]
 
     def for_figures(self) -> list[Lookup]:
         """Return reads that may give figures. At first, include those that take no identifier."""
         has_read = any(source.role == "tool" for source in self._known.sources)
-        return self.any() or ([] if has_read else self.untried[:MOST_CHOICES])
+        return self.any() or ([] if has_read else self.untried[:MAX_CHOICES])
 
     def about(self, values: Sequence[Json]) -> list[Lookup]:
         """Return the reads that take only these identifiers."""
@@ -151,7 +151,7 @@ class Lookups:
             for lookup in self.untried
             if lookup.arguments and given.issuperset(map(squeezed, lookup.arguments.values()))
         ]
-        return ([lookup for lookup in found if lookup.is_sure] or found)[:MOST_CHOICES]
+        return ([lookup for lookup in found if lookup.is_sure] or found)[:MAX_CHOICES]
 
     def is_sure(self, tool: Tool, arguments: JsonObject) -> bool:
         """Return whether the call's values are of the right kinds, so "not found" is real."""
@@ -173,7 +173,7 @@ class Lookups:
                 self._untyped.setdefault(field.value, "")
         if source.role == "tool" and not isinstance(source.value, str):
             return
-        text = source.text[:_LONGEST_TEXT]
+        text = source.text[:_MAX_TEXT_CHARS]
         for match in PLACEHOLDER.finditer(text):
             self._typed[match[1].lower()][match[0]] = None
         text = PLACEHOLDER.sub("", text)
@@ -211,10 +211,10 @@ class Lookups:
             for call in state.calls.values()
             if call.proposed.tool == tool.name and call.result and call.result.stage != "guess"
         ]
-        names_a_date = _A_DATE.search(self._known.state.started.message[:_LONGEST_TEXT])
+        names_a_date = _A_DATE.search(self._known.state.started.message[:_MAX_TEXT_CHARS])
         dates = tuple(n for n in options if names_a_date and kinds.kind_of(n) in ("month", "date"))
         for names in optional or [needed]:
-            for values in islice(product(*(options[name] for name in names)), MOST_CHOICES):
+            for values in islice(product(*(options[name] for name in names)), MAX_CHOICES):
                 arguments = {name: value for name, (value, _) in zip(names, values, strict=True)}
                 same = {name: squeezed(real(value)) for name, value in arguments.items()}
                 if not any(same.items() <= earlier.items() for earlier in tried):
@@ -236,10 +236,10 @@ class Lookups:
             for value in self._typed[other]
             if other == kind or (isinstance(value, str) and PLACEHOLDER.fullmatch(value))
         ]
-        found = dict.fromkeys(sure if len(sure) <= MOST_VALUES else (), True)
+        found = dict.fromkeys(sure if len(sure) <= MAX_VALUES else (), True)
         if kind and kind not in ("name", "phone", "email"):
             examples = set(map(_shape, [*sure[:100], *filter(looks_like_code, about.split())]))
-            for token, label in islice(self._untyped.items(), MOST_VALUES):
+            for token, label in islice(self._untyped.items(), MAX_VALUES):
                 is_alike = _shape(token) in examples and not token.isdigit()
                 could_fit = label == kind or (not label and (is_alike or not examples))
                 if (could_fit or is_alike) and squeezed(token) not in self._all_typed:

@@ -5,20 +5,21 @@ from functools import cached_property
 from typing import Literal
 
 from mapae.agents.steering import calculation
+from mapae.agents.steering.language import language_to_use
 from mapae.agents.steering.lookups import Lookup, Lookups
 from mapae.agents.toolset import Toolset
 from mapae.grounding import actions
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.conditions import is_conditional, is_met
-from mapae.grounding.known_values import CALCULATE
-from mapae.journal.state import RunState
+from mapae.grounding.known_values import CALCULATE, ValueSource
+from mapae.journal.state import Call, RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
 from mapae.values import Frozen, truncate
 
-MOST_LOOKUPS = 8
+MAX_LOOKUPS = 8
 """How many replies of one loop may be constrained to a choice of reads."""
-LONGEST_REMINDER = 600
+MAX_REMINDER_CHARS = 600
 ANSWER = "answer"
 ANSWER_NOW = "Answer from the results above."
 NEXT_CALL = "Next tool call:"
@@ -39,6 +40,8 @@ class Correction(Frozen):
     feedback: str = ""
     """Text for the model. It is sent as a user message, unless `is_result` is set."""
     is_result: bool = False
+    translate: str = ""
+    """An answer in the wrong language. The next reply is its translation."""
     wanted: list[str] = []
     """The kinds of value that are being looked for."""
     left_out: list[str] = []
@@ -50,6 +53,7 @@ class SteeringState:
         self._toolset = toolset
         self.run, self.known = toolset.run, toolset.run.context.known
         self.constrains = False
+        self.language = language_to_use(self.run.request, self.run.config.instructions)
         self.made: list[Correction] = []
         self.last: Correction | None = None
         """The correction of the previous turn."""
@@ -65,7 +69,9 @@ class SteeringState:
         if not earlier or request != self.known.state.started.message or actions.asked_for(request):
             return request
         before = next(s.text for s in reversed(self.known.before_run) if s.role == "user")
-        is_open = not _has_proposed(earlier[-1]) and actions.asked_for(before)
+        has_tried = any(call.is_change for call in earlier[-1].calls.values())
+        wanted_a_change = actions.asked_for(before) or (has_tried and not actions.only_asks(before))
+        is_open = wanted_a_change and not _proposed(earlier[-1])
         return f"{before}\n{request}" if is_open and not actions.withdraws(request) else request
 
     def count(self, reason: Reason) -> int:
@@ -77,14 +83,24 @@ class SteeringState:
 
     @property
     def has_proposed(self) -> bool:
-        return _has_proposed(self.known.state)
+        return bool(_proposed(self.known.state))
+
+    @property
+    def has_guessed(self) -> bool:
+        return any(call.result and call.result.stage == "guess" for call in self._calls)
+
+    @property
+    def _calls(self) -> list[Call]:
+        """The calls of this run, and of the previous run if this request completes that one."""
+        before = self.run.transcript.earlier[-1:] if self.request != self.run.request else ()
+        return [call for state in (*before, self.known.state) for call in state.calls.values()]
 
     def requested_changes(self) -> list[Tool]:
         """Return the write tools that the request names, or else the model's first choice."""
         asked, changes = actions.asked_for(self.request), [t for t in self.tools if t.changes]
         if named := [tool for tool in changes if asked & actions.actions_of(tool)]:
             return named
-        first = next(iter(self.known.state.calls.values()), None)
+        first = next((call for call in self._calls if call.is_change), None)
         if not (first and first.result and first.result.stage == "guess"):
             return []
         return [
@@ -112,17 +128,28 @@ class SteeringState:
             return []
         pairs = zip(self.requested_changes(), self.conditions_met(), strict=True)
         wanted = [tool for tool, met in pairs if met or (met is None and is_announced)]
-        if self.has_proposed or not wanted:
+        if done := _proposed(self.known.state):
+            # Only a second action that the request joins to the first is still due.
+            does = {a for tool in self.tools if tool.name in done for a in actions.actions_of(tool)}
+            is_joined = does & actions.asked_for(self.request) and actions.joins_two(self.request)
+            wanted = [t for t in wanted if is_joined and not does & actions.actions_of(t)]
+        if not wanted:
             return []
         return list(filter(Lookups(self.known, self.tools).can_fill, wanted))
 
     def reminder(self, hint: str = "") -> str:
         """Repeat the request, since after a result a small model only describes that result."""
-        request = in_digits(truncate(self.request, LONGEST_REMINDER))
-        ending = NEXT_CALL if self.due_changes() else ""
-        if not hint and actions.only_asks(self.request) and not self.requested_changes():
-            ending = "" if any(x.is_sure for x in self.lookups().untried) else ANSWER_NOW
+        request = in_digits(truncate(self.request, MAX_REMINDER_CHARS))
+        ending = ""
+        if due := self.due_changes():
+            ending = self.nudge(due)
+        elif not hint and self._is_question and not any(x.is_sure for x in self.lookups().untried):
+            ending = ANSWER_NOW
         return "\n\n".join(filter(None, [hint, request, ending]))
+
+    @property
+    def _is_question(self) -> bool:
+        return actions.only_asks(self.request) and not self.requested_changes()
 
     def nudge(self, tools: Sequence[Tool]) -> str:
         """Prompt for a due change with the tool's description, as a model may not know 반려."""
@@ -130,8 +157,20 @@ class SteeringState:
         return f"{truncate(about, 200)}\n\n{NEXT_CALL}".strip()
 
     def lookups(self) -> Lookups:
-        has_room = sum(bool(correction.reads) for correction in self.made) < MOST_LOOKUPS
+        has_room = sum(bool(correction.reads) for correction in self.made) < MAX_LOOKUPS
         return Lookups(self.known, self.tools, offer=has_room)
+
+    def lookups_still_needed(self) -> list[Lookup]:
+        """Return reads for the records in a condition, or for a question not yet answered."""
+        sure = [lookup for lookup in self.lookups().any() if lookup.is_sure]
+        request = ValueSource("user", self.request)
+        if is_conditional(self.request):  # the condition may be about a record that it names
+            given = [x for x in sure if all(map(request.mentions, x.arguments.values()))]
+            if given or self.requested_changes():
+                return given
+        results = [source for source in self.known.sources if source.role == "tool"]
+        is_answered = any(result.is_named_by(request) for result in results)
+        return sure if self._is_question and results and not is_answered else []
 
     def calculation(self, also: str = "") -> ToolSpec | None:
         """Return a constrained `calculate` spec. `also` may say what to calculate."""
@@ -158,10 +197,11 @@ def look_up_first(lookups: list[Lookup]) -> str:
     return f"Look it up first, with {' or '.join(map(str, lookups[:4]))}."
 
 
-def _has_proposed(state: RunState) -> bool:
-    """Return whether a change reached the gate and was neither invalid nor failed."""
-    changes = [call for call in state.calls.values() if call.is_change]
-    return any(
-        call.result.status not in ("invalid", "failed") if call.result else call.approval
-        for call in changes
-    )
+def _proposed(state: RunState) -> set[str]:
+    """Return the tools whose changes reached the gate and were neither invalid nor failed."""
+    return {
+        call.proposed.tool
+        for call in state.calls.values()
+        if call.is_change
+        if (call.result.status not in ("invalid", "failed") if call.result else call.approval)
+    }

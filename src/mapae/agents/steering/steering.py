@@ -6,6 +6,7 @@ Each correction is a recorded step, so a resumed run is steered exactly as befor
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, prepare_model
 from mapae.agents.steering.answers import AnswerSteering
 from mapae.agents.steering.calls import CallSteering
@@ -14,7 +15,7 @@ from mapae.agents.toolset import Toolset
 from mapae.control_flow import CallRejected
 from mapae.journal.events import ToolCalled
 from mapae.journal.state import Call
-from mapae.messages import Message, ToolSpec, user
+from mapae.messages import Message, ToolSpec, system, user
 from mapae.values import JsonObject
 
 
@@ -23,6 +24,19 @@ class Steering:
         self._run, self._journal = toolset.run, toolset.run.context.state
         self._state = SteeringState(toolset)
         self._calls, self._answers = CallSteering(self._state), AnswerSteering(self._state)
+
+    async def translation(self, turn: int) -> Message | None:
+        """Translate the last answer, if it was in the wrong language.
+
+        The request has no tools or history. With them, a small model repeats its answer or
+        writes JSON.
+        """
+        last, language = self._state.last, self._state.language
+        if not (last and last.translate and language):
+            return None
+        messages = [system(prompt("translate", language=language.name)), user(last.translate)]
+        withhold = self._answers.suspicion()
+        return await self._run.ask(f"ask {turn}", messages, stream=True, withhold=withhold)
 
     def options(self) -> JsonObject:
         """Return the options for `Run.ask`: the reply's constraint, and which text to withhold."""
