@@ -309,3 +309,22 @@ async def test_a_wrong_source_stops_start_up(open_source):
     ]:
         with pytest.raises(ConfigError, match=problem):
             await open_source(sections, **keys)
+
+
+@on_sqlite
+async def test_a_database_that_is_down_is_reported_and_used_once_it_is_up(
+    open_catalog, database, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mapae.sources.sql.source.RETRY_SECONDS", 0)
+    monkeypatch.setattr("mapae.sources.sql.source.WAIT_SECONDS", 60)
+    file = tmp_path / "dw.db"
+    content = file.read_bytes()
+    file.write_bytes(b"not a database" * 100)
+    catalog = await open_catalog(
+        f"sources: {{dw: {{sql: '{database.url}', tables: {{staff: {{}}}}}}}}"
+    )
+    assert "not a database" in catalog.sources["dw"].problem
+    file.write_bytes(content)
+    await catalog.refresh()
+    assert not catalog.sources["dw"].problem
+    assert "staff(id text" in catalog.tools["query_dw"].description
