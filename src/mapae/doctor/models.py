@@ -130,6 +130,9 @@ def _check_server_setup(
     if is_dropped:
         text = "The server's tool parser dropped all or part of the call, which Mapae recovered."
         yield Diagnostic("model", name, "warning", text, tool_flags(server, dialect))
+    elif settings.provider == "anthropic" and server.kind == "vllm":
+        text = "This is vLLM's Messages API, where Mapae cannot constrain or check a call."
+        yield Diagnostic("model", name, "warning", text, "Remove `provider: anthropic`.")
     elif reply.style == "prompted" and settings.tool_style == "auto":
         cause = (
             "The model's chat template has no tools"

@@ -36,6 +36,7 @@ class ServedModel:
         self._config, self._model, self._report = config, model, report
         self._in_flight = asyncio.Semaphore(model.concurrency)
         self._detecting = asyncio.Lock()
+        self._detection_error: ModelError | None = None
         self._repeating = asyncio.Lock()
         self._transport: ModelTransport | None = None
         self._provider: Provider | None = None
@@ -60,13 +61,17 @@ class ServedModel:
             request = replace(request, messages=messages)
         text = TextStreamFilter(on_text, request, in_thinking=self._template_opens_thinking)
         usage, repairs = Usage(model_calls=1), tuple[str, ...]()
-        for is_first in (True, False):
+        while True:  # at most three times: once as usual, then without each of two parsers
             stream = await self._stream(provider, transport, request, text)
             await provider.restore(request, stream, transport)
             message, found = parse_reply(stream, request)
-            usage, repairs = usage + _usage(stream, self._model.price or Price()), repairs + found
-            if not (is_first and (other := provider.second_attempt(request, stream, message))):
+            used = _usage(stream, self._model.price or Price())
+            usage += used
+            if not (other := provider.second_attempt(request, stream, message)):
+                repairs += found
                 break
+            if request.token_budget is not None:
+                request = replace(request, token_budget=request.token_budget - used.output_tokens)
             if other is provider:
                 self._report(f"{self._model.name} wrote only reasoning, so `thinking` is now off.")
             else:
@@ -95,8 +100,8 @@ class ServedModel:
             failure = ModelHTTPError(0, "it did not answer in time")
         except ModelHTTPError as error:
             failure = error
-        if provider.server.kind == "openai":
-            self._provider = None  # whatever failed may also have hidden the kind of server
+        if provider.server.kind == "openai" and failure.status in (401, 403, 404):
+            self._provider = None  # the probes may have failed for the same reason
         raise self._explain(failure, provider.server.models)
 
     async def _send(self, completion: Completion) -> StreamAccumulator:
@@ -120,7 +125,10 @@ class ServedModel:
         transport = self._transport = self._transport or ModelTransport(self._config, self._model)
         if self._provider:
             return self._provider, transport
+        earlier_error = self._detection_error
         async with self._detecting:
+            if self._detection_error is not earlier_error:  # it failed while this request waited
+                raise ModelError(str(self._detection_error))
             self._provider = self._provider or await self._detect(transport)
             return self._provider, transport
 
@@ -130,7 +138,8 @@ class ServedModel:
         try:
             provider = await detect_provider(model, transport)
         except ModelHTTPError as error:
-            raise self._explain(error, []) from None
+            self._detection_error = self._explain(error, [])
+            raise self._detection_error from None
         server = provider.server
         server.context = min(filter(None, (model.context, server.context)), default=None)
         if model.tool_style != "auto":

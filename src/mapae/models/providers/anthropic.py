@@ -43,7 +43,10 @@ class AnthropicProvider(Provider):
     def body(self, request: Request, max_tokens: int | None) -> bytes:
         rendered = self.messages(request)
         tools = request.tools if self.server.style == "native" else ()
-        max_tokens = max_tokens or _MAX_TOKENS
+        is_vllm = self.server.kind == "vllm"
+        # vLLM rejects a request whose prompt and `max_tokens` together exceed the context.
+        default = (self.server.context or 0) // 4 if is_vllm else 0
+        max_tokens = max_tokens or min(default or _MAX_TOKENS, _MAX_TOKENS)
         thinking: JsonObject | None = {"type": kind} if (kind := self._thinking_type()) else None
         if kind == "enabled":  # the budget must be smaller than `max_tokens`
             max_tokens = max(max_tokens, 2 * _MIN_THINKING_TOKENS)
@@ -54,6 +57,7 @@ class AnthropicProvider(Provider):
             "stream": True,
             "cache_control": {"type": "ephemeral"},
             "thinking": thinking,
+            "chat_template_kwargs": self.template_options() if is_vllm else None,
         }
         if system := "\n\n".join(m.content for m in rendered if m.role == "system").strip():
             fields["system"] = system

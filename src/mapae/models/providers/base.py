@@ -142,6 +142,12 @@ class Provider(ABC):
         """If the server seems to have lost part of this reply, return a provider that avoids it."""
         return None
 
+    def template_options(self) -> JsonObject | None:
+        """Return the `chat_template_kwargs` that switch thinking on or off, if any are needed."""
+        # Qwen3's reasoning parser takes a whole reply for reasoning, unless thinking is off.
+        thinking = False if self.server.supports_thinking is False else self.config.thinking
+        return None if thinking is None else {"enable_thinking": thinking}
+
     def build_body(self, fields: JsonObject, **lists: list[bytes]) -> bytes:
         """Encode a request, with the config's `extra_body`."""
         return build_body(_merge(fields, self.config.extra_body), **lists)

@@ -62,12 +62,8 @@ async def detect_provider(config: ModelConfig, transport: ModelTransport) -> Pro
     if config.provider == "anthropic":
         return AnthropicProvider(config, await _detect_anthropic(config, prober))
     root = config.base_url.removesuffix("/v1")
-    listed = (await prober.probe(f"{config.base_url}/models")).get("data") or ()
-    models = {str(model.get("id")): model for model in listed if isinstance(model, dict)}
-    model = models.get(config.name) or next(iter(models.values()), {})
-    server = ServerCapabilities(
-        context=_positive_int(model.get("max_model_len")), models=list(models)
-    )
+    names, model = await _list_models(config, prober)
+    server = ServerCapabilities(context=_positive_int(model.get("max_model_len")), models=names)
     if model.get("owned_by") in ("vllm", "sglang"):
         server.kind, server.constrains = model["owned_by"], True
         render = partial(_render_by_tokenizing, config, root, prober)
@@ -96,7 +92,23 @@ async def _detect_anthropic(config: ModelConfig, prober: _Prober) -> ServerCapab
             server.thinking_types = tuple(
                 name for name in server.thinking_types if types.get(name) != {"supported": False}
             )
+    if model:
+        return server
+    # vLLM also serves this API, but without the tokens that show what its tool parser dropped.
+    _, listed = await _list_models(config, prober)
+    if listed.get("owned_by") == "vllm":
+        render = partial(_render_by_tokenizing, config, config.base_url.removesuffix("/v1"), prober)
+        server.kind, server.style = "vllm", "prompted"
+        server.context = _positive_int(listed.get("max_model_len"))
+        server.supports_thinking = await _detect_thinking(render)
     return server
+
+
+async def _list_models(config: ModelConfig, prober: _Prober) -> tuple[list[str], JsonObject]:
+    """Return the names of the server's models, and the entry of this one or else of the first."""
+    listed = (await prober.probe(f"{config.base_url}/models")).get("data") or ()
+    models = {str(model.get("id")): model for model in listed if isinstance(model, dict)}
+    return list(models), models.get(config.name) or next(iter(models.values()), {})
 
 
 async def _detect_thinking(render: Callable[..., Awaitable[str]]) -> bool | None:

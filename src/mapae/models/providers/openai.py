@@ -49,11 +49,8 @@ class OpenAIProvider(Provider):
             "top_p": config.top_p,
             "top_k": config.top_k,
             "max_tokens": max_tokens,
+            "chat_template_kwargs": self.template_options(),
         }
-        # Qwen3's reasoning parser takes a whole reply for reasoning, unless thinking is off.
-        thinking = False if self.server.supports_thinking is False else config.thinking
-        if thinking is not None:
-            fields["chat_template_kwargs"] = {"enable_thinking": thinking}
         if self.server.kind == "llama.cpp" and "calls_as_text" in self.rewrites(request):
             fields["timings_per_token"] = True  # gives token counts even if we disconnect early
         return fields
@@ -93,12 +90,16 @@ class OpenAIProvider(Provider):
         self, request: Request, stream: StreamAccumulator, message: Message
     ) -> Provider | None:
         server = self.server
-        if stream.cut_off or stream.problem or server.kind == "llama.cpp":
+        if stream.problem or server.kind == "llama.cpp":
             return None
         if server.kind in ("vllm", "sglang") and server.supports_thinking is None:
             if stream.reasoning and message.content:
                 server.supports_thinking = True
-            elif stream.reasoning and not message.calls and self.config.thinking is None:
+            elif (
+                stream.reasoning
+                and not (message.calls or stream.cut_off)
+                and self.config.thinking is None
+            ):
                 server.supports_thinking = False
                 return self
         if server.style == "native" and request.tools and self.lost_call(request, stream, message):
@@ -114,7 +115,7 @@ class OpenAIProvider(Provider):
         tools = OfferedTools(request.tools)
         return any(
             not call.arguments and tools.schema(tools.find(call.name)).get("properties")
-            for call in stream.calls
+            for call in (stream.calls[:-1] if stream.cut_off else stream.calls)
         )
 
     def add_event(self, event: JsonObject, stream: StreamAccumulator) -> None:

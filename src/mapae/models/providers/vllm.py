@@ -53,7 +53,7 @@ class VLLMProvider(OpenAIProvider):
     def lost_call(self, request: Request, stream: StreamAccumulator, message: Message) -> bool:
         if super().lost_call(request, stream, message):
             return True
-        if stream.token_ids or message.calls or not self._uses_parser(request):
+        if stream.token_ids or stream.cut_off or message.calls or not self._uses_parser(request):
             return False
         # A proxy hides the tokens, so look for the traces of a dropped call: tokens that were
         # counted but not sent, or text that ends with the line break in front of the call.
