@@ -34,7 +34,7 @@ async def test_a_repeat_is_a_warning_and_no_text_adds_a_row(open_runtime, langua
     await runtime.wait((await runtime.approve(first.waiting[0].call, "kim")).run)
     await runtime.wait((await runtime.call("mail", arguments, user="kim")).run)
     words = Translations(language)
-    lines = PostBuilder(words, str).card((await runtime.approvals())[0]).text.splitlines()
+    lines = PostBuilder(words, str, str).card((await runtime.approvals())[0]).text.splitlines()
     [warning] = [line for line in lines if line.startswith(words.text("post.warning"))]
     assert first.waiting[0].call in warning
     assert not [line for line in lines if line.startswith("Needs: nobody")]

@@ -57,7 +57,7 @@ async def test_what_nothing_backs_is_marked_everywhere(serve, monkeypatch, capsy
     outcome, kim = await served.runtime.outcome(run.id), await served.browser("kim")
     assert (await kim.get(f"/v1/runs/{run.id}")).json()["unsupported"] == ["a <b>"]
     assert (await page(kim, f"/runs/{run.id}")).select_one(".unsupported q").text == "a <b>"
-    assert PostBuilder(words, str).outcome(outcome).summary == line
+    assert PostBuilder(words, str, str).outcome(outcome).summary == line
     assert f"  ! {line}\n" in printed(capsys, monkeypatch, outcome.events, language)
     task = build_task(served.app_state, (await served.runtime._journal.load(run.id)).state)
     assert task.status.message.parts[0].text == line

@@ -147,7 +147,7 @@ def evidence(run: Run, *names: str) -> list[JsonObject]:
         }
         for call in run.context.state.calls.values()
         if any(call.proposed.path[: len(path)] == path for path in paths)
-        if (result := call.result) and result.source != INTERNAL_SOURCE
+        if (result := call.result) and (result.source != INTERNAL_SOURCE or result.stored)
         if result.status != "invalid" and result.stage != "loop"
         for text in [to_text(result.result)]
     ]

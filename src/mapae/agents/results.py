@@ -14,7 +14,7 @@ from mapae.config.agents import OutputT
 from mapae.errors import MapaeError, NotAnswered, RunStopped, RunWaiting
 from mapae.gate.display import present, present_receipts
 from mapae.journal import events as ev
-from mapae.journal.event_values import Receipt
+from mapae.journal.event_values import OutputFile, Receipt
 from mapae.journal.pubsub import Committed, Notification
 from mapae.journal.run_log import RunLog
 from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
@@ -63,6 +63,11 @@ class Outcome(Generic[OutputT]):
         if not self.ending:
             raise NotAnswered(f"Run {self.run} is still running.", self.run)
         return self
+
+    @property
+    def files(self) -> list[OutputFile]:
+        """The exports and charts in the answer. Pass an `id` to `Runtime.download`."""
+        return self.ending.files if isinstance(self.ending, ev.Answer) else []
 
     @cached_property
     def output(self) -> OutputT:

@@ -14,6 +14,7 @@ from mapae.agents.guardrails import end_guarded, stop_if_blocked
 from mapae.agents.history import Transcript
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.run import Run, StepTracker
+from mapae.agents.table_tools import output_files
 from mapae.control_flow import Failed, RunAborted, RunSuspended, is_task_cancelled
 from mapae.errors import MapaeError, StorageError
 from mapae.gate.execution.recovery import UNKNOWN
@@ -245,7 +246,13 @@ def _answer_event(
 ) -> ev.Answer:
     cited = citations(state, content) if has_documents else []
     totals = _totals(state, could_change)
-    return ev.Answer(content=content, citations=cited, unsupported=unsupported, **totals)
+    return ev.Answer(
+        content=content,
+        citations=cited,
+        files=output_files(state),
+        unsupported=unsupported,
+        **totals,
+    )
 
 
 def error_event(state: RunState, stop: RunAborted, message: str, could_change: bool) -> ev.Error:

@@ -1,8 +1,8 @@
 """Chooses the system prompt and the tools that a tool loop shows its model.
 
-Both are recorded at the start. Tools are added later only after a truncated result or a
-`find_tools` search, because llama-server and Anthropic let a model call only the tools in the
-request.
+Both are recorded at the start. Tools are added later only after a truncated result, a
+`find_tools` search or the first table, because llama-server and Anthropic let a model call only
+the tools in the request.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from mapae.agents.attachments import attachment_tools
 from mapae.agents.internal_tools import delegation_tools, internal_tool, read_more, text_parameter
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, Run
+from mapae.agents.table_tools import TABLE_TOOLS, table_tools
 from mapae.gate.checks.rules import may_call
 from mapae.gate.execution.truncation import READ_MORE
 from mapae.knowledge.search.bm25 import BM25Index
@@ -71,7 +72,9 @@ class Toolset:
         if len(self._allowed) > SELECTION_THRESHOLD:
             self._always.append(find_tools(self._allowed))
         internal = [read_more(run.context.state), *self._always]
-        self.run = replace(run, tools={tool.name: tool for tool in internal} | dict(run.tools))
+        self._listed = {tool.name: tool for tool in internal} | dict(run.tools)
+        self._table_tools: list[Tool] | None = None
+        self.run = replace(run, tools=self._listed)
         """The run, with the internal tools added to its list."""
 
     @property
@@ -82,13 +85,20 @@ class Toolset:
         self.system, self.specs = await self.run.record_system_prompt(
             "briefing", self._build_prompt
         )
+        if not TABLE_TOOLS.isdisjoint(name for name in self.names if name not in self._listed):
+            self._list_table_tools()  # the run has resumed
 
     def extend(self, results: Sequence[Result], is_cut: bool) -> bool:
-        """Add `read_more` and any tools that a search found. Returns whether any was new."""
+        """Add `read_more`, the table tools and those that a search found. True if any was new."""
         wanted = [READ_MORE] if is_cut or any(result.is_cut for result in results) else []
         for result in results:
             if result.tool == FIND_TOOLS and result.status == "ok":
                 wanted += result.value
+        # Compare positions in the journal, so that a resumed run adds them at the same step.
+        if first_table := (state := self.run.context.state).first_table:
+            recorded = (state.calls[result.call].result for result in results)
+            if any(result and result.seq >= first_table for result in recorded):
+                wanted += [tool.name for tool in self._list_table_tools()]
         new = [
             name
             for name in dict.fromkeys(wanted)
@@ -103,11 +113,22 @@ class Toolset:
         if len(tools) > SELECTION_THRESHOLD:
             tools = await asyncio.to_thread(self._select_tools)
         tools = [*tools, *self._always]
+        if any(
+            state.first_table for state in (self.run.context.state, *self.run.transcript.earlier)
+        ):
+            tools += self._list_table_tools()
         names = [tool.name for tool in tools]
         added = self.run.context.services.catalog.instructions(self.run.tools)
         instructions = "\n\n".join(filter(None, [self.run.config.instructions, *added]))
         text = prompt("system", tools=names, instructions=instructions)
         return text, [self._spec(tool) for tool in tools]
+
+    def _list_table_tools(self) -> list[Tool]:
+        """Let the gate accept the table tools. One of the agent's own keeps its name."""
+        if self._table_tools is None:
+            self._table_tools = [t for t in table_tools(self.run) if t.name not in self._listed]
+            self._listed.update((tool.name, tool) for tool in self._table_tools)
+        return self._table_tools
 
     def _spec(self, tool: Tool) -> ToolSpec:
         return admit_placeholders(tool.spec, self.run.context.vault.policy.glossary)

@@ -78,6 +78,10 @@ class ChatRepl:
             await self.cli.follow(self.runtime, cursor, hints=False)
             outcome = await self.runtime.outcome(cursor.run)
             self.conversation, cursor = outcome.conversation, None
+            for file in outcome.files:
+                user = ("--user", self.user) if self.user else ()
+                command = self.cli.format_command("download", file.id, *user)
+                self.cli.out.line((f"To save {file.name}: {command}", "dim"))
             for waiting in outcome.waiting:
                 if cursor := await self._ask(outcome, waiting):
                     break

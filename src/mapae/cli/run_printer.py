@@ -178,6 +178,10 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
             place = ", ".join(filter(None, [citation.source, citation.section, page]))
             unseen = "" if citation.seen else f" ({say('chat.unseen')})"
             self.out.line(place, (unseen, "bold red"), margin=(f"  {say('chat.source')}: ", "dim"))
+        for file in event.files if isinstance(event, e.Answer) else ():
+            command = self.format_command("download", file.id) if self.format_command else file.id
+            label = (f"  {say('chat.file')}: ", "bold")
+            self.out.line(label, file.name, (f"  {command}", "dim"))
         for receipt in event.receipts:
             status = (f"{receipt.tool} {receipt.status}", _MARKS[receipt.status][1])
             label = (f"  {say('chat.receipts')}: ", "bold")

@@ -29,6 +29,8 @@ _ANYWHERE = re.compile("")
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _OPERAND = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+")
+_SELECT_LIST = re.compile(r"\bselect\b(.*?)(?:\bfrom\b|$)", re.IGNORECASE | re.DOTALL)
+_SQL_CONSTANT = re.compile(r"'([^']*)'|\b(\d[\d.]*)")
 _NOT_FOUND = re.compile(
     r"not (?:be )?found|no such|^(?:there is )?no \w+|unknown|not exist|없습니다|없음|않는",
     re.IGNORECASE,
@@ -234,7 +236,7 @@ class KnownValues:
             case ev.Recorded(kind=""):  # a pattern's own code worked it out
                 self._sources.append(ValueSource("note", event.value, seq, event.name))
             # What a sub-agent says is a model's writing too.
-            case ev.ToolResult(status="ok") if event.stage != "internal":
+            case ev.ToolResult(status="ok") if event.stage != "internal" or event.stored:
                 self._sources.append(self._result(state, event, seq))
 
     def _result(self, state: RunState, result: ev.ToolResult, seq: int) -> ValueSource:
@@ -249,6 +251,10 @@ class KnownValues:
                 for other in reversed(self._sources)
                 if other.name != "instructions" and not other.is_arbitrary
             )
+        elif result.stage == "internal":  # a query's result also has the constants it selects
+            selected = " ".join(_SELECT_LIST.findall(str(arguments.get("sql", ""))))
+            constants = (text or number for text, number in _SQL_CONSTANT.findall(selected))
+            source.echoes = {squeezed(value): "" for value in constants if len(value) > 2}
         elif tool and result.stage == "read":
             source.echoes = {
                 squeezed(value): kinds.kind_of(path) for path, value in leaves(arguments)

@@ -167,6 +167,13 @@ class Receipt(Frozen):
     """It succeeded after people had settled it as not done."""
 
 
+class OutputFile(Frozen):
+    """A file that a run made. Download it by its `id`."""
+
+    id: str
+    name: str
+
+
 class Citation(Frozen):
     source: str = ""
     section: str = ""

@@ -15,6 +15,7 @@ from mapae.journal.event_values import (
     Citation,
     LineStep,
     Note,
+    OutputFile,
     Prompt,
     Receipt,
     SentCall,
@@ -411,6 +412,8 @@ class Answer(Ending):
 
     type: Literal["answer"] = "answer"
     citations: list[Citation] = []
+    files: list[OutputFile] = []
+    """The exports and charts that the run made."""
     unsupported: list[str] = []
     """The figures and claims in it that no message, result or calculation backs."""
 

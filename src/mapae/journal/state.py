@@ -76,6 +76,8 @@ class RunState:
         self.untrusted: dict[str, int] = {}
         """The tools and notes that brought in untrusted text, each with the seq of its first use.
         """
+        self.first_table = 0
+        """The seq of the event that brought in the run's first table, or 0."""
         self.model_usage = Usage()
         self.replied_at = 0.0
         """The timestamp of the latest model reply."""
@@ -129,6 +131,7 @@ class RunState:
         match event := ev.narrow(event):
             case ev.RunStarted():
                 self.started = event
+                self._note_tables(event)
                 notes = [note.source for note in event.notes if not note.trusted]
                 self.untrusted = dict.fromkeys([*event.untrusted, *notes], 0)
             case ev.SystemPromptRecorded():
@@ -178,6 +181,7 @@ class RunState:
                 call.result, call.in_flight = event, False
                 self.worked = max(self.worked, event.worked)
                 self.external_events += event.late
+                self._note_tables(event)
                 self.tool_runs += event.stage == "read"
                 if not event.trusted:
                     self.untrusted.setdefault(event.answered_by or event.tool, event.seq)
@@ -203,6 +207,10 @@ class RunState:
                 pass
             case _:
                 assert_never(event)
+
+    def _note_tables(self, event: ev.RunStarted | ev.ToolResult) -> None:
+        if event.stored and not self.first_table and any(n[0] == "t" for n in event.stored):
+            self.first_table = event.seq
 
     def _add_step(self, event: ev.Step | ev.ToolCalled | ev.Asked) -> None:
         if event.name:

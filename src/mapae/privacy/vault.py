@@ -82,6 +82,9 @@ class Vault:
         placeholders = dict(zip(new, self._hide(new, kind, is_text), strict=True))
         return [placeholders.get(value, value) for value in values]
 
+    def value_of(self, placeholder: str) -> str | None:
+        return self._table.get(placeholder)
+
     def copy(self) -> "Vault":
         """Return a vault that knows the same values, and whose new ones are never stored."""
         return Vault(self.policy, dict(self._table))
@@ -170,7 +173,7 @@ class Vault:
         """
         private_copy = Vault(self.policy, self._table)
         return StreamMasker(
-            self.policy, private_copy._update_indexes, self._display_value, self.display
+            self.policy, private_copy._update_indexes, self.display_value, self.display
         )
 
     def placeholders_in(self, text: str) -> dict[str, str]:
@@ -280,11 +283,11 @@ class Vault:
     def _display_text(self, text: str) -> str:
         def show(match: Match) -> str:
             value = self._table.get(match[0])
-            return match[0] if value is None else self._display_value(match[1], value)
+            return match[0] if value is None else self.display_value(match[1], value)
 
         return self.policy.placeholder.sub(show, self._repair_text(text)) if "_" in text else text
 
-    def _display_value(self, kind: str, value: str) -> str:
+    def display_value(self, kind: str, value: str) -> str:
         """Partly hide a value, and add a tag if another value could look the same."""
         if _REMOTE_PLACEHOLDER.fullmatch(value):
             return value

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypedDict, Unpack, get_arg
 from typing_extensions import TypeVar
 
 from mapae.agents import results
+from mapae.agents.downloads import Download, download
 from mapae.agents.guardrails import guarded_reply
 from mapae.agents.patterns import load_pattern
 from mapae.agents.patterns.graph import Graph
@@ -336,6 +337,18 @@ class Runtime(Generic[OutputT]):
         await self._reloader.refresh()
         log, person = await self._journal.load(run), await self.users.identify(user)
         return await reveal(self._services, log, person, reason, only)
+
+    async def download(self, file: str, user: Who = None, *, reason: str = "") -> Download:
+        """Return one of an answer's `files` by its id, and record who downloaded it.
+
+        Personal data is partly hidden. A `reason` asks for it in full, as with `reveal`.
+        """
+        await self._reloader.refresh()
+        try:
+            log = await self._journal.load(run_of(file))
+        except NotFound:
+            raise NotFound(f"There is no file {file}.") from None
+        return await download(self._services, log, file, await self.users.identify(user), reason)
 
     def redact(self, value: Json) -> Json:
         """Return a JSON value with each piece of personal data replaced by `[KIND]`."""

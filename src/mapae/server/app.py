@@ -24,6 +24,7 @@ from mapae.server.responses import JsonResponse, to_api_error
 from mapae.server.routes import (
     api_docs,
     approvals,
+    downloads,
     memory_and_audit,
     openai_compat,
     operations,
@@ -66,6 +67,7 @@ def create_app(runtime: Runtime, url: str) -> FastAPI:
 
     app.include_router(runs.agent_router)
     app.include_router(uploads.router)
+    app.include_router(downloads.router)
     for routes in (runs, approvals, openai_compat, memory_and_audit, operations, sign_in, api_docs):
         app.include_router(routes.router)
     app.include_router(operations.probes)

@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any
 
+from mapae.agents.downloads import Download
 from mapae.agents.reveal import Revealed
 from mapae.audit.erasure import ErasureResult
 from mapae.config.users import Deputy
@@ -246,6 +247,20 @@ class UserService:
             if not only.strip() or only not in shown:
                 raise Refused("An approver must give one `value`, exactly as it is shown.")
         return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
+
+    async def download(self, id: str, reason: str = "") -> Download:
+        """Return a run's file to its requester or an auditor, or an upload to its owner."""
+        if "-" not in id:
+            upload = await self.uploaded(id)
+            return Download(upload.name, "application/octet-stream", upload.data)
+        viewer_role = None
+        with suppress(NotFound):
+            viewer_role = await self.viewer_role(run_of(id))
+        if viewer_role not in ("owner", "auditor"):
+            raise NotFound(f"There is no file {id}.")
+        if reason:
+            self.require_person()
+        return await self._runtime.download(id, self.user.id, reason=reason)
 
     async def memory(self, user: str) -> list[Entry]:
         """Return the caller's own memory in full or, for an auditor, another user's redacted."""

@@ -41,6 +41,9 @@ class AppState:
         """Return the URL of the console's page for a run."""
         return f"{self.url}/runs/{run}"
 
+    def file_link(self, id: str) -> str:
+        return f"{self.url}/v1/files/{id}"
+
     def close(self) -> None:
         """Interrupt all requests that are waiting for a run, so that the server can stop."""
         self.closing = True

@@ -141,6 +141,20 @@ def masked_records(vault: Vault, table: Table) -> list[JsonObject]:
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
+def describe_columns(columns: Sequence[Column]) -> str:
+    """List columns as SQL declares them, so that a model copies the quotes that a name needs."""
+
+    def describe(column: Column) -> str:
+        name = (
+            column.name
+            if column.name.isidentifier()
+            else '"' + column.name.replace('"', '""') + '"'
+        )
+        return f"{name} masked" if column.personal else f"{name} {column.type}"
+
+    return ", ".join(map(describe, columns[:MAX_LISTED_COLUMNS]))
+
+
 def summary(vault: Vault, table: Table, name: str) -> JsonObject:
     """Return what the model reads about a stored table. It is already masked."""
     listed = table.columns[:MAX_LISTED_COLUMNS]
@@ -154,10 +168,7 @@ def summary(vault: Vault, table: Table, name: str) -> JsonObject:
             break
         count += 1
     rows = masked_records(vault, shown.slice(0, count))
-    columns = {
-        vault.mask(column.name): f"{column.type}, masked" if column.personal else column.type
-        for column in listed
-    }
+    columns = describe_columns([replace(c, name=vault.mask(c.name)) for c in listed])
     described: JsonObject = {"table": name, "row_count": len(table), "columns": columns}
     if len(listed) < len(table.columns):
         described["more_columns"] = len(table.columns) - len(listed)

@@ -23,6 +23,7 @@ from mapae.tables.table import Cell, Column, Table, TableError
 from mapae.values import Json, JsonObject
 
 TABLE_NAME = re.compile(r"t[0-9]+")
+MAX_TABLES = 500
 MAX_STORED_BYTES = 200_000_000
 """For one table, after compression."""
 _CHUNK_CELLS = 50_000
@@ -63,7 +64,9 @@ class TableStore:
         header, body = await asyncio.to_thread(_encode, table)
 
         def next_name(names: list[str]) -> str:
-            return f"t{sum(1 for name in names if TABLE_NAME.fullmatch(name)) + 1}"
+            if (count := sum(1 for name in names if TABLE_NAME.fullmatch(name))) >= MAX_TABLES:
+                raise TableError(f"A conversation holds {MAX_TABLES} tables. Start a new one.")
+            return f"t{count + 1}"
 
         return StoredTable(await self._add(header, body, next_name), table)
 
@@ -74,12 +77,20 @@ class TableStore:
             name: TableInfo(name, _columns(headers[name]), headers[name]["rows"]) for name in names
         }
 
+    async def info(self, name: str) -> TableInfo:
+        """Describe a table without loading it. Raises `TableError` if there is none."""
+        tables = await self.tables()
+        if info := tables.get(name.strip().lower()):
+            return info
+        raise TableError(
+            f"There is no table {name}. The tables are: {', '.join(tables) or 'none'}."
+        )
+
     async def load(self, name: str, columns: Collection[str] | None = None) -> StoredTable:
         """Load a table, or only some of its columns. Raises `TableError` if there is none."""
-        name = name.strip().lower()
-        if not TABLE_NAME.fullmatch(name) or not (found := await self._load(name)):
-            names = ", ".join(await self.tables()) or "none"
-            raise TableError(f"There is no table {name}. The tables are: {names}.")
+        name = (await self.info(name)).name
+        found = await self._load(name)
+        assert found
         return StoredTable(name, await asyncio.to_thread(_decode, *found, columns))
 
     async def add_file(self, name: str, media_type: str, data: bytes) -> StoredFile:

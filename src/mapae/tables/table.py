@@ -112,16 +112,21 @@ class Table:
         return replace(self, cells=[cells[start:stop] for cells in self.cells])
 
     def index(self, name: str) -> int:
-        """Return a column's position, ignoring case as SQL does."""
-        for position, column in enumerate(self.columns):
-            if column.name.lower() == name.strip('"').lower():
-                return position
-        raise TableError(f"There is no column {name}. The columns are: {', '.join(self.names)}.")
+        return column_index(self.columns, name)
 
 
-def check_size(rows: int, columns: int) -> None:
+def column_index(columns: Sequence[Column], name: str) -> int:
+    """Return a column's position, ignoring case as SQL does."""
+    names = [column.name for column in columns]
+    for wanted in (name.lower(), name.strip('" ').lower()):
+        if wanted in (lowered := list(map(str.lower, names))):
+            return lowered.index(wanted)
+    raise TableError(f"There is no column {name}. The columns are: {', '.join(names)}.")
+
+
+def check_size(rows: int, columns: int, cells: int = 0) -> None:
     sizes = ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns"))
-    for size, limit, unit in (*sizes, (rows * columns, MAX_CELLS, "cells")):
+    for size, limit, unit in (*sizes, (cells or rows * columns, MAX_CELLS, "cells")):
         if size > limit:
             raise TableError(f"A table holds at most {limit:,} {unit}, and this one has more.")
 

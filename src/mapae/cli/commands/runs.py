@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from mapae.cli.commands.downloads import make_folder, save_file
 from mapae.cli.context import Cli
 from mapae.cli.options import AgentName, ConversationId, Limit, RunId, UserName
 
@@ -23,13 +24,23 @@ async def run_message(
         str,
         Option("--key", metavar="KEY", help="Repeating a key prints its run, and starts no other."),
     ] = "",
+    save: Annotated[
+        Path | None,
+        Option("--save", metavar="FOLDER", help="Write the files that the run made here."),
+    ] = None,
 ) -> int:
     """Send one request, and print what happens."""
+    if save:
+        make_folder(save)
     async with cli.runtime() as runtime:
         cursor = await runtime.start(
             message, user=user, agent=agent, conversation=conversation, key=key, files=file or ()
         )
-        return await cli.follow(runtime, cursor)
+        status = await cli.follow(runtime, cursor)
+        if save:
+            for made in (await runtime.outcome(cursor.run)).files:
+                await save_file(cli, runtime, made.id, save, user)
+        return status
 
 
 async def chat(

@@ -181,6 +181,9 @@ def build_task(app_state: AppState, state: RunState) -> types.Task:
     if isinstance(ending, ev.Answer) and ending.unsupported:
         unsupported = helpers.new_data_part({"unsupported": ending.unsupported})
         task.artifacts.add(artifact_id="unsupported", parts=[unsupported])
+    for file in ending.files if isinstance(ending, ev.Answer) else ():
+        part = types.Part(url=app_state.file_link(file.id), filename=file.name)
+        task.artifacts.add(artifact_id=file.id, name=file.name, parts=[part])
     if state.receipts:
         receipts = {"receipts": [receipt.model_dump() for receipt in full_receipts(state)]}
         task.artifacts.add(artifact_id="receipts", parts=[helpers.new_data_part(receipts)])

@@ -45,7 +45,9 @@ class ChatHandler:
             settings,
             send,
         )
-        self._posts = PostBuilder(Translations(settings.language), app_state.link)
+        self._posts = PostBuilder(
+            Translations(settings.language), app_state.link, app_state.file_link
+        )
         self._notifier = ChatNotifier(app_state, platform, self._posts, send)
         self._seen = app_state.runtime.store.namespace(f"{platform} messages")
         self._last_cleanup = 0.0

@@ -40,6 +40,7 @@ Send = Callable[[str, str, Post], Awaitable[None]]
 class PostBuilder:
     i18n: Translations
     link: Callable[[str], str]
+    file_link: Callable[[str], str]
 
     def outcome(self, outcome: Outcome) -> Post:
         t = self.i18n.text
@@ -48,7 +49,8 @@ class PostBuilder:
         )
         if len(text) > MAX_POST_LENGTH:
             text = f"{text[:MAX_POST_LENGTH]}…\n{t('post.cut')}"
-        summary = "\n".join(summary_lines(outcome, self.i18n))
+        files = [f"{t('chat.file')}: {f.name} {self.file_link(f.id)}" for f in outcome.files]
+        summary = "\n".join([*summary_lines(outcome, self.i18n), *files])
         link = t("post.open"), self.link(outcome.run)
         post = Post(text if text.strip() or summary else "…", link=link, summary=summary)
         asked = {e.call: e for e in outcome.events if isinstance(e, ApprovalNeeded)}

@@ -17,7 +17,7 @@ from mapae.values import Json, leaves, literal, truncate
 MAX_VALUES = 40
 MAX_VALUE_LENGTH = 200
 
-_LABELS = ("chat.receipts", "chat.no_changes", "chat.unsupported")
+_LABELS = ("chat.receipts", "chat.no_changes", "chat.unsupported", "chat.file")
 
 
 def model_text(outcome: Outcome) -> str:

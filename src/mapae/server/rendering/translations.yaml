@@ -70,6 +70,8 @@ chat:
   from_record: ["From the record, not from the model", 모델의 답변이 아닌 실행 기록 기준]
   approved_by: ["Approved by {names}", "결재자: {names}"]
   no_changes: [No changes were made, 변경된 사항 없음]
+  file: [File to download, 내려받을 파일]
+  chart: [Chart, 차트]
   unsupported: [Not backed by the record, 기록으로 확인되지 않은 내용]
   unsupported_more: ["No message, result or calculation holds this. Check it before you rely on it.", "대화, 조회 결과, 계산 어디에도 근거가 없습니다. 사용하기 전에 확인하세요."]
   model_wrote: ["the model's words, not the record", 실행 기록이 아닌 모델의 문장]
@@ -308,6 +310,7 @@ notice:
   late_success: [Late success, 뒤늦게 성공 확인]
   lookup: [The gate's lookup, 사전 조회]
   guardrail: [Guardrail, 보안 정책]
+  downloaded: [File downloaded, 파일 내려받음]
   revealed: [Personal data shown, 개인정보 열람]
 model:
   title: [What the model saw, 모델 입력 원문]

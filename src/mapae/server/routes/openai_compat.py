@@ -246,9 +246,14 @@ class Completion:
         }
         if isinstance(ending, ev.Answer):
             self._final_fields["mapae"]["unsupported"] = ending.unsupported
+            self._final_fields["mapae"]["files"] = [file.to_json() for file in ending.files]
             if self.bare:
                 return answer
         lines = [escape_markdown(line) for line in summary_lines(outcome, self.i18n)]
+        for file in outcome.files:
+            lines.append(
+                f"{self.i18n.text('chat.file')}: [{file.name}]({app_state.file_link(file.id)})"
+            )
         lines += [] if ending else [f"[{self.i18n.text('post.open')}]({app_state.link(run)})"]
         rule = "\n\n---\n\n" if draft.strip() or answer else "---\n\n"
         return self._unsent_text(answer, draft) + (rule if lines else "") + "\n\n".join(lines)

@@ -169,6 +169,7 @@ def summary(outcome: Outcome) -> JsonObject:
         "status": outcome.status,
         "content": outcome.content,
         "unsupported": outcome.ending.unsupported if isinstance(outcome.ending, Answer) else [],
+        "files": [file.to_json() for file in outcome.files],
         "receipts": [receipt.model_dump() for receipt in outcome.receipts],
         "waiting": [wait.to_json() for wait in outcome.waiting],
         "ending": outcome.ending and outcome.ending.to_json(),
