@@ -176,6 +176,8 @@ class RunContext:
         agent = self.config.agent_configs().get(log.state.started.agent, Agent())
         self.limits = self.config.limits.overridden_by(agent.limits)
         self.budget = Budget(self.limits, log.state)
+        self.interrupted_answer = ""
+        """The streamed part of the latest reply, if that was cut short."""
         self.tools: Mapping[str, Tool] = services.catalog.tools
         """Every tool, including those that contracts name as lookups and fallbacks."""
 

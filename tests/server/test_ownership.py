@@ -14,6 +14,7 @@ REQUEST = f"{SECRET}: refund 39,000 on O-17."
 OWNED = {"run", "call", "conversation", "user", "memory"}
 PUBLIC = re.compile(r"/healthz|/readyz|/sign-in.*|/static/.*|/\.well-known/oauth-.*|/language.*")
 BODIES = {"resolve": {"done": True}, "reply": {"text": "yes"}}
+BODIES |= {"send-back": {"comment": "Why?"}, "reason": {"reason": "Rent."}}
 
 
 def routes(app):

@@ -86,6 +86,7 @@ async def test_steering_shows_and_a_call_that_did_not_run_has_no_tick(serve, mon
     steering = {"reason": "guess", "about": ["K-9"], "reads": ["cards"], "feedback": "Look it up."}
     about = {"call": "c", "tool": "pay", "step": 1}
     added = [
+        ev.ToolCalled(**about),
         ev.ToolResult(**about, status="invalid", stage="guess"),
         ev.Recorded(kind="steering", value=steering),
         ev.Recorded(kind="check", value={"call": "c", "doubt": "action"}),
@@ -93,7 +94,8 @@ async def test_steering_shows_and_a_call_that_did_not_run_has_no_tick(serve, mon
     ]
     await (await served.runtime._journal.load(run)).append_if_current(lambda: added, as_owner=False)
     timeline = (await page(await served.browser("kim"), f"/runs/{run}")).select_one(".timeline")
-    terminal = printed(capsys, monkeypatch, added)
+    shown = (await served.runtime.events(run, everything=True))[-len(added) :]
+    terminal = printed(capsys, monkeypatch, shown)
     assert not timeline.select(".ok") and "✓" not in terminal
     for part in (
         "sent back",

@@ -149,9 +149,9 @@ class Run:
         with self.steps.track(self.path, name) as recorded:
             if not (reply := self._find(recorded, ev.ModelReplied)):
                 request = Request(messages, tools, force, schema, choices=choices)
-                answer = AnswerStream(self.context, stream and self.streams, withhold)
                 model = model or self.config.model
-                reply = await _call_model(self, name, model, request, answer, calls_as)
+                with AnswerStream(self.context, stream and self.streams, withhold) as answer:
+                    reply = await _call_model(self, name, model, request, answer, calls_as)
                 if reply.cut_off or reply.message.calls:
                     self.context.budget.check()
             return self.transcript.message(reply.seq)

@@ -30,7 +30,7 @@ from mapae.messages import ToolCall
 from mapae.models.base import ModelError
 from mapae.run_context import RunContext, Services
 from mapae.tools import Tool
-from mapae.values import JsonObject, to_text, truncate
+from mapae.values import Json, JsonObject, to_text, truncate
 
 WATCH_SECONDS = 0.3
 """How often a running step checks for a cancellation by another process."""
@@ -112,7 +112,15 @@ async def _end(context: RunContext, result: str | RunAborted) -> None:
     could_change = bool(changes)
     end: Callable[[], ev.Ending]
     if isinstance(result, RunAborted):
-        end = partial(error_event, log.state, result, text, could_change)
+        end = partial(
+            error_event,
+            log.state,
+            result,
+            text,
+            could_change,
+            worked=context.budget.elapsed_seconds(),
+            draft=context.interrupted_answer,
+        )
     else:
         has_documents = bool(context.config.knowledge) and not log.state.started.only_call
         unsupported = _unsupported_claims(log.state, AnswerCheck(context.known, changes), text)
@@ -255,8 +263,10 @@ def _answer_event(
     )
 
 
-def error_event(state: RunState, stop: RunAborted, message: str, could_change: bool) -> ev.Error:
-    totals = _totals(state, could_change)
+def error_event(
+    state: RunState, stop: RunAborted, message: str, could_change: bool, **more: Json
+) -> ev.Error:
+    totals = _totals(state, could_change) | more
     return ev.Error(
         stop_reason=stop.reason, message=message, content=_partial_results(state), **totals
     )

@@ -1,6 +1,8 @@
 """Streams an answer's masked text to clients, and withdraws drafts that were replaced."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Self
 
 from mapae.journal import events as ev
 from mapae.journal.events import Delta
@@ -11,35 +13,61 @@ _LOOK_BACK = 200
 _MAX_WITHHELD = 400
 
 
-class AnswerStream:
+class AnswerStream(AbstractContextManager["AnswerStream"]):
     """Holds back text for which `withhold` is true, since steering may reject the reply."""
 
     def __init__(
         self, context: RunContext, is_shown: bool, withhold: Callable[[str], bool] | None
     ) -> None:
-        self._run, self._signals = context.log.id, context.journal.pubsub
+        self._context, self._run, self._signals = context, context.log.id, context.journal.pubsub
         self._is_shown, self._withhold = is_shown, withhold
         self._masking = DisplayVault(context.vault.policy, context.log).stream()
         self._sentence = self._pending = ""
         self._waits_for_end = False
+        self._unread: list[str] = []
+        """Chunks are masked only once someone follows the run."""
+        self._sent: list[str] = []
+
+    def __enter__(self) -> Self:
+        if self._is_shown:
+            self._signals.drafts[self._run] = self.text_so_far
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self._is_shown:
+            self._signals.drafts.pop(self._run, None)
+            self._context.interrupted_answer = self.text_so_far() if error else ""
 
     def feed(self, chunk: str) -> None:
-        if not (self._is_shown and self._signals.wants_text(self._run)):
-            return
-        self._pending += chunk
-        if not self._withhold:
-            self._release(len(self._pending))
-        elif not (self._waits_for_end or chunk.isalnum()):
-            # Whole words only, since half a number is another number.
-            end = max(self._pending.rfind(" "), self._pending.rfind("\n"))
-            if end > 0 and not self._withhold(self._sentence + self._pending[:end]):
-                self._release(end)
-            self._waits_for_end = len(self._pending) > _MAX_WITHHELD
+        if self._is_shown:
+            self._unread.append(chunk)
+            if self._signals.wants_text(self._run):
+                self._catch_up()
 
     def finish(self, content: str) -> None:
+        if self._unread:  # nobody follows, and the whole reply is about to be recorded
+            self._unread, self._sent = [], []
+            return
         if not (self._pending and self._withhold and self._withhold(content)):
             self._release(len(self._pending))
         self._send(self._masking.flush())
+
+    def text_so_far(self) -> str:
+        self._catch_up()
+        return "".join(self._sent)
+
+    def _catch_up(self) -> None:
+        chunks, self._unread = self._unread, []
+        for chunk in chunks:
+            self._pending += chunk
+            if not self._withhold:
+                self._release(len(self._pending))
+            elif not (self._waits_for_end or chunk.isalnum()):
+                # Whole words only, since half a number is another number.
+                end = max(self._pending.rfind(" "), self._pending.rfind("\n"))
+                if end > 0 and not self._withhold(self._sentence + self._pending[:end]):
+                    self._release(end)
+                self._waits_for_end = len(self._pending) > _MAX_WITHHELD
 
     def _release(self, end: int) -> None:
         text, self._pending = self._pending[:end], self._pending[end:]
@@ -50,6 +78,7 @@ class AnswerStream:
 
     def _send(self, text: str) -> None:
         if text:
+            self._sent.append(text)
             self._signals.send(self._run, Delta(run=self._run, text=text))
 
 

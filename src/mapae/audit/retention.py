@@ -10,7 +10,7 @@ from mapae.audit.seals import Sealer
 from mapae.config import Config
 from mapae.config.base import max_length
 from mapae.journal.security.keys import conversation_key, destroy
-from mapae.journal.tables import cap_usage, changes, conversations, events, runs
+from mapae.journal.tables import RUN_INDEXES, cap_usage, changes, conversations, events, runs
 from mapae.journal.uploads import Uploads
 
 BATCH_SIZE = 200
@@ -75,7 +75,7 @@ class RetentionJob:
         )
         rows = connection.execute(old_runs.add_columns(runs.c.conversation).with_for_update()).all()
         removed = [row.id for row in rows]
-        for column in (events.c.run, changes.c.run, cap_usage.c.run, runs.c.id):
+        for column in (events.c.run, *(table.c.run for table in RUN_INDEXES), runs.c.id):
             connection.execute(column.table.delete().where(column.in_(removed)))
         emptied = conversations.c.id.in_({row.conversation for row in rows}) & ~_HAS_RUNS
         connection.execute(conversations.delete().where(emptied))

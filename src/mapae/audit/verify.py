@@ -7,6 +7,7 @@ import hashlib
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -19,11 +20,22 @@ from mapae.audit.seals import SIGNING_KEY, Seal, SealFolder, last_seal, line_has
 from mapae.errors import Tampered
 from mapae.journal import events as ev
 from mapae.journal.conversation_items import ConversationItems
-from mapae.journal.indexes import projections
-from mapae.journal.journal import ADMINISTRATION
+from mapae.journal.indexes import backfill, projections, search
+from mapae.journal.indexes.decisions import expected_rows
+from mapae.journal.journal import ADMINISTRATION, keyed_digest
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import DIGESTS, Cipher, Keys, conversation_key
-from mapae.journal.tables import cap_usage, changes, conversations, events, hidden, runs
+from mapae.journal.tables import (
+    RUN_INDEXES,
+    cap_usage,
+    changes,
+    conversations,
+    decisions,
+    events,
+    hidden,
+    runs,
+    search_terms,
+)
 from mapae.messages import Usage
 from mapae.values import JsonObject
 
@@ -177,7 +189,7 @@ def verify(
     in_folder = 0 if is_backup else folder.last()
     begin_snapshot(connection)
     with ChainVerifier() as verifier:
-        if keys.get(connection, DIGESTS) is None:
+        if (digest_key := keys.get(connection, DIGESTS)) is None:
             raise Tampered("The key of the digests was removed.")
         last = max(last_seal(connection).number, in_folder)
         key = public_key or _stored_public_key(connection, keys, last)
@@ -185,14 +197,17 @@ def verify(
             if (line := folder.line(number)) is None:
                 raise Tampered(f"Seal {number} is missing: there is no {folder.file(number)}.")
             verifier.add_seal(line, key, f"Seal {number}")
+        is_indexed = not backfill.is_due(connection)
         for run, rows in runs_with_events(connection, _RUNS.add_columns(_HAS_CHANGES, _HAS_HIDDEN)):
             sealed = verifier.check_run(run.id, rows)
             _check_indexes(connection, run, rows)
             _check_content(connection, keys, verifier, run, rows)
+            if is_indexed and run.has_changes:
+                _check_findable(connection, keys, partial(keyed_digest, digest_key), run, rows)
             if not run.unsealed and sealed < len(rows):
                 raise Tampered(f"Run {run.id} is marked as sealed, but no seal has its end.")
         verifier.check_no_run_missing()
-        for table in (events, changes, cap_usage):
+        for table in (events, *RUN_INDEXES):
             orphans = sa.select(table.c.run).where(~sa.exists().where(runs.c.id == table.c.run))
             if orphan := connection.scalar(orphans.limit(1)):
                 raise Tampered(f"Run {orphan} was deleted from the index, but has {table.name}.")
@@ -255,6 +270,39 @@ def _check_indexes(
     expected = {frozenset(row.items()) for rows in caps.values() for row in rows}
     if {frozenset(row._asdict().items()) for row in used} != expected:
         raise Tampered(f"The index of caps was edited: run {run.id} is not as its events say.")
+
+
+def _check_findable(
+    connection: sa.Connection,
+    keys: Keys,
+    digest: search.Digest,
+    run: Any,
+    rows: Sequence[hash_chain.StoredEvent],
+) -> None:
+    """Check that nobody has hidden a change from search, or edited the index of decisions."""
+    key = keys.get(connection, conversation_key(run.conversation))
+    cipher = Cipher(key) if key else None
+    hashes = [hash_chain.START, *(row.hash for row in rows)]
+    found = [hash_chain.restore(row, hashes[at], cipher) for at, row in enumerate(rows)]
+    stored = connection.execute(sa.select(decisions).filter_by(run=run.id))
+    expected = {frozenset(row.items()) for row in expected_rows(found)}
+    if {frozenset(row._asdict().items()) for row in stored} != expected:
+        raise Tampered(f"The index of decisions was edited: run {run.id} is not as its events say.")
+    if not cipher:
+        return
+    masked = connection.execute(sa.select(hidden).filter_by(conversation=run.conversation))
+    real = {
+        row.placeholder: cipher.decrypt(
+            row.value, row.placeholder.encode(), "A masked value"
+        ).decode()
+        for row in masked
+    }
+    terms = sa.select(search_terms.c.call, search_terms.c.term).filter_by(run=run.id)
+    indexed = set(map(tuple, connection.execute(terms)))
+    for event in found:
+        for row in search.rows_for(digest, event, real) if isinstance(event, ev.Intent) else ():
+            if row["is_value"] and (row["call"], row["term"]) not in indexed:
+                raise Tampered(f"The search index was edited: it hides call {row['call']}.")
 
 
 def _check_content(

@@ -16,6 +16,7 @@ from mapae.runtime import Exchange, Pending
 from mapae.server.rendering import run_summary
 from mapae.server.rendering.approval_card import card_rows
 from mapae.server.rendering.i18n import Translations, pick_language
+from mapae.server.rendering.plans import step_verdict
 from mapae.values import JsonObject, literal, to_text
 
 _MARKS = {
@@ -53,6 +54,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         self.format_command = format_command
         self.whole = whole
         self._translations = terminal_translations()
+        self._requester = ""
         self._returned: set[str] = set()
         self._draft = ""
         self._live: Live | None = None
@@ -77,6 +79,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
     def _print_stored(self, event: e.AnyEvent) -> None:
         match event:
             case e.RunStarted():
+                self._requester = event.user
                 config = f", config {event.config}" if self.whole and event.config else ""
                 self.out.line(
                     (f"Run {event.run}, conversation {event.conversation}{config}", "dim")
@@ -86,7 +89,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
                 arguments = self._truncate(_format_arguments(event.arguments))
                 self._print_row(event, ("→", "blue"), (event.tool, "bold"), f"({arguments})")
             case e.ToolResult():
-                mark, style = _MARKS[run_summary.result_status(event)]
+                mark, style = _MARKS.get(event.state or event.status, _MARKS[event.status])
                 label = run_summary.result_label(event, self._translations)
                 status = f"{event.tool} {label}{' (late)' if event.late else ''}  "
                 result = self._truncate(to_text(event.result))
@@ -111,7 +114,7 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
             case e.UserAction():
                 absent = getattr(event, "on_behalf_of", "")
                 who = f"{event.user} (account {event.account}){absent and f', for {absent},'}"
-                self._print_note(event, f"{who} {_describe_action(event)}")
+                self._print_note(event, f"{who} {_describe_action(event, self._requester)}")
             case e.Intent():
                 sent = f", as {event.sent.text}" if event.sent else ""
                 self._print_note(
@@ -165,6 +168,8 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
 
     def _print_ending(self, event: e.Ending) -> None:
         translations, say = self._translations, self._translations.text
+        if isinstance(event, e.Error) and event.draft:
+            self.out.line((f"{event.draft}…", "dim"), margin=("  │ ", "cyan"))
         if isinstance(event, e.Error):
             stopped = (f"{say('status.stopped')} ({event.stop_reason}): ", "bold red")
             self.out.line(stopped, event.message, margin="  ", hang="    ")
@@ -183,11 +188,14 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
             label = (f"  {say('chat.file')}: ", "bold")
             self.out.line(label, file.name, (f"  {command}", "dim"))
         for receipt in event.receipts:
-            status = (f"{receipt.tool} {receipt.status}", _MARKS[receipt.status][1])
+            outcome = run_summary.result_label(receipt, translations)
+            status = (f"{receipt.tool} {outcome}", _MARKS[receipt.status][1])
             label = (f"  {say('chat.receipts')}: ", "bold")
             self.out.line(label, status, (f"  {receipt.call}", "dim"))
             if values := run_summary.format_values(receipt.arguments):
                 self.out.line(values, margin="    ")
+            if reason := run_summary.ending_reason(receipt, translations):
+                self.out.line(reason, margin="    ")
             if receipt.late_success:
                 self._warn(run_summary.late_success_line(receipt, translations))
         if event.no_changes:
@@ -265,6 +273,8 @@ def _describe_recorded(event: e.Recorded) -> str:
         case "route", {"agent": agent, "confidence": confidence, "reason": reason}:
             route = f"routed to {agent or 'the general agent'} (confidence {confidence})"
             return f"{route}: {reason}" if reason else route
+        case "verdict", str(verdict):
+            return f"{event.name}: {verdict}"
         case "figures", list(figures):
             return f"nothing gives {', '.join(map(to_text, figures))}" if figures else ""
         case "lookups", list(reads):
@@ -279,11 +289,13 @@ def _describe_recorded(event: e.Recorded) -> str:
 
 
 def _describe_action(
-    event: e.Voted | e.Commented | e.Resolved | e.Replied | e.Cancelled | e.Resumed,
+    event: e.Voted | e.Commented | e.Resolved | e.Replied | e.Cancelled | e.Resumed, requester: str
 ) -> str:
     match event:
         case e.Voted():
-            did = "approved" if event.approve else "denied"
+            did = (
+                "approved" if event.approve else "withdrew" if event.user == requester else "denied"
+            )
             return f"{did} {event.call}{event.reason and f': {event.reason}'}"
         case e.Commented():
             did = "sent back" if event.sent_back else "gave a reason for"
@@ -312,13 +324,14 @@ def print_plans(out: Printer, events: Sequence[e.Event]) -> None:
             [
                 step["step_id"],
                 ", ".join(step["depends_on"]),
+                step_verdict(events, plan, step["step_id"]),
                 step["description"],
                 ", ".join(step["tools_needed"]),
                 _describe_step(events, plan.path, f"step {number}.{step['step_id']}"),
             ]
             for step in plan.value["steps"]
         ]
-        out.table(["STEP", "AFTER", "PLANNED", "TOOLS", "WHAT RAN"], rows)
+        out.table(["STEP", "AFTER", "VERDICT", "PLANNED", "TOOLS", "WHAT RAN"], rows)
 
 
 def _is_plan(value: object) -> bool:

@@ -2,13 +2,15 @@
 
 from typing import TypeVar
 
-from mapae.journal.event_values import Card, EarlierChange, Receipt
-from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice
-from mapae.journal.state import RunState
+from mapae.gate.states import call_state, denial_of, result_state
+from mapae.journal.event_values import CallState, Card, EarlierChange, Receipt, Status
+from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice, ToolResult
+from mapae.journal.state import Call, RunState
 from mapae.privacy.vault import Vault
-from mapae.values import Json, escape_invisible, map_text
+from mapae.values import Frozen, Json, JsonObject, escape_invisible, map_text
 
 E = TypeVar("E", bound=Event)
+F = TypeVar("F", bound=Frozen)
 
 _NOT_TEXT = {"images", "prompt", "card", "forgotten", "state"}
 
@@ -26,14 +28,35 @@ def present(vault: Vault, state: RunState, event: E) -> E:
         )
     if isinstance(event, Notice):
         return _displayed(vault, event.changed(data=None))
+    if isinstance(event, ToolResult):
+        call = state.calls[event.call]
+        cause = _cause(vault, call, result_state(call, event), event.status)
+        return _displayed(vault, event).changed(**cause)
     return _displayed(vault, event)
 
 
 def present_receipts(vault: Vault, state: RunState) -> list[Receipt]:
     return [
-        receipt.changed(arguments=display_value(vault, receipt.arguments))
+        receipt.changed(
+            arguments=display_value(vault, receipt.arguments),
+            **_cause(vault, call, call_state(state, call), receipt.status),
+        )
         for receipt in full_receipts(state)
+        for call in [state.calls[receipt.call]]
     ]
+
+
+def present_words(vault: Vault, said: F, field: str) -> F:
+    """Prepare the field that holds what a person wrote."""
+    return said.changed(**{field: display_value(vault, getattr(said, field))})
+
+
+def _cause(vault: Vault, call: Call, state: CallState, status: Status) -> JsonObject:
+    denial = denial_of(call) if state in ("declined", "withdrawn") else None
+    return {
+        "state": None if state == status else state,
+        "denial": denial and present_words(vault, denial, "text"),
+    }
 
 
 def full_receipts(state: RunState) -> list[Receipt]:

@@ -9,6 +9,14 @@ from mapae.messages import Image, Message, ToolSpec
 from mapae.values import Frozen, Json, JsonObject, literal
 
 Status = Literal["ok", "invalid", "denied", "failed", "unknown"]
+CallState = (
+    Status
+    | Literal["waiting", "paused", "config", "question", "running"]
+    | Literal["approval", "confirmation", "returned", "approved", "held"]
+    | Literal["declined", "withdrawn", "expired", "refused", "cancelled"]
+    | Literal["disputed", "not_done", "repeat", "sent_back"]
+)
+"""A call's status, made precise for people. docs/console.md explains each value."""
 Stage = Literal[
     "",
     "listed",
@@ -127,7 +135,7 @@ class LineStep(Frozen):
 
 
 class Comment(Frozen):
-    """An approver's comment on sending a request back, or the requester's reason."""
+    """What a person wrote on a request: on sending it back, on denying it, or as its reason."""
 
     user: str
     text: str
@@ -136,15 +144,29 @@ class Comment(Frozen):
     on_behalf_of: str = ""
 
 
+class Verdict(Frozen):
+    """What one person found when they checked an unknown outcome."""
+
+    user: str
+    on_behalf_of: str = ""
+    done: bool
+    reason: str = ""
+    at: datetime
+
+
 class Card(Frozen):
     """What an approver is shown. It is built from the final arguments, never from model text."""
 
     requester: str = ""
     request: str = ""
+    earlier_messages: list[str] = []
+    """The messages that led to a `request` such as "Yes, please", oldest first."""
     summary: str = ""
     risk: str = ""
     values: list[Origin] = []
     current: Json = None
+    current_at: datetime | None = None
+    """When `current` was looked up."""
     why: Literal["risk", "untrusted", "repeat", "guess", "doubt"] = "risk"
     doubt: Doubt | None = None
     untrusted: list[str] = []
@@ -160,11 +182,14 @@ class Receipt(Frozen):
     tool: str
     status: Status
     reference: str = Field("", exclude_if=lambda reference: not reference)
-    # Receipts are stored in the clear, so these two are set only when one is presented.
+    # Receipts are stored in the clear, so these are set only when one is presented.
     arguments: Json = Field(None, exclude_if=lambda arguments: arguments is None)
     """The values that ran, or that were refused."""
     late_success: bool = Field(False, exclude_if=lambda late: not late)
     """It succeeded after people had settled it as not done."""
+    state: CallState | None = Field(None, exclude_if=lambda state: not state)
+    """Set where it says more than `status`."""
+    denial: Comment | None = Field(None, exclude_if=lambda denial: not denial)
 
 
 class OutputFile(Frozen):

@@ -11,8 +11,10 @@ from pydantic import ConfigDict, Field
 
 from mapae.journal.event_values import (
     AttachedFile,
+    CallState,
     Card,
     Citation,
+    Comment,
     LineStep,
     Note,
     OutputFile,
@@ -362,6 +364,10 @@ class ToolResult(ToolEvent):
     shown: str = ""
     """The page that the model was shown, if the result was too long."""
     images: tuple[Image, ...] = ()
+    state: CallState | None = Field(None, exclude_if=lambda state: not state)
+    """Never stored. It is set for display, where it says more than `status`."""
+    denial: Comment | None = Field(None, exclude_if=lambda denial: not denial)
+    """Never stored. Who denied or withdrew the call, and why."""
     stored: tuple[str, ...] = ()
     """The tables that this result added to the conversation."""
 
@@ -421,12 +427,16 @@ class Answer(Ending):
 class Error(Ending):
     """The run ended without an answer."""
 
-    FACTS = {"steps", "receipts", "usage", "no_changes", "stop_reason"}
+    FACTS = {"steps", "receipts", "usage", "no_changes", "stop_reason", "worked"}
+    PRIVATE = {"worked"}
     RESUMES = True
 
     type: Literal["error"] = "error"
     stop_reason: StopReason
     message: str = ""
+    worked: float = 0
+    draft: str = Field("", exclude_if=lambda draft: not draft)
+    """The part of an answer that had been streamed when the run stopped."""
 
 
 class UserAction(Event):

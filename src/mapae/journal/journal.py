@@ -100,8 +100,7 @@ class Journal:
 
     def digest(self, *parts: Json) -> str:
         """Return an HMAC, so that short values cannot be recovered by brute force."""
-        canonical = json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
-        return hmac.digest(self._digest_key, canonical, "sha256")[:16].hex()
+        return keyed_digest(self._digest_key, *parts)
 
     async def new_run(
         self, user: User, conversation: str | None, key: str = ""
@@ -120,7 +119,7 @@ class Journal:
                 row = {"id": name, "user": user.id, "tenant": user.tenant}
                 execute_raw(connection, _ADD_CONVERSATION, row)
                 key = self.keys.get_or_make(connection, conversation_key(name))
-                return RunLog(self.database, self.pubsub, new_id("r", seed), name, key), []
+                return self._log(new_id("r", seed), name, key), []
             if owners != [(user.id, user.tenant)]:
                 raise NotFound(f"{user.id} has no conversation {name}.")
             log = self._open_log(connection, new_id("r", seed), name)
@@ -164,7 +163,7 @@ class Journal:
             key = self.keys.get(connection, conversation_key(conversation))
             kept = set(connection.scalars(sa.select(runs.c.id).where(runs.c.id.in_(wanted))))
             ids = [run for run in wanted if run in kept]
-            logs = [RunLog(self.database, self.pubsub, run, conversation, key) for run in ids]
+            logs = [self._log(run, conversation, key) for run in ids]
             for log in logs:
                 log.apply(log.fetch_new(connection))
             return [log.state for log in logs]
@@ -218,7 +217,7 @@ class Journal:
         """Record an administrator's action as its own run, in one transaction with `work`."""
         name = conversation_key(ADMINISTRATION)
         key = await self.database.write(lambda c: self.keys.get_or_make(c, name), serial=True)
-        log = RunLog(self.database, self.pubsub, new_id("r"), ADMINISTRATION, key)
+        log = self._log(new_id("r"), ADMINISTRATION, key)
         who: JsonObject = {"user": user.id, "account": os_account()}
         record = [
             ev.RunStarted(conversation=ADMINISTRATION, agent=agent, tenant=user.tenant, **who),
@@ -238,6 +237,9 @@ class Journal:
     def _seed(self, user: User, key: str) -> bytes:
         return bytes.fromhex(self.digest("run", user.id, user.tenant, key))
 
+    def _log(self, run: str, conversation: str, key: bytes | None) -> RunLog:
+        return RunLog(self.database, self.pubsub, run, conversation, key, self.digest)
+
     def _open_log(
         self, connection: sa.Connection, run: str, conversation: str | None = None
     ) -> RunLog:
@@ -247,9 +249,14 @@ class Journal:
         if conversation is None:
             raise NotFound(f"There is no run {run}.")
         key = self.keys.get(connection, conversation_key(conversation))
-        log = RunLog(self.database, self.pubsub, run, conversation, key)
+        log = self._log(run, conversation, key)
         log.load_pii_values(execute_raw(connection, _HIDDEN, {"this": conversation}).fetchall())
         return log
+
+
+def keyed_digest(key: bytes, *parts: Json) -> str:
+    canonical = json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
+    return hmac.digest(key, canonical, "sha256")[:16].hex()
 
 
 def count_running(connection: sa.Connection, user: str) -> int:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from mapae.errors import MapaeError, NotFound, Tampered
 from mapae.journal import events as ev
 from mapae.journal.database import Database, execute_raw
-from mapae.journal.indexes import projections
+from mapae.journal.indexes import decisions, projections, search
 from mapae.journal.pubsub import PubSub
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import Cipher
@@ -51,7 +51,13 @@ class EventBatch:
 
 class RunLog:
     def __init__(
-        self, database: Database, pubsub: PubSub, id: str, conversation: str, key: bytes | None
+        self,
+        database: Database,
+        pubsub: PubSub,
+        id: str,
+        conversation: str,
+        key: bytes | None,
+        digest: search.Digest,
     ) -> None:
         self.id = id
         self.conversation = conversation
@@ -64,6 +70,7 @@ class RunLog:
         """
         self._stored_pii: set[str] = set()
         self._cipher = Cipher(key) if key else None
+        self._digest = digest
         self._database = database
         self._pubsub = pubsub
         self._lock = asyncio.Lock()
@@ -166,6 +173,8 @@ class RunLog:
         if self.seq and not self.state.is_idle and columns.get("status") == "running":
             del columns["status"], columns["reason"]  # unchanged; skip the index updates
         new_changes = [event for event in new if self._is_indexed(event)]
+        new_decisions = [e for e in new if isinstance(e, ev.UserAction) or self._is_asked_about(e)]
+        terms = [row for event in new for row in self._search_rows(event)]
         new_pii = self._new_pii_rows(new[0].seq)
         expected = {"this": self.id, "after": self.seq} | (
             {"owner": self.epoch} if as_owner else {}
@@ -187,6 +196,9 @@ class RunLog:
                 execute_raw(connection, _ADD_HIDDEN, *new_pii)
             for event in new_changes:
                 _index_change(connection, event)
+            for event in new_decisions:
+                decisions.index(connection, event)
+            search.add(connection, terms)
             return True
 
         # Two processes may start one run at once, under the same key.
@@ -203,6 +215,13 @@ class RunLog:
         if isinstance(event, ev.ToolResult) and (call := self.state.calls.get(event.call)):
             return bool(call.approval or call.intent)
         return isinstance(event, ev.ChangeEvent)
+
+    def _is_asked_about(self, event: ev.Event) -> bool:
+        call = self.state.calls.get(event.call) if isinstance(event, ev.CallEvent) else None
+        return bool(call and (call.approval or call.unknown))
+
+    def _search_rows(self, event: ev.Event) -> list[JsonObject]:
+        return [] if self.erased else search.rows_for(self._digest, event, self.pii_values)
 
     def _new_pii_rows(self, seq: int) -> list[JsonObject]:
         if self._cipher is None or len(self.pii_values) == len(self._stored_pii):

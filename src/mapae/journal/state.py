@@ -201,8 +201,10 @@ class RunState:
                 self.worked = max(self.worked, event.worked)
             case ev.Cancelled():
                 self.cancelled = event
-            case ev.Answer() | ev.Error():
+            case ev.Answer():
                 self.ending = event
+            case ev.Error():
+                self.ending, self.worked = event, max(self.worked, event.worked)
             case ev.Resumed() | ev.Notice():
                 pass
             case _:

@@ -1,4 +1,4 @@
-"""The database schema. `runs`, `changes` and `cap_usage` are indexes of `events`."""
+"""The database schema. `runs` and the `RUN_INDEXES` are indexes of `events`."""
 
 import sqlalchemy as sa
 
@@ -108,6 +108,32 @@ cap_usage = sa.Table(
     sa.Column("amount", sa.Text, nullable=False),
     sa.Index("ix_cap_usage_total", "cap", "at"),
 )
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("call", sa.Text, primary_key=True),
+    sa.Column("user", sa.Text, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False, index=True),
+    sa.Column("on_behalf_of", sa.Text, nullable=False),
+    sa.Column("verdict", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("is_open", sa.Boolean, nullable=False, index=True),
+    sa.Index("ix_decisions_user", "user", "at"),
+)
+
+search_terms = sa.Table(
+    "search_terms",
+    metadata,
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("call", sa.Text, primary_key=True),
+    sa.Column("term", sa.BigInteger, primary_key=True, autoincrement=False, index=True),
+    sa.Column("is_value", sa.Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+RUN_INDEXES = (changes, cap_usage, decisions, search_terms)
+"""The tables besides `runs` that are computed from a run's events."""
 
 records = sa.Table(
     "records",

@@ -2,7 +2,8 @@
 
 from mapae.agents.results import Exchange, Outcome
 from mapae.agents.reveal import Revealed
-from mapae.gate.approvals.inbox import Pending
+from mapae.gate.approvals.inbox import InboxOptions
+from mapae.gate.approvals.pending import Pending
 from mapae.journal.journal import RunRow
 from mapae.runtime.policy import check_policy, replay_policy
 from mapae.runtime.runtime import Cursor, RunOptions, Runtime
@@ -13,6 +14,7 @@ from mapae.runtime.store import Store
 __all__ = [
     "Cursor",
     "Exchange",
+    "InboxOptions",
     "Outcome",
     "Pending",
     "Revealed",

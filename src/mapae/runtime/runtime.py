@@ -22,12 +22,14 @@ from mapae.config.agents import Agent, OutputT
 from mapae.engines import Engine, engine_for
 from mapae.errors import ConfigError, Conflict, NotFound, UsageError, did_you_mean
 from mapae.gate.approvals import decisions
-from mapae.gate.approvals.inbox import Pending, inbox, inbox_size
+from mapae.gate.approvals.inbox import InboxOptions, count_turns, inbox, inbox_version
+from mapae.gate.approvals.pending import CardReader, Pending
 from mapae.gate.checks.rules import may_call
 from mapae.gate.execution.late_successes import LateSuccesses
 from mapae.journal import events as ev
 from mapae.journal.budgets import UsageRow
 from mapae.journal.event_values import Note
+from mapae.journal.indexes.backfill import backfill
 from mapae.journal.indexes.stats import Stats
 from mapae.journal.journal import Journal, RunRow, run_of
 from mapae.journal.run_log import RunLog
@@ -154,6 +156,7 @@ class Runtime(Generic[OutputT]):
         async with AsyncExitStack() as stack:
             journal = await Journal.open(loaded)
             stack.push_async_callback(journal.aclose)
+            await backfill(journal)
             if loaded.telemetry.otlp:
                 spans = open_spans(loaded)
                 journal.pubsub.observers.append(spans.observe)
@@ -360,17 +363,22 @@ class Runtime(Generic[OutputT]):
 
     # Decide
 
-    async def approvals(
-        self, user: Who = None, *, limit: int = 200, offset: int = 0
-    ) -> list[Pending]:
+    async def approvals(self, user: Who = None, **options: Unpack[InboxOptions]) -> list[Pending]:
         """List the open approvals and unknown outcomes that concern `user`, or all of them."""
         await self.refresh()
         person = None if user is None else await self.users.identify(user)
-        return await inbox(self._journal, self.users, self._services.policy, person, limit, offset)
+        reader = await CardReader.open(self._journal, self.users, self._services.policy, person)
+        return await inbox(self._journal, reader, **options)
+
+    async def approvals_version(self, user: Who, **options: Unpack[InboxOptions]) -> str:
+        """Return a text that changes when `approvals` would. It is much cheaper to poll."""
+        signer = await self.users.signer(await self.users.identify(user))
+        return await inbox_version(self._journal, signer, **options)
 
     async def count_approvals(self, user: Who) -> int:
-        """Count the calls that wait for this user's decision."""
-        return await inbox_size(self._journal, self.users, await self.users.identify(user))
+        """Count the calls that it is this user's turn to decide."""
+        signer = await self.users.signer(await self.users.identify(user))
+        return await count_turns(self._journal, signer)
 
     async def approve(self, call: str, user: Who = None, *, digest: str = "") -> Cursor:
         """Vote for a call. With its card's `digest`, the vote fails if the call has changed."""

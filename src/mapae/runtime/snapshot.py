@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from mapae.agents.results import displayed_events
-from mapae.gate.approvals.inbox import Pending, pending
+from mapae.gate.approvals.pending import CardReader, Pending, is_waiting
 from mapae.gate.display import present
 from mapae.journal import events as ev
 from mapae.journal.run_log import RunLog
@@ -51,5 +51,13 @@ class RunSnapshot:
 
     async def pending(self, call: str, user: User) -> Pending | None:
         """Return the call's open approval or unknown outcome as `user` sees it, if it has one."""
-        people, policy = self._services.people, self._services.policy
-        return await pending(people, policy, self._log, self.state.calls[call], user)
+        waits = is_waiting(self.state, self.state.calls[call])
+        return await self.card(call, user) if waits else None
+
+    async def card(self, call: str, user: User) -> Pending | None:
+        """Like `pending`, but also for a call that has been decided."""
+        found, services = self.state.calls.get(call), self._services
+        if not (found and (found.approval or found.intent)):
+            return None
+        reader = await CardReader.open(services.journal, services.people, services.policy, user)
+        return await reader.describe(self._log, found)

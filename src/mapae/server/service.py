@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
-from typing import Any
+from typing import Any, Unpack
 
 from mapae.agents.downloads import Download
 from mapae.agents.reveal import Revealed
@@ -18,7 +18,16 @@ from mapae.journal.journal import run_of
 from mapae.journal.state import RunState
 from mapae.knowledge.attachments.files import Attachment
 from mapae.knowledge.memory import Entry
-from mapae.runtime import Cursor, Exchange, Outcome, Pending, RunRow, RunSnapshot, Runtime
+from mapae.runtime import (
+    Cursor,
+    Exchange,
+    InboxOptions,
+    Outcome,
+    Pending,
+    RunRow,
+    RunSnapshot,
+    Runtime,
+)
 from mapae.server.auth import permissions
 from mapae.server.auth.authenticator import Caller
 from mapae.server.auth.permissions import ViewerRole
@@ -165,8 +174,11 @@ class UserService:
                 break
         return name
 
-    async def approvals(self, *, limit: int = 50, offset: int = 0) -> list[Pending]:
-        return await self._runtime.approvals(self.user.id, limit=limit, offset=offset)
+    async def approvals(self, **options: Unpack[InboxOptions]) -> list[Pending]:
+        return await self._runtime.approvals(self.user.id, **options)
+
+    async def approvals_version(self, **options: Unpack[InboxOptions]) -> str:
+        return await self._runtime.approvals_version(self.user.id, **options)
 
     async def late_successes(self) -> list[LateSuccess]:
         return await self._runtime.late_successes.unacknowledged(self.user)

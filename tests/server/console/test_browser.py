@@ -38,6 +38,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     await expect(kim.get_by_role("alert")).to_contain_text("kim made this request")
 
     lee = await visit(served, "lee", "/inbox")
+    await lee.locator(".requests a").click()
     await button(lee, "Approve").click()
     await expect(lee.get_by_label("1 of 2 signed")).to_contain_text("lee")
     assert shop.ledger == []
@@ -45,6 +46,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
         served, "park", "/inbox", locale="ko", viewport={"width": 360, "height": 740}
     )
     assert await park.evaluate("main.scrollWidth <= main.clientWidth")
+    await park.locator(".requests a").click()
     await button(park, "승인").press("Enter")
     await expect(park.get_by_role("status")).to_contain_text("refund done")
     await expect(park.locator(".count")).to_be_hidden()
@@ -62,6 +64,7 @@ async def test_an_approver_denies_settles_and_cannot_sign_a_changed_card(serve, 
     runtime = served.runtime
     denied = await runtime.run("Refund O-17.")
     lee = await visit(served, "lee", "/inbox")
+    await lee.locator(".requests a").click()
     await lee.locator("[name=digest]").evaluate("field => field.value = 'of an earlier card'")
     await button(lee, "Approve").click()
     await expect(lee.get_by_role("alert")).to_contain_text("read its card again")
@@ -74,7 +77,8 @@ async def test_an_approver_denies_settles_and_cannot_sign_a_changed_card(serve, 
     shop.faults.append(NoReply())
     lost = await approve(runtime, await runtime.run("Refund O-17."), "lee", "park")
     await runtime.resolve(lost.waiting[0].call, "park", done=True)
-    await lee.reload()
+    await lee.get_by_role("link", name="Back to the inbox").click()
+    await lee.locator(".requests a").click()
     await button(lee, "It was carried out").click()
     await expect(lee.get_by_role("status")).to_contain_text("park and lee checked: this was carr")
     assert len(shop.ledger) == 1
@@ -102,8 +106,15 @@ async def test_chat_streams_stops_and_confirms_in_place(serve, visit, shop):
     await kim.keyboard.press("Enter")
     await expect(kim.locator(".draft")).to_contain_text("첫 문장입니다.")
     await expect(kim.locator(".said")).to_have_text(["안녕하세요"])
+    await kim.reload()
+    await expect(kim.locator(".draft")).to_contain_text(
+        "첫 문장입니다. 그리고 다음 문장이 이어집니다. " * 5
+    )
     await button(kim, "Stop").click()
     await expect(kim.locator(".turn")).to_contain_text("Stopped · Cancelled")
+    await expect(kim.locator(".prose")).to_contain_text("첫 문장입니다.")
+    [run] = await served.runtime.runs()
+    assert (await served.runtime.snapshot(run.id)).state.worked > 0
     go_on.set()
 
     await say(kim, "Send Hi.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from string import Formatter
 from typing import get_args
+from urllib.parse import urljoin
 
 import pytest
 import yaml
@@ -19,7 +20,7 @@ from mapae.journal.tables import events
 from mapae.messages import Image, Usage, assistant
 from mapae.models.base import ModelError, Reply
 from mapae.server import console
-from mapae.server.console import templating, user_pages
+from mapae.server.console import inbox_pages, templating, user_pages
 from mapae.server.rendering.i18n import LANGUAGES
 from mapae.sources.python.functions import as_tool
 from mapae.testing import call
@@ -53,7 +54,14 @@ async def test_others_text_stays_text_on_every_page(serve, shop, language):
     await runtime.wait(ended.run)
     await runtime.run(HOSTILE)
     await runtime.memory.remember(await runtime.users.get("kim"), HOSTILE, HOSTILE)
-    showing = ["/", "/conversations/c", "/inbox", "/runs", "/memory", f"/audit?user={HOSTILE}"]
+    showing = [
+        "/",
+        "/conversations/c",
+        "/inbox?view=others",
+        "/runs",
+        "/memory",
+        f"/audit?user={HOSTILE}",
+    ]
     showing += [f"/runs/{ended.run}", f"/runs/{ended.run}/model"]
     for path in [*showing, "/overview", "/tools", "/audit"]:
         page = await read(kim, path, language=language)
@@ -97,7 +105,7 @@ async def test_a_card_and_the_timeline_show_their_pictures(serve):
 
     served = await serve([call("click"), "Done."], replace(as_tool(click), assess=assess))
     outcome, kim = await served.runtime.run("Click."), await served.browser("kim")
-    card = await read(kim, "/inbox")
+    card = await read(kim, f"/inbox/{outcome.waiting[0].call}")
     assert card.select_one(".card img")["src"] == "data:image/jpeg;base64,YmVmb3Jl"
     await approve(served.runtime, outcome, "kim")
     page = await read(kim, f"/runs/{outcome.run}")
@@ -131,7 +139,18 @@ async def test_a_step_whose_call_failed_is_not_drawn_as_done(serve, shop):
     served = await serve(script, *shop.tools, agents=agents)
     outcome = await served.runtime.run("Look at order A or B.")
     page = await read(await served.browser("kim"), f"/runs/{outcome.run}")
-    assert texts(page, ".plan .badge") == ["Failed", "Not begun"]
+    assert texts(page, ".plan .badge") == ["Failed", "Skipped"]
+
+
+async def test_a_step_that_was_to_refund_and_only_talked_is_drawn_as_failed(serve, shop):
+    step = {"step_id": 1, "description": "Refund", "tools_needed": ["refund"], "depends_on": []}
+    plan = json.dumps({"goal": "All", "steps": [step]})
+    replies = iter([plan])
+    agents = {"default": {"pattern": "plan_execute", "tools": ["refund"], "replans": 0}}
+    served = await serve(lambda _: next(replies, "All is well."), *shop.tools, agents=agents)
+    outcome = await served.runtime.run("Refund 100 on O-17.")
+    page = await read(await served.browser("kim"), f"/runs/{outcome.run}")
+    assert texts(page, ".plan .badge") == ["Failed"]
 
 
 async def test_a_good_read_after_a_denied_change_does_not_make_a_step_done(serve, shop):
@@ -163,21 +182,23 @@ async def test_an_erased_run_still_shows_its_facts(serve, shop):
 
 
 async def test_the_inbox_and_the_runs_are_paged(serve, shop, monkeypatch):
-    monkeypatch.setattr(user_pages, "PAGE_SIZE", 2)
+    for pages in (user_pages, inbox_pages):
+        monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     served = await serve([call("refund", order_id="O", amount=n) for n in (1, 2, 3)], *shop.tools)
     a, b, c = (f"Refund {n} on O" for n in (1, 2, 3))
     for message in (a, b, c):
         await served.runtime.run(message)
+    x, y, z = (f'order_id: "O", amount: {n}' for n in (1, 2, 3))
     for user, path, selector, pages in [
-        ("lee", "/inbox", ".card blockquote", [[a, b], [c]]),
+        ("lee", "/inbox", ".requests span.brief", [[z, y], [x]]),
         ("kim", "/runs", ".listing a", [[c, b], [a]]),
     ]:
         client = await served.browser(user)
         first = await read(client, path)
-        second = await read(client, path + first.select_one(".pager a")["href"])
+        second = await read(client, urljoin(path, first.select_one(".pager a")["href"]))
         assert [texts(first, selector), texts(second, selector)] == pages
-        assert texts(first, ".count") == ["3"]
-    assert texts(await read(await served.browser("han"), "/inbox"), ".count, .card") == [""]
+        assert texts(first, ".count") == ["3" if user == "lee" else ""]
+    assert texts(await read(await served.browser("han"), "/inbox"), ".count, .requests") == [""]
 
 
 @pytest.mark.parametrize("storage", ["sqlite", "postgresql"], indirect=True)

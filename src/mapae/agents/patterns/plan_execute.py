@@ -144,11 +144,13 @@ async def _execute(run: Run, number: int, plan: JsonObject, known: list[Subtask]
 
     async def when_ready(id: str) -> Subtask:
         needed = [await tasks[other] for other in steps[id]["depends_on"]]
+        name, step = f"step {number}.{id}", steps[id]
         if any(other.status != "done" for other in needed):
-            return Subtask(
-                steps[id]["description"], "skipped", "A step that it needs was not done."
-            )
-        return await _step(run, f"step {number}.{id}", plan["goal"], steps[id], known + needed)
+            result = Subtask(step["description"], "skipped", "A step that it needs was not done.")
+        else:
+            result = await _step(run, name, plan["goal"], step, known + needed)
+        await run.step(f"{name} verdict", lambda: result.status, kind="verdict")
+        return result
 
     order = TopologicalSorter({id: step["depends_on"] for id, step in steps.items()})
     for id in order.static_order():

@@ -1,6 +1,6 @@
 """Commands that decide waiting calls, and pause or allow changes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -14,14 +14,27 @@ async def list_approvals(
     user: Annotated[
         str | None, Option("--user", metavar="USER", help="Only calls that involve this user.")
     ] = None,
+    search: Annotated[
+        str, Option(metavar="TEXT", help="Only cards with this value, or with all these words.")
+    ] = "",
+    view: Annotated[
+        Literal["open", "turn", "others", "decided"],
+        Option(help="With --user: their turn, waiting on others, or decided by them."),
+    ] = "open",
+    tool: Annotated[str, Option("--tool", metavar="TOOL", help="Only calls of this tool.")] = "",
+    requester: Annotated[str, Option(metavar="USER", help="Only this user's requests.")] = "",
+    after: Annotated[str, Option(metavar="CALL", help="Continue after this call.")] = "",
     limit: Limit = 200,
 ) -> None:
     """Show the card of each waiting call, oldest first."""
     from mapae.cli.run_printer import print_card, print_next_commands, terminal_translations
+    from mapae.gate.states import AWAITS_VERDICT, AWAITS_VOTE
     from mapae.server.rendering.run_summary import late_success_line
 
     async with cli.runtime() as runtime:
-        waiting = await runtime.approvals(user=user, limit=limit)
+        waiting = await runtime.approvals(
+            user, search=search, view=view, tool=tool, requester=requester, after=after, limit=limit
+        )
         person = None if user is None else await runtime.users.identify(user)
         for late in await runtime.late_successes.unacknowledged(person):
             cli.out.notice(late_success_line(late, terminal_translations()))
@@ -29,16 +42,14 @@ async def list_approvals(
         cli.out.record(pending.to_json())
         cli.out.line((f"Run {pending.run}", "dim"))
         print_card(cli.out, pending)
-        print_next_commands(
-            cli.out,
-            cli.format_command,
-            "returned" if pending.sent_back else pending.reason,
-            pending.call,
-        )
+        if pending.state in (*AWAITS_VOTE, *AWAITS_VERDICT, "held"):
+            reason = {"returned": "returned", "held": "paused"}.get(pending.state, pending.reason)
+            print_next_commands(cli.out, cli.format_command, reason, pending.call)
     if len(waiting) == limit:
-        cli.out.notice("More calls may be waiting; raise --limit to see them.")
+        cli.out.notice(f"There may be more. Raise --limit, or add --after {waiting[-1].call}.")
     if not waiting:
-        cli.out.line("Nothing waits for approval.")
+        is_filtered = search or tool or requester or after or view != "open"
+        cli.out.line("Nothing matches." if is_filtered else "Nothing waits for approval.")
 
 
 async def approve(

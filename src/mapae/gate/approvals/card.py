@@ -11,15 +11,17 @@ from mapae.gate.checks.duplicates import settled_as_not_done
 from mapae.gate.proposal import Findings, Proposal, argument_at
 from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.guesses import Trace, trace
-from mapae.grounding.known_values import Field
+from mapae.grounding.known_values import Field, ValueSource
 from mapae.journal.event_values import Card, EarlierChange, Origin, SentCall
-from mapae.journal.events import ToolCalled
+from mapae.journal.events import Answer, ToolCalled, now
 from mapae.journal.indexes.changes import Change
 from mapae.json_paths import select_fields
+from mapae.knowledge.memory import forgetting
 from mapae.privacy.vault import Vault
 from mapae.values import Json, JsonObject, leaves, to_text, truncate
 
 EARLIER_IN_FULL = 3
+MAX_EARLIER_MESSAGES, MAX_MESSAGE_LENGTH = 5, 2000
 
 
 async def build_card(
@@ -46,6 +48,8 @@ async def build_card(
             "risk": proposal.risk,
             "values": [*values, *replies],
             "current": current,
+            "current_at": None if current is None else now(),
+            "earlier_messages": _earlier_messages(proposal),
             "why": why,
             "doubt": proposal.call.doubt,
             "untrusted": untrusted,
@@ -54,6 +58,41 @@ async def build_card(
             "image": assessment.image if assessment else None,
         }
     )
+
+
+def _earlier_messages(proposal: Proposal) -> list[str]:
+    """Return the requester's earlier messages that explain this change.
+
+    Approvers see nothing else of the conversation, so a request that stands alone gets none. One
+    that does not is quoted back to the turn that gave its values, and through any questions.
+    """
+    known, started = proposal.context.known, proposal.context.state.started
+    if not known.earlier or started.only_call:
+        return []
+    arguments = [found.argument for found in _traces(proposal)] or [
+        Argument(field, value, "", None)
+        for field, value in leaves(proposal.call.proposed.arguments)
+    ]
+
+    def missing_from(text: Json, wanted: list[Argument]) -> list[Argument]:
+        return [one for one in wanted if not known.gives(ValueSource("user", text), one)]
+
+    missing = missing_from(started.message, arguments)
+    if arguments and not missing:
+        return []
+    is_reply = len(missing) == len(arguments)
+    messages: list[str] = []
+    quoted = 0
+    for turn in reversed(known.earlier[-MAX_EARLIER_MESSAGES:]):
+        if not isinstance(turn.ending, Answer) or any(r.status == "ok" for r in turn.receipts):
+            break
+        text = forgetting.without(turn.started.message, forgetting.since(started, turn.started))
+        messages.append(truncate(text, MAX_MESSAGE_LENGTH))
+        left = missing_from([text, turn.ending.content], missing)
+        has_asked = is_reply and quoted == len(messages) - 1 and "?" in turn.ending.content
+        if has_asked or len(left) < len(missing):
+            quoted, missing = len(messages), left
+    return messages[:quoted][::-1]
 
 
 def _summary(template: str, shown: JsonObject, sent: SentCall | None) -> str:

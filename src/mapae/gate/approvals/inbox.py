@@ -1,135 +1,106 @@
-"""Lists the calls that wait for an approval, or for someone to settle an unknown outcome."""
+"""Lists the calls that wait for a decision, and those that a person has decided."""
 
-from contextlib import closing
-from datetime import datetime
-from itertools import islice
-from typing import Literal
+import logging
+from typing import TypedDict, Unpack, get_args
 
 from sqlalchemy import Connection
 
-from mapae.gate.approvals.decisions import resolvers
-from mapae.gate.approvals.line import comments_on, signatures_open_to, signed_line, valid_signatures
-from mapae.gate.display import display_value, present_card
-from mapae.journal import pauses
-from mapae.journal.event_values import Card, LineStep
-from mapae.journal.indexes import changes
+from mapae.errors import NotFound, Tampered, UsageError, did_you_mean
+from mapae.gate.approvals.line import is_approver_of
+from mapae.gate.approvals.pending import CardReader, Pending, is_waiting
+from mapae.journal.indexes import inbox as index
+from mapae.journal.indexes.inbox import InboxQuery, View
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
-from mapae.journal.state import Call
-from mapae.journal.user_directory import Signer, UserDirectory
-from mapae.privacy.vault import Policy, Vault
-from mapae.users import User
-from mapae.values import Frozen, Json, JsonObject
+from mapae.journal.user_directory import Signer
+from mapae.values import JsonObject
 
 
-class Pending(Frozen):
-    call: str
-    run: str
+class InboxOptions(TypedDict, total=False):
+    """The keywords of `Runtime.approvals`."""
+
+    view: View
+    """`open` (the default) is `turn`, for the user to decide now, plus `others`. Or `decided`."""
+    search: str
+    """A value or words on the card, however they are spelt, or the id of a call or run."""
     tool: str
-    reason: Literal["approval", "unknown"]
-    at: datetime
-    arguments: Json
-    digest: str
-    needs: int
-    roles: list[str]
-    expires: datetime | None
-    signed: list[str]
-    """The users who have approved, or who have given a verdict on the unknown outcome."""
-    line: list[LineStep]
-    """The steps, with the signatures that count now. A plain approval has one step."""
-    turn: int
-    """The position in `line` of the step that `needs`, `roles` and `signed` describe."""
-    sent_back: bool
-    """True if an approver returned it, so that it waits for the requester's reason."""
-    may_decide: bool
-    card: Card
-
-    def to_json(self) -> JsonObject:
-        return self.model_dump(mode="json", exclude={"card": {"image"}})
+    """Only calls of this tool."""
+    requester: str
+    """Only this user's requests."""
+    newest_first: bool
+    """By default the oldest come first."""
+    after: str
+    """The last call of the previous page. It may have been decided since."""
+    offset: int
+    """How many to skip. Unlike `after`, this misses calls if earlier ones have been decided."""
+    limit: int
+    """The most to return. By default 200."""
 
 
 async def inbox(
-    journal: Journal,
-    users: UserDirectory,
-    policy: Policy,
-    user: User | None,
-    limit: int,
-    offset: int,
+    journal: Journal, reader: CardReader, **options: Unpack[InboxOptions]
 ) -> list[Pending]:
-    """Return the calls that `user` requested or may decide, oldest first. None returns all."""
+    """List the calls in the reader's inbox. Without a user, list all that are open."""
+    query, signer = _query(reader.signer, options), reader.signer
+    found: list[Pending] = []
 
-    signer = user and await users.signer(user)
+    def read(connection: Connection) -> list[tuple[str, RunLog | None]]:
+        rows = index.page(connection, journal.digest, signer, query)
+        logs = {run: _try_read(journal, connection, run) for run in {row.run for row in rows}}
+        return [(row.call, logs[row.run]) for row in rows]
 
-    def concerns(change: changes.Change) -> bool:
-        return not signer or _concerns(signer, change.user, change.roles)
-
-    def read(connection: Connection) -> list[tuple[RunLog, str]]:
-        with closing(changes.undecided(connection, user.tenant if user else None)) as found:
-            page = list(islice(filter(concerns, found), offset, offset + limit))
-        return [(journal.read_run(connection, change.run), change.call) for change in page]
-
-    found = await journal.database.read(read)
-    entries = [await pending(users, policy, log, log.state.calls[id], user) for log, id in found]
-    spans = await journal.database.read(pauses.spans)
-    return [
-        entry.changed(expires=entry.expires and pauses.extended(entry.expires, entry.at, spans))
-        for entry in entries
-        if entry
-    ]
-
-
-async def inbox_size(journal: Journal, users: UserDirectory, user: User) -> int:
-    signer = await users.signer(user)
-    groups = await journal.database.read(lambda c: changes.count_undecided(c, user.tenant))
-    return sum(count for requester, roles, count in groups if _concerns(signer, requester, roles))
+    while query.limit > 0:
+        rows = await journal.database.read(read)
+        kept = [
+            await reader.describe(log, log.state.calls[call])
+            for call, log in rows
+            if log and _is_listed(signer, query.view, log, call)
+        ]
+        found += kept
+        if len(rows) < query.limit:
+            break
+        query = query.changed(after=rows[-1][0], offset=0, limit=query.limit - len(kept))
+    return found
 
 
-def _concerns(signer: Signer, requester: str, roles: list[str]) -> bool:
-    """Assumes that the change is in the user's tenant."""
-    user = signer.user
-    return user.id == requester or bool(signatures_open_to(signer, requester, user.tenant, roles))
+async def inbox_version(journal: Journal, signer: Signer, **options: Unpack[InboxOptions]) -> str:
+    query = _query(signer, options)
+    rows = await journal.database.read(lambda c: index.page(c, journal.digest, signer, query))
+    return journal.digest("inbox", rows, [absent.id for absent in signer.deputy_for])
 
 
-async def pending(
-    users: UserDirectory, policy: Policy, log: RunLog, call: Call, user: User | None
-) -> Pending | None:
-    """Describe a call that waits for a decision, or return None if it does not."""
-    asked, started = call.approval, log.state.started
-    turn = 0
-    if call.result and not call.settled and (terms := resolvers(call)):
-        signed = await valid_signatures(users, call.resolutions, terms, terms.roles)
-        line = [LineStep(roles=terms.roles, needs=terms.needs, signed=signed)]
-    elif (terms := asked) and not (
-        call.result or call.in_flight or call.denial or log.state.cancelled
-    ):
-        line, turn = await signed_line(users, call), terms.turn
-    else:
+async def count_turns(journal: Journal, signer: Signer) -> int:
+    return await journal.database.read(lambda connection: index.count_turns(connection, signer))
+
+
+def _query(signer: Signer | None, options: InboxOptions) -> InboxQuery:
+    known, view = InboxOptions.__annotations__, options.get("view", "open")
+    for name in options.keys() - known:
+        raise TypeError(f"The inbox has no option {name!r}.{did_you_mean(name, known)}")
+    if view not in get_args(View):
+        raise UsageError(f"There is no view {view!r}. The views are {', '.join(get_args(View))}.")
+    if view != "open" and not signer:
+        raise UsageError(f"The view `{view}` needs a user.")
+    fields: JsonObject = {**options}
+    return InboxQuery(**fields)
+
+
+def _try_read(journal: Journal, connection: Connection, run: str) -> RunLog | None:
+    """Skip a damaged run, so that the others can still be decided."""
+    try:
+        return journal.read_run(connection, run)
+    except (NotFound, Tampered) as error:
+        logging.getLogger("mapae").error("The inbox leaves out run %s: %s", run, error)
         return None
-    arguments = asked.arguments if asked else call.proposed.arguments
-    card = (
-        asked.card.changed(comments=comments_on(call))
-        if asked
-        else Card(requester=started.user, request=started.message, risk=call.proposed.risk)
-    )
-    signer = user and await users.signer(user)
-    vault = Vault(policy, log.pii_values)
-    return Pending(
-        call=call.id,
-        run=log.id,
-        tool=call.proposed.tool,
-        reason="unknown" if call.result else "approval",
-        at=terms.at,
-        arguments=display_value(vault, arguments),
-        digest=terms.digest,
-        needs=terms.needs,
-        roles=terms.roles,
-        expires=asked.expires if asked and not call.result else None,
-        signed=[signature.user for signature in line[turn].signed],
-        line=line,
-        turn=turn,
-        sent_back=bool(asked and asked.sent_back and not call.result),
-        may_decide=bool(
-            signer and signatures_open_to(signer, terms.user, terms.tenant, terms.roles)
-        ),
-        card=present_card(vault, card, to_requester=user is not None and user.id == started.user),
-    )
+
+
+def _is_listed(signer: Signer | None, view: View, log: RunLog, id: str) -> bool:
+    """Check the index's answer against the run's events."""
+    call, started = log.state.calls.get(id), log.state.started
+    if not call or not (call.approval or call.intent):
+        return False
+    if view != "decided" and not is_waiting(log.state, call):
+        return False
+    if not signer or (signer.user.id, signer.user.tenant) == (started.user, started.tenant):
+        return True
+    return is_approver_of(signer, started, call)

@@ -125,6 +125,18 @@ def signatures_open_to(
     return own + [Signature(user=user.id, on_behalf_of=other.id) for other in absent]
 
 
+def is_approver_of(signer: Signer, started: ev.RunStarted, call: Call) -> bool:
+    """Return whether someone may see a call as its approver. Later steps wait for their turn."""
+    user, asked = signer.user, call.approval
+    has_acted = any(act.user == user.id for act in (*call.votes, *call.comments))
+    if has_acted and asked and asked.line and user.tenant == started.tenant:
+        return True
+    audiences = [step.roles for step in asked.steps[: asked.turn + 1]] if asked else []
+    if call.intent and (call.unknown or call.resolutions):
+        audiences.append(call.intent.roles)
+    return any(signatures_open_to(signer, started.user, started.tenant, r) for r in audiences)
+
+
 async def valid_signatures(
     users: UserDirectory,
     actions: Sequence[ev.Voted | ev.Resolved],

@@ -47,7 +47,8 @@ async def check_request_open(context: RunContext, call: Call) -> datetime | None
     """Reject a call whose approval was denied or has expired. Otherwise return its expiry."""
     if denial := call.denial:
         reason = f": {denial.reason}" if denial.reason else "."
-        raise CallRejected("denied", "approval", f"Denied by {denial.user}{reason}")
+        verb = "Withdrawn" if denial.user == context.state.started.user else "Denied"
+        raise CallRejected("denied", "approval", f"{verb} by {denial.user}{reason}")
     moment = now()
     expires = await context.journal.expiry(call.approval) if call.approval else None
     if expires and expires <= moment:

@@ -97,19 +97,10 @@ def spent(
 
 def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change]:
     """Yield the changes that wait for an approval or a resolution, oldest first."""
-    return _changes(connection, _undecided(connection, tenant))
+    return _changes(connection, is_undecided(connection, tenant))
 
 
-def count_undecided(connection: sa.Connection, tenant: str) -> list[tuple[str, list[str], int]]:
-    """Count undecided changes, grouped by requester and approver roles."""
-    terms = (changes.c.user, changes.c.roles)
-    query = (
-        sa.select(*terms, sa.func.count()).where(_undecided(connection, tenant)).group_by(*terms)
-    )
-    return [(user, json.loads(roles), count) for user, roles, count in connection.execute(query)]
-
-
-def _undecided(connection: sa.Connection, tenant: str | None) -> sa.ColumnElement[bool]:
+def is_undecided(connection: sa.Connection, tenant: str | None = None) -> sa.ColumnElement[bool]:
     waits = _pending(connection) | (changes.c.status == "unknown")
     return waits if tenant is None else waits & (changes.c.tenant == tenant)
 

@@ -32,6 +32,8 @@ class PubSub:
     def __init__(self) -> None:
         self._queues: dict[str, dict[asyncio.Queue[Notification], bool]] = {}
         """For each run: its subscribers' queues, and whether each wants every step."""
+        self.drafts: dict[str, Callable[[], str]] = {}
+        """For each run that is streaming an answer: returns the text so far."""
         self.observers: list[Callable[[RunState, Event], None]] = []
         """Called for every event that this process commits. They must not block."""
 
@@ -64,6 +66,8 @@ class PubSub:
     @contextmanager
     def listen(self, run: str, *, every_step: bool = True) -> Iterator[asyncio.Queue[Notification]]:
         queue: asyncio.Queue[Notification] = asyncio.Queue()
+        if every_step and run in self.drafts and (text := self.drafts[run]()):
+            queue.put_nowait(Delta(run=run, text=text))
         self._queues.setdefault(run, {})[queue] = every_step
         try:
             yield queue

@@ -8,7 +8,8 @@ import asyncio
 import base64
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -39,7 +40,8 @@ class PostgresPubSub(PubSub):
         self._ciphers: dict[str, Cipher] = {}
         self._sent: dict[str, int] = {}
         """For each run: the number of text chunks sent since its last commit."""
-        self._received: dict[str, int] = {}
+        self._received: dict[str, list[str]] = {}
+        """For each followed run: the text chunks that another process has sent of its answer."""
         self._sending: asyncio.Task[None] | None = None
         self._listening = asyncio.create_task(self._listen())
 
@@ -52,6 +54,8 @@ class PostgresPubSub(PubSub):
         return True
 
     def send(self, run: str, item: Notification) -> None:
+        if isinstance(item, Delta):
+            self._withdraw_received(run)
         super().send(run, item)
         if isinstance(item, Delta):
             last = self._outbox[-1] if self._outbox else ("", None)
@@ -61,6 +65,18 @@ class PostgresPubSub(PubSub):
             self._outbox.append((run, item))
         if self._sending is None or self._sending.done():
             self._sending = asyncio.create_task(self._notify())
+
+    @contextmanager
+    def listen(self, run: str, *, every_step: bool = True) -> Iterator[asyncio.Queue[Notification]]:
+        with super().listen(run, every_step=every_step) as queue:
+            if every_step and run not in self.drafts and (chunks := self._received.get(run)):
+                queue.put_nowait(Delta(run=run, text="".join(chunks)))
+            yield queue
+
+    def _withdraw_received(self, run: str) -> None:
+        """Discard the text of a process that has died, since the answer starts again."""
+        if self._received.pop(run, None):
+            super().send(run, Delta(run=run, text="", withdrawn=True))
 
     async def _notify(self) -> None:
         while self._outbox:
@@ -107,13 +123,14 @@ class PostgresPubSub(PubSub):
                     queue.put_nowait(Committed(int(note["seq"])))
         elif "fault" in note:
             super().send(run, Tampered(note["fault"]))
-        # After a gap the rest is left out, and the answer comes whole.
-        elif note["piece"] == self._received.get(run, 0) + 1 and (
-            cipher := await self._cipher(run)
-        ):
-            self._received[run] = note["piece"]
-            text = cipher.decrypt(base64.b64decode(note["text"]), b"text", "Relayed text")
-            super().send(run, Delta(run=run, text=text.decode()))
+        elif cipher := await self._cipher(run):
+            if note["piece"] == 1:
+                self._withdraw_received(run)
+            # After a gap the rest is left out, and the answer comes whole.
+            if note["piece"] == len(self._received.get(run, ())) + 1:
+                text = cipher.decrypt(base64.b64decode(note["text"]), b"text", "Relayed text")
+                self._received.setdefault(run, []).append(text.decode())
+                super().send(run, Delta(run=run, text=text.decode()))
 
     async def _cipher(self, run: str) -> Cipher | None:
         """Encrypt text with its conversation's key, since the database may log notifications."""

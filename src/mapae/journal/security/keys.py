@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from mapae.errors import StorageError, Tampered
 from mapae.journal.database import execute_raw
 from mapae.journal.security.folders import check_new_key_lasts, keys_folder, make_private
-from mapae.journal.tables import events, has_runs, hidden, keys, records, runs
+from mapae.journal.tables import events, has_runs, hidden, keys, records, runs, search_terms
 
 DIGESTS = "digests"
 """The first key created. Its row also identifies the current master key."""
@@ -142,8 +142,10 @@ def destroy(connection: sa.Connection, key_names: Iterable[str]) -> None:
         if kind == "records":
             connection.execute(records.delete().where(records.c.space == of))
         else:
-            its = events.c.run.in_(sa.select(runs.c.id).where(runs.c.conversation == of))
-            connection.execute(events.update().where(its).values(content=None))
+            its = sa.select(runs.c.id).where(runs.c.conversation == of)
+            connection.execute(events.update().where(events.c.run.in_(its)).values(content=None))
+            words = search_terms.c.run.in_(its) & ~search_terms.c.is_value
+            connection.execute(search_terms.delete().where(words))
             connection.execute(hidden.delete().where(hidden.c.conversation == of))
             connection.execute(records.delete().where(records.c.space == name))  # tables and files
 

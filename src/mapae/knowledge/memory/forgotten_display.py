@@ -36,6 +36,7 @@ _CONTENT_FIELDS = {
 _CONTENT_FIELDS |= {
     "text",
     "content",
+    "draft",
     "thinking",
     "result",
     "shown",

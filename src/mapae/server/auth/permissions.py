@@ -3,7 +3,7 @@
 from typing import Literal, assert_never
 
 from mapae.config import Config
-from mapae.gate.approvals.line import signatures_open_to
+from mapae.gate.approvals.line import is_approver_of
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
@@ -26,20 +26,8 @@ async def viewer_role(
     if may_audit(config, user, started.tenant):
         return "auditor"
     signer = await users.signer(user)
-    for call in state.calls.values():
-        # The people of a line's later steps see the request only once it is their turn.
-        steps = call.approval.steps[: call.approval.turn + 1] if call.approval else []
-        audiences = [step.roles for step in steps]
-        if call.intent and (call.unknown or call.resolutions):
-            audiences.append(call.intent.roles)
-        has_acted = any(act.user == user.id for act in (*call.votes, *call.comments))
-        if (
-            has_acted and user.tenant == started.tenant and call.approval and call.approval.line
-        ) or any(
-            signatures_open_to(signer, started.user, started.tenant, roles) for roles in audiences
-        ):
-            return "approver"
-    return None
+    is_approver = any(is_approver_of(signer, started, call) for call in state.calls.values())
+    return "approver" if is_approver else None
 
 
 def owns(user: User, owner: str, tenant: str) -> bool:
@@ -92,7 +80,7 @@ def filter_event(viewer_role: ViewerRole, event: ev.Event) -> ev.Event | None:
         case ev.SystemPromptRecorded():
             return event if is_owner else None
         case ev.Recorded():
-            return event if is_owner or event.kind == "plan" else None
+            return event if is_owner or event.kind in ("plan", "verdict") else None
         case ev.ToolCalled() | ev.ApprovalNeeded() | ev.Intent() | ev.Resent() | ev.ToolResult():
             return event
         case ev.AgentStarted() | ev.AgentFinished() | ev.Waiting() | ev.Ending() | ev.UserAction():

@@ -122,8 +122,10 @@ class ChatNotifier:
         for account, name in self._accounts.items():
             user = await self._runtime.users.get(name)
             signer = await self._runtime.users.signer(user)
-            if signatures_open_to(signer, change.user, change.tenant, change.roles) and (
-                found := await snapshot.pending(change.call, user)
+            if (
+                signatures_open_to(signer, change.user, change.tenant, change.roles)
+                and (found := await snapshot.pending(change.call, user))
+                and found.my_turn
             ):
                 is_requester = requester and requester["account"].lower() == account.lower()
                 recipient = (

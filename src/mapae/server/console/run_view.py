@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import NamedTuple, Self, TypeVar
 
-from mapae.agents.patterns.subtasks import failed_statuses
+from mapae.gate.approvals.pending import is_waiting
+from mapae.gate.states import CLEARED, call_state
 from mapae.journal import events as ev
-from mapae.journal.events import AgentFinished, Event, Recorded, ToolCalled, ToolResult
+from mapae.journal.event_values import CallState
+from mapae.journal.events import Event, Recorded
 from mapae.messages import Usage
 from mapae.runtime import Pending, RunRow
 from mapae.server.auth import permissions
+from mapae.server.rendering.plans import step_verdict
 from mapae.server.service import UserService
 from mapae.values import JsonObject
 
@@ -31,32 +34,14 @@ class PlanLayout(NamedTuple):
 def lay_out_plan(plan: Recorded, events: Sequence[Event]) -> PlanLayout:
     """Place each step of a plan in a column to the right of the steps it depends on."""
     steps = {step["step_id"]: step for step in plan.value["steps"]}
-    inside = [e for e in events if e.path and e.path[:-1] == plan.path]
     boxes: dict[str, PlanBox] = {}
     heights: Counter[int] = Counter()
     for id in TopologicalSorter({id: s["depends_on"] for id, s in steps.items()}).static_order():
         column = max((boxes[other].column + 1 for other in steps[id]["depends_on"]), default=0)
-        name = f"step {plan.name.removeprefix('plan ')}.{id}"
-        attempts = [[e for e in inside if e.path[-1] == one] for one in (f"{name} again", name)]
-        boxes[id] = PlanBox(steps[id], column, heights[column], _status(attempts[0] or attempts[1]))
+        verdict = step_verdict(events, plan, id)
+        boxes[id] = PlanBox(steps[id], column, heights[column], verdict)
         heights[column] += 1
     return PlanLayout(plan.value["goal"], boxes)
-
-
-def _status(events: list[Event]) -> str:
-    """Judge a step by its calls and not by its agent's text, as the pattern does."""
-    finished = [event for event in events if isinstance(event, AgentFinished)]
-    if not finished:
-        return "begun" if events else "planned"
-    if finished[0].stop_reason:
-        return "stopped"
-    results = {event.call: event.status for event in events if isinstance(event, ToolResult)}
-    calls = [
-        {"tool": event.tool, "status": results[event.call], "changes": event.risk != "read"}
-        for event in events
-        if isinstance(event, ToolCalled) and event.call in results
-    ]
-    return next(iter(failed_statuses(calls)), "ok")
 
 
 E = TypeVar("E", bound=ev.Event)
@@ -75,15 +60,25 @@ class RunView:
     worked: float
     events: list[ev.Event]
     waits: list[ev.Waiting]
+    states: dict[str, CallState]
     cards: dict[str, Pending]
+    """The cards of the calls that wait, or that people have cleared and that have no result yet."""
 
     @classmethod
-    async def read(cls, service: UserService, run: str) -> Self:
+    async def read(cls, service: UserService, run: str, with_card: str = "") -> Self:
+        """`with_card` is a call whose card is wanted even if it has been decided."""
         viewer_role, snapshot = await service.open(run)
         state = snapshot.state
         events = await snapshot.events()
         seen = [permissions.filter_event(viewer_role, event) for event in events]
-        cards = [await snapshot.pending(call, service.user) for call in state.calls]
+        states = {id: call_state(state, call) for id, call in state.calls.items()}
+        cards = [
+            await snapshot.card(id, service.user)
+            for id, call in state.calls.items()
+            if id == with_card
+            or is_waiting(state, call)
+            or (call.approval and states[id] in CLEARED)
+        ]
         return cls(
             id=run,
             seq=snapshot.seq,
@@ -94,6 +89,7 @@ class RunView:
             worked=state.worked,
             events=[event for event in seen if event],
             waits=snapshot.waiting(),
+            states=states | {card.call: card.state for card in cards if card},
             cards={card.call: card for card in cards if card},
         )
 

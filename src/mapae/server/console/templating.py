@@ -17,7 +17,7 @@ from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import get_app_state
 from mapae.server.rendering import approval_line, run_summary
-from mapae.server.rendering.approval_card import origin_note
+from mapae.server.rendering.approval_card import origin_note, state_note
 from mapae.server.rendering.i18n import ENGLISH, Translations, pick_language
 from mapae.server.rendering.safe_markdown import sanitize_markdown
 from mapae.server.responses import ApiError
@@ -103,6 +103,8 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
         approval_line.signed_by,
         approval_line.signers_of,
         approval_line.step_title,
+        run_summary.ending_reason,
+        state_note,
         run_summary.late_success_line,
         run_summary.steering_line,
     ):
@@ -143,6 +145,7 @@ def data_url(image: Image) -> str:
 
 FILTERS: dict[str, Callable[[Any], Any]] = {
     "line_progress": approval_line.line_progress,
+    "format_values": run_summary.format_values,
     "pretty": pretty,
     "literal": literal,
     "data_url": data_url,

@@ -1,10 +1,8 @@
-"""The console's chat, inbox, run and memory pages."""
+"""The console's chat, run and memory pages."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Query, Request, Response
-from fastapi.responses import RedirectResponse
 from pydantic import AwareDatetime
 
 from mapae.runtime import RunRow
@@ -17,7 +15,7 @@ from mapae.server.service import UserService
 router = APIRouter()
 
 PAGE_SIZE = 20
-"""The number of cards, runs, turns or conversations on a page."""
+"""The number of requests, runs, turns or conversations on a page."""
 RUNS_FOR_HISTORY = 500
 
 FormField = Annotated[str, Form()]
@@ -40,26 +38,6 @@ async def chat(
 async def history(request: Request, service: CurrentService, conversation: str = "") -> Response:
     return render(
         request, "parts/history", history=await _history(service), conversation=conversation
-    )
-
-
-@router.get("/inbox")
-async def inbox(request: Request, service: CurrentService, offset: Offset = 0) -> Response:
-    cards = await service.approvals(limit=PAGE_SIZE, offset=offset)
-    if offset and not cards:  # the cards on this page have been decided
-        return RedirectResponse("/inbox", 303)
-    deputy, deputy_for = await service.deputies()
-    today = datetime.now(service.app_state.config.zone).date()
-    return await page(
-        request,
-        service,
-        "inbox",
-        cards=cards,
-        offset=offset,
-        size=PAGE_SIZE,
-        deputy=deputy,
-        deputy_for=deputy_for,
-        today=today,
     )
 
 
@@ -88,9 +66,9 @@ async def part(
     after: int = 0,
 ) -> Response:
     """Render one fragment of a run's page, or return 204 if the run has no new events."""
-    view = await RunView.read(service, run)
-    if view.seq <= after:
+    if after and (await service.open(run))[1].seq <= after:
         return Response(status_code=204)
+    view = await RunView.read(service, run, call)
     return await page(request, service, f"parts/{name}", run=view, call=call)
 
 
@@ -145,12 +123,14 @@ async def _chat(
     )
 
 
-async def _history(service: UserService) -> list[tuple[RunRow, str]]:
-    """Return the latest run and the first message of each recent conversation."""
+async def _history(service: UserService) -> list[tuple[RunRow, bool, str]]:
+    """Return each recent conversation's latest run, whether any run waits, and its title."""
     rows = await service.runs(user=service.user.id, limit=RUNS_FOR_HISTORY)
     firsts = {row.conversation: row for row in rows}
     lasts = {row.conversation: row for row in reversed(rows)}
+    waiting = {row.conversation for row in rows if row.status == "waiting"}
     titled = [
-        (lasts[id], await request_text(service, firsts[id])) for id in list(firsts)[:PAGE_SIZE]
+        (lasts[id], id in waiting, await request_text(service, firsts[id]))
+        for id in list(firsts)[:PAGE_SIZE]
     ]
-    return [(row, title) for row, title in titled if title]
+    return [(row, is_waiting, title) for row, is_waiting, title in titled if title]

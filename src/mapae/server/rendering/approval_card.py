@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import NamedTuple
 
-from mapae.gate.approvals.inbox import Pending
+from mapae.gate.approvals.pending import Pending
+from mapae.gate.states import AWAITS_VERDICT, state_when_asked
 from mapae.journal import events as ev
 from mapae.journal.event_values import Card, EarlierChange, Origin
 from mapae.server.rendering.approval_line import (
@@ -13,9 +14,10 @@ from mapae.server.rendering.approval_line import (
     signed_by,
     signers_of,
     step_title,
+    verdict_line,
 )
 from mapae.server.rendering.i18n import ENGLISH, Translations
-from mapae.server.rendering.run_summary import format_values
+from mapae.server.rendering.run_summary import ending_reason, format_values
 from mapae.values import Json, literal, local_time, to_text
 
 
@@ -33,12 +35,16 @@ def card_rows(
 ) -> tuple[str, list[Row]]:
     """Return the card's title and rows. The text is untrusted and may contain line breaks."""
     card, t = request.card, i18n.text
-    is_unknown = isinstance(request, Pending) and request.reason == "unknown"
+    state = request.state if isinstance(request, Pending) else state_when_asked(request)
+    is_unknown = state in AWAITS_VERDICT
     rows = [Row(t("row.change"), card.summary)]
+    rows += [Row(t("row.before"), f"“{message}”") for message in card.earlier_messages]
     rows += [Row(t("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
     rows += list(_value_rows(card, i18n)) or [Row(t("row.values"), _pairs(request.arguments))]
     rows += [Row(t("card.sent"), card.sent.text)] if card.sent else []
-    rows += [Row(t("row.now"), "" if card.current is None else _pairs(card.current))]
+    if card.current is not None:
+        as_of = t("card.as_of", time=local_time(card.current_at or request.at, zone))
+        rows += [Row(t("row.now"), f"{_pairs(card.current)} ({as_of})")]
     why = t("card.lost") if is_unknown else _why(card, i18n)
     rows += [Row(t("row.why"), why, warning=card.why == "guess" and not is_unknown)]
     rows += [Row(t("row.doubt"), t(f"doubt.{card.doubt}"), warning=True)] if card.doubt else []
@@ -46,10 +52,19 @@ def card_rows(
     rows += [Row(t("row.comment"), comment_line(one, i18n)) for one in card.comments]
     rows += _line_rows(request, i18n)
     rows += [Row(t("card.expires"), local_time(request.expires, zone) if request.expires else "")]
-    kind = "card.approval" if request.roles else "card.confirmation"
-    kind = "status.returned" if request.sent_back else kind
-    title = f"{t('status.unknown' if is_unknown else kind)}: {request.tool}"
+    if isinstance(request, Pending):
+        rows += [Row(t("row.checked"), verdict_line(one, i18n)) for one in request.verdicts]
+        rows += [Row(t("row.state"), state_note(request, i18n), warning=state == "disputed")]
+    kind = f"card.{state}" if state in ("approval", "confirmation") else f"status.{state}"
+    title = f"{t(kind)}: {request.tool}"
     return title, [row for row in rows if row.text]
+
+
+def state_note(request: Pending, i18n: Translations) -> str:
+    """Explain a state that is more than waiting for the next signature."""
+    if request.state in ("approved", "held", "config", "running", "disputed"):
+        return i18n.text(f"state_note.{request.state}")
+    return ending_reason(request, i18n)
 
 
 def origin_note(origin: Origin, i18n: Translations) -> str:

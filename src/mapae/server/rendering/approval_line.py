@@ -2,10 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from mapae.gate.approvals.inbox import Pending
 from mapae.gate.approvals.line import PERSON
+from mapae.gate.approvals.pending import Pending
+from mapae.gate.states import AWAITS_VOTE
 from mapae.journal import events as ev
-from mapae.journal.event_values import Comment, LineStep, Signature
+from mapae.journal.event_values import Comment, LineStep, Signature, Verdict
 from mapae.server.rendering.i18n import Translations
 
 Request = Pending | ev.ApprovalNeeded
@@ -13,14 +14,24 @@ Request = Pending | ev.ApprovalNeeded
 
 class StepProgress(NamedTuple):
     step: LineStep
-    state: Literal["signed", "turn", "later"]
+    state: Literal["signed", "turn", "later", "unsigned"]
 
 
 def line_progress(request: Request) -> list[StepProgress]:
     steps = request.line if isinstance(request, Pending) else request.steps
     turn = None if request.sent_back else request.turn
+    is_over = isinstance(request, Pending) and request.state not in AWAITS_VOTE
     return [
-        StepProgress(step, "signed" if step.is_complete else "turn" if at == turn else "later")
+        StepProgress(
+            step,
+            "signed"
+            if step.is_complete
+            else "unsigned"
+            if is_over
+            else "turn"
+            if at == turn
+            else "later",
+        )
         for at, step in enumerate(steps)
     ]
 
@@ -43,7 +54,8 @@ def manager_title(level: int, i18n: Translations) -> str:
 
 
 def signed_by(
-    action: Signature | Comment | ev.Voted | ev.Resolved | ev.Commented, i18n: Translations
+    action: Signature | Comment | Verdict | ev.Voted | ev.Resolved | ev.Commented,
+    i18n: Translations,
 ) -> str:
     """Name the person who acted and, for a deputy, the person for whom they did."""
     if not action.on_behalf_of:
@@ -54,3 +66,10 @@ def signed_by(
 def comment_line(comment: Comment, i18n: Translations) -> str:
     key = "line.sent_back_by" if comment.sent_back else "line.reason_by"
     return i18n.text(key, user=signed_by(comment, i18n), text=comment.text)
+
+
+def verdict_line(verdict: Verdict, i18n: Translations) -> str:
+    line = (
+        f"{signed_by(verdict, i18n)}: {i18n.text('card.done' if verdict.done else 'card.not_done')}"
+    )
+    return f"{line} (“{verdict.reason}”)" if verdict.reason else line

@@ -10,9 +10,10 @@ from functools import cache
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.event_values import Receipt
-from mapae.runtime import Outcome
+from mapae.runtime import Outcome, Pending
+from mapae.server.rendering.approval_line import signed_by
 from mapae.server.rendering.i18n import ENGLISH, LANGUAGES, Translations
-from mapae.values import Json, leaves, literal, truncate
+from mapae.values import Json, leaves, literal, to_text, truncate
 
 MAX_VALUES = 40
 MAX_VALUE_LENGTH = 200
@@ -38,7 +39,8 @@ def summary_lines(outcome: Outcome, i18n: Translations = ENGLISH) -> list[str]:
             place = ", ".join(filter(None, [cited.source, cited.section]))
             unseen = "" if cited.seen else f" ({t('chat.unseen')})"
             lines.append(f"{t('chat.source')}: {place}{unseen}")
-    lines += [_receipt_line(receipt, i18n) for receipt in outcome.receipts]
+    results = {e.call: e for e in outcome.events if isinstance(e, ev.ToolResult)}
+    lines += [_receipt_line(one, results[one.call], i18n) for one in outcome.receipts]
     lines += [late_success_line(one, i18n) for one in outcome.receipts if one.late_success]
     changed = any(receipt.status in ("ok", "unknown") for receipt in outcome.receipts)
     # If the model imitated a receipt, always show what really happened.
@@ -66,17 +68,24 @@ def format_values(value: Json) -> str:
     return ", ".join(shown[:MAX_VALUES] + ["…"] * (len(shown) > MAX_VALUES))
 
 
-def result_status(result: ev.ToolResult) -> str:
-    """Return the status, or `repeat` or `sent_back` for a call that was not executed."""
-    if result.repeat_of:
-        return "repeat"
-    is_steered = result.status == "invalid" and result.stage in ("guess", "check")
-    return "sent_back" if is_steered else result.status
+def result_status(result: ev.ToolResult | Receipt) -> str:
+    return result.state or result.status
 
 
-def result_label(result: ev.ToolResult, i18n: Translations) -> str:
-    status = result_status(result)
-    return status if status == result.status else i18n.label("status", status).lower()
+def result_label(result: ev.ToolResult | Receipt, i18n: Translations) -> str:
+    return i18n.label("status", result.state).lower() if result.state else result.status
+
+
+def ending_reason(result: ev.ToolResult | Receipt | Pending, i18n: Translations) -> str:
+    """Say why a request ended without running. The reason for a refusal is the call's result."""
+    if result.denial:
+        text = i18n.text(f"ending.{result.state}", user=signed_by(result.denial, i18n))
+        return f"{text}: {result.denial.text}" if result.denial.text else text
+    if result.state in ("expired", "cancelled"):
+        return i18n.text(f"ending.{result.state}")
+    if isinstance(result, ev.ToolResult) and result.state == "refused":
+        return to_text(result.result or "")
+    return ""
 
 
 def steering_line(event: ev.Recorded, i18n: Translations) -> str:
@@ -106,9 +115,11 @@ def label_if_imitation(line: str, i18n: Translations) -> str:
     return f"({i18n.text('chat.model_wrote')}) {line.lstrip()}" if imitates_summary(line) else line
 
 
-def _receipt_line(receipt: Receipt, i18n: Translations) -> str:
-    line = f"{i18n.text('chat.receipts')}: {receipt.tool} {receipt.status} ({receipt.call})"
-    return " · ".join(filter(None, [line, format_values(receipt.arguments)]))
+def _receipt_line(receipt: Receipt, result: ev.ToolResult, i18n: Translations) -> str:
+    label = result_label(receipt, i18n)
+    line = f"{i18n.text('chat.receipts')}: {receipt.tool} {label} ({receipt.call})"
+    details = [format_values(receipt.arguments), ending_reason(result, i18n)]
+    return " · ".join(filter(None, [line, *details]))
 
 
 def _letters(text: str) -> str:

@@ -6,6 +6,7 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from mapae.config.users import Deputy
+from mapae.journal.indexes.inbox import View
 from mapae.server.auth.dependencies import CurrentService, api_router
 from mapae.values import JsonObject
 
@@ -47,12 +48,30 @@ class ReplyBody(StrictBody):
 @router.get("/v1/approvals")
 async def approvals(
     service: CurrentService,
+    search: Annotated[str, Query(description="A value or words on the card.")] = "",
+    view: View = "open",
+    tool: str = "",
+    requester: str = "",
+    newest_first: bool = False,
+    after: Annotated[str, Query(description="The previous page's `next`, or last call.")] = "",
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> JsonObject:
     """List the pending approvals and unknown outcomes that you requested or may decide."""
-    waiting = await service.approvals(limit=limit, offset=offset)
-    return {"approvals": [pending.to_json() for pending in waiting]}
+    found = await service.approvals(
+        search=search,
+        view=view,
+        tool=tool,
+        requester=requester,
+        newest_first=newest_first,
+        after=after,
+        limit=limit + 1,
+        offset=offset,
+    )
+    return {
+        "approvals": [pending.to_json() for pending in found[:limit]],
+        "next": found[limit - 1].call if len(found) > limit else None,
+    }
 
 
 @router.get("/v1/late-successes")

@@ -1,6 +1,7 @@
 """Moves cap usage to its own table, so that a change can count toward several caps.
 
-Also adds each run's model usage to the index of runs, for budgets.
+Also adds each run's model usage to the index of runs, for budgets, and the indexes of the inbox
+and of search.
 """
 
 import json
@@ -18,6 +19,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _move_cap_usage()
     _add_model_usage()
+    _add_inbox_indexes()
 
 
 def _move_cap_usage() -> None:
@@ -74,3 +76,27 @@ def _add_model_usage() -> None:
     op.create_index(
         "ix_runs_usage", "runs", ["tenant", "usage_hour"], sqlite_where=used, postgresql_where=used
     )
+
+
+def _add_inbox_indexes() -> None:
+    op.create_table(
+        "decisions",
+        sa.Column("call", sa.Text(), primary_key=True),
+        sa.Column("user", sa.Text(), primary_key=True),
+        sa.Column("run", sa.Text(), nullable=False, index=True),
+        sa.Column("on_behalf_of", sa.Text(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("is_open", sa.Boolean(), nullable=False, index=True),
+    )
+    op.create_index("ix_decisions_user", "decisions", ["user", "at"])
+    op.create_table(
+        "search_terms",
+        sa.Column("run", sa.Text(), primary_key=True),
+        sa.Column("call", sa.Text(), primary_key=True),
+        sa.Column("term", sa.BigInteger(), primary_key=True, autoincrement=False, index=True),
+        sa.Column("is_value", sa.Boolean(), nullable=False),
+        sqlite_with_rowid=False,
+    )
+    # Filling them takes the keys, so the next runtime that opens does it.
+    op.execute("INSERT INTO settings (name, value) VALUES ('backfilled_up_to', '')")

@@ -8,9 +8,22 @@ export async function send(url, { method = "GET", json, body, headers = {} } = {
   if (json) headers["Content-Type"] = "application/json";
   const response = await fetch(url, { method, headers, body: json ? JSON.stringify(json) : body })
     .catch(() => { throw Object.assign(new Error(), { status: 0 }); });
-  if (response.ok) return response;
+  if (response.ok || response.status === 304) return response;
   const reply = await response.json().catch(() => ({}));
   throw Object.assign(new Error(reply.error?.message), { status: response.status });
+}
+
+/** Repeats `job` while the page is visible, one call at a time, until the session ends. */
+export async function poll(milliseconds, job) {
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, milliseconds));
+    if (document.hidden) continue;
+    try {
+      await job();
+    } catch (error) {
+      if (error.status === 401) return;
+    }
+  }
 }
 
 export async function* lines(response) {

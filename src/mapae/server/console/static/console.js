@@ -1,6 +1,7 @@
 // Handles the buttons and forms that templates mark with `data-do`, `data-api` and `data-show`.
 import { $, clearError, showError, send } from "./api.js";
 import { compose } from "./chat.js";
+import { watchInbox } from "./inbox.js";
 import { follow, redraw, watch } from "./live.js";
 
 const root = document.documentElement;
@@ -88,4 +89,5 @@ document.addEventListener("submit", async (event) => {
 
 dialog.addEventListener("close", () => $("div", dialog).replaceChildren());
 watch();
+watchInbox();
 if ($("#composer")) compose($("#composer"));

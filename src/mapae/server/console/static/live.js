@@ -1,7 +1,7 @@
 // Keeps each `.live` element in sync with its run. The server renders all but the streamed text.
-import { $, clearError, showError, lines, send } from "./api.js";
+import { $, clearError, showError, lines, poll, send } from "./api.js";
 
-const POLL_MS = 3000;
+const POLL_MS = 1500;
 const states = new WeakMap();
 
 function stateOf(live) {
@@ -54,8 +54,8 @@ export async function follow(live, events) {
   try {
     const { run, seq } = live.dataset;
     events ??= lines(await send(`/v1/runs/${run}/events?after=${seq}`));
-    if (state.lost) clearError(live);
-    state.lost = false;
+    showLost(live);
+    state.draft = ""; // every stream sends the answer from its start
     let drawing;
     for await (const event of events) {
       if (event.type === "tool_call" || event.withdrawn) state.draft = "";
@@ -65,19 +65,34 @@ export async function follow(live, events) {
     }
     await drawing;
   } catch (error) {
-    if (!state.lost) showError(live, error);
-    state.lost = true;
+    showLost(live, error);
   } finally {
     state.following = false;
   }
 }
 
-/** Polls open runs, to notice other people's decisions and to reconnect broken streams. */
+/** Shows a lost connection once, and removes that notice when there is no `error` any more. */
+function showLost(live, error) {
+  const state = stateOf(live);
+  if (error && state.lost?.status !== error.status) showError(live, error);
+  if (!error && state.lost) clearError(live);
+  state.lost = error;
+}
+
+/** Polls open runs and cards, to notice other people's decisions and to reconnect broken streams. */
 export function watch() {
   for (const live of document.querySelectorAll('.live[data-status="running"]')) follow(live);
-  setInterval(() => {
-    if (document.hidden) return;
-    const open = '.live[data-status="running"], .live[data-status="waiting"]';
-    for (const live of document.querySelectorAll(open)) follow(live);
-  }, POLL_MS);
+  const open = '.live[data-status="running"], .live[data-status="waiting"], .live:has(.card form)';
+  poll(POLL_MS, () => Promise.all([...document.querySelectorAll(open)].map(refresh)));
+}
+
+async function refresh(live) {
+  try {
+    await redraw(live);
+  } catch (error) {
+    showLost(live, error);
+    throw error;
+  }
+  showLost(live);
+  if (live.dataset.status === "running") follow(live);
 }
