@@ -25,6 +25,7 @@ sources:
   b:
     mcp: {url: "https://me:s3cret-m@mcp.corp.example/s3cret-n0123456789/mcp"}
     headers: {X-B: s3cret-o}
+  d: {sql: "mssql+pyodbc://me:s3cret-s@dw.corp.example/dw?PWD=s3cret-t", tables: {t: {}}}
   c: {screen: {browser: "https://app.corp.example/in?sid=s3cret-p", secrets: {pw: s3cret-q}}}
 agents:
   default:

@@ -15,7 +15,6 @@ from typing import Literal
 
 from mapae.config import Config
 from mapae.config.base import period_start
-from mapae.config.contract import Cap
 from mapae.control_flow import CallRejected
 from mapae.gate.approvals.line import EarlierPart, build_line, check_fillable
 from mapae.gate.approvals.requests import always_needs_confirming, approval_of
@@ -29,7 +28,7 @@ from mapae.gate.checks.rules import (
     lookup_tool,
     rule_variables,
 )
-from mapae.gate.proposal import with_key
+from mapae.gate.proposal import CapUsage, with_key
 from mapae.journal.event_values import LineStep
 from mapae.journal.user_directory import UserDirectory
 from mapae.privacy.vault import Vault
@@ -56,8 +55,8 @@ class DryCall:
     """The tools that the agent lists."""
     look_up: Callable[[str, JsonObject], Json]
     """Given a precheck's tool and arguments, returns its result or raises `UnknownLookup`."""
-    skips_nested_prechecks: bool = False
-    """Assume that a precheck's tool passes its rules if those need a further precheck."""
+    is_recorded: bool = False
+    """True if `look_up` answers from the record. Otherwise it knows only the outermost precheck."""
     conversation: str = ""
     """Calls with the same conversation add up toward an approval's `when`. Empty for none."""
     is_doubtful: bool = False
@@ -74,6 +73,7 @@ class DryResult:
     reached: set[tuple[str, str]] = field(default_factory=set)
     """Each rule that was evaluated and each step that applied, as a tool and a key."""
     variables: JsonObject = field(default_factory=dict)
+    usages: list[CapUsage] = field(default_factory=list)
 
     @property
     def is_rejected(self) -> bool:
@@ -105,7 +105,8 @@ class DryRun:
         self._everyone: list[User] | None = None
         self._managers: dict[tuple[str, int], list[str]] = {}
         self._filled: set[tuple[object, ...]] = set()
-        self._totals: dict[tuple[str, Cap, str], _Total] = defaultdict(_Total)
+        self._totals: dict[tuple[str, str, str, str], _Total] = defaultdict(_Total)
+        """By tool, `sum`, `per` and group, as in the journal's index."""
         self._parts: dict[tuple[str, str], list[EarlierPart]] = defaultdict(list)
 
     async def decide(self, call: DryCall) -> DryResult:
@@ -133,14 +134,19 @@ class DryRun:
         return result
 
     def remember(
-        self, tool: Tool, variables: JsonObject, conversation: str, signed: Sequence[LineStep] = ()
+        self,
+        tool: Tool,
+        variables: JsonObject,
+        conversation: str,
+        signed: Sequence[LineStep] = (),
+        usages: Sequence[CapUsage] = (),
     ) -> None:
-        """Count a call as made. A cap that cannot be worked out from `variables` is left out."""
-        amounts = {}  # two caps may be equal
-        for position, cap in enumerate(tool.contract.caps):
+        """Count a call as made. Without `usages`, it counts toward each cap that can value it."""
+        known = list(usages)
+        for position, cap in enumerate([] if usages else tool.contract.caps):
             with suppress(RuleFailed):
-                usage = usage_of(position, cap, variables)
-                amounts[tool.name, cap, usage.group] = usage.amount
+                known.append(usage_of(position, cap, variables))
+        amounts = {(tool.name, u.cap.sum, u.cap.per, u.group): u.amount for u in known}
         for key, amount in amounts.items():
             self._totals[key].add(variables["now"], amount)
         if conversation and tool.changes:
@@ -155,7 +161,7 @@ class DryRun:
         validate_arguments(tool, with_key(tool, real))
         variables = rule_variables(self._config, call.user, real, None, call.at)
         if tool.contract.precheck:
-            if depth and call.skips_nested_prechecks:
+            if depth and not call.is_recorded:
                 return variables
             result.reached.add((tool.name, "precheck"))
             if (found := self._precheck(call, tool, variables, result, depth)) is not None:
@@ -176,22 +182,26 @@ class DryRun:
         try:
             result.reached.add((precheck.tool, "roles"))
             inner = lookup_tool(precheck.tool, self._tools, call.user, depth)
-            visible = {name: value for name, value in given.items() if name not in inner.hidden}
-            visible = call.vault.mask(visible) if inner.contract.external else visible
-            self._check_rules(call, inner, visible, result, depth + 1)
+            contract = inner.contract
+            has_rules = contract.require or contract.precheck or contract.bind or contract.external
+            if has_rules or not call.is_recorded:  # a recorded answer shows that it was valid
+                visible = {name: given[name] for name in given if name not in inner.hidden}
+                visible = call.vault.mask(visible) if contract.external else visible
+                self._check_rules(call, inner, visible, result, depth + 1)
         except CallRejected:
             return None
         return call.look_up(precheck.tool, given)
 
     def _check_caps(self, tool: Tool, result: DryResult) -> None:
-        for usage in compute_usage(tool, result.variables):
+        result.usages = compute_usage(tool, result.variables)
+        for usage in result.usages:
             result.reached.add((tool.name, f"cap.{usage.position}"))
             start = period_start(usage.cap.within, result.variables["now"])
             members = {
-                (member.name, cap.sum, cap.per): (member.name, cap, usage.group)
+                (member.name, cap.sum, cap.per, usage.group)
                 for member, cap in sharing(self._tools.values(), tool, usage.cap)
             }
-            totals = (self._totals[key].since(start) for key in members.values())
+            totals = (self._totals[key].since(start) for key in members)
             check_total(usage, sum(totals, Decimal(0)))
 
     async def _line(self, call: DryCall, tool: Tool, result: DryResult) -> list[LineStep]:

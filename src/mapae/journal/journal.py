@@ -230,7 +230,7 @@ class Journal:
         self, connection: sa.Connection, conversation: str, key: bytes
     ) -> dict[str, str]:
         """Return a conversation's real values by placeholder."""
-        log = RunLog(self.database, self.pubsub, "", conversation, key)
+        log = self._log("", conversation, key)
         log.load_pii_values(execute_raw(connection, _HIDDEN, {"this": conversation}).fetchall())
         return log.pii_values
 

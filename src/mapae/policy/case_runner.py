@@ -115,7 +115,6 @@ class CaseRunner:
             vault=vault,
             listed=self._listed(case.agent, where),
             look_up=lambda *_: case.found,
-            skips_nested_prechecks=True,
             conversation=_CONVERSATION,
             is_doubtful=case.untrusted,
         )

@@ -1,6 +1,11 @@
-"""Reads past calls from the journal, each with what the gate knew and what it decided."""
+"""Reads past calls from the journal, each with what the gate knew and what it decided.
+
+Events are read as plain fields, and results are not decrypted. Loading whole runs would make a
+replay several times slower.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,7 +28,6 @@ from mapae.values import Json, JsonObject
 _TYPE = re.compile(r'\{"type":"(\w+)"')
 _WITH_CONTENT = {"run_started", "agent_started", "tool_call", "notice", "approval_needed"}
 _FACTS_ONLY = {"intent", "tool_result"}
-"""Decoding only these events, and not the results' content, makes a replay several times faster."""
 _POLICY_STAGES = ("listed", "complete", "valid", "allowed", "cap", "approval")
 
 
@@ -46,21 +50,31 @@ class PastDecision:
     at: datetime
     verdict: Verdict | None
     """None if something other than the policy stopped the call."""
-    lookups: list[ev.Notice]
+    lookups: list[JsonObject]
+    """The prechecks so far, each with `tool`, `given` and `found`."""
     line: list[LineStep] = field(default_factory=list)
     rule: str = ""
 
     def look_up(self, tool: str, arguments: JsonObject) -> Json:
-        for notice in reversed(self.lookups):
-            if notice.details["tool"] == tool and (notice.data or {}).get("given") == arguments:
-                return notice.data["found"]
+        for lookup in reversed(self.lookups):
+            if lookup["tool"] == tool:
+                if lookup.get("given") == arguments:
+                    return lookup["found"]
+                if "given" not in lookup:  # it was down, so an older answer would be wrong
+                    break
         raise UnknownLookup
 
 
 @dataclass(slots=True)
 class PastCall:
     run: PastRun
-    proposed: ev.ToolCalled
+    id: str
+    at: datetime
+    tool: str
+    source: str
+    arguments: JsonObject
+    audited: JsonObject
+    is_unreadable: bool
     agent: str
     is_doubtful: bool
     """Whether the conversation would have made the requester confirm any change."""
@@ -95,76 +109,84 @@ def read_calls(connection: sa.Connection, journal: Journal, query: Query) -> Pas
     return found
 
 
-def _decode(rows: Sequence[hash_chain.StoredEvent], cipher: Cipher | None) -> Iterator[ev.Event]:
+def _decode(rows: Sequence[hash_chain.StoredEvent], cipher: Cipher | None) -> Iterator[JsonObject]:
     previous = hash_chain.START
     for row in rows:
         kind = match[1] if (match := _TYPE.match(row.facts)) else ""
-        if hash_chain.link(previous, row.facts, row.content_hash) != row.hash:
-            raise Tampered(f"Event {row.seq} of run {row.run} was changed after it was written.")
-        if kind in _WITH_CONTENT or kind in _FACTS_ONLY:
-            yield hash_chain.restore(row, previous, cipher if kind in _WITH_CONTENT else None)
+        if cipher and kind in _WITH_CONTENT:  # decrypting also authenticates the facts
+            yield hash_chain.read_fields(row, previous, cipher)
+        elif kind in _WITH_CONTENT or kind in _FACTS_ONLY:
+            if hash_chain.link(previous, row.facts, row.content_hash) != row.hash:
+                raise Tampered(f"Event {row.seq} of run {row.run} was changed.")
+            yield hash_chain.read_fields(row, previous, None)
         previous = row.hash
 
 
-def _calls_of(events: Iterator[ev.Event], values: dict[str, str] | None) -> list[PastCall]:
-    started = next(events)
-    if not isinstance(started, ev.RunStarted):
-        raise Tampered(f"The first event of run {started.run} was removed.")
-    is_local = started.user == started.account
-    run = PastRun(started.user, is_local, started.conversation, started.tools, values)
-    agents: dict[ev.Path, str] = {(): started.agent}
-    is_untrusted = bool(started.untrusted) or not all(note.trusted for note in started.notes)
+def _calls_of(events: Iterator[JsonObject], values: dict[str, str] | None) -> list[PastCall]:
+    started = next(events, {})
+    is_local = started["user"] == started["account"]
+    run = PastRun(started["user"], is_local, started["conversation"], started.get("tools"), values)
+    agents: dict[ev.Path, str] = {}
+    is_untrusted = "untrusted" in started
+    is_untrusted |= not all(note.get("trusted") for note in started.get("notes", ()))
     calls: dict[str, PastCall] = {}
-    lookups: dict[str, list[ev.Notice]] = {}
+    lookups: dict[str, list[JsonObject]] = defaultdict(list)
     for event in events:
-        if isinstance(event, ev.AgentStarted):
-            agents[event.path] = event.agent
-        elif isinstance(event, ev.ToolCalled):
-            agent = agents.get(event.path, started.agent)
-            calls[event.call] = PastCall(run, event, agent, is_untrusted)
-        elif isinstance(event, ev.Notice) and event.kind == "lookup":
-            lookups.setdefault(event.call, []).append(event)
-        elif isinstance(event, ev.ToolEvent):
-            _apply(calls[event.call], event, list(lookups.get(event.call, ())))
-            is_untrusted |= isinstance(event, ev.ToolResult) and not event.trusted
-    return [call for call in calls.values() if call.proposed.source != ev.INTERNAL_SOURCE]
+        if event["type"] == "agent_started":
+            agents[tuple(event.get("path", ()))] = event["agent"]
+        elif event["type"] == "tool_call":
+            calls[event["call"]] = PastCall(
+                run,
+                id=event["call"],
+                at=datetime.fromisoformat(event["at"]),
+                tool=event.get("tool", ""),
+                source=event["source"],
+                arguments=event.get("arguments", {}),
+                audited=event["audited"],
+                is_unreadable="problem" in event,
+                agent=agents.get(tuple(event.get("path", ())), started["agent"]),
+                is_doubtful=is_untrusted,
+            )
+        elif event["type"] != "notice":
+            _apply(calls[event["call"]], event, list(lookups[event["call"]]))
+            is_untrusted |= not event.get("trusted", True)
+        elif event["kind"] == "lookup":
+            lookups[event["call"]].append(event["details"] | event.get("data", {}))
+    return [call for call in calls.values() if call.source != ev.INTERNAL_SOURCE]
 
 
-def _apply(call: PastCall, event: ev.ToolEvent, lookups: list[ev.Notice]) -> None:
+def _apply(call: PastCall, event: JsonObject, lookups: list[JsonObject]) -> None:
     """Note the decision that an approval request, an intent or a result stands for, if any."""
     first = call.decisions[0] if call.decisions else None
-    decision = PastDecision(call, event.at, None, lookups)
-    if isinstance(event, ev.ApprovalNeeded):
+    decision = PastDecision(call, datetime.fromisoformat(event["at"]), None, lookups)
+    if event["type"] == "approval_needed":
         if not first:
-            card, needs_approvers = event.card, bool(event.roles)
+            request = ev.ApprovalNeeded.model_validate(event)
+            card = request.card
             call.is_doubtful |= card.why != "risk" or bool(card.earlier or card.doubt)
             call.is_doubtful |= any(value.guess for value in card.values)
-            decision.verdict = "approval" if needs_approvers else "confirm"
-            decision.line = event.steps if needs_approvers else []
+            decision.verdict = "approval" if request.roles else "confirm"
+            decision.line = request.steps if request.roles else []
             call.decisions.append(decision)
-    elif isinstance(event, ev.Intent):
+    elif event["type"] == "intent":
         if not call.was_allowed:
             decision.verdict, decision.line = (first.verdict, first.line) if first else ("runs", [])
             call.decisions.append(decision)
         call.was_allowed = call.may_have_run = True
-    elif isinstance(event, ev.ToolResult):
-        if call.was_allowed:
-            call.may_have_run = event.status in MAY_HAVE_RUN
-        elif event.stage == "read":
-            call.was_allowed, call.may_have_run = True, event.status in MAY_HAVE_RUN
-            if not first:
-                decision.at, decision.verdict = call.proposed.at, "runs"
-                call.decisions.append(decision)
-        elif _is_policy_rejection(call, event):
-            decision.verdict = "invalid" if event.status == "invalid" else "denied"
-            decision.rule = event.rule
+    elif call.was_allowed or event["stage"] == "read":
+        if not first:
+            decision.at, decision.verdict = call.at, "runs"
             call.decisions.append(decision)
-        elif not first:
-            call.decisions.append(decision)
+        call.was_allowed, call.may_have_run = True, event["status"] in MAY_HAVE_RUN
+    elif _is_policy_rejection(call, event):
+        decision.verdict, decision.rule = event["status"], event.get("rule", "")
+        call.decisions.append(decision)
+    elif not first:
+        call.decisions.append(decision)
 
 
-def _is_policy_rejection(call: PastCall, result: ev.ToolResult) -> bool:
+def _is_policy_rejection(call: PastCall, result: JsonObject) -> bool:
     """Leave out unreadable calls, people's denials, and requests that expired."""
-    if call.proposed.problem or result.status not in ("denied", "invalid"):
+    if call.is_unreadable or result["status"] not in ("denied", "invalid"):
         return False
-    return result.stage in (("allowed", "cap") if call.decisions else _POLICY_STAGES)
+    return result["stage"] in (("allowed", "cap") if call.decisions else _POLICY_STAGES)

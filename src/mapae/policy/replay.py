@@ -84,7 +84,7 @@ class Replay:
                 await self._count_as_recorded(decision)
             elif decision is call.decisions[0]:
                 await self._judge(decision)
-            elif call.proposed.call in self._waiting:
+            elif call.id in self._waiting:
                 await self._judge_after_signing(decision)
             if number % 200 == 0:
                 await asyncio.sleep(0)  # so that Ctrl-C is noticed
@@ -93,7 +93,7 @@ class Replay:
     async def _judge(self, decision: PastDecision) -> None:
         call = decision.call
         if isinstance(result := await self._decide(decision), str):
-            self._report.not_judged[result].append(call.proposed.call)
+            self._report.not_judged[result].append(call.id)
             await self._count_as_recorded(call.decisions[-1], decision.at)
             return
         self._report.judged += 1
@@ -105,7 +105,7 @@ class Replay:
             self._add_change(decision, result)
         waited = decision.verdict in ("approval", "confirm")
         if waited and result.verdict in ("approval", "confirm") and not is_changed:
-            self._waiting.add(call.proposed.call)
+            self._waiting.add(call.id)
         elif not result.is_rejected and (
             call.may_have_run or not (call.was_allowed or (waited and result.verdict != "runs"))
         ):
@@ -117,7 +117,7 @@ class Replay:
         call = decision.call
         if isinstance(result := await self._decide(decision), str):
             self._report.judged -= 1
-            self._report.not_judged[result].append(call.proposed.call)
+            self._report.not_judged[result].append(call.id)
             await self._count_as_recorded(decision)
             return
         if result.is_rejected == call.was_allowed:
@@ -126,13 +126,13 @@ class Replay:
             self._remember(call, result)
 
     async def _decide(self, decision: PastDecision) -> DryResult | NotJudged:
-        call, proposed = decision.call, decision.call.proposed
-        tool = self._tools.get(proposed.tool)
+        call = decision.call
+        tool = self._tools.get(call.tool)
         if call.run.pii_values is None:
             return "erased"
         if decision.verdict is None:
             return "not_decided"
-        if proposed.tool in self._renamed and proposed.source:
+        if call.tool in self._renamed and call.source:
             return "renamed"
         if tool and tool.assess:
             return "screen"
@@ -142,11 +142,12 @@ class Replay:
         dry_call = DryCall(
             user=user,
             at=decision.at,
-            tool=proposed.tool,
-            arguments=proposed.arguments,
+            tool=call.tool,
+            arguments=call.arguments,
             vault=Vault(self._services.policy, call.run.pii_values),
             listed=self._listed_for(call),
             look_up=decision.look_up,
+            is_recorded=True,
             conversation=call.run.conversation,
             is_doubtful=call.is_doubtful,
         )
@@ -157,33 +158,35 @@ class Replay:
 
     async def _count_as_recorded(self, decision: PastDecision, at: datetime | None = None) -> None:
         """Count a call that is not judged, if it ran. An erased one keeps its capped amounts."""
-        call, tool = decision.call, self._tools.get(decision.call.proposed.tool)
+        call, tool = decision.call, self._tools.get(decision.call.tool)
         if not (tool and call.may_have_run and decision is call.decisions[-1]):
             return
         user, _ = await self._user(call.run.user)
-        arguments = call.proposed.audited
+        arguments = call.audited
         if call.run.pii_values is not None:
             with suppress(CallRejected):
                 vault = Vault(self._services.policy, call.run.pii_values)
-                _, arguments = final_arguments(vault, user, tool, call.proposed.arguments)
-        found = next((n.data["found"] for n in reversed(decision.lookups) if n.data), None)
+                _, arguments = final_arguments(vault, user, tool, call.arguments)
+        found = next((one.get("found") for one in reversed(decision.lookups)), None)
         variables = rule_variables(self._config, user, arguments, found, at or decision.at)
         self._gate.remember(tool, variables, call.run.conversation, decision.line)
 
     def _remember(self, call: PastCall, result: DryResult) -> None:
-        tool = self._tools[call.proposed.tool]
-        self._gate.remember(tool, result.variables, call.run.conversation, result.line)
+        tool = self._tools[call.tool]
+        self._gate.remember(
+            tool, result.variables, call.run.conversation, result.line, result.usages
+        )
 
     def _add_change(self, decision: PastDecision, result: DryResult) -> None:
         assert decision.verdict
         self._report.changed.append(
             ChangedDecision(
-                call=decision.call.proposed.call,
+                call=decision.call.id,
                 was=decision.verdict,
                 now=result.verdict,
                 at=decision.at,
                 user=decision.call.run.user,
-                tool=decision.call.proposed.tool,
+                tool=decision.call.tool,
                 was_line=list(map(step_name, decision.line)),
                 now_line=list(map(step_name, result.line)),
                 was_rule=decision.rule,

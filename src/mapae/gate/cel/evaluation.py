@@ -37,14 +37,16 @@ class ExpressionError(Exception):
 
 def evaluate(expression: str, variables: JsonObject) -> Json:
     """Evaluate an expression. Times use the zone of `now`, or else the machine's."""
-    zone = getattr(variables.get("now"), "tzinfo", None)
-    if "now" in variables:
-        variables = variables | {"now": _with_offset(variables["now"])}
-    in_zone = partial(_in_zone, zone if isinstance(zone, ZoneInfo) else None)
+    # The library converts all that it is given, which takes longer than the evaluation.
+    names, functions = _names(expression)
+    used = {name: variables[name] for name in names if name in variables} | functions
+    if "now" in used:
+        used["now"] = _with_offset(used["now"])
+    if not TIME_GETTERS.isdisjoint(names):
+        zone = getattr(variables.get("now"), "tzinfo", None)
+        used["inZone"] = partial(_in_zone, zone if isinstance(zone, ZoneInfo) else None)
     try:
-        return compiled(expression).execute(
-            variables | {"ordered": _ordered, "sum": _sum, "inZone": in_zone}
-        )
+        return compiled(expression).execute(used)
     except Exception as error:
         # Without the library's error, whose text may quote a value.
         raise _explain_error(expression, error) from None
@@ -75,6 +77,14 @@ def compiled(expression: str) -> Any:
 
     cel.compile(expression)  # so that an error quotes what was written
     return cel.compile(_rewrite(expression))
+
+
+@cache
+def _names(expression: str) -> tuple[frozenset[str], JsonObject]:
+    """Return the words that could be variables, and our functions that the expression may call."""
+    words = frozenset(re.findall(r"\w+", expression))
+    functions: JsonObject = {"sum": _sum} if "sum" in words else {}
+    return words, functions | ({"ordered": _ordered} if re.search("[<>]", expression) else {})
 
 
 def _rewrite(expression: str) -> str:

@@ -49,7 +49,8 @@ def normalize(value: Json, *, keep_case: bool = False) -> Json:
     def plain(text: str) -> str:
         text = unicodedata.normalize("NFKC", text)
         text = " ".join((text if keep_case else text.casefold()).split())
-        text = "".join(char for char in text if unicodedata.category(char) != "Cf")
+        if not text.isascii():
+            text = "".join(char for char in text if unicodedata.category(char) != "Cf")
         is_long_number = re.fullmatch(r"\(?(?:[ ()-]{0,3}\d){9,30}", text)
         return re.sub(r"\D", "", text) if is_long_number and text[0] != "-" else text
 

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from mapae.errors import StorageError
 from mapae.journal.events import TYPES, Event
 from mapae.journal.security.keys import Cipher
+from mapae.values import JsonObject
 
 START = bytes(32)
 """The previous hash of a run's first event."""
@@ -41,11 +42,19 @@ def store(event: Event, previous: bytes, cipher: Cipher | None) -> StoredEvent:
 
 
 def restore(stored: StoredEvent, previous: bytes, cipher: Cipher | None) -> Event:
-    fields = from_json(stored.facts)
-    what = f"Event {stored.seq} of run {stored.run}"
-    if cipher:
-        associated = previous + stored.facts.encode()
-        fields |= from_json(cipher.decrypt(stored.content or b"", associated, what))
+    fields = read_fields(stored, previous, cipher)
     if fields["type"] not in TYPES:
-        raise StorageError(f"{what} is from a newer Mapae.")
+        raise StorageError(f"Event {stored.seq} of run {stored.run} is from a newer Mapae.")
     return TYPES[fields["type"]].model_validate(fields)
+
+
+def read_fields(stored: StoredEvent, previous: bytes, cipher: Cipher | None) -> JsonObject:
+    """Return the facts and, given a cipher, the content fields that differ from their defaults."""
+    fields: JsonObject = from_json(stored.facts)
+    if cipher:
+        associated, what = (
+            previous + stored.facts.encode(),
+            f"Event {stored.seq} of run {stored.run}",
+        )
+        fields |= from_json(cipher.decrypt(stored.content or b"", associated, what))
+    return fields

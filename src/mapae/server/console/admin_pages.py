@@ -96,9 +96,10 @@ async def policy_history(
 ) -> Response:
     if not permissions.may_read_config(service.app_state.config, service.user):
         raise Refused("This requires the role auditor or admin, for all tenants.")
-    found = await service.app_state.runtime.policy.history(limit=PAGE_SIZE + 1, before=before)
+    policy = service.app_state.runtime.policy
+    found = await policy.history(limit=PAGE_SIZE + 1, before=before)
     older = found[PAGE_SIZE - 1].at if len(found) > PAGE_SIZE else None
-    in_force = service.app_state.runtime.policy.version
+    in_force = next((one for one in found if one.version == policy.version and not before), None)
     return await page(
         request, service, "policy", versions=found[:PAGE_SIZE], older=older, in_force=in_force
     )
