@@ -10,7 +10,7 @@ from mapae import tool
 from mapae.errors import UsageError
 from mapae.journal.indexes import search
 from mapae.journal.indexes.backfill import backfill
-from mapae.journal.tables import decisions, search_terms, settings
+from mapae.journal.tables import decisions, runs, search_terms, settings
 from mapae.server.rendering.i18n import ENGLISH
 from mapae.server.rendering.run_summary import summary_lines
 from mapae.testing import call
@@ -90,13 +90,13 @@ async def test_each_ending_has_its_own_state_and_reason(open_runtime):
         """Pay soon."""
 
     runtime = await open_runtime([], pay, hurry)
-    runs = [await request(runtime, n) for n in (1, 2, 3, 2_000_000)]
-    await runtime.deny(runs[0].waiting[0].call, "kim", "Wrong order")
-    await runtime.deny(runs[1].waiting[0].call, "lee", "No photo")
-    await runtime.cancel(runs[2].run)
-    runs.append(await request(runtime, 4, tool="hurry"))
+    asked = [await request(runtime, n) for n in (1, 2, 3, 2_000_000)]
+    await runtime.deny(asked[0].waiting[0].call, "kim", "Wrong order")
+    await runtime.deny(asked[1].waiting[0].call, "lee", "No photo")
+    await runtime.cancel(asked[2].run)
+    asked.append(await request(runtime, 4, tool="hurry"))
     await asyncio.sleep(0.02)
-    ended = [await runtime.wait(one.run) for one in runs]
+    ended = [await runtime.wait(one.run) for one in asked]
     states = [one.receipts[0].state for one in ended]
     assert states == ["withdrawn", "declined", "cancelled", "refused", "expired"]
     reasons = ["by kim: Wrong order", "by lee: No photo", "ended first", "Too much.", "in time"]
@@ -144,8 +144,12 @@ async def test_the_index_is_rebuilt_verified_and_loses_words_on_erasure(open_run
 
     async def finds(text):
         journal = runtime._journal
-        query = search.matching(journal.digest, text, "run")
-        return await journal.database.read(lambda c: set(c.scalars(query))) == {paid.run}
+
+        def find(connection):
+            matches = search.matching(connection, journal.digest, text, runs.c.id)
+            return connection.scalars(sa.select(runs.c.id).where(matches)).all()
+
+        return await journal.database.read(find) == [paid.run]
 
     for table in (search_terms, decisions):
         await sql(runtime, table.delete())

@@ -246,7 +246,9 @@ def _check_indexes(
         if change := projections.change_columns(event):
             assert isinstance(event, ev.CallEvent)
             if event.call in calls or isinstance(event, ev.ChangeEvent):
-                calls.setdefault(event.call, {"call": event.call}).update(change)
+                calls.setdefault(event.call, {"call": event.call, "started": run.started}).update(
+                    change
+                )
         if isinstance(event, ev.Intent):
             caps[event.call] = projections.cap_rows(event)
 

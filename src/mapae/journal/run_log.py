@@ -195,7 +195,7 @@ class RunLog:
             if new_pii:
                 execute_raw(connection, _ADD_HIDDEN, *new_pii)
             for event in new_changes:
-                _index_change(connection, event)
+                _index_change(connection, event, self.state.started)
             for event in new_decisions:
                 decisions.index(connection, event)
             search.add(connection, terms)
@@ -235,12 +235,13 @@ class RunLog:
         ]
 
 
-def _index_change(connection: sa.Connection, event: ev.Event) -> None:
+def _index_change(connection: sa.Connection, event: ev.Event, started: ev.RunStarted) -> None:
     assert isinstance(event, ev.CallEvent)
     columns = projections.change_columns(event)
     updated = connection.execute(_SET_CHANGE, columns | {"this": event.call}).rowcount
     if not updated and isinstance(event, ev.ChangeEvent):
-        connection.execute(_ADD_CHANGE, columns | {"call": event.call})
+        place = {"call": event.call, "started": started.at.timestamp()}
+        connection.execute(_ADD_CHANGE, columns | place)
     if isinstance(event, ev.Intent):
         if updated:
             connection.execute(_CLEAR_CAPS, {"this": event.call})

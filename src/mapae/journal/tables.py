@@ -95,7 +95,18 @@ changes = sa.Table(
     sa.Column("settled", sa.Double),
     sa.Column("needs", sa.Integer, nullable=False),
     sa.Column("roles", sa.Text, nullable=False),
+    sa.Column("started", sa.Double, nullable=False, server_default="0"),  # its run's start
     sa.Index("ix_changes_status", "status", "at"),
+)
+
+IS_OPEN = sa.text("status IN ('pending', 'unknown')")
+"""A query must repeat this condition literally to use the index below."""
+_FOR_INBOX = ("tenant", "started", "run", "call", "user", "roles", "status", "at", "expires")
+sa.Index(
+    "ix_changes_inbox",
+    *(changes.c[name] for name in _FOR_INBOX),
+    sqlite_where=IS_OPEN,
+    postgresql_where=IS_OPEN,
 )
 
 cap_usage = sa.Table(
@@ -118,7 +129,8 @@ decisions = sa.Table(
     sa.Column("on_behalf_of", sa.Text, nullable=False),
     sa.Column("verdict", sa.Text, nullable=False),
     sa.Column("at", sa.Double, nullable=False),
-    sa.Column("is_open", sa.Boolean, nullable=False, index=True),
+    sa.Column("is_open", sa.Boolean, nullable=False),
+    sa.Index("ix_decisions_open", "is_open", "call"),
     sa.Index("ix_decisions_user", "user", "at"),
 )
 

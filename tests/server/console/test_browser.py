@@ -2,11 +2,14 @@
 
 import asyncio
 
+import pytest
 from playwright.async_api import expect
 from support import approve, in_turn
 
 from mapae.testing import ScriptedModel, call
 from mapae.tools import NoReply
+
+pytestmark = pytest.mark.parametrize("storage", ["sqlite", "postgresql"], indirect=True)
 
 REFUND = in_turn(
     call("get_order", order_id="O-17"), call("refund", order_id="O-17", amount=39000), "Refunded."

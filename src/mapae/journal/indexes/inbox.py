@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from mapae.errors import UsageError
 from mapae.journal.indexes import search
 from mapae.journal.indexes.changes import is_undecided
-from mapae.journal.tables import changes, decisions, runs
+from mapae.journal.tables import IS_OPEN, changes, decisions, runs
 from mapae.journal.user_directory import Signer
 from mapae.users import User
 from mapae.values import Frozen, replace_surrogates
@@ -39,10 +39,10 @@ def page(
     connection: sa.Connection, digest: search.Digest, signer: Signer | None, query: InboxQuery
 ) -> list[InboxRow]:
     """List calls by the start of their run, which no decision changes, or else by decision time."""
-    found = sa.select(changes.c.call, changes.c.run, runs.c.seq)
-    found = found.join(runs, runs.c.id == changes.c.run)
+    seq = sa.select(runs.c.seq).where(runs.c.id == changes.c.run).scalar_subquery()
+    found = sa.select(changes.c.call, changes.c.run, seq)
     order: list[Any] = [
-        runs.c.started,
+        changes.c.started,
         changes.c.run,
         sa.func.length(changes.c.call),
         changes.c.call,
@@ -81,11 +81,11 @@ def _matches(connection: sa.Connection, digest: search.Digest, text: str) -> Con
     id = text.lower()
     if connection.scalar(sa.select(runs.c.id).where(runs.c.id == id.partition("-")[0])):
         return (changes.c.call if "-" in id else changes.c.run) == id
-    return changes.c.call.in_(search.matching(digest, text))
+    return search.matching(connection, digest, text, changes.c.run, changes.c.call)
 
 
 def _in_view(connection: sa.Connection, signer: Signer | None, view: View) -> Condition:
-    waits = is_undecided(connection)
+    waits = sa.and_(IS_OPEN, is_undecided(connection))
     if signer is None:
         return waits
     me, people = signer.user, [signer.user, *signer.deputy_for]
@@ -96,7 +96,7 @@ def _in_view(connection: sa.Connection, signer: Signer | None, view: View) -> Co
     ) & changes.c.call.not_in(_fully_approved())
     if view == "turn":
         return waits & is_turn
-    concerns = sa.or_(is_mine, *map(_may_sign, people), changes.c.call.in_(_decided_by(me)))
+    concerns = sa.or_(is_mine, *map(_may_sign, people), _has_decided(me))
     return waits & concerns & (~is_turn if view == "others" else sa.true())
 
 
@@ -119,9 +119,9 @@ def _has_not_signed(user: User) -> Condition:
     return changes.c.call.not_in(signed)
 
 
-def _decided_by(user: User) -> sa.Select[str]:
+def _has_decided(user: User) -> Condition:
     own = decisions.alias()
-    return sa.select(own.c.call).where(own.c.user == user.id)
+    return sa.exists().where(own.c.call == changes.c.call, own.c.user == user.id)
 
 
 def _fully_approved() -> sa.Select[str]:

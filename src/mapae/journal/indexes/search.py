@@ -10,7 +10,6 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Literal
 
 import sqlalchemy as sa
 
@@ -27,6 +26,7 @@ MAX_VALUES, MAX_WORDS = 20_000, 200
 MAX_TEXT = 2000
 """Only this many characters of a text are indexed."""
 MAX_SEARCH_WORDS = 20
+RARE = 1000
 
 _PLACEHOLDER = re.compile(r"\[([A-Z][A-Z0-9_]*)_[a-z2-9]{3,8}\]")
 _AMOUNT = re.compile(r"[₩$€]? ?[-+]?(\d[\d,]*)(?:\.(\d*?)0*)? ?(?:원|won|krw|usd)?")
@@ -39,32 +39,40 @@ _ADD = sa.text(
 
 
 def matching(
-    digest: Digest, text: str, of: Literal["call", "run"] = "call", *, exact: bool = False
-) -> sa.Select[str]:
-    """Select the ids of the calls or runs that have this value, or else all of its words.
+    connection: sa.Connection,
+    digest: Digest,
+    text: str,
+    run: sa.ColumnElement[str],
+    call: sa.ColumnElement[str] | None = None,
+    *,
+    exact: bool = False,
+) -> sa.ColumnElement[bool]:
+    """Return a condition that the run or call in these columns has this value, or all its words.
 
     With `exact`, only a whole value of a change's arguments, or its reference, matches.
     """
     text = replace_surrogates(text).strip()
-    words = {""} if exact else set(_words(text))
+    words = set() if exact else set(_words(text[:MAX_TEXT])) - {""}
     if len(text) > MAX_TEXT or len(words) > MAX_SEARCH_WORDS:
         raise UsageError(f"A search may have {MAX_SEARCH_WORDS} words and {MAX_TEXT:,} characters.")
 
-    def either(word: str) -> list[int]:
-        return [_term(digest("value", word)), _term(digest("word", word))]
+    def terms(word: str) -> list[int]:
+        return [_term(digest(kind, word)) for kind in (("value",) if exact else ("value", "word"))]
 
-    whole = either(normalized(text))[: 1 if exact else 2]
-    whole += [_term(digest("argument", value)) for value in _as_audited(text)]
-    parts = [either(word) for word in words if word]
-    id, term = search_terms.c[of], search_terms.c.term
+    def has(wanted: list[int]) -> sa.Exists:
+        found = sa.exists().where(search_terms.c.run == run, search_terms.c.term.in_(wanted))
+        return found if call is None else found.where(search_terms.c.call == call)
 
-    def has(terms: list[int]) -> sa.ColumnElement[bool]:
-        return sa.func.count().filter(term.in_(terms)) > 0
-
-    query = sa.select(id).where(term.in_([*whole, *(one for part in parts for one in part)]))
-    if len(parts) <= 1:
-        return query
-    return query.group_by(id).having(has(whole) | sa.and_(*map(has, parts)))
+    whole = terms(normalized(text)) + [_term(digest("argument", v)) for v in _as_audited(text)]
+    groups = [whole + terms(word) for word in words] or [whole]
+    condition = sa.and_(*map(has, groups))
+    # Start from a rare word's few rows. With only common words, a list soon has its first page.
+    for group in groups:
+        ids = sa.select(search_terms.c.run if call is None else search_terms.c.call)
+        rare = connection.scalars(ids.where(search_terms.c.term.in_(group)).limit(RARE)).all()
+        if len(rare) < RARE:
+            return (run if call is None else call).in_(set(rare)) & condition
+    return condition
 
 
 def normalized(value: Json) -> str:

@@ -79,6 +79,15 @@ def _add_model_usage() -> None:
 
 
 def _add_inbox_indexes() -> None:
+    op.add_column("changes", sa.Column("started", sa.Double(), nullable=False, server_default="0"))
+    op.execute(
+        "UPDATE changes SET started = COALESCE((SELECT started FROM runs WHERE id = run), at)"
+    )
+    columns = ["tenant", "started", "run", "call", "user", "roles", "status", "at", "expires"]
+    is_open = sa.text("status IN ('pending', 'unknown')")
+    op.create_index(
+        "ix_changes_inbox", "changes", columns, sqlite_where=is_open, postgresql_where=is_open
+    )
     op.create_table(
         "decisions",
         sa.Column("call", sa.Text(), primary_key=True),
@@ -87,8 +96,9 @@ def _add_inbox_indexes() -> None:
         sa.Column("on_behalf_of", sa.Text(), nullable=False),
         sa.Column("verdict", sa.Text(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
-        sa.Column("is_open", sa.Boolean(), nullable=False, index=True),
+        sa.Column("is_open", sa.Boolean(), nullable=False),
     )
+    op.create_index("ix_decisions_open", "decisions", ["is_open", "call"])
     op.create_index("ix_decisions_user", "decisions", ["user", "at"])
     op.create_table(
         "search_terms",
