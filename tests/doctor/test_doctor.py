@@ -6,7 +6,7 @@ from support import config_for
 from mapae import Config
 from mapae.doctor.checks import run_checks
 from mapae.doctor.hosts import list_hosts
-from mapae.testing import HttpError, Raw, ScriptedServer, call
+from mapae.testing import HttpError, Raw, ScriptedServer, call, raw_call
 
 CALL = call("find_parcel", parcel_id="P-7301")
 ANSWER = "It is in Gwangju."
@@ -41,6 +41,7 @@ async def test_a_sound_server_has_no_fault(doctor):
     [
         ([HttpError(400, NO_PARSER), IN_TEXT, ANSWER], "warning", "--enable-auto-tool-choice"),
         ([AS_XML, ANSWER], "warning", "--tool-call-parser qwen3_coder"),
+        ([raw_call("find_parcel", ""), AS_XML, ANSWER], "warning", "parser qwen3_coder"),
         ([Raw({"content": "<think>Hm"}, "length")], "failed", "max_tokens"),
         (["I cannot know that."], "failed", "tool_style: prompted"),
         ([CALL, "I cannot know that."], "failed", "drop tool results"),

@@ -89,6 +89,15 @@ async def test_thinking_is_off_for_a_template_without_it(connect):
     assert chats(server)[0]["chat_template_kwargs"] == {"enable_thinking": False}
 
 
+async def test_an_answer_taken_for_reasoning_is_asked_for_again(connect, notices):
+    with replay("probes", "hidden answer", "schema", "schema", hide_tokens=True) as server:
+        model = connect(server.url)
+        replies = [await model.complete(HELLO, print) for _ in range(2)]
+    assert [json.loads(reply.message.content) for reply in replies] == [{"paid": True}] * 2
+    assert ["chat_template_kwargs" in sent for sent in chats(server)] == [False, True, True]
+    assert len(notices) == 1
+
+
 async def test_a_forced_call_a_repetition_and_an_overflow(connect):
     with replay("probes", "forced", "repetition", "overflow") as server:
         model = connect(server.url)

@@ -12,7 +12,7 @@ from mapae.config.models import ModelConfig, Price
 from mapae.errors import did_you_mean
 from mapae.messages import Message, Usage
 from mapae.models.base import ModelError, ModelInfo, Reply, Request
-from mapae.models.completion import CONTEXT_FULL, Completion, SilenceTimer
+from mapae.models.completion import CONTEXT_FULL, ReplyRequest, SilenceTimer
 from mapae.models.constrained_decoding import ONLY_CHOICE, allowed_calls, only_possible_call
 from mapae.models.parsing.reply import DROPPED_BY_SERVER, parse_reply, with_distinct_ids
 from mapae.models.parsing.streaming import TextStreamFilter
@@ -90,7 +90,7 @@ class ServedModel:
     ) -> StreamAccumulator:
         """Wait for a free slot, then send the request until it works or the retries are used up."""
         timer = SilenceTimer(request, self._model.timeout)
-        completion = Completion(provider, transport, request, text, timer, self._report)
+        completion = ReplyRequest(provider, transport, request, text, timer, self._report)
         try:
             async with timer.timeout, self._in_flight:
                 timer.start()
@@ -104,7 +104,7 @@ class ServedModel:
             self._provider = None  # the probes may have failed for the same reason
         raise self._explain(failure, provider.server.models)
 
-    async def _send(self, completion: Completion) -> StreamAccumulator:
+    async def _send(self, completion: ReplyRequest) -> StreamAccumulator:
         """Send a request. If concurrent ones fill llama-server's context, repeat them in turn."""
         async with self._repeating:
             pass  # a new request waits for those that are being repeated

@@ -71,7 +71,7 @@ class SilenceTimer:
             self.timeout.reschedule(None)
 
 
-class Completion:
+class ReplyRequest:
     """One request for a reply. It drops the features that the server rejects, for all retries."""
 
     def __init__(
