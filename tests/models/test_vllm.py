@@ -1,4 +1,4 @@
-"""Replays the traffic of a real vLLM 0.32, with the parsers `hermes` and `qwen3`.
+"""Replays the traffic of a real vLLM 0.32, with the parsers `hermes` and `qwen3`, and with none.
 
 The model was SmolLM2-135M-Instruct, with a chat template that writes Hermes calls. To show what the
 parser does with each form of a call, `structured_outputs` made the model write that text. The
@@ -80,6 +80,13 @@ async def test_behind_a_proxy_a_dropped_call_is_asked_for_again(connect, case):
         reply = await connect(server.url).complete(ASK, print)
     assert (calls(reply), reply.style, reply.usage.input_tokens) == ([KIM], "prompted", 240)
     assert ["tools" in sent for sent in chats(server)] == [True, False]
+
+
+async def test_a_server_without_parsers_gets_the_tools_in_the_prompt(connect, notices):
+    with replay("probes", "no parser") as server:
+        reply = await connect(server.url).complete(ASK, print)
+    assert (calls(reply), reply.style) == ([KIM], "prompted")
+    assert "--enable-auto-tool-choice" in notices[0]
 
 
 async def test_thinking_is_off_for_a_template_without_it(connect):
