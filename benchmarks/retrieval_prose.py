@@ -31,18 +31,23 @@ def reports(folder: Path) -> Cases:
 
 
 def wikipedia(folder: Path) -> Cases:
+    """Asks about every second article. The ranking was tuned on questions about the others."""
     articles = json.loads((folder / "KorQuAD_v1.0_dev.json").read_text("utf-8"))["data"]
-    parts = [part for article in articles for part in article["paragraphs"] if part["qas"]]
-    return [p["context"] for p in parts], [
-        (p["qas"][0]["question"], n) for n, p in enumerate(parts)
-    ]
+    parts = [(k % 2, part) for k, article in enumerate(articles) for part in article["paragraphs"]]
+    asked = [(qa["question"], n) for n, (odd, p) in enumerate(parts) if odd for qa in p["qas"][1:3]]
+    return [part["context"] for _, part in parts], asked
+
+
+def file_name(number: int) -> str:
+    """A file's name is searched too, so it must not be a number or word that a question has."""
+    return "zq" + str(number).translate(str.maketrans("0123456789", "bcdfghjklm"))
 
 
 def main(folder: str, *names: str) -> None:
     for load in (each for each in (reports, wikipedia) if each.__name__ in names or not names):
         passages, cases = load(Path(folder))
-        files = {(f"p{n}", ""): text for n, text in enumerate(passages)}
-        queries, golds = [query for query, _ in cases], [{(f"p{n}", "")} for _, n in cases]
+        files = {(file_name(n), ""): text for n, text in enumerate(passages)}
+        queries, golds = [query for query, _ in cases], [{(file_name(n), "")} for _, n in cases]
         with tempfile.TemporaryDirectory() as work:
             Path(work, "acts").mkdir()
             for (name, _), text in files.items():

@@ -71,6 +71,16 @@ async def search(work: Path, queries: list[str]) -> dict[str, float]:
     }
 
 
+async def edit(work: Path) -> dict[str, float]:
+    async with Runtime.open(work / "mapae.yaml") as runtime:
+        await runtime.knowledge.index(lambda *step: None)
+        book = work / "rules/규정 0.md"
+        book.write_text(book.read_text("utf-8") + "\n이 문장을 더한다.", "utf-8")
+        cpu = time.process_time()
+        await runtime.knowledge.index(lambda *step: None)
+        return {"CPU ms": 1000 * (time.process_time() - cpu)}
+
+
 def measured(phase, *arguments) -> dict[str, float]:
     figures = asyncio.run(phase(*arguments))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -98,6 +108,7 @@ def main() -> int:
             seconds.append(alone(index, Path(work))["CPU seconds"])
             if pieces == options.pieces:
                 found = alone(search, Path(work), queries)
+                alone(edit, Path(work))
     growth = seconds[1] / seconds[0]
     print(f"Ten times the pieces took {growth:.1f} times as long to index.")
     return int(found["p95 ms"] >= 100 or found["peak MB"] >= 500 or growth > 12)

@@ -25,7 +25,7 @@ from mapae.values import Frozen, JsonObject
 MAX_NEAREST = 200
 MAX_CANDIDATES = 30
 SIMILARITY_WEIGHT = 0.3
-PROXIMITY_WEIGHT = 1.5
+PROXIMITY_WEIGHT = 3
 MIN_RELATIVE_SCORE = 0.35
 """A hit must score at least this fraction of the best score."""
 CONTENTS_ENTRIES = 40
@@ -173,16 +173,14 @@ class Search:
 
     def _weights(self, chunks: list[Chunk]) -> list[float]:
         """Return the factor by which each chunk's text changes its keyword score."""
-        indexes = [index.keywords for index in self._indexes]
+        weights = [_weight(chunk, self._query_terms) for chunk in chunks]
         # Proximity ranks articles worse, since people ask about a law in words of their own.
-        prose = [n for n, chunk in enumerate(chunks) if not chunk.article]
-        closeness = proximity(indexes, self._query, [text_to_index(chunks[n]) for n in prose])
-        boosts = {n: 1 + PROXIMITY_WEIGHT * c for n, c in zip(prose, closeness, strict=True)}
-        best = max(boosts.values(), default=1)
-        return [
-            _weight(chunk, self._query_terms) * boosts.get(n, best) / best
-            for n, chunk in enumerate(chunks)
-        ]
+        if sum(bool(chunk.article) for chunk in chunks) * 2 >= len(chunks):
+            return weights
+        indexes = [index.keywords for index in self._indexes]
+        closeness = proximity(indexes, self._query, list(map(text_to_index, chunks)))
+        boosts = [1 + PROXIMITY_WEIGHT * each for each in closeness]
+        return [w * boost / max(boosts) for w, boost in zip(weights, boosts, strict=True)]
 
     def _named_articles(self) -> list[ChunkPosition]:
         """Return the chunks of the articles that the query refers to by number."""
