@@ -113,7 +113,7 @@ def attachment_tools(run: Run) -> list[Tool]:
     """Return the tools for the conversation's long documents, if it has any."""
     states = [*run.transcript.earlier, run.context.state]
     ids = list(dict.fromkeys(id for state in states for id in state.started.documents))
-    if not ids:
+    if not ids or run.context.state.started.tools == []:
         return []
     from mapae.knowledge.attachments.documents import AttachedDocuments
 
