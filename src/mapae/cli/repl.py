@@ -72,7 +72,7 @@ class ChatRepl:
         except UsageError as error:
             if not files:
                 raise
-            self.cli.out.error(f"{error} Nothing was sent.")
+            self.cli.out.error(f"{error} Nothing was sent; attach any other files again.")
             return
         while cursor:
             await self.cli.follow(self.runtime, cursor, hints=False)
