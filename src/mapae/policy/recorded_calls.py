@@ -144,7 +144,7 @@ def _calls_of(events: Iterator[JsonObject], values: dict[str, str] | None) -> li
                 arguments=event.get("arguments", {}),
                 audited=event["audited"],
                 is_unreadable="problem" in event,
-                agent=agents.get(tuple(event.get("path", ())), started["agent"]),
+                agent=agents.get(tuple(event.get("path", ()))) or started["agent"],
                 is_doubtful=is_untrusted,
             )
         elif event["type"] != "notice":
