@@ -114,7 +114,9 @@ def main() -> None:
     if options.tokenizer:
         from tokenizers import Tokenizer
 
-        found["prompt_tokens"] = len(Tokenizer.from_file(options.tokenizer).encode(prompt))
+        found["prompt_tokens"] = len(
+            Tokenizer.from_file(options.tokenizer).compile().encode(prompt).ids
+        )
     print(json.dumps(found))
 
 

@@ -8,7 +8,17 @@ from services import Postgres, Temporal
 
 from support import needs
 
-ON_BOTH = {"agents", "audit", "config", "gate", "journal", "policy", "knowledge", "runtime"}
+ON_BOTH = {
+    "tables",
+    "agents",
+    "audit",
+    "config",
+    "gate",
+    "journal",
+    "policy",
+    "knowledge",
+    "runtime",
+}
 
 on_sqlite = pytest.mark.parametrize("storage", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("storage", ["postgresql"], indirect=True)
