@@ -40,7 +40,7 @@ def write_sheet(file: Path, count: int) -> Counter:
 
     if file.suffix == ".csv":
         with file.open("w", encoding="cp949", newline="") as text:
-            csv.writer(text).writerows(rows())
+            csv.writer(text).writerows(row[2:] for row in rows())  # to stay under 50 MB
     else:
         with Workbook(file, {"constant_memory": True}) as book:
             sheet = book.add_worksheet()
