@@ -71,7 +71,7 @@ async def fill(runtime):
     waiting = [await request(runtime, number, "park") for number in range(REAL)]
     start, paid = time.time(), await request(runtime, 999, "lee", "park")
     for number in range(REAL, REAL + 50):
-        await request(runtime, number, *(["lee", "park"] if number % 2 else []))
+        await request(runtime, number, "park", *(["lee"] if number % 2 else []))
     database = runtime._journal.database
     for run, count in ((waiting[0], WAITING), (paid, RUNS - WAITING)):
         await database.write(lambda c, r=run, n=count: multiply(c, r, n, start - 1e-4, start))

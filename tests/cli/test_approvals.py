@@ -108,3 +108,19 @@ def test_a_question_is_answered_with_reply_or_in_chat(mapae, shop):
     assert [result["result"] for result in replied.of("tool_result")] == ["Seoul"]
     chatted = mapae("chat", "--json", typed="Where is O-1001?\nBusan\n")
     assert [result["result"] for result in chatted.of("tool_result")] == ["Busan"]
+
+
+def test_a_deputy_finds_a_request_sends_it_back_and_it_is_withdrawn(mapae, shop):
+    shop([REFUND, "Nothing was paid."])
+    [waiting] = mapae("run", ASK, "--json").of("waiting")
+    mapae.edit("mapae.yaml", "users:\n", "users:\n  temp: {}\n")
+    [term] = mapae("deputy", "set", "temp", "--until=2999-01-01", "--user=lee", "--json").records
+    assert (term["user"], term["deputy"]) == ("lee", "temp")
+    [card] = mapae("approvals", "--search", "o1002 39,000", "--user", "temp", "--json").records
+    assert (card["call"], card["on_behalf_of"]) == (waiting["call"], "lee")
+
+    returned = mapae("send-back", waiting["call"], "Photo?", "--user", "temp").out
+    assert "temp for lee sent it back" in returned and f"mapae reason {waiting['call']}" in returned
+    assert "kim gave a reason: “Lost it.”" in mapae("reason", waiting["call"], "Lost it.").out
+    ended = mapae("deny", waiting["call"], "--reason", "Wrong order").out
+    assert "Receipt: refund withdrawn" in ended and "Withdrawn by kim: Wrong order" in ended

@@ -71,7 +71,7 @@ async def test_a_deputy_signs_and_a_request_is_sent_back_over_http(serve, hook):
     assert (await lee.delete("/v1/deputy")).json()["deputy"] is None
 
     tools = (await kim.get("/tools")).text
-    for words in ("1. manager", "2. 1 × head", "each calendar month", "3 calls", "shared as out"):
+    for words in ("1. manager", "2. head", "each calendar month", "3 calls", "shared as out"):
         assert words in tools
 
 

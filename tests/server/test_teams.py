@@ -83,6 +83,12 @@ async def test_a_request_in_a_channel_is_approved_and_answered_in_private(teams,
     await teams.say("a-who", "2", value=approve["data"])
     await teams.card("a-who", "연결되지 않은 계정")
     assert not paid
+    card = await teams.card("a-lee", "승인 요청")
+    typed = {card["body"][-1]["id"]: "왜요?"}
+    await teams.say("a-lee", "5", value=card["actions"][2]["data"] | typed)
+    resubmit = (await teams.card("a-kim", "lee 보완 요청: “왜요?”"))["actions"][0]
+    await teams.say("a-kim", "6", value=resubmit["data"] | dict.fromkeys(typed, "월세"))
+    await teams.card("a-lee", "kim 사유: “월세”")
     await teams.say("a-lee", "3", value=approve["data"])
     answer = await teams.card("a-kim", "처리 결과: pay ok")
     assert answer["body"][0]["inlines"] == [{"type": "TextRun", "text": "<at>All</at> ![](x)"}]

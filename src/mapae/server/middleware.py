@@ -14,6 +14,7 @@ from mapae.server.responses import to_api_error
 from mapae.server.state import AppState
 
 PROBE_PATHS = ("/healthz", "/readyz")
+IDLE_POLLS = {("/inbox/list", 304), ("/inbox/count", 200), ("/runs/{run}/part", 204)}
 """Health checks skip the Host check, because orchestrators call them by IP address."""
 
 SECURITY_HEADERS = {
@@ -84,7 +85,7 @@ class RequestMiddleware:
         self._app_state.metrics.observe_request(route, status, seconds)
         facts = {"method": scope["method"], "route": route, "status": status}
         facts |= {"seconds": round(seconds, 4), "user": scope["state"].get("user", "")}
-        quiet = route in PROBE_PATHS and status == 200
+        quiet = (route in PROBE_PATHS and status == 200) or (route, status) in IDLE_POLLS
         logger.log(logging.DEBUG if quiet else logging.INFO, "request", extra={"facts": facts})
 
 

@@ -15,6 +15,9 @@ from mapae.journal.run_log import RunLog
 from mapae.journal.user_directory import Signer
 from mapae.values import JsonObject
 
+MAX_SKIPPED = 100
+"""Someone who has lost a role may have many past decisions that they can no longer see."""
+
 
 class InboxOptions(TypedDict, total=False):
     """The keywords of `Runtime.approvals`."""
@@ -43,6 +46,7 @@ async def inbox(
     """List the calls in the reader's inbox. Without a user, list all that are open."""
     query, signer = _query(reader.signer, options), reader.signer
     found: list[Pending] = []
+    skipped = 0
 
     def read(connection: Connection) -> list[tuple[str, RunLog | None]]:
         rows = index.page(connection, journal.digest, signer, query)
@@ -57,7 +61,8 @@ async def inbox(
             if log and _is_listed(signer, query.view, log, call)
         ]
         found += kept
-        if len(rows) < query.limit:
+        skipped += len(rows) - len(kept)
+        if len(rows) < query.limit or (query.view == "decided" and skipped > MAX_SKIPPED):
             break
         query = query.changed(after=rows[-1][0], offset=0, limit=query.limit - len(kept))
     return found

@@ -90,7 +90,9 @@ def _in_view(connection: sa.Connection, signer: Signer | None, view: View) -> Co
         return waits
     me, people = signer.user, [signer.user, *signer.deputy_for]
     is_mine = changes.c.user == me.id
-    may_sign = sa.or_(*(_may_sign(one) & _has_not_signed(one) for one in people))
+    may_sign = sa.or_(
+        _may_sign(me), *(_may_sign(one) & _has_not_signed(one) for one in signer.deputy_for)
+    )
     is_turn = sa.case(
         (is_mine, changes.c.roles == "[]"), else_=may_sign & _has_not_signed(me)
     ) & changes.c.call.not_in(_fully_approved())

@@ -250,7 +250,7 @@ row:  # rows of an approval card in plain text
   comment: [Comment, 의견]
   own_reason: ["a reason from {user}; then the line starts again", "{user}의 사유 보완 후 처음부터 다시 결재"]
 line:
-  several: ["{n} × {roles}", "{roles} {n}명"]
+  several: ["{roles} × {n}", "{roles} {n}명"]
   manager: [manager, 직속 상급자]
   higher_manager: ["manager {n} levels up", "{n}차 상급자"]
   deputy: ["{user} for {absent}", "{user} ({absent} 대결)"]
@@ -284,7 +284,7 @@ inbox:
   turn: [My turn, 내 차례]
   others: [Waiting on others, 다른 사람 차례]
   decided: [Decided by me, 내가 처리한 건]
-  search: ["An id, account, amount or word", "번호, 계좌, 금액, 단어"]
+  search: ["Id, amount or word", "번호, 계좌, 금액, 단어"]
   filters: [Filters, 필터]
   order: [Order, 정렬]
   newest: [Newest first, 최신순]
