@@ -9,7 +9,7 @@ from mapae.gate.approvals.thresholds import is_reached
 from mapae.journal import events as ev
 from mapae.journal.event_values import Comment, LineStep, Signature
 from mapae.journal.state import Call
-from mapae.journal.user_directory import Signer, UserDirectory
+from mapae.journal.user_directory import Revocations, Signer, UserDirectory
 from mapae.users import User
 from mapae.values import Json, JsonObject
 
@@ -143,13 +143,14 @@ async def valid_signatures(
     request: ev.ChangeEvent,
     roles: Sequence[str],
     used: Collection[str] = (),
+    revocations: Revocations | None = None,
 ) -> list[Signature]:
     """Keep the signatures that still count: unrevoked, qualified today, and each person's first."""
     valid: list[Signature] = []
     taken = set(used)
     for action in actions:
         signature = Signature(user=action.user, on_behalf_of=action.on_behalf_of)
-        revoked = await users.revocations(*signature.people)
+        revoked = revocations or await users.revocations(*signature.people)
         principal = await users.get(action.on_behalf_of or action.user)
         # A manager step or a deputy needs no role, so a removed user would otherwise still count.
         is_present = not roles or all([await users.exists(name) for name in signature.people])
@@ -164,14 +165,19 @@ async def valid_signatures(
     return valid
 
 
-async def signed_line(users: UserDirectory, call: Call) -> list[LineStep]:
-    """Return the steps of the call's request, each with the signatures that count now."""
+async def signed_line(
+    users: UserDirectory, call: Call, revocations: Revocations | None = None
+) -> list[LineStep]:
+    """Return the steps of the call's request, each with the signatures that count now.
+
+    A list of many calls passes `revocations`, so that they are read only once.
+    """
     assert call.approval
     asked, votes = call.approval, [vote for vote in call.votes if vote.approve]
     line: list[LineStep] = []
     for position, step in enumerate(asked.steps):
         its = [vote for vote in votes if vote.step == position and not asked.sent_back]
-        signed = await valid_signatures(users, its, asked, step.roles, people_in(line))
+        signed = await valid_signatures(users, its, asked, step.roles, people_in(line), revocations)
         line.append(step.changed(signed=signed))
     return line
 

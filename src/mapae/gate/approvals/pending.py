@@ -19,7 +19,7 @@ from mapae.journal.event_values import CallState, Card, Comment, LineStep, Signa
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import Call, RunState
-from mapae.journal.user_directory import Signer, UserDirectory
+from mapae.journal.user_directory import Revocations, Signer, UserDirectory
 from mapae.privacy.vault import Policy, Vault
 from mapae.users import User
 from mapae.values import Frozen, Json, JsonObject
@@ -78,13 +78,15 @@ class CardReader:
     policy: Policy
     signer: Signer | None
     pause_spans: list[pauses.Span]
+    revocations: Revocations
 
     @classmethod
     async def open(
         cls, journal: Journal, users: UserDirectory, policy: Policy, user: User | None
     ) -> Self:
         signer = await users.signer(user) if user else None
-        return cls(users, policy, signer, await journal.database.read(pauses.spans))
+        spans = await journal.database.read(pauses.spans)
+        return cls(users, policy, signer, spans, await users.revocations())
 
     async def describe(self, log: RunLog, call: Call) -> Pending:
         """Describe a call that was asked about or sent, whether or not it still waits."""
@@ -95,7 +97,11 @@ class CardReader:
         assert terms
         expires, turn = None, 0
         if asked and not is_outcome:
-            line = await signed_line(self.users, call) if is_open else _recorded_line(call)
+            line = (
+                await signed_line(self.users, call, self.revocations)
+                if is_open
+                else _recorded_line(call)
+            )
             expires = (
                 pauses.extended(asked.expires, asked.at, self.pause_spans) if is_open else None
             )

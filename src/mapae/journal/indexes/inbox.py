@@ -1,6 +1,7 @@
 """Selects the calls in each view of an inbox. Their events, not this index, are authoritative."""
 
 import json
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -91,10 +92,10 @@ def _in_view(connection: sa.Connection, signer: Signer | None, view: View) -> Co
     me, people = signer.user, [signer.user, *signer.deputy_for]
     is_mine = changes.c.user == me.id
     may_sign = sa.or_(
-        _may_sign(me), *(_may_sign(one) & _has_not_signed(one) for one in signer.deputy_for)
+        _may_sign(me), *(_may_sign(one) & _has_not_signed(one.id) for one in signer.deputy_for)
     )
     is_turn = sa.case(
-        (is_mine, changes.c.roles == "[]"), else_=may_sign & _has_not_signed(me)
+        (is_mine, changes.c.roles == "[]"), else_=may_sign & _has_not_signed(me.id)
     ) & changes.c.call.not_in(_fully_approved())
     if view == "turn":
         return waits & is_turn
@@ -110,22 +111,23 @@ def _may_sign(user: User) -> Condition:
     return (changes.c.user != user.id) & sa.or_(*has_role)
 
 
-def _has_not_signed(user: User) -> Condition:
+@lru_cache(maxsize=256)
+def _has_not_signed(user: str) -> Condition:
     """A verdict that someone contradicts does not count, so that its giver looks again."""
     own, other = decisions.alias(), decisions.alias()
     is_disputed = sa.exists().where(
         other.c.call == own.c.call, other.c.is_open, other.c.verdict != own.c.verdict
     )
-    is_theirs = (own.c.user == user.id) | (own.c.on_behalf_of == user.id)
+    is_theirs = (own.c.user == user) | (own.c.on_behalf_of == user)
     signed = sa.select(own.c.call).where(own.c.is_open == sa.true(), is_theirs, ~is_disputed)
     return changes.c.call.not_in(signed)
 
 
 def _has_decided(user: User) -> Condition:
-    own = decisions.alias()
-    return sa.exists().where(own.c.call == changes.c.call, own.c.user == user.id)
+    return sa.exists().where(decisions.c.call == changes.c.call, decisions.c.user == user.id)
 
 
+@cache
 def _fully_approved() -> sa.Select[str]:
     """Select requests whose last step is signed, and whose run is held or about to continue."""
     run, change, vote = runs.alias(), changes.alias(), decisions.alias()
