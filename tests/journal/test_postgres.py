@@ -3,7 +3,7 @@ import asyncio
 import pytest
 import sqlalchemy as sa
 from support import approve, in_turn, statuses
-from support.databases import on_postgres
+from support.databases import on_postgres, on_sqlite
 
 from mapae.agents import results
 from mapae.errors import Refused, StorageError
@@ -63,6 +63,7 @@ async def test_a_cap_and_the_pause_hold_across_processes(open_runtime, shop):
     assert (report.fault, report.unsealed) == ("", 0)
 
 
+@on_sqlite
 async def test_a_waiting_run_moves_to_postgres_and_only_there_goes_on(
     open_runtime, shop, storage, empty_postgres, tmp_path
 ):

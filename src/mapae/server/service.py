@@ -99,9 +99,7 @@ class UserService:
         """Load a run and the caller's role in it. Raise `NotFound` if they may not see it."""
         snapshot = await self._runtime.snapshot(run)
         if not (
-            viewer_role := await permissions.viewer_role(
-                self.app_state.config, self._runtime.users, self.user, snapshot.state
-            )
+            viewer_role := await permissions.viewer_role(self._runtime, self.user, snapshot.state)
         ):
             raise NotFound(f"There is no run {run}.")
         return viewer_role, snapshot

@@ -68,10 +68,10 @@ async def test_the_list_is_live_searchable_and_skips_nothing(serve, visit, monke
     go_on.set()
     await expect(kim.locator(".receipt")).to_contain_text("Done")
 
-    await lee.goto(f"/inbox/{asked[4].waiting[0].call}")
     await runtime.audit.delete_conversation(
         asked[4].conversation, by=await runtime.users.get("kim")
     )
+    await lee.goto(f"/inbox/{asked[4].waiting[0].call}")
     await expect(lee.locator(".card")).to_contain_text("The text was erased.")
     await expect(lee.locator(".card")).not_to_contain_text("null")
 

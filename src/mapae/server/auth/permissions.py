@@ -7,25 +7,23 @@ from mapae.gate.approvals.line import is_approver_of
 from mapae.journal import events as ev
 from mapae.journal.journal import ADMINISTRATION
 from mapae.journal.state import RunState
-from mapae.journal.user_directory import UserDirectory
+from mapae.runtime import Runtime
 from mapae.users import User
 from mapae.values import JsonObject
 
 ViewerRole = Literal["owner", "auditor", "approver"]
 
 
-async def viewer_role(
-    config: Config, users: UserDirectory, user: User, state: RunState
-) -> ViewerRole | None:
+async def viewer_role(runtime: Runtime, user: User, state: RunState) -> ViewerRole | None:
     """Return the role in which the user may see a run, or None if they may not see it."""
-    started = state.started
+    config, started = runtime.config, state.started
     if started.conversation == ADMINISTRATION:
         return "auditor" if may_audit(config, user, started.tenant) else None
     if owns(user, started.user, started.tenant):
         return "owner"
     if may_audit(config, user, started.tenant):
         return "auditor"
-    signer = await users.signer(user)
+    signer = await runtime.users.signer(user)
     is_approver = any(is_approver_of(signer, started, call) for call in state.calls.values())
     return "approver" if is_approver else None
 
