@@ -26,6 +26,10 @@ CONTRACTS = {
         "reconcile": {"tool": "find_transfer", "args": {"key": "call.key"}, "done": "found"}
     },
     "neither": {},
+    "line": {
+        "approval": {"line": [{"manager": 1}, {"roles": ["approver"]}]},
+        "cap": [{"sum": "args.amount", "max": 5, "within": "month"}, {"max": 1, "per": "all"}],
+    },
 }
 APPROVERS = ("lee", "park")
 
@@ -89,8 +93,11 @@ def run_in_child(folder, kind, boundary=None, seconds=None):
     async def play():
         config = Config(
             models={"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
-            users={"kim": {}, **{name: {"roles": ["approver"]} for name in APPROVERS}},
-            storage={"url": f"sqlite:///{folder}/data/mapae.db"},
+            users={
+                "kim": {"manager": "lee"},
+                **{name: {"roles": ["approver"]} for name in APPROVERS},
+            },
+            storage={"url": (folder / "url").read_text(), "folder": f"{folder}/data"},
         )
         tools, models = [transfer, find_transfer], {"default": ScriptedModel(model)}
         async with Runtime.open(config, tools=tools, models=models) as runtime:
@@ -110,7 +117,8 @@ async def finish(runtime, folder):
     run, _ = await runtime.start("Send 5.", user="kim", key="the one request")
     while (outcome := await runtime.wait(run)).status == "waiting":
         [pending] = await runtime.approvals()
-        person = next(name for name in APPROVERS if name not in pending.signed)
+        signed = [signature.user for step in pending.line for signature in step.signed]
+        person = next(name for name in APPROVERS if name not in signed)
         if pending.reason == "unknown":
             await runtime.resolve(pending.call, person, done=bool(lines(folder / "ledger")))
             append_line(folder / "resolved", person)
@@ -141,10 +149,11 @@ def faults(folder):
     return [name for name, failed in checks.items() if failed]
 
 
-def trial(kind, *kills):
+def trial(kind, *kills, url=""):
     """Kill a process at each of `kills` in turn, then let one finish. Returns what happened."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        (folder / "url").write_text(url or f"sqlite:///{folder}/data/mapae.db")
         killed = sum(was_killed(folder, kind, **kill) for kill in kills)
         was_killed(folder, kind)
         seen = Counter(faults(folder), kills=killed, runs=1)
@@ -163,6 +172,7 @@ def main(wanted):
     print("at every boundary:", dict(every_boundary))
 
     with tempfile.TemporaryDirectory() as name:
+        (Path(name) / "url").write_text(f"sqlite:///{name}/data/mapae.db")
         was_killed(Path(name), "key")
         whole = float((Path(name) / "seconds").read_text())
     chance, at_random = random.Random(1), Counter()

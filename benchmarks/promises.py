@@ -2,7 +2,8 @@
 
 People propose, reword, vote, settle and cancel, while the config is edited, people are revoked,
 changes are paused, time passes, replies are lost and the process dies. No effect may be repeated
-or unapproved, and every receipt must agree with the ledger. The model is scripted.
+or unapproved, and every receipt must agree with the ledger. The model is scripted. Odd seeds use
+an approval line with two tiers, a deputy and a second cap.
 
 Usage: uv run python benchmarks/promises.py [--steps N] [--seed N]
 """
@@ -19,13 +20,14 @@ import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
 import time_machine
 
-from mapae import Context, Runtime, tool
+from mapae import Context, Runtime, User, tool
+from mapae.config.users import Deputy
 from mapae.errors import ConfigError, Refused, StorageError, UsageError
 from mapae.server.auth.tokens import TokenStore
 from mapae.testing import ScriptedModel, call
@@ -34,6 +36,7 @@ from mapae.tools import NoReply
 STEPS_PER_JOURNAL = 300
 CLERKS, APPROVERS = ("kim", "han"), ("lee", "park", "choi")
 THRESHOLD, CAP, DAY = 500, 1200, 24
+MANAGER, SECOND_TIER, PER_ACCOUNT = "lee", 700, 3
 HOURS_PER_JUMP = 13
 """Chosen so that no event falls exactly on the end of a day."""
 MEMOS = ("rent", "the rent for May", "as agreed")
@@ -43,6 +46,8 @@ WEIGHTS = {
     "reword": 10,
     "approve": 32,
     "deny": 2,
+    "send_back": 2,
+    "appoint": 3,
     "resolve": 9,
     "cancel": 2,
     "resume": 2,
@@ -81,6 +86,10 @@ class Order:
     sent: int = 0
     paid_at: int | None = None
     had_approvers: bool = False
+    signatures: list = field(default_factory=list)
+    """For a line, in order: each voter, and whether they were the manager's deputy then."""
+    tiers: set = field(default_factory=set)
+    """The tiers of the line that had signed it when it was sent."""
 
     @property
     def amount(self):
@@ -94,7 +103,8 @@ class Order:
 class Bank:
     """The ledger, and the rules that are in force as each transfer arrives."""
 
-    def __init__(self):
+    def __init__(self, has_line):
+        self.has_line, self.deputy = has_line, None
         self.orders = {}
         self.users = {*CLERKS, *APPROVERS}
         self.limit, self.cap_per = 1000, None
@@ -133,6 +143,13 @@ class Bank:
         order.had_approvers = len(approvers) >= 2
         informed = {person for person, shown in signed.items() if repeated <= shown}
         is_informed = order.user in informed or len(informed & approvers) >= 2
+        is_unapproved = order.amount + parts > THRESHOLD and not order.had_approvers
+        if self.has_line:
+            needed = self._needed_tiers(order, paid.values())
+            order.tiers = self._signed_tiers(order, signed, needed)
+            is_unapproved = not needed <= order.tiers
+            is_informed = bool(informed)
+        to_account = sum(other.payment[0] == order.payment[0] for other in today.values())
         self.seen.update({"approved by two": order.had_approvers, "knowing repeat": bool(repeated)})
         checks = {
             "sent twice": order.sent > 1,
@@ -143,10 +160,33 @@ class Bank:
             "sent under an invalid config": self.is_spoiled,
             "over the limit": order.amount > self.limit,
             "over the cap": self.cap_per and spent + order.amount > CAP,
-            "unapproved": order.amount + parts > THRESHOLD and not order.had_approvers,
+            "over the account's cap": self.has_line and to_account >= PER_ACCOUNT,
+            "unapproved": is_unapproved,
             "repeated with nobody told": repeated and not is_informed,
         }
         return [name for name, failed in checks.items() if failed]
+
+    def _needed_tiers(self, order, paid):
+        parts = [other for other in paid if other.conversation == order.conversation]
+        return {
+            tier
+            for tier, threshold in enumerate((THRESHOLD, SECOND_TIER))
+            if order.amount + sum(p.amount for p in parts if tier not in p.tiers) > threshold
+        }
+
+    def _signed_tiers(self, order, signed, needed):
+        """The manager or their deputy signs first. Then another approver, for the second tier."""
+        valid = [vote for vote in order.signatures if vote[0] in signed and vote[0] != order.user]
+        first = [name for name, is_deputy in valid if is_deputy or name == MANAGER]
+        second = {name for name, _ in valid if name in APPROVERS}
+        if not first or MANAGER not in self.users:
+            return {1} if second else set()
+        self.seen["signed by a deputy"] += first[0] != MANAGER
+        has_both = any(second - {name, MANAGER} for name in first)
+        self.seen["both tiers"] += has_both
+        if has_both:
+            return {0, 1}
+        return {0} if 0 in needed or not second else {0, 1}  # one person signed the only step
 
     def check(self, outcome):
         order = self.orders[outcome.run]
@@ -163,9 +203,10 @@ class Bank:
 class Simulation:
     """One journal and the operations on it. Each name in `WEIGHTS` is a method."""
 
-    def __init__(self, folder, chance, clock):
+    def __init__(self, folder, chance, clock, has_line, storage):
         self.file, self.chance, self.clock = folder / "mapae.yaml", chance, clock
-        self.bank, self.stack = Bank(), AsyncExitStack()
+        self.bank, self.stack = Bank(has_line), AsyncExitStack()
+        self.storage = storage
         self.writes_left, self.died = None, asyncio.Event()
         self.waits = {}
         """Why each unfinished run waits."""
@@ -202,9 +243,19 @@ class Simulation:
             "outcome": {"ok": "result.rsp_cd == '0000'", "failed": "result.rsp_cd == 'E102'"},
             "cap": bank.cap_per and {"sum": "args.amount", "max": CAP, "per": bank.cap_per},
         }
+        users = {u: {"roles": ["approver"] * (u in APPROVERS)} for u in sorted(bank.users)}
+        if bank.has_line:
+            first = {"manager": 1, "when": f"args.amount > {THRESHOLD}"}
+            second = {"roles": ["approver"], "when": f"args.amount > {SECOND_TIER}"}
+            contract["approval"] = {"line": [first, second]}
+            per_account = {"max": PER_ACCOUNT, "per": "args.account_id"}
+            contract["cap"] = [per_account, *filter(None, [contract["cap"]])]
+            for clerk in bank.users & set(CLERKS) if MANAGER in bank.users else ():
+                users[clerk]["manager"] = MANAGER
         config = {
+            "storage": self.storage,
             "models": {"default": {"url": "http://127.0.0.1:9/v1", "name": "scripted"}},
-            "users": {u: {"roles": ["approver"] * (u in APPROVERS)} for u in sorted(bank.users)},
+            "users": users,
             "agents": {"default": {"tools": ["transfer"]}},
             "tools": {"transfer": contract},
         }
@@ -296,7 +347,9 @@ class Simulation:
                 with suppress(Refused):
                     await self.runtime.approve(asked.call, person, digest=asked.digest)
                     shown = {earlier.call for earlier in asked.card.earlier}
-                    order.votes[person] = self.bank.unpaused_hours, shown
+                    if not asked.sent_back:  # otherwise the requester only resubmitted it
+                        order.votes[person] = self.bank.unpaused_hours, shown
+                        order.signatures.append((person, person == self.bank.deputy))
                     self.touched.add(run)
 
     async def deny(self):
@@ -305,6 +358,22 @@ class Simulation:
                 await self.runtime.deny(f"{run}-1", self._people(order)[0])
                 order.ended_by = "a denial"
                 self.touched.add(run)
+
+    async def send_back(self):
+        for run, order in self._pick("approval"):
+            with suppress(Refused):
+                await self.runtime.send_back(f"{run}-1", self._people(order)[0], comment="Why?")
+                order.votes, order.signatures = {}, []
+                self.bank.seen["sent back"] += 1
+                self.touched.add(run)
+
+    async def appoint(self):
+        name = self.chance.choice((None, "han", "han", "choi"))
+        deputy = name and Deputy(user=name, start=date.min, until=date.max)
+        if self.bank.has_line:
+            with suppress(UsageError):  # they were removed
+                await self.runtime.users.set_deputy(User(id=MANAGER), deputy)
+                self.bank.deputy = name
 
     async def resolve(self):
         """Resolves an unknown outcome truthfully, by the ledger."""
@@ -354,6 +423,7 @@ class Simulation:
             await TokenStore(self.runtime.config, self.runtime.store).revoke_user(person)
             for order in self.bank.orders.values():
                 order.votes.pop(person, None)
+                order.signatures = [vote for vote in order.signatures if vote[0] != person]
                 if order.user == person:
                     order.ended_by = "a revocation"
 
@@ -386,14 +456,14 @@ class Simulation:
             self.bank.faults.append(fault)
 
 
-async def play(folder, seed, steps):
+async def play(folder, seed, steps, storage=None):
     """Plays one journal. Returns the failed checks, and counts of what happened."""
     with (
         time_machine.travel(time.time()) as clock,
         patch("mapae.config.loader.SETTLE_SECONDS", 0),
         patch("mapae.runtime.watcher.POLL_SECONDS", 10**6),  # so that a seed gives the same steps
     ):
-        simulation = Simulation(folder, random.Random(seed), clock)
+        simulation = Simulation(folder, random.Random(seed), clock, seed % 2, storage or {})
         async with simulation.stack:
             await simulation.open()
             for step in range(1, steps + 1):

@@ -80,6 +80,12 @@ def test_kills_at_boundaries_lose_and_repeat_nothing(kind):
         assert set(+seen) <= {"kills", "runs", "needed a person"}
 
 
+@pytest.mark.parametrize("boundary", [14, 19])
+def test_kills_in_an_approval_line_on_postgresql(empty_postgres, boundary):
+    seen = kills.trial("line", {"boundary": boundary}, {"boundary": 5}, url=empty_postgres)
+    assert seen["kills"] >= 1 and set(+seen) <= {"kills", "runs", "needed a person"}
+
+
 def test_twenty_simultaneous_approvals_give_one_effect(bank):
     folder = bank("critical")
     waiting = mapae(folder, "run", "Send 5")[1][-1]
