@@ -29,6 +29,7 @@ from mapae.gate import pipeline
 from mapae.journal import events
 from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import StopReason, WaitReason
+from mapae.policy.cases import PolicyCaseFile
 from mapae.server.process.web_server import serving
 from mapae.testing import ScriptedServer, call
 
@@ -72,7 +73,9 @@ def test_yaml_examples_load(text, tmp_path):
     (tmp_path / "example.yaml").write_text(text, "utf-8")
     keys = yaml.safe_load(text)
     fields = {k: (f.annotation, f) for k, f in Config.model_fields.items() if k in keys}
-    model = CaseFile if "cases" in keys else create_model("Part", __base__=Section, **fields)
+    model = create_model("Part", __base__=Section, **fields)
+    if "cases" in keys:  # only a policy case names a tool
+        model = PolicyCaseFile if "tool" in keys["cases"][0] else CaseFile
     read_yaml(tmp_path / "example.yaml", model)
 
 
