@@ -2,6 +2,7 @@
 
 import asyncio
 
+from mapae.errors import Cause
 from mapae.journal.event_values import Stage, Status
 from mapae.journal.events import StopReason, Waiting
 
@@ -9,8 +10,17 @@ from mapae.journal.events import StopReason, Waiting
 class CallRejected(Exception):
     """A check refused the call. The model receives the reason as the call's result."""
 
-    def __init__(self, status: Status, stage: Stage, reason: str, rule: str = "") -> None:
+    def __init__(
+        self,
+        status: Status,
+        stage: Stage,
+        reason: str,
+        rule: str = "",
+        *,
+        cause: Cause | None = None,
+    ) -> None:
         super().__init__(reason)
+        self.cause = cause
         self.status: Status = status
         self.stage: Stage = stage
         self.rule = rule
@@ -35,8 +45,9 @@ class RunSuspended(BaseException):
 class RunAborted(BaseException):
     """The whole run ends with an error."""
 
-    def __init__(self, reason: StopReason, message: str) -> None:
+    def __init__(self, reason: StopReason, message: str, *, cause: Cause | None = None) -> None:
         super().__init__(message)
+        self.cause = cause
         self.reason: StopReason = reason
 
 

@@ -1,13 +1,34 @@
 """The errors that callers can catch. Each has a message for people and a CLI exit status."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why something was refused, waits or stopped, so that front ends can word it in any language.
+
+    The values are not masked, so they must never hold text from a user, a model or a tool.
+    """
+
+    code: str
+    values: dict[str, Any]
+
+    @classmethod
+    def of(cls, code: str, /, **values: Any) -> Self:
+        return cls(code, values)
 
 
 class MapaeError(Exception):
     """The base class of the errors that `Runtime` raises."""
 
     exit_status = 1
+
+    def __init__(self, *args: object, cause: Cause | None = None) -> None:
+        super().__init__(*args)
+        self.cause = cause
 
 
 class UsageError(MapaeError):

@@ -12,6 +12,7 @@ from mapae.config import Config
 from mapae.config.agents import Agent, Limits
 from mapae.config.models import Price
 from mapae.control_flow import RunAborted, RunSuspended
+from mapae.errors import Cause
 from mapae.grounding.known_values import KnownValues
 from mapae.journal.budgets import UsageMeter
 from mapae.journal.events import Waiting
@@ -133,7 +134,11 @@ class Budget:
     def step(self) -> Iterator[None]:
         """Reserve a step during a model call, so parallel branches cannot exceed the limit."""
         if self.steps_left <= 0:
-            raise RunAborted("max_steps", f"Stopped at the limit of {self.limits.steps} steps.")
+            raise RunAborted(
+                "max_steps",
+                f"Stopped at the limit of {self.limits.steps} steps.",
+                cause=Cause.of("step_limit", limit=self.limits.steps),
+            )
         self.check()
         self._reserved_steps += 1
         try:
@@ -151,14 +156,26 @@ class Budget:
     def check(self) -> None:
         usage, limits = self._state.model_usage, self.limits
         if usage.tokens >= limits.tokens:
-            raise RunAborted("token_limit", f"Stopped at the limit of {limits.tokens:,} tokens.")
+            raise RunAborted(
+                "token_limit",
+                f"Stopped at the limit of {limits.tokens:,} tokens.",
+                cause=Cause.of("token_limit", limit=f"{limits.tokens:,}"),
+            )
         if limits.cost and usage.cost >= limits.cost:
-            raise RunAborted("cost_limit", f"Stopped at the cost limit of {limits.cost:g}.")
+            raise RunAborted(
+                "cost_limit",
+                f"Stopped at the cost limit of {limits.cost:g}.",
+                cause=Cause.of("cost_limit", limit=f"{limits.cost:g}"),
+            )
         self.check_time()
 
     def check_time(self) -> None:
         if self.seconds_left <= 0:
-            raise RunAborted("timeout", f"Stopped at the limit of {self.limits.seconds:g} seconds.")
+            raise RunAborted(
+                "timeout",
+                f"Stopped at the limit of {self.limits.seconds:g} seconds.",
+                cause=Cause.of("time_limit", limit=f"{self.limits.seconds:g}"),
+            )
 
 
 class RunContext:
@@ -208,7 +225,14 @@ class RunContext:
         state = await self.services.config_state()
         if state == "replaced" or (changes and state == "invalid"):
             text = f"{call.proposed.tool} is waiting until an administrator corrects the config."
-            raise RunSuspended(Waiting(call=call.id, reason="config", text=text))
+            raise RunSuspended(
+                Waiting(
+                    call=call.id,
+                    reason="config",
+                    text=text,
+                    cause=Cause.of("wait_config", tool=call.proposed.tool),
+                )
+            )
 
     async def check_budgets(self) -> None:
         """Stop the run if its user or tenant has used up one of the config's `budgets`."""
@@ -218,8 +242,13 @@ class RunContext:
             raise RunAborted(
                 "token_limit" if spent.unit == "tokens" else "cost_limit",
                 f"Stopped: this {spent.per}'s budget of {amount} per {spent.within} is used up.",
+                cause=Cause.of(f"budget_{spent.per}", limit=f"{spent.limit:,}"),
             )
 
     def raise_if_cancelled(self) -> None:
         if self.state.cancelled:
-            raise RunAborted("cancelled", f"Cancelled by {self.state.cancelled.user}.")
+            raise RunAborted(
+                "cancelled",
+                f"Cancelled by {self.state.cancelled.user}.",
+                cause=Cause.of("cancelled_by", user=self.state.cancelled.user),
+            )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mapae.agents.table_tools import PLOT_TABLE, made_file
-from mapae.errors import NotFound, Refused
+from mapae.errors import Cause, NotFound, Refused
 from mapae.journal import events as ev
 from mapae.journal.run_log import RunLog
 from mapae.privacy.vault import Vault
@@ -39,7 +39,7 @@ class Download:
 async def download(services: Services, log: RunLog, id: str, user: User, reason: str) -> Download:
     """With a `reason`, personal data is in full. That takes a role, as `reveal` does."""
     if log.erased:
-        raise NotFound(f"File {id} was erased with its conversation.")
+        raise NotFound(f"File {id} was erased with its conversation.", cause=Cause.of("erased"))
     call = log.state.calls.get(id)
     if not call or not (file := made_file(call)):
         raise NotFound(f"There is no file {id}.")
@@ -58,7 +58,10 @@ async def download(services: Services, log: RunLog, id: str, user: User, reason:
     if in_full and not (user.has_any(roles) and user.tenant == log.state.started.tenant):
         await record("reveal_refused", {"file": file.name})
         needed = f"it takes the role {' or '.join(roles)} in the run's tenant"
-        raise Refused(f"{user.id} cannot see full values: {needed if roles else 'nobody may'}.")
+        raise Refused(
+            f"{user.id} cannot see full values: {needed if roles else 'nobody may'}.",
+            cause=Cause.of("may_not_reveal", roles=roles),
+        )
     async with slot("download", user.id):
         stored = await TableStore(services.journal, log, services.policy).load(name.stem)
         folder = services.journal.database.folder

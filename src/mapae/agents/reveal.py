@@ -1,6 +1,6 @@
 """Shows an authorised person the real values behind placeholders, after recording the access."""
 
-from mapae.errors import NotFound, Refused, UsageError
+from mapae.errors import Cause, NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal.run_log import RunLog
 from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
@@ -21,7 +21,10 @@ async def reveal(
     services: Services, log: RunLog, user: User, reason: str, only: str
 ) -> list[Revealed]:
     if not reason.strip():
-        raise UsageError("Give a reason for seeing personal data. It is recorded.")
+        raise UsageError(
+            "Give a reason for seeing personal data. It is recorded.",
+            cause=Cause.of("reason_needed"),
+        )
     vault, roles = Vault(services.policy, log.pii_values), services.config.privacy.reveal_roles
 
     async def record(kind: str, placeholders: list[str]) -> None:
@@ -35,11 +38,14 @@ async def reveal(
         await log.append_if_current(lambda: [notice], as_owner=False)
 
     if log.erased:
-        raise NotFound(f"The content of run {log.id} has been erased.")
+        raise NotFound(f"The content of run {log.id} has been erased.", cause=Cause.of("erased"))
     if not user.has_any(roles) or user.tenant != log.state.started.tenant:
         await record("reveal_refused", [])
         needed = f"it takes the role {' or '.join(roles)} in the run's tenant"
-        raise Refused(f"{user.id} cannot see full values: {needed if roles else 'nobody may'}.")
+        raise Refused(
+            f"{user.id} cannot see full values: {needed if roles else 'nobody may'}.",
+            cause=Cause.of("may_not_reveal", roles=roles),
+        )
     forgotten = await forgotten_words_for(services.journal, services.policy, log)
     events = [hide_forgotten(event, forgotten) for event in log.state.events]
     # The details of an earlier reveal name placeholders too.
@@ -50,11 +56,16 @@ async def reveal(
     if only := only.strip():
         found = [one for one in found if only in _names(one)]
         if not found:
-            raise NotFound(f"Run {log.id} holds no such value. Give it just as it is shown.")
+            raise NotFound(
+                f"Run {log.id} holds no such value. Give it just as it is shown.",
+                cause=Cause.of("no_such_value"),
+            )
     secrets = [one for one in found if one.placeholder.startswith("[SECRET_")]
     if only and secrets == found:
         await record("reveal_refused", [one.placeholder for one in secrets])
-        raise Refused("That is a password, a code or a key. Nobody is shown one.")
+        raise Refused(
+            "That is a password, a code or a key. Nobody is shown one.", cause=Cause.of("secret")
+        )
     found = [one for one in found if one not in secrets]
     if found:
         await record("revealed", [one.placeholder for one in found])

@@ -268,7 +268,11 @@ def error_event(
 ) -> ev.Error:
     totals = _totals(state, could_change) | more
     return ev.Error(
-        stop_reason=stop.reason, message=message, content=_partial_results(state), **totals
+        stop_reason=stop.reason,
+        message=message,
+        cause=stop.cause,
+        content=_partial_results(state),
+        **totals,
     )
 
 

@@ -14,7 +14,7 @@ from mapae.agents.guardrails import guarded_start
 from mapae.agents.history import settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
 from mapae.agents.run import masked_call
-from mapae.errors import Busy, Conflict, UsageError, did_you_mean
+from mapae.errors import Busy, Cause, Conflict, UsageError, did_you_mean
 from mapae.gate.checks.rules import may_call
 from mapae.journal import events as ev
 from mapae.journal.event_values import AttachedFile, Note
@@ -163,7 +163,10 @@ def _check_concurrent_runs(
     user: User, limit: int, connection: Connection, joining: int = 0
 ) -> None:
     if count_running(connection, user.id) + joining > limit:
-        raise Busy(f"{user.id} may have {limit} runs at once. Try again when one has ended.")
+        raise Busy(
+            f"{user.id} may have {limit} runs at once. Try again when one has ended.",
+            cause=Cause.of("too_many_runs", limit=limit),
+        )
 
 
 def agent_named(services: Services, name: str | None) -> str:
@@ -179,9 +182,12 @@ def agent_named(services: Services, name: str | None) -> str:
 
 def _check_request(services: Services, agent: str, request: RunRequest) -> None:
     if not (request.message.strip() or request.files):
-        raise UsageError("The message is empty.")
+        raise UsageError("The message is empty.", cause=Cause.of("message_empty"))
     if len(request.message) > MAX_MESSAGE_CHARACTERS:
-        raise UsageError(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.")
+        raise UsageError(
+            f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters.",
+            cause=Cause.of("message_too_long", limit=f"{MAX_MESSAGE_CHARACTERS:,}"),
+        )
     name = request.conversation or ""
     # A long random id can look like a card number, so refuse only clear personal data.
     found = [name[span.start : span.end] for span in services.policy.find(name[:200])]

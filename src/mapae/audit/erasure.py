@@ -9,7 +9,7 @@ from mapae.agents import runner
 from mapae.audit.database import purge_wal
 from mapae.audit.seals import Sealer
 from mapae.control_flow import RunAborted
-from mapae.errors import NotFound, Refused
+from mapae.errors import Cause, NotFound, Refused
 from mapae.journal import events as ev
 from mapae.journal.journal import Journal
 from mapae.journal.kv_store import EncryptedKV
@@ -101,7 +101,10 @@ async def _erase(
 
     def destroy_keys(connection: sa.Connection) -> None:
         if started := unfinished_runs(connection):
-            raise Refused(f"Run {started[0]} has just started, so nothing was erased. Try again.")
+            raise Refused(
+                f"Run {started[0]} has just started, so nothing was erased. Try again.",
+                cause=Cause.of("run_just_started"),
+            )
         names.extend(connection.scalars(conversations_with_content().where(condition)))
         destroyed = [*map(conversation_key, names), *extra_keys]
         destroy(connection, destroyed)
@@ -146,4 +149,7 @@ async def end_as_cancelled(log: RunLog, reason: str) -> None:
 
 
 def _unknown_outcome_error(call: str) -> Refused:
-    return Refused(f"Nothing was erased: the outcome of call {call} must be settled first.")
+    return Refused(
+        f"Nothing was erased: the outcome of call {call} must be settled first.",
+        cause=Cause.of("settle_first", call=call),
+    )

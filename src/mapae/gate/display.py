@@ -12,7 +12,7 @@ from mapae.values import Frozen, Json, JsonObject, escape_invisible, map_text
 E = TypeVar("E", bound=Event)
 F = TypeVar("F", bound=Frozen)
 
-_NOT_TEXT = {"images", "prompt", "card", "forgotten", "state"}
+_NOT_TEXT = {"images", "prompt", "card", "forgotten", "state", "cause"}
 
 
 def present(vault: Vault, state: RunState, event: E) -> E:

@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 
 from mapae.config.contract import Contract
 from mapae.control_flow import RunSuspended, StaleCheck
+from mapae.errors import Cause
 from mapae.gate.approvals.requests import Clearance, check_request_still_open, earlier_parts
 from mapae.gate.checks.caps import check_room, index_key
 from mapae.gate.checks.duplicates import check_no_new_duplicate
@@ -80,7 +81,14 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
 def check_not_paused(call: Call, connection: Connection) -> None:
     if is_paused(connection):
         text = f"{call.proposed.tool} is waiting, because all changes are paused."
-        raise RunSuspended(Waiting(call=call.id, reason="paused", text=text))
+        raise RunSuspended(
+            Waiting(
+                call=call.id,
+                reason="paused",
+                text=text,
+                cause=Cause.of("wait_paused", tool=call.proposed.tool),
+            )
+        )
 
 
 def audited_arguments(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from mapae.control_flow import CallRejected, Failed, RunAborted, RunSuspended, StaleCheck
+from mapae.errors import Cause
 from mapae.gate.approvals.card import check_not_premature
 from mapae.gate.approvals.requests import check_approved, check_request_open, wait_for_votes
 from mapae.gate.checks.arguments import resolve_arguments, validate_arguments
@@ -106,10 +107,15 @@ async def _check_requester(context: RunContext, call: Call) -> None:
         return
     if await context.users.has_left(context.state.started):
         reason = "The requester was removed or revoked. Nothing was done."
-        raise CallRejected("denied", "listed", reason)
+        raise CallRejected("denied", "listed", reason, cause=Cause.of("requester_left"))
     context.user = await context.users.get(context.user.id)
     if context.user.tenant != context.state.started.tenant:
-        raise CallRejected("denied", "listed", "The user no longer belongs to this tenant.")
+        raise CallRejected(
+            "denied",
+            "listed",
+            "The user no longer belongs to this tenant.",
+            cause=Cause.of("requester_left"),
+        )
 
 
 async def _assess(proposal: Proposal) -> Proposal:
@@ -129,7 +135,7 @@ async def _assess(proposal: Proposal) -> Proposal:
         raise Failed("loop", str(error)) from None
     except Exception as error:
         reason = f"What this would do could not be checked ({type(error).__name__})."
-        raise CallRejected("denied", "allowed", reason) from error
+        raise CallRejected("denied", "allowed", reason, cause=Cause.of("unchecked")) from error
 
 
 async def reject_if_invalid(context: RunContext, call: Call, listed: Mapping[str, Tool]) -> None:
@@ -146,8 +152,9 @@ async def _record_rejection(context: RunContext, call: Call, rejection: CallReje
     if call.begun:  # the service may have done part of the change
         status, reason = "unknown", f"{UNKNOWN} ({reason})"
     decided_by = {"rule": rejection.rule, "config": context.services.config_version}
+    cause = None if call.begun else rejection.cause
     await record_result(
-        context, call, gate_result(call, status, rejection.stage, reason, **decided_by)
+        context, call, gate_result(call, status, rejection.stage, reason, cause=cause, **decided_by)
     )
 
 

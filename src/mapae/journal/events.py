@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import ConfigDict, Field
 
+from mapae.errors import Cause
 from mapae.journal.event_values import (
     AttachedFile,
     CallState,
@@ -48,6 +49,9 @@ INTERNAL_SOURCE = "agents"
 
 ConfigName = Annotated[str, Field(exclude_if=lambda version: not version)]
 """The version of the config in force, as `mapae policy history` lists it."""
+
+OptionalCause = Annotated[Cause | None, Field(exclude_if=lambda cause: cause is None)]
+"""The code and values behind the event's English sentence, if its other fields say too little."""
 
 TYPES: dict[str, type["Event"]] = {}
 
@@ -361,6 +365,7 @@ class ToolResult(ToolEvent):
     """The fallback tool that gave the result."""
     reference: str = ""
     result: Json = None
+    cause: OptionalCause = None
     shown: str = ""
     """The page that the model was shown, if the result was too long."""
     images: tuple[Image, ...] = ()
@@ -397,6 +402,7 @@ class Waiting(CallEvent):
     until: datetime | None = None
     worked: float = 0
     text: str = ""
+    cause: OptionalCause = None
 
 
 class Ending(Event):
@@ -434,6 +440,7 @@ class Error(Ending):
     type: Literal["error"] = "error"
     stop_reason: StopReason
     message: str = ""
+    cause: OptionalCause = None
     worked: float = 0
     draft: str = Field("", exclude_if=lambda draft: not draft)
     """The part of an answer that had been streamed when the run stopped."""

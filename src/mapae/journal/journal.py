@@ -15,7 +15,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from mapae.config import Config
-from mapae.errors import NotFound, Refused, UsageError
+from mapae.errors import Cause, NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal import pauses
 from mapae.journal.database import Database, execute_raw
@@ -124,7 +124,10 @@ class Journal:
                 raise NotFound(f"{user.id} has no conversation {name}.")
             log = self._open_log(connection, new_id("r", seed), name)
             if log.erased:
-                raise Refused(f"Conversation {name} was erased; start a new one.")
+                raise Refused(
+                    f"Conversation {name} was erased; start a new one.",
+                    cause=Cause.of("conversation_erased"),
+                )
             return log, list(connection.scalars(_LATEST, {"this": name}))[::-1]
 
         return await self.database.write(join, serial=True)

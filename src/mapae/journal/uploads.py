@@ -4,7 +4,7 @@ import asyncio
 import base64
 import time
 
-from mapae.errors import NotFound
+from mapae.errors import Cause, NotFound
 from mapae.journal.journal import Journal, new_id
 from mapae.journal.kv_store import EncryptedKV
 from mapae.users import User
@@ -43,7 +43,10 @@ class Uploads:
             parts = [await files.get(part) for part in _parts(id, entry).values()]
             if all(parts):
                 return entry["name"], await asyncio.to_thread(b"".join, map(_decode, parts))
-        raise NotFound(f"There is no file {id[:100]}. An upload is kept for an hour.")
+        raise NotFound(
+            f"There is no file {id[:100]}. An upload is kept for an hour.",
+            cause=Cause.of("upload_expired"),
+        )
 
     async def clear(self, user: str) -> None:
         await self._journal.database.write(self._files(user).destroy, serial=True)

@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from mapae.config import Config
 from mapae.config.users import Deputy
-from mapae.errors import UsageError, did_you_mean
+from mapae.errors import Cause, UsageError, did_you_mean
 from mapae.journal.events import RunStarted, now
 from mapae.journal.journal import Journal
 from mapae.journal.kv_store import EncryptedKV
@@ -112,12 +112,17 @@ class UserDirectory:
         fields = deputy.model_dump(mode="json", by_alias=True) if deputy else None
         if deputy:
             if deputy.user == user.id:
-                raise UsageError("You cannot be your own deputy.")
+                raise UsageError("You cannot be your own deputy.", cause=Cause.of("own_deputy"))
             if deputy.until < self._today():
-                raise UsageError("The deputy's last day has already passed.")
+                raise UsageError(
+                    "The deputy's last day has already passed.", cause=Cause.of("deputy_past")
+                )
             is_colleague = (await self.get(deputy.user)).tenant == user.tenant
             if not (is_colleague and await self.exists(deputy.user)):
-                raise UsageError(f"There is no user {deputy.user!r}.")
+                raise UsageError(
+                    f"There is no user {deputy.user!r}.",
+                    cause=Cause.of("no_such_user", user=deputy.user),
+                )
         await self._journal.administer(
             user,
             "deputy_set" if deputy else "deputy_removed",

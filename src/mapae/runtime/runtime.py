@@ -20,7 +20,7 @@ from mapae.audit import Audit
 from mapae.config import Config
 from mapae.config.agents import Agent, OutputT
 from mapae.engines import Engine, engine_for
-from mapae.errors import ConfigError, Conflict, NotFound, UsageError, did_you_mean
+from mapae.errors import Cause, ConfigError, Conflict, NotFound, UsageError, did_you_mean
 from mapae.gate.approvals import decisions
 from mapae.gate.approvals.inbox import InboxOptions, count_turns, inbox, inbox_version
 from mapae.gate.approvals.pending import CardReader, Pending
@@ -422,7 +422,7 @@ class Runtime(Generic[OutputT]):
         """Stop a run. Raises `Conflict` if it has already ended."""
         async with self._deciding(run, user) as (log, person, cursor):
             if log.state.ending:
-                raise Conflict(f"Run {run} has already ended.")
+                raise Conflict(f"Run {run} has already ended.", cause=Cause.of("run_ended"))
             await decisions.record_control_event(log, ev.Cancelled, person)
         return cursor
 
@@ -586,7 +586,10 @@ class Runtime(Generic[OutputT]):
         """Guard a decision that, unlike an approval, is not checked again before it applies."""
         await self._reloader.refresh()
         if self.config_error:
-            raise Conflict("This must wait until an administrator has corrected the config.")
+            raise Conflict(
+                "This must wait until an administrator has corrected the config.",
+                cause=Cause.of("config_invalid"),
+            )
 
     def _mask(self, log: RunLog, text: str) -> str:
         return str(Vault(self._services.policy, log.pii_values).mask(text))

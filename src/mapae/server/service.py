@@ -11,7 +11,7 @@ from mapae.agents.downloads import Download
 from mapae.agents.reveal import Revealed
 from mapae.audit.erasure import ErasureResult
 from mapae.config.users import Deputy
-from mapae.errors import NotFound, Refused
+from mapae.errors import Cause, NotFound, Refused
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.journal import run_of
@@ -57,7 +57,10 @@ class UserService:
     def require(self, *roles: str) -> str | None:
         """Require one of these roles. Return the tenant that the role covers, or None for all."""
         if not self.user.has_any(roles):
-            raise Refused(f"This requires the role {' or '.join(roles)}.")
+            raise Refused(
+                f"This requires the role {' or '.join(roles)}.",
+                cause=Cause.of("role_needed", roles=roles),
+            )
         return permissions.tenant_filter(self.app_state.config, self.user)
 
     def require_person(self) -> None:
@@ -128,7 +131,10 @@ class UserService:
 
     async def model_view(self, run: str) -> list[Exchange]:
         if await self.viewer_role(run) == "approver":
-            raise Refused("Only the requester and auditors may read what the model saw.")
+            raise Refused(
+                "Only the requester and auditors may read what the model saw.",
+                cause=Cause.of("model_view_forbidden"),
+            )
         return await self._runtime.model_view(run)
 
     async def runs(
@@ -228,14 +234,15 @@ class UserService:
 
     async def cancel(self, run: str) -> Cursor:
         if await self.viewer_role(run) != "owner":
-            raise Refused("Only the requester may cancel a run.")
+            raise Refused("Only the requester may cancel a run.", cause=Cause.of("owner_only"))
         return await self._runtime.cancel(run, self.user.id)
 
     async def set_paused(self, paused: bool) -> None:
         if not permissions.may_pause(self.app_state.config, self.user):
             raise Refused(
                 "Pausing affects all tenants. It requires an `admin` who is listed under `users` "
-                "in the config without a tenant."
+                "in the config without a tenant.",
+                cause=Cause.of("role_for_all_tenants", roles=["admin"]),
             )
         self.require_person()
         await (self._runtime.pause if paused else self._runtime.unpause)(self.user.id)
@@ -245,7 +252,7 @@ class UserService:
     async def delete_conversation(self, id: str) -> ErasureResult:
         first = (await self.conversation(id))[0]
         if not permissions.owns(self.user, first.user, first.tenant):
-            raise Refused("Only its owner may delete a conversation.")
+            raise Refused("Only its owner may delete a conversation.", cause=Cause.of("owner_only"))
         return await self._runtime.audit.delete_conversation(id, by=self.user, owner=self.user)
 
     async def reveal(self, run: str, reason: str, only: str = "") -> list[Revealed]:
@@ -255,7 +262,10 @@ class UserService:
         if viewer_role == "approver":
             shown = "".join(event.model_dump_json() for event in (await self.outcome(run)).events)
             if not only.strip() or only not in shown:
-                raise Refused("An approver must give one `value`, exactly as it is shown.")
+                raise Refused(
+                    "An approver must give one `value`, exactly as it is shown.",
+                    cause=Cause.of("one_value"),
+                )
         return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
 
     async def download(self, id: str, reason: str = "") -> Download:

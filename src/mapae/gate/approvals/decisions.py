@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from mapae.errors import Conflict, NotFound, Refused, UsageError
+from mapae.errors import Cause, Conflict, NotFound, Refused, UsageError
 from mapae.gate.approvals.line import (
     current_turn,
     describe,
@@ -48,16 +48,23 @@ async def approve(decision: Decision, digest: str) -> None:
 
     async def make(call: Call, asked: ev.ApprovalNeeded, expires: datetime) -> list[ev.Event]:
         if digest not in ("", asked.digest):
-            raise Conflict(f"Call {call.id} has changed; read its card again.")
+            raise Conflict(
+                f"Call {call.id} has changed; read its card again.", cause=Cause.of("card_changed")
+            )
         line = await signed_line(users, call)
         if user.id in people_in(line):
-            raise Conflict(f"{user.id} has already approved call {call.id}.")
+            raise Conflict(
+                f"{user.id} has already approved call {call.id}.",
+                cause=Cause.of("already_signed", user=user.id),
+            )
         signatures = _signatures(signer, asked, "approve")
         if asked.sent_back:
             resubmitted = next_request(call, line, expires, restart=True)
             return [_vote(asked, signatures[0], approve=True), resubmitted]
         if len(line) > 1 and line[asked.turn].is_complete:
-            raise Conflict(f"Call {call.id} is already approved.")
+            raise Conflict(
+                f"Call {call.id} is already approved.", cause=Cause.of("already_approved")
+            )
         everyone = await users.everyone() if len(line) > 1 else []
         signature, line = _sign(line, asked, signatures, everyone)
         vote = _vote(asked, signature, approve=True)
@@ -85,7 +92,9 @@ async def send_back(decision: Decision, comment: str) -> None:
 
     async def make(call: Call, asked: ev.ApprovalNeeded, expires: datetime) -> list[ev.Event]:
         if not asked.roles:
-            raise Conflict(f"Call {call.id} is already with its requester.")
+            raise Conflict(
+                f"Call {call.id} is already with its requester.", cause=Cause.of("with_requester")
+            )
         who = _signatures(signer, asked, "send back")[0]
         said = _comment(call, who, comment).changed(sent_back=True)
         request = next_request(call, asked.steps, expires, said, restart=True)
@@ -99,7 +108,10 @@ async def add_reason(decision: Decision, reason: str) -> None:
 
     async def make(call: Call, asked: ev.ApprovalNeeded, expires: datetime) -> list[ev.Event]:
         if not may_decide(decision.user, asked.user, asked.tenant, []):
-            raise Refused(f"Only the requester, {asked.user}, may add a reason.")
+            raise Refused(
+                f"Only the requester, {asked.user}, may add a reason.",
+                cause=Cause.of("requester_only", user=asked.user),
+            )
         said = _comment(call, Signature(user=asked.user), reason)
         if not asked.sent_back:
             return [said]
@@ -116,23 +128,39 @@ async def resolve(decision: Decision, done: bool, reason: str) -> None:
     async def make() -> list[ev.Event]:
         if call.in_flight:
             raise Conflict(
-                f"Call {call.id} has no result yet. If its process is gone, resume {log.id}."
+                f"Call {call.id} has no result yet. If its process is gone, resume {log.id}.",
+                cause=Cause.of("no_result_yet"),
             )
         if not (request := resolvers(call)) or call.result is None or call.settled:
-            raise Conflict(f"The outcome of call {call.id} is not waiting to be settled.")
+            raise Conflict(
+                f"The outcome of call {call.id} is not waiting to be settled.",
+                cause=Cause.of("already_settled"),
+            )
         signatures = _signatures(signer, request, "resolve")
         latest = {verdict.user: verdict for verdict in call.resolutions}
         same = [verdict for verdict in latest.values() if verdict.done == done]
         agree = await valid_signatures(users, same, request, request.roles)
         used = {name for signature in agree for name in signature.people}
         if not (unused := [one for one in signatures if used.isdisjoint(one.people)]):
-            raise Conflict(f"{user.id} has already given this verdict on call {call.id}.")
+            raise Conflict(
+                f"{user.id} has already given this verdict on call {call.id}.",
+                cause=Cause.of("same_verdict", user=user.id),
+            )
         who = _actor(user) | {"on_behalf_of": unused[0].on_behalf_of}
         events: list[ev.Event] = [ev.Resolved(call=call.id, done=done, reason=reason, **who)]
         if len(agree) + 1 >= request.needs:
-            names = " and ".join([*(signature.user for signature in agree), user.id])
+            people = [*(signature.user for signature in agree), user.id]
+            names = " and ".join(people)
             text = f"{names} checked: this {'was' if done else 'was not'} carried out."
-            events.append(gate_result(call, "ok" if done else "failed", "person", text))
+            events.append(
+                gate_result(
+                    call,
+                    "ok" if done else "failed",
+                    "person",
+                    text,
+                    cause=Cause.of("found_done" if done else "found_not_done", users=people),
+                )
+            )
         return events
 
     await _commit(log, call.id, user, "resolution", make)
@@ -149,9 +177,12 @@ async def reply(log: RunLog, id: str, user: User, text: str) -> None:
 
     async def answer() -> list[ev.Event]:
         if user.id != log.state.started.user:
-            raise Refused(f"Only {log.state.started.user} may reply to {id}.")
+            raise Refused(
+                f"Only {log.state.started.user} may reply to {id}.",
+                cause=Cause.of("requester_only", user=log.state.started.user),
+            )
         if log.state.ending or log.state.cancelled or not log.state.open_question(id):
-            raise Conflict(f"{id} is not waiting for a reply.")
+            raise Conflict(f"{id} is not waiting for a reply.", cause=Cause.of("no_question"))
         return [ev.Replied(call=id, text=text, **_actor(user))]
 
     await _commit(log, id, user, "reply", answer)
@@ -168,17 +199,26 @@ async def record_control_event(
 
 def _open_request(log: RunLog, call: Call, expires: datetime | None) -> ev.ApprovalNeeded:
     if call.approval is None:
-        raise Conflict(f"Call {call.id} does not need approval.")
+        raise Conflict(
+            f"Call {call.id} does not need approval.", cause=Cause.of("no_approval_needed")
+        )
     if call.denial:
-        raise Conflict(f"Call {call.id} was denied by {call.denial.user}.")
+        raise Conflict(
+            f"Call {call.id} was denied by {call.denial.user}.",
+            cause=Cause.of("already_denied", user=call.denial.user),
+        )
     if call.intent and call.intent.seq > call.approval.seq:
-        raise Conflict(f"Call {call.id} is already approved.")
+        raise Conflict(f"Call {call.id} is already approved.", cause=Cause.of("already_approved"))
     if (expires or call.approval.expires) <= ev.now():
-        raise Conflict(f"The request for call {call.id} has expired.")
+        raise Conflict(
+            f"The request for call {call.id} has expired.", cause=Cause.of("request_expired")
+        )
     if log.state.cancelled:
-        raise Conflict(f"The run of call {call.id} was cancelled.")
+        raise Conflict(f"The run of call {call.id} was cancelled.", cause=Cause.of("run_cancelled"))
     if call.result:
-        raise Conflict(f"Call {call.id} is no longer waiting for approval.")
+        raise Conflict(
+            f"Call {call.id} is no longer waiting for approval.", cause=Cause.of("not_waiting")
+        )
     return call.approval
 
 
@@ -196,7 +236,9 @@ async def _decide_on_request(
         expires = await decision.journal.expiry(asked, exact=True) if asked else None
         asked = _open_request(decision.log, call, expires)
         if asked is not seen:
-            raise Conflict(f"Call {call.id} has changed; read its card again.")
+            raise Conflict(
+                f"Call {call.id} has changed; read its card again.", cause=Cause.of("card_changed")
+            )
         return await make(call, asked, expires or asked.expires)
 
     await _commit(decision.log, call.id, decision.user, kind, checked)
@@ -209,16 +251,25 @@ def _signatures(
     if found := signatures_open_to(signer, request.user, request.tenant, request.roles):
         return found
     if not request.roles:
-        raise Refused(f"Only the requester, {request.user}, may {verb} this call.")
+        raise Refused(
+            f"Only the requester, {request.user}, may {verb} this call.",
+            cause=Cause.of("requester_only", user=request.user),
+        )
     name, who = signer.user.id, describe(LineStep(roles=request.roles))
     if name == request.user:
-        raise Refused(f"{name} made this request, and so cannot {verb} it.")
+        raise Refused(
+            f"{name} made this request, and so cannot {verb} it.", cause=Cause.of("own_request")
+        )
     if isinstance(request, ev.ApprovalNeeded) and len(request.line) > 1:
         raise Refused(
-            f"{name} cannot {verb} this now: it is the turn of step {request.turn + 1} ({who})."
+            f"{name} cannot {verb} this now: it is the turn of step {request.turn + 1} ({who}).",
+            cause=Cause.of("not_your_turn", step=request.turn + 1),
         )
     article = "the " if who.startswith("role ") else ""
-    raise Refused(f"{name} cannot {verb} this: it takes {article}{who} in the requester's tenant.")
+    raise Refused(
+        f"{name} cannot {verb} this: it takes {article}{who} in the requester's tenant.",
+        cause=Cause.of("not_an_approver"),
+    )
 
 
 def _sign(
@@ -237,9 +288,13 @@ def _sign(
     if blocked:
         raise Refused(
             f"Step {line.index(blocked) + 1} needs {names}, and nobody signs twice. "
-            "Someone else must sign this step."
+            "Someone else must sign this step.",
+            cause=Cause.of("needed_later", step=line.index(blocked) + 1),
         )
-    raise Conflict(f"{options[0].on_behalf_of} has already approved call {asked.call}.")
+    raise Conflict(
+        f"{options[0].on_behalf_of} has already approved call {asked.call}.",
+        cause=Cause.of("already_signed", user=options[0].on_behalf_of),
+    )
 
 
 def _vote(asked: ev.ApprovalNeeded, who: Signature, *, approve: bool) -> ev.Voted:
@@ -249,10 +304,13 @@ def _vote(asked: ev.ApprovalNeeded, who: Signature, *, approve: bool) -> ev.Vote
 
 def _comment(call: Call, who: Signature, text: str) -> ev.Commented:
     if not text.strip():
-        raise UsageError("The comment is empty.")
+        raise UsageError("The comment is empty.", cause=Cause.of("comment_empty"))
     if len(text) > MAX_COMMENT_LENGTH or len(call.comments) >= MAX_COMMENTS:
         raise UsageError(
-            f"A request may have {MAX_COMMENTS} comments of {MAX_COMMENT_LENGTH:,} characters."
+            f"A request may have {MAX_COMMENTS} comments of {MAX_COMMENT_LENGTH:,} characters.",
+            cause=Cause.of(
+                "too_many_comments", count=MAX_COMMENTS, length=f"{MAX_COMMENT_LENGTH:,}"
+            ),
         )
     return ev.Commented(call=call.id, **who.model_dump(), account=os_account(), text=text.strip())
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from mapae.config.contract import Approval, Risk
 from mapae.control_flow import CallRejected
+from mapae.errors import Cause
 from mapae.gate.approvals.thresholds import is_reached
 from mapae.journal import events as ev
 from mapae.journal.event_values import Comment, LineStep, Signature
@@ -73,7 +74,13 @@ def check_fillable(
     )
     if is_line:
         raise _unfillable(step.number, f"it needs {reason}")
-    raise CallRejected("denied", "approval", f"This needs {reason}.", "approval")
+    raise CallRejected(
+        "denied",
+        "approval",
+        f"This needs {reason}.",
+        "approval",
+        cause=Cause.of("too_few_approvers", needs=step.needs, exist=exist),
+    )
 
 
 def first_unfillable(
@@ -210,4 +217,10 @@ def _candidates(step: LineStep, requester: str, tenant: str, users: Sequence[Use
 
 def _unfillable(number: int, cause: str) -> CallRejected:
     reason = f"Step {number + 1} of the approval line cannot be filled: {cause}."
-    return CallRejected("denied", "approval", reason, f"approval.line.{number}")
+    return CallRejected(
+        "denied",
+        "approval",
+        reason,
+        f"approval.line.{number}",
+        cause=Cause.of("line_unfillable", step=number + 1),
+    )

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from mapae.config.contract import Approval, Contract, Risk
 from mapae.control_flow import CallRejected, RunSuspended, StaleCheck
+from mapae.errors import Cause
 from mapae.gate.approvals.card import build_card, has_guess
 from mapae.gate.approvals.line import (
     PERSON,
@@ -53,7 +54,10 @@ async def check_request_open(context: RunContext, call: Call) -> datetime | None
     expires = await context.journal.expiry(call.approval) if call.approval else None
     if expires and expires <= moment:
         raise CallRejected(
-            "denied", "approval", "The request for approval expired. Nothing was done."
+            "denied",
+            "approval",
+            "The request for approval expired. Nothing was done.",
+            cause=Cause.of("request_expired"),
         )
     return expires
 
@@ -230,10 +234,17 @@ def _suspension(
     step = line[asked.turn]
     if asked.sent_back:
         who = f"{asked.user} to give a reason, because an approver sent it back"
+        cause = Cause.of("wait_reason", tool=asked.tool, user=asked.user)
     elif asked.roles:
         place = f"step {asked.turn + 1} of {len(line)}: " if len(line) > 1 else ""
         who = f"approval ({place}{len(step.signed)} of {step.needs}, {describe(step)})"
+        progress = {"step": asked.turn + 1, "steps": len(line), "have": len(step.signed)}
+        code = "wait_line" if len(line) > 1 else "wait_approval"
+        cause = Cause.of(code, tool=asked.tool, needs=step.needs, roles=step.roles, **progress)
     else:
         who = f"{asked.user} to confirm"
+        cause = Cause.of("wait_confirmation", tool=asked.tool, user=asked.user)
     text = f"{asked.tool} is waiting for {who}."
-    return RunSuspended(Waiting(call=asked.call, reason="approval", until=until, text=text))
+    return RunSuspended(
+        Waiting(call=asked.call, reason="approval", until=until, text=text, cause=cause)
+    )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from mapae.control_flow import CallRejected
-from mapae.errors import did_you_mean
+from mapae.errors import Cause, did_you_mean
 from mapae.gate.proposal import Proposal, restore_placeholders
 from mapae.journal.state import Call
 from mapae.messages import ToolCall
@@ -103,7 +103,12 @@ def _bound_value(user: User, source: str) -> Json:
     value = user_values(user).get(source.removeprefix("user."))
     # An empty tenant could mean "no filter" to the tool.
     if value is None or value == "":
-        raise CallRejected("denied", "complete", f"This tool needs {source}, which the user lacks.")
+        raise CallRejected(
+            "denied",
+            "complete",
+            f"This tool needs {source}, which the user lacks.",
+            cause=Cause.of("user_lacks", attribute=source),
+        )
     return value
 
 

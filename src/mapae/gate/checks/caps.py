@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from mapae.config.base import period_start
 from mapae.config.contract import Cap
 from mapae.control_flow import CallRejected
+from mapae.errors import Cause
 from mapae.gate.cel.evaluation import CAP_GROUPS, ExpressionError, evaluate
 from mapae.gate.checks.duplicates import normalize
 from mapae.gate.checks.rules import RuleFailed, cel_variables, reporting_rule_errors, rule_variables
@@ -76,7 +77,13 @@ def check_total(usage: CapUsage, spent: Decimal) -> None:
     if usage.amount > (left := usage.cap.max - spent):
         left = max(left, Decimal(0))
         reason = f"That would pass the cap of {usage.cap.max:,} for this period; {left:,} is left."
-        raise CallRejected("denied", "cap", reason, f"cap.{usage.position}")
+        raise CallRejected(
+            "denied",
+            "cap",
+            reason,
+            f"cap.{usage.position}",
+            cause=Cause.of("over_cap", cap=f"{usage.cap.max:,}", left=f"{left:,}"),
+        )
 
 
 def sharing(tools: Iterable[Tool], tool: Tool, cap: Cap) -> list[tuple[Tool, Cap]]:

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection
 
 from mapae.control_flow import CallRejected, StaleCheck
+from mapae.errors import Cause
 from mapae.gate.execution.results import gate_result, record_result
 from mapae.gate.proposal import Duplicates, Proposal, earlier_arguments
 from mapae.grounding import kinds
@@ -80,7 +81,12 @@ def check_not_denied(proposal: Proposal) -> None:
         asked = other.approval
         if other.denial and asked and asked.roles and asked.digest == proposal.digest:
             reason = f"{other.denial.user} has denied this, as call {other.id}. Do not ask again."
-            raise CallRejected("denied", "repeat", reason)
+            raise CallRejected(
+                "denied",
+                "repeat",
+                reason,
+                cause=Cause.of("denied_before", user=other.denial.user, call=other.id),
+            )
 
 
 def settled_as_not_done(proposal: Proposal) -> list[Call]:
@@ -112,10 +118,17 @@ async def check_duplicates(proposal: Proposal) -> Duplicates:
             continue
         if other.status in _OPEN:
             reason = f"The same change {_OPEN[other.status]} as call {other.call}."
-            raise CallRejected("denied", "repeat", f"{reason} Do not repeat it.")
+            raise CallRejected(
+                "denied",
+                "repeat",
+                f"{reason} Do not repeat it.",
+                cause=Cause.of(f"duplicate_{other.status}", call=other.call),
+            )
         if other.status == "ok" and last and not await _may_be_undone(proposal, last):
             reason = f"This change was already made, with other arguments, as call {other.call}."
-            raise CallRejected("denied", "repeat", reason)
+            raise CallRejected(
+                "denied", "repeat", reason, cause=Cause.of("duplicate_done", call=other.call)
+            )
     return Duplicates(key, keys, similar)
 
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from mapae.config import Config
 from mapae.config.contract import Contract, Precheck, Reconcile, Rule
 from mapae.control_flow import CallRejected
-from mapae.errors import did_you_mean
+from mapae.errors import Cause, did_you_mean
 from mapae.gate.cel.evaluation import ExpressionError, evaluate, evaluate_condition
 from mapae.gate.checks.arguments import (
     InvalidPayload,
@@ -42,7 +42,11 @@ def check_listed(
         return tool
     if tool or name in all_tools:
         raise CallRejected(
-            "denied", "listed", f"{name} is not available to this user. Do not try again.", "roles"
+            "denied",
+            "listed",
+            f"{name} is not available to this user. Do not try again.",
+            "roles",
+            cause=Cause.of("tool_forbidden", tool=name),
         )
     allowed = [name for name, tool in listed.items() if may_call(user, tool)]
     hint = did_you_mean(name, allowed, max_hints=3)
@@ -66,7 +70,7 @@ class RuleFailed(CallRejected):
     """An expression in the contract could not be evaluated, so the call is denied."""
 
     def __init__(self, stage: Stage, reason: str, rule: str, error: ExpressionError) -> None:
-        super().__init__("denied", stage, reason, rule)
+        super().__init__("denied", stage, reason, rule, cause=Cause.of("unchecked"))
         self.error = error
 
 
@@ -116,11 +120,12 @@ def evaluate_rules(
             passes = False
         if not passes:
             reason = rule.otherwise or f"Not allowed: {rule.rule}"
-            raise CallRejected("denied", "allowed", reason, key)
+            cause = None if rule.otherwise else Cause.of("rule", rule=rule.rule)
+            raise CallRejected("denied", "allowed", reason, key, cause=cause)
     reads_found = any(rank != _ARGUMENTS_ONLY for rank, _ in ranked)
     if contract.precheck and (found is None or not (found or reads_found)):
         reason = "No such record was found for this user."
-        raise CallRejected("denied", "allowed", reason, "precheck")
+        raise CallRejected("denied", "allowed", reason, "precheck", cause=Cause.of("no_record"))
 
 
 async def _precheck(proposal: Proposal, precheck: Precheck, depth: int) -> Json:
@@ -129,9 +134,17 @@ async def _precheck(proposal: Proposal, precheck: Precheck, depth: int) -> Json:
     except ToolAttemptError as error:
         if error.retryable:
             reason = f"The facts could not be checked now: {precheck.tool} is down."
-            raise CallRejected("denied", "allowed", reason, "precheck") from None
+            raise CallRejected(
+                "denied",
+                "allowed",
+                reason,
+                "precheck",
+                cause=Cause.of("lookup_down", tool=precheck.tool),
+            ) from None
         if error.fault:
-            raise CallRejected("denied", "allowed", RULE_ERROR, "precheck") from None
+            raise CallRejected(
+                "denied", "allowed", RULE_ERROR, "precheck", cause=Cause.of("unchecked")
+            ) from None
         return None
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from mapae.control_flow import RunSuspended
+from mapae.errors import Cause
 from mapae.gate.cel.evaluation import is_true
 from mapae.gate.checks.rules import cel_variables, look_up
 from mapae.gate.execution.attempt import ToolAttemptError
@@ -43,7 +44,15 @@ async def recover(
         await record_result(context, call, result)
     if not call.settled:
         text = f"It is not known whether {call.proposed.tool} took effect. A person must check."
-        raise RunSuspended(Waiting(call=call.id, reason="unknown", text=text), *paused)
+        raise RunSuspended(
+            Waiting(
+                call=call.id,
+                reason="unknown",
+                text=text,
+                cause=Cause.of("wait_unknown", tool=call.proposed.tool),
+            ),
+            *paused,
+        )
 
 
 async def _resend(proposal: Proposal) -> None:

@@ -13,7 +13,7 @@ from itertools import islice
 
 import sqlalchemy as sa
 
-from mapae.errors import UsageError
+from mapae.errors import Cause, UsageError
 from mapae.journal import events as ev
 from mapae.journal.database import execute_raw
 from mapae.journal.tables import search_terms
@@ -54,7 +54,10 @@ def matching(
     text = replace_surrogates(text).strip()
     words = set() if exact else set(_words(text[:MAX_TEXT])) - {""}
     if len(text) > MAX_TEXT or len(words) > MAX_SEARCH_WORDS:
-        raise UsageError(f"A search may have {MAX_SEARCH_WORDS} words and {MAX_TEXT:,} characters.")
+        raise UsageError(
+            f"A search may have {MAX_SEARCH_WORDS} words and {MAX_TEXT:,} characters.",
+            cause=Cause.of("search_too_long", words=MAX_SEARCH_WORDS, length=f"{MAX_TEXT:,}"),
+        )
 
     def terms(word: str) -> list[int]:
         return [_term(digest(kind, word)) for kind in (("value",) if exact else ("value", "word"))]

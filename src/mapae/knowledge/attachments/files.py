@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from mapae.errors import UsageError
+from mapae.errors import Cause, UsageError
 from mapae.knowledge.readers import PICTURE_SUFFIXES, READERS
 from mapae.values import replace_surrogates
 
@@ -60,4 +60,7 @@ def check_file_size(name: str, size: int) -> None:
 
 def check_file_count(count: int) -> None:
     if count > MAX_FILES:
-        raise UsageError(f"A message may have {MAX_FILES} files.")
+        raise UsageError(
+            f"A message may have {MAX_FILES} files.",
+            cause=Cause.of("too_many_files", limit=MAX_FILES),
+        )

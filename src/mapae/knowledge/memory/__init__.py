@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Protocol, get_args
 
-from mapae.errors import UsageError
+from mapae.errors import Cause, UsageError
 from mapae.journal.event_values import Note
 from mapae.journal.events import now
 from mapae.journal.journal import Journal
@@ -139,7 +139,10 @@ def _validate_entry(topic: str, value: str, kind: str, days: int | None) -> None
     if not match_key(topic) or len(topic) > MAX_TOPIC:
         raise UsageError(f"A topic is a few words, of up to {MAX_TOPIC} characters.")
     if not 0 < len(value) <= MAX_VALUE:
-        raise UsageError(f"A value has 1 to {MAX_VALUE:,} characters.")
+        raise UsageError(
+            f"A value has 1 to {MAX_VALUE:,} characters.",
+            cause=Cause.of("memory_length", limit=f"{MAX_VALUE:,}"),
+        )
     if kind not in get_args(Kind):
         raise UsageError(f"The kinds are {', '.join(get_args(Kind))}.")
     if days is not None and not 1 <= days <= MAX_DAYS:

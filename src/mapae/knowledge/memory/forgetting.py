@@ -21,7 +21,7 @@ from mapae.values import leaves
 FORGOTTEN_MARK = "[forgotten]"
 CLIENT_HISTORY = "client history"
 
-_EXCLUDED_FIELDS = {"forgotten", "prompt", "system", "tools"}
+_EXCLUDED_FIELDS = {"cause", "forgotten", "prompt", "system", "tools"}
 _AFTER_ESCAPE = r"(?<=\\[nrt])"
 """A word boundary in JSON text, where an escaped line break ends in a letter."""
 

@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.datastructures import MutableHeaders
 
-from mapae.errors import Refused
+from mapae.errors import Cause, Refused
 from mapae.server.auth.authenticator import Caller
 from mapae.server.body_limits import FILE_PATHS, check_size_without_files
 from mapae.server.responses import NotAuthenticated
@@ -93,5 +93,7 @@ async def _authenticate(app_state: AppState, request: Request) -> Caller:
     if request.method not in ("GET", "HEAD"):
         given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf")
         if not hmac.compare_digest(str(given).encode(errors="replace"), caller.csrf.encode()):
-            raise Refused("The CSRF token is missing or wrong. Reload the page.")
+            raise Refused(
+                "The CSRF token is missing or wrong. Reload the page.", cause=Cause.of("stale_page")
+            )
     return caller

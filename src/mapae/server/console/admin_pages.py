@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from mapae import audit
 from mapae.config.contract import Risk
-from mapae.errors import Refused
+from mapae.errors import Cause, Refused
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
 from mapae.server.console.templating import page, render
@@ -95,7 +95,10 @@ async def policy_history(
     request: Request, service: CurrentService, before: AwareDatetime | None = None
 ) -> Response:
     if not permissions.may_read_config(service.app_state.config, service.user):
-        raise Refused("This requires the role auditor or admin, for all tenants.")
+        raise Refused(
+            "This requires the role auditor or admin, for all tenants.",
+            cause=Cause.of("role_for_all_tenants", roles=ADMIN_ROLES),
+        )
     policy = service.app_state.runtime.policy
     found = await policy.history(limit=PAGE_SIZE + 1, before=before)
     older = found[PAGE_SIZE - 1].at if len(found) > PAGE_SIZE else None

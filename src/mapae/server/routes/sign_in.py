@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from mapae.errors import NotFound
+from mapae.errors import Cause, NotFound
 from mapae.server.auth.dependencies import CurrentService, cookie_name, get_app_state
 from mapae.server.responses import NotAuthenticated
 from mapae.server.state import AppState
@@ -25,7 +25,9 @@ async def sign_in_with_link(request: Request, code: str = "", next: str = "/") -
     # A HEAD request, such as a mail scanner's, must not use up the link.
     grant = await (tokens.consume if request.method == "GET" else tokens.find)("link", code)
     if grant is None:
-        raise NotAuthenticated("This sign-in link has already been used or has expired.")
+        raise NotAuthenticated(
+            "This sign-in link has already been used or has expired.", cause=Cause.of("link_used")
+        )
     return (
         await _start_session(request, grant.user, next) if request.method == "GET" else Response()
     )
@@ -58,9 +60,14 @@ async def finish_sso(request: Request, code: str = "", state: str = "") -> Respo
     auth, digest = app_state.config.auth, app_state.runtime.store.digest
     verifier, _, next = request.cookies.get(cookie_name(app_state, "attempt"), "").partition(".")
     if not (auth.client_id and verifier and state == digest("state", verifier)):
-        raise NotAuthenticated("This sign-in did not begin in this browser, or took too long.")
+        raise NotAuthenticated(
+            "This sign-in did not begin in this browser, or took too long.",
+            cause=Cause.of("sign_in_stale"),
+        )
     if not code:
-        raise NotAuthenticated("The single sign-on service did not sign you in.")
+        raise NotAuthenticated(
+            "The single sign-on service did not sign you in.", cause=Cause.of("sign_in_refused")
+        )
     authenticator = app_state.authenticator
     result = await authenticator.provider.exchange_code(
         app_state.url + CALLBACK, code, nonce=digest("nonce", verifier), code_verifier=verifier
