@@ -167,6 +167,8 @@ class Tool:
     """Slow setup that must precede a read, such as indexing. The timeout starts after it."""
     internal: bool = False
     """A tool of the runtime itself, such as a handoff. It gets placeholders, and has no intent."""
+    card_fields: Mapping[str, Any] = field(default_factory=dict)
+    """For an internal tool: replaces fields of its approval card."""
     remote: bool = False
     """The server may be another Mapae, whose results contain placeholders of its own."""
     result_fields: Callable[[], Iterable[str]] = tuple

@@ -101,3 +101,17 @@ class Frozen(BaseModel):
 
     def to_json(self) -> JsonObject:
         return self.model_dump(mode="json")
+
+
+def row_numbers(given: Json) -> Json:
+    """Read text such as `2, 5-7` as a list of numbers. Other values are returned as they are."""
+    if not isinstance(given, str):
+        return given
+    numbers: set[int] = set()
+    for part in re.findall(r"[^,\s]+", re.sub(r"\s*[-~]\s*", "-", given[:100_001])):
+        match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or len(numbers) + len(span) > 10_000 or len(given) > 100_000:
+            raise ValueError("write up to 10,000 row numbers, such as 2,5-7")
+        numbers.update(span)
+    return sorted(numbers)

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from importlib import import_module
 
+from mapae.agents.batch_tool import FOR_EACH_ROW, batch_tools
 from mapae.agents.internal_tools import internal_tool
 from mapae.agents.run import Run
 from mapae.journal.event_values import OutputFile
@@ -16,7 +17,7 @@ from mapae.tools import Context, Tool
 from mapae.values import JsonObject
 
 QUERY_TABLE, EXPORT_TABLE, PLOT_TABLE = "query_table", "export_table", "plot_table"
-TABLE_TOOLS = frozenset((QUERY_TABLE, EXPORT_TABLE, PLOT_TABLE))
+TABLE_TOOLS = frozenset((QUERY_TABLE, EXPORT_TABLE, PLOT_TABLE, FOR_EACH_ROW))
 MAX_SQL_CHARACTERS = 10_000
 
 _TABLE = {"type": "string", "description": "Such as t1."}
@@ -54,6 +55,7 @@ def table_tools(run: Run) -> list[Tool]:
             {"properties": chart, "required": ["table"]},
             partial(_plot, context),
         ),
+        *batch_tools(run),
     ]
 
 

@@ -28,8 +28,7 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
     context, call, approvers = proposal.context, proposal.call, clearance.approvers
     if proposal.tool.internal or (proposal.risk == "read" and not findings.caps):
         return
-    # Whoever gave the final approval also settles an unknown outcome.
-    last_step = call.approval.steps[-1] if call.approval and approvers else LineStep(roles=[])
+    last_step = clearance.last_step or LineStep(roles=[])
     used = {
         index_key(context, proposal.tool, usage.cap, usage.group): str(usage.amount)
         for usage in findings.caps

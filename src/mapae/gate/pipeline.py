@@ -49,7 +49,7 @@ async def process_call(context: RunContext, call: Call, listed: Mapping[str, Too
         try:
             cause = await _run_stages(context, call, listed)
         except CallRejected as rejection:
-            await _record_rejection(context, call, rejection)
+            await record_rejection(context, call, rejection)
         except (StaleCheck, NeedsReassessment):
             continue
     assert call.result
@@ -66,7 +66,7 @@ async def _run_stages(
     """
     expires = await check_request_open(context, call)
     await _check_requester(context, call)
-    proposal = _prepare(context, call, listed)
+    proposal = prepare_call(context, call, listed)
     proposal = await _assess(proposal)
     await wait_for_votes(proposal, expires)
     check_not_denied(proposal)
@@ -82,7 +82,7 @@ async def _run_stages(
     return await execute(proposal)
 
 
-def _prepare(context: RunContext, call: Call, listed: Mapping[str, Tool]) -> Proposal:
+def prepare_call(context: RunContext, call: Call, listed: Mapping[str, Tool]) -> Proposal:
     """Check that the tool is listed, then resolve and validate its arguments."""
     tool = check_listed(call.proposed.tool, listed, context.tools, context.user)
     proposal = resolve_arguments(context, call, tool, call.proposed.arguments)
@@ -93,7 +93,7 @@ def _prepare(context: RunContext, call: Call, listed: Mapping[str, Tool]) -> Pro
 def _as_sent(context: RunContext, call: Call, listed: Mapping[str, Tool]) -> Proposal | None:
     """Rebuild the call that was sent, or return None if the config now gives another."""
     with suppress(CallRejected):
-        proposal = _prepare(context, call, listed)
+        proposal = prepare_call(context, call, listed)
         if call.intent and call.intent.key == proposal.key:
             return proposal
     return None
@@ -142,12 +142,12 @@ async def reject_if_invalid(context: RunContext, call: Call, listed: Mapping[str
     """Validate a call early, so that no change runs from a reply with a malformed call."""
     if not (call.result or call.approval or call.intent):
         try:
-            _prepare(context, call, listed)
+            prepare_call(context, call, listed)
         except CallRejected as rejection:
-            await _record_rejection(context, call, rejection)
+            await record_rejection(context, call, rejection)
 
 
-async def _record_rejection(context: RunContext, call: Call, rejection: CallRejected) -> None:
+async def record_rejection(context: RunContext, call: Call, rejection: CallRejected) -> None:
     status, reason = rejection.status, context.vault.mask(str(rejection))
     if call.begun:  # the service may have done part of the change
         status, reason = "unknown", f"{UNKNOWN} ({reason})"

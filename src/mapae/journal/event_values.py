@@ -154,6 +154,31 @@ class Verdict(Frozen):
     at: datetime
 
 
+class BatchRow(Frozen):
+    number: int
+    """The row's position in its table, from 1."""
+    arguments: Json
+    digest: str = ""
+    """Of the call as it was reviewed. The row runs only if this still matches."""
+    refused: str = ""
+    """Why the gate rejected the row. It will not run."""
+    similar: list[str] = []
+    """Earlier calls that made a similar change."""
+    struck_by: str = ""
+    """The approver who struck the row out."""
+
+
+class Batch(Frozen):
+    """The rows that one card approves together."""
+
+    tool: str
+    count: int
+    """The number of rows that the gate did not refuse."""
+    totals: dict[str, str] = {}
+    """The sum of each amount over those rows."""
+    rows: list[BatchRow] = []
+
+
 class Card(Frozen):
     """What an approver is shown. It is built from the final arguments, never from model text."""
 
@@ -173,6 +198,7 @@ class Card(Frozen):
     """The tools and notes whose text the model had read."""
     earlier: list[EarlierChange] = []
     comments: list[Comment] = []
+    batch: Batch | None = Field(None, exclude_if=lambda batch: batch is None)
     image: Image | None = None
     sent: SentCall | None = Field(None, exclude_if=lambda sent: sent is None)
 

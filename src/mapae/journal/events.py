@@ -246,7 +246,7 @@ class ToolEvent(CallEvent):
 class ToolCalled(ToolEvent):
     """A call was proposed. It has not passed the gate yet."""
 
-    FACTS = {"step", "risk", "audited"}
+    FACTS = {"step", "risk", "audited", "batch", "row"}
     PUBLIC = True
     PRIVATE = {"name", "model_id", "audited", "problem"}
     RESUMES = True
@@ -257,6 +257,9 @@ class ToolCalled(ToolEvent):
     audited: JsonObject = {}
     arguments: Json = {}
     name: str = ""
+    batch: str = Field("", exclude_if=lambda batch: not batch)
+    """For a row of a batch: the call whose card approves it."""
+    row: int = Field(0, exclude_if=lambda row: not row)
     model_id: str = ""
     problem: str = ""
 
@@ -456,7 +459,7 @@ class UserAction(Event):
 
 
 class Voted(UserAction):
-    FACTS = UserAction.FACTS | {"call", "approve", "asked", "step", "on_behalf_of"}
+    FACTS = UserAction.FACTS | {"call", "approve", "asked", "step", "on_behalf_of", "without"}
     RESUMES = True
 
     type: Literal["vote"] = "vote"
@@ -466,6 +469,8 @@ class Voted(UserAction):
     """The seq of the approval request that this vote is for."""
     step: int = 0
     """The position in the request's line."""
+    without: list[int] = Field([], exclude_if=lambda rows: not rows)
+    """The rows of a batch that the voter struck out."""
     on_behalf_of: str = ""
     """The absent person, if the voter is their deputy."""
     reason: str = ""

@@ -48,6 +48,11 @@ class Call:
         return self.in_flight or (self.result is not None and not self.settled)
 
     @property
+    def struck_rows(self) -> dict[int, str]:
+        """The rows of a batch that were struck out, each with who did it."""
+        return {row: vote.user for vote in self.votes for row in vote.without}
+
+    @property
     def denial(self) -> ev.Voted | None:
         return next((vote for vote in self.votes if not vote.approve), None)
 
@@ -82,6 +87,8 @@ class RunState:
         self.replied_at = 0.0
         """The timestamp of the latest model reply."""
         self.tool_runs = 0
+        self.sent: list[Call] = []
+        """The changes, in the order of their intents."""
         self.worked = 0.0
         self.external_events = 0
         """Counts the events from outside the run's owner: people's actions and late results."""
@@ -174,6 +181,8 @@ class RunState:
                 call = self.calls[event.call]
                 call.intent, call.in_flight = event, bool(event.key)
                 self.tool_runs += bool(event.key)
+                if event.key:
+                    self.sent.append(call)
             case ev.Resent():
                 self.calls[event.call].resends += 1
             case ev.ToolResult():

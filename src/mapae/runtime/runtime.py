@@ -380,10 +380,15 @@ class Runtime(Generic[OutputT]):
         signer = await self.users.signer(await self.users.identify(user))
         return await count_turns(self._journal, signer)
 
-    async def approve(self, call: str, user: Who = None, *, digest: str = "") -> Cursor:
-        """Vote for a call. With its card's `digest`, the vote fails if the call has changed."""
+    async def approve(
+        self, call: str, user: Who = None, *, digest: str = "", without: Sequence[int] = ()
+    ) -> Cursor:
+        """Vote for a call. With its card's `digest`, the vote fails if the call has changed.
+
+        `without` strikes rows out of a batch, by their numbers.
+        """
         async with self._deciding_call(call, user) as (decision, cursor):
-            await decisions.approve(decision, digest)
+            await decisions.approve(decision, digest, without)
         return cursor
 
     async def deny(self, call: str, user: Who = None, reason: str = "") -> Cursor:

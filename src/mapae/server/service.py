@@ -1,6 +1,6 @@
 """The runtime's operations with permission checks, on behalf of one authenticated caller."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -193,8 +193,10 @@ class UserService:
         await self._authorize_decision(call)
         await self._runtime.late_successes.acknowledge(call, self.user)
 
-    async def approve(self, call: str, digest: str = "") -> Cursor:
-        return await self._runtime.approve(call, await self._authorize_vote(call), digest=digest)
+    async def approve(self, call: str, digest: str = "", without: Sequence[int] = ()) -> Cursor:
+        return await self._runtime.approve(
+            call, await self._authorize_vote(call), digest=digest, without=without
+        )
 
     async def deny(self, call: str, reason: str = "") -> Cursor:
         return await self._runtime.deny(call, await self._authorize_decision(call), reason)

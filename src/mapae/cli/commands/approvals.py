@@ -7,6 +7,7 @@ from typer import Argument, Option
 from mapae.cli.context import EXIT_OK, Cli
 from mapae.cli.options import CallId, Limit, Reason, UserName
 from mapae.errors import UsageError
+from mapae.values import row_numbers
 
 
 async def list_approvals(
@@ -59,10 +60,18 @@ async def approve(
     digest: Annotated[
         str, Option(metavar="TEXT", help="From `approvals --json`: refuse if the call has changed.")
     ] = "",
+    without: Annotated[
+        str, Option(metavar="ROWS", help="Rows to strike out of a batch: 2,5-7.")
+    ] = "",
 ) -> int:
     """Approve a call, or confirm your own. The deciding vote continues the run."""
+    try:
+        rows = row_numbers(without)
+    except ValueError as error:
+        raise UsageError(f"--without: {error}.") from None
     async with cli.runtime() as runtime:
-        return await cli.follow(runtime, await runtime.approve(call, user, digest=digest))
+        cursor = await runtime.approve(call, user, digest=digest, without=rows)
+        return await cli.follow(runtime, cursor)
 
 
 async def deny(cli: Cli, call: CallId, user: UserName = None, reason: Reason = "") -> int:

@@ -56,6 +56,7 @@ async def build_card(
             "comments": comments_on(proposal.call),
             "earlier": await _earlier_changes(proposal, findings.duplicates.earlier),
             "image": assessment.image if assessment else None,
+            **proposal.tool.card_fields,
         }
     )
 
@@ -193,6 +194,8 @@ def check_not_premature(proposal: Proposal) -> None:
     The model wrote it before it had the results of those reads.
     """
     state, proposed = proposal.context.state, proposal.call.proposed
+    if proposed.batch:
+        return
     beside = state.steps[proposed.path, proposed.name]
     has_reads = any(isinstance(call, ToolCalled) and call.risk == "read" for call in beside)
     if proposal.risk == "read" or proposal.call.approval or not has_reads:

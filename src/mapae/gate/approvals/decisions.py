@@ -1,6 +1,6 @@
 """Records people's decisions: votes, comments, resolutions, replies and cancellations."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -41,7 +41,7 @@ class Decision:
     user: User
 
 
-async def approve(decision: Decision, digest: str) -> None:
+async def approve(decision: Decision, digest: str, without: Sequence[int] = ()) -> None:
     """Sign the current step. `digest`, if given, must be that of the current card."""
     user, users = decision.user, decision.users
     signer = await users.signer(user)
@@ -51,6 +51,11 @@ async def approve(decision: Decision, digest: str) -> None:
             raise Conflict(
                 f"Call {call.id} has changed; read its card again.", cause=Cause.of("card_changed")
             )
+        rows = len(asked.card.batch.rows) if asked.card.batch else 0
+        if without and (asked.sent_back or not rows):
+            raise UsageError(f"Call {call.id} has no rows to strike out.")
+        if wrong := [row for row in without if not 1 <= row <= rows]:
+            raise UsageError(f"There is no row {wrong[0]}. The rows are 1 to {rows}.")
         line = await signed_line(users, call)
         if user.id in people_in(line):
             raise Conflict(
@@ -67,7 +72,7 @@ async def approve(decision: Decision, digest: str) -> None:
             )
         everyone = await users.everyone() if len(line) > 1 else []
         signature, line = _sign(line, asked, signatures, everyone)
-        vote = _vote(asked, signature, approve=True)
+        vote = _vote(asked, signature, approve=True).changed(without=sorted(set(without)))
         is_same_turn = current_turn(line) in (None, asked.turn)
         return [vote] if is_same_turn else [vote, next_request(call, line, expires)]
 

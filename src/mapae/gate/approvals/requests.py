@@ -30,6 +30,7 @@ from mapae.journal.indexes import changes
 from mapae.journal.indexes.changes import Change
 from mapae.journal.state import Call
 from mapae.run_context import RunContext
+from mapae.values import Json
 
 _MIN_RECHECK = timedelta(minutes=10)
 
@@ -40,6 +41,8 @@ class Clearance:
 
     approvers: list[str]
     """Empty if nobody had to approve or confirm."""
+    last_step: LineStep | None
+    """Its people also settle an unknown outcome."""
     parts: list[Change] | None
     """The earlier changes that `when` was evaluated with, if that let a step be skipped."""
 
@@ -78,14 +81,16 @@ async def wait_for_votes(proposal: Proposal, expires: datetime | None) -> None:
 async def check_approved(proposal: Proposal, findings: Findings) -> Clearance:
     """Return if the call is approved or needs no approval. Otherwise request it, and suspend."""
     context, call, asked = proposal.context, proposal.call, proposal.call.approval
+    if call.proposed.batch:
+        return await _check_row_approved(proposal, findings)
     untrusted = [name for name, seq in context.state.untrusted.items() if seq < call.proposed.seq]
     line, parts = await _required_line(proposal, findings)
     if asked and asked.digest == proposal.digest and _request_is_current(asked, line, findings):
         signed = await _require_signatures(proposal, findings.expires)
-        return Clearance([signature.user for step in signed for signature in step.signed], parts)
+        return _cleared_by(signed, parts)
     why = "risk" if line else _reason_to_confirm(proposal, findings, untrusted)
     if not why:
-        return Clearance([], parts)
+        return Clearance([], None, parts)
     approval = proposal.tool.contract.approval or Approval()
     if line:
         everyone = await context.users.everyone()
@@ -113,6 +118,42 @@ async def check_approved(proposal: Proposal, findings: Findings) -> Clearance:
     guard = partial(check_no_new_duplicate, proposal, findings.duplicates)
     await context.log.append_if_current(ask, guard=guard)
     raise _suspension(request, request.steps, request.expires)
+
+
+def _cleared_by(line: list[LineStep], parts: list[Change] | None) -> Clearance:
+    return Clearance(
+        [signature.user for step in line for signature in step.signed], line[-1], parts
+    )
+
+
+async def _check_row_approved(proposal: Proposal, findings: Findings) -> Clearance:
+    """A row runs on its batch's approval, but only as it was reviewed and on current facts."""
+    context, proposed = proposal.context, proposal.call.proposed
+    review = context.state.calls[proposed.batch]
+    batch = review.approval and review.approval.card.batch
+    if not (batch and review.result and review.result.status == "ok"):
+        raise CallRejected("denied", "approval", "Its batch was not approved.", "approval")
+    if user := review.struck_rows.get(proposed.row):
+        raise CallRejected("denied", "approval", f"Struck out by {user}.", "approval")
+    row, signed = batch.rows[proposed.row - 1], await signed_line(context.users, review)
+    needed = await line_for(proposal, findings.found, [])
+    signers = [(step.roles, step.needs) for step in signed]
+    others = [c.call for c in findings.duplicates.earlier if c.call not in row.similar]
+    if (
+        row.digest != proposal.digest
+        or current_turn(signed) is not None
+        or any((step.roles, step.needs) not in signers for step in needed)
+        or any(_batch_of(context, other) != proposed.batch for other in others)
+    ):
+        reason = (
+            "Its contract, its approvers or similar changes are not as they were when reviewed."
+        )
+        raise CallRejected("denied", "approval", reason, "approval")
+    return _cleared_by(signed, None)
+
+
+def _batch_of(context: RunContext, call: str) -> str:
+    return context.state.calls[call].proposed.batch if call in context.state.calls else ""
 
 
 def next_request(
@@ -155,21 +196,33 @@ async def _required_line(
     proposal: Proposal, findings: Findings
 ) -> tuple[list[LineStep], list[Change] | None]:
     """Return the steps that must sign, and the earlier changes that let any step be skipped."""
+    if not (approval := approval_of(proposal.tool.contract, proposal.risk)):
+        return [], None
+    earlier, parts = await load_parts(proposal, approval)
+    line = await line_for(proposal, findings.found, parts)
+    return line, earlier if len(line) < len(approval.steps(proposal.risk)) else None
+
+
+async def load_parts(
+    proposal: Proposal, approval: Approval
+) -> tuple[list[Change] | None, list[EarlierPart]]:
+    """Load the earlier changes that a `when` adds to the call. None if there is no `when`."""
+    context = proposal.context
+    if proposal.risk == "read" or not any([approval.when, *(step.when for step in approval.line)]):
+        return None, []
+    earlier = await context.journal.database.read(partial(earlier_parts, proposal))
+    calls = await earlier_calls(context, proposal.tool, earlier)
+    return earlier, [EarlierPart(arguments, _signed_steps(call)) for call, arguments in calls]
+
+
+async def line_for(proposal: Proposal, found: Json, parts: list[EarlierPart]) -> list[LineStep]:
     context, risk = proposal.context, proposal.risk
     if not (approval := approval_of(proposal.tool.contract, risk)):
-        return [], None
-    steps, earlier = approval.steps(risk), []
-    has_tiers = risk != "read" and any([approval.when, *(step.when for step in steps)])
-    if has_tiers:
-        earlier = await context.journal.database.read(partial(earlier_parts, proposal))
-    parts = [
-        EarlierPart(arguments, _signed_steps(call))
-        for call, arguments in await earlier_calls(context, proposal.tool, earlier)
-    ]
-    managers = await context.users.managers(context.user, max(step.manager or 0 for step in steps))
+        return []
+    levels = max(step.manager or 0 for step in approval.steps(risk))
+    managers = await context.users.managers(context.user, levels)
     async with reporting_rule_errors(proposal):
-        line = build_line(approval, risk, cel_variables(proposal, findings.found), managers, parts)
-    return line, earlier if has_tiers and len(line) < len(steps) else None
+        return build_line(approval, risk, cel_variables(proposal, found), managers, parts)
 
 
 def _signed_steps(call: Call) -> list[int]:

@@ -26,16 +26,18 @@ def is_reached(when: str, key: str, variables: JsonObject, earlier: Sequence[Jso
     if alone or not earlier:
         return alone
     try:
-        total = reduce(partial(_add, when), earlier, variables["args"])
+        total = reduce(partial(add_arguments, when), earlier, variables["args"])
         return evaluate(when, variables | {"args": total}) is not False
     except ExpressionError:
         return True
 
 
-def _add(when: str, mine: Json, theirs: Json, name: str = "") -> Json:
+def add_arguments(when: str, mine: Json, theirs: Json, name: str = "") -> Json:
     """Add numbers and join lists. Identifiers, codes and other values stay those of `mine`."""
     if isinstance(mine, dict) and isinstance(theirs, dict):
-        return {key: _add(when, value, theirs.get(key), key) for key, value in mine.items()}
+        return {
+            key: add_arguments(when, value, theirs.get(key), key) for key, value in mine.items()
+        }
     if isinstance(mine, list) and isinstance(theirs, list):
         return mine + theirs
     a, b = as_number(mine), as_number(theirs)

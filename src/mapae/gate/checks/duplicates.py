@@ -75,7 +75,7 @@ async def replay_if_done(proposal: Proposal) -> bool:
 
 def check_not_denied(proposal: Proposal) -> None:
     """Reject a change that an approver has already denied in this run."""
-    if proposal.risk == "read":
+    if proposal.risk == "read" or proposal.call.proposed.batch:  # a batch is checked as a whole
         return
     for other in proposal.context.state.calls.values():
         asked = other.approval
@@ -167,13 +167,8 @@ def _similar_changes(
 
 def _last_change(proposal: Proposal) -> Call | None:
     """Return this run's latest change that may have taken effect."""
-    sent = [
-        call
-        for call in proposal.context.state.calls.values()
-        if call.intent and call.intent.key and call is not proposal.call
-        if not call.result or call.result.status != "failed"
-    ]
-    return max(sent, key=lambda call: call.intent.seq if call.intent else 0, default=None)
+    sent = (call for call in reversed(proposal.context.state.sent) if call is not proposal.call)
+    return next((c for c in sent if not c.result or c.result.status != "failed"), None)
 
 
 async def _may_be_undone(proposal: Proposal, last: Call) -> bool:

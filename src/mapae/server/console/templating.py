@@ -17,7 +17,7 @@ from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import get_app_state
 from mapae.server.rendering import approval_line, run_summary
-from mapae.server.rendering.approval_card import origin_note, state_note
+from mapae.server.rendering.approval_card import batch_row_note, origin_note, state_note
 from mapae.server.rendering.i18n import ENGLISH, Translations, pick_language
 from mapae.server.rendering.safe_markdown import sanitize_markdown
 from mapae.server.responses import ApiError
@@ -98,6 +98,7 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     for function in (
         markdown,
         origin_note,
+        batch_row_note,
         approval_line.comment_line,
         approval_line.manager_title,
         approval_line.signed_by,

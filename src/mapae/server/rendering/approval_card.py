@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mapae.gate.approvals.pending import Pending
 from mapae.gate.states import AWAITS_VERDICT, state_when_asked
 from mapae.journal import events as ev
-from mapae.journal.event_values import Card, EarlierChange, Origin
+from mapae.journal.event_values import Batch, BatchRow, Card, EarlierChange, Origin
 from mapae.server.rendering.approval_line import (
     comment_line,
     line_progress,
@@ -19,6 +19,8 @@ from mapae.server.rendering.approval_line import (
 from mapae.server.rendering.i18n import ENGLISH, Translations
 from mapae.server.rendering.run_summary import ending_reason, format_values
 from mapae.values import Json, literal, local_time, to_text
+
+MAX_BATCH_ROWS = 20
 
 
 class Row(NamedTuple):
@@ -41,6 +43,7 @@ def card_rows(
     rows += [Row(t("row.before"), f"“{message}”") for message in card.earlier_messages]
     rows += [Row(t("row.asked"), card.requester + (card.request and f": “{card.request}”"))]
     rows += list(_value_rows(card, i18n)) or [Row(t("row.values"), _pairs(request.arguments))]
+    rows += _batch_rows(card.batch, i18n) if card.batch else []
     rows += [Row(t("card.sent"), card.sent.text)] if card.sent else []
     if card.current is not None:
         as_of = t("card.as_of", time=local_time(card.current_at or request.at, zone))
@@ -81,6 +84,28 @@ def _value_rows(card: Card, i18n: Translations) -> Iterator[Row]:
         yield Row(label, text, origin_note(origin, i18n), warning=origin.guess)
         if origin.record:
             yield Row("", f"↳ {i18n.text('origin.record')}: {format_values(origin.record)}")
+
+
+def batch_row_note(row: BatchRow, i18n: Translations) -> str:
+    if row.refused:
+        return i18n.text("batch.refused", reason=row.refused)
+    if row.struck_by:
+        return i18n.text("batch.struck", user=row.struck_by)
+    return i18n.text("batch.similar") if row.similar else ""
+
+
+def _batch_rows(batch: Batch, i18n: Translations) -> list[Row]:
+    """List the rows with a note first. The console and the JSON card have every row."""
+    t, refused = i18n.text, len(batch.rows) - batch.count
+    rows = [Row(t("batch.rows"), t("batch.count", n=f"{batch.count:,}", refused=f"{refused:,}"))]
+    rows += [Row(t("batch.total"), f"{field} = {total}") for field, total in batch.totals.items()]
+    noted = sorted(batch.rows, key=lambda row: not (row.refused or row.struck_by or row.similar))
+    for row in noted[:MAX_BATCH_ROWS]:
+        note = batch_row_note(row, i18n)
+        rows.append(Row("", f"{row.number}. {_pairs(row.arguments)}", note, warning=bool(note)))
+    if (more := len(noted) - MAX_BATCH_ROWS) > 0:
+        rows.append(Row("", t("batch.more", n=f"{more:,}")))
+    return rows
 
 
 def _why(card: Card, i18n: Translations) -> str:

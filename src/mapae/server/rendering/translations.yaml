@@ -178,6 +178,15 @@ steering:
   reads: ["The next reply had to call one of: {names}", "다음 응답에서 호출할 수 있는 도구: {names}"]
   feedback: [The model was told, 모델에 전달한 내용]
   check: ["Check of {call}:", "{call} 사전 검증:"]
+batch:
+  rows: [Rows, 대상]
+  count: ["{n} to approve, {refused} refused", "승인 대상 {n}건, 제외 {refused}건"]
+  total: [Total, 합계]
+  refused: ["Refused: {reason}", "제외: {reason}"]
+  struck: ["Struck out by {user}", "{user} 님이 제외"]
+  similar: [A similar change was made before., 비슷한 변경이 이미 있었습니다.]
+  more: ["{n} more rows are in the console and in `mapae approvals --json`.", "나머지 {n}건은 콘솔에서 확인하세요."]
+  without: ["Rows to strike out: 2, 5-7", "제외할 행: 2, 5-7"]
 card:
   approval: [Approval needed, 승인 요청]
   confirmation: [Confirmation needed, 본인 확인 필요]

@@ -3,12 +3,12 @@
 from typing import Annotated
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from mapae.config.users import Deputy
 from mapae.journal.indexes.inbox import View
 from mapae.server.auth.dependencies import CurrentService, api_router
-from mapae.values import JsonObject
+from mapae.values import JsonObject, row_numbers
 
 router = api_router("Decisions")
 
@@ -19,6 +19,9 @@ class StrictBody(BaseModel):
 
 class ApproveBody(StrictBody):
     digest: str = Field("", description="The card's digest. A changed call is then refused.")
+    without: Annotated[list[int], BeforeValidator(row_numbers)] = Field(
+        [], max_length=10_000, description="Rows to strike out of a batch, also as text: `2,5-7`."
+    )
 
 
 class DenyBody(StrictBody):
@@ -92,7 +95,8 @@ async def approve(
     service: CurrentService, call: str, body: ApproveBody | None = None
 ) -> JsonObject:
     """Approve a call, or confirm one of your own."""
-    return (await service.approve(call, body.digest if body else ""))._asdict()
+    body = body or ApproveBody()
+    return (await service.approve(call, body.digest, body.without))._asdict()
 
 
 @router.post("/v1/calls/{call}/deny")
