@@ -97,7 +97,11 @@ async def _review(context: RunContext, review: Call, rows: Sequence[Call], tool:
         for s in line
     ]
     expires = (tool.contract.approval or Approval()).expires
-    card = {"batch": batch, "risk": tool.risk, "summary": f"{tool.name} × {batch.count:,}"}
+    card: JsonObject = {
+        "batch": batch,
+        "risk": tool.risk,
+        "summary": f"{tool.name} × {batch.count:,}",
+    }
     card |= (
         {"values": [], "why": "repeat"}
         if any(row.similar for row in batch.rows)
