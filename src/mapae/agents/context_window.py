@@ -76,7 +76,7 @@ class ContextWindow:
     def _drop_old_images(self) -> None:
         images = [message for message in self._messages if message.images]
         can_see = any(model.vision for model in self._run.context.config.models.values())
-        # A screen that is read as text sends no picture, and dropping one would cost the cache.
+        # Text-only models get no images, so removing them would only invalidate the cache.
         reads_text = not can_see and any(tool.assess for tool in self._run.tools.values())
         if not reads_text and len(images) > MAX_IMAGES:
             old = {id(message) for message in images[:-IMAGES_KEPT]}

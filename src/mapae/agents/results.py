@@ -91,7 +91,7 @@ class Exchange(Frozen):
     tools: list[ToolSpec]
     reply: Message
     exact: bool = True
-    """False where 0.1.0 described the tools in the prompt: `messages` then lacks its wording."""
+    """False for runs of 0.1.0 whose tool descriptions in the prompt cannot be rebuilt."""
 
 
 async def displayed_events(

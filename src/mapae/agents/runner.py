@@ -43,7 +43,7 @@ _LIBRARY_PATHS = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdli
 
 
 async def advance(services: Services, check: Callable[[RunLog], Awaitable[None]], run: str) -> bool:
-    """Return whether the run has ended. `check` raises if the run is behind its seal."""
+    """Return whether the run has ended. `check` raises if sealed events are missing."""
     log = await services.journal.claim(run)
     try:
         await check(log)
@@ -88,7 +88,7 @@ async def _run_pattern_once(services: Services, log: RunLog) -> bool:
 
 
 async def _suspend(context: RunContext, waits: list[ev.Waiting], seen: int) -> bool:
-    """Record the waits, unless more than `seen` external events have arrived."""
+    """Suspend the run, unless a vote or a reply arrived while its pattern ran."""
     waits_for_config = any(wait.reason == "config" for wait in waits)
     if waits_for_config and await context.services.config_state() == "replaced":
         return True  # the run stays due, and continues under the new config
@@ -184,7 +184,7 @@ def _unexpected_error(run: str, error: BaseException) -> RunAborted:
     files = [Path(frame.filename) for frame in frames]
     own_files = [file.relative_to(_PACKAGE) for file in files if file.is_relative_to(_PACKAGE)]
     user_files = [file for file in files if not any(map(file.is_relative_to, _LIBRARY_PATHS))]
-    # A pattern that misuses `Run` fails inside `agents`; nothing that it does should fail below.
+    # Blame the user's pattern for an error in `agents/`, and Mapae for a deeper one.
     is_ours = not isinstance(error, MapaeError) and (
         not user_files or own_files[-1].parts[0] != "agents"
     )

@@ -1,4 +1,4 @@
-"""Starts a run: validates and masks the request, fixes its history, and records both."""
+"""Starts a run: validates and masks the request, freezes its history, and records both."""
 
 import asyncio
 import re
@@ -119,7 +119,7 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     events = await guarded_start(services.guardrails, vault, started, given)
     if request.schedule:
         events.insert(1, ev.Notice(kind="scheduled", details={"schedule": request.schedule}))
-    # With a key, the run may exist already.
+    # A concurrent request with the same idempotency key may have created the run.
     await log.append_if_current(lambda: [] if log.seq else events, as_owner=False, guard=guard)
     return _existing_run_id(log, digest)
 

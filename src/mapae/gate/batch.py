@@ -138,7 +138,7 @@ async def _check_cap_totals(context: RunContext, checked: Sequence[_CheckedRow])
         for usage in row.findings.caps:
             totals[usage.position, usage.group].append((row.proposal, usage))
     for members in totals.values():
-        if len(members := [member for member in members if not member[0].call.result]) < 2:
+        if not (members := [member for member in members if not member[0].call.result]):
             continue
         (proposal, usage), amount = members[0], sum((u.amount for _, u in members), Decimal(0))
         try:
@@ -147,7 +147,8 @@ async def _check_cap_totals(context: RunContext, checked: Sequence[_CheckedRow])
             )
         except CallRejected as rejection:
             reason = f"Together, {len(members):,} rows add {amount:,}. {rejection}"
-            decided_by = {"rule": rejection.rule, "config": context.services.config_version}
+            decided_by: JsonObject = {"rule": rejection.rule, "cause": rejection.cause}
+            decided_by["config"] = context.services.config_version
             await context.log.append(
                 *(gate_result(p.call, "denied", "cap", reason, **decided_by) for p, _ in members)
             )

@@ -122,6 +122,6 @@ def audited_arguments(
 
 def _capped_arguments(contract: Contract) -> list[str]:
     """Return the arguments that the cap adds up. Other numbers may be accounts or PINs."""
-    # In a conditional or an index, an argument may select the amount rather than be it.
+    # With `?:` or `[]` in the sum, we cannot tell which argument is the amount.
     sums = [cap.sum for cap in contract.caps if not re.search(r"[?\[]", cap.sum)]
     return re.findall(r"\bargs\.(\w+)", " ".join(sums))

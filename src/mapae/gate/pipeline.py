@@ -71,7 +71,7 @@ async def _run_stages(
     await wait_for_votes(proposal, expires)
     check_not_denied(proposal)
     check_not_premature(proposal)
-    if await replay_if_done(proposal):  # before the rules, which the first call may have broken
+    if await replay_if_done(proposal):  # first, since that change may now make the precheck fail
         return None
     found = await check_rules(proposal)
     duplicates = await check_duplicates(proposal)
@@ -91,7 +91,7 @@ def prepare_call(context: RunContext, call: Call, listed: Mapping[str, Tool]) ->
 
 
 def _as_sent(context: RunContext, call: Call, listed: Mapping[str, Tool]) -> Proposal | None:
-    """Rebuild the call that was sent, or return None if the config now gives another."""
+    """Rebuild the call that was sent, or return None if a config edit has changed it."""
     with suppress(CallRejected):
         proposal = prepare_call(context, call, listed)
         if call.intent and call.intent.key == proposal.key:

@@ -54,10 +54,13 @@ async def check_caps(proposal: Proposal, found: Json) -> list[CapUsage]:
         return []
     async with reporting_rule_errors(proposal):
         usages = compute_usage(tool, cel_variables(proposal, found))
+    # A batch's rows are checked together before their review, and each when its intent commits.
+    is_row = bool(proposal.call.proposed.batch)
     for usage in usages:
         for member, cap in sharing(context.tools.values(), tool, usage.cap):
-            await _recount(context, member, cap)
-    await context.journal.database.read(lambda c: check_room(proposal, usages, c))
+            await _recount(context, member, cap, max_age=1 if is_row else -math.inf)
+    if not is_row:
+        await context.journal.database.read(lambda c: check_room(proposal, usages, c))
     return usages
 
 
@@ -143,9 +146,11 @@ def _definition(context: RunContext, cap: Cap) -> str:
     return context.journal.digest("cap", cap.sum, cap.per)[:12]
 
 
-async def _recount(context: RunContext, tool: Tool, cap: Cap) -> None:
+async def _recount(context: RunContext, tool: Tool, cap: Cap, max_age: float) -> None:
     """Value earlier changes by the current cap, so that editing a cap does not reset it."""
     recount, started = _RECOUNTS.setdefault(tool, {}).setdefault(cap, _Recount()), time.time()
+    if started - recount.searched_until < max_age:
+        return
     since = period_start(cap.within, now().astimezone(context.config.zone))
     since = max(since, recount.searched_until - _OVERLAP_SECONDS)
     found = await context.journal.database.read(

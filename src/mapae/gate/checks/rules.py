@@ -122,8 +122,8 @@ def evaluate_rules(
             reason = rule.otherwise or f"Not allowed: {rule.rule}"
             cause = None if rule.otherwise else Cause.of("rule", rule=rule.rule)
             raise CallRejected("denied", "allowed", reason, key, cause=cause)
-    reads_found = any(rank != _ARGUMENTS_ONLY for rank, _ in ranked)
-    if contract.precheck and (found is None or not (found or reads_found)):
+    rules_use_found = any(rank != _ARGUMENTS_ONLY for rank, _ in ranked)
+    if contract.precheck and (found is None or not (found or rules_use_found)):
         reason = "No such record was found for this user."
         raise CallRejected("denied", "allowed", reason, "precheck", cause=Cause.of("no_record"))
 
