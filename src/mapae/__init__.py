@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mapae.errors import (
     Blocked,
     Busy,
+    Cause,
     ConfigError,
     Conflict,
     MapaeError,
@@ -37,6 +38,7 @@ __all__ = [
     "Attachment",
     "Blocked",
     "Busy",
+    "Cause",
     "Config",
     "ConfigError",
     "Conflict",

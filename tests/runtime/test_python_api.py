@@ -168,7 +168,7 @@ async def test_misspellings_are_errors():
 
 def test_the_public_names_are_complete():
     defined = {name for name, value in vars(errors).items() if isinstance(value, type)}
-    assert defined - {"Iterable"} <= set(mapae.__all__)
+    assert defined - {"Any", "Iterable"} <= set(mapae.__all__)
     assert all(getattr(mapae, name) for name in mapae.__all__)
     assert {kind.__name__ for kind in TYPES.values()} <= set(events.__all__)
     assert {"name", *ContractKeys.__annotations__} == Contract.model_fields.keys()
