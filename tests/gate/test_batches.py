@@ -5,6 +5,7 @@ from batch import trial
 from support import approval_request, approve, results
 
 from mapae import Context, Table, UsageError, tool
+from mapae.audit import backup
 from mapae.testing import call
 from mapae.values import row_numbers
 
@@ -19,7 +20,7 @@ def model(request):
 
 @pytest.fixture
 def office(open_runtime):
-    async def office(amounts, lose=(), phones=None, **contract):
+    async def office(amounts, lose=(), phones=None, script=model, **contract):
         ledger = []
 
         @tool(risk="read")
@@ -35,7 +36,7 @@ def office(open_runtime):
                 raise TimeoutError
             return "paid"
 
-        runtime = await open_runtime(model, list_fees, pay)
+        runtime = await open_runtime(script, list_fees, pay)
         return runtime, await runtime.run("Pay back every fee."), ledger
 
     return office
@@ -54,8 +55,10 @@ async def test_one_card_covers_the_rows_and_each_has_its_own_receipt(office):
     with pytest.raises(UsageError, match="no row 7"):
         await runtime.approve(pending.call, "lee", without=[7])
     await runtime.approve(pending.call, "lee", without=[2])
-    assert (await runtime.approvals("park"))[0].card.batch.rows[1].struck_by == "lee"
-    done = await approve(runtime, waiting, "park")
+    seen = (await runtime.approvals("park"))[0].card.batch
+    assert (seen.rows[1].struck_by, seen.count, seen.totals) == ("lee", 2, {"amount": "500"})
+    await runtime.send_back(pending.call, "park", comment="Why?")
+    done = await approve(runtime, waiting, "kim", "lee", "park")
     assert [paid[:2] for paid in ledger] == [("010-1234-5000", 100), ("010-1234-5003", 400)]
     assert len({key for *_, key in ledger}) == 2
     assert [r.status for r in done.receipts] == ["ok", "denied", "denied", "ok", "denied"]
@@ -65,12 +68,15 @@ async def test_one_card_covers_the_rows_and_each_has_its_own_receipt(office):
     assert (await runtime.audit.verify()).ok
 
 
-@pytest.mark.parametrize(("amounts", "roles"), [([400, 600], []), ([400, 601], ["approver"])])
+@pytest.mark.parametrize(
+    ("amounts", "roles"),
+    [([400, 600], []), ([400, 601], ["approver"]), ([-5000, 900, 901, -5001], ["approver"])],
+)
 async def test_the_threshold_judges_the_total(office, amounts, roles):
     runtime, waiting, ledger = await office(amounts, approval={"when": "args.amount > 1000"})
     assert (approval_request(waiting).roles, ledger) == (roles, [])
     await approve(runtime, waiting, *(["lee", "park"] if roles else ["kim"]))
-    assert len(ledger) == 2
+    assert len(ledger) == len(amounts)
 
 
 async def test_a_cap_judges_the_total(office):
@@ -124,3 +130,43 @@ def test_no_row_runs_twice_after_kills():
     seen = trial(rows=40, kills=2)
     assert (seen["duplicates"], seen["receipts match"]) == (0, True)
     assert seen["kills"] >= 1 and seen["effects"] >= 38
+
+
+BATCH = call("for_each_row", table="t1", tool="pay", columns=COLUMNS)
+OVER_1000 = {"when": "args.amount > 1000", "count": 1}
+
+
+async def test_the_rows_of_a_denied_batch_cannot_be_proposed_again(office):
+    again = call("query_table", sql="select * from t1 where fee = 700")
+    script = [
+        call("list_fees"),
+        BATCH,
+        again,
+        call("for_each_row", **BATCH.arguments | {"table": "t3"}),
+        "No.",
+    ]
+    runtime, waiting, ledger = await office([400, 700], script=script, approval=OVER_1000)
+    await runtime.deny(waiting.waiting[0].call, "lee", "No.")
+    done = await runtime.wait(waiting.run)
+    assert ([r.status for r in done.receipts], ledger) == (["denied"] * 3, [])
+
+
+async def test_batches_cannot_share_out_a_total(office):
+    other = call("for_each_row", table="t1", tool="pay", columns=dict(reversed(COLUMNS.items())))
+    script = [call("list_fees"), [BATCH, other], "Done."]
+    runtime, waiting, ledger = await office([400, 500], script=script, approval=OVER_1000)
+    assert len(waiting.waiting) == 1 and "one batch at a time" in results(waiting)[-1].result
+    arguments = {"phone": "010-1234-9999", "amount": 900}
+    single = await runtime.call("pay", arguments, conversation=waiting.conversation)
+    await approve(runtime, await runtime.wait(single.run), "kim")
+    done = await approve(runtime, waiting, "kim")
+    assert ([r.status for r in done.receipts], len(ledger)) == (["denied"] * 2, 1)
+
+
+async def test_restored_rows_bar_their_repeats_and_need_the_approvers(office):
+    runtime, _, ledger = await office([100, 200])
+    await backup._suspend_runs(runtime._journal)
+    unknown = [p for p in await runtime.approvals("lee") if p.reason == "unknown"]
+    again = await runtime.run("Pay back every fee.")
+    assert ([p.needs for p in unknown], ledger) == ([2, 2], [])
+    assert [r.status for r in again.receipts] == ["denied"] * 2

@@ -131,6 +131,9 @@ def _as_type(cell: Json, allowed: set[str]) -> Json:
 def _events(
     run: Run, name: str, step: int, arguments: JsonObject, tool: Tool, rows: list[ToolCall]
 ) -> list[ev.Event]:
+    # Two batches at once could each stay under a threshold that their total passes.
+    if any(call.proposed.batch and not call.settled for call in run.context.state.calls.values()):
+        raise ToolError("Another batch is not finished. Send one batch at a time.")
     context, listed = run.context, {REVIEW: review_tool(), tool.name: tool}
     calls = [ToolCall(id=name, name=REVIEW, arguments=arguments), *rows]
     review, *events = call_events(context, run.path, name, step, calls, listed)

@@ -27,10 +27,11 @@ from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog, Superseded
 from mapae.journal.security.keys import destroy
 from mapae.journal.security.rollback import BEHIND, RollbackGuard
+from mapae.journal.state import Call, RunState
 from mapae.journal.tables import has_runs, runs
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
 from mapae.users import User, os_account
-from mapae.values import Frozen
+from mapae.values import Frozen, JsonObject
 
 seal_files = sa.Table(
     "seal_files",
@@ -225,10 +226,20 @@ async def _mark_unknown(log: RunLog) -> list[str]:
             # Who may resolve the call is read from its intent or approval. Record an intent without
             # a key, which sends nothing.
             who = {"user": state.started.user, "tenant": state.started.tenant}
-            await log.append(ev.Intent(**call_fields(call), **who, digest="", key=""))
+            terms = {"digest": "", "key": "", **_reviewed_terms(state, call)}
+            await log.append(ev.Intent(**call_fields(call), **who, **terms))
         await log.append(gate_result(call, "unknown", "restore", MAY_HAVE_RUN))
     await log.append(*(ev.Waiting(call=c.id, reason="unknown", text=MAY_HAVE_RUN) for c in calls))
     return [call.id for call in calls]
+
+
+def _reviewed_terms(state: RunState, call: Call) -> JsonObject:
+    """For a row of a batch, return what bars its repeat and says who may settle it."""
+    review = state.calls.get(call.proposed.batch)
+    if not (review and review.approval and (batch := review.approval.card.batch)):
+        return {}
+    row, last = batch.rows[call.proposed.row - 1], review.approval.steps[-1]
+    return {"digest": row.digest, "same": row.same, "roles": last.roles, "needs": last.needs}
 
 
 async def _erase_again(journal: Journal, folder: SealFolder, last: int) -> list[str]:

@@ -18,14 +18,16 @@ from mapae.gate.approvals.line import EarlierPart
 from mapae.gate.approvals.requests import approval_of, line_for, load_parts
 from mapae.gate.approvals.thresholds import add_arguments
 from mapae.gate.checks.caps import check_caps, check_room
-from mapae.gate.checks.duplicates import check_duplicates
+from mapae.gate.checks.duplicates import check_duplicates, check_not_denied, denied_changes
 from mapae.gate.checks.rules import check_rules
 from mapae.gate.execution.results import gate_result
 from mapae.gate.pipeline import prepare_call, process_call, record_rejection
 from mapae.gate.proposal import CapUsage, Findings, Proposal
-from mapae.grounding.arguments import judged
+from mapae.grounding import kinds
+from mapae.grounding.arguments import as_number, judged
 from mapae.journal.event_values import Batch, BatchRow, LineStep
 from mapae.journal.events import INTERNAL_SOURCE, Waiting
+from mapae.journal.indexes import changes
 from mapae.journal.state import Call
 from mapae.run_context import RunContext
 from mapae.tools import Context, Tool
@@ -50,11 +52,9 @@ async def process_batch(
         await _review(context, review, rows, tool)
     assert review.result
     if review.result.status != "ok":
-        reason, open_rows = review.result.result, [row for row in rows if not row.result]
-        await context.log.append(
-            *(gate_result(row, "denied", "approval", reason) for row in open_rows)
-        )
-        return
+        await _deny(context, rows, review.result.result)
+    elif await _has_new_parts(context, review, tool):
+        await _deny(context, rows, "Other changes since its review may call for more approvers.")
     waits: list[Waiting] = []
     for row in rows:
         try:
@@ -65,6 +65,24 @@ async def process_batch(
                 break
     if waits:
         raise RunSuspended(*waits)
+
+
+async def _deny(context: RunContext, rows: Sequence[Call], reason: str) -> None:
+    unsent = [row for row in rows if not (row.result or row.intent)]
+    await context.log.append(*(gate_result(row, "denied", "approval", reason) for row in unsent))
+
+
+async def _has_new_parts(context: RunContext, review: Call, tool: Tool) -> bool:
+    """Return whether the conversation's total has grown since a review that skipped a step."""
+    batch = review.approval and review.approval.card.batch
+    if not batch or batch.parts is None:
+        return False
+    own = (call.id for call in context.state.calls.values() if call.proposed.batch == review.id)
+    known = {*batch.parts, *own}
+    found = await context.journal.database.read(
+        lambda c: changes.in_conversation(c, context.log.conversation, tool.name)
+    )
+    return any(change.call not in known for change in found)
 
 
 def review_tool(approval: Approval | None = None, card_fields: JsonObject | None = None) -> Tool:
@@ -85,13 +103,13 @@ async def _review(context: RunContext, review: Call, rows: Sequence[Call], tool:
     else:
         await context.check_config(review)
         checked = await _check_rows(context, rows, tool)
-        line = await _line(context, checked)
+        line, parts = await _line(context, checked)
         if not (checked := [row for row in checked if not row.proposal.call.result]):
             await context.log.append(
                 gate_result(review, "denied", "batch", "Every row was refused.")
             )
             return
-        batch = _describe(tool, rows, checked)
+        batch = _describe(tool, rows, checked).changed(parts=parts)
     steps = [
         ApprovalStep(manager=s.manager) if s.manager else ApprovalStep(roles=s.roles, count=s.needs)
         for s in line
@@ -113,11 +131,12 @@ async def _review(context: RunContext, review: Call, rows: Sequence[Call], tool:
 
 async def _check_rows(context: RunContext, rows: Sequence[Call], tool: Tool) -> list[_CheckedRow]:
     """Run the checks that come before approval, and record a result for each row that fails."""
-    checked, first_with = [], dict[str, int]()
+    checked, first_with, denied = [], dict[str, int](), denied_changes(context.state)
     for row in (row for row in rows if not row.result):
         await asyncio.sleep(0)
         try:
             proposal = prepare_call(context, row, {tool.name: tool})
+            check_not_denied(proposal, denied)
             found = await check_rules(proposal)
             duplicates = await check_duplicates(proposal)
             first = first_with.setdefault(duplicates.key, row.proposed.row)
@@ -154,18 +173,23 @@ async def _check_cap_totals(context: RunContext, checked: Sequence[_CheckedRow])
             )
 
 
-async def _line(context: RunContext, checked: Sequence[_CheckedRow]) -> list[LineStep]:
-    """Return the steps that any row needs, alone or in its total with the other rows."""
+async def _line(
+    context: RunContext, checked: Sequence[_CheckedRow]
+) -> tuple[list[LineStep], list[str] | None]:
+    """Return the steps that any row needs, alone or in its total, and `Batch.parts`."""
     if not checked or not (
         approval := approval_of(checked[0].proposal.tool.contract, checked[0].proposal.risk)
     ):
-        return []
-    _, earlier = await load_parts(checked[0].proposal, approval)
+        return [], None
+    seen, earlier = await load_parts(checked[0].proposal, approval)
     add = partial(add_arguments, " ".join([approval.when, *(step.when for step in approval.line)]))
     # Running totals from both ends give each row the sum of the others in linear time.
     arguments = [row.proposal.real for row in checked]
-    zeros = {name: 0 for one in arguments for name in one}  # for rows that leave a cell empty
-    arguments = [zeros | one for one in arguments]
+    zeros = {name: 0 for one in arguments for name in one}  # for empty and negative cells
+    arguments = [
+        zeros | {name: v for name, v in one.items() if (as_number(v) or 0) >= 0}
+        for one in arguments
+    ]
     before, after = list(accumulate(arguments, add)), list(accumulate(arguments[::-1], add))[::-1]
     needed: dict[int, LineStep] = {}
     for at, row in enumerate(checked):
@@ -178,16 +202,18 @@ async def _line(context: RunContext, checked: Sequence[_CheckedRow]) -> list[Lin
             needed |= {step.number: step for step in line}
         except CallRejected as rejection:
             await record_rejection(context, row.proposal.call, rejection)
-    return [needed[number] for number in sorted(needed)]
+    has_skipped = seen is not None and len(needed) < len(approval.steps("critical"))
+    parts = [change.call for change in seen or ()] if has_skipped else None
+    return [needed[number] for number in sorted(needed)], parts
 
 
 def _describe(tool: Tool, rows: Sequence[Call], checked: Sequence[_CheckedRow]) -> Batch:
     by_call: Mapping[str, _CheckedRow] = {row.proposal.call.id: row for row in checked}
-    totals: dict[str, Decimal] = defaultdict(Decimal)
-    for row in checked:
-        for argument in judged(tool, row.proposal.shown):
-            if argument.amount is not None:
-                totals[argument.field] += argument.amount
+    # `judged` skips defaults and enum values, so it only helps to find the fields.
+    named = {
+        a.field for row in checked for a in judged(tool, row.proposal.real) if a.amount is not None
+    }
+    named |= {name for name in tool.parameters.get("properties", {}) if kinds.is_amount(name)}
 
     def describe(call: Call) -> BatchRow:
         number = call.proposed.row
@@ -196,12 +222,15 @@ def _describe(tool: Tool, rows: Sequence[Call], checked: Sequence[_CheckedRow]) 
                 number=number, arguments=call.proposed.arguments, refused=str(call.result.result)
             )
         proposal, findings = by_call[call.id].proposal, by_call[call.id].findings
+        shown = proposal.context.vault.with_amounts(proposal.shown)
+        amounts = {name: as_number(value) for name, value in shown.items() if name in named}
         return BatchRow(
             number=number,
-            arguments=proposal.context.vault.with_amounts(proposal.shown),
+            arguments=shown,
+            amounts={name: f"{amount:f}" for name, amount in amounts.items() if amount is not None},
+            same=findings.duplicates.key,
             digest=proposal.digest,
             similar=[change.call for change in findings.duplicates.earlier],
         )
 
-    sums = {field: f"{total:,f}" for field, total in totals.items()}
-    return Batch(tool=tool.name, count=len(checked), totals=sums, rows=list(map(describe, rows)))
+    return Batch(tool=tool.name, rows=list(map(describe, rows))).counted({})

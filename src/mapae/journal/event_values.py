@@ -1,7 +1,10 @@
 """The value types in events' fields: cards, receipts, citations and stored prompts."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Literal
+from decimal import Decimal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -160,6 +163,9 @@ class BatchRow(Frozen):
     arguments: Json
     digest: str = ""
     """Of the call as it was reviewed. The row runs only if this still matches."""
+    same: str = ""
+    """The dedup key."""
+    amounts: dict[str, str] = {}
     refused: str = ""
     """Why the gate rejected the row. It will not run."""
     similar: list[str] = []
@@ -172,11 +178,23 @@ class Batch(Frozen):
     """The rows that one card approves together."""
 
     tool: str
-    count: int
-    """The number of rows that the gate did not refuse."""
+    count: int = 0
+    """The number of rows that are neither refused nor struck out."""
     totals: dict[str, str] = {}
-    """The sum of each amount over those rows."""
+    """The sum of each amount over those rows. Negative amounts have a sum of their own."""
     rows: list[BatchRow] = []
+    parts: list[str] | None = None
+    """The earlier calls that `when` was evaluated with, if that let a step be skipped."""
+
+    def counted(self, struck: Mapping[int, str]) -> Self:
+        """Return the batch with these rows struck out, and with its count and totals."""
+        rows = [row.changed(struck_by=struck.get(row.number, "")) for row in self.rows]
+        live = [row for row in rows if not (row.refused or row.struck_by)]
+        sums: dict[str, Decimal] = defaultdict(Decimal)
+        for name, amount in (pair for row in live for pair in row.amounts.items()):
+            sums[f"{name} < 0" if amount.startswith("-") else name] += Decimal(amount)
+        totals = {name: f"{total:,f}" for name, total in sums.items()}
+        return self.changed(rows=rows, count=len(live), totals=totals)
 
 
 class Card(Frozen):

@@ -19,6 +19,8 @@ class Call:
     approval: ev.ApprovalNeeded | None = None
     """The latest approval request. Unless it `continues`, earlier votes no longer count."""
     votes: list[ev.Voted] = field(default_factory=list)
+    struck_rows: dict[int, str] = field(default_factory=dict)
+    """The rows of a batch that were struck out, and by whom. They stay so if the line restarts."""
     comments: list[ev.Commented] = field(default_factory=list)
     intent: ev.Intent | None = None
     in_flight: bool = False
@@ -46,11 +48,6 @@ class Call:
     @property
     def unknown(self) -> bool:
         return self.in_flight or (self.result is not None and not self.settled)
-
-    @property
-    def struck_rows(self) -> dict[int, str]:
-        """The rows of a batch that were struck out, each with who did it."""
-        return {row: vote.user for vote in self.votes for row in vote.without}
 
     @property
     def denial(self) -> ev.Voted | None:
@@ -174,6 +171,7 @@ class RunState:
                 call = self.calls[event.call]
                 if call.approval and event.asked == call.approval.seq:
                     call.votes.append(event)
+                    call.struck_rows |= dict.fromkeys(event.without, event.user)
             case ev.Commented():
                 self.calls[event.call].comments.append(event)
             case ev.Intent():

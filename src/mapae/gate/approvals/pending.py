@@ -120,9 +120,8 @@ class CardReader:
         card = Card(requester=started.user, request=started.message, risk=call.proposed.risk)
         if asked:
             card = asked.card.changed(requester=started.user, comments=comments_on(call))
-        if card.batch and (struck := call.struck_rows):
-            rows = [row.changed(struck_by=struck.get(row.number, "")) for row in card.batch.rows]
-            card = card.changed(batch=card.batch.changed(rows=rows))
+        if card.batch and call.struck_rows:
+            card = card.changed(batch=card.batch.counted(call.struck_rows))
         vault, denial = Vault(self.policy, log.pii_values), denial_of(call)
         is_requester = self.signer is not None and self.signer.user.id == started.user
         return Pending(

@@ -7,6 +7,7 @@ while the first is open. A similar one needs a confirmation, whose card shows bo
 import re
 import time
 import unicodedata
+from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
@@ -18,7 +19,7 @@ from mapae.gate.proposal import Duplicates, Proposal, earlier_arguments
 from mapae.grounding import kinds
 from mapae.grounding.arguments import judged, without_free_text
 from mapae.journal.indexes import changes
-from mapae.journal.state import Call
+from mapae.journal.state import Call, RunState
 from mapae.json_paths import value_at
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, map_text, to_text
@@ -73,20 +74,38 @@ async def replay_if_done(proposal: Proposal) -> bool:
     return True
 
 
-def check_not_denied(proposal: Proposal) -> None:
-    """Reject a change that an approver has already denied in this run."""
-    if proposal.risk == "read" or proposal.call.proposed.batch:  # a batch is checked as a whole
+def check_not_denied(
+    proposal: Proposal, denied: Mapping[str, tuple[str, str]] | None = None
+) -> None:
+    """Reject a change that an approver has already denied, or struck out, in this run.
+
+    A batch passes `denied`, so that its rows are checked once, before their review.
+    """
+    if proposal.risk == "read" or (denied is None and proposal.call.proposed.batch):
         return
-    for other in proposal.context.state.calls.values():
-        asked = other.approval
-        if other.denial and asked and asked.roles and asked.digest == proposal.digest:
-            reason = f"{other.denial.user} has denied this, as call {other.id}. Do not ask again."
-            raise CallRejected(
-                "denied",
-                "repeat",
-                reason,
-                cause=Cause.of("denied_before", user=other.denial.user, call=other.id),
-            )
+    denied = denied_changes(proposal.context.state) if denied is None else denied
+    if proposal.digest in denied:
+        user, call = denied[proposal.digest]
+        reason = f"{user} has denied this, as call {call}. Do not ask again."
+        raise CallRejected(
+            "denied", "repeat", reason, cause=Cause.of("denied_before", user=user, call=call)
+        )
+
+
+def denied_changes(state: RunState) -> dict[str, tuple[str, str]]:
+    """Return, by digest, who denied each change and in which call."""
+    denied = {}
+    for call in state.calls.values():
+        if not (asked := call.approval):
+            continue
+        denier = call.denial.user if call.denial and asked.roles else ""
+        if denier:
+            denied[asked.digest] = (denier, call.id)
+        for row in asked.card.batch.rows if asked.card.batch else ():
+            striker = call.struck_rows.get(row.number, "")
+            if user := denier or (striker if striker != asked.user else ""):
+                denied[row.digest] = (user, call.id)
+    return denied
 
 
 def settled_as_not_done(proposal: Proposal) -> list[Call]:
