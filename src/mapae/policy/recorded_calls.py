@@ -78,6 +78,7 @@ class PastCall:
     agent: str
     is_doubtful: bool
     """Whether the conversation would have made the requester confirm any change."""
+    is_batch_row: bool = False
     decisions: list[PastDecision] = field(default_factory=list)
     was_allowed: bool = False
     may_have_run: bool = False
@@ -146,6 +147,7 @@ def _calls_of(events: Iterator[JsonObject], values: dict[str, str] | None) -> li
                 is_unreadable="problem" in event,
                 agent=agents.get(tuple(event.get("path", ()))) or started["agent"],
                 is_doubtful=is_untrusted,
+                is_batch_row="batch" in event,
             )
         elif event["type"] != "notice":
             _apply(calls[event["call"]], event, list(lookups[event["call"]]))

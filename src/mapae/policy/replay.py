@@ -25,7 +25,7 @@ from mapae.tools import Tool
 from mapae.users import User
 from mapae.values import Frozen
 
-NotJudged = Literal["erased", "no_precheck", "renamed", "screen", "not_decided", "damaged"]
+NotJudged = Literal["erased", "no_precheck", "renamed", "screen", "batch", "not_decided", "damaged"]
 
 
 class ChangedDecision(Frozen):
@@ -130,6 +130,8 @@ class Replay:
         tool = self._tools.get(call.tool)
         if call.run.pii_values is None:
             return "erased"
+        if call.is_batch_row:
+            return "batch"
         if decision.verdict is None:
             return "not_decided"
         if call.tool in self._renamed and call.source:

@@ -20,6 +20,7 @@ _NOT_JUDGED = {
     "renamed": "the new config renames the tool",
     "screen": "the risk depends on what the screen showed",
     "not_decided": "steering, the repeat check or the run's end came before the rules decided",
+    "batch": "it was a row of a batch, which was approved as a whole",
     "damaged": "the record is damaged; see `mapae audit verify`",
 }
 
