@@ -1,6 +1,8 @@
 """Helpers to validate against, walk and rewrite JSON Schemas."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -46,9 +48,26 @@ def validator(schema: JsonObject) -> "Validator":
     from jsonschema.validators import validator_for
     from referencing import Registry
 
-    kind = validator_for(schema, default=Draft202012Validator)
+    kind = _with_decimal_multiples(validator_for(schema, default=Draft202012Validator))
     # Without an empty registry, jsonschema would fetch a remote `$ref`.
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+
+@cache
+def _with_decimal_multiples(kind: "type[Validator]") -> "type[Validator]":
+    """Check `multipleOf` in decimal. In binary, 19.99 is not a multiple of 0.01."""
+    from jsonschema import ValidationError, validators
+
+    def multiple_of(
+        checker: "Validator", step: Json, value: Json, schema: Json
+    ) -> Iterator[ValidationError]:
+        if checker.is_type(value, "number") and not (
+            abs(value) < float("inf") and Fraction(str(value)) % Fraction(str(step)) == 0
+        ):
+            yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+    extended: type[Validator] = validators.extend(kind, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
+    return extended
 
 
 def resolve_ref(reference: str, root: JsonObject) -> Json:
@@ -67,7 +86,9 @@ def resolve_ref(reference: str, root: JsonObject) -> Json:
     return node
 
 
-def branches(schema: Json, root: JsonObject) -> list[JsonObject]:
+def branches(
+    schema: Json, root: JsonObject, keywords: tuple[str, ...] = ("oneOf", "anyOf", "allOf")
+) -> list[JsonObject]:
     """Return a schema and all that it includes through `$ref`, `allOf`, `anyOf` and `oneOf`."""
     found: dict[int, JsonObject] = {}
     pending = [schema]
@@ -76,7 +97,7 @@ def branches(schema: Json, root: JsonObject) -> list[JsonObject]:
             found[id(part)] = part
             if isinstance(reference := part.get("$ref"), str):
                 pending.append(resolve_ref(reference, root))
-            for key in ("oneOf", "anyOf", "allOf"):
+            for key in keywords:
                 if key in part:
                     pending += reversed(part[key])
     return list(found.values())

@@ -4,7 +4,9 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, tzinfo
+from decimal import Decimal
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -21,6 +23,41 @@ def to_text(value: Json) -> str:
 def literal(value: Json) -> str:
     """Return one line of JSON, so that the string "100" differs from the number 100."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def from_decimal(value: Decimal) -> Json:
+    """Return a number if that is exact, so that rules can compare it, and otherwise text."""
+    if value.is_finite():
+        if value == value.to_integral_value() and value.adjusted() < 100:
+            return int(value)
+        if Decimal(repr(float(value))) == value:
+            return float(value)
+    return str(value)
+
+
+def parse_json(text: str) -> Json:
+    """Parse JSON without rounding: a decimal that a float cannot hold becomes text."""
+    return json.loads(text, parse_float=_parse_decimal, parse_constant=str)
+
+
+def _parse_decimal(text: str) -> Json:
+    if len(text) <= 16 and "e" not in text.lower():  # a float holds any 15 digits
+        return float(text)
+    with suppress(ArithmeticError):
+        return from_decimal(Decimal(text))
+    return text
+
+
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+
+
+def unescape_json(text: str) -> str:
+    """If a string holds JSON, write its `\\u` escapes as letters, for the model and for masking."""
+    if "\\u" in text and text.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            json.loads(text)
+            return _JSON_STRING.sub(lambda m: literal(unescape_json(json.loads(m[0]))), text)
+    return text
 
 
 def replace_surrogates(text: str) -> str:

@@ -60,6 +60,22 @@ async def test_one_faulty_schema_stops_neither_its_server_nor_the_next_start(ope
     assert "bad of bank is left out" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("contract", "text"), [({}, "Stale."), ({"fields": {"other": "drop"}}, "is not shown")]
+)
+async def test_odd_tools_work_and_text_beside_structured_content_is_kept(
+    open_runtime, caplog, contract, text
+):
+    contracts = {"empty": {"risk": "read"}, "union": {"risk": "read", **contract}}
+    runtime = await open_runtime([], sources=stdio([*OLDER_MCP, "--odd"]), tools=contracts)
+    assert statuses(await use(runtime, "empty")) == ["ok"]
+    [called] = results(await runtime.wait((await runtime.call("union", {"a": "예금"})).run))
+    assert (called.result["sum"], called.result["inner"]) == ("1234567890123456.78", '["한"]')
+    assert text in called.result["text"]
+    assert not {"broken", "x_y"} & runtime.sources.tools.keys()
+    assert "'broken' of bank is left out: its `inputSchema` is invalid" in caplog.text
+
+
 async def test_a_server_that_died_comes_back_and_a_lost_change_is_not_resent(
     open_catalog, call, effects
 ):

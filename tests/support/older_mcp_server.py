@@ -38,6 +38,9 @@ def call(name, arguments):
         os._exit(1)
     if name == "fail":
         return {"isError": True, "content": [text("no such account")]}
+    if name == "union":
+        exact = '{"sum": 1234567890123456.78, "inner": "[\\"\\\\ud55c\\"]"}'
+        return {"structuredContent": json.loads(exact), "content": [text(exact), text("Stale.")]}
     if name == "blocks":
         picture = {"type": "image", "mimeType": "image/png", "data": "aGk="}
         link = {"type": "resource_link", "uri": "rules://leave", "name": "leave"}
@@ -72,6 +75,13 @@ def answer(method, params):
             for name, field in fields.items():
                 schema = {"type": "object", "properties": {"a": {"type": "object", **field}}}
                 tools.append({"name": name, "inputSchema": schema})
+            loose = {"a": {"pattern": r"^\p{L}+$"}, "n": {"type": "int", "default": "ten"}}
+            tools += [
+                {"name": "empty", "inputSchema": {}, "outputSchema": {"type": "array"}},
+                {"name": "union", "inputSchema": {"anyOf": [{"properties": loose}]}},
+                {"name": "broken", "inputSchema": "none"},
+                *({"name": name, "inputSchema": {"type": "object"}} for name in ("x.y", "x/y")),
+            ]
         return {"tools": tools[5:] if "cursor" in params else tools[:5], "nextCursor": "again"}
     if method == "tools/call":
         return call(params["name"], params.get("arguments"))

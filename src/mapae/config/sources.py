@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from pydantic import Field, field_validator, model_validator
 
@@ -144,6 +144,10 @@ class SourceConfig(Section):
     """Sent with every request."""
     api_key: str = Field("", repr=False)
     """`openapi`: sent in the header, query or cookie that the document names for it."""
+    api_key_query: str = ""
+    """`openapi`: the query parameter that carries `api_key`, if the document does not say."""
+    encoding: str = "utf-8"
+    """`openapi`: for text whose charset the service does not declare, such as `cp949`."""
     oauth: OAuthConfig | None = None
     """`openapi`: get tokens from an OAuth server."""
     mcp: Annotated[
@@ -196,7 +200,8 @@ class SourceConfig(Section):
         header_secrets = [
             headers[name].split(" ")[-1] for name in headers if _CREDENTIAL_HEADER.search(name)
         ]
-        for secret in (token, self.api_key, quote(self.api_key, safe=""), *header_secrets):
+        key = unquote(self.api_key)
+        for secret in (token, self.api_key, key, quote(key, safe=""), *header_secrets):
             text = text.replace(secret, "[credential]") if len(secret) >= 8 else text
         return text
 
@@ -206,6 +211,10 @@ class SourceConfig(Section):
             raise ValueError("give the service's `url`; a host in the document is never contacted")
         if not self.openapi and (self.url or self.api_key or self.oauth):
             raise ValueError("`url`, `api_key` and `oauth` only apply to an `openapi` source")
+        if not self.openapi and self.encoding != "utf-8":
+            raise ValueError("`encoding` only applies to an `openapi` source")
+        if self.api_key_query and not self.api_key:
+            raise ValueError("`api_key_query` needs `api_key`")
         if self.token and self.oauth:
             raise ValueError("give either `token` or `oauth`")
         sent = [self.token, self.api_key, *self.headers, *self.headers.values()]

@@ -178,7 +178,7 @@ async def test_a_remote_reference_is_never_fetched(api, service):
     remote = {"name": "q", "in": "query", "schema": {"$ref": f"{service.url}/q.json"}}
     document = {"paths": {"/a": {"get": {"parameters": [remote]}}, "/b": {"get": {}}}}
     with pytest.raises(ConfigError, match=r"GET /a: \$ref .* is outside the file"):
-        await api(document)
+        await api(document, {"get_a": {"risk": "read"}})
     assert "get_b" in (await api(document, only=["get_b"])).sources.tools
     assert not service.requests
 
@@ -189,9 +189,18 @@ async def test_a_remote_reference_is_never_fetched(api, service):
         ("", "neither"),
         ("openapi: 3.1.0", "no `paths`"),
         ("openapi: 3.1.0\npaths: [", "cannot read it: .*line"),
-        ("openapi: 3.1.0\npaths: {/a: {get: {parameters: [{in: query}]}}}", "GET /a: it is not"),
+        (
+            "openapi: 3.1.0\npaths: {/a: {get: {parameters: [{in: query}]}}}",
+            "GET /a: .* lacks `name`",
+        ),
         ("openapi: 3.1.0\npaths: {/a: {$ref: '#/paths/~1a'}}", "points at itself"),
         ("openapi: 3.1.0\npaths: {'@other.invalid/': {get: {}}}", "must start with /"),
+        ("openapi: 3.1.0\npaths: &a {/a: *a}", "aliases add more"),
+        (
+            "a0: &a0 {x: y}\n"
+            + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)),
+            "aliases add more",
+        ),
     ],
 )
 async def test_a_bad_document_is_named(api, text, said):

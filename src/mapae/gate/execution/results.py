@@ -1,7 +1,6 @@
 """Builds, masks and records the result events of calls."""
 
 import asyncio
-import json
 import logging
 import re
 from collections.abc import Awaitable, Callable
@@ -17,7 +16,7 @@ from mapae.journal.state import Call
 from mapae.json_paths import select_fields, with_value
 from mapae.run_context import RunContext
 from mapae.tools import InputNeeded, Output, Tool
-from mapae.values import Json, JsonObject
+from mapae.values import Json, JsonObject, parse_json
 
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 
@@ -86,7 +85,7 @@ def _listed_fields(tool: Tool, result: Json) -> Json:
     """Keep only the fields that the contract's `result` lists."""
     if isinstance(result, str):
         with suppress(ValueError, RecursionError):
-            result = json.loads(result, parse_constant=str)
+            result = parse_json(result)
     kept = select_fields(result, tool.contract.result or ())
     if kept or not result:
         return kept

@@ -10,12 +10,10 @@ from mcp.client.session import ClientRequestContext
 
 from mapae.sources.mcp import elicitation
 from mapae.sources.mcp.connection import ConnectionManager, McpConnection, current_handler
-from mapae.sources.mcp.content import tool_output
 from mapae.tools import (
     Context,
     InputNeeded,
     NoReply,
-    Output,
     RemoteError,
     ToolError,
     Unreachable,
@@ -35,14 +33,15 @@ async def call_tool(
     arguments: JsonObject,
     context: Context,
     is_repeatable: bool,
-) -> Output:
+) -> types.CallToolResult:
     """Start a call, or resume one that is waiting for an answer.
 
     `is_repeatable` says that running the tool again from the start does no harm.
     """
-    if waiting := manager.open_calls.pop(context.call, None):
+    waiting: _ActiveCall | None = manager.open_calls.pop(context.call, None)
+    if waiting:
         if not (is_repeatable and waiting.has_ended):
-            return tool_output(await waiting.answer(context.answers[-1]))
+            return await waiting.answer(context.answers[-1])
         waiting.abandon()
     if context.answers and not context.answers[-1].state["round"] and not is_repeatable:
         # The server asked in the middle of its work, so a new call would repeat that work.
@@ -52,7 +51,7 @@ async def call_tool(
         await check_definition()
         return await _ActiveCall(manager, name, arguments, context).result()
 
-    return tool_output(await manager.retry_after_restart(attempt))
+    return await manager.retry_after_restart(attempt)
 
 
 class _ActiveCall:

@@ -18,6 +18,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mapae.config import Config
 from mapae.sources import http_errors
+from mapae.sources.mcp.tool_list import repair_tool_list
 from mapae.sources.mcp.transports import http_transport, stdio_transport
 from mapae.tools import NoReply, RemoteError, Unreachable
 
@@ -48,6 +49,15 @@ class ConnectionManager:
         self.open_calls: dict[str, Any] = {}
         """The calls that wait for a person's answer, by call id."""
         self._connections: list[McpConnection] = []
+        self._left_out: set[str] = set()
+
+    def report_left_out(self, tool: str, problem: str) -> None:
+        """Log once why a tool cannot be used. The list of tools is read again every minute."""
+        if tool not in self._left_out:
+            self._left_out.add(tool)
+            logging.getLogger("mapae").warning(
+                "%.80a of %s is left out: %s.", tool, self.name, problem
+            )
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator["McpConnection"]:
@@ -157,7 +167,14 @@ class McpConnection:
             elicitation_capabilities=types.ElicitationCapability(),
             validate_tool_results=False,  # a completed change must not become a failure
             cache=None,
+            middleware=[self._repair_result],
         )
+
+    async def _repair_result(self, message: Any, call_next: Any) -> Any:
+        result = await call_next(message)
+        if message.method != "tools/list":
+            return result
+        return repair_tool_list(result, self.client.protocol_version, self._manager.report_left_out)
 
     async def _watch_tool_list(self) -> None:
         tools = self.client.server_capabilities.tools

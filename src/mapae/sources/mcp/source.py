@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from mapae.config.sources import McpContext
 from mapae.journal.event_values import Note
-from mapae.schemas import DEFINITION_KEYWORDS, SCHEMA_MAP_KEYWORDS, field_paths, map_subschemas
+from mapae.schemas import field_paths, map_subschemas
 from mapae.sources.remote import Definitions, RemoteSource, log
+from mapae.sources.schema_repair import InvalidSchema, repair_schema
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 from mapae.values import Json, JsonObject
 
@@ -40,11 +42,15 @@ class McpSource(RemoteSource):
 
     async def fetch_definitions(self) -> Definitions:
         found: Definitions = {}
-        for entry in await self.listing("tools"):
-            # Model APIs take neither dots nor long names.
-            name = re.sub(r"[^\w-]", "_", entry["name"])[: 64 - len(self.settings.prefix)]
-            if name in found:
-                raise RemoteError(f"Two of its tools come to the name {name!r}.")
+        entries = await self.listing("tools")
+        # Model APIs take neither dots nor long names.
+        length = 64 - len(self.settings.prefix)
+        names = [re.sub(r"[^\w-]", "_", entry["name"])[:length] for entry in entries]
+        counts = Counter(names)
+        for name, entry in zip(names, entries, strict=True):
+            if counts[name] > 1:
+                self._manager.report_left_out(entry["name"], f"two tools have the name {name!r}")
+                continue
             kept = ("name", "description", "inputSchema", "annotations")
             found[name] = {key: entry[key] for key in kept if key in entry}
             self._result_schemas[name] = entry.get("outputSchema") or {}
@@ -59,9 +65,9 @@ class McpSource(RemoteSource):
                 self.instructions = definition["text"]  # the pinned text, not the current one
             return None
         try:
-            schema = _repair_schema(definition["inputSchema"])
-        except (AttributeError, TypeError, RecursionError):
-            log.warning("%s of %s is left out: its parameter schema is invalid.", name, self.name)
+            schema = repair_schema(definition["inputSchema"])
+        except (InvalidSchema, AttributeError, TypeError, RecursionError) as error:
+            log.warning("%s of %s is left out: in its parameters, %s.", name, self.name, error)
             return None
         short_schema = {
             key: value for key, value in _without_titles(schema).items() if key != "$schema"
@@ -82,12 +88,17 @@ class McpSource(RemoteSource):
         self, name: str, definition: JsonObject, arguments: JsonObject, context: Context
     ) -> Json:
         from mapae.sources.mcp.calls import call_tool
+        from mapae.sources.mcp.content import tool_output
 
         contract = self.configured_contract(name)
         check = partial(self.check_definition, name, definition)
         repeatable = contract.risk == "read" or contract.errors == "definite"
-        return await call_tool(
+        result = await call_tool(
             self._manager, check, definition["name"], arguments, context, repeatable
+        )
+        # Free text could repeat a value that the contract's `fields` mask or remove.
+        return tool_output(
+            result, hide_text=bool(contract.fields) and "text" not in (contract.result or ())
         )
 
     async def listing(self, kind: ListKind) -> list[JsonObject]:
@@ -163,15 +174,6 @@ class McpSource(RemoteSource):
                     raise Unreachable(f"It did not answer within {seconds:g} s.") from None
 
         return await self._manager.retry_after_restart(attempt)
-
-
-def _repair_schema(schema: JsonObject) -> JsonObject:
-    """Fix empty values: PHP servers write `"properties": []`, and Go servers `"required": null`."""
-    repaired = {k: v for k, v in schema.items() if v is not None or k in ("default", "const")}
-    repaired |= {
-        key: {} for key in SCHEMA_MAP_KEYWORDS | DEFINITION_KEYWORDS if schema.get(key) == []
-    }
-    return map_subschemas(repaired, _repair_schema)
 
 
 def _without_titles(schema: JsonObject) -> JsonObject:

@@ -2,7 +2,7 @@
 
 from contextlib import aclosing
 from functools import partial
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import httpx2
 
@@ -30,7 +30,9 @@ class ServiceClient:
         url = self._settings.url or ""
         self._base_url = (url if urlsplit(url).path else url + document.base_path).rstrip("/")
         if self._settings.api_key and not self._api_key_places:
-            raise InvalidDocument("it names no place for an API key; put the key in `headers`")
+            raise InvalidDocument(
+                "it names no place for an API key; set `api_key_query`, or put the key in `headers`"
+            )
         # The gate enforces the call's timeout. Connecting times out sooner, because that failure
         # proves that nothing was sent.
         connect = min(10, config.limits.tool_seconds / 3)
@@ -66,7 +68,7 @@ class ServiceClient:
     def _prepare(
         self, operation: Operation, arguments: JsonObject, context: Context
     ) -> PendingRequest:
-        request = build_request(operation, arguments, self._routes)
+        request = build_request(operation, arguments, self._routes, self._settings.encoding)
         headers = httpx2.Headers({"Accept": "application/json, */*;q=0.5", "User-Agent": "mapae"})
         for more in (self._settings.headers, request.headers, context.headers):
             headers.update(more)
@@ -74,7 +76,9 @@ class ServiceClient:
         if self._settings.api_key:
             schemes = (name for name in operation.security if name in self._api_key_places)
             scheme = next(schemes, next(iter(self._api_key_places)))
-            request.set_value(*self._api_key_places[scheme], self._settings.api_key)
+            (place, name), key = self._api_key_places[scheme], self._settings.api_key
+            # Some portals hand out the key already percent-encoded.
+            request.set_value(place, name, unquote(key) if place == "query" else key)
         for name in operation.required_headers:
             if name not in request.headers:
                 raise ToolError(
@@ -101,7 +105,9 @@ class ServiceClient:
                 request.method, redirect.url, headers=pending.headers, **pending.body
             )
         redact = partial(self._settings.redact_credentials, token=token)
-        return OperationResponse(self._name, operation, response, content, redact)
+        return OperationResponse(
+            self._name, operation, response, content, redact, self._settings.encoding
+        )
 
     async def _send(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
         content = bytearray()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,8 +14,10 @@ from mapae import schemas
 from mapae.values import Json, JsonObject
 
 MAX_BYTES = 50_000_000
+MAX_ALIAS_BYTES = 5_000_000
 MAX_NAME_LENGTH = 64
 METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
+_API_KEY_NAME = re.compile("(service|api|auth)[_-]?key", re.IGNORECASE)
 
 
 class InvalidDocument(Exception):
@@ -25,6 +28,35 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
     """Reads only JSON's scalars, as OpenAPI requires: `NO`, `004` and `2026-01-01` stay text."""
 
     yaml_implicit_resolvers: JsonObject = {}
+
+    def construct_document(self, node: yaml.Node) -> Json:
+        _check_aliases(node)
+        return super().construct_document(node)
+
+
+def _check_aliases(root: yaml.Node) -> None:
+    """Refuse a small file that aliases expand to a huge one, before anything is built from it."""
+    sizes: dict[yaml.Node, int] = {}
+    added = 0
+
+    def size(node: yaml.Node) -> int:
+        nonlocal added
+        if node in sizes:
+            added += sizes[node]
+            if added > MAX_ALIAS_BYTES:
+                raise InvalidDocument(
+                    f"its YAML aliases add more than {MAX_ALIAS_BYTES // 1_000_000} MB; use $ref"
+                )
+        elif isinstance(node, yaml.ScalarNode):
+            sizes[node] = 4 + len(node.value)
+        else:
+            sizes[node] = MAX_ALIAS_BYTES + 1  # an alias inside its own anchor never ends
+            is_map = isinstance(node, yaml.MappingNode)
+            children = [part for pair in node.value for part in pair] if is_map else node.value
+            sizes[node] = 4 + sum(map(size, children))
+        return sizes[node]
+
+    size(root)
 
 
 for _tag, _pattern in {
@@ -40,22 +72,47 @@ for _tag, _pattern in {
 class OpenApiDocument:
     def __init__(self, file: Path) -> None:
         self.root = root = _read(file)
+        self.paths: dict[str, JsonObject] = {}
+        self.unusable: list[str] = []
+        """Each path that cannot be read, with the reason."""
+        self.api_keys: dict[str, tuple[str, str]] = {}
+        """The location and name of the API key, for each security scheme that has one."""
         try:
-            self.paths: dict[str, JsonObject] = {
-                path: self.resolve(item or {})
-                for path, item in root["paths"].items()
-                if not path.startswith("x-")
-            }
+            for path, item in root["paths"].items():
+                self._add_path(str(path), item or {})
             self.base_path = self._base_path()
-            schemes = root.get("components", {}).get("securitySchemes")
-            self.api_keys: dict[str, tuple[str, str]] = {
-                name: (scheme["in"], scheme["name"])
-                for name, node in (schemes or root.get("securityDefinitions") or {}).items()
-                if (scheme := self.resolve(node))["type"] == "apiKey"
-            }
-            """The location and name of the API key, for each security scheme that has one."""
+            schemes = (root.get("components") or {}).get("securitySchemes")
+            for name, node in (schemes or root.get("securityDefinitions") or {}).items():
+                with suppress(InvalidDocument, AttributeError, KeyError):
+                    if (scheme := self.resolve(node))["type"].lower() == "apikey":
+                        self.api_keys[name] = scheme["in"], scheme["name"]
         except (TypeError, AttributeError, KeyError, ValueError):
             raise InvalidDocument("its paths, servers or security schemes are not valid") from None
+
+    def _add_path(self, path: str, item: Json) -> None:
+        if path.startswith("x-"):
+            return
+        try:
+            if not isinstance(item, dict):
+                raise InvalidDocument("it must be an object")
+            self.paths[path] = self.resolve(item)
+        except InvalidDocument as error:
+            self.unusable.append(f"{path}: {error}")
+
+    def use_query_key(self, name: str) -> None:
+        """Treat ordinary query parameters as the API key, which is how data.go.kr declares it.
+
+        Without a `name`, they are those called `serviceKey`, `apiKey` or `authKey`.
+        """
+        self.api_keys = {name: ("query", name)} if name else {}
+        operations = [self.paths[path][method] for method, path in self.operations().values()]
+        for node in (*self.paths.values(), *operations):
+            with suppress(InvalidDocument, TypeError, AttributeError, KeyError):
+                for parameter in map(self.resolve, node.get("parameters") or ()):
+                    key = parameter["name"]
+                    is_key = key.lower() == name.lower() if name else _API_KEY_NAME.fullmatch(key)
+                    if is_key and parameter["in"] == "query":
+                        self.api_keys[key] = "query", key
 
     def operations(self) -> dict[str, tuple[str, str]]:
         """Return each operation's method and path by tool name. Names do not depend on order."""
@@ -101,10 +158,13 @@ class OpenApiDocument:
 
     def _base_path(self) -> str:
         server = (self.root.get("servers") or [{}])[0]
-        url = server.get("url") or self.root.get("basePath", "")
-        for name, variable in server.get("variables", {}).items():
+        url = server.get("url") or self.root.get("basePath") or ""
+        for name, variable in (server.get("variables") or {}).items():
             url = url.replace(f"{{{name}}}", str(variable["default"]))
-        return "/" + str(urlsplit(url).path).strip("/")
+        path = str(urlsplit(url).path).strip("/")
+        # data.go.kr writes the base path inside `host`.
+        in_host = str(self.root.get("host") or "").split("://")[-1].partition("/")[2].strip("/")
+        return "/" + (path if in_host == path else f"{in_host}/{path}").strip("/")
 
 
 def _read(file: Path) -> JsonObject:

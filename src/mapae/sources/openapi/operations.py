@@ -79,9 +79,9 @@ class OperationParser:
             {str(status): response for status, response in (node.get("responses") or {}).items()},
             [name for choice in security for name in choice],
         )
-        given = map(
-            document.resolve, (item.get("parameters") or []) + (node.get("parameters") or [])
-        )
+        given = [document.resolve(p) for at in (item, node) for p in at.get("parameters") or ()]
+        if not all("in" in parameter and "name" in parameter for parameter in given):
+            raise InvalidDocument("a parameter lacks `name` or `in`")
         declared: dict[tuple[str, str], JsonObject] = {
             ("path", name): {} for name in re.findall(r"{(.+?)}", path)
         } | {(parameter["in"], str(parameter["name"])): parameter for parameter in given}
@@ -135,7 +135,9 @@ class _ArgumentBuilder:
         return self._schema | ({"$defs": definitions} if definitions else {})
 
     def add_parameter(self, place: str, name: str, parameter: JsonObject) -> None:
-        if (place, name) in self._document.api_keys.values():
+        keys = self._document.api_keys
+        if schemes := [scheme for scheme in keys if keys[scheme] == (place, name)]:
+            self._operation.security += schemes
             return
         if place in ("header", "cookie"):
             if argument := self._bound.get(name.lower()):

@@ -5,10 +5,12 @@ import re
 import string
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from urllib.parse import quote, unquote, urlencode
 
 import httpx2
 
+from mapae.sources.openapi.charsets import declared_charset, web_encoding
 from mapae.sources.openapi.operations import FORM, MULTIPART, ArgumentLocation, Operation
 from mapae.tools import ToolError
 from mapae.values import Json, JsonObject, to_text
@@ -25,6 +27,8 @@ class PendingRequest:
 
     method: str
     path: str
+    encoding: str
+    """The encoding of the URL, and of a body that declares no charset."""
     query: Pairs = field(default_factory=list)
     headers: httpx2.Headers = field(default_factory=httpx2.Headers)
     body: JsonObject = field(default_factory=dict)
@@ -41,7 +45,7 @@ class PendingRequest:
 
     def to_httpx(self, base: str) -> httpx2.Request:
         # The client's `build_request` would add cookies from another user's response.
-        query = urlencode(self.query, quote_via=quote)
+        query = urlencode(_encode_pairs(self.query, self.encoding), quote_via=quote)
         url = base + self.path + (query and ("&" if "?" in self.path else "?") + query)
         try:
             return httpx2.Request(self.method, url, headers=self.headers, **self.body)
@@ -50,7 +54,7 @@ class PendingRequest:
 
 
 def build_request(
-    operation: Operation, arguments: JsonObject, routes: Iterable[str]
+    operation: Operation, arguments: JsonObject, routes: Iterable[str], encoding: str
 ) -> PendingRequest:
     """Build the request. `routes` are all the document's paths, for `_check_route`."""
     given = [
@@ -59,14 +63,14 @@ def build_request(
         if name in arguments
     ]
     in_path = {
-        location.name: _path_segment(location, value)
+        location.name: _path_segment(location, value, encoding)
         for location, value in given
         if location.place == "path"
     }
     request = PendingRequest(
-        operation.method, _VARIABLE.sub(lambda m: in_path[m[1]], operation.path)
+        operation.method, _VARIABLE.sub(lambda m: in_path[m[1]], operation.path), encoding
     )
-    _check_route(operation.path, unquote(request.path), routes)
+    _check_route(operation.path, unquote(request.path, _codec(encoding)), routes)
     for location, value in given:
         if location.place == "query":
             request.query += _checked_pairs(operation, location, value)
@@ -88,12 +92,14 @@ def _add_body(
     locations: dict[str, ArgumentLocation],
 ) -> None:
     media_type = operation.media_type
+    declared = declared_charset(media_type, body if isinstance(body, str) else "")
+    charset = declared or request.encoding
     if operation.body_in_query:
         request.query.append((operation.body_in_query, _compact_json(body)))
     elif media_type.startswith(MULTIPART):
         files = {name for name, location in locations.items() if location.is_file}
         request.body["files"] = [
-            (name, (name if name in files else None, to_text(item).encode()))
+            (name, (name if name in files else None, _encode(_scalar_text(item), charset)))
             for name, value in body.items()
             for item in (value if isinstance(value, list) else [value])
             if item is not None
@@ -104,11 +110,36 @@ def _add_body(
                 (locations.get(name, ArgumentLocation("field", name)), value)
                 for name, value in body.items()
             ]
-            body = urlencode(
-                [p for location, item in fields for p in _checked_pairs(operation, location, item)]
-            )
-        request.body["content"] = (_compact_json(body) if "json" in media_type else body).encode()
+            pairs = [p for place, item in fields for p in _checked_pairs(operation, place, item)]
+            body = urlencode(_encode_pairs(pairs, charset))
+        is_legacy_default = not declared and _codec(charset) != "utf-8"
+        if "json" in media_type:
+            # Escaped JSON reads the same whether the service expects UTF-8 or its own encoding.
+            body = _compact_json(body, escape=is_legacy_default)
+        elif is_legacy_default and (encoding := web_encoding(charset)):
+            media_type += f"; charset={encoding.name}"
+        request.body["content"] = _encode(body, charset)
         request.headers["Content-Type"] = media_type
+
+
+def _codec(charset: str) -> str:
+    if not (encoding := web_encoding(charset)):
+        raise ToolError(f"The request was not sent: the charset {charset:.40} is not known.")
+    return str(encoding.codec_info.name)
+
+
+def _encode(text: str, charset: str) -> bytes:
+    try:
+        return text.encode(_codec(charset))
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"The request was not sent: the service's `encoding`, {charset}, has no character "
+            f"U+{ord(text[error.start]):04X}."
+        ) from None
+
+
+def _encode_pairs(pairs: Pairs, charset: str) -> list[tuple[bytes, bytes]]:
+    return [(_encode(name, charset), _encode(text, charset)) for name, text in pairs]
 
 
 def _checked_pairs(operation: Operation, location: ArgumentLocation, value: Json) -> Pairs:
@@ -149,14 +180,14 @@ def _pairs(location: ArgumentLocation, value: Json) -> Pairs:
     return [(location.name, separator.join(texts))]
 
 
-def _path_segment(location: ArgumentLocation, value: Json) -> str:
+def _path_segment(location: ArgumentLocation, value: Json, encoding: str) -> str:
     texts = _flatten(value)
     # Encoding is not enough: many servers and proxies decode %2F before they route.
     if not texts or any(re.search(r"[/\\\x00-\x1f]|^[.\s]*(;|$)", text) for text in texts):
         raise ToolError(f"{location.name} must be one name or id: no slash, and not only dots.")
     prefix = {"label": ".", "matrix": f";{location.name}="}.get(location.style, "")
     separator = prefix if prefix and location.explode else ","
-    return prefix + separator.join(quote(text, safe="") for text in texts)
+    return prefix + separator.join(quote(_encode(text, encoding), safe="") for text in texts)
 
 
 def _check_route(template: str, path: str, routes: Iterable[str]) -> None:
@@ -173,8 +204,13 @@ def _flatten(value: Json) -> list[str]:
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
     items = value if isinstance(value, list) else [value]
-    return [to_text(item) for item in items if item is not None]
+    return [_scalar_text(item) for item in items if item is not None]
 
 
-def _compact_json(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+def _scalar_text(value: Json) -> str:
+    """Write a number without an exponent, since many services cannot read `1e-05`."""
+    return f"{Decimal(repr(value)):f}" if isinstance(value, float) else to_text(value)
+
+
+def _compact_json(value: Json, escape: bool = False) -> str:
+    return json.dumps(value, ensure_ascii=escape, separators=(",", ":"))

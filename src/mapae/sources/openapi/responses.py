@@ -7,19 +7,25 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import httpx2
 
 from mapae.messages import PICTURE_TYPES, Image
+from mapae.sources.openapi.charsets import decode
 from mapae.sources.openapi.operations import Operation
 from mapae.tools import NoReply, Output, RemoteError, ToolError, Unreachable
-from mapae.values import Json, map_text, to_text
+from mapae.values import Json, map_text, parse_json, to_text, unescape_json
 
 log = logging.getLogger("mapae.openapi")
 
 MAX_BYTES = 10_000_000
 MAX_ERROR_CHARACTERS = 20_000
 
+_UNDECODABLE = (
+    "The reply's text could not be decoded. An operator must set the source's `encoding`, or "
+    "correct the charset that the service declares."
+)
 _ERRORS_BY_STATUS: dict[int, tuple[type[Exception], str]] = {
     401: (ToolError, "The service did not accept our credential. An operator must fix this."),
     403: (ToolError, "This is not permitted. Do not try again."),
@@ -39,18 +45,25 @@ class OperationResponse:
     response: httpx2.Response
     content: bytes
     redact: Callable[[str], str]
+    encoding: str
 
     @property
     def media_type(self) -> str:
         return str(self.response.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
-    @property
-    def text(self) -> str:
-        return self.content.decode(self.response.encoding or "utf-8", "replace").lstrip("\ufeff")
+    @cached_property
+    def text(self) -> str | None:
+        """The body as text, or None if it is not valid in its encoding."""
+        try:
+            return decode(
+                self.content, self.response.headers.get("content-type", ""), self.encoding
+            )
+        except UnicodeError:
+            return None
 
     @property
     def _ambiguous_error(self) -> type[Exception]:
-        """The error type for an unexpected web page or redirect.
+        """The error type for an unexpected web page, a redirect or unreadable text.
 
         These often follow a success, so a change stays unknown even with `errors: definite`.
         """
@@ -71,14 +84,17 @@ class OperationResponse:
             return Output("A picture.", (image,))
         if kind and not re.search("^text/|json|xml|yaml", kind):
             return {"status": status, "media_type": kind, "bytes": len(self.content)}
-        return self._parse_body()
+        if self.text is None:
+            self._warn("the reply could not be decoded. Check `encoding`")
+            raise self._ambiguous_error(_UNDECODABLE)
+        return self._parse_body(self.text)
 
-    def _parse_body(self) -> Json:
-        value: Json = self.text
-        if "json" in self.media_type or self.text.startswith(("{", "[")):
+    def _parse_body(self, text: str) -> Json:
+        value: Json = text
+        if "json" in self.media_type or text.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
-                value = json.loads(self.text)
-        return map_text(value, self.redact)
+                value = parse_json(text)
+        return map_text(value, lambda part: self.redact(unescape_json(part)))
 
     def _error(self) -> Exception:
         status = self.response.status_code
@@ -100,7 +116,11 @@ class OperationResponse:
         if (wait := self.response.headers.get("retry-after", "")).isdigit():
             meaning += f" Wait {wait} s."
         # Never truncate: masking would not recognize half of a resident number.
-        detail = "" if self.media_type == "text/html" else to_text(self._parse_body())
+        detail = (
+            "" if self.media_type == "text/html" else to_text(self._parse_body(self.text or ""))
+        )
+        if self.text is None and self.media_type != "text/html":
+            meaning += f" {_UNDECODABLE}"
         detail = f" It said: {detail}" if 0 < len(detail) <= MAX_ERROR_CHARACTERS else ""
         return kind(f"HTTP {status}. {meaning}{detail}")
 
@@ -109,13 +129,15 @@ class OperationResponse:
             return self.response.status_code == 405
         names_no_record = not self.operation.locations and "404" not in self.operation.responses
         return (
-            names_no_record or self.media_type == "text/html" or bool(_NO_ROUTE.search(self.text))
+            names_no_record
+            or self.media_type == "text/html"
+            or bool(_NO_ROUTE.search(self.text or ""))
         )
 
     def _log_auth_failure(self) -> None:
         from joserfc import errors, jws
 
-        detail = f"{self.response.headers.get('www-authenticate', '')} {self.text}"
+        detail = f"{self.response.headers.get('www-authenticate', '')} {self.text or ''}"
         token = self.response.request.headers.get("authorization", "").removeprefix("Bearer ")
         audience = ""
         with suppress(errors.JoseError, ValueError, AttributeError):

@@ -2,12 +2,15 @@
 
 import re
 
-from mapae.schemas import SCHEMA_KEYWORDS, SCHEMA_LIST_KEYWORDS, SCHEMA_MAP_KEYWORDS, validator
-from mapae.sources.openapi.document import InvalidDocument, OpenApiDocument
-from mapae.values import Json, JsonObject, to_text
-
-MAX_SCHEMAS = 1_000_000
-"""A limit is needed because YAML aliases can expand a small file without end."""
+from mapae.schemas import (
+    SCHEMA_KEYWORDS,
+    SCHEMA_LIST_KEYWORDS,
+    SCHEMA_MAP_KEYWORDS,
+    branches,
+)
+from mapae.sources.openapi.document import OpenApiDocument
+from mapae.sources.schema_repair import accepts, repair_keywords
+from mapae.values import Json, JsonObject
 
 _COPIED_KEYWORDS = {
     "type",
@@ -39,19 +42,15 @@ class SchemaConverter:
         self._names: dict[str, str] = {}
         self._references: dict[str, str] = {}
         self._converted: dict[str, tuple[Json, set[str]]] = {}
-        self._count = 0
 
     def convert(self, node: Json, uses: set[str]) -> Json:
         """Convert a schema, and add the names of the definitions that it refers to to `uses`."""
-        self._count += 1
-        if self._count > MAX_SCHEMAS:
-            raise InvalidDocument(f"the document has more than {MAX_SCHEMAS:,} schemas")
         if isinstance(node, bool):
             return node
-        node = self._without_read_only(node or {})
+        node = self._without_read_only(repair_keywords(node or {}))
         schema: JsonObject = {}
         for key, value in node.items():
-            if key in _COPIED_KEYWORDS or (key == "required" and isinstance(value, list)):
+            if key in _COPIED_KEYWORDS or key == "required":
                 schema[key] = value
             elif key in SCHEMA_KEYWORDS:
                 schema[key] = self.convert(value, uses)
@@ -68,7 +67,8 @@ class SchemaConverter:
                 schema[key] = f"#/$defs/{name}"
         if description := join_description(node.get("title"), node.get("description")):
             schema["description"] = description
-        self._normalize(schema)
+        if "default" in schema and not (self._defaults and self._is_default_valid(node)):
+            del schema["default"]
         return _nullable(schema) if node.get("nullable") or node.get("x-nullable") else schema
 
     def definitions(self, uses: set[str]) -> JsonObject:
@@ -109,33 +109,10 @@ class SchemaConverter:
             "required": [name for name in node.get("required", ()) if name not in read_only],
         }
 
-    def _normalize(self, schema: JsonObject) -> None:
-        """Rewrite older or invalid keywords in place."""
-        for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-            is_flag = isinstance(schema.get(exclusive), bool)
-            if is_flag and schema.pop(exclusive) and bound in schema:
-                schema[exclusive] = schema.pop(bound)
-        if schema.get("type") == "file":
-            schema |= {"type": "string", "format": "binary"}
-        if schema.get("type") == "string" and "enum" in schema:
-            schema["enum"] = [None if v is None else to_text(v) for v in schema["enum"]]
-        try:
-            re.compile(schema.get("pattern", ""))
-        except re.error:  # such as Java's \p{L}, which the service itself will check
-            description = f"{schema.get('description', '')} Pattern: {schema.pop('pattern')}"
-            schema["description"] = description.strip()
-        if "default" in schema and not (self._defaults and _is_default_valid(schema)):
-            del schema["default"]
-
-
-def _is_default_valid(schema: JsonObject) -> bool:
-    """The gate fills in defaults, so one that violates its own schema would fail every call."""
-    try:
-        return validator({k: schema[k] for k in _COPIED_KEYWORDS & schema.keys()}).is_valid(
-            schema["default"]
-        )
-    except Exception:  # such as an unknown type, which the gate will report
-        return False
+    def _is_default_valid(self, node: JsonObject) -> bool:
+        parts = map(repair_keywords, branches(node, self._document.root, ("allOf",)))
+        rules = [{key: part[key] for key in _COPIED_KEYWORDS & part.keys()} for part in parts]
+        return accepts({"allOf": rules}, node["default"], {})
 
 
 def join_description(title: Json, text: Json) -> str:

@@ -1,5 +1,6 @@
 """Builds one tool for each operation of an OpenAPI document."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -9,11 +10,15 @@ from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
 from mapae.schemas import field_paths
 from mapae.sources.base import Source
+from mapae.sources.openapi.charsets import web_encoding
 from mapae.sources.openapi.client import ServiceClient
 from mapae.sources.openapi.document import InvalidDocument, OpenApiDocument
 from mapae.sources.openapi.operations import Operation, OperationParser
 from mapae.sources.openapi.schema_shortener import SchemaShortener
+from mapae.sources.schema_repair import InvalidSchema
 from mapae.tools import Tool
+
+log = logging.getLogger("mapae.openapi")
 
 
 class OpenApiSource(Source):
@@ -21,15 +26,25 @@ class OpenApiSource(Source):
 
     def __init__(self, name: str, config: Config, journal: Journal | None = None) -> None:
         super().__init__(name, config, journal)
-        file = self.file
+        file, settings = self.file, self.settings
+        if not web_encoding(settings.encoding):
+            place = ("sources", name, "encoding")
+            raise config.error(place, "expected an encoding such as utf-8 or cp949.")
         try:
             if "://" in file:
                 raise InvalidDocument(
                     "save it as a file beside the config, where it can be reviewed"
                 )
             document = OpenApiDocument(config.path(file))
+            if settings.api_key and (settings.api_key_query or not document.api_keys):
+                document.use_query_key(settings.api_key_query)
             self._client = ServiceClient(name, config, document, journal)
-            self.offered = list(self._build_tools(document))
+            left_out = list(document.unusable)
+            self.offered = list(self._build_tools(document, left_out))
+            if left_out and not self.offered:
+                raise InvalidDocument(left_out[0])
+            for problem in left_out:
+                log.warning("%s: left out %s.", name, problem)
         except InvalidDocument as error:
             raise config.error(("sources", name, "openapi"), f"{file}: {error}.") from None
 
@@ -40,7 +55,8 @@ class OpenApiSource(Source):
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    def _build_tools(self, document: OpenApiDocument) -> Iterator[Tool]:
+    def _build_tools(self, document: OpenApiDocument, left_out: list[str]) -> Iterator[Tool]:
+        """Yield the usable operations, and add the reasons for the others to `left_out`."""
         parser, shortener = OperationParser(document), SchemaShortener()
         for name, (method, path) in document.operations().items():
             contract = self.configured_contract(name)
@@ -51,12 +67,25 @@ class OpenApiSource(Source):
                 description, short_schema = shortener.shorten(
                     operation.description, operation.schema
                 )
-            except (InvalidDocument, TypeError, AttributeError, KeyError, RecursionError) as error:
-                if self.settings.only is not None and name not in self.settings.only:
+            except (
+                InvalidDocument,
+                InvalidSchema,
+                TypeError,
+                AttributeError,
+                KeyError,
+                ValueError,
+                RecursionError,
+            ) as error:
+                only = self.settings.only
+                if only is not None and name not in only:
                     continue
-                problem = error if isinstance(error, InvalidDocument) else "it is not valid OpenAPI"
-                where = f"{method.upper()} {path}"
-                raise InvalidDocument(f"{where}: {problem}. Use `only` to leave it out") from None
+                is_known = isinstance(error, InvalidDocument | InvalidSchema)
+                cause = error if is_known else f"it is not valid OpenAPI ({error})"
+                problem = f"{method.upper()} {path}: {cause}"
+                if only or self.settings.prefix + name in self.config.tools:
+                    raise InvalidDocument(problem) from None  # the config counts on this tool
+                left_out.append(problem)
+                continue
             yield Tool(
                 name,
                 description,

@@ -16,7 +16,7 @@ from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from mapae.tables.table import Table
-from mapae.values import Json, JsonObject, to_text
+from mapae.values import Json, JsonObject, from_decimal, to_text
 
 MAX_ITEMS = 1_000_000
 """The most items read from one generator or cursor, which could be endless."""
@@ -42,7 +42,7 @@ def to_json(value: Any, depth: int = 0) -> Json:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, Decimal):
-        return _from_decimal(value)
+        return from_decimal(value)
     if hasattr(type(value), "__pydantic_serializer__"):  # it may rename or leave out fields
         serialized = to_jsonable_python(value, fallback=lambda other: to_json(other, depth))
         return _restore_names_and_numbers(serialized, value)
@@ -94,15 +94,6 @@ def _to_list(values: Any, depth: int) -> list[Json]:
         else to_json(row, depth)
         for row in items
     ]
-
-
-def _from_decimal(value: Decimal) -> Json:
-    if value.is_finite():
-        if value == value.to_integral_value() and value.adjusted() < 100:
-            return int(value)
-        if Decimal(repr(float(value))) == value:
-            return float(value)
-    return str(value)
 
 
 def _unwrap(value: Any) -> Any:
@@ -195,7 +186,7 @@ def _restore_names_and_numbers(serialized: Json, original: Any) -> Json:
         names = getattr(original, "_fields", None)
         return dict(zip(names, items, strict=True)) if names else items
     if isinstance(original, Decimal) and serialized == str(original):
-        return _from_decimal(original)
+        return from_decimal(original)
     return None if isinstance(serialized, float) and not math.isfinite(serialized) else serialized
 
 
