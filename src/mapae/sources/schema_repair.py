@@ -9,6 +9,7 @@ from mapae.schemas import (
     SCHEMA_KEYWORDS,
     SCHEMA_LIST_KEYWORDS,
     SCHEMA_MAP_KEYWORDS,
+    TYPE_NAMES,
     map_subschemas,
     validator,
 )
@@ -58,6 +59,9 @@ def repair_schema(root: JsonObject) -> JsonObject:
 
 def accepts(schema: JsonObject, value: Json, root: JsonObject) -> bool:
     """Return whether a value is valid. The gate fills in defaults, so a bad one fails each call."""
+    is_plain = schema.keys() <= {"type", "default", "title", "description"}
+    if is_plain and schema.get("type") == TYPE_NAMES.get(type(value)):
+        return True  # the usual case, which need not load `jsonschema` at start-up
     try:
         return validator(root).evolve(schema=schema).is_valid(value)
     except Exception:  # such as a `$ref` that points at nothing

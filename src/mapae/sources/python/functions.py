@@ -55,6 +55,7 @@ from mapae.config.contract import (
 from mapae.errors import ConfigError, did_you_mean
 from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
 from mapae.sources.python.serialization import to_json
+from mapae.sources.schema_repair import InvalidSchema, repair_schema
 from mapae.tables.table import Table
 from mapae.tools import Context, Output, Tool, ToolError
 from mapae.values import Json, JsonObject
@@ -128,10 +129,10 @@ def as_tool(function: Callable[..., Any] | Tool) -> Tool:
     doc = docstring_parser.parse(inspect.getdoc(function) or "")
     try:
         executor = FunctionExecutor(function)
-        parameters = schema_of(executor.arguments)
+        parameters = repair_schema(schema_of(executor.arguments))
     except PydanticUserError:
         raise ConfigError(f"A parameter of the tool {name} has a type with no JSON form.") from None
-    except (NameError, TypeError) as error:
+    except (InvalidSchema, NameError, TypeError) as error:
         raise ConfigError(f"{name} cannot be a tool: {error}.") from None
     for parameter in doc.params:
         if parameter.description and parameter.arg_name in parameters["properties"]:
