@@ -55,6 +55,8 @@ class Setup:
     forge_python: str = ""
     config: dict = field(default_factory=dict)
     """For Mapae: sections of its config, in place of the one default agent."""
+    files: list[Path] = field(default_factory=list)
+    """For Mapae: attached to the first message."""
     log: list[tuple[float, str]] = field(default_factory=list)
     """What happened between model calls, and when."""
 
@@ -216,8 +218,8 @@ async def mapae(setup: Setup) -> AsyncIterator[Say]:
             await runtime.reply(outcome.waiting[0].call, text, "staff")
             outcome = await runtime.wait(outcome.run)
         else:
-            conversation = outcome and outcome.conversation
-            outcome = await runtime.run(text, user="staff", conversation=conversation)
+            conversation, files = (outcome.conversation, []) if outcome else (None, setup.files)
+            outcome = await runtime.run(text, user="staff", conversation=conversation, files=files)
         while calls := [wait.call for wait in outcome.waiting if wait.reason == "approval"]:
             await confirm(calls[0])
             outcome = await runtime.wait(outcome.run)
