@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import NamedTuple, Self, TypeVar
 
@@ -16,7 +17,7 @@ from mapae.runtime import Pending, RunRow
 from mapae.server.auth import permissions
 from mapae.server.rendering.plans import step_verdict
 from mapae.server.service import UserService
-from mapae.values import JsonObject
+from mapae.values import Json, JsonObject
 
 
 class PlanBox(NamedTuple):
@@ -42,6 +43,16 @@ def lay_out_plan(plan: Recorded, events: Sequence[Event]) -> PlanLayout:
         boxes[id] = PlanBox(steps[id], column, heights[column], verdict)
         heights[column] += 1
     return PlanLayout(plan.value["goal"], boxes)
+
+
+class RowState(NamedTuple):
+    """A row of a batch, and how far it has come."""
+
+    number: int
+    call: str
+    tool: str
+    arguments: Json
+    state: CallState
 
 
 E = TypeVar("E", bound=ev.Event)
@@ -104,19 +115,36 @@ class RunView:
     def ending(self) -> ev.Ending | None:
         return next(iter(self.of(ev.Ending)), None)
 
-    @property
+    @cached_property
     def results(self) -> dict[str, ev.ToolResult]:
         """The latest result of each call."""
         return {result.call: result for result in self.of(ev.ToolResult)}
 
-    @property
+    @cached_property
+    def calls(self) -> dict[str, ev.ToolCalled]:
+        return {call.call: call for call in self.of(ev.ToolCalled)}
+
+    @cached_property
+    def batches(self) -> dict[str, list[RowState]]:
+        """The rows of each batch, by the call that reviews it."""
+        ran = {one.call: one.arguments for one in self.ending.receipts} if self.ending else {}
+        batches: dict[str, list[RowState]] = {}
+        for id, call in self.calls.items():
+            if call.batch:
+                arguments = ran.get(id) or call.arguments or {}
+                row = RowState(call.row, id, call.tool, arguments, self.states[id])
+                batches.setdefault(call.batch, []).append(row)
+        return batches
+
+    @cached_property
     def intents(self) -> dict[str, ev.Intent]:
         return {intent.call: intent for intent in self.of(ev.Intent)}
 
     def approvals(self, call: str) -> list[ev.Voted]:
         """Return the votes on which the call was cleared to run."""
         intent = self.intents.get(call)
-        votes = {vote.user: vote for vote in self.of(ev.Voted) if vote.call == call}
+        card = self.calls[call].batch or call
+        votes = {vote.user: vote for vote in self.of(ev.Voted) if vote.call == card}
         return [votes[user] for user in intent.approvers] if intent else []
 
     @property

@@ -1,7 +1,7 @@
 """Renders the console's Jinja templates, and defines their filters."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import tzinfo
 from functools import cache, partial
 from typing import Any
@@ -12,12 +12,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from mapae.journal.event_values import BatchRow
 from mapae.knowledge.attachments.files import SUFFIXES
 from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import get_app_state
+from mapae.server.console.run_view import RowState
 from mapae.server.rendering import approval_line, run_summary
-from mapae.server.rendering.approval_card import batch_row_note, origin_note, state_note
+from mapae.server.rendering.approval_card import (
+    batch_row_note,
+    noted_first,
+    origin_note,
+    state_note,
+)
 from mapae.server.rendering.i18n import ENGLISH, Translations, pick_language
 from mapae.server.rendering.safe_markdown import sanitize_markdown
 from mapae.server.responses import ApiError
@@ -95,6 +102,7 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     environment.filters |= FILTERS | {"duration": i18n.duration}
     environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
     environment.filters["result_status"] = run_summary.result_status
+    environment.filters |= {"noted_first": noted_first, "argument_names": argument_names}
     for function in (
         markdown,
         origin_note,
@@ -125,6 +133,10 @@ def markdown(text: str, i18n: Translations = ENGLISH) -> Markup:
         if style := token.attrs.pop("style", ""):  # the CSP allows no inline style
             token.attrs["class"] = str(style).removeprefix("text-align:")
     return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
+
+
+def argument_names(rows: Iterable[BatchRow | RowState]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.arguments))
 
 
 def pretty(value: Json) -> str:

@@ -94,12 +94,16 @@ def batch_row_note(row: BatchRow, i18n: Translations) -> str:
     return i18n.text("batch.similar") if row.similar else ""
 
 
+def noted_first(rows: list[BatchRow]) -> list[BatchRow]:
+    return sorted(rows, key=lambda row: not (row.refused or row.struck_by or row.similar))
+
+
 def _batch_rows(batch: Batch, i18n: Translations) -> list[Row]:
     """List the rows with a note first. The console and the JSON card have every row."""
     t, refused = i18n.text, len(batch.rows) - batch.count
     rows = [Row(t("batch.rows"), t("batch.count", n=f"{batch.count:,}", refused=f"{refused:,}"))]
     rows += [Row(t("batch.total"), f"{field} = {total}") for field, total in batch.totals.items()]
-    noted = sorted(batch.rows, key=lambda row: not (row.refused or row.struck_by or row.similar))
+    noted = noted_first(batch.rows)
     for row in noted[:MAX_BATCH_ROWS]:
         note = batch_row_note(row, i18n)
         rows.append(Row("", f"{row.number}. {_pairs(row.arguments)}", note, warning=bool(note)))

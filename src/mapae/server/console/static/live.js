@@ -2,6 +2,9 @@
 import { $, clearError, showError, lines, poll, send } from "./api.js";
 
 const POLL_MS = 1500;
+// A batch sends events faster than they can be drawn. Resting after a slow redraw leaves the server time to run it.
+const SLOW_MS = 300;
+const MAX_REST_MS = 5000;
 const states = new WeakMap();
 
 function stateOf(live) {
@@ -14,9 +17,12 @@ export function redraw(live) {
   const state = stateOf(live);
   if (!state.queued) {
     state.queued = true;
-    state.drawn = state.drawn.catch(() => {}).then(() => {
+    state.drawn = state.drawn.catch(() => {}).then(async () => {
+      if (state.took > SLOW_MS) await new Promise((done) => setTimeout(done, Math.min(3 * state.took, MAX_REST_MS)));
       state.queued = false;
-      return draw(live);
+      const began = performance.now();
+      await draw(live);
+      state.took = performance.now() - began;
     });
   }
   return state.drawn;
