@@ -133,7 +133,10 @@ def test_aliases_and_merges(read):
         ("tools:\n  a: {cap: {}}\n", "line 4: tools.a.cap.max: this key is required."),
         ("tools:\n  a:\n    bind:\n      who:\n", "line 6: tools.a.bind.who: expected text."),
         ("tools:\n  a: {cap: {max: 1,000,000}}\n", "line 4: inside { }, put a space"),
-        ("tools:\n  a:\n    cap: {max: 1, within: 30}\n", "line 5: tools.a.cap.within: write a"),
+        (
+            "tools:\n  a:\n    cap: {max: 1, within: 30}\n",
+            "line 5: tools.a.cap.within: write `day`",
+        ),
         ("tools:\n  a:\n    approval:\n      when: ! args.small\n", "line 6: a value that starts"),
         ("limits: {steps: true}\n", "limits.steps: expected a whole number"),
         ("limits: {seconds: 1:30}\n", "limits.seconds: expected a number"),

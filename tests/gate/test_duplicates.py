@@ -117,7 +117,7 @@ async def test_free_text_does_not_make_a_change_another(open_runtime, first, edi
         [*script, call("transfer", **RENT | edit), "That is all."], transfer
     )
     before = await runtime.run("Send 500 to A-1.")
-    again = await runtime.run("Send {amount} to {account_id}.".format(**RENT | edit))
+    again = await runtime.run("Send {amount} to {account_id}, my landlord.".format(**RENT | edit))
     if second == "asks":
         [earlier] = approval_request(again).card.earlier
         assert (earlier.call, earlier.status) == (results(before)[0].call, first)

@@ -30,6 +30,8 @@ class Argument:
     """Set for an amount, and None for an identifier."""
     is_private: bool = True
     """False for a value that may be common knowledge, such as a ticker."""
+    is_wording: bool = False
+    """True for a payee in words, which a retry of the same payment may word differently."""
 
 
 def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
@@ -62,14 +64,15 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
         elif argument := _classify(tool, field, name, value):
             yield argument
         elif tool.changes and has_amount and isinstance(value, str) and kinds.is_recipient(name):
-            yield Argument(field, value, "name")
+            yield Argument(field, value, "name", is_wording=True)
 
     return list(walk(arguments, branches(root, root), "", ""))
 
 
 def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
     """Return the values by path, without memos. A call that is all text keeps everything."""
-    found, root = judged(tool, arguments), tool.parameters
+    found = [argument for argument in judged(tool, arguments) if not argument.is_wording]
+    root = tool.parameters
     named = {argument.field for argument in found}
     # Who and how much say what a payment is, whatever its other texts are called.
     has_amount = any(argument.amount is not None for argument in found)
