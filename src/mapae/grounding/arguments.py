@@ -76,7 +76,7 @@ def without_free_text(tool: Tool, arguments: JsonObject) -> JsonObject:
     named = {argument.field for argument in found}
     # Who and how much say what a payment is, whatever its other texts are called.
     has_amount = any(argument.amount is not None for argument in found)
-    has_id = any(argument.amount is None and argument.kind != "name" for argument in found)
+    has_id = any(argument.amount is None for argument in found)
 
     def is_text(field: str, value: Json) -> bool:
         steps = [int(step) if step.isdecimal() else step for step in field.split(".")]
