@@ -31,7 +31,7 @@ async def test_a_batch_is_one_table_on_its_card_and_in_its_receipts(serve):
     await runtime.wait(waiting.run)
     html, order = await chat()
     assert order == ["3", "4", "1", "2"]
-    assert "Refused: Too much." in html and "Struck out so far: 1" in html
+    assert "Refused: Too much." in html and "2 to approve, 2 excluded" in html
 
     await runtime.approve(waiting.waiting[0].call, "park")
     await runtime.wait(waiting.run)

@@ -21,6 +21,7 @@ from mapae.server.rendering.run_summary import ending_reason, format_values
 from mapae.values import Json, literal, local_time, to_text
 
 MAX_BATCH_ROWS = 20
+MAX_EXCLUDED_FIRST = 5
 
 
 class Row(NamedTuple):
@@ -95,7 +96,12 @@ def batch_row_note(row: BatchRow, i18n: Translations) -> str:
 
 
 def noted_first(rows: list[BatchRow]) -> list[BatchRow]:
-    return sorted(rows, key=lambda row: not (row.refused or row.struck_by or row.similar))
+    """Put warnings first. Excluded rows go last if so many would hide the rows that will run."""
+    live = [row for row in rows if not (row.refused or row.struck_by)]
+    excluded = [row for row in rows if row.refused or row.struck_by]
+    warned, plain = [row for row in live if row.similar], [row for row in live if not row.similar]
+    is_few = len(excluded) <= MAX_EXCLUDED_FIRST
+    return warned + (excluded + plain if is_few else plain + excluded)
 
 
 def _batch_rows(batch: Batch, i18n: Translations) -> list[Row]:

@@ -180,11 +180,10 @@ steering:
   check: ["Check of {call}:", "{call} 사전 검증:"]
 batch:
   rows: [Rows, 대상]
-  count: ["{n} to approve, {refused} refused", "승인 대상 {n}건, 제외 {refused}건"]
+  count: ["{n} to approve, {refused} excluded", "승인 대상 {n}건, 제외 {refused}건"]
   total: [Total, 합계]
   refused: ["Refused: {reason}", "제외: {reason}"]
   struck: ["Struck out by {user}", "{user} 님이 제외"]
-  with_struck: ["Struck out so far: {n}. The count and totals still include them.", "결재자가 제외한 {n}건이 위 건수와 합계에 포함되어 있습니다."]
   similar: [A similar change was made before., 비슷한 변경이 이미 있었습니다.]
   more: ["{n} more rows are in the console and in `mapae approvals --json`.", "나머지 {n}건은 콘솔에서 확인하세요."]
   without: ["Rows to strike out: 2, 5-7", "제외할 행: 2, 5-7"]
