@@ -1,4 +1,4 @@
-"""Times the inbox over HTTP with 10,000 half-signed cards among 100,000 runs.
+"""Times the inbox and the audit lists over HTTP with 10,000 half-signed cards among 100,000 runs.
 
 Usage: uv run python benchmarks/inbox.py [--postgres]
 """
@@ -21,6 +21,7 @@ from mapae.testing import ScriptedModel
 
 WAITING, RUNS, REAL, ROUNDS = 10_000, 100_000, 60, 7
 USERS = {"kim": {}, "lee": {"roles": ["approver"]}, "park": {"roles": ["approver"]}}
+USERS["seo"] = {"roles": ["auditor"]}
 PAGES = [
     ("lee", "/inbox"),
     ("park", "/inbox?view=others"),
@@ -31,6 +32,15 @@ PAGES = [
     ("lee", "/inbox/count"),
     ("lee", "/v1/approvals"),
     ("lee", "/v1/approvals?search=o1007"),
+    ("seo", "/audit"),
+    ("seo", "/audit?value=o-1007"),
+    ("seo", "/audit?user=park&tool=refund"),
+    ("seo", "/audit?user=nobody"),
+    ("seo", "/audit?view=events"),
+    ("seo", "/audit?view=events&user=seo"),
+    ("seo", "/v1/audit/changes"),
+    ("seo", "/runs"),
+    ("seo", "/runs?search=o-1007"),
 ]
 
 

@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from pydantic_core import from_json
 
 from mapae.audit.query import RUN_COLUMNS, Query, RunWithEvents, Trail, TrailEntry
-from mapae.audit.seals import SealFolder, SignedLine
+from mapae.audit.seals import Seal, SealFolder, SignedLine, line_hash
 from mapae.audit.verify import ChainVerifier, VerifyReport
 from mapae.errors import Tampered, UsageError
 from mapae.journal.events import now
@@ -47,6 +48,7 @@ def write_jsonl(
     folder: SealFolder,
     last: int,
     key: Ed25519PrivateKey,
+    zone: tzinfo | None,
 ) -> int:
     """Write an export and return its run count. `last` is the last seal when the runs were read."""
     digest = hashlib.sha256()
@@ -61,7 +63,7 @@ def write_jsonl(
         exported.add(run.id)
         earliest_start = min(earliest_start, datetime.fromtimestamp(run.started, UTC))
         for row in rows:
-            write(_event_line(row, run.user))
+            write(_event_line(row, run.user, zone))
 
     is_unfiltered = query == Query()
     for number in range(1 if is_unfiltered else folder.first_since(earliest_start, last), last + 1):
@@ -69,9 +71,24 @@ def write_jsonl(
         if seal and seal.restored is None and exported.isdisjoint([*seal.heads, *seal.removed]):
             continue
         if line := folder.line(number):
-            write(line)
+            write(line if query.tenant is None else _excerpt(number, line, exported, key))
     write(ExportTrailer(at=now(), query=query.to_json(), sha256=digest.hexdigest()).sign(key))
     return len(exported)
+
+
+def _excerpt(number: int, line: bytes, runs: set[str], key: Ed25519PrivateKey) -> bytes:
+    """Sign a copy of a seal that names only these runs, as others may be another tenant's."""
+    try:
+        seal = Seal.read(line, key.public_key(), "")
+    except Tampered:  # never sign a forged seal; this line fails verification, as the seal would
+        return _SEAL_PREFIX + f'"number":{number},"damaged":true}}'.encode()
+    return seal.changed(
+        heads={run: head for run, head in seal.heads.items() if run in runs},
+        removed=[run for run in seal.removed if run in runs],
+        erased=[],
+        deleted=[],
+        excerpt_of=line_hash(line),
+    ).sign(key)
 
 
 def verify_export(path: Path, key: Ed25519PublicKey) -> VerifyReport:
@@ -104,9 +121,13 @@ def verify_export(path: Path, key: Ed25519PublicKey) -> VerifyReport:
     return verifier.report
 
 
-def _event_line(row: StoredEvent, requester: str) -> bytes:
-    """Append three fields to the stored facts, whose bytes must not change: they are hashed."""
-    more = f'{json.dumps(requester)},"content_hash":"{row.content_hash.hex()}"'
+def _event_line(row: StoredEvent, requester: str, zone: tzinfo | None) -> bytes:
+    """Append fields to the stored facts, whose bytes must not change: they are hashed."""
+    more = json.dumps(requester)
+    with suppress(ValueError, KeyError, TypeError):  # a damaged event is exported as it is
+        at = datetime.fromisoformat(from_json(row.facts)["at"]).astimezone(zone)
+        more += ',"local_time":' + json.dumps(at.isoformat(timespec="seconds"))
+    more += f',"content_hash":"{row.content_hash.hex()}"'
     return f'{row.facts[:-1]}{_ADDED_FIELDS}{more},"hash":"{row.hash.hex()}"}}'.encode()
 
 

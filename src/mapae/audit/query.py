@@ -12,15 +12,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mapae.journal.security.hash_chain import StoredEvent
+from mapae.gate.states import call_state, change_calls
+from mapae.journal.indexes import search
+from mapae.journal.security.hash_chain import StoredEvent, restore
+from mapae.journal.state import RunState
 from mapae.journal.tables import events, runs
 from mapae.values import Frozen, JsonObject
 
 RUN_BATCH_SIZE = 200
 EVENT_BATCH_SIZE = 500
-_FACTS = {"user": ("user", "on_behalf_of"), "tool": ("tool",)}
-"""The facts in which each filter looks."""
-
 RunWithEvents = tuple[Any, list[StoredEvent]]
 """A row of `runs`, and its events."""
 
@@ -29,16 +29,24 @@ class Query(Frozen):
     since: datetime | None = None
     until: datetime | None = None
     user: str = ""
-    """The requester, anyone who acted on the run, or anyone for whom a deputy did."""
+    """The requester, anyone who acted on the run, anyone for whom a deputy did, or anyone
+    affected by an administrator's action."""
     tool: str = ""
+    value: str = ""
+    """The exact value of any argument of a change, or its result's reference."""
     tenant: str | None = None
     run: str = ""
 
     def to_json(self) -> JsonObject:
-        return self.model_dump(mode="json", exclude_defaults=True)
+        """Return the filters for the record. The value is withheld, as it may be personal data."""
+        withheld = {"value": "[withheld]"} if self.value else {}
+        return self.model_dump(mode="json", exclude_defaults=True) | withheld
 
-    def select(self) -> sa.Select[Any]:
-        """Select a superset of the matching runs. `matches` then filters them exactly."""
+    def select(self, connection: sa.Connection, digest: search.Digest) -> sa.Select[Any]:
+        """Select a superset of the matching runs. `matches` then filters them exactly.
+
+        It looks for names in the facts, so that an export is complete whatever the index says.
+        """
         query = sa.select(runs)
         if self.since:
             query = query.where(runs.c.updated >= self.since.timestamp())
@@ -48,28 +56,47 @@ class Query(Frozen):
             query = query.where(runs.c.tenant == self.tenant)
         if self.run:
             query = query.where(runs.c.id == self.run.replace("\0", "?"))
-        for name, value in self._required_facts().items():
-            texts = [f'"{key}":{json.dumps(value, ensure_ascii=False)}' for key in _FACTS[name]]
-            has_fact = sa.or_(*(events.c.facts.contains(text, autoescape=True) for text in texts))
+        if self.value:
+            query = query.where(
+                search.matching(connection, digest, self.value, runs.c.id, exact=True)
+            )
+        for name in filter(None, (self.user, self.tool)):
+            has_fact = events.c.facts.contains(
+                json.dumps(name, ensure_ascii=False), autoescape=True
+            )
             query = query.where(sa.exists().where(events.c.run == runs.c.id, has_fact))
         return query
 
-    def matches(self, rows: list[StoredEvent]) -> bool:
-        return all(
-            any(value in map(json.loads(row.facts).get, _FACTS[name]) for row in rows)
-            for name, value in self._required_facts().items()
-        )
+    def select_by_index(
+        self, connection: sa.Connection, digest: search.Digest, *, changes_only: bool = False
+    ) -> sa.Select[Any]:
+        """Like `select`, but fast. The index has only the tools of changes."""
+        rest = self.changed(user="", tool="" if changes_only else self.tool)
+        query = rest.select(connection, digest)
+        if self.user:
+            query = query.where(search.has_name(connection, digest, "person", self.user))
+        if changes_only:
+            query = query.where(search.has_name(connection, digest, "tool", self.tool))
+        return query
 
-    def _required_facts(self) -> dict[str, str]:
-        return {name: value for name in _FACTS if (value := getattr(self, name))}
+    def matches(self, rows: list[StoredEvent]) -> bool:
+        if not (self.user or self.tool):
+            return True
+        try:
+            facts = [json.loads(row.facts) for row in rows]
+            people = {one.get(name) for one in facts for name in ("user", "on_behalf_of")}
+            people.update(*map(search.people_affected, facts))
+            tools = {one.get("tool") for one in facts}
+        except (ValueError, AttributeError, TypeError):
+            return True  # a damaged run is listed, and marked
+        return self.user in {"", *people} and self.tool in {"", *tools}
 
 
 @contextmanager
 def matching_runs(
-    connection: sa.Connection, query: Query, *, newest_first: bool = False
+    connection: sa.Connection, query: Query, selection: sa.Select[Any]
 ) -> Iterator[Iterator[RunWithEvents]]:
-    order = runs.c.started.desc() if newest_first else runs.c.started
-    with closing(runs_with_events(connection, query.select().order_by(order))) as found:
+    with closing(runs_with_events(connection, selection)) as found:
         yield (run for run in found if query.matches(run[1]))
 
 
@@ -114,6 +141,8 @@ class TrailEntry(Frozen):
     details: str
     on_behalf_of: str
     """The absent person, if `actor` acted as their deputy."""
+    subject: str = ""
+    """The people affected, such as the holder of a token, or the requester of a revealed run."""
 
 
 class Trail(Frozen):
@@ -125,8 +154,11 @@ class Trail(Frozen):
     tenant: str
     agent: str
     status: str
+    """The run's status, or `damaged`. A damaged run has one entry, which says so."""
     started: datetime
     entries: list[TrailEntry]
+    changes: list[str] = []
+    """The state of each change, such as `ok` or `declined`."""
 
 
 RUN_COLUMNS = ("run", "conversation", "user", "tenant", "agent")
@@ -134,19 +166,34 @@ _BOOLEAN_LABELS = {"approve": ("denied", "approved"), "done": ("not done", "done
 _EMPTY: tuple[object, ...] = ("", None, [], {})
 
 
-def build_trail(run: Any, rows: Sequence[StoredEvent]) -> Trail:
+def build_trail(run: Any, rows: Sequence[StoredEvent], *, is_damaged: bool) -> Trail:
     tools: dict[str, str] = {}
+    started = datetime.fromtimestamp(run.started, UTC)
+    facts: list[JsonObject] = [{"at": started, "seq": 0, "type": "damaged", "status": "damaged"}]
+    if not is_damaged:
+        facts = [json.loads(row.facts) for row in rows]
     return Trail(
         run=run.id,
-        **{name: getattr(run, name) for name in (*RUN_COLUMNS[1:], "status")},
-        started=datetime.fromtimestamp(run.started, UTC),
-        entries=[_entry(json.loads(row.facts), tools) for row in rows],
+        **{name: getattr(run, name) for name in RUN_COLUMNS[1:]},
+        status="damaged" if is_damaged else run.status,
+        started=started,
+        entries=[_entry(one, tools, run.user) for one in facts],
     )
 
 
-def _entry(facts: JsonObject, tools: dict[str, str]) -> TrailEntry:
+def change_states(rows: Sequence[StoredEvent]) -> list[str]:
+    state = RunState()
+    for row in rows:
+        state.apply(restore(row, b"", None))
+    return [call_state(state, call) for call in change_calls(state)]
+
+
+def _entry(facts: JsonObject, tools: dict[str, str], requester: str) -> TrailEntry:
     """Turn an event's facts into a row. `tools` maps call ids to tools, which votes omit."""
     call, user = facts.pop("call", ""), facts.pop("user", "")
+    subjects = search.people_affected(facts) if facts.get("account") else []
+    if facts.get("kind") in ("revealed", "reveal_refused"):
+        subjects = [requester]
     if call and "tool" in facts:
         tools[call] = facts.pop("tool")
     outcomes = [
@@ -163,6 +210,7 @@ def _entry(facts: JsonObject, tools: dict[str, str]) -> TrailEntry:
         actor=user if "account" in facts else "",
         tool=tools.get(call, ""),
         call=call,
+        subject=", ".join(subjects),
         arguments=json.dumps(arguments, ensure_ascii=False) if arguments else "",
         outcome=next(filter(None, outcomes), ""),
         details=json.dumps(rest, ensure_ascii=False) if rest else "",

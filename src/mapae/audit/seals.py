@@ -18,7 +18,7 @@ from typing import Any, Literal, Self
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import AwareDatetime, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from mapae.audit.database import get_setting, set_setting
 from mapae.config import Config
@@ -71,6 +71,8 @@ class Seal(SignedLine):
     """Conversations that a person deleted. The memories made in them were deleted too."""
     restored: int | None = None
     """After a restore, the backup's last seal. Earlier heads are void, and are sealed again."""
+    excerpt_of: str = Field("", exclude_if=lambda original: not original)
+    """In one tenant's export, the hash of the seal from which other runs were left out."""
 
 
 def line_hash(line: bytes) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -14,20 +14,25 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from mapae.audit import erasure
 from mapae.audit.backup import backup, restore_if_behind
+from mapae.audit.changes import ChangeReader, ChangeRecord, with_arguments
+from mapae.audit.damage import DamageCheck, FailedVerification, failed_verification, store_verdict
 from mapae.audit.database import begin_snapshot
 from mapae.audit.erasure import ErasureResult
 from mapae.audit.export import write_csv, write_jsonl
 from mapae.audit.maintenance import migrate, rotate_key
-from mapae.audit.query import Query, Trail, build_trail, matching_runs
+from mapae.audit.query import Query, Trail, build_trail, change_states, matching_runs
 from mapae.audit.retention import RetentionJob
 from mapae.audit.seals import SealChecker, Sealer, SealState, last_seal, seal_folder
 from mapae.audit.verify import VerifyReport, verify
 from mapae.config import Config
 from mapae.config.base import max_length
 from mapae.errors import StorageError, Tampered
+from mapae.journal.indexes.backfill import backfill
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.journal.security.rollback import BEHIND
+from mapae.journal.tables import runs
+from mapae.privacy.vault import Policy
 from mapae.tools import Tool
 from mapae.users import User
 
@@ -108,10 +113,42 @@ class Audit:
             query = query.model_copy(update={"until": before})
 
         def read(connection: sa.Connection) -> list[Trail]:
-            with matching_runs(connection, query, newest_first=True) as found:
-                return [build_trail(*run) for run in islice(found, limit)]
+            check, trails = DamageCheck(connection, self.journal.keys), []
+            selection = query.select_by_index(connection, self.journal.digest)
+            with matching_runs(
+                connection, query, selection.order_by(runs.c.started.desc())
+            ) as found:
+                for run, rows in islice(found, limit):
+                    is_damaged = check.is_damaged(run, rows)
+                    trail = build_trail(run, rows, is_damaged=is_damaged)
+                    trails.append(
+                        trail if is_damaged else trail.changed(changes=change_states(rows))
+                    )
+            return trails
 
+        await backfill(self.journal)
         return await self._database.read(read)
+
+    async def changes(
+        self, query: Query, *, limit: int = 50, after: str = ""
+    ) -> list[ChangeRecord]:
+        """Return the matching changes, newest first. `after` is the previous page's last call."""
+        policy = Policy(self.config, self.journal.digest)
+
+        def read(connection: sa.Connection) -> list[tuple[ChangeRecord, RunLog | None]]:
+            reader = ChangeReader(connection, self.journal, self.config.zone)
+            with closing(reader.find(query, after)) as found:
+                return list(islice(found, limit))
+
+        await backfill(self.journal)
+        return [
+            await with_arguments(self.journal, policy, change, log) if log else change
+            for change, log in await self._database.read(read)
+        ]
+
+    async def failed_verification(self) -> FailedVerification | None:
+        """Return the fault that the last verification found, if it found one."""
+        return await self._database.read(failed_verification)
 
     async def seals(self) -> SealState:
         return await self._database.read(self._sealer.state)
@@ -122,6 +159,10 @@ class Audit:
         report = await self._database.read(lambda c: verify(c, keys, self._folder, public_key))
         if report.ok and await self._database.read(self.journal.rollback_guard.is_ahead):
             report.fault = f"{BEHIND} The next start treats it as a restored backup."
+        elif not public_key and (report.fault or await self.failed_verification()):
+            # A fault under a caller's key is not kept, since that key may simply be the wrong one.
+            with suppress(StorageError):  # a read-only copy can be verified too
+                await self._database.write(lambda c: store_verdict(c, report.fault), serial=True)
         return report
 
     async def public_key(self) -> str:
@@ -140,6 +181,8 @@ class Audit:
         self, file: BinaryIO, query: Query, *, by: User, format: Literal["jsonl", "csv"] = "jsonl"
     ) -> int:
         """Write the matching runs to `file`, and return how many there were."""
+        if query.value:
+            await backfill(self.journal)
         await self.journal.administer(by, "export", query.to_json() | {"format": format})
         await self.seal()
         key = await self._sealer.key()
@@ -147,10 +190,13 @@ class Audit:
         def write(connection: sa.Connection) -> int:
             begin_snapshot(connection)
             last = last_seal(connection).number
-            with matching_runs(connection, query) as found:
+            selection = query.select(connection, self.journal.digest).order_by(runs.c.started)
+            check, zone = DamageCheck(connection, self.journal.keys), self.config.zone
+            with matching_runs(connection, query, selection) as found:
                 if format == "csv":
-                    return write_csv(file, (build_trail(*run) for run in found), self.config.zone)
-                return write_jsonl(file, found, query, self._folder, last, key)
+                    trails = (build_trail(*run, is_damaged=check.is_damaged(*run)) for run in found)
+                    return write_csv(file, trails, zone)
+                return write_jsonl(file, found, query, self._folder, last, key, zone)
 
         return await self._database.read(write)
 

@@ -104,7 +104,7 @@ class ChainVerifier:
         self._sealed.executemany("INSERT INTO heads VALUES (?, ?, ?, ?)", heads)
         self._sealed.executemany("DELETE FROM heads WHERE run = ?", zip(seal.removed))
         self._sealed.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(seal.erased))
-        self._last = (seal.number, line_hash(line))
+        self._last = (seal.number, seal.excerpt_of or line_hash(line))
         self.report.seals += 1
 
     def check_run(self, run: str, rows: Sequence[hash_chain.StoredEvent]) -> int:

@@ -47,6 +47,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "reply": approvals.reply,
     "pause": approvals.pause,
     "unpause": approvals.unpause,
+    "audit changes": audit.changes,
     "audit verify": audit.verify,
     "audit export": audit.export,
     "audit key": audit.print_public_key,
@@ -83,7 +84,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "eval": evals.run_eval,
 }
 GROUPS = {
-    "audit": "Verify and export the audit trail.",
+    "audit": "Search, verify and export the audit trail.",
     "deputy": "List, set and remove the people who sign for absent approvers.",
     "memory": "List, correct and delete what is remembered for a user.",
     "policy": "Test the config's rules, replay calls under new ones, and list their history.",

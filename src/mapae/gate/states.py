@@ -42,6 +42,12 @@ def call_state(run: RunState, call: Call, expires: datetime | None = None) -> Ca
     return "held" if wait == "paused" else "config" if wait == "config" else "approved"
 
 
+def change_calls(state: RunState) -> list[Call]:
+    """Return the calls to tools that write, whether or not they were carried out."""
+    calls = state.calls.values()
+    return [call for call in calls if call.is_change and call.proposed.source != ev.INTERNAL_SOURCE]
+
+
 def state_when_asked(asked: ev.ApprovalNeeded) -> CallState:
     return "returned" if asked.sent_back else "approval" if asked.roles else "confirmation"
 

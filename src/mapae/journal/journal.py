@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import sqlalchemy as sa
 
@@ -19,6 +19,7 @@ from mapae.errors import Cause, NotFound, Refused, UsageError
 from mapae.journal import events as ev
 from mapae.journal import pauses
 from mapae.journal.database import Database, execute_raw
+from mapae.journal.indexes.search import matching
 from mapae.journal.pubsub import PubSub
 from mapae.journal.run_log import EventBatch, RunLog, TransactionCheck
 from mapae.journal.security.keys import DIGESTS, Keys, conversation_key
@@ -31,6 +32,8 @@ from mapae.values import Json, JsonObject
 
 MAX_HISTORY_RUNS = 100
 """How many earlier runs of a conversation a new run is shown."""
+
+RUN_ID = "r[a-z2-7]{13}"
 
 _ID = sa.bindparam("this", type_=sa.Text)
 _CONVERSATION_OF = sa.select(runs.c.conversation).where(runs.c.id == _ID)
@@ -174,7 +177,12 @@ class Journal:
         return await self.database.read(read) if wanted else []
 
     async def runs(
-        self, *, limit: int = 50, before: datetime | None = None, **equal: str | None
+        self,
+        *,
+        limit: int = 50,
+        before: datetime | None = None,
+        search: str = "",
+        **equal: str | None,
     ) -> list[RunRow]:
         """List runs, newest first, filtered by any of `RunRow`'s text fields."""
         query = sa.select(*(runs.c[name] for name in RunRow.__annotations__))
@@ -183,7 +191,16 @@ class Journal:
         if before:
             query = query.where(runs.c.started < before.timestamp())
         query = query.order_by(runs.c.started.desc()).limit(limit)
-        rows = await self.database.read(lambda connection: connection.execute(query).all())
+
+        def read(connection: sa.Connection) -> Sequence[sa.Row[Any]]:
+            found, text = query, search.strip()
+            if named := re.fullmatch(rf"({RUN_ID})(-[\w.]+)?", text.lower()):
+                found = query.where(runs.c.id == named[1])
+            elif text:
+                found = query.where(matching(connection, self.digest, text, runs.c.id))
+            return connection.execute(found).all()
+
+        rows = await self.database.read(read)
         return [
             RunRow(**{**row._mapping, "started": _time(row.started), "updated": _time(row.updated)})
             for row in rows

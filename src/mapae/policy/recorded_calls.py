@@ -94,7 +94,9 @@ def read_calls(connection: sa.Connection, journal: Journal, query: Query) -> Pas
     begin_snapshot(connection)
     found = PastCalls()
     conversations: dict[str, tuple[Cipher | None, dict[str, str] | None]] = {}
-    selection = query.select().where(runs.c.conversation != ADMINISTRATION)
+    selection = query.select(connection, journal.digest).where(
+        runs.c.conversation != ADMINISTRATION
+    )
     for run, rows in runs_with_events(connection, selection):
         if not any(row.facts.startswith('{"type":"tool_call"') for row in rows):
             continue

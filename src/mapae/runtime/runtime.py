@@ -293,12 +293,14 @@ class Runtime(Generic[OutputT]):
         conversation: str | None = None,
         status: RunStatus | None = None,
         reason: str | None = None,
+        search: str = "",
         before: datetime | None = None,
         limit: int = 50,
     ) -> list[RunRow]:
         """List the runs that match every filter, newest first.
 
-        `reason` is why a run waits or stopped. `before` is compared with its start.
+        `reason` is why a run waits or stopped. `before` is compared with its start. `search`
+        is a run's id, a value or reference of one of its changes, or an identifier in its message.
         """
         if status is not None and status not in get_args(RunStatus):
             known = ", ".join(get_args(RunStatus))
@@ -311,6 +313,7 @@ class Runtime(Generic[OutputT]):
             conversation=conversation,
             status=status,
             reason=reason,
+            search=search,
             before=before,
             limit=limit,
         )
@@ -363,12 +366,21 @@ class Runtime(Generic[OutputT]):
 
     # Decide
 
-    async def approvals(self, user: Who = None, **options: Unpack[InboxOptions]) -> list[Pending]:
-        """List the open approvals and unknown outcomes that concern `user`, or all of them."""
+    async def approvals(
+        self,
+        user: Who = None,
+        *,
+        on_damaged: Callable[[str], None] | None = None,
+        **options: Unpack[InboxOptions],
+    ) -> list[Pending]:
+        """List the open approvals and unknown outcomes that concern `user`, or all of them.
+
+        A damaged run is left out, and `on_damaged` is called with its id.
+        """
         await self.refresh()
         person = None if user is None else await self.users.identify(user)
         reader = await CardReader.open(self._journal, self.users, self._services.policy, person)
-        return await inbox(self._journal, reader, **options)
+        return await inbox(self._journal, reader, on_damaged, **options)
 
     async def approvals_version(self, user: Who, **options: Unpack[InboxOptions]) -> str:
         """Return a text that changes when `approvals` would. It is much cheaper to poll."""

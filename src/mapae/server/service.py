@@ -1,6 +1,6 @@
 """The runtime's operations with permission checks, on behalf of one authenticated caller."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,7 +11,7 @@ from mapae.agents.downloads import Download
 from mapae.agents.reveal import Revealed
 from mapae.audit.erasure import ErasureResult
 from mapae.config.users import Deputy
-from mapae.errors import Cause, NotFound, Refused
+from mapae.errors import Cause, NotFound, Refused, Tampered
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.journal import run_of
@@ -158,7 +158,7 @@ class UserService:
             for row in await self._runtime.runs(
                 conversation=id, tenant=self.user.tenant, limit=MAX_TURNS
             ):
-                with suppress(NotFound):
+                with suppress(NotFound, Tampered):
                     await self.open(row.id)
                     rows.append(row)
         if not rows:
@@ -178,8 +178,10 @@ class UserService:
                 break
         return name
 
-    async def approvals(self, **options: Unpack[InboxOptions]) -> list[Pending]:
-        return await self._runtime.approvals(self.user.id, **options)
+    async def approvals(
+        self, on_damaged: Callable[[str], None] | None = None, **options: Unpack[InboxOptions]
+    ) -> list[Pending]:
+        return await self._runtime.approvals(self.user.id, on_damaged=on_damaged, **options)
 
     async def approvals_version(self, **options: Unpack[InboxOptions]) -> str:
         return await self._runtime.approvals_version(self.user.id, **options)

@@ -61,9 +61,10 @@ async def test_others_text_stays_text_on_every_page(serve, shop, language):
         "/runs",
         "/memory",
         f"/audit?user={HOSTILE}",
+        "/audit",
     ]
     showing += [f"/runs/{ended.run}", f"/runs/{ended.run}/model"]
-    for path in [*showing, "/overview", "/tools", "/audit"]:
+    for path in [*showing, "/overview", "/tools", "/audit?view=events"]:
         page = await read(kim, path, language=language)
         assert page.html["lang"] == language
         assert not page.select("marquee, script:not([src]), [style]"), path
@@ -172,7 +173,7 @@ async def test_an_erased_run_still_shows_its_facts(serve, shop):
     runtime, seo = served.runtime, await served.browser("seo")
     paid = await approve(runtime, await runtime.run("A secret refund of 1 on O-17."), "lee", "park")
     await runtime.audit.erase_user("kim", by=await runtime.users.get("oh"))
-    runs = [link["href"] for link in (await read(seo, "/audit")).select(".steps a")]
+    runs = [link["href"] for link in (await read(seo, "/audit?view=events")).select(".steps a")]
     assert len(runs) > 1  # the erasure is on record too
     for path in [*runs, "/runs", f"/runs/{paid.run}/model", f"/conversations/{paid.conversation}"]:
         page = await read(seo, path)
@@ -224,7 +225,9 @@ async def test_auditors_search_and_export_their_own_tenant(serve, shop):
     run = (await served.runtime.run("Where?")).run
     for user, found in [("seo", True), ("bae", False)]:
         client = await served.browser(user)
-        assert (run in (await read(client, "/audit?tool=get_order&since=&until=")).text) == found
+        assert (
+            run in (await read(client, "/audit?view=events&tool=get_order&since=&until=")).text
+        ) == found
         form = {"csrf": client.csrf, "tool": "get_order", "since": "", "format": "csv"}
         exported = await client.post("/audit/export", data=form)
         assert exported.status_code == 200 and (run in exported.text) == found

@@ -1,4 +1,4 @@
-"""Commands that verify and export the audit trail."""
+"""Commands that search, verify and export the audit trail."""
 
 import os
 import sys
@@ -10,12 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
-from mapae.cli.options import Since, Until, parse_period
+from mapae.cli.options import Limit, Since, Until, parse_period
 from mapae.errors import UsageError
 
 if TYPE_CHECKING:
     from mapae.audit import Audit
     from mapae.users import User
+
+
+Value = Annotated[
+    str, Option("--value", metavar="VALUE", help="The exact value of an argument, or a reference.")
+]
 
 
 @asynccontextmanager
@@ -81,6 +86,39 @@ async def verify(
     return EXIT_OK
 
 
+async def changes(
+    cli: Cli,
+    value: Value = "",
+    user: Annotated[
+        str, Option("--user", metavar="USER", help="Changes they requested or decided on.")
+    ] = "",
+    tool: Annotated[str, Option("--tool", metavar="TOOL", help="Changes by this tool.")] = "",
+    since: Since = "",
+    until: Until = "",
+    limit: Limit = 1000,
+) -> None:
+    """List changes, newest first: who asked, the values, who signed, and the outcome."""
+    from mapae.audit import Query
+    from mapae.server.rendering.run_summary import format_values
+    from mapae.values import local_time
+
+    async with open_audit(cli) as audit:
+        start, end = parse_period(since, until, zone := audit.config.zone)
+        query = Query(
+            since=start, until=end, user=user.strip(), tool=tool.strip(), value=value.strip()
+        )
+        found = await audit.changes(query, limit=limit + 1)
+    rows = []
+    for one in found[:limit]:
+        cli.out.record(one.to_json())
+        facts = [one.call, local_time(one.at, zone), one.user, one.tool, ", ".join(one.approvers)]
+        rows.append([*facts, one.state, one.reference, format_values(one.arguments)])
+    headings = ["CALL", "AT", "USER", "TOOL", "APPROVERS", "STATUS", "REFERENCE", "VALUES"]
+    cli.out.table(headings, rows, "No changes match.")
+    if len(found) > limit:
+        cli.out.notice("There are more. Raise --limit, or narrow the search.")
+
+
 async def export(
     cli: Cli,
     since: Since = "",
@@ -89,6 +127,7 @@ async def export(
         str, Option("--user", metavar="USER", help="Runs they requested or acted on.")
     ] = "",
     tool: Annotated[str, Option("--tool", metavar="TOOL", help="Runs that called this tool.")] = "",
+    value: Value = "",
     format: Annotated[
         Literal["jsonl", "csv"] | None, Option(help="By default jsonl, or csv for a .csv file.")
     ] = None,
@@ -101,7 +140,7 @@ async def export(
     from mapae.config.loader import load
 
     start, end = parse_period(since, until, load(cli.config).zone)
-    query = Query(since=start, until=end, user=user, tool=tool)
+    query = Query(since=start, until=end, user=user, tool=tool, value=value.strip())
     format = format or ("csv" if output and output.suffix.lower() == ".csv" else "jsonl")
     if cli.out.as_json and format == "csv" and not output:
         raise UsageError("With --json, CSV needs a file: give --output.")

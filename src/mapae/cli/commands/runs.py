@@ -65,13 +65,18 @@ async def list_runs(
     conversation: Annotated[
         str | None, Option(metavar="ID", help="Only this conversation's runs.")
     ] = None,
+    search: Annotated[
+        str, Option(metavar="TEXT", help="An id, a value of a change, or a reference.")
+    ] = "",
     limit: Limit = 50,
 ) -> None:
     """List runs, newest first."""
     from mapae.values import local_time
 
     async with cli.runtime() as runtime:
-        runs = await runtime.runs(user=user, status=status, conversation=conversation, limit=limit)
+        runs = await runtime.runs(
+            user=user, status=status, conversation=conversation, search=search, limit=limit
+        )
     rows = []
     for run in runs:
         cli.out.record(run.to_json())

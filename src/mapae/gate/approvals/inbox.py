@@ -1,6 +1,7 @@
 """Lists the calls that wait for a decision, and those that a person has decided."""
 
 import logging
+from collections.abc import Callable
 from typing import TypedDict, Unpack, get_args
 
 from sqlalchemy import Connection
@@ -10,7 +11,7 @@ from mapae.gate.approvals.line import is_approver_of
 from mapae.gate.approvals.pending import CardReader, Pending, is_waiting
 from mapae.journal.indexes import inbox as index
 from mapae.journal.indexes.inbox import InboxQuery, View
-from mapae.journal.journal import Journal
+from mapae.journal.journal import Journal, run_of
 from mapae.journal.run_log import RunLog
 from mapae.journal.user_directory import Signer
 from mapae.values import JsonObject
@@ -41,7 +42,10 @@ class InboxOptions(TypedDict, total=False):
 
 
 async def inbox(
-    journal: Journal, reader: CardReader, **options: Unpack[InboxOptions]
+    journal: Journal,
+    reader: CardReader,
+    on_damaged: Callable[[str], None] | None = None,
+    **options: Unpack[InboxOptions],
 ) -> list[Pending]:
     """List the calls in the reader's inbox. Without a user, list all that are open."""
     query, signer = _query(reader.signer, options), reader.signer
@@ -55,6 +59,9 @@ async def inbox(
 
     while query.limit > 0:
         rows = await journal.database.read(read)
+        for call, log in rows:
+            if on_damaged and not log:
+                on_damaged(run_of(call))
         kept = [
             await reader.describe(log, log.state.calls[call])
             for call, log in rows

@@ -3,6 +3,7 @@
 A change is found by each value in its arguments and by its result's reference. These terms outlive
 erasure, like the other facts. It is also found by the words on its card, and a run by the
 identifiers and personal data in its message. Those terms are deleted with the content.
+Names are terms too: the tool of a change, and the people who acted on a run or were affected.
 """
 
 import re
@@ -10,13 +11,14 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from typing import Literal
 
 import sqlalchemy as sa
 
 from mapae.errors import Cause, UsageError
 from mapae.journal import events as ev
 from mapae.journal.database import execute_raw
-from mapae.journal.tables import search_terms
+from mapae.journal.tables import runs, search_terms
 from mapae.values import Json, JsonObject, leaves, replace_surrogates, to_text
 
 Digest = Callable[..., str]
@@ -78,6 +80,33 @@ def matching(
     return condition
 
 
+def has_name(
+    connection: sa.Connection, digest: Digest, kind: Literal["tool", "person"], name: str
+) -> sa.ColumnElement[bool]:
+    """Return a condition that a run has a change by this tool, or involves this person.
+
+    An empty tool name matches any change.
+    """
+    found = sa.select(search_terms.c.run).where(search_terms.c.term == _term(digest(kind, name)))
+    condition: sa.ColumnElement[bool] = found.where(search_terms.c.run == runs.c.id).exists()
+    candidates = [found]
+    if kind == "person":
+        is_requester = runs.c.user == replace_surrogates(name).replace("\0", "?")
+        condition |= is_requester
+        candidates.append(sa.select(runs.c.id).where(is_requester))
+    rare = [run for ids in candidates for run in connection.scalars(ids.limit(RARE))]
+    return runs.c.id.in_(set(rare)) if len(rare) < RARE else condition
+
+
+def people_affected(notice: Mapping[str, Json]) -> list[str]:
+    """Return the people that a notice's details name, such as the holder of a revoked token."""
+    if notice.get("kind") == "export":  # its `user` is only a filter
+        return []
+    details = notice.get("details", {})
+    names = [details.get(key) for key in ("holder", "user")] + details.get("users", [])
+    return [name for name in names if name and isinstance(name, str)]
+
+
 def normalized(value: Json) -> str:
     """Return the form that all spellings of a value share: no case, separators or currency."""
     text = _folded(to_text(value)).strip()
@@ -89,6 +118,28 @@ def normalized(value: Json) -> str:
 
 def rows_for(digest: Digest, event: ev.Event, real: Mapping[str, str]) -> list[JsonObject]:
     """Return the index rows of an event. `real` maps placeholders to the values behind them."""
+    return _name_rows(digest, event) + _value_rows(digest, event, real)
+
+
+def _name_rows(digest: Digest, event: ev.Event) -> list[JsonObject]:
+    match event:
+        case ev.ToolCalled() if event.risk not in ("", "read"):
+            kind, names = "tool", [event.tool, ""]
+        case ev.Intent() if event.key:
+            kind, names = "tool", [event.tool, ""]
+        case ev.UserAction():
+            kind, names = (
+                "person",
+                list(filter(None, [event.user, vars(event).get("on_behalf_of")])),
+            )
+        case ev.Notice() if event.account:
+            kind, names = "person", [event.user, *people_affected(vars(event))]
+        case _:
+            return []
+    return _rows(event, [(digest(kind, name), True) for name in names])
+
+
+def _value_rows(digest: Digest, event: ev.Event, real: Mapping[str, str]) -> list[JsonObject]:
     values: Json = None
     words: Iterator[str] = iter(())
     match event:

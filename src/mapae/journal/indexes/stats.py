@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from mapae.journal.indexes.changes import Change, undecided
 from mapae.journal.journal import ADMINISTRATION, Journal
 from mapae.journal.tables import changes, events, runs
+from mapae.values import JsonObject
 
 SAMPLE = 2000
 """Repairs and waiting times are read from this many of the latest runs."""
@@ -32,6 +33,8 @@ class Activity:
     repairs: Counter[str] = field(default_factory=Counter)
     waits: list[float] = field(default_factory=list)
     """Seconds from a request for approval to each vote on it."""
+    damaged: set[str] = field(default_factory=set)
+    """The sampled runs that lack an event, or have one that cannot be read."""
 
 
 class Stats:
@@ -63,7 +66,11 @@ class Stats:
             sa.select(runs.c.id).where(*conditions).order_by(runs.c.started.desc()).limit(SAMPLE)
         )
         marked = sa.or_(*(events.c.facts.contains(mark) for mark in _FACT_PATTERNS))
-        facts = sa.select(events.c.facts).where(events.c.run.in_(latest), marked)
+        facts = sa.select(events.c.run, events.c.facts).where(events.c.run.in_(latest), marked)
+        stored = sa.select(sa.func.count()).where(events.c.run == runs.c.id).scalar_subquery()
+        incomplete = sa.select(runs.c.id).where(
+            runs.c.id.in_(latest.correlate(None)), stored < runs.c.seq
+        )
 
         def read(connection: sa.Connection) -> Activity:
             found = Activity({one: Counter() for one in dates})
@@ -73,14 +80,22 @@ class Stats:
                 if status == "stopped":
                     found.stops[reason] += count
             asked: dict[str, datetime] = {}
-            for fact in map(json.loads, connection.scalars(facts.order_by(events.c.seq))):
-                at = datetime.fromisoformat(fact["at"])
-                if fact["type"] == "model_reply":
-                    found.repairs.update(fact["repairs"])
-                elif fact["type"] == "approval_needed":
-                    asked[fact["call"]] = at
-                elif fact["type"] == "vote":
-                    found.waits.append((at - asked[fact["call"]]).total_seconds())
+            found.damaged.update(connection.scalars(incomplete))
+            for run, text in connection.execute(facts.order_by(events.c.seq)):
+                try:
+                    _count(json.loads(text), found, asked)
+                except (ValueError, KeyError, TypeError):
+                    found.damaged.add(run)
             return found
 
         return await self._read(read)
+
+
+def _count(fact: JsonObject, found: Activity, asked: dict[str, datetime]) -> None:
+    at = datetime.fromisoformat(fact["at"])
+    if fact["type"] == "model_reply":
+        found.repairs.update(fact["repairs"])
+    elif fact["type"] == "approval_needed":
+        asked[fact["call"]] = at
+    elif fact["type"] == "vote":
+        found.waits.append((at - asked[fact["call"]]).total_seconds())

@@ -19,6 +19,7 @@ from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
 from mapae.server.console.templating import page, render
 from mapae.server.console.user_pages import PAGE_SIZE
+from mapae.values import JsonObject
 
 router = APIRouter()
 
@@ -33,12 +34,15 @@ Day = Annotated[
 
 
 class AuditSearchForm(BaseModel):
+    view: Literal["changes", "events"] = "changes"
+    value: str = ""
     user: str = ""
     tool: str = ""
     run: str = ""
     since: Day = None
     until: Day = None
     before: AwareDatetime | None = None
+    after: str = ""
     format: Literal["csv", "jsonl"] = "csv"
 
     def query(self, tenant: str | None, zone: tzinfo | None) -> audit.Query:
@@ -46,6 +50,7 @@ class AuditSearchForm(BaseModel):
         return audit.Query(
             since=self.since and datetime.combine(self.since, time.min, zone).astimezone(zone),
             until=self.until and datetime.combine(self.until, time.max, zone).astimezone(zone),
+            value=self.value.strip(),
             user=self.user.strip(),
             tool=self.tool.strip(),
             run=self.run.strip(),
@@ -114,11 +119,16 @@ async def search(
 ) -> Response:
     records, zone = service.app_state.runtime.audit, service.app_state.config.zone
     query = search.query(service.require("auditor"), zone)
-    trails = await records.search(query, limit=PAGE_SIZE + 1, before=search.before)
-    older = trails[PAGE_SIZE - 1].started if len(trails) > PAGE_SIZE else None
-    return await page(
-        request, service, "audit", search=search, trails=trails[:PAGE_SIZE], older=older
-    )
+    listing: JsonObject = {"changes": [], "trails": [], "older": None, "after": ""}
+    if search.view == "changes":
+        changes = await records.changes(query, limit=PAGE_SIZE + 1, after=search.after)
+        after = changes[PAGE_SIZE - 1].call if len(changes) > PAGE_SIZE else ""
+        listing |= {"changes": changes[:PAGE_SIZE], "after": after}
+    else:
+        trails = await records.search(query, limit=PAGE_SIZE + 1, before=search.before)
+        older = trails[PAGE_SIZE - 1].started if len(trails) > PAGE_SIZE else None
+        listing |= {"trails": trails[:PAGE_SIZE], "older": older}
+    return await page(request, service, "audit", search=search, **listing)
 
 
 @router.post("/audit/verify")

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from mapae.errors import NotFound
+from mapae.errors import NotFound, Tampered
 from mapae.journal.journal import run_of
 from mapae.runtime import InboxOptions
 from mapae.server.auth.dependencies import CurrentService
@@ -76,13 +76,22 @@ async def count(service: CurrentService) -> int:
 
 @router.get("/inbox/{call}")
 async def card(request: Request, service: CurrentService, call: str, form: Filters) -> Response:
-    run = await RunView.read(service, run_of(call), call)
+    try:
+        run = await RunView.read(service, run_of(call), call)
+    except Tampered:
+        return await page(request, service, "damaged", run=run_of(call))
     if call not in run.cards:
         raise NotFound(f"There is no call {call}.")
     return await page(request, service, "inbox_card", run=run, call=call, form=form)
 
 
 async def _listing(service: UserService, form: InboxForm) -> JsonObject:
-    found = await service.approvals(**form.options)
+    damaged: set[str] = set()
+    found = await service.approvals(damaged.add, **form.options)
     after = found[PAGE_SIZE - 1].call if len(found) > PAGE_SIZE else ""
-    return {"form": form, "items": found[:PAGE_SIZE], "next_after": after}
+    return {
+        "form": form,
+        "items": found[:PAGE_SIZE],
+        "next_after": after,
+        "damaged": sorted(damaged),
+    }

@@ -7,8 +7,9 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import NamedTuple, Self, TypeVar
 
+from mapae.errors import Tampered
 from mapae.gate.approvals.pending import is_waiting
-from mapae.gate.states import CLEARED, call_state
+from mapae.gate.states import CLEARED, call_state, change_calls
 from mapae.journal import events as ev
 from mapae.journal.event_values import CallState
 from mapae.journal.events import Event, Recorded
@@ -156,7 +157,19 @@ class RunView:
         ]
 
 
-async def request_text(service: UserService, row: RunRow) -> str:
-    """Return the user's message, or an empty string if it has been erased."""
-    _, snapshot = await service.open(row.id)
-    return await snapshot.request()
+class RunBrief(NamedTuple):
+    """What a list shows of a run."""
+
+    message: str = ""
+    """The user's message. It is empty if it has been erased, or if the run is damaged."""
+    changes: Sequence[CallState] = ()
+    is_damaged: bool = False
+
+
+async def run_brief(service: UserService, row: RunRow) -> RunBrief:
+    try:
+        _, snapshot = await service.open(row.id)
+    except Tampered:
+        return RunBrief(is_damaged=True)
+    changes = [call_state(snapshot.state, call) for call in change_calls(snapshot.state)]
+    return RunBrief(await snapshot.request(), changes)

@@ -42,6 +42,8 @@ async def page(request: Request, service: UserService, template: str, **values: 
     runtime = service.app_state.runtime
     waiting, paused = await runtime.count_approvals(service.user.id), await runtime.is_paused()
     late = [] if template.startswith("parts/") else await service.late_successes()
+    if service.user.has_any(("auditor", "admin")) and not template.startswith("parts/"):
+        values["failed_verification"] = await runtime.audit.failed_verification()
     return render(request, template, waiting=waiting, paused=paused, late=late, **values)
 
 

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Query, Request, Response
 from pydantic import AwareDatetime
 
+from mapae.errors import Tampered
 from mapae.runtime import RunRow
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
-from mapae.server.console.run_view import RunView, request_text
+from mapae.server.console.run_view import RunBrief, RunView, run_brief
 from mapae.server.console.templating import page, render
 from mapae.server.service import UserService
 
@@ -43,17 +44,37 @@ async def history(request: Request, service: CurrentService, conversation: str =
 
 @router.get("/runs")
 async def runs(
-    request: Request, service: CurrentService, status: str = "", before: AwareDatetime | None = None
+    request: Request,
+    service: CurrentService,
+    status: str = "",
+    search: str = "",
+    before: AwareDatetime | None = None,
 ) -> Response:
-    rows = await service.runs(limit=PAGE_SIZE + 1, before=before, status=status or None)
-    listed = [(row, await request_text(service, row)) for row in rows[:PAGE_SIZE]]
+    rows = await service.runs(
+        limit=PAGE_SIZE + 1, before=before, status=status or None, search=search
+    )
+    listed = [(row, await run_brief(service, row)) for row in rows[:PAGE_SIZE]]
     older = rows[PAGE_SIZE - 1].started if len(rows) > PAGE_SIZE else None
-    return await page(request, service, "runs", listed=listed, status=status, older=older)
+    failed = await service.app_state.runtime.audit.failed_verification()
+    return await page(
+        request,
+        service,
+        "runs",
+        listed=listed,
+        status=status,
+        search=search,
+        failed_run=failed and failed.run,
+        older=older,
+    )
 
 
 @router.get("/runs/{run}")
 async def run(request: Request, service: CurrentService, run: str) -> Response:
-    return await page(request, service, "run", run=await RunView.read(service, run))
+    try:
+        view = await RunView.read(service, run)
+    except Tampered:
+        return await page(request, service, "damaged", run=run)
+    return await page(request, service, "run", run=view)
 
 
 @router.get("/runs/{run}/part")
@@ -76,7 +97,10 @@ async def part(
 async def model_view(
     request: Request, service: CurrentService, run: str, step: int = 0
 ) -> Response:
-    exchanges = await service.model_view(run)
+    try:
+        exchanges = await service.model_view(run)
+    except Tampered:
+        return await page(request, service, "damaged", run=run)
     shown = next((one for one in exchanges if one.step == step), exchanges and exchanges[-1])
     return await page(request, service, "model", run=run, exchanges=exchanges, shown=shown)
 
@@ -109,7 +133,12 @@ async def _chat(
     request: Request, service: UserService, rows: list[RunRow], offset: int
 ) -> Response:
     """Render the chat page. `offset` counts turns back from the latest."""
-    turns = [await RunView.read(service, row.id) for row in rows[::-1][offset : offset + PAGE_SIZE]]
+    turns, damaged = [], []
+    for row in rows[::-1][offset : offset + PAGE_SIZE]:
+        try:
+            turns.append(await RunView.read(service, row.id))
+        except Tampered:
+            damaged.append(row.id)
     is_owner = not rows or permissions.owns(service.user, rows[0].user, rows[0].tenant)
     return await page(
         request,
@@ -117,20 +146,23 @@ async def _chat(
         "chat",
         first=rows[0] if rows else None,
         turns=turns[::-1],
+        damaged=damaged,
         earlier=offset + PAGE_SIZE if offset + PAGE_SIZE < len(rows) else 0,
-        may_write=is_owner and not offset and not any(turn.erased for turn in turns),
+        may_write=is_owner and not (offset or damaged) and not any(turn.erased for turn in turns),
         history=await _history(service),
     )
 
 
-async def _history(service: UserService) -> list[tuple[RunRow, bool, str]]:
-    """Return each recent conversation's latest run, whether any run waits, and its title."""
+async def _history(service: UserService) -> list[tuple[RunRow, bool, RunBrief]]:
+    """Return each recent conversation's latest run, whether any run waits, and its first run."""
     rows = await service.runs(user=service.user.id, limit=RUNS_FOR_HISTORY)
     firsts = {row.conversation: row for row in rows}
     lasts = {row.conversation: row for row in reversed(rows)}
     waiting = {row.conversation for row in rows if row.status == "waiting"}
     titled = [
-        (lasts[id], id in waiting, await request_text(service, firsts[id]))
+        (lasts[id], id in waiting, await run_brief(service, firsts[id]))
         for id in list(firsts)[:PAGE_SIZE]
     ]
-    return [(row, is_waiting, title) for row, is_waiting, title in titled if title]
+    return [
+        (row, waits, first) for row, waits, first in titled if first.message or first.is_damaged
+    ]

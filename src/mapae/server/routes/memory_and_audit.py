@@ -12,6 +12,8 @@ from mapae.values import JsonObject
 
 router = api_router("Memory and audit")
 
+ExactValue = Annotated[str, Query(description="The exact value of an argument, or a reference.")]
+
 
 class TopicBody(StrictBody):
     """The topic goes in the body, because proxies log URLs."""
@@ -66,6 +68,7 @@ async def search(
     user: str = "",
     tool: str = "",
     run: str = "",
+    value: ExactValue = "",
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     before: Annotated[AwareDatetime | None, Query(description="Only runs started earlier.")] = None,
@@ -73,9 +76,32 @@ async def search(
 ) -> JsonObject:
     """Search the audit trail, newest run first. This requires the `auditor` role."""
     tenant = service.require("auditor")
-    query = audit.Query(since=since, until=until, user=user, tool=tool, tenant=tenant, run=run)
+    query = audit.Query(
+        since=since, until=until, user=user, tool=tool, tenant=tenant, run=run, value=value.strip()
+    )
     trails = await service.app_state.runtime.audit.search(query, limit=limit, before=before)
     return {"runs": [trail.to_json() for trail in trails]}
+
+
+@router.get("/v1/audit/changes")
+async def changes(
+    service: CurrentService,
+    value: ExactValue = "",
+    user: str = "",
+    tool: str = "",
+    run: str = "",
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    after: Annotated[str, Query(description="The last `call` of the previous page.")] = "",
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> JsonObject:
+    """List changes, newest first. This requires the `auditor` role."""
+    tenant = service.require("auditor")
+    query = audit.Query(
+        since=since, until=until, user=user, tool=tool, tenant=tenant, run=run, value=value.strip()
+    )
+    found = await service.app_state.runtime.audit.changes(query, limit=limit, after=after)
+    return {"changes": [change.to_json() for change in found]}
 
 
 @router.get("/v1/audit/seals")

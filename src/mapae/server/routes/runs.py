@@ -109,12 +109,19 @@ async def runs(
     conversation: str | None = None,
     agent: str | None = None,
     user: str | None = None,
+    search: Annotated[str, Query(description="An id, a value of a change, or a reference.")] = "",
     before: Annotated[AwareDatetime | None, Query(description="Only runs started earlier.")] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> JsonObject:
     """List your runs, newest first. Auditors get all the runs that they cover."""
     rows = await service.runs(
-        status=status, conversation=conversation, agent=agent, user=user, before=before, limit=limit
+        status=status,
+        conversation=conversation,
+        agent=agent,
+        user=user,
+        search=search,
+        before=before,
+        limit=limit,
     )
     return {"runs": [row.to_json() for row in rows]}
 

@@ -53,6 +53,13 @@ function openNewChat({ copies_in }) {
   location.assign(query.size ? `/?${query}` : "/");
 }
 
+/** Fills a form with what is typed in another one, even if that has not been submitted. */
+function copyFields(from, to) {
+  for (const [name, value] of new FormData(from)) {
+    if (to.elements[name]) to.elements[name].value = value;
+  }
+}
+
 /** Opens the server's reply in the dialog. */
 async function showInDialog(form, fields) {
   const body = new URLSearchParams(fields);
@@ -70,6 +77,7 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
+  if (form.dataset.fieldsFrom) copyFields(document.getElementById(form.dataset.fieldsFrom), form);
   if (!form.matches("[data-api], [data-show]")) return;
   event.preventDefault();
   if (form.ariaBusy === "true" || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
