@@ -1,4 +1,4 @@
-"""Starts PostgreSQL and Temporal on loopback, for tests and benchmarks."""
+"""Starts PostgreSQL, PgBouncer and Temporal on loopback, for tests and benchmarks."""
 
 import os
 import shutil
@@ -75,6 +75,39 @@ class Postgres(Service):
         subprocess.run(
             command, user=self._user, cwd=self.folder, stdout=subprocess.DEVNULL, check=True
         )
+
+
+class PgBouncer(Service):
+    """PgBouncer with its defaults, which include session mode."""
+
+    def __init__(self, postgres):
+        self._postgres = postgres
+
+    @staticmethod
+    def programs():
+        return shutil.which("pgbouncer")
+
+    def url(self, database):
+        return f"postgresql://mapae@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        (self.folder / "users").write_text('"mapae" ""\n')
+        (settings := self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            f"unix_socket_dir =\nauth_type = trust\nauth_file = {self.folder}/users\n"
+        )
+        user = []
+        if os.geteuid() == 0:  # it does not run as root
+            user = ["-u", "nobody"]
+            for path in (self.folder, *self.folder.iterdir()):
+                shutil.chown(path, "nobody")
+        self._process = subprocess.Popen([self.programs(), "-q", *user, settings])
+        wait_for_port(self.port, self._process)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
 
 
 class Temporal(Service):

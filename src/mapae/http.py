@@ -1,5 +1,6 @@
 """HTTP clients that obey the config's `network`. Chat models use `models/transport.py` instead."""
 
+import re
 import ssl
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -68,3 +69,11 @@ class _SyncRouter(_ConnectionPools[httpx2.HTTPTransport], httpx2.BaseTransport):
     def close(self) -> None:
         for pool in list(self._pools.values()):
             pool.close()
+
+
+def oauth_refusal(error: object, description: object, *secrets: str) -> str:
+    """Return an OAuth server's error as one short line, without any secret that it echoes."""
+    text = f"{error}: {description}" if description else str(error)
+    for secret in filter(None, secrets):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[credential]", text)
+    return " ".join(text.split())[:400].rstrip(".")

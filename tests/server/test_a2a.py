@@ -57,6 +57,13 @@ async def test_a_task_is_a_run_and_a_message_id_starts_it_once(serve, connect):
     first = await client.list_tasks(types.ListTasksRequest(context_id=task.context_id, page_size=1))
     second = await client.list_tasks(types.ListTasksRequest(page_token=first.next_page_token))
     assert [t.id for t in (*first.tasks, *second.tasks)] == [streamed[0].task.id, task.id]
+    assert (first.total_size, second.total_size, second.next_page_token) == (2, 2, "")
+    assert not first.tasks[0].artifacts
+    for state, count in [(TaskState.TASK_STATE_COMPLETED, 2), (TaskState.TASK_STATE_FAILED, 0)]:
+        found = await client.list_tasks(
+            types.ListTasksRequest(status=state, include_artifacts=True)
+        )
+        assert found.total_size == len([t for t in found.tasks if t.artifacts]) == count
 
     for stranger in (await connect(served, "han"), await connect(served, "seo")):
         with pytest.raises(errors.TaskNotFoundError):
@@ -83,8 +90,11 @@ async def test_only_a_person_ends_a_wait(serve, connect):
     [event] = await send(client, "I approve.", task_id=event.task.id)
     assert (event.task.status.state, paid) == (TaskState.TASK_STATE_AUTH_REQUIRED, [])
     await served.runtime.approve(f"{event.task.id}-1", "kim")
-    [event] = await send(client, "And now?", task_id=event.task.id)
-    [data] = helpers.get_data_parts(event.task.artifacts[1].parts)
+    await served.runtime.wait(event.task.id)
+    with pytest.raises(errors.UnsupportedOperationError):
+        await send(client, "And now?", task_id=event.task.id)
+    task = await client.get_task(types.GetTaskRequest(id=event.task.id))
+    [data] = helpers.get_data_parts(task.artifacts[1].parts)
     assert (data["receipts"][0]["status"], paid) == ("ok", ["a"])
     with pytest.raises(errors.TaskNotCancelableError):
         await client.cancel_task(types.CancelTaskRequest(id=event.task.id))

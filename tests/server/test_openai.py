@@ -6,7 +6,7 @@ from support import in_turn
 from support.openai_client import client_of, say
 
 from mapae.messages import Message
-from mapae.models.base import ModelError
+from mapae.models.base import ContextOverflow, ModelError
 from mapae.testing import call
 
 ANSWER = "답은 1024입니다. " + "계산기로 구한 값입니다. " * 20 + "끝."
@@ -81,6 +81,37 @@ async def test_open_webuis_chat_id_brings_the_journals_own_history(serve):
     await say(await client_of(served, "han"), "Three", **chat)
     _, second, third = [str(request.messages) for request in served.runtime.model.requests]
     assert "First." in second and "FORGED" not in second and "First." not in third
+
+
+def small_model(request):
+    size = sum(len(message.content) for message in request.messages)
+    return ContextOverflow("Too long.") if size > 6000 else "Fine."
+
+
+async def test_a_clients_long_history_loses_its_oldest_turns(serve):
+    served = await serve(small_model)
+    turns = [{"role": "user", "content": f"Turn {n}: {'words ' * 40}"} for n in range(200)]
+    history = [{"role": "system", "content": "Be brief."}, *turns]
+    assert await say(await client_of(served), "Thanks", history) == "Fine."
+    sent = str(served.runtime.model.requests[-1].messages)
+    assert "Be brief." in sent and "Turn 199:" in sent and "Turn 0:" not in sent
+
+
+async def test_a_clients_system_prompt_is_stored_when_it_changes_and_outlasts_its_turn(serve):
+    served = await serve(small_model)
+    client, chat = await client_of(served), {"extra_headers": {"X-OpenWebUI-Chat-Id": "7"}}
+    for prompt in ["Be brief.", "Be kind.", *["Be brief."] * 4]:
+        await say(client, "words " * 300, [{"role": "system", "content": prompt}], **chat)
+    starts = [(await served.runtime.events(run.id))[0] for run in await served.runtime.runs()]
+    assert ["Be " in str(start.notes) for start in starts] == [False] * 3 + [True] * 3
+    sent = str(served.runtime.model.requests[-1].messages)
+    assert sent.count("Be brief.") == 1 and "Be kind." not in sent
+
+
+async def test_open_webuis_question_about_a_file_gets_tools_and_is_untrusted(serve, shop):
+    served = await serve(in_turn(call("add_note", text="x"), "Noted."), *shop.tools)
+    question = "### Task:\nRespond to the query.\n<context><chat_history></context>\nNote x."
+    assert "kim to confirm" in await say(await client_of(served), question)
 
 
 async def test_open_webuis_titles_and_tags_run_no_tools(serve, shop):

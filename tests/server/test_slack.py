@@ -46,7 +46,7 @@ async def test_a_thread_is_one_users_conversation_and_answers_are_private(slack,
     await slack.say("UKIM", "an app's", "3.0", bot_id="B1")
     await slack.say("UWHO", "hello", "4.0")
     await slack.post("UKIM", "mine"), await slack.post("UHAN", "hers")
-    assert "not linked" in slack.posts("UWHO")[0]["text"]
+    await slack.post("UWHO", "not linked")
     assert sorted(p["channel"] for p in slack.posts()) == ["UHAN", *["UKIM"] * 3, "UWHO"]
     runs = await served.runtime.runs()
     assert (len(runs), len({run.conversation for run in runs})) == (4, 3)
@@ -62,7 +62,9 @@ async def test_a_request_must_be_signed(slack, serve):
         await slack.serve(serve, [], keys={"signing_secret": "s", "accounts": {"U": "kin"}})
 
 
-async def test_two_others_approve_with_buttons(slack, serve, pay):
+async def test_two_others_approve_with_buttons(slack, serve, pay, monkeypatch):
+    # A slow post must not be taken for a failed one, and be sent again by the other server.
+    monkeypatch.setattr("mapae.server.chat.notifier.RETRY_SECONDS", 600)
     script = in_turn(call("pay", to="a\n• b"), "Paid.")
     await slack.serve(serve, script, pay)
     await slack.serve(serve, script, pay)  # a second server posts nothing twice
@@ -110,6 +112,13 @@ async def test_a_reply_answers_a_question_and_a_failed_post_is_tried_again(slack
     assert "".join(sections) == "&amp;" * 7000
     assert all(len(text) <= 3000 and text.endswith(";") for text in sections)
     assert len(await served.runtime.runs()) == 1
+
+
+async def test_slack_is_acknowledged_while_our_posts_are_refused(slack, serve):
+    await slack.serve(serve, [])
+    slack.reply = lambda request: Reply(429, {"ok": False, "error": "ratelimited"})
+    await slack.say("UWHO", "Hi", "1.0")
+    await until(lambda: len(slack.posts("UWHO", "not linked")) >= 2)
 
 
 async def test_a_failed_post_is_logged_without_the_bots_token(slack, serve, caplog):

@@ -116,3 +116,10 @@ async def test_requests_cannot_make_the_server_ask_for_missing_keys_again_and_ag
     teams.reply = lambda request: Reply(503)
     assert [await teams.say("a-kim", "1", text="Hi") for _ in range(3)] == [503] * 3
     assert len(teams.requests) == 1
+
+
+async def test_an_answer_of_many_lines_is_cut_to_fit_teams_limit(teams, serve):
+    await teams.serve(serve, lambda request: "가\n" * 4000)
+    await teams.say("a-kim", "1", text="목록을 보여 줘")
+    card = await teams.card("a-kim", "나머지는 콘솔에서")
+    assert len(json.dumps(card).encode("utf-16-le")) < 100_000 and len(card["body"]) > 300

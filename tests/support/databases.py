@@ -39,7 +39,7 @@ def wants_services():
 def needs_services(*services):
     needs(wants_services(), "starts PostgreSQL or Temporal; set MAPAE_SERVICES=1")
     for service in services:
-        needs(service.programs(), f"{service.__name__} is not installed; see .ci/setup/cluster.sh")
+        needs(service.programs(), f"{service.__name__} is not installed; see .ci/setup")
 
 
 @pytest.fixture(scope="session")

@@ -82,7 +82,7 @@ def answer(method, params):
                 {"name": "broken", "inputSchema": "none"},
                 *({"name": name, "inputSchema": {"type": "object"}} for name in ("x.y", "x/y")),
             ]
-        return {"tools": tools[5:] if "cursor" in params else tools[:5], "nextCursor": "again"}
+        return {"tools": tools[5:] if "cursor" in params else tools[:5], "nextCursor": ""}
     if method == "tools/call":
         return call(params["name"], params.get("arguments"))
     return {

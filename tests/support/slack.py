@@ -36,9 +36,14 @@ class Slack(StubServer):
         boxes = [block for block in card["blocks"] if block["type"] == "input"]
         values = {b["block_id"]: {b["element"]["action_id"]: {"value": typed}} for b in boxes}
         payload["state"] = {"values": values}
+        before = len(self.replies(user))
         form = urlencode({"payload": json.dumps(payload)})
         assert (await self.deliver(form, "application/x-www-form-urlencoded")).status_code == 200
-        return self.posts(user)[-1]["text"]
+        return (await until(lambda: self.replies(user)[before:]))[0]["text"]
+
+    def replies(self, to):
+        """The short replies. Every other post ends with a link to the console."""
+        return [post for post in self.posts(to) if post["blocks"][-1]["type"] != "actions"]
 
     def posts(self, to=None, words=""):
         posts = [request.json for request in self.requests if request.path == "/chat.postMessage"]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from mapae.agents.client_history import PROMPT_PREAMBLE, TURNS_PREAMBLE
 from mapae.agents.run import Result, prepare_model
 from mapae.agents.screen_hints import PageReminder
 from mapae.agents.toolset import Toolset
@@ -113,6 +114,7 @@ class ContextWindow:
 
 HEAD_CHARACTERS = 120
 MIN_SUMMARY = 240
+SUMMARISED_CHARACTERS = 20_000
 
 # A word with a digit in it, or a placeholder: ids, amounts, dates and personal data.
 _FACT = re.compile(r"\[[A-Z]+_\w+\]|(?<![\w.,:/-])[\w.,:/-]{0,60}\d[\w.,:/-]{0,60}")
@@ -157,6 +159,10 @@ def _compaction_levels(
 
     yield system + shortened(history) + work
     yield system + shortened(history) + shortened(older) + newest
+    # A chat client's system prompt is recorded once, so it must outlast the turn that it came with.
+    prompts = [m for m in messages if m.role == "user" and m.content.startswith(PROMPT_PREAMBLE)]
+    pinned = [m for m in history if prompts and m is prompts[-1]]
+    system, history = system + pinned, [m for m in history if m not in pinned]
     turns = [
         n for n, m in enumerate(history) if n and m.role == "user" and history[n - 1].role != "user"
     ]
@@ -169,10 +175,27 @@ def _compaction_levels(
             + shortened(older)
             + newest
         )
+    for n, note in enumerate(older):
+        if note is not request and note.role == "user" and note.content.startswith(TURNS_PREAMBLE):
+            for shorter in _fewer_client_turns(note):
+                older[n] = shorter
+                yield system + _summary_of_dropped(history) + shortened(older) + newest
     # Last resort: cut the ids and amounts too. `read_more` can still fetch them.
     rest = system + _summary_of_dropped(history, 4 * MIN_SUMMARY) + shortened(older, MIN_SUMMARY)
     yield rest + newest
     yield rest + shortened(newest, 4 * MIN_SUMMARY)
+
+
+def _fewer_client_turns(note: Message) -> Iterator[Message]:
+    """Yield a chat client's history with ever fewer of its newest turns, down to none."""
+    lines = note.content.removeprefix(TURNS_PREAMBLE).split("\n")
+    kept = len(lines)
+    while kept:
+        kept = kept * 2 // 3
+        cut = len(lines) - kept
+        dropped = user("\n".join(lines[:cut])[-SUMMARISED_CHARACTERS:])
+        [summary] = _summary_of_dropped([dropped], 2 * MIN_SUMMARY)
+        yield user(TURNS_PREAMBLE + "\n".join([summary.content, *lines[cut:]]))
 
 
 def _shorten(message: Message, read_more_hint: str, limit: int | None) -> Message:

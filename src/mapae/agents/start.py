@@ -10,6 +10,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mapae.agents.attachments import AttachmentWriter, check_pictures
+from mapae.agents.client_history import without_repeated_prompt
 from mapae.agents.guardrails import guarded_start
 from mapae.agents.history import settled_since, status_line
 from mapae.agents.patterns import FOR_ANY_AGENT
@@ -86,7 +87,7 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
         note.model_copy(update={"text": await _mask(vault, note.text)})
         for note in (*context, *notes)
     ]
-    given += attached.notes
+    given = without_repeated_prompt(given, earlier) + attached.notes
     untrusted = [name for state in earlier for name in state.untrusted]
     if request.only_call or request.from_agent:  # that agent may have read untrusted text
         untrusted.append(OUTSIDE_AGENT)

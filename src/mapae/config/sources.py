@@ -110,8 +110,10 @@ class OAuthConfig(Section):
     """The service that the token is for."""
     scope: str = ""
     """Scopes, with spaces between them."""
-    exchange: bool = False
-    """Call as the requester, by exchanging the token with which they signed in (RFC 8693)."""
+    exchange: bool | Literal["on_behalf_of"] = False
+    """Call as the requester, by exchanging the token with which they signed in. `true` uses
+    RFC 8693, as Keycloak does, and `on_behalf_of` uses Entra ID's grant.
+    """
 
 
 @dataclass(frozen=True)

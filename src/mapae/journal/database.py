@@ -160,18 +160,31 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
 
 def _postgresql(url: sa.URL) -> sa.Engine:
-    # A frozen process must not keep its locks: the server ends its open transaction.
-    ours = "-c idle_in_transaction_session_timeout=5s -c synchronous_commit=on"
     # A server that has vanished must not be waited for as long as TCP would.
     limits = {"connect_timeout": "10", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
-    options = {"options": f"{ours} {url.query.get('options', '')}", "client_encoding": "utf8"}
-    url = url.set(query={**limits, **url.query, **options})
+    url = url.set(query={**limits, **url.query, "client_encoding": "utf8"})
     try:
-        return sa.create_engine(
+        engine = sa.create_engine(
             url, isolation_level="READ COMMITTED", pool_pre_ping=True, hide_parameters=True
         )
     except ImportError as error:
         raise StorageError("PostgreSQL needs the extra: install mapae[postgres].") from error
+    sa.event.listen(engine, "connect", _configure_session)
+    return engine
+
+
+def _configure_session(connection: Any, _: object) -> None:
+    """Apply our settings after connecting, since PgBouncer refuses them as start-up options.
+
+    The timeout ends a frozen process's transaction, and so frees its locks. A setting in the URL's
+    own `options` is left as it is.
+    """
+    connection.execute(
+        "SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES"
+        " ('idle_in_transaction_session_timeout', '5s'), ('synchronous_commit', 'on')"
+        ") AS ours (name, wanted) USING (name) WHERE source <> 'client'"
+    )
+    connection.commit()
 
 
 def _upgrade(connection: sa.Connection) -> None:

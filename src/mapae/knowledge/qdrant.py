@@ -31,6 +31,9 @@ class QdrantVectors:
         async with self._client() as client:
             if not await client.collection_exists(self._name):
                 return list(groups)
+            if self._settings.url:  # strict mode filters only on indexed fields
+                keyword = models.PayloadSchemaType.KEYWORD
+                await client.create_payload_index(self._name, "chunk", keyword)
             current = models.FieldCondition(
                 key="chunk", match=models.MatchAny(any=[*self._positions])
             )

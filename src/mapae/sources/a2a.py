@@ -111,6 +111,7 @@ class A2aSource(RemoteSource):
 
     async def _send(self, arguments: JsonObject, context: Context) -> Json:
         from a2a import types
+        from a2a.utils.errors import UnsupportedOperationError
 
         answer = context.answers[-1] if context.answers else None
         message = types.Message(
@@ -123,7 +124,14 @@ class A2aSource(RemoteSource):
             message.context_id = self.journal.digest("a2a", self.name, context.conversation)
         with self._map_errors():
             request = types.SendMessageRequest(message=message)
-            [reply] = [reply async for reply in self._client.send_message(request)]
+            try:
+                [reply] = [reply async for reply in self._client.send_message(request)]
+            except UnsupportedOperationError:
+                if not (self._is_mapae and answer):
+                    raise
+                # The person has replied in that server's console, and the task has ended.
+                ended = await self._client.get_task(types.GetTaskRequest(id=message.task_id))
+                reply = types.StreamResponse(task=ended)
         if reply.HasField("message"):
             return _content(reply.message.parts)
         task = await self._poll_task(reply.task)

@@ -206,6 +206,29 @@ async def test_an_exchange_waits_for_the_requester_and_never_uses_an_approver(ap
     assert issuer.requests[0].form["grant_type"].endswith(":token-exchange")
 
 
+@pytest.mark.parametrize(
+    ("exchange", "error", "description", "status"),
+    [
+        (True, "invalid_request", "Invalid token", "waiting"),
+        (True, "invalid_request", "Requested audience not available: core", "answered"),
+        ("on_behalf_of", "invalid_grant", "AADSTS500133: Assertion has expired", "waiting"),
+        ("on_behalf_of", "invalid_request", "AADSTS90014: A field is missing", "answered"),
+    ],
+)
+async def test_a_refused_exchange_asks_for_a_sign_in_only_if_that_can_help(
+    api, issuer, caplog, exchange, error, description, status
+):
+    refusal = {"error": error, "error_description": f"{description} (kims-token)"}
+    issuer.reply = lambda seen: Reply(400, refusal)
+    runtime = await api(API, oauth=issuer.oauth | {"exchange": exchange})
+    saved = {"token": "kims-token", "expires": time.time() + 999}
+    await EncryptedKV(runtime._journal, "credentials").put({"kim": saved})
+    assert (await runtime.wait((await runtime.call("read", {"id": "1"})).run)).status == status
+    assert description in caplog.text and "kims-token" not in caplog.text
+    entra = {"assertion": "kims-token", "requested_token_use": "on_behalf_of"}
+    assert (entra.items() <= issuer.requests[0].form.items()) == (exchange == "on_behalf_of")
+
+
 @pytest.mark.parametrize("twin", ["query", "header", "body"])
 async def test_a_bound_name_is_not_the_models_to_fill_in_another_place(api, service, twin):
     body = {"content": {"application/json": {"schema": {"properties": {"owner": {}}}}}}

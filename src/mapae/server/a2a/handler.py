@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NoReturn
 
 from a2a import helpers, types
@@ -18,6 +18,7 @@ from mapae.errors import MapaeError, NotFound, Refused
 from mapae.gate.display import full_receipts
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
+from mapae.runtime import RunRow
 from mapae.server.rendering.i18n import Translations
 from mapae.server.rendering.run_summary import late_success_line, unsupported_line
 from mapae.server.responses import ServiceUnavailable, to_api_error
@@ -26,6 +27,7 @@ from mapae.server.state import AppState
 from mapae.values import JsonObject, to_text
 
 MAX_PAGE_SIZE = 100
+ROWS_PER_READ = 1000
 
 
 async def handle_request(request: Request, service: UserService, agent: str) -> Response:
@@ -84,27 +86,39 @@ class A2ARequestHandler(RequestHandler):
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
-        size, user = min(max(params.page_size, 0) or 50, MAX_PAGE_SIZE), self._service.user
+        size = min(max(params.page_size, 0) or 50, MAX_PAGE_SIZE)
         try:
-            before = datetime.fromisoformat(params.page_token) if params.page_token else None
-        except ValueError:
+            given = params.page_token
+            before = datetime.fromisoformat(given).astimezone(UTC) if given else None
+        except (ValueError, OverflowError):
             raise errors.InvalidParamsError("That is not a page token of this server.") from None
-        filters = {"user": user.id, "tenant": user.tenant, "agent": self._agent}
-        conversation = params.context_id or None
-        rows = await self._service.runs(
-            limit=size, before=before, conversation=conversation, **filters
-        )
-        since = params.status_timestamp_after.ToNanoseconds()
-        tasks = [
-            task
-            for task in [await self._task(row.id) for row in rows]
-            if params.status in (0, task.status.state)
-            if task.status.timestamp.ToNanoseconds() >= since
-        ]
-        token = rows[-1].started.isoformat() if len(rows) == size else ""
+        since, total, page = params.status_timestamp_after.ToDatetime(UTC), 0, list[RunRow]()
+        async for row in self._rows(params.context_id or None):
+            if params.status in (0, _row_state(row)) and row.updated >= since:
+                total += 1
+                if len(page) <= size and (not before or row.started < before):
+                    page.append(row)
+        tasks = [await self._task(row.id) for row in page[:size]]
+        if not params.include_artifacts:
+            for task in tasks:
+                task.ClearField("artifacts")
+        token = page[size - 1].started.isoformat() if len(page) > size else ""
         return types.ListTasksResponse(
-            tasks=tasks, page_size=size, total_size=len(tasks), next_page_token=token
+            tasks=tasks, page_size=size, total_size=total, next_page_token=token
         )
+
+    async def _rows(self, conversation: str | None) -> AsyncGenerator[RunRow]:
+        """Yield all of the caller's runs of this agent, newest first."""
+        user, before = self._service.user, None
+        filters = {"user": user.id, "tenant": user.tenant, "agent": self._agent}
+        while rows := await self._service.runs(
+            limit=ROWS_PER_READ, before=before, conversation=conversation, **filters
+        ):
+            for row in rows:
+                yield row
+            if len(rows) < ROWS_PER_READ:
+                return
+            before = rows[-1].started
 
     async def _reject_push(self, params: object, context: ServerCallContext) -> NoReturn:
         raise errors.PushNotificationNotSupportedError
@@ -119,8 +133,13 @@ class A2ARequestHandler(RequestHandler):
 
     async def _run_for(self, message: types.Message) -> str:
         if message.task_id:
-            # A program cannot reply for its user, so this only returns the task's state.
-            return await self._own_run(message.task_id)
+            run = await self._own_run(message.task_id)
+            if (await self._service.own_state(run)).ending:
+                raise errors.UnsupportedOperationError(
+                    f"Task {run} has ended. Get the task to read its result, or send the message "
+                    "with only its context id to go on."
+                )
+            return run  # a program cannot reply for its user, so it only gets the task's state
         if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
             raise errors.ContentTypeNotSupportedError("Send text or data parts, not files.")
         data = map(to_text, helpers.get_data_parts(message.parts))
@@ -161,6 +180,18 @@ _STOP_STATES = {
     "cancelled": TaskState.TASK_STATE_CANCELED,
     "blocked": TaskState.TASK_STATE_REJECTED,
 }
+
+
+def _row_state(row: RunRow) -> TaskState:
+    """Return a task's state from its row, so that counting tasks loads no run."""
+    if row.status == "stopped":
+        return _STOP_STATES.get(row.reason, TaskState.TASK_STATE_FAILED)
+    if row.status == "waiting" and row.reason == "approval":
+        return TaskState.TASK_STATE_AUTH_REQUIRED
+    if row.status == "waiting":
+        return TaskState.TASK_STATE_INPUT_REQUIRED
+    is_answered = row.status == "answered"
+    return TaskState.TASK_STATE_COMPLETED if is_answered else TaskState.TASK_STATE_WORKING
 
 
 def build_task(app_state: AppState, state: RunState) -> types.Task:
@@ -205,9 +236,8 @@ def _status(app_state: AppState, state: RunState) -> tuple[TaskState, str]:
     if not state.waiting:
         return TaskState.TASK_STATE_WORKING, ""
     reasons = " ".join(wait.text for wait in state.waiting)
-    text = (
-        f"{reasons} A person must do this, at {app_state.link(state.started.run)}. Then ask again."
-    )
+    link = app_state.link(state.started.run)
+    text = f"{reasons} A person must do this, at {link}. Then get the task again."
     if all(wait.reason == "approval" for wait in state.waiting):
         return TaskState.TASK_STATE_AUTH_REQUIRED, text
     return TaskState.TASK_STATE_INPUT_REQUIRED, text

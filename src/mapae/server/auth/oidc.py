@@ -1,6 +1,7 @@
 """The client for the company's OpenID Connect provider: discovery, sign-in and JWT checks."""
 
 import json
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -85,7 +86,7 @@ class OidcProvider:
             await self._endpoint("token_endpoint", "token_url"),
             self._auth.client_id,
         )
-        with _provider_errors():
+        with _provider_errors(code, self._auth.client_secret):
             async with self._oauth_client(redirect_uri) as client:
                 tokens = await client.fetch_token(
                     endpoint,
@@ -160,12 +161,20 @@ class OidcProvider:
         return parse_jwks(json.loads(text)["keys"])
 
 
+def sign_in_refused(error: object, description: object, *secrets: str) -> NotAuthenticated:
+    """Log the provider's own reason, and return an error that shows it."""
+    reason = http.oauth_refusal(error, description, *secrets)
+    message = f"The single sign-on service refused: {reason}."
+    logging.getLogger("mapae").warning("%s", message)
+    return NotAuthenticated(message)
+
+
 @contextmanager
-def _provider_errors() -> Iterator[None]:
+def _provider_errors(*secrets: str) -> Iterator[None]:
     try:
         yield
     except OAuthError as error:
-        raise NotAuthenticated(f"The single sign-on service refused: {error.error}.") from error
+        raise sign_in_refused(error.error, error.description, *secrets) from error
     except (httpx2.HTTPError, ValueError, TypeError) as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise ServiceUnavailable(

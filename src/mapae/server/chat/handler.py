@@ -10,7 +10,7 @@ from mapae.config.server import ChatPlatformConfig
 from mapae.errors import MapaeError, Refused, UsageError
 from mapae.server.auth.authenticator import Caller
 from mapae.server.chat.notifier import ChatNotifier
-from mapae.server.chat.posts import Post, PostBuilder, Send
+from mapae.server.chat.posts import PostBuilder, Send
 from mapae.server.rendering.i18n import Translations
 from mapae.server.responses import to_api_error
 from mapae.server.service import UserService
@@ -39,12 +39,7 @@ class ChatHandler:
     ) -> None:
         _check_config(platform, app_state.config)
         app_state.runtime.before_reload(partial(_check_config, platform))
-        self._app_state, self._platform, self._settings, self._send = (
-            app_state,
-            platform,
-            settings,
-            send,
-        )
+        self._app_state, self._platform, self._settings = app_state, platform, settings
         self._posts = PostBuilder(
             Translations(settings.language), app_state.link, app_state.file_link
         )
@@ -92,7 +87,7 @@ class ChatHandler:
                     raise UsageError("That is not one of Mapae's buttons.")
             t = self._posts.i18n.text
             recorded = f"{t('post.recorded')}: {t(f'card.{verb}')} ({call})"
-            await self._send(account, reply_thread, Post(recorded))
+            await self._notifier.reply(account, reply_thread, recorded)
 
     async def _service_for(self, account: str) -> UserService:
         await self._app_state.runtime.refresh()
@@ -107,7 +102,7 @@ class ChatHandler:
         try:
             yield
         except MapaeError as error:
-            await self._send(account, thread, Post(to_api_error(error).message))
+            await self._notifier.reply(account, thread, to_api_error(error).message)
 
     async def _open_question(self, service: UserService, conversation: str) -> str:
         for row in await service.runs(conversation=conversation, limit=1):

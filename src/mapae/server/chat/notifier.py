@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +24,7 @@ from mapae.values import Json, JsonObject
 POLL_SECONDS = 2.0
 RETRY_SECONDS = 30.0
 GIVE_UP_SECONDS = 24 * 3600
+REPLY_GIVE_UP_SECONDS = 15 * 60
 
 logger = logging.getLogger("mapae")
 
@@ -34,6 +36,7 @@ class ChatNotifier:
         # Each record has a `due` map from a post's key to its next retry time.
         self._runs = self._runtime.store.subscriptions(platform)
         self._cards = self._runtime.store.namespace(f"{platform} cards")
+        self._replies = self._runtime.store.namespace(f"{platform} replies")
         self._notified: dict[str, object] = {}
         """For each run, its `updated` time when the requester was last notified."""
         self._wakeup = asyncio.Event()
@@ -52,12 +55,19 @@ class ChatNotifier:
         await self._runtime.store.subscribe(self._platform, run, account, thread)
         self._wakeup.set()
 
+    async def reply(self, account: str, thread: str, text: str) -> None:
+        """Queue a short reply, so that the platform's request does not wait for our own post."""
+        record = {"account": account, "thread": thread, "text": text, "at": time.time(), "due": {}}
+        await self._replies.put({secrets.token_hex(8): record})
+        self._wakeup.set()
+
     async def work(self) -> None:
         """Poll the journal and send what is due, until cancelled."""
         queue = NotificationQueue(self._cards, concurrency=1)  # keeps a run's cards in order
         queue.due = dict.fromkeys(await self._cards.items(), 0)
         while True:
             self._wakeup.clear()
+            await self._send_replies()
             watched = await self._runs.items()
             self._notified = {run: at for run, at in self._notified.items() if run in watched}
             for run, requester in watched.items():
@@ -81,6 +91,13 @@ class ChatNotifier:
     def _observe(self, state: RunState, event: ev.Event) -> None:
         if isinstance(event, ev.Waiting | ev.Ending) and event.run in self._notified:
             self._wakeup.set()
+
+    async def _send_replies(self) -> None:
+        replies = await self._replies.items()
+        for id, reply in sorted(replies.items(), key=lambda item: item[1]["at"]):
+            is_sent = await self._send_once(self._replies, id, id, reply, Post(reply["text"]))
+            if is_sent or time.time() - reply["at"] > REPLY_GIVE_UP_SECONDS:
+                await self._replies.put({id: None})
 
     async def _send_outcome(self, run: str, requester: JsonObject) -> None:
         rows = await self._runtime.runs(id=run)

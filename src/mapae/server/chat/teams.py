@@ -1,7 +1,9 @@
 """The Microsoft Teams bot. The SDK only parses activities; requests use Mapae's HTTP client."""
 
 import html
+import json
 import re
+from dataclasses import replace
 from urllib.parse import quote
 
 import httpx2
@@ -19,6 +21,7 @@ from mapae.gate.approvals.decisions import MAX_COMMENT_LENGTH
 from mapae.server.auth.jwks import JwtVerifier, parse_jwks
 from mapae.server.chat.handler import ChatHandler
 from mapae.server.chat.posts import Post
+from mapae.server.rendering.i18n import Translations
 from mapae.server.state import AppState
 from mapae.sources.openapi.oauth import OAuthTokens
 from mapae.users import User
@@ -27,6 +30,8 @@ from mapae.values import JsonObject
 CHANNEL = "msteams"
 KEY_CACHE_SECONDS = 24 * 3600
 CLOCK_SKEW_SECONDS = 300
+MAX_CARD_BYTES = 80_000
+"""Teams refuses a message of about 100 KB, counted as UTF-16."""
 
 
 def mount(app: FastAPI, app_state: AppState, settings: TeamsConfig) -> None:
@@ -103,7 +108,8 @@ class _TeamsSender:
             private = {"isGroup": False, "bot": bot, "members": [{"id": account}]}
             private |= {"tenantId": tenant, "channelData": {"tenant": {"id": tenant}}}
             self._chats[account] = (await self._post("", private)).json()["id"]
-        card = {"contentType": "application/vnd.microsoft.card.adaptive", "content": _card(post)}
+        content = _card(post, Translations(self._settings.language).text("post.cut"))
+        card = {"contentType": "application/vnd.microsoft.card.adaptive", "content": content}
         path = f"/{quote(self._chats[account], safe='')}/activities"
         await self._post(path, {"type": "message", "attachments": [card]})
 
@@ -114,7 +120,26 @@ class _TeamsSender:
         return (await self._client.post(url, json=body, headers=headers)).raise_for_status()
 
 
-def _card(post: Post) -> JsonObject:
+def _card(post: Post, cut_notice: str = "") -> JsonObject:
+    """Build a card within Teams' limit. Each line adds markup, so a short text can exceed it."""
+    card, parts = _whole_card(post), {"text": post.text, "summary": post.summary}
+    while _size(card) > MAX_CARD_BYTES and any(parts.values()):
+        # The summary has the receipts, so the answer is cut first.
+        name = "text" if len(parts["text"]) > 500 or not parts["summary"] else "summary"
+        kept = parts[name][: len(parts[name]) * 4 // 5]
+        parts[name] = kept.rpartition("\n")[0] or kept
+        cut = f"{parts[name]}\n…\n{cut_notice}"
+        post = replace(post, text=cut) if name == "text" else replace(post, summary=cut)
+        # No buttons: nobody should decide on an incomplete card.
+        card = _whole_card(replace(post, buttons={}, comment_label=""))
+    return card
+
+
+def _size(card: JsonObject) -> int:
+    return len(json.dumps(card, ensure_ascii=False).encode("utf-16-le", errors="replace"))
+
+
+def _whole_card(post: Post) -> JsonObject:
     actions: list[JsonObject] = [
         {"type": "Action.Submit", "title": label, "data": {"mapae": value}}
         for label, value in post.buttons.items()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -13,15 +13,19 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from mapae.errors import NotFound
 from mapae.runtime import Runtime
 from mapae.server.auth.authenticator import Caller
 from mapae.server.auth.dependencies import get_agent_service
 from mapae.server.mcp import resources_and_prompts, tools
-from mapae.server.responses import to_api_error
+from mapae.server.responses import NotAuthenticated, to_api_error
 from mapae.server.service import UserService
 from mapae.server.state import AppState
+from mapae.values import JsonObject
 
 T = TypeVar("T")
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 INSTRUCTIONS = (
     "These tools act for one user, within that user's rights, and every call is recorded. "
@@ -42,9 +46,28 @@ def mount(app: FastAPI, app_state: AppState) -> None:
 
     @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
     async def mcp(request: Request, agent: str | None = None) -> Response:
-        service = await get_agent_service(request)
+        try:
+            service = await get_agent_service(request)
+        except NotAuthenticated as error:
+            if not app_state.config.auth.audience:
+                raise
+            challenge = f'Bearer resource_metadata="{app_state.url}{METADATA_PATH}/mcp"'
+            raise HTTPException(401, str(error), {"WWW-Authenticate": challenge}) from None
         request.state.mcp_client = service, app_state.runtime.agent_name(agent)
         return _McpResponse()
+
+    @app.get(METADATA_PATH, include_in_schema=False)
+    @app.get(f"{METADATA_PATH}/mcp", include_in_schema=False)
+    async def resource_metadata(request: Request) -> JsonObject:
+        """Tell a client where to get a token (RFC 9728)."""
+        auth = app_state.config.auth
+        if not auth.audience:
+            raise NotFound("This server accepts no tokens from a single sign-on service.")
+        return {
+            "resource": app_state.url + request.url.path.partition(METADATA_PATH)[2],
+            "authorization_servers": [auth.issuer],
+            "bearer_methods_supported": ["header"],
+        }
 
 
 async def serve_stdio(runtime: Runtime, user: str | None, agent: str | None) -> None:

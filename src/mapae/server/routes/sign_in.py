@@ -10,6 +10,7 @@ from fastapi.responses import RedirectResponse
 
 from mapae.errors import Cause, NotFound
 from mapae.server.auth.dependencies import CurrentService, cookie_name, get_app_state
+from mapae.server.auth.oidc import sign_in_refused
 from mapae.server.responses import NotAuthenticated
 from mapae.server.state import AppState
 
@@ -64,6 +65,8 @@ async def finish_sso(request: Request, code: str = "", state: str = "") -> Respo
             "This sign-in did not begin in this browser, or took too long.",
             cause=Cause.of("sign_in_stale"),
         )
+    if error := request.query_params.get("error"):
+        raise sign_in_refused(error, request.query_params.get("error_description"))
     if not code:
         raise NotAuthenticated(
             "The single sign-on service did not sign you in.", cause=Cause.of("sign_in_refused")

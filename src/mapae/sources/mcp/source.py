@@ -111,15 +111,22 @@ class McpSource(RemoteSource):
                 return []
             for _ in range(MAX_PAGES):
                 request = partial(getattr(client, f"list_{kind}"), cursor=cursor)
-                page: Any = await connection.send(request)
+                try:
+                    page: Any = await connection.send(request)
+                except RemoteError:
+                    if cursor != "":
+                        raise
+                    break  # an empty cursor is valid, but this server meant "no more" by it
                 fresh = {e.model_dump_json(): e for e in getattr(page, kind)}
                 repeats = page.next_cursor in cursors and fresh.keys() <= entries.keys()
                 entries |= fresh
-                if not (cursor := page.next_cursor) or repeats:
-                    dump: JsonObject = {"mode": "json", "by_alias": True, "exclude_none": True}
-                    return [entry.model_dump(**dump) for entry in entries.values()]
+                if (cursor := page.next_cursor) is None or repeats:
+                    break
                 cursors.add(cursor)
-            raise RemoteError(f"Its list of {kind} has over {MAX_PAGES} pages.")
+            else:
+                raise RemoteError(f"Its list of {kind} has over {MAX_PAGES} pages.")
+            dump: JsonObject = {"mode": "json", "by_alias": True, "exclude_none": True}
+            return [entry.model_dump(**dump) for entry in entries.values()]
 
         return await self._request(pages)
 

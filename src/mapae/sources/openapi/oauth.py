@@ -1,7 +1,8 @@
-"""Fetches and caches OAuth access tokens, by client credentials or token exchange (RFC 8693)."""
+"""Fetches and caches OAuth access tokens, by client credentials or by exchanging a user's token."""
 
 import asyncio
 import logging
+import re
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -20,8 +21,11 @@ from mapae.values import JsonObject
 log = logging.getLogger("mapae.openapi")
 
 _TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+_JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 _ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
 _EXPIRY_MARGIN_SECONDS = 30
+_SIGN_IN_ERRORS = ("invalid_grant", "invalid_token", "interaction_required")
+_ABOUT_SETUP = re.compile(r"client|audience|scope|enabled|support|parameter|token.type", re.I)
 
 
 class _CachedToken(NamedTuple):
@@ -80,21 +84,39 @@ class OAuthTokens:
                 f"The token server did not answer ({type(failure).__name__})."
             ) from None
         except OAuthError as failure:
-            error = str(failure.error)
+            error, description = str(failure.error), str(failure.description or "")
         except (httpx2.HTTPStatusError, ValueError, KeyError, TypeError):
-            error = "not a token reply"
-        if subject and error in ("invalid_grant", "invalid_token"):
+            error, description = "not a token reply", ""
+        reason = http.oauth_refusal(error, description, subject, self._settings.client_secret)
+        if subject and self._is_about_user_token(error, description):
+            log.warning("%s: the token server refused a user's token (%s).", self._source, reason)
             raise self._sign_in_needed()
         check = "`audience`" if error == "invalid_target" else "`oauth`"
-        log.warning("%s: the token server refused (%.80s). Check %s.", self._source, error, check)
+        log.warning("%s: the token server refused (%s). Check %s.", self._source, reason, check)
         raise ToolError(f"No token was issued for {self._source}. An operator must fix this.")
+
+    def _is_about_user_token(self, error: str, description: str) -> bool:
+        """Return whether a new sign-in may help.
+
+        RFC 8693 answers a bad user token with `invalid_request`. Keycloak also uses that code for
+        mistakes in the client's setup, which only its description tells apart.
+        """
+        if error == "invalid_request" and self._settings.exchange is True:
+            return not _ABOUT_SETUP.search(description)
+        return error in _SIGN_IN_ERRORS
 
     async def _run_grant(self, subject: str) -> _CachedToken:
         from authlib.integrations.httpx_client import AsyncOAuth2Client
 
         settings = self._settings
         grant: JsonObject = {"grant_type": "client_credentials"}
-        if subject:
+        if settings.exchange == "on_behalf_of":
+            grant = {
+                "grant_type": _JWT_BEARER,
+                "assertion": subject,
+                "requested_token_use": "on_behalf_of",
+            }
+        elif subject:
             grant = {
                 "grant_type": _TOKEN_EXCHANGE,
                 "subject_token": subject,
