@@ -7,7 +7,6 @@ from typer import Argument, Option
 from mapae.cli.context import EXIT_OK, Cli
 from mapae.cli.options import CallId, Limit, Reason, UserName
 from mapae.errors import UsageError
-from mapae.values import row_numbers
 
 
 async def list_approvals(
@@ -65,6 +64,8 @@ async def approve(
     ] = "",
 ) -> int:
     """Approve a call, or confirm your own. The deciding vote continues the run."""
+    from mapae.values import row_numbers
+
     try:
         rows = row_numbers(without)
     except ValueError as error:
