@@ -21,6 +21,12 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+async def open_request(page):
+    """Wait for the card's page to load, since its buttons are shown before its script has run."""
+    async with page.expect_navigation():
+        await page.locator(".requests a").click()
+
+
 async def say(page, message):
     await page.locator("#composer textarea").fill(message)
     await page.keyboard.press("Enter")
@@ -41,7 +47,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
     await expect(kim.get_by_role("alert")).to_contain_text("kim made this request")
 
     lee = await visit(served, "lee", "/inbox")
-    await lee.locator(".requests a").click()
+    await open_request(lee)
     await button(lee, "Approve").click()
     await expect(lee.get_by_label("1 of 2 signed")).to_contain_text("lee")
     assert shop.ledger == []
@@ -49,7 +55,7 @@ async def test_a_refund_takes_two_others_and_ends_in_a_receipt(serve, visit, sho
         served, "park", "/inbox", locale="ko", viewport={"width": 360, "height": 740}
     )
     assert await park.evaluate("main.scrollWidth <= main.clientWidth")
-    await park.locator(".requests a").click()
+    await open_request(park)
     await button(park, "승인").press("Enter")
     await expect(park.get_by_role("status")).to_contain_text("refund done")
     await expect(park.locator(".count")).to_be_hidden()
@@ -67,7 +73,7 @@ async def test_an_approver_denies_settles_and_cannot_sign_a_changed_card(serve, 
     runtime = served.runtime
     denied = await runtime.run("Refund O-17.")
     lee = await visit(served, "lee", "/inbox")
-    await lee.locator(".requests a").click()
+    await open_request(lee)
     await lee.locator("[name=digest]").evaluate("field => field.value = 'of an earlier card'")
     await button(lee, "Approve").click()
     await expect(lee.get_by_role("alert")).to_contain_text("read its card again")
@@ -81,7 +87,7 @@ async def test_an_approver_denies_settles_and_cannot_sign_a_changed_card(serve, 
     lost = await approve(runtime, await runtime.run("Refund O-17."), "lee", "park")
     await runtime.resolve(lost.waiting[0].call, "park", done=True)
     await lee.get_by_role("link", name="Back to the inbox").click()
-    await lee.locator(".requests a").click()
+    await open_request(lee)
     await button(lee, "It was carried out").click()
     await expect(lee.get_by_role("status")).to_contain_text("park and lee checked: this was carr")
     assert len(shop.ledger) == 1
