@@ -188,14 +188,14 @@ def _configure_session(connection: Any, _: object) -> None:
 
 
 def _upgrade(connection: sa.Connection) -> None:
+    if connection.dialect.name != "sqlite":  # the transaction idles while Alembic works
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     from mapae.journal import migrations
 
     if _revision(connection) is None:
         migrations.create(connection)
-        return
-    if connection.dialect.name != "sqlite":  # a migration may compute between its statements
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-    migrations.upgrade(connection)
+    else:
+        migrations.upgrade(connection)
 
 
 def _revision(connection: sa.Connection) -> str | None:
