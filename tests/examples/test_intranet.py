@@ -21,14 +21,14 @@ def by_pixels(**options):
         return call("type", text=text)
 
     steps = ["#ffffa0", enter("C-1001"), "#80b0ff", "#a0e0a0", "#a0ffff", enter(AMOUNT)]
-    return clicking_model(*steps, "#ffd0ff", enter(MEMO), "#ffa060", **options)
+    return clicking_model(*steps, "#ffd0ff", enter(MEMO), "#ffa060", "끝났습니다.", **options)
 
 
 def by_tree(request):
     steps = [("고객번호", "C-1001"), ("조 회", ""), ("선택", ""), ("금액", AMOUNT), ("적요", MEMO)]
     pages = [message.content for message in request.messages if message.role == "tool"]
     if not 0 < len(pages) <= len(steps) + 1:
-        return "Finished." if pages else call("screenshot")
+        return "끝났습니다." if pages else call("screenshot")
     label, text = [*steps, ("이 체", "")][len(pages) - 1]
     page = json.loads(pages[-1])["page"]
     [ref] = [item["ref"] for item in page if isinstance(item, dict) and label in item.values()]
