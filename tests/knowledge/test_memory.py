@@ -327,3 +327,19 @@ async def test_a_memory_that_is_gone_is_hidden_from_readers_of_its_copies(open_r
         assert not re.search("갑상선암|-6789", await readable(later.run))
     assert (await runtime.outcome(first.run)).content == "[forgotten] 보험을 권합니다."
     assert (await runtime.outcome(unrelated.run)).content == "갑상선암 치료중인 분도 됩니다."
+
+
+@pytest.mark.parametrize("request_text", ["O-17 보여줘", "대전 지점 주문 환불 확인해줘"])
+async def test_forgetting_leaves_results_that_only_share_words(open_runtime, request_text):
+    @tool(risk="read")
+    def order() -> dict:
+        """The latest order."""
+        return {"상태": "주문 완료", "배송지": "대전"}
+
+    runtime = await open_runtime([call("order"), ".", "."], order)
+    await runtime.run(request_text, conversation="c")
+    await runtime.memory.remember(KIM, "절차", "주문 환불 전에 대전 지점 확인")
+    await runtime.memory.forget(KIM, "절차")
+    await runtime.run("고마워", conversation="c")
+    prompt = last_prompt(runtime)
+    assert "주문 완료" in prompt and prompt.count("대전") == 1 and "지점" not in prompt

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 
 from mapae.journal import events as ev
 from mapae.journal.event_values import SENT_BACK, Prompt, Receipt
@@ -36,7 +37,7 @@ def opening_messages(started: ev.RunStarted, earlier: Sequence[RunState]) -> lis
     turns = [
         _without_forgotten(message, forgotten)
         for state in earlier
-        for forgotten in [forgetting.since(started, state.started)]
+        for forgotten in [forgetting.values_since(started, state.started)]
         for message in _turn_messages(state, started)
     ]
     return [*turns, *_request_messages(started)]
@@ -109,10 +110,14 @@ def _request_messages(of: ev.RunStarted) -> list[Message]:
     return [*notes, user(of.message)]
 
 
-def _without_forgotten(message: Message, forgotten: list[str]) -> Message:
+def _without_forgotten(message: Message, forgotten: list[list[str]]) -> Message:
     if not forgotten:
         return message
-    scrub = partial(forgetting.without, forgotten=forgotten)
+    if message.role == "tool":
+        return message.model_copy(
+            update={"content": forgetting.from_result(message.content, forgotten)}
+        )
+    scrub = partial(forgetting.without, forgotten=list(chain(*forgotten)))
     calls = [
         c.model_copy(update={"arguments": map_text(c.arguments, scrub)}) for c in message.calls
     ]

@@ -104,7 +104,7 @@ async def displayed_events(
 def _displayed_events(
     services: Services,
     log: RunLog,
-    forgotten: Sequence[str],
+    forgotten: Sequence[Sequence[str]],
     after: int = 0,
     *,
     everything: bool = False,
@@ -135,7 +135,7 @@ async def build_outcome(services: Services, log: RunLog) -> Outcome:
 
 
 def _parse_output(
-    services: Services, log: RunLog, pattern: OutputPattern, forgotten: Sequence[str]
+    services: Services, log: RunLog, pattern: OutputPattern, forgotten: Sequence[Sequence[str]]
 ) -> Any:
     assert log.state.ending
     answer = hide_forgotten(log.state.ending, forgotten).content

@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mapae.cli.run_printer import terminal_translations
 from mapae.errors import MapaeError, UsageError
+from mapae.server.rendering.causes import cause_text
 
 if TYPE_CHECKING:
     from mapae.runtime import Cursor, Runtime
@@ -42,7 +44,7 @@ class Cli:
                 )
             return status or EXIT_OK
         except MapaeError as error:
-            self.out.error(str(error))
+            self.out.error(cause_text(error.cause, str(error), terminal_translations()))
             return error.exit_status
         except (Interrupted, KeyboardInterrupt):
             self._print_interrupted()

@@ -13,7 +13,7 @@ from mapae.cli.output import Part, Printer, styled
 from mapae.journal import events as e
 from mapae.messages import Message
 from mapae.runtime import Exchange, Pending
-from mapae.server.rendering import run_summary
+from mapae.server.rendering import causes, run_summary
 from mapae.server.rendering.approval_card import card_rows
 from mapae.server.rendering.i18n import Translations, pick_language
 from mapae.server.rendering.plans import step_verdict
@@ -92,7 +92,9 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
                 mark, style = _MARKS.get(event.state or event.status, _MARKS[event.status])
                 label = run_summary.result_label(event, self._translations)
                 status = f"{event.tool} {label}{' (late)' if event.late else ''}  "
-                result = self._truncate(to_text(event.result))
+                worded = run_summary.gate_text(event, self._translations)
+                is_recorded = self._translations.is_english or not worded
+                result = self._truncate(to_text(event.result) if is_recorded else worded)
                 self._print_row(event, (mark, style), (status, style), (result, "dim"))
             case e.ApprovalNeeded():
                 print_card(self.out, event)
@@ -158,7 +160,9 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         )
 
     def _print_waiting(self, event: e.Waiting) -> None:
-        first, _, rest = (event.text or f"Waiting: {event.reason}").partition("\n")
+        first, _, rest = (
+            causes.wait_text(event, self._translations) or f"Waiting: {event.reason}"
+        ).partition("\n")
         self._print_row(event, ("…", "yellow"), (first, "yellow"))
         if rest:  # the model wrote the question, so mark its lines as the model's
             self.out.line((rest, "yellow"), margin=("  │ ", "cyan"))
@@ -171,8 +175,13 @@ class EventPrinter(AbstractContextManager["EventPrinter"]):
         if isinstance(event, e.Error) and event.draft:
             self.out.line((f"{event.draft}…", "dim"), margin=("  │ ", "cyan"))
         if isinstance(event, e.Error):
-            stopped = (f"{say('status.stopped')} ({event.stop_reason}): ", "bold red")
-            self.out.line(stopped, event.message, margin="  ", hang="    ")
+            stopped = (f"{run_summary.stop_label(event, translations)}: ", "bold red")
+            text = (
+                event.message if translations.is_english else causes.stop_text(event, translations)
+            )
+            self.out.line(stopped, text, margin="  ", hang="    ")
+            if text != event.message and not event.cause:  # an operator needs the detail
+                self.out.line((event.message, "dim"), margin="    ")
         if event.content:
             self.out.line(event.content, margin=("  │ ", "cyan"))
         if isinstance(event, e.Answer) and event.unsupported:

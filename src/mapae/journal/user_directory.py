@@ -121,7 +121,7 @@ class UserDirectory:
             if not (is_colleague and await self.exists(deputy.user)):
                 raise UsageError(
                     f"There is no user {deputy.user!r}.",
-                    cause=Cause.of("no_such_user", user=deputy.user),
+                    cause=Cause.of("no_such_user"),
                 )
         await self._journal.administer(
             user,

@@ -16,10 +16,11 @@ from starlette.middleware.cors import CORSMiddleware
 from mapae.errors import MapaeError
 from mapae.runtime import Runtime
 from mapae.server import a2a, chat, console, mcp
-from mapae.server.console.templating import error_page
+from mapae.server.console.templating import error_page, language_of
 from mapae.server.middleware import RequestMiddleware
 from mapae.server.notifications import WebhookNotifier
 from mapae.server.observability import log_event
+from mapae.server.rendering.i18n import Translations
 from mapae.server.responses import JsonResponse, to_api_error
 from mapae.server.routes import (
     api_docs,
@@ -85,7 +86,9 @@ async def _handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = HTTPException(422, " ".join(map(_describe_problem, error.errors()[:5])))
     failure, wants_page = to_api_error(error), "text/html" in request.headers.get("accept", "")
-    return error_page(request, failure) if wants_page else failure.response()
+    if wants_page:
+        return error_page(request, failure)
+    return failure.response(Translations(language_of(request)))
 
 
 def _describe_problem(problem: JsonObject) -> str:

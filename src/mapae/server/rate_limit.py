@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from mapae.errors import Busy
+from mapae.errors import Busy, Cause
 from mapae.runtime import Store
 from mapae.values import Json
 
@@ -13,7 +13,10 @@ SYNCS_PER_LIMIT = 20
 
 class RateLimitExceeded(Busy):
     def __init__(self, limit: int) -> None:
-        super().__init__(f"You have reached the limit of {limit:,} requests a minute.")
+        super().__init__(
+            f"You have reached the limit of {limit:,} requests a minute.",
+            cause=Cause.of("rate_limit", limit=f"{limit:,}"),
+        )
         self.seconds = 60 - int(time.time() % 60)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import asdict
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from mapae import errors
+from mapae.server.rendering.causes import cause_text
+from mapae.server.rendering.i18n import ENGLISH, Translations
 from mapae.values import Json, JsonObject
 
 # JSON allows these characters in strings, but many clients treat them as line breaks.
@@ -40,17 +43,30 @@ class ApiError(NamedTuple):
     status: int
     message: str
     headers: dict[str, str] = {}
+    cause: errors.Cause | None = None
+
+    def explain(self, i18n: Translations) -> str:
+        """Return the real cause in the reader's language, or "" if it has no code."""
+        return cause_text(self.cause, self.message, i18n) if self.cause else ""
 
     def to_json(self) -> JsonObject:
         kind = HTTPStatus(self.status).name.lower()
         return {"error": {"message": self.message, "type": kind, "code": self.status}}
 
-    def response(self) -> Response:
-        return JsonResponse(self.to_json(), self.status, self.headers)
+    def response(self, i18n: Translations = ENGLISH) -> Response:
+        body = self.to_json()
+        if self.cause:
+            body["error"]["cause"] = asdict(self.cause) | {"text": self.explain(i18n)}
+        return JsonResponse(body, self.status, self.headers)
 
 
 def to_api_error(error: Exception) -> ApiError:
     """Map an exception to an HTTP error. Unexpected ones are logged, and their text withheld."""
+    cause = error.cause if isinstance(error, errors.MapaeError) else None
+    return _status_and_message(error)._replace(cause=cause)
+
+
+def _status_and_message(error: Exception) -> ApiError:
     match error:
         case NotAuthenticated():
             return ApiError(401, str(error), {"WWW-Authenticate": "Bearer"})

@@ -54,6 +54,10 @@ class UserService:
     def _runtime(self) -> Runtime:
         return self.app_state.runtime
 
+    @property
+    def may_reveal(self) -> bool:
+        return self.user.has_any(self.app_state.config.privacy.reveal_roles)
+
     def require(self, *roles: str) -> str | None:
         """Require one of these roles. Return the tenant that the role covers, or None for all."""
         if not self.user.has_any(roles):
@@ -261,7 +265,12 @@ class UserService:
 
     async def reveal(self, run: str, reason: str, only: str = "") -> list[Revealed]:
         """Reveal a run's personal data. An approver must name one value that they were shown."""
-        viewer_role = await self.viewer_role(run)
+        try:
+            viewer_role = await self.viewer_role(run)
+        except NotFound:
+            if not (self.may_reveal and only.strip()):
+                raise
+            return await self._reveal_in_closed_run(run, reason, only.strip())
         self.require_person()
         if viewer_role == "approver":
             shown = "".join(event.model_dump_json() for event in (await self.outcome(run)).events)
@@ -271,6 +280,16 @@ class UserService:
                     cause=Cause.of("one_value"),
                 )
         return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
+
+    async def _reveal_in_closed_run(self, run: str, reason: str, only: str) -> list[Revealed]:
+        """Reveal one value, named as it is shown, in a run that the caller may not read."""
+        self.require_person()
+        with suppress(NotFound):
+            if (await self._runtime.snapshot(run)).state.started.tenant == self.user.tenant:
+                events = _filter_outcome("approver", await self._runtime.outcome(run)).events
+                if any(only in event.model_dump_json() for event in events):
+                    return await self._runtime.reveal(run, self.user.id, reason=reason, only=only)
+        raise NotFound(f"There is no run {run} with such a value.", cause=Cause.of("no_such_value"))
 
     async def download(self, id: str, reason: str = "") -> Download:
         """Return a run's file to its requester or an auditor, or an upload to its owner."""

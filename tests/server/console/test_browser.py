@@ -177,8 +177,8 @@ async def test_citations_questions_memory_and_the_pause_switch(serve, visit, tmp
     page.on("dialog", lambda question: question.accept())
     await page.goto("/memory")
     await page.get_by_label("desk").fill("Seoul")
-    async with page.expect_navigation():
-        await button(page, "Save").click()
+    await button(page, "Save").click()
+    await expect(page.get_by_text("Saved")).to_be_visible()
     assert [entry.value for entry in await memory.entries(oh)] == ["Seoul"]
     await button(page, "Forget").click()
     await expect(page.get_by_text("Nothing is remembered")).to_be_visible()

@@ -85,6 +85,8 @@ def test_both_languages_have_every_word():
     )
     words = {f"{group}.{name}": pair for group in table for name, pair in table[group].items()}
     for key, pair in words.items():
+        if key.startswith("cause.") and pair[0] is None:  # the recorded sentence is the English
+            continue
         english, korean = ({part[1] for part in Formatter().parse(one)} - {None} for one in pair)
         assert english == korean, key
     templates = "".join(file.read_text(encoding="utf-8") for file in FOLDER.rglob("*.html"))

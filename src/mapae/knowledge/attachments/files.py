@@ -29,10 +29,14 @@ class Attachment:
         name = "".join(filter(str.isprintable, " ".join(base.split())))[-MAX_NAME_CHARACTERS:]
         object.__setattr__(self, "name", name)
         if not name.lower().endswith(SUFFIXES):
-            raise refusal(name, f"its format is none of {', '.join(SUFFIXES)}")
+            raise refusal(
+                name,
+                f"its format is none of {', '.join(SUFFIXES)}",
+                Cause.of("file_format", formats=SUFFIXES),
+            )
         check_file_size(name, len(self.data))
         if not self.data:
-            raise refusal(name, "it is empty")
+            raise refusal(name, "it is empty", Cause.of("file_empty"))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -49,13 +53,17 @@ class Attachment:
 FileSource = Attachment | str | os.PathLike[str]
 
 
-def refusal(name: str, cause: str) -> UsageError:
-    return UsageError(f"{name or 'A file with no name'} cannot be attached: {cause}.")
+def refusal(name: str, why: str, cause: Cause | None = None) -> UsageError:
+    return UsageError(f"{name or 'A file with no name'} cannot be attached: {why}.", cause=cause)
 
 
 def check_file_size(name: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise refusal(name, f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
+        raise refusal(
+            name,
+            f"it is larger than {MAX_FILE_BYTES // 2**20} MB",
+            Cause.of("file_too_large", limit=MAX_FILE_BYTES // 2**20),
+        )
 
 
 def check_file_count(count: int) -> None:

@@ -5,6 +5,7 @@ Matching is by word, so rephrased values are hidden too.
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -22,6 +23,10 @@ FORGOTTEN_MARK = "[forgotten]"
 CLIENT_HISTORY = "client history"
 
 _EXCLUDED_FIELDS = {"cause", "forgotten", "prompt", "system", "tools"}
+_PASSAGE = re.compile(r"[^{}]+")
+"""A record of a JSON result, or a stretch of plain text."""
+_MENTIONED, _RESTATED = 0.5, 0.7
+"""The share of a value's words that makes a conversation, or a record of a result, a copy of it."""
 _AFTER_ESCAPE = r"(?<=\\[nrt])"
 """A word boundary in JSON text, where an escaped line break ends in a letter."""
 
@@ -53,9 +58,16 @@ def words_in(
     The new run stores the result, so it must not include words from outside this conversation.
     """
     later = [each for each in forgotten if earlier and each.at >= earlier[0].started.at]
-    if not (found := forgotten_words(later, policy, hidden)):
+    if not later:
         return {}
     text = "\n".join(map(run_text, earlier))
+    found: dict[str, datetime] = {}
+    for each in later:
+        words = forgotten_words([each], policy, hidden)
+        is_mentioned = _restates(text, list(words), _MENTIONED)
+        found |= {word: at for word, at in words.items() if is_mentioned or _is_placeholder(word)}
+    if not found:
+        return {}
     matches = "\n".join(set(_pattern(tuple(found)).findall(text)))
     return {word: at for word, at in found.items() if contains_word(matches, word)}
 
@@ -79,6 +91,48 @@ def run_text(state: RunState) -> str:
 def since(started: RunStarted, earlier: RunStarted) -> list[str]:
     """Return the words forgotten after the earlier run began. Later turns may use them again."""
     return [word for word, at in started.forgotten.items() if at >= earlier.at]
+
+
+def values_since(started: RunStarted, earlier: RunStarted) -> list[list[str]]:
+    """Like `since`, but grouped by value. The words of one value share their time."""
+    values = defaultdict(list)
+    for word in since(started, earlier):
+        values[started.forgotten[word]].append(word)
+    return list(values.values())
+
+
+def from_result(text: str, values: Sequence[Sequence[str]]) -> str:
+    """Hide forgotten values in a tool's result. Words that it merely shares with one are kept."""
+
+    def hide(passage: re.Match[str]) -> str:
+        words = [
+            word
+            for value in values
+            for is_restated in [_restates(passage[0], value, _RESTATED)]
+            for word in value
+            if is_restated or _is_placeholder(word)
+        ]
+        return without(passage[0], words)
+
+    return _PASSAGE.sub(hide, unicodedata.normalize("NFC", text)) if values else text
+
+
+def _restates(text: str, value: Sequence[str], share: float) -> bool:
+    """Return whether one passage of the text has at least this share of a value's words."""
+    words = [word for word in value if " " not in word and not _is_placeholder(word)]
+    # A word that is made of the others, as a compound is, must not count again.
+    words = [w for w in words if not any(o != w and o in w for o in words)] or list(value)
+    patterns = [re.compile(_word_pattern(word), re.I) for word in words]
+    present = [pattern for pattern in patterns if pattern.search(text)]
+    needed = max(1, share * len(words))
+    return len(present) >= needed and any(
+        sum(bool(pattern.search(passage)) for pattern in present) >= needed
+        for passage in _PASSAGE.findall(text)
+    )
+
+
+def _is_placeholder(word: str) -> bool:
+    return bool(re.fullmatch(r"\[\w+\]", word))
 
 
 def from_note(note: Note, forgotten: Sequence[ForgottenValue], policy: Policy) -> Note:

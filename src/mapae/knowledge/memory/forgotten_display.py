@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -15,7 +16,7 @@ from mapae.knowledge.memory.conversation_erasure import (
     restore_values,
     withdrawn_values,
 )
-from mapae.knowledge.memory.forgetting import forgotten_words, without
+from mapae.knowledge.memory.forgetting import forgotten_words, from_result, without
 from mapae.knowledge.memory.store import read_memory
 from mapae.privacy.policy import Policy
 from mapae.users import User
@@ -47,8 +48,8 @@ _CONTENT_FIELDS |= {
 """The event fields that can repeat a memory. All of them are content, not facts."""
 
 
-async def forgotten_words_for(journal: Journal, policy: Policy, log: RunLog) -> list[str]:
-    """Return the words of memories that this run or its history recalled, if since forgotten."""
+async def forgotten_words_for(journal: Journal, policy: Policy, log: RunLog) -> list[list[str]]:
+    """Return the words of each memory that this run or its history recalled, if since forgotten."""
     started = log.state.started
     if not (started.earlier or recalled_entries(log.state)):
         return []
@@ -58,11 +59,11 @@ async def forgotten_words_for(journal: Journal, policy: Policy, log: RunLog) -> 
         return []
     earlier = await journal.states(log.conversation, list(started.earlier))
     lines = {line for state in (*earlier, log.state) for line in recalled_entries(state)}
-    found: list[str] = []
+    found: list[list[str]] = []
     for line in lines:
         parts = _topic_and_value(restore_values(log, line))
         if matching := [each for each in forgotten if match_key(each.text) in parts]:
-            found += [line, *forgotten_words(matching, policy, log.pii_values)]
+            found += [[line, *forgotten_words([each], policy, log.pii_values)] for each in matching]
     return found
 
 
@@ -72,20 +73,27 @@ def _topic_and_value(line: str) -> set[str]:
     return {match_key(side) for cut in cuts for side in (line[:cut], line[cut:])}
 
 
-def hide_forgotten(item: T, forgotten: Sequence[str]) -> T:
+def hide_forgotten(item: T, forgotten: Sequence[Sequence[str]]) -> T:
     """Return an event or message with the words hidden. Cards are kept as they were approved."""
     if not forgotten or isinstance(item, ev.ApprovalNeeded):
         return item
 
-    def hide(value: Any) -> Any:
+    words = list(chain(*forgotten))
+
+    def hide(value: Any, in_result: bool = False) -> Any:
         if isinstance(value, str):
-            return without(value, forgotten)
+            return from_result(value, forgotten) if in_result else without(value, words)
         if isinstance(value, BaseModel):
-            changes = {name: hide(part) for name, part in value if name in _CONTENT_FIELDS}
+            is_result = isinstance(value, ev.ToolResult) or getattr(value, "role", "") == "tool"
+            changes = {
+                name: hide(part, is_result) for name, part in value if name in _CONTENT_FIELDS
+            }
             return value.model_copy(update=changes)
         if isinstance(value, dict):
-            return {hide(key): hide(part) for key, part in value.items()}
-        return type(value)(map(hide, value)) if isinstance(value, list | tuple) else value
+            return {hide(key, in_result): hide(part, in_result) for key, part in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(hide(part, in_result) for part in value)
+        return value
 
     result: T = hide(item)
     return result

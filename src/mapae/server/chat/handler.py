@@ -102,7 +102,9 @@ class ChatHandler:
         try:
             yield
         except MapaeError as error:
-            await self._notifier.reply(account, thread, to_api_error(error).message)
+            failure = to_api_error(error)
+            text = failure.explain(self._posts.i18n) or failure.message
+            await self._notifier.reply(account, thread, text)
 
     async def _open_question(self, service: UserService, conversation: str) -> str:
         for row in await service.runs(conversation=conversation, limit=1):

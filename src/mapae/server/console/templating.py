@@ -18,7 +18,7 @@ from mapae.messages import PICTURE_TYPES, Image
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import get_app_state
 from mapae.server.console.run_view import RowState
-from mapae.server.rendering import approval_line, run_summary
+from mapae.server.rendering import approval_line, causes, run_summary
 from mapae.server.rendering.approval_card import (
     batch_row_note,
     noted_first,
@@ -59,7 +59,7 @@ def error_page(request: Request, failure: ApiError) -> Response:
 def render(request: Request, template: str, **values: Any) -> Response:
     service: UserService | None = request.scope["state"].get("service")
     html = (
-        _templates(_language(request), get_app_state(request).config.zone)
+        _templates(language_of(request), get_app_state(request).config.zone)
         .get_template(f"{template}.html")
         .render(
             request=request,
@@ -80,7 +80,7 @@ def render(request: Request, template: str, **values: Any) -> Response:
     )
 
 
-def _language(request: Request) -> str:
+def language_of(request: Request) -> str:
     """Return the language that the user chose, or else their browser's preferred one."""
     preferences = (
         f"{request.cookies.get('mapae_language')},{request.headers.get('accept-language')}"
@@ -103,6 +103,7 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     environment.globals["attachable"] = ",".join(SUFFIXES)
     environment.filters |= FILTERS | {"duration": i18n.duration}
     environment.filters["local"] = lambda at, form: at.astimezone(zone).strftime(form)
+    environment.filters["role_name"] = partial(i18n.label, "role")
     environment.filters["result_status"] = run_summary.result_status
     environment.filters |= {"noted_first": noted_first, "argument_names": argument_names}
     for function in (
@@ -115,6 +116,9 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
         approval_line.signers_of,
         approval_line.step_title,
         run_summary.ending_reason,
+        run_summary.gate_text,
+        causes.stop_text,
+        ApiError.explain,
         state_note,
         run_summary.late_success_line,
         run_summary.steering_line,

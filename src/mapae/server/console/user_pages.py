@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Query, Request, Response
 from pydantic import AwareDatetime
 
-from mapae.errors import Tampered
+from mapae.errors import NotFound, Tampered
 from mapae.runtime import RunRow
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
@@ -38,7 +38,11 @@ async def chat(
 @router.get("/history")
 async def history(request: Request, service: CurrentService, conversation: str = "") -> Response:
     return render(
-        request, "parts/history", history=await _history(service), conversation=conversation
+        request,
+        "parts/history",
+        history=await _history(service),
+        conversation=conversation,
+        memories=await _memories_made_in(service, conversation),
     )
 
 
@@ -74,6 +78,13 @@ async def run(request: Request, service: CurrentService, run: str) -> Response:
         view = await RunView.read(service, run)
     except Tampered:
         return await page(request, service, "damaged", run=run)
+    except NotFound:
+        if not service.may_reveal:
+            raise
+        # The page is the same whether or not the run exists.
+        response = await page(request, service, "closed_run", run=run)
+        response.status_code = 404
+        return response
     return await page(request, service, "run", run=view)
 
 
@@ -150,7 +161,14 @@ async def _chat(
         earlier=offset + PAGE_SIZE if offset + PAGE_SIZE < len(rows) else 0,
         may_write=is_owner and not (offset or damaged) and not any(turn.erased for turn in turns),
         history=await _history(service),
+        memories=await _memories_made_in(service, rows[0].conversation if rows else ""),
     )
+
+
+async def _memories_made_in(service: UserService, conversation: str) -> list[str]:
+    """Return the topics of the memories that deleting the conversation would delete too."""
+    entries = await service.memory(service.user.id) if conversation else []
+    return [entry.topic for entry in entries if entry.conversation == conversation]
 
 
 async def _history(service: UserService) -> list[tuple[RunRow, bool, RunBrief]]:

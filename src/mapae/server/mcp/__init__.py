@@ -92,7 +92,7 @@ def _build_server(identify: Callable[[Any], tuple[UserService, str]]) -> Server[
             except MCPError:
                 raise
             except Exception as error:
-                status, message, _ = to_api_error(error)
+                status, message, *_ = to_api_error(error)
                 code = types.INVALID_PARAMS if status in (400, 404) else types.INTERNAL_ERROR
                 raise MCPError(code, message) from None
 

@@ -13,9 +13,15 @@ LANGUAGES = ("en", "ko")
 class Translations:
     def __init__(self, language: str = "en") -> None:
         self._column = LANGUAGES.index(language)
+        self.is_english = language == "en"
+        """If so, recorded sentences and status codes can be shown as they are."""
 
     def text(self, key: str, **values: object) -> str:
         return _table()[key][self._column].format(**values)
+
+    def has(self, key: str) -> bool:
+        """Return whether the key has a wording in this language."""
+        return key in _table() and _table()[key][self._column] is not None
 
     def label(self, group: str, name: str) -> str:
         """Translate a name from an open set, such as roles. An unknown name is returned as is."""

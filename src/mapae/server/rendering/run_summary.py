@@ -7,13 +7,15 @@ import re
 import unicodedata
 from functools import cache
 
+from mapae.agents.runner import PARTIAL_RESULTS
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.event_values import Receipt
 from mapae.runtime import Outcome, Pending
 from mapae.server.rendering.approval_line import signed_by
+from mapae.server.rendering.causes import result_text, stop_text, wait_text
 from mapae.server.rendering.i18n import ENGLISH, LANGUAGES, Translations
-from mapae.values import Json, leaves, literal, to_text, truncate
+from mapae.values import Json, leaves, literal, truncate
 
 MAX_VALUES = 40
 MAX_VALUE_LENGTH = 200
@@ -24,15 +26,18 @@ _LABELS = ("chat.receipts", "chat.no_changes", "chat.unsupported", "chat.file")
 def model_text(outcome: Outcome) -> str:
     """Return the answer and any open questions. A model or a tool wrote this text."""
     questions = [wait.text for wait in outcome.waiting if wait.reason == "question"]
-    return "\n\n".join(filter(None, [outcome.content, *questions]))
+    content = outcome.content
+    if content.startswith(PARTIAL_RESULTS) and isinstance(outcome.ending, ev.Error):
+        content = ""  # the tools' raw results, which are for programs
+    return "\n\n".join(filter(None, [content, *questions]))
 
 
 def summary_lines(outcome: Outcome, i18n: Translations = ENGLISH) -> list[str]:
     """Return the lines to show below the model's text. None of them contains a line break."""
     ending, t = outcome.ending, i18n.text
-    lines = [wait.text for wait in outcome.waiting if wait.reason != "question"]
+    lines = [wait_text(wait, i18n) for wait in outcome.waiting if wait.reason != "question"]
     if isinstance(ending, ev.Error):
-        lines.append(f"{t('status.stopped')} ({ending.stop_reason}): {ending.message}")
+        lines.append(f"{stop_label(ending, i18n)}: {stop_text(ending, i18n)}")
     if isinstance(ending, ev.Answer):
         lines += [unsupported_line(ending, i18n)] if ending.unsupported else []
         for cited in ending.citations:
@@ -48,6 +53,11 @@ def summary_lines(outcome: Outcome, i18n: Translations = ENGLISH) -> list[str]:
     if (ending and ending.no_changes) or (is_imitated and not changed):
         lines.append(f"{t('chat.no_changes')}.")
     return [" ".join(line.splitlines()) for line in lines]
+
+
+def stop_label(ending: ev.Error, i18n: Translations) -> str:
+    reason = ending.stop_reason if i18n.is_english else i18n.label("stop", ending.stop_reason)
+    return f"{i18n.text('status.stopped')} ({reason})"
 
 
 def unsupported_line(answer: ev.Answer, i18n: Translations) -> str:
@@ -73,7 +83,9 @@ def result_status(result: ev.ToolResult | Receipt) -> str:
 
 
 def result_label(result: ev.ToolResult | Receipt, i18n: Translations) -> str:
-    return i18n.label("status", result.state).lower() if result.state else result.status
+    if i18n.is_english and not result.state:
+        return result.status
+    return i18n.label("status", result_status(result)).lower()
 
 
 def ending_reason(result: ev.ToolResult | Receipt | Pending, i18n: Translations) -> str:
@@ -84,8 +96,13 @@ def ending_reason(result: ev.ToolResult | Receipt | Pending, i18n: Translations)
     if result.state in ("expired", "cancelled"):
         return i18n.text(f"ending.{result.state}")
     if isinstance(result, ev.ToolResult) and result.state == "refused":
-        return to_text(result.result or "")
+        return result_text(result, i18n)
     return ""
+
+
+def gate_text(result: ev.ToolResult, i18n: Translations) -> str:
+    """Word a result that came from the gate or a person. It is empty for a tool's own result."""
+    return ending_reason(result, i18n) or result_text(result, i18n)
 
 
 def steering_line(event: ev.Recorded, i18n: Translations) -> str:

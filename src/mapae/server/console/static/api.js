@@ -10,7 +10,7 @@ export async function send(url, { method = "GET", json, body, headers = {} } = {
     .catch(() => { throw Object.assign(new Error(), { status: 0 }); });
   if (response.ok || response.status === 304) return response;
   const reply = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(reply.error?.message), { status: response.status });
+  throw Object.assign(new Error(reply.error?.message), { status: response.status, explanation: reply.error?.cause?.text });
 }
 
 /** Repeats `job` while the page is visible, one call at a time, until the session ends. */
@@ -21,9 +21,13 @@ export async function poll(milliseconds, job) {
     try {
       await job();
     } catch (error) {
-      if (error.status === 401) return;
+      if (error.status === 401) return showSessionEnded(error);
     }
   }
+}
+
+function showSessionEnded(error) {
+  if (!$(".failure a:not([hidden])")) showError($("#session"), error);
 }
 
 export async function* lines(response) {
@@ -35,11 +39,18 @@ export async function* lines(response) {
   }
 }
 
-export function showError(place, { status = 0, message }) {
+export function showError(place, { status = 0, message, explanation }) {
   const note = $("#failure").content.firstElementChild.cloneNode(true);
   const words = (code) => $(`[data-code="${code}"]`, note);
-  (words(status) ?? words(status < 500 ? 400 : 500)).hidden = false;
-  $("p", note).textContent = status > 0 && status !== 401 ? message : "";
+  const title = explanation ? $(".cause", note) : words(status) ?? words(status < 500 ? 400 : 500);
+  title.hidden = false;
+  if (explanation) title.textContent = explanation;
+  else if (message && status > 0 && status !== 401) {
+    $("details", note).hidden = false;
+    $("p", note).textContent = message;
+  }
+  // Without a session, this page's own address shows the sign-in page.
+  if (status === 401) Object.assign($("a", note), { hidden: false, href: location.pathname + location.search });
   clearError(place);
   place.append(note);
   note.scrollIntoView({ block: "nearest" });

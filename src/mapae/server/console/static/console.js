@@ -44,7 +44,20 @@ async function submitToApi(form, fields) {
   const live = form.closest(".live");
   if (live) await redraw(live).finally(() => void follow(live));
   else if (form.closest("#history")) openNewChat(await response.json());
+  else if (form.closest(".entry")) showMemoryChange(form, await response.json());
   else location.reload();
+}
+
+/** Updates one memory in place. A reload would discard what was typed into the others. */
+function showMemoryChange(form, { value }) {
+  if (form.elements.value) {
+    form.elements.value.value = value;
+    $("output", form).hidden = false;
+    form.addEventListener("input", () => ($("output", form).hidden = true), { once: true });
+  } else {
+    form.closest(".entry").remove();
+    if (!$(".entry")) location.reload();
+  }
 }
 
 /** Opens a new chat after a deletion. It lists conversations that still hold copies of memories. */
