@@ -223,7 +223,6 @@ def _change_tools(context: RunContext) -> list[Tool]:
     return [tool for tool in tools if tool.changes]
 
 
-PARTIAL_RESULTS = "Incomplete. Found so far:"
 MAX_PARTIAL_RESULTS = 8
 MAX_RESULT_CHARACTERS = 600
 
@@ -300,4 +299,4 @@ def _partial_results(state: RunState) -> str:
         f"- {name}: {truncate(to_text(value), MAX_RESULT_CHARACTERS)}"
         for name, value in found[-MAX_PARTIAL_RESULTS:]
     ]
-    return "\n".join([PARTIAL_RESULTS, *lines]) if lines else ""
+    return "\n".join([ev.PARTIAL_RESULTS, *lines]) if lines else ""

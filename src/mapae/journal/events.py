@@ -47,6 +47,9 @@ Path = tuple[str, ...]
 INTERNAL_SOURCE = "agents"
 """The source name of the runtime's own tools, such as handoffs."""
 
+PARTIAL_RESULTS = "Incomplete. Found so far:"
+"""The first line of a stopped run's `content`. The results of its tools follow."""
+
 ConfigName = Annotated[str, Field(exclude_if=lambda version: not version)]
 """The version of the config in force, as `mapae policy history` lists it."""
 

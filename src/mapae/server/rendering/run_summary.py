@@ -7,7 +7,6 @@ import re
 import unicodedata
 from functools import cache
 
-from mapae.agents.runner import PARTIAL_RESULTS
 from mapae.gate.execution.late_successes import LateSuccess
 from mapae.journal import events as ev
 from mapae.journal.event_values import Receipt
@@ -27,7 +26,7 @@ def model_text(outcome: Outcome) -> str:
     """Return the answer and any open questions. A model or a tool wrote this text."""
     questions = [wait.text for wait in outcome.waiting if wait.reason == "question"]
     content = outcome.content
-    if content.startswith(PARTIAL_RESULTS) and isinstance(outcome.ending, ev.Error):
+    if content.startswith(ev.PARTIAL_RESULTS) and isinstance(outcome.ending, ev.Error):
         content = ""  # the tools' raw results, which are for programs
     return "\n\n".join(filter(None, [content, *questions]))
 
