@@ -51,6 +51,7 @@ async def test_one_card_covers_the_rows_and_each_has_its_own_receipt(office):
     batch = pending.card.batch
     assert (batch.count, batch.totals, ledger) == (3, {"amount": "700"}, [])
     assert [row.number for row in batch.rows if row.refused] == [3, 5, 6]
+    assert "same_as_row" in [row.cause.code for row in batch.rows if row.cause]
     assert batch.rows[0].arguments["phone"] == "010-****-5000"
     with pytest.raises(UsageError, match="no row 7"):
         await runtime.approve(pending.call, "lee", without=[7])

@@ -14,6 +14,7 @@ from itertools import accumulate
 
 from mapae.config.contract import Approval, ApprovalStep, Contract
 from mapae.control_flow import CallRejected, RunSuspended
+from mapae.errors import Cause
 from mapae.gate.approvals.line import EarlierPart
 from mapae.gate.approvals.requests import approval_of, line_for, load_parts
 from mapae.gate.approvals.thresholds import add_arguments
@@ -52,9 +53,11 @@ async def process_batch(
         await _review(context, review, rows, tool)
     assert review.result
     if review.result.status != "ok":
-        await _deny(context, rows, review.result.result)
+        cause = review.result.cause or Cause.of("batch_not_approved")
+        await _deny(context, rows, review.result.result, cause)
     elif await _has_new_parts(context, review, tool):
-        await _deny(context, rows, "Other changes since its review may call for more approvers.")
+        reason = "Other changes since its review may call for more approvers."
+        await _deny(context, rows, reason, Cause.of("row_changed"))
     waits: list[Waiting] = []
     for row in rows:
         try:
@@ -67,9 +70,11 @@ async def process_batch(
         raise RunSuspended(*waits)
 
 
-async def _deny(context: RunContext, rows: Sequence[Call], reason: str) -> None:
+async def _deny(context: RunContext, rows: Sequence[Call], reason: str, cause: Cause) -> None:
     unsent = [row for row in rows if not (row.result or row.intent)]
-    await context.log.append(*(gate_result(row, "denied", "approval", reason) for row in unsent))
+    await context.log.append(
+        *(gate_result(row, "denied", "approval", reason, cause=cause) for row in unsent)
+    )
 
 
 async def _has_new_parts(context: RunContext, review: Call, tool: Tool) -> bool:
@@ -141,7 +146,12 @@ async def _check_rows(context: RunContext, rows: Sequence[Call], tool: Tool) -> 
             duplicates = await check_duplicates(proposal)
             first = first_with.setdefault(duplicates.key, row.proposed.row)
             if duplicates.key and first != row.proposed.row:
-                raise CallRejected("denied", "repeat", f"It is the same change as row {first}.")
+                raise CallRejected(
+                    "denied",
+                    "repeat",
+                    f"It is the same change as row {first}.",
+                    cause=Cause.of("same_as_row", row=first),
+                )
             findings = Findings(None, found, duplicates, await check_caps(proposal, found))
             checked.append(_CheckedRow(proposal, findings))
         except CallRejected as rejection:
@@ -166,7 +176,10 @@ async def _check_cap_totals(context: RunContext, checked: Sequence[_CheckedRow])
             )
         except CallRejected as rejection:
             reason = f"Together, {len(members):,} rows add {amount:,}. {rejection}"
-            decided_by: JsonObject = {"rule": rejection.rule, "cause": rejection.cause}
+            cause = Cause.of(
+                "rows_over_cap", rows=len(members), amount=f"{amount:,}", cap=f"{usage.cap.max:,}"
+            )
+            decided_by: JsonObject = {"rule": rejection.rule, "cause": cause}
             decided_by["config"] = context.services.config_version
             await context.log.append(
                 *(gate_result(p.call, "denied", "cap", reason, **decided_by) for p, _ in members)
@@ -219,7 +232,10 @@ def _describe(tool: Tool, rows: Sequence[Call], checked: Sequence[_CheckedRow]) 
         number = call.proposed.row
         if call.result:
             return BatchRow(
-                number=number, arguments=call.proposed.arguments, refused=str(call.result.result)
+                number=number,
+                arguments=call.proposed.arguments,
+                refused=str(call.result.result),
+                cause=call.result.cause,
             )
         proposal, findings = by_call[call.id].proposal, by_call[call.id].findings
         shown = proposal.context.vault.with_amounts(proposal.shown)

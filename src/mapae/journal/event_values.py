@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from mapae.errors import Cause
 from mapae.messages import Image, Message, ToolSpec
 from mapae.values import Frozen, Json, JsonObject, literal
 
@@ -168,6 +169,7 @@ class BatchRow(Frozen):
     amounts: dict[str, str] = {}
     refused: str = ""
     """Why the gate rejected the row. It will not run."""
+    cause: Cause | None = None
     similar: list[str] = []
     """Earlier calls that made a similar change."""
     struck_by: str = ""

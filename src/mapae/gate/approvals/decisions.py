@@ -55,7 +55,10 @@ async def approve(decision: Decision, digest: str, without: Sequence[int] = ()) 
         if without and (asked.sent_back or not rows):
             raise UsageError(f"Call {call.id} has no rows to strike out.")
         if wrong := [row for row in without if not 1 <= row <= rows]:
-            raise UsageError(f"There is no row {wrong[0]}. The rows are 1 to {rows}.")
+            raise UsageError(
+                f"There is no row {wrong[0]}. The rows are 1 to {rows}.",
+                cause=Cause.of("no_such_row", rows=rows),
+            )
         line = await signed_line(users, call)
         if user.id in people_in(line):
             raise Conflict(

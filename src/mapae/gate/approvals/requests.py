@@ -132,9 +132,21 @@ async def _check_row_approved(proposal: Proposal, findings: Findings) -> Clearan
     review = context.state.calls[proposed.batch]
     batch = review.approval and review.approval.card.batch
     if not (batch and review.result and review.result.status == "ok"):
-        raise CallRejected("denied", "approval", "Its batch was not approved.", "approval")
+        raise CallRejected(
+            "denied",
+            "approval",
+            "Its batch was not approved.",
+            "approval",
+            cause=Cause.of("batch_not_approved"),
+        )
     if user := review.struck_rows.get(proposed.row):
-        raise CallRejected("denied", "approval", f"Struck out by {user}.", "approval")
+        raise CallRejected(
+            "denied",
+            "approval",
+            f"Struck out by {user}.",
+            "approval",
+            cause=Cause.of("struck_out", user=user),
+        )
     row, signed = batch.rows[proposed.row - 1], await signed_line(context.users, review)
     needed = await line_for(proposal, findings.found, [])
     signers = [(step.roles, step.needs) for step in signed]
@@ -148,7 +160,7 @@ async def _check_row_approved(proposal: Proposal, findings: Findings) -> Clearan
         reason = (
             "Its contract, its approvers or similar changes are not as they were when reviewed."
         )
-        raise CallRejected("denied", "approval", reason, "approval")
+        raise CallRejected("denied", "approval", reason, "approval", cause=Cause.of("row_changed"))
     return _cleared_by(signed, None)
 
 

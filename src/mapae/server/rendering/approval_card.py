@@ -16,6 +16,7 @@ from mapae.server.rendering.approval_line import (
     step_title,
     verdict_line,
 )
+from mapae.server.rendering.causes import cause_text
 from mapae.server.rendering.i18n import ENGLISH, Translations
 from mapae.server.rendering.run_summary import ending_reason, format_values
 from mapae.values import Json, literal, local_time, to_text
@@ -89,7 +90,7 @@ def _value_rows(card: Card, i18n: Translations) -> Iterator[Row]:
 
 def batch_row_note(row: BatchRow, i18n: Translations) -> str:
     if row.refused:
-        return i18n.text("batch.refused", reason=row.refused)
+        return i18n.text("batch.refused", reason=cause_text(row.cause, row.refused, i18n))
     if row.struck_by:
         return i18n.text("batch.struck", user=row.struck_by)
     return i18n.text("batch.similar") if row.similar else ""
