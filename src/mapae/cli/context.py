@@ -7,9 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mapae.cli.run_printer import terminal_translations
 from mapae.errors import MapaeError, UsageError
-from mapae.server.rendering.causes import cause_text
 
 if TYPE_CHECKING:
     from mapae.runtime import Cursor, Runtime
@@ -44,7 +42,7 @@ class Cli:
                 )
             return status or EXIT_OK
         except MapaeError as error:
-            self.out.error(cause_text(error.cause, str(error), terminal_translations()))
+            self.out.error(_in_users_language(error))
             return error.exit_status
         except (Interrupted, KeyboardInterrupt):
             self._print_interrupted()
@@ -96,3 +94,11 @@ def _check_utf8(arguments: dict[str, Any]) -> None:
         " ".join(map(str, arguments.values())).encode()
     except UnicodeEncodeError:
         raise UsageError("An argument is not UTF-8 text; set the terminal to UTF-8.") from None
+
+
+def _in_users_language(error: MapaeError) -> str:
+    # Imported here, to keep `mapae --help` fast.
+    from mapae.cli.run_printer import terminal_translations
+    from mapae.server.rendering.causes import cause_text
+
+    return cause_text(error.cause, str(error), terminal_translations())
