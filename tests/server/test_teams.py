@@ -90,7 +90,7 @@ async def test_a_request_in_a_channel_is_approved_and_answered_in_private(teams,
     await teams.say("a-kim", "6", value=resubmit["data"] | dict.fromkeys(typed, "월세"))
     await teams.card("a-lee", "kim 사유: “월세”")
     await teams.say("a-lee", "3", value=approve["data"])
-    answer = await teams.card("a-kim", "처리 결과: pay ok")
+    answer = await teams.card("a-kim", "처리 결과: pay 완료")
     assert answer["body"][0]["inlines"] == [{"type": "TextRun", "text": "<at>All</at> ![](x)"}]
     [run] = await runtime.runs()
     assert ((await runtime.events(run.id))[0].message, paid) == ("Pay a.", ["a"])
