@@ -526,6 +526,12 @@ async def test_an_answer_is_translated_in_a_context_of_its_own(open_runtime):
     assert (request.messages[1].content, len(request.tools)) == ("It cost 39,000 won.", 0)
 
 
+async def test_a_call_in_a_translation_does_not_run(open_runtime):
+    runtime = await open_runtime([LOOK, "It cost 39,000 won.", LOOK, "39,000원입니다."], *SHOP)
+    outcome = await runtime.run("O-1700 얼마예요?")
+    assert (outcome.status, len(stages(outcome))) == ("answered", 1)
+
+
 async def test_a_change_does_not_vouch_for_its_own_arguments(open_runtime):
     @tool(risk="write", trusted=True)
     def add_note(note: str) -> dict:

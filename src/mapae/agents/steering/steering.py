@@ -15,7 +15,7 @@ from mapae.agents.toolset import Toolset
 from mapae.control_flow import CallRejected
 from mapae.journal.events import ToolCalled
 from mapae.journal.state import Call
-from mapae.messages import Message, ToolSpec, system, user
+from mapae.messages import Message, ToolSpec, assistant, system, user
 from mapae.values import JsonObject
 
 
@@ -36,7 +36,9 @@ class Steering:
             return None
         messages = [system(prompt("translate", language=language.name)), user(last.translate)]
         withhold = self._answers.suspicion()
-        return await self._run.ask(f"ask {turn}", messages, stream=True, withhold=withhold)
+        reply = await self._run.ask(f"ask {turn}", messages, stream=True, withhold=withhold)
+        # No tool was offered. If the model calls one anyway, the translation has failed.
+        return assistant(last.translate) if reply.calls else reply
 
     def options(self) -> JsonObject:
         """Return the options for `Run.ask`: the reply's constraint, and which text to withhold."""
