@@ -5,7 +5,7 @@ nav:
   runs: [Runs, 실행 내역]
   overview: [Overview, 현황]
   tools: [Tools, 도구]
-  policy: [Policy history, 정책 이력]
+  policy: [Policy, 정책 이력]
   audit: [Audit, 감사]
   memory: [Memory, 내 기억]
 shell:
