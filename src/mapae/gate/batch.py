@@ -124,12 +124,10 @@ async def _review(context: RunContext, review: Call, rows: Sequence[Call], tool:
         "batch": batch,
         "risk": tool.risk,
         "summary": f"{tool.name} × {batch.count:,}",
+        "values": [],
     }
-    card |= (
-        {"values": [], "why": "repeat"}
-        if any(row.similar for row in batch.rows)
-        else {"values": []}
-    )
+    if any(row.similar for row in batch.rows):
+        card["why"] = "repeat"
     approval = Approval(line=steps, expires=expires) if steps else None
     await process_call(context, review, {REVIEW: review_tool(approval, card)})
 
