@@ -13,11 +13,16 @@ import traceback
 from collections.abc import Callable
 from random import Random
 
-from fuzzing import replies
+from fuzzing import amounts, articles, replies, tables
 
 PARSERS: dict[str, Callable[[Random], None]] = {
     "replies": replies.check,
+    "amounts": amounts.check,
+    "tables": tables.check,
+    "articles": articles.check,
 }
+MAX_SECONDS = 2
+"""The most CPU time for one input. The largest have about 50,000 characters."""
 
 
 def fuzz(name: str, first_seed: int, seconds: float) -> bool:
@@ -26,6 +31,7 @@ def fuzz(name: str, first_seed: int, seconds: float) -> bool:
     while (began := time.process_time()) < deadline:
         try:
             PARSERS[name](Random(seed))
+            assert time.process_time() - began < MAX_SECONDS, "the input took too long"
         except Exception:
             traceback.print_exc()
             print(f"{name}: failed. Repeat it with: --seed {seed} {name}")

@@ -22,3 +22,12 @@ def mutate(random: Random, text: str, fragments: Sequence[str]) -> str:
             )
         )
     return text
+
+
+def inflate(random: Random, text: str) -> str:
+    """Now and then, repeat a part until it is 50,000 characters long, to expose quadratic time."""
+    if random.random() > 0.005:
+        return text
+    start = random.randint(0, len(text))
+    part = text[start : start + random.choice((1, 2, 3, 8, 40, 400))] or " "
+    return text[:start] + part * (50_000 // len(part)) + text[start:]

@@ -234,3 +234,17 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_cause(pieces, monkeypatc
 )
 def test_short_or_unusual_text_is_decoded_exactly(text, encoding):
     assert readers.read_text("a.txt", text.encode(encoding)).lines == [Line(text)]
+
+
+def test_an_excerpt_may_start_at_any_article_and_an_article_with_any_word(pieces):
+    found = pieces("rules.txt", "업무 규정\n제5조(통지) e-mail로 알린다.\n제6조(보관) 5년 둔다.")
+    assert [piece.article for piece in found] == ["", "제5조", "제6조"]
+
+
+def test_a_heading_without_text_is_kept_unless_it_is_in_the_contents(pieces):
+    text = "# 안내\n제1조(목적)\n\n제1조(목적) 업무를 정한다.\n## 접수는 9시부터\n## 끝\n없다."
+    assert [piece.text for piece in pieces("a.md", text)] == [
+        "업무를 정한다.",
+        "접수는 9시부터",
+        "없다.",
+    ]

@@ -158,3 +158,8 @@ SIGNS = [",", ", ", "|", "\t", "  ", " ", "\n", "\r\n", "</td><td>", "</td></tr>
 def test_no_table_loses_a_character(pieces):
     vault, text = Vault(POLICY, {}), {"text": "".join(pieces)}
     assert vault.restore(vault.mask(text), {}) == text
+
+
+def test_a_title_or_a_byte_order_mark_does_not_shift_the_columns():
+    check('고객 목록\n\n"휴대폰";"주문번호"\n"«PHONE 01076678208»";"O-2839"\n')
+    check("\ufeff    계좌번호    거래일자\n«ACCOUNT 110895183312»  2027-09-19\n")

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+MAX_VALUE = 10**27
+"""Decimal arithmetic would round a larger amount that is written with units."""
+
 _DIGITS = r"(?>\d{1,3}(?:[,，]\d{3}){1,9}(?!\d)|\d{1,30})(?:\.\d{1,30})?+"
 
 _KOREAN_DIGITS = {word: Decimal(n) for n, word in enumerate("일이삼사오육칠팔구", 1)}
@@ -22,7 +25,12 @@ _KOREAN = (
     + rf"{_BELOW_10000}(?<! )(?:(?={_CURRENCY})|(?<=[십백천만억])(?=(?:{_PARTICLE})|[^가-힣\d]|$)"
     + r"|(?<=\d)(?![\d가-힣A-Za-z%]|[-/:.]\d))"
 )
-_TRILLIONS = rf"(?:{_DIGITS} ?조(?={_CURRENCY}| ?[\d,.]+ ?[천백억]) ?)"
+_TRILLIONS = (
+    # Not the article 제3조, nor a word such as 구조.
+    rf"(?:(?<!제)(?<!제 )(?=\d|(?<![가-힣])(?!구조|[이사백]조 )[일이삼사오육칠팔구십백천])"
+    rf"{_BELOW_10000}(?<=[\d가-힣]) ?조"
+    rf"(?={_CURRENCY}| ?{_DIGIT}? ?[십백천만억]| ?{_DIGITS}{_CURRENCY}) ?)"
+)
 
 _ENGLISH_NUMERALS = (
     "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
@@ -35,9 +43,12 @@ _ENGLISH_UNITS = {"hundred": 100, "thousand": 1000, "k": 1000, "million": 10**6,
 _ENGLISH_UNITS |= {"billion": 10**9, "bn": 10**9}
 _SCALE = "hundred|thousand|million|billion"
 _WORD = rf"(?:{'|'.join(_ENGLISH_WORDS)}|{_SCALE})\b"
+# "A thousand and sixty" is one amount, and "a thousand and two thousand" is two.
+_LAST_WORDS = rf"(?!(?:\w{{3,9}}[ -]){{0,2}}(?:{_SCALE}))"
 _ENGLISH = (
     rf"(?:{_DIGITS} ?(?:{_SCALE})\b|\b(?:half a )?{_WORD})"
-    rf"(?:(?:(?<=dred) and |[ -]){_WORD}){{0,12}}|{_DIGITS}(?:k|m|bn)(?![a-z\d])"
+    rf"(?:(?:(?<=dred) and |(?<=sand|lion) and (?={_LAST_WORDS})|[ -]){_WORD}){{0,24}}"
+    rf"|{_DIGITS}(?:k|m|bn)(?![a-z\d])"
 )
 
 _MONTH = (
@@ -63,10 +74,12 @@ _AMOUNT = re.compile(
     # Not the 17 of O-17, nor the inside of another number. 1001,39000 is two cells of a table.
     r"(?:(?<![A-Za-z\d_])(?<![A-Za-z\d][-./])(?<!\d[,:])|(?<=KRW|USD|EUR)"
     r"|(?<=\d{4},)|(?<=\d,)(?=\d{4}))"
-    rf"(?:{_DATE}|{_VAGUE}|-?(?:(?P<korean>{_TRILLIONS}(?:{_KOREAN})?|{_KOREAN})"
+    rf"(?:{_DATE}|{_VAGUE}|-?(?:(?P<korean>{_TRILLIONS}(?:{_KOREAN}|{_DIGITS})?|{_KOREAN})"
     rf"|(?P<english>{_ENGLISH})|(?P<plain>{_DIGITS})(?![-/]?\d|-[A-Z])))",
     re.IGNORECASE,
 )
+_LOOKALIKES = frozenset("\u0130\u0131\u017f\u212a")
+"""Letters that match i, s and k when case is ignored, but are in no numeral."""
 _KOREAN_PART = re.compile(r"[\d.]+|[가-힣]")
 _HAS_CURRENCY = re.compile(_CURRENCY)
 _NATIVE_NUMERALS = "한 두 세 네 다섯 여섯 일곱 여덟 아홉 열"
@@ -85,11 +98,11 @@ def amounts(text: str) -> Iterator[Amount]:
     for match in _AMOUNT.finditer(text):
         if match["korean"]:
             value = _korean(match)
-        elif match["english"]:
-            value = _english(match["english"])
+        elif said := match["english"]:
+            value = _english(said) if _LOOKALIKES.isdisjoint(said) else None
         else:
             value = Decimal(_without_commas(match["plain"])) if match["plain"] else None
-        if value is not None:
+        if value is not None and (match["plain"] or value < MAX_VALUE):
             end = match.start() + len(match[0].rstrip())
             yield Amount(-value if match[0][0] == "-" else value, match.start(), end)
 
@@ -100,10 +113,12 @@ def has_amount(text: str, number: float) -> bool:
 
 def in_digits(text: str) -> str:
     """Rewrite Korean amounts such as 3만 5천원 as 35000원, since small models misread them."""
-    for amount in reversed(list(amounts(text))):
-        if not text[amount.start : amount.end].isascii():
-            text = f"{text[: amount.start]}{amount.value.normalize():f}{text[amount.end :]}"
-    return text
+    parts, done = [], 0
+    for value, start, end in amounts(text):
+        if not text[start:end].isascii():
+            parts += [text[done:start], f"{value.normalize():f}"]
+            done = end
+    return "".join(parts) + text[done:]
 
 
 def has_count(text: str, number: Decimal) -> bool:
@@ -123,17 +138,17 @@ def _korean(match: re.Match[str]) -> Decimal | None:
         # 만 alone means "only", and in 금액이백만원 the 이 may be a particle.
         if ((len(said) == 1 or in_word) and not has_currency) or (in_word and said[0] in "이만"):
             return None
-    total = group = digits = Decimal(0)
-    last_unit = 0
+    total = group = Decimal(0)
+    digits, last_unit = None, 0
     for part in _KOREAN_PART.findall(_without_commas(said)):
         if part not in _KOREAN_UNITS:
             digits = _KOREAN_DIGITS.get(part) or Decimal(part)
         elif (unit := _KOREAN_UNITS[part]) < 10**4:
-            group, digits = group + (digits or 1) * unit, Decimal(0)
+            group, digits = group + (1 if digits is None else digits) * unit, None
         else:
-            total += (group + digits or 1) * unit
-            group, digits, last_unit = Decimal(0), Decimal(0), unit
-    rest = group + digits
+            total += ((group or 1) if digits is None else group + digits) * unit
+            group, digits, last_unit = Decimal(0), None, unit
+    rest = group + (digits or 0)
     if rest and last_unit >= 10**8 and rest < 10**4:
         if not has_currency:  # 1억 2천 is 1억 2천만
             return total + rest * (last_unit // 10**4)

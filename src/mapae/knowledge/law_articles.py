@@ -25,7 +25,7 @@ _CONTENTS_LEADER = re.compile(r"(?:[.·…‥-] ?){4} ?\d+$")
 _SENTENCE_CONTINUES = re.compile(
     r"(?:에|의|을|를|은|는|와|과|로|으로|부터|까지|도|만|가 )| ?[,ㆍ·~]"
     r"| ?(?:및|또는|내지|본문|단서|전단|후단|참조|중|등)(?![가-힣])|(?: 등| 본문| 단서)[에의을를은]"
-    r"| ?(?:각 ?호|제 ?\d+ ?[항호])| [a-z]"
+    r"| ?(?:각 ?호|제 ?\d+ ?[항호])"
 )
 """Words which show that a sentence continues after an article's number."""
 _MENTION = re.compile(
@@ -113,7 +113,8 @@ def parse_article(line: str) -> ArticleStart | None:
     if not match or _CONTENTS_LEADER.search(line[-20:]):
         return None
     title, rest = match[5], match[6]
-    if _SENTENCE_CONTINUES.match(rest) or not (title or re.match(r"$|[ .:①<]", rest)):
+    continues = _SENTENCE_CONTINUES.match(rest) or (match[3] and re.match(" [a-z]", rest))
+    if continues or not (title or re.match(r"$|[ .:①<]", rest)):
         return None
     number = int(match[1] or match[3]), int(match[2] or match[4] or 0)
     name = article_label(number) if match[1] else line[: match.end(4 if match[4] else 3)]

@@ -26,8 +26,8 @@ MIN_HEADERLESS_ROWS = 20
 
 _HTML_ROWS = lazy_regex(r"(?i)(?=<tr\b)|(?<=</tr>)")
 _HTML_CELL = lazy_regex(r"(?i)(<t[dh]\b[^<>]*>(?:\s*<(?!/?t[dhr]\b)[^<>]*>)*)([^<]*)")
-_WIDE_CELL = lazy_regex(r"\s*+\S++(?: \S++)*+\s*+")
-_WORD_CELL = lazy_regex(r"\s*+\S++\s*+")
+_WIDE_CELL = lazy_regex(r"\ufeff?\s*+\S++(?: \S++)*+\s*+")
+_WORD_CELL = lazy_regex(r"\ufeff?\s*+\S++\s*+")
 _NUMBER_WITH_COMMAS = r"[-₩$]?[1-9]\d{0,2}(?:,\d{3}(?!\d|-))++"
 _HORIZONTAL_RULE = lazy_regex(r"[\s\-=+|:,;\"─-╿]*+")
 _HAS_VALUE = lazy_regex(r"[0-9]{3}|\[[A-Z]+_")
@@ -249,7 +249,8 @@ def _read_rows(
             if next_header := _parse_header(
                 lines, at, glossary, is_strict=not (after_gap or strays)
             ):
-                if not table.rows and len(next_header.fields) == width:  # a two-row header
+                is_alike = next_header.layout.delimiter == layout.delimiter
+                if not table.rows and is_alike and len(next_header.fields) == width:  # a second row
                     table.fields = [
                         b or a for a, b in zip(table.fields, next_header.fields, strict=True)
                     ]

@@ -68,13 +68,14 @@ def document_names(source: str, title: str) -> list[str]:
 class _Section:
     path: list[str]
     article: str = ""
+    page: int | None = None
     lines: list[Line] = field(default_factory=list)
 
 
 def split(source: str, text: DocumentText, redact: Redactor) -> list[Chunk]:
     """Split a document into redacted chunks. If it has no title, its file name is used."""
     title = title_of(text) or PurePosixPath(source).stem
-    sections = [section for section in _Outline(text.lines, title).sections if section.lines]
+    sections = _with_text(_Outline(text.lines, title).sections)
     chunks, title = [], redact(title)
     for section in sections or [_Section([], lines=[line for line in text.lines if line.text])]:
         path = redact(SEPARATOR.join(section.path))
@@ -88,6 +89,20 @@ def split(source: str, text: DocumentText, redact: Redactor) -> list[Chunk]:
             Chunk(**location, text=part.text, page=part.page) for part in _split_by_size(lines)
         ]
     return chunks
+
+
+def _with_text(sections: list[_Section]) -> list[_Section]:
+    """Drop the empty sections, but keep as text a heading that no other section would show.
+
+    The entries of a table of contents are dropped, since their sections follow.
+    """
+    filled = [section for section in sections if section.lines]
+    shown = {name for section in filled for name in (section.article, *section.path)}
+    for section in reversed(sections):
+        if section.path and shown.isdisjoint((section.path[-1], section.article or None)):
+            section.lines = [Line(section.path[-1], page=section.page)]
+            shown.update(section.path)
+    return [section for section in sections if section.lines]
 
 
 def title_of(text: DocumentText) -> str:
@@ -118,7 +133,8 @@ class _Outline:
                 skipped or self._try_start_section(line, finished, lines[number + 1 : number + 3])
             ):
                 self.sections[-1].lines.append(line)
-            finished = bool(_SENTENCE_END.search(line.text[-2:])) or not self.sections[-1].lines
+            is_ended = line.text == title or _SENTENCE_END.search(line.text[-2:])
+            finished = bool(is_ended) or not self.sections[-1].lines
 
     def _try_start_section(self, line: Line, finished: bool, following: list[Line]) -> bool:
         """Start a section if the line is a heading, and return whether it is.
@@ -190,7 +206,7 @@ class _Outline:
             and not (line.level and level >= line.level and open_rank < _DIVISION_RANK - 1)
         ]
         self._open.append((rank, line.level, heading))
-        self.sections.append(_Section([text for _, _, text in self._open], article))
+        self.sections.append(_Section([text for _, _, text in self._open], article, line.page))
 
 
 def _split_by_size(lines: list[Line]) -> Iterator[Line]:

@@ -12,7 +12,7 @@ from mapae.privacy.policy import Policy
 from mapae.privacy.spans import replace_spans
 from mapae.values import replace_surrogates
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The format version of stored chunks. Increase it to reindex every document."""
 
 _MARKER = re.compile(r"\[([A-Z][A-Z0-9_]*)#\d+\]")
