@@ -11,18 +11,60 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from mapae.threads import batches, is_large
+
 Json = Any
 JsonObject = dict[str, Any]
+
+PART_CHARACTERS = 200_000
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def to_text(value: Json) -> str:
     """Return a string unchanged, and any other value as JSON with Hangul unescaped."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _ENCODER.encode(value)
 
 
 def literal(value: Json) -> str:
     """Return one line of JSON, so that the string "100" differs from the number 100."""
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
+
+
+def json_parts(value: Json, encoder: json.JSONEncoder = _ENCODER) -> Iterator[str]:
+    """Yield a value's JSON in parts, between which other threads can run."""
+    if not is_large(value, PART_CHARACTERS) or not isinstance(value, str | dict | list):
+        yield encoder.encode(value)
+    elif isinstance(value, str):
+        starts = range(0, len(value), PART_CHARACTERS)
+        yield '"'
+        yield from (encoder.encode(value[at : at + PART_CHARACTERS])[1:-1] for at in starts)
+        yield '"'
+    else:
+        opening, closing = "{}" if isinstance(value, dict) else "[]"
+        for batch in batches(value.items() if isinstance(value, dict) else value, 100):
+            for group in (
+                [[item] for item in batch] if is_large(batch, PART_CHARACTERS) else [batch]
+            ):
+                yield opening
+                yield from _member_parts(group, isinstance(value, dict), encoder)
+                opening = encoder.item_separator
+        yield closing
+
+
+def _member_parts(members: list[Json], have_keys: bool, encoder: json.JSONEncoder) -> Iterator[str]:
+    if len(members) > 1:
+        yield encoder.encode(dict(members) if have_keys else members)[1:-1]
+    elif have_keys:
+        [(key, item)] = members
+        yield encoder.encode({key: 0})[1:-2]
+        yield from json_parts(item, encoder)
+    else:
+        yield from json_parts(members[0], encoder)
+
+
+def load_json(text: str | bytes, **options: Any) -> Json:
+    """Like `json.loads`. Other threads can run whenever it calls the hook."""
+    return json.loads(text, object_hook=lambda found: found, **options)
 
 
 def from_decimal(value: Decimal) -> Json:
@@ -37,7 +79,7 @@ def from_decimal(value: Decimal) -> Json:
 
 def parse_json(text: str) -> Json:
     """Parse JSON without rounding: a decimal that a float cannot hold becomes text."""
-    return json.loads(text, parse_float=_parse_decimal, parse_constant=str)
+    return load_json(text, parse_float=_parse_decimal, parse_constant=str)
 
 
 def _parse_decimal(text: str) -> Json:
@@ -62,7 +104,7 @@ def unescape_json(text: str) -> str:
 
 def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON and command lines allow but UTF-8 cannot encode."""
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def local_time(moment: datetime, zone: tzinfo | None = None) -> str:

@@ -47,7 +47,7 @@ def stop_if_blocked(state: RunState) -> None:
 async def guarded_reply(services: Services, log: RunLog, call: str, user: User, text: str) -> str:
     """Return a user's reply, masked. If it is blocked, raise and leave the question open."""
     vault = Vault(services.policy, log.pii_values)
-    checked = await _check(services.guardrails, vault, "message", vault.mask(text))
+    checked = await _check(services.guardrails, vault, "message", await vault.amask(text))
     notices = _notices("reply", checked, call=call, user=user.id)
     await log.append_if_current(lambda: notices, as_owner=False)
     if checked.refusal:

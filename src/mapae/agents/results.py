@@ -24,6 +24,7 @@ from mapae.models.constrained_decoding import ONLY_CHOICE
 from mapae.models.prompting import render_messages
 from mapae.privacy.vault import BadPlaceholder, Vault
 from mapae.run_context import Services
+from mapae.threads import offload
 from mapae.values import Frozen
 
 POLL_SECONDS = 0.25
@@ -98,10 +99,10 @@ async def displayed_events(
     services: Services, log: RunLog, *, everything: bool = False
 ) -> list[ev.Event]:
     forgotten = await forgotten_words_for(services.journal, services.policy, log)
-    return _displayed_events(services, log, forgotten, everything=everything)
+    return await _displayed_events(services, log, forgotten, everything=everything)
 
 
-def _displayed_events(
+async def _displayed_events(
     services: Services,
     log: RunLog,
     forgotten: Sequence[Sequence[str]],
@@ -110,16 +111,15 @@ def _displayed_events(
     everything: bool = False,
 ) -> list[ev.Event]:
     vault = DisplayVault(services.policy, log)
-    return [
-        present(vault, log.state, hide_forgotten(event, forgotten))
-        for event in log.state.events[after:]
-        if everything or event.PUBLIC
-    ]
+    events = [event for event in log.state.events[after:] if everything or event.PUBLIC]
+    return await offload(
+        events, lambda: [present(vault, log.state, hide_forgotten(e, forgotten)) for e in events]
+    )
 
 
 async def build_outcome(services: Services, log: RunLog) -> Outcome:
     forgotten = await forgotten_words_for(services.journal, services.policy, log)
-    state, events = log.state, _displayed_events(services, log, forgotten)
+    state, events = log.state, await _displayed_events(services, log, forgotten)
     ending = next((event for event in reversed(events) if isinstance(event, ev.Ending)), None)
     waits = {wait.seq for wait in state.waiting}
     waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
@@ -157,7 +157,7 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
         while True:
             if draft.withdrawn_by(log.state.events[after:]):
                 yield ev.Delta(run=run, text="", withdrawn=True)
-            for event in _displayed_events(services, log, forgotten, after):
+            for event in await _displayed_events(services, log, forgotten, after):
                 yield event
             after = max(after, log.seq)
             if log.state.is_idle and (log.state.ending or not await journal.due(run)):

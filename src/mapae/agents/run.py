@@ -29,6 +29,7 @@ from mapae.messages import Message, ToolCall, ToolSpec, user
 from mapae.models.base import ContextOverflow, ModelError, ModelInfo, Request
 from mapae.privacy.vault import Vault
 from mapae.run_context import RunContext
+from mapae.threads import offload
 from mapae.tools import Tool
 from mapae.users import User
 from mapae.values import Json, JsonObject, replace_surrogates, to_text
@@ -168,7 +169,9 @@ class Run:
         with self.steps.track(self.path, name) as recorded:
             if not self._find(recorded, ev.ToolCalled):
                 step = context.state.last_step.get(self.path, context.state.model_usage.model_calls)
-                masked = [masked_call(context.vault, call) for call in calls]
+                masked = await context.vault.run(
+                    calls, lambda: [masked_call(context.vault, call) for call in calls]
+                )
                 recorded = await context.log.append_if_current(
                     partial(call_events, context, self.path, name, step, masked, self.tools)
                 )
@@ -206,7 +209,7 @@ class Run:
                 raise Failed("loop", f"Sub-agents may nest {MAX_DEPTH} deep.")
             listed = context.tools_of(agent) if agent else self.tools
             config = context.config.agent_configs()[agent] if agent else self.config
-            task = task if task is None else context.vault.mask(task)
+            task = task if task is None else await context.vault.amask(task)
             *history, request = self.messages if task is None else [user(task)]
             child = replace(
                 self,
@@ -222,7 +225,7 @@ class Run:
                 await log.append(ev.AgentStarted(**who, task=task or ""))
             try:
                 content = await (pattern or context.services.patterns[agent or ""])(child)
-                done = ev.AgentFinished(**who, content=context.vault.mask(to_text(content)))
+                done = ev.AgentFinished(**who, content=await context.vault.amask(to_text(content)))
             except Failed as failure:
                 done = ev.AgentFinished(
                     **who, content=context.vault.mask(str(failure)), stop_reason=failure.reason
@@ -236,12 +239,12 @@ class Run:
         with self.steps.track(self.path, name) as recorded:
             if not (event := self._find(recorded, ev.Recorded)):
                 value = work()
-                value = context.vault.mask(
-                    to_jsonable(await value if inspect.isawaitable(value) else value)
-                )
+                value = await value if inspect.isawaitable(value) else value
+                value = await context.vault.amask(await offload(value, to_jsonable, value))
                 event = ev.Recorded(path=self.path, name=name, kind=kind, value=value)
                 await context.log.append(event)
-            return to_jsonable(event.value)  # a copy, so that a pattern cannot edit the record
+            # A copy, so that a pattern cannot edit the record.
+            return await offload(event.value, to_jsonable, event.value)
 
     async def question(self, name: str, text: str) -> str:
         """Ask the user, and wait for the reply."""
@@ -345,7 +348,8 @@ async def _call_model(
             raise
         except ModelError as error:
             raise Failed("model_error", str(error)) from error
-        message = _masked_reply(context.vault, reply.message)
+        mask = partial(_masked_reply, context.vault, reply.message)
+        message = await context.vault.run(reply.message, mask)
         stream.finish(message.content)
 
         def replied() -> list[ev.Event]:

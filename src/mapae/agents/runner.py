@@ -108,7 +108,7 @@ async def _end(context: RunContext, result: str | RunAborted) -> None:
     has_in_flight = any(call.in_flight for call in log.state.calls.values())
     await services.in_flight.finish(log.id, GRACE_SECONDS if has_in_flight else 0)
     await log.append_if_current(lambda: closing_results(log.state))
-    text, changes = context.vault.mask(str(result)), _change_tools(context)
+    text, changes = await context.vault.amask(str(result)), _change_tools(context)
     could_change = bool(changes)
     end: Callable[[], ev.Ending]
     if isinstance(result, RunAborted):

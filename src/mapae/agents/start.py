@@ -1,6 +1,5 @@
 """Starts a run: validates and masks the request, freezes its history, and records both."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +33,6 @@ from mapae.users import User, os_account
 from mapae.values import replace_surrogates
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
-LONG_TEXT = 10_000
 OUTSIDE_AGENT = "an outside agent"
 
 
@@ -80,11 +78,11 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     for content in contents:  # first, so that people named in them are masked in the message too
         await attached.add(content)
     names = ", ".join(content.name for content in contents)
-    message = await _mask(vault, request.message) if request.message.strip() else names
+    message = await vault.amask(request.message) if request.message.strip() else names
     context = [] if request.only_call else await services.catalog.context(agent)
     notes, forgotten = await _notes_with_memories(services, user, agent, request, earlier, log)
     given = [
-        note.model_copy(update={"text": await _mask(vault, note.text)})
+        note.model_copy(update={"text": await vault.amask(note.text)})
         for note in (*context, *notes)
     ]
     given = without_repeated_prompt(given, earlier) + attached.notes
@@ -143,15 +141,6 @@ async def _notes_with_memories(
         vault = Vault(policy, log.pii_values)
         notes = [*await memory.notes(user, replace_surrogates(request.message), vault), *notes]
     return notes, forgetting.words_in(earlier, forgotten, policy, log.pii_values)
-
-
-async def _mask(vault: Vault, text: str) -> str:
-    """Mask long text in a thread, so that it does not stall other users' runs."""
-
-    def mask() -> str:
-        return str(vault.mask(text))
-
-    return await asyncio.to_thread(mask) if len(text) > LONG_TEXT else mask()
 
 
 def _existing_run_id(log: RunLog, digest: str) -> str:

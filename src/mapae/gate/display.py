@@ -31,7 +31,9 @@ def present(vault: Vault, state: RunState, event: E) -> E:
     if isinstance(event, ToolResult):
         call = state.calls[event.call]
         cause = _cause(vault, call, result_state(call, event), event.status)
-        return _displayed(vault, event).changed(**cause)
+        # The result is plain JSON already, and may be too large to pass through Pydantic at once.
+        rest = _displayed(vault, event.model_copy(update={"result": None}))
+        return rest.model_copy(update={"result": vault.display(event.result), **cause})
     return _displayed(vault, event)
 
 

@@ -382,6 +382,10 @@ class ToolResult(ToolEvent):
     stored: tuple[str, ...] = ()
     """The tables that this result added to the conversation."""
 
+    def to_json(self) -> JsonObject:
+        # The result is JSON already. Pydantic would copy it, and let no other thread run meanwhile.
+        return Event.to_json(self.model_copy(update={"result": None})) | {"result": self.result}
+
 
 class Asked(CallEvent):
     """A tool or a pattern asked the user a question."""

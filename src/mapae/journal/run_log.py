@@ -230,7 +230,7 @@ class RunLog:
         return [
             place
             | {"placeholder": name, "value": self._cipher.encrypt(value.encode(), name.encode())}
-            for name, value in self.pii_values.items()
+            for name, value in self.pii_values.copy().items()  # a thread may be adding to it
             if name not in self._stored_pii
         ]
 

@@ -8,6 +8,7 @@ from mapae.privacy.spans import digits_of
 ALWAYS_TAGGED = ("ACCOUNT", "CARD")
 """These always get a tag, because approvers compare payees across conversations."""
 
+_NUMBER = re.compile(r"[\d ()+.-]+")
 _VISIBLE_CHARACTERS = {
     "RRN": (7, 0),
     "FRN": (7, 0),
@@ -43,7 +44,7 @@ def hide_partly(kind: str, value: str) -> str:
 
 def canonical_value(value: str) -> str:
     """Return a form for comparing values, in which a number has no hyphens or spaces."""
-    return digits_of(value) if re.fullmatch(r"[\d ()+.-]+", value) else value
+    return digits_of(value) if _NUMBER.fullmatch(value) else value
 
 
 def _hide_middle(value: str, head: int, tail: int) -> str:
@@ -51,5 +52,7 @@ def _hide_middle(value: str, head: int, tail: int) -> str:
     positions = [at for at, char in enumerate(value) if char.isalnum()]
     if head + tail + (3 if head > 1 else 1) > len(positions):
         head, tail = 0, len(positions) // 4
-    hidden = set(positions[head : len(positions) - tail])
-    return "".join("*" if at in hidden else char for at, char in enumerate(value))
+    characters = list(value)
+    for at in positions[head : len(positions) - tail]:
+        characters[at] = "*"
+    return "".join(characters)

@@ -1,13 +1,16 @@
 """Indexes the values already found in a conversation, to find them again without context."""
 
 import re
-from collections.abc import Iterator
+import threading
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from itertools import compress, count
 from operator import add
 
 from mapae.privacy.detectors.names import WORD_END
 from mapae.privacy.detectors.numeric_ids import CURRENCY_UNIT
 from mapae.privacy.spans import HANGUL, Span, lazy_regex
+from mapae.threads import batches
 
 MAX_SEPARATE_SEARCHES = 48
 """Up to this many prefixes are searched for one by one. With more, the text is scanned once."""
@@ -26,44 +29,51 @@ _ALPHANUMERIC = re.compile("[A-Za-z0-9_]")
 
 
 class KnownValueIndex:
+    """One thread may add values while another searches."""
+
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._pending: list[tuple[list[str], str]] = []
         """Values that are not indexed yet. The numbers of a large table may never need indexing."""
         self._numbers: dict[str, str] = {}
         self._texts: dict[str, str] = {}
-        self._lengths: dict[str, set[int]] = {}
+        self._lengths: dict[str, tuple[int, ...]] = {}
         """The lengths of the known values, by their first two characters."""
 
     def __bool__(self) -> bool:
         return bool(self._pending or self._texts or self._numbers)
 
     def add(self, values: list[str], kind: str) -> None:
-        if kind in _NUMERIC_KINDS:
-            self._pending.append((values, kind))
-        else:
-            self._index(values, kind)
+        with self._lock:
+            if kind in _NUMERIC_KINDS:
+                self._pending.append((values, kind))
+            else:
+                self._index(values, kind)
 
     @property
-    def numbers(self) -> dict[str, str]:
+    def numbers(self) -> Mapping[str, str]:
         """The kind of each known number, keyed by its digits so that hyphens make no difference."""
-        self._index_pending()
+        self.index_pending()
         return self._numbers
 
-    def _index_pending(self) -> None:
-        pending, self._pending = self._pending, []
-        for values, kind in pending:
-            self._index(values, kind)
+    def index_pending(self) -> None:
+        if self._pending:
+            with self._lock:
+                for values, kind in self._pending:
+                    self._index(values, kind)
+                self._pending = []  # only now, so that another thread waits and misses nothing
 
     def _index(self, values: list[str], kind: str) -> None:
-        if numbers := _NUMBER.findall("\n".join(values)):
-            digits = "\n".join(numbers).translate(_SEPARATORS).split()
-            self._numbers.update(dict.fromkeys(digits, kind))
-        texts = list(
-            filter((_SEARCHABLE_SECRET if kind == "SECRET" else _SEARCHABLE).fullmatch, values)
-        )
-        self._texts.update(dict.fromkeys(texts, kind))
-        for prefix, length in {(text[:2], len(text)) for text in texts}:
-            self._lengths.setdefault(prefix, set()).add(length)
+        searchable = _SEARCHABLE_SECRET if kind == "SECRET" else _SEARCHABLE
+        for batch in batches(values):
+            if numbers := _NUMBER.findall("\n".join(batch)):
+                digits = "\n".join(numbers).translate(_SEPARATORS).split()
+                self._numbers.update(dict.fromkeys(digits, kind))
+            texts = list(filter(searchable.fullmatch, batch))
+            self._texts.update(dict.fromkeys(texts, kind))
+            for prefix, length in {(text[:2], len(text)) for text in texts}:
+                if length not in (lengths := self._lengths.get(prefix, ())):
+                    self._lengths[prefix] = (*lengths, length)
 
     def may_occur_in(self, text: str) -> bool:
         return bool(self._prefix_positions(text)) or text in self._numbers
@@ -80,7 +90,7 @@ class KnownValueIndex:
         for start in sorted(self._prefix_positions(text)):
             rest = text[start:]
             if max(self._lengths[rest[:2]]) > len(rest) and any(
-                value.startswith(rest) for value in self._texts
+                value.startswith(rest) for value in list(self._texts)
             ):
                 return start
         return len(text)
@@ -88,17 +98,44 @@ class KnownValueIndex:
     def _prefix_positions(self, text: str) -> list[int]:
         """Return the positions at which the prefix of a known value occurs."""
         if self._pending and _DIGIT.search(text):
-            self._index_pending()
+            self.index_pending()
         if len(self._lengths) > min(MAX_SEPARATE_SEARCHES, len(text)):
             return list(
                 compress(count(), map(self._lengths.__contains__, map(add, text, text[1:])))
             )
         starts = []
-        for prefix in self._lengths:
+        for prefix in list(self._lengths):
             at = -1
             while (at := text.find(prefix, at + 1)) >= 0:
                 starts.append(at)
         return starts
+
+
+class ExtendedIndex(KnownValueIndex):
+    """Finds the values of another index too, and adds none to it."""
+
+    def __init__(self, base: KnownValueIndex) -> None:
+        super().__init__()
+        self._base = base
+
+    def __bool__(self) -> bool:
+        return bool(self._base) or super().__bool__()
+
+    @property
+    def numbers(self) -> Mapping[str, str]:
+        self.index_pending()
+        self._base.index_pending()
+        return ChainMap(self._numbers, self._base._numbers)
+
+    def may_occur_in(self, text: str) -> bool:
+        return self._base.may_occur_in(text) or super().may_occur_in(text)
+
+    def find(self, text: str) -> Iterator[Span]:
+        yield from self._base.find(text)
+        yield from super().find(text)
+
+    def partial_match_start(self, text: str) -> int:
+        return min(self._base.partial_match_start(text), super().partial_match_start(text))
 
 
 def _is_whole_word(text: str, start: int, end: int) -> bool:

@@ -41,9 +41,13 @@ from mapae.privacy.spans import (
     replace_spans,
 )
 from mapae.privacy.text_tables import find_tables
+from mapae.threads import batches
 
 MAX_TITLE_LENGTH = 30
 """In a product or branch field, text up to this length is treated as that thing's name."""
+
+WINDOW, CONTEXT_BEFORE, CONTEXT_AFTER = 30_000, 1000, 2000
+"""Longer text is scanned in windows, since no other thread runs during a regular expression."""
 
 _OWN_ID = lazy_regex(r"(?<![a-z0-9])[a-z](?=[a-z]*[2-7-])[a-z2-7]{13}(?:-\d+)?(?![a-z0-9])")
 """The ids of Mapae's runs and calls, which the operator's patterns must not match."""
@@ -151,17 +155,43 @@ class Policy:
         self, values: Collection[str], field: str
     ) -> Iterator[tuple[str, list[str]]]:
         """Yield the values of a column that are entirely personal data, grouped by kind."""
-        if field in PERSONAL_MEANINGS:
-            if not is_normalized("\n".join(values)):
-                values = list(filter(is_normalized, values))
+        for batch in batches(values) if field in PERSONAL_MEANINGS else ():
+            if not is_normalized("\n".join(batch)):
+                batch = list(filter(is_normalized, batch))
             if self._allowed:
-                values = [value for value in values if _allow_list_key(value) not in self._allowed]
-            yield from group_by_kind(values, field)
+                batch = [value for value in batch if _allow_list_key(value) not in self._allowed]
+            yield from group_by_kind(batch, field)
 
     def find_in_prose(
         self, text: str, field: str = "", known: KnownValueIndex | None = None
     ) -> list[tuple[Span, str]]:
         """Scan a text that has no tables once, and return each span with its normalized value."""
+        if len(text) <= WINDOW:
+            return self._find_at_once(text, field, known)
+        spans: list[Span] = []
+        for start in range(0, len(text), WINDOW):
+            if not spans or spans[-1].end < start + WINDOW:
+                spans += self._find_in_window(text, start, field, known)
+        return [
+            (span, NormalizedText(text[span.start : span.end]).text)
+            for span in merge_overlapping(spans)
+        ]
+
+    def _find_in_window(
+        self, text: str, start: int, field: str, known: KnownValueIndex | None
+    ) -> list[Span]:
+        """Return the spans that touch the window, which is scanned with the text around it."""
+        first, end, after = max(0, start - CONTEXT_BEFORE), start + WINDOW, CONTEXT_AFTER
+        while True:
+            found = _shift(self._find_at_once(text[first : end + after], field, known), first)
+            spans = [span for span, _ in found if span.end > start and span.start < end]
+            if end + after >= len(text) or not spans or spans[-1].end < end + after // 2:
+                return spans
+            after *= 4  # a long value, such as a private key, may go on
+
+    def _find_at_once(
+        self, text: str, field: str, known: KnownValueIndex | None
+    ) -> list[tuple[Span, str]]:
         if field in _NEVER_PERSONAL and _NEVER_PERSONAL[field].fullmatch(text):
             if not self.patterns:
                 return []

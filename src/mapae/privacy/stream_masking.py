@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from mapae.privacy.detectors.addresses import ADDRESS_START
-from mapae.privacy.known_values import KnownValueIndex
+from mapae.privacy.known_values import ExtendedIndex, KnownValueIndex
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import replace_spans
 from mapae.values import replace_surrogates
@@ -35,7 +35,7 @@ class StreamMasker:
 
     @cached_property
     def _known(self) -> KnownValueIndex:
-        return self._load_known()
+        return ExtendedIndex(self._load_known())
 
     def feed(self, text: str) -> str:
         """Add a chunk of the stream, and return the text that is now safe to display."""

@@ -4,12 +4,15 @@
 what is shown to people.
 """
 
+import asyncio
 import re
 import secrets
+import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from itertools import filterfalse, islice
+from typing import TypeVar
 
 from mapae.config.contract import FieldRule
 from mapae.privacy.detectors.field_values import PLAIN_NUMBER
@@ -21,6 +24,7 @@ from mapae.privacy.placeholder_schemas import admit_placeholders, format_for_sch
 from mapae.privacy.policy import Policy
 from mapae.privacy.stream_masking import StreamMasker
 from mapae.schemas import branches, child_branches
+from mapae.threads import is_large
 from mapae.values import Json, JsonObject, map_text, replace_surrogates
 
 __all__ = ["BadPlaceholder", "PersonalDataWithheld", "Policy", "Vault", "admit_placeholders"]
@@ -36,6 +40,7 @@ _REMOTE_PLACEHOLDER = re.compile(r"(\[[A-Z][A-Z0-9_]*_[a-z2-9]{3,8}\])@(.+)")
 """A stored value that is another Mapae's placeholder, followed by the source that knows it."""
 
 Match = re.Match[str]
+T = TypeVar("T")
 
 
 class BadPlaceholder(Exception):
@@ -50,6 +55,8 @@ class PersonalDataWithheld(Exception):
 
 
 class Vault:
+    """One thread may mask a large value while others use the same vault."""
+
     def __init__(self, policy: Policy, table: dict[str, str]) -> None:
         """`table` maps placeholders to real values. The journal stores it and may add to it."""
         self.policy = policy
@@ -60,8 +67,10 @@ class Vault:
         self._secrets: dict[str, str] = {}
         """Secrets are indexed separately, so a PIN equal to another value is never displayed."""
         self._suffixes: dict[str, str] = {}
-        self._values_by_display: dict[str, set[str]] = {}
+        self._values_by_display: dict[str, str | None] = {}
+        """The value that is displayed as each text, or None if several are."""
         self._indexed = self._display_indexed = 0
+        self._lock = threading.RLock()
 
     def mask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
         """Return the value with placeholders, ready for the model and for storage.
@@ -71,6 +80,26 @@ class Vault:
         if value in ("", {}):
             return value
         return self.masker(fields).apply(value)
+
+    async def run(self, subject: object, work: Callable[[], T]) -> T:
+        """Call `work`, which masks `subject`. If that is large, do it in a thread.
+
+        The thread also indexes the new values, which would otherwise be left to the event loop.
+        """
+        if not is_large(subject):
+            return work()
+
+        def work_and_index() -> T:
+            result = work()
+            self._update_indexes().index_pending()
+            self._update_display_index()
+            return result
+
+        return await asyncio.to_thread(work_and_index)
+
+    async def amask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
+        """Like `mask`, for a value that may be large."""
+        return await self.run(value, lambda: self.mask(value, fields))
 
     def masker(self, fields: Mapping[str, FieldRule] | None = None) -> Masker:
         return Masker(self.policy, self._update_indexes(), self._hide, fields or {})
@@ -155,7 +184,21 @@ class Vault:
 
     def display(self, value: Json) -> Json:
         """Return the value with each placeholder replaced by its partly hidden value."""
-        return map_text(value, self._display_text) if self._table else value
+        if not self._table:
+            return value
+        shown: dict[str, str] = {}
+
+        def show(match: Match) -> str:
+            if (name := match[0]) not in shown and name in self._table:
+                shown[name] = self.display_value(match[1], self._table[name])
+            return shown.get(name, name)
+
+        def display_text(text: str) -> str:
+            return (
+                self.policy.placeholder.sub(show, self._repair_text(text)) if "_" in text else text
+            )
+
+        return map_text(value, display_text)
 
     def with_amounts(self, value: Json, name: str = "") -> Json:
         """Restore the amounts that a field rule hides from the model, for use on a card."""
@@ -171,10 +214,7 @@ class Vault:
 
         It adds no placeholders: the full reply is masked later.
         """
-        private_copy = Vault(self.policy, self._table)
-        return StreamMasker(
-            self.policy, private_copy._update_indexes, self.display_value, self.display
-        )
+        return StreamMasker(self.policy, self._update_indexes, self.display_value, self.display)
 
     def placeholders_in(self, text: str) -> dict[str, str]:
         """Return the real value of each placeholder in a text."""
@@ -226,42 +266,49 @@ class Vault:
     def _update_indexes(self) -> KnownValueIndex:
         """Index the table entries added since the last call, and return the known values."""
         if self._indexed < len(self._table):
-            new, by_kind = self._entries_after(self._indexed), defaultdict(list)
-            for placeholder, value in new:
-                kind, suffix = _split_placeholder(placeholder)
-                by_kind[kind].append(value)
-                self._index_for(kind).setdefault(value, placeholder)
-                self._suffixes[suffix] = placeholder
-            for kind, values in by_kind.items():
-                self._known.add(values, kind)
-            self._indexed += len(new)
+            with self._lock:
+                new, by_kind = self._placeholders_after(self._indexed), defaultdict(list)
+                for placeholder in new:
+                    kind, suffix = _split_placeholder(placeholder)
+                    by_kind[kind].append(value := self._table[placeholder])
+                    self._index_for(kind).setdefault(value, placeholder)
+                    self._suffixes[suffix] = placeholder
+                for kind, values in by_kind.items():
+                    self._known.add(values, kind)
+                self._indexed += len(new)
         return self._known
 
     def _index_for(self, kind: str) -> dict[str, str]:
         return self._secrets if kind == "SECRET" else self._placeholders
 
-    def _entries_after(self, count: int) -> list[tuple[str, str]]:
-        return list(islice(reversed(self._table.items()), len(self._table) - count))[::-1]
+    def _placeholders_after(self, count: int) -> list[str]:
+        """This is one call into C, during which no other thread can add to the table."""
+        return list(islice(self._table, count, None)) if count < len(self._table) else []
 
     def _hide(self, values: list[str], kind: str, is_text: bool) -> list[str]:
         """Return a placeholder for each value, creating the missing ones.
 
         The values must be distinct.
         """
-        self._update_indexes()
+        placeholders = self._index_for(kind)
+        with self._lock:
+            self._update_indexes()
+            if new := [value for value in values if value not in placeholders]:
+                self._add(new, kind, is_text)
+        return [placeholders[value] for value in values]
+
+    def _add(self, new: list[str], kind: str, is_text: bool) -> None:
         table, suffixes, placeholders = self._table, self._suffixes, self._index_for(kind)
-        if new := [value for value in values if value not in placeholders]:
-            # Keep suffixes sparse, so that a wrong one is unlikely to match another value.
-            length = 3 + bisect_left((20, 600, 20_000, 600_000), len(table) + len(new))
-            for value in new:
-                while (suffix := _suffix(length, is_text)) in suffixes:
-                    pass
-                placeholders[value] = suffixes[suffix] = placeholder = f"[{kind}_{suffix}]"
-                table[placeholder] = value
-            self._known.add(new, kind)
-            if len(table) == self._indexed + len(new):  # unless the journal has added some too
-                self._indexed = len(table)
-        return list(map(placeholders.__getitem__, values))
+        # Keep suffixes sparse, so that a wrong one is unlikely to match another value.
+        length = 3 + bisect_left((20, 600, 20_000, 600_000), len(table) + len(new))
+        for value in new:
+            while (suffix := _suffix(length, is_text)) in suffixes:
+                pass
+            placeholders[value] = suffixes[suffix] = placeholder = f"[{kind}_{suffix}]"
+            table[placeholder] = value
+        self._known.add(new, kind)
+        if len(table) == self._indexed + len(new):  # unless the journal has added some too
+            self._indexed += len(new)
 
     def _repair_argument(self, text: str) -> str:
         """Also repair a bare suffix. Small models write `f49` or `[f49]` for `[PHONE_f49]`."""
@@ -280,13 +327,6 @@ class Vault:
 
         return _MISCOPIED.sub(repair, text) if self._table and "_" in text else text
 
-    def _display_text(self, text: str) -> str:
-        def show(match: Match) -> str:
-            value = self._table.get(match[0])
-            return match[0] if value is None else self.display_value(match[1], value)
-
-        return self.policy.placeholder.sub(show, self._repair_text(text)) if "_" in text else text
-
     def display_value(self, kind: str, value: str) -> str:
         """Partly hide a value, and add a tag if another value could look the same."""
         if _REMOTE_PLACEHOLDER.fullmatch(value):
@@ -294,17 +334,26 @@ class Vault:
         if kind == "SECRET":  # no tag, since it would reveal that two secrets are equal
             return hide_partly(kind, value)
         displayed, canonical = hide_partly(kind, value), canonical_value(value)
-        if kind in ALWAYS_TAGGED or not self._values_displayed_as(displayed) <= {canonical}:
+        if kind in ALWAYS_TAGGED or self._is_ambiguous(displayed, canonical):
             return f"{displayed}#{self.policy.digest('tag', canonical)[:5]}"
         return displayed
 
-    def _values_displayed_as(self, displayed: str) -> set[str]:
-        """Return all values in the table that are displayed as `displayed`."""
-        for placeholder, value in self._entries_after(self._display_indexed):
-            other = hide_partly(_split_placeholder(placeholder)[0], value)
-            self._values_by_display.setdefault(other, set()).add(canonical_value(value))
-            self._display_indexed += 1
-        return self._values_by_display.get(displayed, set())
+    def _is_ambiguous(self, displayed: str, canonical: str) -> bool:
+        """Return whether another value in the table is displayed in the same way."""
+        self._update_display_index()
+        return self._values_by_display.get(displayed, canonical) != canonical
+
+    def _update_display_index(self) -> None:
+        if self._display_indexed < len(self._table):
+            with self._lock:
+                by_display = self._values_by_display
+                for placeholder in self._placeholders_after(self._display_indexed):
+                    value = self._table[placeholder]
+                    displayed = hide_partly(_split_placeholder(placeholder)[0], value)
+                    canonical = canonical_value(value)
+                    if by_display.setdefault(displayed, canonical) != canonical:
+                        by_display[displayed] = None
+                    self._display_indexed += 1
 
 
 def _suffix(length: int, is_text: bool) -> str:

@@ -10,6 +10,7 @@ from mapae.journal.run_log import RunLog
 from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
 from mapae.privacy.vault import Vault
 from mapae.run_context import Services
+from mapae.threads import offload
 from mapae.users import User
 
 
@@ -41,9 +42,11 @@ class RunSnapshot:
         forgotten = await forgotten_words_for(
             self._services.journal, self._services.policy, self._log
         )
-        return present(
-            self.vault, self.state, hide_forgotten(self.state.started, forgotten)
-        ).message
+        started = self.state.started.changed(notes=[])
+        return await offload(
+            started,
+            lambda: present(self.vault, self.state, hide_forgotten(started, forgotten)).message,
+        )
 
     def waiting(self) -> list[ev.Waiting]:
         """Return what the run waits for, as people may see it."""

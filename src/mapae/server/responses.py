@@ -1,7 +1,7 @@
 """JSON responses, and the mapping from exceptions to HTTP errors in OpenAI's format."""
 
-import json
 import logging
+import re
 from dataclasses import asdict
 from http import HTTPStatus
 from typing import NamedTuple
@@ -12,10 +12,10 @@ from starlette.responses import JSONResponse, Response
 from mapae import errors
 from mapae.server.rendering.causes import cause_text
 from mapae.server.rendering.i18n import ENGLISH, Translations
-from mapae.values import Json, JsonObject
+from mapae.values import Json, JsonObject, json_parts
 
 # JSON allows these characters in strings, but many clients treat them as line breaks.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
 
 STREAM_HEADERS = {"X-Accel-Buffering": "no"}
 """Stops nginx from buffering a stream."""
@@ -23,7 +23,12 @@ STREAM_HEADERS = {"X-Accel-Buffering": "no"}
 
 def encode_json(value: Json) -> bytes:
     """Encode a value as one line of UTF-8 JSON, without escaping Hangul."""
-    return json.dumps(value, ensure_ascii=False).translate(_LINE_BREAKS).encode(errors="replace")
+    parts = (_LINE_BREAKS.sub(_escape, part) for part in json_parts(value))
+    return b"".join(part.encode(errors="replace") for part in parts)
+
+
+def _escape(character: re.Match[str]) -> str:
+    return f"\\u{ord(character[0]):04x}"
 
 
 class JsonResponse(JSONResponse):

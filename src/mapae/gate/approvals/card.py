@@ -30,7 +30,7 @@ async def build_card(
     context, contract, assessment = proposal.context, proposal.tool.contract, proposal.assessment
     lookup = context.tools[contract.precheck.tool].contract if contract.precheck else Contract()
     current = assessment.state if assessment and findings.found is None else findings.found
-    current = context.vault.mask(current, lookup.fields)
+    current = await context.vault.amask(current, lookup.fields)
     current = select_fields(current, lookup.result) if lookup.result else current
     shown = context.vault.with_amounts(proposal.shown)
     sent = proposal.sent(shown)

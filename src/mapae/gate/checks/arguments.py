@@ -25,7 +25,7 @@ from mapae.schemas import (
 )
 from mapae.tools import Original, Tool
 from mapae.users import User, user_values
-from mapae.values import Json, JsonObject, to_text
+from mapae.values import Json, JsonObject, json_parts, load_json, to_text
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 MAX_DEPTH = 64
 MAX_ARGUMENT_BYTES = 1_000_000
 MAX_RESULT_BYTES = 10_000_000
+
+_LENIENT_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 class InvalidPayload(ValueError):
@@ -57,10 +59,12 @@ def check_call_size(call: ToolCall) -> ToolCall:
 def to_jsonable(result: Json) -> Json:
     """Convert a tool's result to plain JSON values, within the size limits."""
     try:
-        text = json.dumps(result, ensure_ascii=False, default=str).encode(errors="replace")
-        if len(text) > MAX_RESULT_BYTES:
-            raise InvalidPayload(f"is over {MAX_RESULT_BYTES // 1_000_000} MB; ask for less")
-        value = json.loads(text, parse_constant=str)
+        text = bytearray()
+        for part in json_parts(result, _LENIENT_ENCODER):
+            text += part.encode(errors="replace")
+            if len(text) > MAX_RESULT_BYTES:
+                raise InvalidPayload(f"is over {MAX_RESULT_BYTES // 1_000_000} MB; ask for less")
+        value = load_json(text.decode(), parse_constant=str)
     except InvalidPayload:
         raise
     except (TypeError, ValueError, RecursionError):

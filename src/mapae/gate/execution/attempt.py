@@ -13,6 +13,7 @@ from mapae.gate.execution.table_results import keeps_tables, store_tables
 from mapae.gate.proposal import Proposal
 from mapae.tables.extraction import find_rows, with_records
 from mapae.tables.table import TableError
+from mapae.threads import offload
 from mapae.tools import (
     InputNeeded,
     NeedsReassessment,
@@ -78,24 +79,28 @@ async def as_result(proposal: Proposal, output: Output) -> Output:
     """Prepare a tool's output to be recorded: check it, and store its tables."""
     keeps = keeps_tables(proposal)
     if not any(find_rows(output.value, lists=keeps)):
-        return as_json(proposal, output)
+        return await as_json(proposal, output)
     try:
         if keeps:  # the limit on a result's size does not apply to its stored rows
             if proposal.tool.contract.outcome:
                 whole = replace(output, value=await asyncio.to_thread(with_records, output.value))
                 await asyncio.to_thread(_check_outcome, proposal, whole)
-        elif isinstance((plain := await asyncio.to_thread(as_json, proposal, output)).value, str):
+        elif isinstance((plain := await asyncio.to_thread(_as_json, proposal, output)).value, str):
             return plain  # a change's result that is too large to keep
         stored = await store_tables(proposal, output)
-        return replace(stored, value=to_jsonable(stored.value))
+        return replace(stored, value=await offload(stored.value, to_jsonable, stored.value))
     except TableError as error:
         raise ToolAttemptError(str(error)) from None
     except InvalidPayload as error:
         raise ToolAttemptError(f"The result {error}.") from None
 
 
-def as_json(proposal: Proposal, output: Output) -> Output:
+async def as_json(proposal: Proposal, output: Output) -> Output:
     """Convert a tool's output to plain JSON, and raise if it reports a failure."""
+    return await offload(output.value, _as_json, proposal, output)
+
+
+def _as_json(proposal: Proposal, output: Output) -> Output:
     tool = proposal.tool
     try:
         output = replace(output, value=to_jsonable(with_records(output.value)))
@@ -146,7 +151,7 @@ async def read_with_retries(proposal: Proposal, *, is_result: bool = False) -> O
         try:
             async with asyncio.timeout(seconds):
                 output = await call_once(proposal)
-            return await as_result(proposal, output) if is_result else as_json(proposal, output)
+            return await (as_result if is_result else as_json)(proposal, output)
         except TimeoutError:
             failure = timeout_error(proposal)
         except ToolAttemptError as error:

@@ -50,9 +50,8 @@ async def _run_internal(proposal: Proposal) -> None:
         output = error
     context, call = proposal.context, proposal.call
     status: Status = "ok" if isinstance(output, Output) else "failed"
-    await record_result(
-        context, call, tool_result(context, call, proposal.tool, status, "internal", output)
-    )
+    result = await tool_result(context, call, proposal.tool, status, "internal", output)
+    await record_result(context, call, result)
 
 
 async def _run_read(proposal: Proposal) -> None:
@@ -72,7 +71,7 @@ async def _run_read(proposal: Proposal) -> None:
                 other = await prepare_lookup(proposal, name, call.proposed.arguments)
                 output, answered_by = await read_with_retries(other, is_result=True), other
                 break
-    result = tool_result(
+    result = await tool_result(
         context,
         call,
         answered_by.tool,
@@ -113,14 +112,14 @@ async def _send(proposal: Proposal) -> ToolAttemptError | None:
         return ToolAttemptError(str(needed)) if call.unknown else None
     except ToolAttemptError as failure:
         if failure.definite:
-            failed = tool_result(
+            failed = await tool_result(
                 context, call, tool, "failed", "execute", failure, seconds=_since(started)
             )
             await retry_until_stored(
                 call, lambda: context.log.append_if_current(lambda: [failed] if is_first() else [])
             )
         return failure if call.unknown else None
-    done = tool_result(context, call, tool, "ok", "execute", output, seconds=_since(started))
+    done = await tool_result(context, call, tool, "ok", "execute", output, seconds=_since(started))
     await record_success(context, call, done)
     return None
 

@@ -38,7 +38,7 @@ async def recover(
     if call.result is None:
         if proposal and cause:
             error = ToolAttemptError(f"{UNKNOWN} ({cause})", reply=cause.reply)
-            result = tool_result(context, call, proposal.tool, "unknown", "execute", error)
+            result = await tool_result(context, call, proposal.tool, "unknown", "execute", error)
         else:
             result = gate_result(call, "unknown", "execute", UNKNOWN)
         await record_result(context, call, result)
@@ -83,5 +83,5 @@ async def _reconcile(proposal: Proposal) -> None:
         found = await look_up(proposal, reconcile, more)
         if found and is_true(reconcile.done, cel_variables(proposal) | more | {"found": found}):
             lookup = context.tools[reconcile.tool]
-            done = tool_result(context, call, lookup, "ok", "reconcile", Output(found))
+            done = await tool_result(context, call, lookup, "ok", "reconcile", Output(found))
             await record_result(context, call, done)

@@ -40,7 +40,7 @@ def gate_result(call: Call, status: Status, stage: Stage, text: Json, **more: Js
     )
 
 
-def tool_result(
+async def tool_result(
     context: RunContext,
     call: Call,
     tool: Tool,
@@ -52,15 +52,14 @@ def tool_result(
     """Build a masked result from a tool's output, which may hold untrusted text."""
     reply = received.reply if isinstance(received, ToolAttemptError) else None
     output = reply or (received if isinstance(received, Output) else Output(str(received)))
-    # `store_tables` has already adopted the placeholders of a result that had tables.
-    value = output.value if output.summaries else _adopt_placeholders(context, tool, output.value)
-    value = context.vault.mask(value, tool.contract.fields)
-    if tool.contract.result and (reply or isinstance(received, Output)):
-        value = _listed_fields(tool, value)  # after masking, which needs the fields around them
-    for path, summary in output.summaries.items():
-        value = with_value(value, list(map(context.vault.mask, path)), summary)
-    if reply:
-        value = {"error": context.vault.mask(str(received)), "reply": value}
+
+    def masked_fields() -> JsonObject:
+        value = _masked_value(context, tool, output, is_reply=bool(reply) or output is received)
+        if reply:
+            value = {"error": context.vault.mask(str(received)), "reply": value}
+        return {"text": value, "shown": first_page(context.state, call.id, value)}
+
+    more |= await context.vault.run([output.value, *output.summaries.values()], masked_fields)
     # A reference is stored unencrypted, so keep it only if it is an id and not personal data.
     is_id = re.fullmatch(r"[\w.:-]{1,128}", output.reference, re.ASCII)
     if is_id and context.vault.mask(output.reference) == output.reference:
@@ -69,16 +68,26 @@ def tool_result(
         more["stored"] = output.stored
     if stage == "read" and context.services.config_version != context.state.started.config:
         more["config"] = context.services.config_version
-    more |= {"shown": first_page(context.state, call.id, value), "images": output.images}
     return gate_result(
         call,
         status,
         stage,
-        value,
+        images=output.images,
         trusted=tool.contract.trusted,
         worked=context.budget.elapsed_seconds(),
         **more,
     )
+
+
+def _masked_value(context: RunContext, tool: Tool, output: Output, *, is_reply: bool) -> Json:
+    # `store_tables` has already adopted the placeholders of a result that had tables.
+    value = output.value if output.summaries else _adopt_placeholders(context, tool, output.value)
+    value = context.vault.mask(value, tool.contract.fields)
+    if tool.contract.result and is_reply:
+        value = _listed_fields(tool, value)  # after masking, which needs the fields around them
+    for path, summary in output.summaries.items():
+        value = with_value(value, list(map(context.vault.mask, path)), summary)
+    return value
 
 
 def _listed_fields(tool: Tool, result: Json) -> Json:
@@ -103,7 +112,7 @@ async def record_result(context: RunContext, call: Call, result: ToolResult) -> 
 
 
 async def record_question(context: RunContext, call: Call, tool: Tool, needed: InputNeeded) -> None:
-    text = context.vault.mask(_adopt_placeholders(context, tool, str(needed)))
+    text = await context.vault.amask(_adopt_placeholders(context, tool, str(needed)))
     question = Asked(
         call=call.id, path=call.proposed.path, text=text, state=needed.state, begun=needed.begun
     )

@@ -2,10 +2,12 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from mapae.gate.proposal import Proposal
 from mapae.tables.extraction import extract_tables, find_rows
 from mapae.tables.masking import masked_records, summary
+from mapae.threads import offload
 from mapae.tools import Output
 from mapae.values import Json
 
@@ -24,7 +26,7 @@ async def store_tables(proposal: Proposal, output: Output) -> Output:
         return output
     value = output.value
     if tool.remote:
-        value = context.vault.adopt(value, tool.source)
+        value = await offload(value, context.vault.adopt, value, tool.source)
     rest, tables = await asyncio.to_thread(
         extract_tables, context.vault.policy, value, tool.contract, lists=has_lists
     )
@@ -37,8 +39,11 @@ async def store_tables(proposal: Proposal, output: Output) -> Output:
             table = replace(table, trusted=tool.contract.trusted)
         if keeps and (tool.internal or len(table) > 1):  # one record needs no table
             stored = await context.tables.add(table)
-            summaries[path] = summary(context.vault, stored.table, stored.name)
+            mask = partial(summary, context.vault, stored.table, stored.name)
+            summaries[path] = await context.vault.run(stored.table.cells, mask)
             names.append(stored.name)
         else:
-            summaries[path] = masked_records(context.vault, table)
+            summaries[path] = await context.vault.run(
+                table.cells, partial(masked_records, context.vault, table)
+            )
     return replace(output, value=rest, summaries=summaries, stored=tuple(names))

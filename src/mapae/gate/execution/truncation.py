@@ -1,9 +1,10 @@
 """Splits a long result into pages, each of which is valid JSON or ends at a text boundary."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from mapae.journal.state import RunState
-from mapae.values import Json, split_text, to_text
+from mapae.values import Json, json_parts, split_text, to_text
 
 READ_MORE = "read_more"
 MIN_PAGE, DEFAULT_PAGE, MAX_PAGE = 1500, 12_000, 24_000
@@ -14,7 +15,7 @@ def first_page(state: RunState, call: str, value: Json) -> str:
     """Return the page that the model is shown, or "" if the whole result fits."""
     size = _page_size(state, call)
     proposed = state.calls[call].proposed
-    if state.started.only_call or proposed.tool == READ_MORE or len(to_text(value)) <= size:
+    if state.started.only_call or proposed.tool == READ_MORE or _fits(value, size):
         return ""
     return render_page(call, split_pages(state, call, value), 1)
 
@@ -39,6 +40,11 @@ def render_page(call: str, pages: list[Json], number: int) -> str:
     return f"{to_text(pages[number - 1])}\n[Page {number} of {len(pages)}.{more}]"
 
 
+def _fits(value: Json, size: int) -> bool:
+    parts = [value] if isinstance(value, str) else json_parts(value)
+    return all(length <= size for length in accumulate(map(len, parts)))
+
+
 def _split(value: Json, size: int) -> Iterator[Json]:
     if isinstance(value, str):
         yield from split_text(value, size, _BREAKS)
@@ -46,7 +52,7 @@ def _split(value: Json, size: int) -> Iterator[Json]:
         yield from _pack(((None, item) for item in value), size)
     elif isinstance(value, dict):
         # Short fields first, so that a total or a status is on the first page.
-        entries = sorted(value.items(), key=lambda entry: len(to_text(entry[1])) > size // 4)
+        entries = sorted(value.items(), key=lambda entry: not _fits(entry[1], size // 4))
         yield from map(dict, _pack(iter(entries), size))
     else:
         yield value
@@ -56,7 +62,7 @@ def _pack(entries: Iterator[tuple[str | None, Json]], size: int) -> Iterator[lis
     page: list[Json] = []
     used = 0
     for key, item in entries:
-        whole = len(to_text(item)) <= size * 3 // 4
+        whole = _fits(item, size * 3 // 4)
         parts = [item] if whole else _split(item, max(size * 3 // 4, 200))
         for number, part in enumerate(parts):
             length = len(to_text(part)) + len(key or "") + 6

@@ -1,5 +1,6 @@
 """Renders the console's Jinja templates, and defines their filters."""
 
+import asyncio
 import json
 from collections.abc import Callable, Iterable
 from datetime import tzinfo
@@ -44,7 +45,8 @@ async def page(request: Request, service: UserService, template: str, **values: 
     late = [] if template.startswith("parts/") else await service.late_successes()
     if service.user.has_any(("auditor", "admin")) and not template.startswith("parts/"):
         values["failed_verification"] = await runtime.audit.failed_verification()
-    return render(request, template, waiting=waiting, paused=paused, late=late, **values)
+    values |= {"waiting": waiting, "paused": paused, "late": late}
+    return await asyncio.to_thread(render, request, template, **values)  # a run may be large
 
 
 def error_page(request: Request, failure: ApiError) -> Response:

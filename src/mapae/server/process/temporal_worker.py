@@ -12,6 +12,7 @@ from mapae.config.loader import load
 from mapae.errors import UsageError
 from mapae.runtime import Runtime
 from mapae.server.observability import Metrics, log_as_json, log_event
+from mapae.server.process.responsiveness import keep_responsive
 from mapae.server.process.sighup import ReloadOnSighup
 
 
@@ -32,6 +33,7 @@ async def run_worker(
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, working.cancel)
             sighup.reload(runtime)
+            keep_responsive()
             ready(port)
             await asyncio.wait([working])
     if not working.cancelled():

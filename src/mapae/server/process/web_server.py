@@ -1,7 +1,6 @@
 """Runs the HTTP server under uvicorn: the socket, signal handling and graceful shutdown."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -18,6 +17,7 @@ from mapae.errors import MapaeError, UsageError
 from mapae.runtime import Runtime
 from mapae.server.app import create_app
 from mapae.server.observability import log_as_json
+from mapae.server.process.responsiveness import keep_responsive
 from mapae.server.process.sighup import ReloadOnSighup
 from mapae.server.state import AppState
 
@@ -77,8 +77,7 @@ async def server_process(
         sighup.reload(runtime)
         loop.add_signal_handler(signal.SIGTERM, server.stop)
         loop.add_signal_handler(signal.SIGINT, interrupt)
-        # Otherwise each full collection scans every loaded module and stalls all requests.
-        gc.freeze()
+        keep_responsive()
         yield server
 
 

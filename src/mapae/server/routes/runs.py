@@ -13,6 +13,7 @@ from mapae.runtime import Cursor, Outcome
 from mapae.server.auth.dependencies import CurrentService, api_router
 from mapae.server.responses import STREAM_HEADERS, JsonResponse, encode_json, to_api_error
 from mapae.server.service import UserService
+from mapae.threads import offload
 from mapae.values import JsonObject
 
 NDJSON = "application/x-ndjson"
@@ -35,9 +36,9 @@ async def events_response(service: UserService, cursor: Cursor, stream: bool) ->
     if stream:
         lines = _ndjson_lines(cursor, await service.follow(*cursor))
         return StreamingResponse(lines, media_type=NDJSON, headers=headers | STREAM_HEADERS)
-    events = (await service.wait(cursor.run)).events
-    return JsonResponse(
-        {"results": [e.to_json() for e in events if e.seq > cursor.after]}, 200, headers
+    events = [e for e in (await service.wait(cursor.run)).events if e.seq > cursor.after]
+    return await offload(
+        events, lambda: JsonResponse({"results": [e.to_json() for e in events]}, 200, headers)
     )
 
 
@@ -48,11 +49,15 @@ async def _ndjson_lines(
     try:
         async for event in events:
             after = getattr(event, "seq", after)
-            yield encode_json(event.to_json()) + b"\n"
+            yield await offload(event, _ndjson_line, event)
     except Exception as error:
         # An `error` event would mean that the run has ended.
         last = {"type": "interrupted", "run": cursor.run, "after": after}
         yield encode_json(last | {"message": to_api_error(error).message}) + b"\n"
+
+
+def _ndjson_line(event: Event | Delta) -> bytes:
+    return encode_json(event.to_json()) + b"\n"
 
 
 agent_router = api_router("Agent")

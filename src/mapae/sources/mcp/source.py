@@ -14,6 +14,7 @@ from mapae.journal.event_values import Note
 from mapae.schemas import field_paths, map_subschemas
 from mapae.sources.remote import Definitions, RemoteSource, log
 from mapae.sources.schema_repair import InvalidSchema, repair_schema
+from mapae.threads import offload
 from mapae.tools import Context, Executor, NoReply, RemoteError, Tool, ToolError, Unreachable
 from mapae.values import Json, JsonObject
 
@@ -97,8 +98,11 @@ class McpSource(RemoteSource):
             self._manager, check, definition["name"], arguments, context, repeatable
         )
         # Free text could repeat a value that the contract's `fields` mask or remove.
-        return tool_output(
-            result, hide_text=bool(contract.fields) and "text" not in (contract.result or ())
+        return await offload(
+            result,
+            tool_output,
+            result,
+            hide_text=bool(contract.fields) and "text" not in (contract.result or ()),
         )
 
     async def listing(self, kind: ListKind) -> list[JsonObject]:

@@ -15,6 +15,7 @@ from mapae.sources.openapi.oauth import OAuthTokens
 from mapae.sources.openapi.operations import Operation
 from mapae.sources.openapi.requests import PendingRequest, build_request
 from mapae.sources.openapi.responses import MAX_BYTES, OperationResponse
+from mapae.threads import offload
 from mapae.tools import Context, ToolError
 from mapae.values import Json, JsonObject
 
@@ -63,7 +64,7 @@ class ServiceClient:
             if not context.key:
                 raise ToolError(f"{too_long} Ask for less.")
             return f"Done. {too_long}"
-        return reply.result()
+        return await offload(reply.content, reply.result)
 
     def _prepare(
         self, operation: Operation, arguments: JsonObject, context: Context

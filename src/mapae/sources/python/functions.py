@@ -57,6 +57,7 @@ from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
 from mapae.sources.python.serialization import to_json
 from mapae.sources.schema_repair import InvalidSchema, repair_schema
 from mapae.tables.table import Table
+from mapae.threads import offload
 from mapae.tools import Context, Output, Tool, ToolError
 from mapae.values import Json, JsonObject
 
@@ -206,7 +207,11 @@ class FunctionExecutor:
             is_async = inspect.iscoroutinefunction(self.function)
             # Convert in the same thread: a cursor or generator may be tied to the one that made it.
             result = call() if is_async else await in_thread(lambda: _result_to_json(call()))
-            return _result_to_json(await result) if inspect.isawaitable(result) else result
+            if not inspect.isawaitable(result):
+                return result
+            result = await result
+            value = result.value if isinstance(result, Output) else result
+            return await offload(value, _result_to_json, result)
         except SystemExit as error:
             raise RuntimeError("The tool tried to end the process.") from error
 
