@@ -26,6 +26,7 @@ import httpx2
 
 from mapae.server.process.web_server import server_process
 from mapae.testing import ScriptedServer, call
+from mapae.user_threads import DefaultExecutor
 
 TOOLS = '''
 import json
@@ -194,6 +195,7 @@ async def serve(config: Path, where: bool) -> None:
                     if (place := _place(frame)) and "selectors" not in frame.f_code.co_filename:
                         print(f"    {late * 1000:.0f} ms: {place}", file=sys.stderr)
 
+    asyncio.get_running_loop().set_default_executor(DefaultExecutor())
     async with server_process(config, "127.0.0.1", 0, log=config.with_name("log")) as server:
         print(server.address, flush=True)
         for job in [report, show_stalls] if where else [report]:

@@ -1,16 +1,21 @@
 """Helpers to validate against, walk and rewrite JSON Schemas."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from fractions import Fraction
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
+
+import pydantic
 
 from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:
+    from jsonschema import ValidationError
     from jsonschema.protocols import Validator
+
+Errors = Iterator["ValidationError"]
 
 TYPE_NAMES = {
     str: "string",
@@ -38,6 +43,7 @@ SCHEMA_LIST_KEYWORDS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 SCHEMA_MAP_KEYWORDS = {"properties", "patternProperties", "dependentSchemas"}
 DEFINITION_KEYWORDS = {"$defs", "definitions"}
 
+MAX_ERRORS = 5
 MAX_FIELD_PATHS = 300
 """The most field paths listed for one result type, which may be recursive."""
 
@@ -48,26 +54,83 @@ def validator(schema: JsonObject) -> "Validator":
     from jsonschema.validators import validator_for
     from referencing import Registry
 
-    kind = _with_decimal_multiples(validator_for(schema, default=Draft202012Validator))
+    kind = _with_own_keywords(validator_for(schema, default=Draft202012Validator))
     # Without an empty registry, jsonschema would fetch a remote `$ref`.
     return kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
 @cache
-def _with_decimal_multiples(kind: "type[Validator]") -> "type[Validator]":
-    """Check `multipleOf` in decimal. In binary, 19.99 is not a multiple of 0.01."""
-    from jsonschema import ValidationError, validators
+def _with_own_keywords(kind: "type[Validator]") -> "type[Validator]":
+    """Replace the keywords whose checks are inexact, or slow for a long list."""
+    from jsonschema import validators
 
-    def multiple_of(
-        checker: "Validator", step: Json, value: Json, schema: Json
-    ) -> Iterator[ValidationError]:
-        if checker.is_type(value, "number") and not (
-            abs(value) < float("inf") and Fraction(str(value)) % Fraction(str(step)) == 0
-        ):
-            yield ValidationError(f"{value!r} is not a multiple of {step}")
-
-    extended: type[Validator] = validators.extend(kind, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
+    own = {
+        "multipleOf": _multiple_of,
+        "anyOf": _any_of,
+        "oneOf": _one_of,
+        "uniqueItems": _unique_items,
+    }
+    extended: type[Validator] = validators.extend(kind, own)  # type: ignore[no-untyped-call]
     return extended
+
+
+def _multiple_of(checker: "Validator", step: Json, value: Json, schema: Json) -> Errors:
+    """Check it in decimal. In binary, 19.99 is not a multiple of 0.01."""
+    if checker.is_type(value, "number") and not (
+        abs(value) < float("inf") and Fraction(str(value)) % Fraction(str(step)) == 0
+    ):
+        yield _error(f"{value!r} is not a multiple of {step}")
+
+
+def _any_of(checker: "Validator", options: Json, value: Json, schema: Json) -> Errors:
+    errors: list[ValidationError] = []
+    for found in _errors_by_option(checker, options, value):
+        if not found:
+            return
+        errors += found
+    yield _error("It fits none of the given schemas", errors)
+
+
+def _one_of(checker: "Validator", options: Json, value: Json, schema: Json) -> Errors:
+    found = list(_errors_by_option(checker, options, value))
+    if all(found):
+        yield _error("It fits none of the given schemas", chain.from_iterable(found))
+    elif found.count([]) > 1:
+        yield _error("It fits more than one of the given schemas")
+
+
+def _errors_by_option(
+    checker: Json, options: Json, value: Json
+) -> "Iterator[list[ValidationError]]":
+    """Yield the first errors of each option. The library would list one for every wrong item."""
+    for number, option in enumerate(options):
+        yield list(islice(checker.descend(value, option, schema_path=number), MAX_ERRORS))
+
+
+def _unique_items(checker: "Validator", is_unique: Json, value: Json, schema: Json) -> Errors:
+    """The library would compare every object with every other."""
+    if is_unique and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield _error("It has repeated items")
+
+
+def _hashable(value: Json) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return (list, *map(_hashable, value))
+    return isinstance(value, bool), value  # in Python, True equals 1
+
+
+def _error(message: str, context: "Iterable[ValidationError]" = ()) -> "ValidationError":
+    from jsonschema import ValidationError
+
+    return ValidationError(message, context=list(context))
+
+
+def first_errors(error: pydantic.ValidationError) -> list[str]:
+    """Describe the first problems that Pydantic found, as `place: problem`."""
+    found = error.errors(include_url=False, include_context=False, include_input=False)
+    return [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in found[:MAX_ERRORS]]
 
 
 def resolve_ref(reference: str, root: JsonObject) -> Json:

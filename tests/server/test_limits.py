@@ -95,3 +95,25 @@ async def test_host_and_origin_are_checked_and_cors_is_off_unless_configured(ser
     signed_in = await public.anyone().get(await public.link("kim"))
     cookie = signed_in.headers["set-cookie"]
     assert cookie.startswith("__Host-") and "Secure" in cookie
+
+
+async def test_a_body_with_many_wrong_values_gets_a_short_refusal(serve):
+    kim = await (await serve([])).client("kim", can_decide=False)
+    chat, many = "/v1/agent/chat", [1] * 40_000
+    parts = {"model": "default", "messages": [{"role": "user", "content": many}]}
+    hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"icons": many}}
+    for path, body, problem in [
+        (chat, {"message": "a", "tools": many * 2}, "tools: a body may hold 50,000 values in all."),
+        (chat, {"message": "a", "tools": many}, "tools.0: Input should be a valid string."),
+        (chat, {"message": "a"} | dict.fromkeys(map(str, range(40_000))), "0: Extra inputs"),
+        ("/v1/chat/completions", parts, "messages.0.content"),
+        ("/mcp", hello, "params: a body may hold 2,000 values in all."),
+        ("/a2a", hello, "params: a body may hold 2,000 values in all."),
+    ]:
+        refused = await kim.post(path, json=body)
+        assert refused.status_code == 422 and len(refused.content) < 500
+        assert refused.json()["error"]["message"].startswith(problem)
+    for path in (chat, "/mcp"):
+        for depth in (200, 100_000):
+            refused = await kim.post(path, content="[" * depth + "]" * depth)
+            assert refused.json()["error"]["message"] == "The body may nest 100 levels deep."

@@ -129,6 +129,8 @@ async def test_open_webuis_titles_and_tags_run_no_tools(serve, shop):
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_model_that_fails_is_an_error_and_starts_no_second_run(serve, stream):
     served = await serve(lambda request: ModelError("The model server is down."))
-    with pytest.raises(openai.APIError, match="is down"):
+    with pytest.raises(
+        openai.APIError, match=r"no usable reply\. If this goes on, tell your administrator\. \(r"
+    ):
         await say(await client_of(served), "Hi", stream=stream)
     assert len(await served.runtime.runs()) == 1

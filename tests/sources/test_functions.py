@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from mapae import Context, ToolError, User, tool
 from mapae.errors import ConfigError
 from mapae.sources.python.functions import as_tool
+from mapae.user_threads import MAX_HUNG, DefaultExecutor
 
 CONTEXT = Context(User(id="kim"), key="k-1")
 
@@ -156,6 +157,34 @@ async def test_slow_functions_block_nothing_and_deliver_late():
     assert await as_tool(lambda: "quick").execute({}, CONTEXT) == "quick"
     release.set()
     assert await asyncio.gather(*tasks) == ["late"] * 50
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_function_whose_threads_hang_is_refused_until_they_end(call, is_async):
+    loop, entered, go = asyncio.get_running_loop(), asyncio.Queue(), threading.Event()
+    loop.set_default_executor(DefaultExecutor())
+
+    def hang() -> bool:
+        loop.call_soon_threadsafe(entered.put_nowait, threading.current_thread())
+        return go.wait()
+
+    async def hang_in_thread() -> bool:
+        return await asyncio.to_thread(hang)
+
+    hanging, threads = as_tool(hang_in_thread if is_async else hang), []
+    for _ in range(MAX_HUNG):
+        attempt = asyncio.create_task(call(hanging))
+        threads.append(await entered.get())
+        attempt.cancel()
+        await asyncio.wait([attempt])
+    with pytest.raises(ToolError, match="not responding: 16 earlier calls"):
+        await call(hanging)
+    assert await call(as_tool(lambda: "fine")) == "fine"
+    assert all(thread.daemon for thread in threads)
+    go.set()
+    for thread in threads:
+        thread.join()
+    assert await call(hanging) is True
 
 
 def test_a_function_that_hangs_does_not_hold_the_process():

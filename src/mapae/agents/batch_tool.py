@@ -55,9 +55,11 @@ async def _for_each_row(
     with run.steps.track(run.path, name) as recorded:
         if not recorded:
             step = context.state.calls[call.call].proposed.step
-            calls = _row_calls(run, tool, table)
-            make = partial(_events, run, name, step, arguments, tool, calls)
-            recorded = await context.log.append_if_current(make)
+            calls = [ToolCall(id=name, name=REVIEW, arguments=arguments)]
+            calls += await context.vault.run(table.cells, partial(_row_calls, run, tool, table))
+            listed = {REVIEW: review_tool(), tool.name: tool}
+            events = await call_events(context, run.path, name, calls, listed)
+            recorded = await context.log.append_if_current(lambda: _as_batch(run, events(step)))
         review, *rows = (
             context.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)
         )
@@ -128,14 +130,10 @@ def _as_type(cell: Json, allowed: set[str]) -> Json:
     return str(cell) if type(cell) is int and allowed - {"null"} == {"string"} else cell
 
 
-def _events(
-    run: Run, name: str, step: int, arguments: JsonObject, tool: Tool, rows: list[ToolCall]
-) -> list[ev.Event]:
+def _as_batch(run: Run, called: list[ev.Event]) -> list[ev.Event]:
     # Two batches at once could each stay under a threshold that their total passes.
     if any(call.proposed.batch and not call.settled for call in run.context.state.calls.values()):
         raise ToolError("Another batch is not finished. Send one batch at a time.")
-    context, listed = run.context, {REVIEW: review_tool(), tool.name: tool}
-    calls = [ToolCall(id=name, name=REVIEW, arguments=arguments), *rows]
-    review, *events = call_events(context, run.path, name, step, calls, listed)
-    batch = call_id(context.log.id, len(context.state.calls) + 1)
+    review, *events = called
+    batch = call_id(run.id, len(run.context.state.calls) + 1)
     return [review, *(event.changed(batch=batch, row=row) for row, event in enumerate(events, 1))]

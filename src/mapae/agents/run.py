@@ -172,9 +172,8 @@ class Run:
                 masked = await context.vault.run(
                     calls, lambda: [masked_call(context.vault, call) for call in calls]
                 )
-                recorded = await context.log.append_if_current(
-                    partial(call_events, context, self.path, name, step, masked, self.tools)
-                )
+                events = await call_events(context, self.path, name, masked, self.tools)
+                recorded = await context.log.append_if_current(partial(events, step))
             recorded_calls = [
                 context.state.calls[e.call] for e in recorded if isinstance(e, ev.ToolCalled)
             ]
@@ -351,6 +350,8 @@ async def _call_model(
         mask = partial(_masked_reply, context.vault, reply.message)
         message = await context.vault.run(reply.message, mask)
         stream.finish(message.content)
+        calls = message.calls if calls_as else ()
+        called = await call_events(context, path, calls_as, calls, run.tools)
 
         def replied() -> list[ev.Event]:
             event = ev.ModelReplied(
@@ -369,12 +370,7 @@ async def _call_model(
                 prompt=prompt,
                 message=message,
             )
-            if not calls_as:
-                return [event]
-            return [
-                event,
-                *call_events(context, path, calls_as, event.step, message.calls, run.tools),
-            ]
+            return [event, *called(event.step)]
 
         event, *_ = await context.log.append_if_current(replied)
     assert isinstance(event, ev.ModelReplied)

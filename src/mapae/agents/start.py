@@ -30,7 +30,7 @@ from mapae.privacy.vault import Vault
 from mapae.run_context import Services
 from mapae.tables.store import TableStore
 from mapae.users import User, os_account
-from mapae.values import replace_surrogates
+from mapae.values import JsonObject, replace_surrogates
 
 MAX_MESSAGE_CHARACTERS = 1_000_000
 OUTSIDE_AGENT = "an outside agent"
@@ -113,7 +113,7 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
             AttachedFile(name=content.name, size=len(file.data), sha256=content_hash)
             for content, (file, content_hash) in zip(contents, files, strict=True)
         ],
-        only_call=masked_call(vault, request.only_call).model_dump() if request.only_call else None,
+        only_call=await _masked_call(vault, request.only_call) if request.only_call else None,
     )
     events = await guarded_start(services.guardrails, vault, started, given)
     if request.schedule:
@@ -141,6 +141,10 @@ async def _notes_with_memories(
         vault = Vault(policy, log.pii_values)
         notes = [*await memory.notes(user, replace_surrogates(request.message), vault), *notes]
     return notes, forgetting.words_in(earlier, forgotten, policy, log.pii_values)
+
+
+async def _masked_call(vault: Vault, call: ToolCall) -> JsonObject:
+    return await vault.run(call, lambda: masked_call(vault, call).model_dump())
 
 
 def _existing_run_id(log: RunLog, digest: str) -> str:

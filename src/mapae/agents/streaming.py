@@ -1,5 +1,6 @@
 """Streams an answer's masked text to clients, and withdraws drafts that were replaced."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Self
@@ -11,6 +12,8 @@ from mapae.run_context import RunContext
 
 _LOOK_BACK = 200
 _MAX_WITHHELD = 400
+_CHUNK_CHARACTERS, _CHUNKS_AT_ONCE = 40, 50
+"""How much of a backlog is masked in one turn of the event loop."""
 
 
 class AnswerStream(AbstractContextManager["AnswerStream"]):
@@ -24,7 +27,7 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
         self._masking = DisplayVault(context.vault.policy, context.log).stream()
         self._sentence = self._pending = ""
         self._waits_for_end = False
-        self._unread: list[str] = []
+        self._unread: deque[str] = deque()
         """Chunks are masked only once someone follows the run."""
         self._sent: list[str] = []
 
@@ -36,17 +39,20 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._is_shown:
             self._signals.drafts.pop(self._run, None)
-            self._context.interrupted_answer = self.text_so_far() if error else ""
+            while error and self._unread:
+                self._catch_up()
+            self._context.interrupted_answer = "".join(self._sent) if error else ""
 
     def feed(self, chunk: str) -> None:
         if self._is_shown:
-            self._unread.append(chunk)
+            starts = range(0, len(chunk), _CHUNK_CHARACTERS)
+            self._unread.extend(chunk[at : at + _CHUNK_CHARACTERS] for at in starts)
             if self._signals.wants_text(self._run):
                 self._catch_up()
 
     def finish(self, content: str) -> None:
-        if self._unread:  # nobody follows, and the whole reply is about to be recorded
-            self._unread, self._sent = [], []
+        if self._unread:  # the whole reply is about to be recorded anyway
+            self._unread, self._sent = deque(), []
             return
         if not (self._pending and self._withhold and self._withhold(content)):
             self._release(len(self._pending))
@@ -57,8 +63,8 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
         return "".join(self._sent)
 
     def _catch_up(self) -> None:
-        chunks, self._unread = self._unread, []
-        for chunk in chunks:
+        for _ in range(min(len(self._unread), _CHUNKS_AT_ONCE)):
+            chunk = self._unread.popleft()
             self._pending += chunk
             if not self._withhold:
                 self._release(len(self._pending))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mapae.user_threads import DefaultExecutor
+
 if TYPE_CHECKING:
     from mapae.runtime import Runtime
 
@@ -25,6 +27,7 @@ async def run_with_signal_handlers(
 ) -> T:
     """Await `command`. On SIGTERM or SIGHUP, stop `runtimes`, then exit by that signal."""
     loop, main = asyncio.get_running_loop(), asyncio.current_task()
+    loop.set_default_executor(DefaultExecutor())
     stopping: list[tuple[int, asyncio.Task[None]]] = []
     interrupted = False
 

@@ -19,6 +19,7 @@ from mapae.journal.state import Call
 from mapae.privacy.vault import BadPlaceholder
 from mapae.run_context import RunContext
 from mapae.schemas import enum_values
+from mapae.threads import offload
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject
 
@@ -36,6 +37,7 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
     (cap, amount), *other_caps = used.items() or [("", "0")]
 
     tool, sent = proposal.tool, proposal.sent(proposal.shown)
+    audited = await offload(proposal.shown, audited_arguments, context, tool, proposal.shown, sent)
 
     def make_intent() -> list[Intent]:
         context.raise_if_cancelled()
@@ -55,7 +57,7 @@ async def commit_intent(proposal: Proposal, findings: Findings, clearance: Clear
             cap=cap,
             amount=amount,
             other_caps=dict(other_caps),
-            audited=audited_arguments(context, tool, proposal.shown, sent),
+            audited=audited,
             arguments=proposal.shown,
             sent=sent,
             source_tool=tool.source_name if tool.source_name != tool.name else "",

@@ -1,7 +1,7 @@
 """The gate. Every call, from every pattern, source and front end, passes `process_call`."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -30,7 +30,9 @@ from mapae.journal.journal import call_id
 from mapae.journal.state import Call
 from mapae.messages import ToolCall
 from mapae.run_context import RunContext
+from mapae.threads import offload
 from mapae.tools import NeedsReassessment, NoProgress, Tool, ToolError
+from mapae.values import JsonObject
 
 T = TypeVar("T")
 
@@ -66,7 +68,7 @@ async def _run_stages(
     """
     expires = await check_request_open(context, call)
     await _check_requester(context, call)
-    proposal = prepare_call(context, call, listed)
+    proposal = await offload(call.proposed.arguments, prepare_call, context, call, listed)
     proposal = await _assess(proposal)
     await wait_for_votes(proposal, expires)
     check_not_denied(proposal)
@@ -142,7 +144,7 @@ async def reject_if_invalid(context: RunContext, call: Call, listed: Mapping[str
     """Validate a call early, so that no change runs from a reply with a malformed call."""
     if not (call.result or call.approval or call.intent):
         try:
-            prepare_call(context, call, listed)
+            await offload(call.proposed.arguments, prepare_call, context, call, listed)
         except CallRejected as rejection:
             await record_rejection(context, call, rejection)
 
@@ -158,17 +160,26 @@ async def record_rejection(context: RunContext, call: Call, rejection: CallRejec
     )
 
 
-def call_events(
+async def call_events(
     context: RunContext,
     path: ev.Path,
     name: str,
-    step: int,
     calls: Sequence[ToolCall],
     listed: Mapping[str, Tool],
-) -> list[ev.Event]:
-    """Build the `tool_call` events for calls whose arguments are already masked."""
-    tools = [listed.get(call.name) or context.tools.get(call.name) for call in calls]
-    return [
+) -> Callable[[int], list[ev.Event]]:
+    """Prepare the `tool_call` events for calls whose arguments are already masked.
+
+    The returned function builds them for a step. It numbers the calls, so call it while appending.
+    """
+
+    def describe(call: ToolCall) -> JsonObject:
+        if not (tool := listed.get(call.name) or context.tools.get(call.name)):
+            return {"source": "", "risk": "", "audited": {}}
+        audited = audited_arguments(context, tool, call.arguments)
+        return {"source": tool.source, "risk": tool.risk, "audited": audited}
+
+    facts = await offload(calls, lambda: [describe(call) for call in calls])
+    return lambda step: [
         ev.ToolCalled(
             call=call_id(context.log.id, number),
             path=path,
@@ -178,12 +189,10 @@ def call_events(
             model_id=call.id,
             arguments=call.arguments,
             problem=call.problem,
-            source=tool.source if tool else "",
-            risk=tool.risk if tool else "",
-            audited=audited_arguments(context, tool, call.arguments) if tool else {},
+            **described,
         )
-        for number, (call, tool) in enumerate(
-            zip(calls, tools, strict=True), len(context.state.calls) + 1
+        for number, (call, described) in enumerate(
+            zip(calls, facts, strict=True), len(context.state.calls) + 1
         )
     ]
 

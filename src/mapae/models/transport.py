@@ -26,6 +26,7 @@ _ERROR_BODY_SECONDS = 3
 _KEEPALIVE_SECONDS = 4  # vLLM closes an idle connection after 5
 _MAX_HEADER_BYTES = 65_536
 _MAX_EVENT_BYTES = 8_000_000
+_LINES_PER_TURN = 40
 _MAX_ERROR_BYTES = 65_536
 _TEMPORARY_STATUSES = (408, 429, 502, 503, 504)
 
@@ -79,7 +80,9 @@ class ModelTransport:
                         raise ModelHTTPError(413, "a reply of more than 8 MB in one piece")
                     if b"\n" in chunk and not is_document:
                         *lines, buffer = buffer.split(b"\n")
-                        for line in lines:
+                        for number, line in enumerate(lines, 1):
+                            if number % _LINES_PER_TURN == 0:
+                                await asyncio.sleep(0)  # a backlog must not stall other runs
                             if line.startswith((b"data:", b"{")):
                                 yield bytes(line.removeprefix(b"data:").strip())
                 if is_document or buffer.rstrip().endswith((b"}", b"[DONE]")):

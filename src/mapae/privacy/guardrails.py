@@ -15,6 +15,8 @@ from mapae.config import Config
 from mapae.config.privacy import Guardrail, GuardrailTarget
 from mapae.errors import Blocked
 from mapae.privacy.spans import NormalizedText, Span, replace_spans
+from mapae.threads import offload
+from mapae.user_threads import HungThreads, in_thread
 
 Check = Callable[[str], Any]
 
@@ -41,6 +43,7 @@ class Guardrails:
     def __init__(self, config: Config, load: Callable[[tuple[str, ...], str], Any]) -> None:
         """`load` imports a function, given its location in the config and its `FILE:NAME`."""
         self._timeout = config.limits.tool_seconds
+        self._hung = {name: HungThreads() for name in config.privacy.guardrails}
         self._checks: dict[GuardrailTarget, dict[str, Check]] = {"message": {}, "answer": {}}
         for name, guardrail in config.privacy.guardrails.items():
             location = ("privacy", "guardrails", name, "python")
@@ -68,7 +71,7 @@ class Guardrails:
         result = GuardrailResult(text)
         for name, check in self._checks[target].items():
             try:
-                new = await self._run(check, result.text)
+                new = await self._run(name, check, result.text)
             except Exception as error:  # a guardrail that fails blocks the text
                 is_blocked = isinstance(error, Blocked)
                 action: Literal["blocked", "failed"] = "blocked" if is_blocked else "failed"
@@ -79,13 +82,16 @@ class Guardrails:
                 break
             if new is not None and new != result.text:
                 result.findings.append(GuardrailFinding(name, "rewritten", result.text))
-                result.text = mask(new)
+                result.text = await offload(new, mask, new)
         return result
 
-    async def _run(self, check: Check, text: str) -> str | None:
+    async def _run(self, name: str, check: Check, text: str) -> str | None:
+        if self._hung[name].too_many:
+            raise TimeoutError
         async with asyncio.timeout(self._timeout):
-            new = await asyncio.to_thread(check, text)
-            new = await new if inspect.isawaitable(new) else new
+            with self._hung[name].counting():
+                new = await in_thread(partial(check, text))
+                new = await new if inspect.isawaitable(new) else new
         if new is None or isinstance(new, str):
             return new
         raise TypeError  # a boolean is ambiguous: True could mean "allowed" or "found"

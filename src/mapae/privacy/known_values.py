@@ -15,6 +15,8 @@ from mapae.threads import batches
 MAX_SEPARATE_SEARCHES = 48
 """Up to this many prefixes are searched for one by one. With more, the text is scanned once."""
 
+MAX_EXAMPLES = 100
+
 _NUMBER = lazy_regex(r"^(?=(?:[^0-9\n]*+[0-9]){9})[0-9+(][0-9 ().-]*+$", re.MULTILINE)
 _SEPARATORS = str.maketrans("", "", "+() .-")
 _SEARCHABLE = lazy_regex(
@@ -39,6 +41,8 @@ class KnownValueIndex:
         self._texts: dict[str, str] = {}
         self._lengths: dict[str, tuple[int, ...]] = {}
         """The lengths of the known values, by their first two characters."""
+        self._examples: dict[str, list[str]] = {}
+        """Up to `MAX_EXAMPLES` of the known values, by their first two characters."""
 
     def __bool__(self) -> bool:
         return bool(self._pending or self._texts or self._numbers)
@@ -69,11 +73,12 @@ class KnownValueIndex:
             if numbers := _NUMBER.findall("\n".join(batch)):
                 digits = "\n".join(numbers).translate(_SEPARATORS).split()
                 self._numbers.update(dict.fromkeys(digits, kind))
-            texts = list(filter(searchable.fullmatch, batch))
-            self._texts.update(dict.fromkeys(texts, kind))
-            for prefix, length in {(text[:2], len(text)) for text in texts}:
-                if length not in (lengths := self._lengths.get(prefix, ())):
-                    self._lengths[prefix] = (*lengths, length)
+            for text in filter(searchable.fullmatch, batch):
+                self._texts[text], prefix = kind, text[:2]
+                if len(examples := self._examples.setdefault(prefix, [])) < MAX_EXAMPLES:
+                    examples.append(text)
+                if len(text) not in (lengths := self._lengths.get(prefix, ())):
+                    self._lengths[prefix] = (*lengths, len(text))
 
     def may_occur_in(self, text: str) -> bool:
         return bool(self._prefix_positions(text)) or text in self._numbers
@@ -86,11 +91,12 @@ class KnownValueIndex:
                     yield Span(start, start + len(value), self._texts[value])
 
     def partial_match_start(self, text: str) -> int:
-        """Return where the text ends in an incomplete known value, or else the text's length."""
+        """Return where the text may end in an incomplete known value, or else its length."""
         for start in sorted(self._prefix_positions(text)):
             rest = text[start:]
-            if max(self._lengths[rest[:2]]) > len(rest) and any(
-                value.startswith(rest) for value in list(self._texts)
+            examples = self._examples[rest[:2]]
+            if max(self._lengths[rest[:2]]) > len(rest) and (
+                len(examples) == MAX_EXAMPLES or any(value.startswith(rest) for value in examples)
             ):
                 return start
         return len(text)

@@ -229,7 +229,9 @@ class Vault:
         real_value: Callable[[Match], str],
     ) -> Json:
         def restore_child(step: str | int, item: Json) -> Json:
-            whole = self._match_amount_placeholder(str(step), item)
+            if not isinstance(item, (str, dict, list)):
+                return item
+            whole = isinstance(step, str) and self._match_amount_placeholder(step, item)
             if whole and whole[1] != "HIDDEN":
                 raise BadPlaceholder(
                     f"{step}: {whole[0]} stands for personal data, and not for an amount. "

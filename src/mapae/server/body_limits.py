@@ -31,10 +31,15 @@ async def limit_body(request: Request, limit: int) -> Receive:
         body += chunk
         if len(body) > limit:
             raise _too_large(limit)
-    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+    return replay(bytes(body), request.receive)
+
+
+def replay(body: bytes, then: Receive) -> Receive:
+    """Return a `receive` callable that gives a body that has been read already."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def receive() -> Message:
-        return unread.pop() if unread else await request.receive()
+        return unread.pop() if unread else await then()
 
     return receive
 

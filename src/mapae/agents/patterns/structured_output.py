@@ -15,7 +15,8 @@ from mapae.control_flow import Failed
 from mapae.gate.checks.arguments import schema_errors, to_jsonable
 from mapae.messages import Message, ToolSpec, system, user
 from mapae.privacy.vault import BadPlaceholder, Vault, admit_placeholders
-from mapae.schemas import validator
+from mapae.schemas import first_errors, validator
+from mapae.threads import offload
 from mapae.values import Json, JsonObject
 
 
@@ -38,6 +39,11 @@ async def structured(
     holds it. `ask_for` is a narrower schema for the server to constrain the reply to.
     """
     messages_so_far, checker = list(messages), validator(schema)
+
+    def read(text: str) -> tuple[Json, list[str]]:
+        value = to_jsonable(json.loads(text))
+        return value, schema_errors(value, schema, checker) or check(value)
+
     if show_schema:
         messages_so_far.append(user(prompt("schema", schema=schema)))
     tries = 1 + (run.context.limits.repairs if repairs is None else repairs)
@@ -46,8 +52,7 @@ async def structured(
             f"{name} {attempt}", messages_so_far, schema=ask_for or schema, model=model
         )
         try:
-            value = to_jsonable(json.loads(reply.content))
-            errors = schema_errors(value, schema, checker) or check(value)
+            value, errors = await offload(reply.content, read, reply.content)
         except (ValueError, RecursionError):
             errors = ["It is not valid JSON."]
         if not errors:
@@ -101,7 +106,7 @@ async def _with_output(output: OutputPattern, run: Run) -> str:
         except BadPlaceholder as error:
             return [str(error)]
         except ValidationError as error:
-            return [f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:5]]
+            return [f"{problem}." for problem in first_errors(error)]
         return []
 
     admitted = admit_placeholders(ToolSpec(name="", description="", parameters=schema)).parameters

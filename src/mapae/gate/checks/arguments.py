@@ -16,6 +16,7 @@ from mapae.messages import ToolCall
 from mapae.privacy.vault import Vault
 from mapae.run_context import RunContext
 from mapae.schemas import (
+    MAX_ERRORS,
     TYPE_NAMES,
     branches,
     child_branches,
@@ -145,8 +146,6 @@ def _with_defaults(value: Json, schema: Json, tool: Tool, where: str) -> Json:
     return filled
 
 
-MAX_ERRORS_SHOWN = 5
-
 _VALIDATORS: "WeakKeyDictionary[Tool, Validator]" = WeakKeyDictionary()
 _BOUNDS = {
     "minimum": "must be at least {}",
@@ -187,7 +186,7 @@ def _source_errors(original: Original, arguments: JsonObject) -> list[str]:
     names = {".".join(steps): name for steps, name in original.moved.items()}
     return [
         re.sub(r"\w+(\.\w+)*", lambda path: names.get(path[0], path[0]), _describe(error))
-        for error in islice(errors, MAX_ERRORS_SHOWN)
+        for error in islice(errors, MAX_ERRORS)
     ]
 
 
@@ -196,11 +195,11 @@ def schema_errors(
 ) -> list[str]:
     """Return one sentence per error, naming the field, the problem and what is allowed."""
     unknown_fields = _undeclared_fields(value, branches(schema, schema), schema, "", hidden)
-    found = list(islice(unknown_fields, MAX_ERRORS_SHOWN))
-    for error in islice(checker.iter_errors(value), MAX_ERRORS_SHOWN):
+    found = list(islice(unknown_fields, MAX_ERRORS))
+    for error in islice(checker.iter_errors(value), MAX_ERRORS):
         if not (found and error.validator == "additionalProperties"):
             found.append(_describe(error))
-    return list(dict.fromkeys(found))[:MAX_ERRORS_SHOWN]
+    return list(dict.fromkeys(found))[:MAX_ERRORS]
 
 
 def undeclared_field_error(where: str, name: str, declared: Iterable[str]) -> str:

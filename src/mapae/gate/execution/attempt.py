@@ -54,7 +54,8 @@ async def call_once(proposal: Proposal) -> Output:
     tool = proposal.tool
     try:
         # Copy the arguments, so that a tool that mutates them cannot affect a retry.
-        result = await tool.execute(copy.deepcopy(proposal.arguments), proposal.tool_context)
+        arguments = await offload(proposal.arguments, copy.deepcopy, proposal.arguments)
+        result = await tool.execute(arguments, proposal.tool_context)
     except (InputNeeded, NeedsReassessment):
         raise
     except ToolError as error:

@@ -23,7 +23,6 @@ from mapae.knowledge.memory.forgetting import contains_word, run_text
 from mapae.knowledge.memory.recall import PREFACE
 from mapae.knowledge.memory.store import ForgottenValue, UserMemory, read_memory, update_memory
 from mapae.users import User
-from mapae.values import to_text
 
 _PURPOSE = b"withdrawn"
 
@@ -99,7 +98,8 @@ def _readable_runs(journal: Journal, connection: sa.Connection, user: User) -> I
 def recalled_entries(state: RunState) -> list[str]:
     """Return the topic and value of each entry that a run got at its start or from `recall`."""
     texts = [note.text for note in state.started.notes]
-    texts += [to_text(call.result.result) for call in state.calls.values() if call.result]
+    results = (call.result.result for call in state.calls.values() if call.result)
+    texts += [result for result in results if isinstance(result, str)]
     lines = [line for text in texts if text.startswith(PREFACE) for line in text.split("\n")[1:]]
     return [line.partition(": ")[2] for line in lines]
 

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from mapae.server.auth.dependencies import get_agent_service
+from mapae.server.json_bodies import check_protocol_body
 from mapae.server.responses import JsonResponse
 from mapae.server.state import AppState
 from mapae.sources.a2a import AGENT_CARD_PATH
@@ -22,6 +23,7 @@ def mount(app: FastAPI, app_state: AppState) -> None:
 
     async def rpc(request: Request, agent: str | None = None) -> Response:
         service = await get_agent_service(request)
+        await check_protocol_body(request)
         await _import_sdk()
         from mapae.server.a2a.handler import handle_request
 

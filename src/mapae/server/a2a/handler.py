@@ -19,7 +19,8 @@ from mapae.gate.display import full_receipts
 from mapae.journal import events as ev
 from mapae.journal.state import RunState
 from mapae.runtime import RunRow
-from mapae.server.rendering.i18n import Translations
+from mapae.server.rendering.causes import stop_text
+from mapae.server.rendering.i18n import ENGLISH, Translations
 from mapae.server.rendering.run_summary import late_success_line, unsupported_line
 from mapae.server.responses import ServiceUnavailable, to_api_error
 from mapae.server.service import UserService
@@ -230,7 +231,9 @@ def _warnings(state: RunState, i18n: Translations) -> list[str]:
 
 def _status(app_state: AppState, state: RunState) -> tuple[TaskState, str]:
     if isinstance(ending := state.ending, ev.Error):
-        return _STOP_STATES.get(ending.stop_reason, TaskState.TASK_STATE_FAILED), ending.message
+        # A model error's own message names the model server's address.
+        text = stop_text(ending, ENGLISH) if ending.stop_reason == "model_error" else ending.message
+        return _STOP_STATES.get(ending.stop_reason, TaskState.TASK_STATE_FAILED), text
     if ending:
         return TaskState.TASK_STATE_COMPLETED, ""
     if not state.waiting:

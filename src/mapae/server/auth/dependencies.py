@@ -12,6 +12,7 @@ from starlette.datastructures import MutableHeaders
 from mapae.errors import Cause, Refused
 from mapae.server.auth.authenticator import Caller
 from mapae.server.body_limits import FILE_PATHS, check_size_without_files
+from mapae.server.json_bodies import JsonRequest
 from mapae.server.responses import NotAuthenticated
 from mapae.server.service import UserService
 from mapae.server.state import AppState
@@ -63,10 +64,11 @@ class _ApiRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handler(request: Request) -> Response:
+            request = JsonRequest(request.scope, request.receive)
             if not (await get_service(request)).caller.csrf:
                 # `curl -d` labels every body as a form.
                 MutableHeaders(scope=request.scope)["content-type"] = "application/json"
-                request = Request(request.scope, request.receive)
+                request = JsonRequest(request.scope, request.receive)
             if request.scope["path"] in FILE_PATHS:
                 limit = get_app_state(request).config.server.body_bytes
                 check_size_without_files(await request.body(), limit)

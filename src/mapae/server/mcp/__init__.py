@@ -17,6 +17,8 @@ from mapae.errors import NotFound
 from mapae.runtime import Runtime
 from mapae.server.auth.authenticator import Caller
 from mapae.server.auth.dependencies import get_agent_service
+from mapae.server.body_limits import replay
+from mapae.server.json_bodies import check_protocol_body
 from mapae.server.mcp import resources_and_prompts, tools
 from mapae.server.responses import NotAuthenticated, to_api_error
 from mapae.server.service import UserService
@@ -41,8 +43,10 @@ def mount(app: FastAPI, app_state: AppState) -> None:
     app_state.lifespans.append(manager.run())
 
     class _McpResponse(Response):
+        """Lets the SDK answer. `body` is the request's, which has been read already."""
+
         async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-            await manager.handle_request(scope, receive, send)
+            await manager.handle_request(scope, replay(bytes(self.body), receive), send)
 
     @app.api_route("/mcp", methods=["GET", "POST", "DELETE"], include_in_schema=False)
     async def mcp(request: Request, agent: str | None = None) -> Response:
@@ -54,7 +58,8 @@ def mount(app: FastAPI, app_state: AppState) -> None:
             challenge = f'Bearer resource_metadata="{app_state.url}{METADATA_PATH}/mcp"'
             raise HTTPException(401, str(error), {"WWW-Authenticate": challenge}) from None
         request.state.mcp_client = service, app_state.runtime.agent_name(agent)
-        return _McpResponse()
+        await check_protocol_body(request)
+        return _McpResponse(await request.body())
 
     @app.get(METADATA_PATH, include_in_schema=False)
     @app.get(f"{METADATA_PATH}/mcp", include_in_schema=False)

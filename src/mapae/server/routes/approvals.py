@@ -3,24 +3,24 @@
 from typing import Annotated
 
 from fastapi import Query
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool
 
 from mapae.config.users import Deputy
 from mapae.journal.indexes.inbox import View
 from mapae.server.auth.dependencies import CurrentService, api_router
+from mapae.server.json_bodies import StrictBody
 from mapae.values import JsonObject, row_numbers
 
 router = api_router("Decisions")
 
 
-class StrictBody(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
 class ApproveBody(StrictBody):
     digest: str = Field("", description="The card's digest. A changed call is then refused.")
     without: Annotated[list[int], BeforeValidator(row_numbers)] = Field(
-        [], max_length=10_000, description="Rows to strike out of a batch, also as text: `2,5-7`."
+        [],
+        max_length=10_000,
+        fail_fast=True,
+        description="Rows to strike out of a batch, also as text: `2,5-7`.",
     )
 
 

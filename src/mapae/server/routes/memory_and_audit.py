@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, Field
 
 from mapae import audit
 from mapae.server.auth.dependencies import CurrentService, api_router
-from mapae.server.routes.approvals import StrictBody
+from mapae.server.json_bodies import StrictBody
 from mapae.values import JsonObject
 
 router = api_router("Memory and audit")

@@ -15,6 +15,7 @@ from mapae.journal import events as ev
 from mapae.journal.events import RunStarted
 from mapae.messages import Usage
 from mapae.server.auth.dependencies import CurrentService, api_router
+from mapae.server.rendering.causes import stop_text
 from mapae.server.rendering.i18n import Translations, pick_language
 from mapae.server.rendering.run_summary import model_text, result_label, summary_lines
 from mapae.server.rendering.safe_markdown import MarkdownSanitizer, escape_markdown
@@ -22,6 +23,7 @@ from mapae.server.responses import STREAM_HEADERS, JsonResponse, encode_json, to
 from mapae.server.routes.openai_files import ContentPart, attachments
 from mapae.server.routes.runs import IdempotencyKey
 from mapae.server.service import UserService
+from mapae.threads import offload
 from mapae.values import JsonObject
 
 router = api_router("OpenAI")
@@ -29,7 +31,7 @@ router = api_router("OpenAI")
 
 class ChatMessage(BaseModel):
     role: str
-    content: str | list[ContentPart] | None = None
+    content: str | Annotated[list[ContentPart], Field(fail_fast=True)] | None = None
 
     @property
     def text(self) -> str:
@@ -51,7 +53,7 @@ class CompletionRequest(BaseModel):
     """Other fields, such as `tools` and `temperature`, are ignored. The config sets those."""
 
     model: str = Field(description="An agent's name.")
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1, fail_fast=True)
     stream: bool | None = False
     stream_options: StreamOptions | None = None
 
@@ -151,7 +153,8 @@ async def _history(service: UserService, messages: list[ChatMessage], chat: str)
         options["conversation"] = f"chat-{digest[:20]}"
         if await service.runs(limit=1, **options):
             roles -= {"user", "assistant"}
-    notes = client_notes((t.role, t.text) for t in turns if t.role in roles and t.text)
+    said = ((turn.role, turn.text) for turn in turns if turn.role in roles and turn.text)
+    notes = await offload(turns, client_notes, said)
     earlier = [part for turn in turns if turn.role in roles for part in turn.files]
     files = await attachments(service, last.files, earlier)
     return options | {"notes": notes, "files": files}
@@ -230,7 +233,7 @@ class Completion:
         ending, answer = outcome.ending, model_text(outcome)
         stop = ending.stop_reason if isinstance(ending, ev.Error) else ""
         if isinstance(ending, ev.Error) and stop == "model_error" and not outcome.receipts:
-            raise HTTPException(502, ending.message)
+            raise HTTPException(502, f"{stop_text(ending, self.i18n)} ({run})")
         usage = ending.usage if ending else (await self.service.own_state(run)).usage
         facts = {"run": run, "status": outcome.status, "url": app_state.link(run)}
         self._final_fields = {

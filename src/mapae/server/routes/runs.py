@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from mapae.journal.events import Answer, Delta, Event, RunStarted
 from mapae.knowledge.attachments.files import MAX_FILES
 from mapae.runtime import Cursor, Outcome
 from mapae.server.auth.dependencies import CurrentService, api_router
+from mapae.server.json_bodies import StrictBody
 from mapae.server.responses import STREAM_HEADERS, JsonResponse, encode_json, to_api_error
 from mapae.server.service import UserService
 from mapae.threads import offload
@@ -63,15 +64,17 @@ def _ndjson_line(event: Event | Delta) -> bytes:
 agent_router = api_router("Agent")
 
 
-class ChatBody(BaseModel):
-    # Forbid unknown fields: a misspelt `tools` would otherwise mean "all tools".
-    model_config = ConfigDict(
-        extra="forbid", json_schema_extra={"examples": [{"message": "2^10?"}]}
-    )
+class ChatBody(StrictBody):
+    # Unknown fields are refused: a misspelt `tools` would otherwise mean "all tools".
+    model_config = ConfigDict(json_schema_extra={"examples": [{"message": "2^10?"}]})
 
     message: str
-    tools: list[str] | None = Field(None, description="Restricts the agent to these tools.")
-    files: list[str] = Field([], max_length=MAX_FILES, description="Ids from `POST /v1/files`.")
+    tools: Annotated[list[str], Field(fail_fast=True)] | None = Field(
+        None, description="Restricts the agent to these tools."
+    )
+    files: list[str] = Field(
+        [], max_length=MAX_FILES, fail_fast=True, description="Ids from `POST /v1/files`."
+    )
     stream: bool = True
     agent_type: Literal["react", "plan_execute"] | None = Field(
         None, description="Replaces the agent's own pattern."

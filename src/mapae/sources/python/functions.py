@@ -1,12 +1,9 @@
 """The `@tool` decorator, and the conversion of a typed function to a `Tool`."""
 
-import asyncio
-import contextvars
 import inspect
 import json
-import threading
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -53,16 +50,16 @@ from mapae.config.contract import (
     Rule,
 )
 from mapae.errors import ConfigError, did_you_mean
-from mapae.schemas import MAX_FIELD_PATHS, map_subschemas
+from mapae.schemas import MAX_FIELD_PATHS, first_errors, map_subschemas
 from mapae.sources.python.serialization import to_json
 from mapae.sources.schema_repair import InvalidSchema, repair_schema
 from mapae.tables.table import Table
 from mapae.threads import offload
 from mapae.tools import Context, Output, Tool, ToolError
+from mapae.user_threads import MAX_HUNG, HungThreads, in_thread
 from mapae.values import Json, JsonObject
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -180,6 +177,7 @@ class FunctionExecutor:
         self.function = function
         self.context_names: list[str] = []
         self.needs_deps = False
+        self._hung = HungThreads()
         hints = get_type_hints(function, include_extras=True)
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
@@ -201,15 +199,20 @@ class FunctionExecutor:
     async def __call__(self, arguments: JsonObject, context: Context) -> Json:
         if self.needs_deps and context.deps is None:
             raise ToolError("This tool needs `deps`, but the runtime was opened without them.")
-        contexts = dict.fromkeys(self.context_names, context)
-        call = partial(self.function, **self._parse_arguments(arguments), **contexts)
+        if self._hung.too_many:
+            problem = f"is not responding: {MAX_HUNG} earlier calls timed out and still run"
+            logging.getLogger("mapae").error("The tool of call %s %s.", context.call, problem)
+            raise ToolError(f"This tool {problem}. Nothing was done. An operator must fix this.")
+        typed = await offload(arguments, self._parse_arguments, arguments)
+        call = partial(self.function, **typed, **dict.fromkeys(self.context_names, context))
         try:
-            is_async = inspect.iscoroutinefunction(self.function)
-            # Convert in the same thread: a cursor or generator may be tied to the one that made it.
-            result = call() if is_async else await in_thread(lambda: _result_to_json(call()))
-            if not inspect.isawaitable(result):
-                return result
-            result = await result
+            with self._hung.counting():
+                is_async = inspect.iscoroutinefunction(self.function)
+                # Convert in the same thread: a cursor or generator may be tied to its own.
+                result = call() if is_async else await in_thread(lambda: _result_to_json(call()))
+                if not inspect.isawaitable(result):
+                    return result
+                result = await result
             value = result.value if isinstance(result, Output) else result
             return await offload(value, _result_to_json, result)
         except SystemExit as error:
@@ -242,23 +245,6 @@ def _result_to_json(result: Any) -> Any:
     return result if inspect.isawaitable(result) else to_json(result)
 
 
-async def in_thread(call: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a hung call blocks neither other calls nor process exit."""
-    future: Future[T] = Future()
-
-    def work() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(call())
-            except StopIteration:  # asyncio cannot propagate this exception
-                future.set_exception(RuntimeError("The function raised StopIteration."))
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return await asyncio.wrap_future(future)
-
-
 def _build_contract(keys: dict[str, Any]) -> Contract:
     for key in keys:
         if key not in Contract.model_fields:
@@ -271,7 +257,7 @@ def _build_contract(keys: dict[str, Any]) -> Contract:
 
 
 def _describe_errors(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+    return "; ".join(first_errors(error))
 
 
 class _SchemaGenerator(GenerateJsonSchema):

@@ -12,9 +12,9 @@ from typing import Any
 import mss
 from PIL import Image, ImageChops
 
-from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.base import Action, ActionTarget, Mask, Point, Screen, Screenshot
 from mapae.tools import ToolError
+from mapae.user_threads import in_thread
 
 CARET_PIXELS = 2
 SETTLE_SECONDS = 0.2

@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 
 from mapae import messages
 from mapae.config.contract import Risk
-from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.actions import ActionParser
 from mapae.sources.screen.base import Action, ActionTarget, Mask, Point, Screen, Screenshot
 from mapae.tools import Assessment, Context, NeedsReassessment, NoProgress, Output, ToolError
+from mapae.user_threads import in_thread
 from mapae.values import JsonObject
 
 MAX_UNCHANGED = 4

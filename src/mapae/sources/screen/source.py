@@ -7,10 +7,10 @@ from mapae.config import Config
 from mapae.config.contract import Contract
 from mapae.journal.journal import Journal
 from mapae.sources.base import Source
-from mapae.sources.python.functions import in_thread
 from mapae.sources.screen.actions import ActionParser, ToolDefinition
 from mapae.sources.screen.base import Screen
 from mapae.tools import Assessment, Context, Tool, ToolError
+from mapae.user_threads import in_thread
 from mapae.values import Json, JsonObject
 
 if TYPE_CHECKING:

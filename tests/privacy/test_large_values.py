@@ -1,0 +1,52 @@
+import asyncio
+import json
+
+import pytest
+
+from mapae.privacy.policy import WINDOW
+from mapae.privacy.vault import Policy, Vault
+from mapae.schemas import validator
+from mapae.values import json_parts
+
+FILLER = "the parcel was delivered on time. " * 1000
+KEY = "\n".join(f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASC{n:04}" for n in range(300))
+
+
+@pytest.mark.parametrize("shift", [-14, -6, -1, 0])
+@pytest.mark.parametrize(
+    ("before", "value", "after"),
+    [
+        ("계좌번호: ", "1002345678901", " "),
+        ("", "010-2345-6789", " "),
+        ("-----BEGIN PRIVATE KEY-----\n", KEY, "\n-----END PRIVATE KEY-----\n"),
+    ],
+    ids=["labelled", "plain", "long"],
+)
+def test_a_value_on_the_edge_of_a_window_is_found_whole(shift, before, value, after):
+    text = f"{FILLER[: WINDOW + shift - 1]} {before}{value}{after}{FILLER}"
+    assert [found for _, found in Policy().values(text)] == [value]
+
+
+async def test_threads_that_share_a_vault_give_a_value_one_placeholder():
+    vault = Vault(Policy(), {})
+    rows = [{"email": f"user{n}@example.com"} for n in range(3000)]
+    first, second = await asyncio.gather(vault.amask(rows), vault.amask(rows[::-1]))
+    assert first == second[::-1]
+    assert [vault.value_of(row["email"]) for row in first] == [row["email"] for row in rows]
+
+
+def test_json_in_parts_is_the_same_json():
+    text = '가"\n' * 90_000
+    value = {"rows": [{"n": n} for n in range(20_100)], 1: [text, {}, [text]], "": None}
+    parts = list(json_parts(value))
+    assert "".join(parts) == json.dumps(value, ensure_ascii=False)
+    assert max(map(len, parts)) < 400_000
+
+
+def test_a_long_list_gives_few_schema_errors():
+    numbers = {"type": "array", "items": {"type": "integer"}}
+    for keyword in ("anyOf", "oneOf"):
+        [error] = validator({keyword: [numbers, {"type": "null"}]}).iter_errors(["a"] * 100_000)
+        assert len(error.context) == 6
+    unique, rows = validator({"uniqueItems": True}), [{"n": n} for n in range(20_000)]
+    assert unique.is_valid([*rows, {"n": True}]) and not unique.is_valid([*rows, {"n": 1.0}])
