@@ -70,6 +70,7 @@ def test_a_sheet_as_people_save_it_gives_the_clean_table(name):
         ([1, "미정", 3], ["1", "미정", "3"], "'미정' is not a number"),
         ([1, "#N/A"], [1, None], "errors"),
         ([1, ERROR], [1, None], "errors"),
+        (["$" + "9" * 29], ["$" + "9" * 29], ""),
     ],
 )
 def test_a_column_is_typed_only_if_that_loses_nothing(cells, values, problem):

@@ -14,13 +14,16 @@ from support import approve, config_for, in_turn, until
 
 from mapae import Runtime, http
 from mapae.errors import UsageError
+from mapae.messages import Usage, assistant
+from mapae.models.base import Reply
 from mapae.server.observability import JsonLogFormatter
 from mapae.server.process.temporal_worker import serve_metrics
 from mapae.testing import ScriptedModel, call
 from mapae.tools import NoReply
 
 TEXT = "whispered"
-SCRIPT = in_turn(call(f"{TEXT}_tool"), call("refund", order_id=TEXT, amount=39000), f"{TEXT}.")
+ANSWER = Reply(assistant(f"{TEXT}."), Usage(cost=1.5, model_calls=1), "scripted")
+SCRIPT = in_turn(call(f"{TEXT}_tool"), call("refund", order_id=TEXT, amount=39000), ANSWER)
 REQUEST = f"Refund 39,000 on {TEXT}"
 
 
@@ -34,6 +37,7 @@ async def test_metrics_and_the_log(serve, shop, caplog):
     for path in (f"/v1/runs/{TEXT}", f"/{TEXT}", f"/sign-in/link?code={TEXT}"):
         await kim.get(path)
 
+    await served.runtime.audit.seal()
     text = (await kim.get("/metrics")).text
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
     values = {(s.name, *(s.labels[name] for name in sorted(s.labels))): s.value for s in samples}
@@ -41,6 +45,11 @@ async def test_metrics_and_the_log(serve, shop, caplog):
     assert values["mapae_tool_calls_total", "ok", "refund"] == 1
     assert values["mapae_votes_total", "approve"] == 2
     assert values["mapae_open_runs", "approval"] == 1
+    assert values["mapae_cost_total", "scripted"] == 1.5
+    assert values["mapae_config_info", served.runtime.policy.version] == 1
+    assert 0 < values["mapae_oldest_approval_age_seconds",] < 600
+    assert 0 < values["mapae_last_seal_age_seconds",] < 600
+    assert values["mapae_unsealed_runs",] == 0
     assert values["mapae_http_requests_total", "/v1/runs/{run}", "404"] == 1
 
     log = [json.loads(JsonLogFormatter().format(record)) for record in caplog.records]

@@ -90,6 +90,7 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     if request.only_call or request.from_agent:  # that agent may have read untrusted text
         untrusted.append(OUTSIDE_AGENT)
     started = ev.RunStarted(
+        at=await journal.next_time(user.id),
         conversation=log.conversation,
         agent=agent,
         user=user.id,

@@ -23,8 +23,8 @@ from pydantic import AwareDatetime, Field, ValidationError
 from mapae.audit.database import get_setting, set_setting
 from mapae.config import Config
 from mapae.errors import StorageError, Tampered
+from mapae.journal import clock
 from mapae.journal.database import Database
-from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.journal.security.keys import write_durably
@@ -138,6 +138,9 @@ SIGNING_KEY = "signing"
 HEADS_PER_SEAL = 5000
 
 _UNSEALED = sa.select(runs.c.id, runs.c.seq, runs.c.hash).where(runs.c.unsealed == sa.true())
+# A config's record waits for the next event, so that a command that only reads writes no seal. One
+# in a new folder would clash with the seals of a backup restored there.
+_DUE = _UNSEALED.where(~IS_CONFIG_RECORD)
 
 
 class LastSeal(Frozen):
@@ -152,7 +155,7 @@ class SealState(Frozen):
     number: int
     at: datetime | None
     unsealed: int
-    """How many runs have events that no seal covers yet."""
+    """How many runs have events that are due to be sealed."""
     in_folder: bool
 
 
@@ -184,9 +187,7 @@ class Sealer:
         """Seal new events, unless any process sealed in the last `min_interval` seconds."""
 
         def is_due(connection: sa.Connection) -> bool:
-            # A config's record waits for the next event, so that a command that only reads writes
-            # no seal. One in a new folder would clash with the seals of a backup restored there.
-            if not connection.execute(_UNSEALED.where(~IS_CONFIG_RECORD).limit(1)).first():
+            if not connection.execute(_DUE.limit(1)).first():
                 return False
             if self.journal.rollback_guard.is_ahead(connection):
                 return False  # the restore must see which seal was this journal's last
@@ -217,7 +218,10 @@ class Sealer:
         number, previous = recorded.number, recorded.hash
         if in_folder > number:
             number, previous = in_folder, line_hash(self.folder.line(in_folder) or b"")
-        seal = Seal(number=number + 1, at=now(), previous=previous, **fields)
+        # Seals are found by time, so none is dated before a run that it covers.
+        seal = Seal(
+            number=number + 1, at=clock.latest_time(connection), previous=previous, **fields
+        )
         line = seal.sign(self._key)
         latest = LastSeal(number=seal.number, hash=line_hash(line), at=seal.at)
         set_setting(connection, "seal", latest.model_dump_json())
@@ -226,7 +230,7 @@ class Sealer:
 
     def state(self, connection: sa.Connection) -> SealState:
         # Reads are not snapshots. Count first, so that a count of 0 never comes with an older seal.
-        unsealed = connection.scalar(sa.select(sa.func.count()).select_from(_UNSEALED.subquery()))
+        unsealed = connection.scalar(sa.select(sa.func.count()).select_from(_DUE.subquery()))
         recorded = last_seal(connection)
         in_folder = not recorded.number or self.folder.file(recorded.number).exists()
         return SealState(

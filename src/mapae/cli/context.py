@@ -1,5 +1,6 @@
 """The context passed to every command: the config path, the printer and access to a runtime."""
 
+import errno
 import inspect
 import shlex
 from collections.abc import AsyncIterator, Callable
@@ -44,6 +45,11 @@ class Cli:
         except MapaeError as error:
             self.out.error(_in_users_language(error))
             return error.exit_status
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            self.out.error(f"The disk is full, so the output may be cut: {error.strerror}.")
+            return EXIT_FAILED
         except (Interrupted, KeyboardInterrupt):
             self._print_interrupted()
             return EXIT_INTERRUPTED

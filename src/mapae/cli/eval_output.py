@@ -8,6 +8,7 @@ from mapae.cli.output import Printer
 from mapae.errors import UsageError
 from mapae.evals.scores import Variant, comparisons
 from mapae.evals.trial import Trial
+from mapae.whole_files import whole_file
 
 
 def record_trial(out: Printer, variant: Variant, trial: Trial) -> None:
@@ -60,7 +61,8 @@ def check_report_paths(files: Sequence[Path]) -> None:
 
 def write_report(out: Printer, file: Path, text: str) -> None:
     try:
-        file.write_text(text, encoding="utf-8")
+        with whole_file(file.resolve(), put=os.replace) as opened:
+            opened.write(text.encode())
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
     out.line(f"Wrote {file}")

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfoNotFoundError
 from tzlocal import get_localzone_name
 
 from mapae.errors import UsageError
+from mapae.whole_files import whole_file
 
 SHOP = Path(__file__).with_name("shop")
 
@@ -18,6 +19,7 @@ def write_project(config: Path, url: str = "", model: str = "", key_env: str = "
     texts = {config: _config_text(url, model, key_env)}
     for file in [SHOP / "tools.py", SHOP / "cases.yaml", *sorted(SHOP.glob("rules/*.md"))]:
         texts[config.parent / file.relative_to(SHOP)] = file.read_text(encoding="utf-8")
+    written: list[Path] = []
     try:
         if taken := [str(file) for file in texts if file.exists()]:
             raise UsageError(
@@ -27,10 +29,14 @@ def write_project(config: Path, url: str = "", model: str = "", key_env: str = "
         for file in texts:
             file.parent.mkdir(parents=True, exist_ok=True)
         for file, text in texts.items():
-            file.write_text(text, encoding="utf-8")
+            with whole_file(file) as opened:
+                opened.write(text.encode())
+            written.append(file)
     except OSError as error:
-        raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from error
-    return list(texts)
+        for file in written:  # or they would stop the next try
+            file.unlink()
+        raise UsageError(f"Cannot write to {config.parent}: {error.strerror}.") from error
+    return written
 
 
 def write_temporary_project(url: str, model: str, key_env: str) -> Path:

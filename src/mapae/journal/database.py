@@ -1,10 +1,12 @@
 """Runs transactions with synchronous SQLAlchemy, in one thread hop each."""
 
 import asyncio
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +26,11 @@ THREADS = 4
 BUSY_SECONDS = 30
 CACHE_KB = 512
 """Per SQLite connection. It can be small, since the OS caches the same pages."""
+ROOM_BYTES = 256 * 1024
+"""A disk with less free space counts as full."""
 SERIAL_LOCK = 0x6D61706165
+
+_CANNOT_GROW = {f"SQLITE_IOERR_{name}" for name in ("WRITE", "FSYNC", "SHMOPEN", "SHMSIZE")}
 
 
 class Database:
@@ -46,13 +52,27 @@ class Database:
         # SQLite makes a second writer sleep and try again; a queue hands over at once.
         self._writers = ThreadPoolExecutor(1, "journal") if self.is_sqlite else self._readers
         self._writing: sa.Connection | None = None
+        self._sqlite_folder = usual if self.is_sqlite else None
+        self.has_failed_write = False
+        """Whether a write has failed since the readiness probe last succeeded."""
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         return await self._in_thread(self._readers, self._read, work)
 
     async def write(self, work: Callable[[sa.Connection], T], *, serial: bool = False) -> T:
         """Run one transaction. `serial` transactions never overlap, even across machines."""
-        return await self._in_thread(self._writers, self._write, work, serial)
+        try:
+            return await self._in_thread(self._writers, self._write, work, serial)
+        except StorageError:
+            self.has_failed_write = True
+            raise
+
+    def is_disk_full(self) -> bool:
+        """Return whether SQLite's disk is full. PostgreSQL's is on another machine."""
+        with suppress(OSError):
+            if self._sqlite_folder:
+                return shutil.disk_usage(self._sqlite_folder).free < ROOM_BYTES
+        return False
 
     async def migrate(self) -> None:
         if await self.read(_revision) != REVISION:
@@ -71,8 +91,17 @@ class Database:
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
         except (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error) as error:
-            cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+            cause = self._describe(error.orig if isinstance(error, DBAPIError) else error)
             raise StorageError(f"The journal cannot be used: {cause}.") from error
+
+    def _describe(self, error: BaseException | None) -> str:
+        """SQLite reports a full disk in several ways, most of which do not say so."""
+        cause = str(error).partition("\n")[0]
+        if isinstance(error, sqlite3.OperationalError) and self.is_disk_full():
+            return f"the disk that holds {self._sqlite_folder} is full"
+        if getattr(error, "sqlite_errorname", "") in _CANNOT_GROW:
+            return f"the disk is full or failing, or a quota has been reached ({cause})"
+        return cause
 
     def _read(self, work: Callable[[sa.Connection], T]) -> T:
         with self.engine.connect() as connection:

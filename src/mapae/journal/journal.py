@@ -16,8 +16,8 @@ import sqlalchemy as sa
 
 from mapae.config import Config
 from mapae.errors import Cause, NotFound, Refused, UsageError
+from mapae.journal import clock, pauses
 from mapae.journal import events as ev
-from mapae.journal import pauses
 from mapae.journal.database import Database, execute_raw
 from mapae.journal.indexes.search import matching
 from mapae.journal.pubsub import PubSub
@@ -46,6 +46,7 @@ _LATEST = (
 _CLAIM = runs.update().where(runs.c.id == _ID).values(epoch=runs.c.epoch + 1)
 _DUE = sa.select(runs.c.id).where(
     (runs.c.wake_at <= sa.bindparam("now"))
+    | (runs.c.status == "running")  # its wake time is ahead if the clock has stepped back
     | ((runs.c.status == "waiting") & (runs.c.reason == "paused") & ~pauses.IS_PAUSED)
 )
 _RUNNING = sa.select(sa.func.count()).where(runs.c.status == "running", runs.c.user == _ID)
@@ -211,6 +212,14 @@ class Journal:
         query, values = _IS_DUE if run else _DUE, {"now": time.time(), "this": run}
         return await self.database.read(lambda c: [id for (id,) in execute_raw(c, query, values)])
 
+    async def latest_time(self, user: str = "") -> datetime:
+        """Return a time that covers every run so far, and every decision of the user."""
+        return await self.database.read(partial(clock.latest_time, user=user))
+
+    async def next_time(self, user: str = "") -> datetime:
+        """Return a time that is after every run so far, and after every decision of the user."""
+        return await self.database.read(partial(clock.next_time, user=user))
+
     async def paused(self) -> bool:
         return await self.database.read(pauses.is_paused)
 
@@ -239,8 +248,9 @@ class Journal:
         key = await self.database.write(lambda c: self.keys.get_or_make(c, name), serial=True)
         log = self._log(new_id("r"), ADMINISTRATION, key)
         who: JsonObject = {"user": user.id, "account": os_account()}
+        place = who | {"at": await self.next_time(user.id), "tenant": user.tenant}
         record = [
-            ev.RunStarted(conversation=ADMINISTRATION, agent=agent, tenant=user.tenant, **who),
+            ev.RunStarted(conversation=ADMINISTRATION, agent=agent, **place),
             ev.Notice(kind=kind, details=details or {}, data=data, **who),
             ev.Answer(),
         ]

@@ -135,7 +135,7 @@ class UserDirectory:
 
     async def revoke(self, name: str) -> None:
         """Void the user's requests and votes so far."""
-        await self._revoked.put({name: now().timestamp()})
+        await self._revoked.put({name: (await self._journal.latest_time(name)).timestamp()})
         # Whoever had stolen a credential may have appointed a deputy with it.
         own = await self._deputies.items()
         await self._deputies.put({n: None for n in own if name in (n, own[n]["user"])})

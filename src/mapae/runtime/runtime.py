@@ -32,6 +32,7 @@ from mapae.journal.event_values import Note
 from mapae.journal.indexes.backfill import backfill
 from mapae.journal.indexes.stats import Stats
 from mapae.journal.journal import Journal, RunRow, run_of
+from mapae.journal.readiness import WriteCheck
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
 from mapae.journal.user_directory import UserDirectory
@@ -118,6 +119,7 @@ class Runtime(Generic[OutputT]):
         """Looks up users and their current roles."""
         self.sources = Sources(lambda: reloader.services.catalog)
         """The tools of all sources, and whether each source is up."""
+        self._write_check = WriteCheck(self._journal.database)
         self.stats = Stats(self._journal)
         """Counts of runs and calls, for dashboards."""
         self.policy = PolicyService(lambda: reloader.services)
@@ -463,6 +465,10 @@ class Runtime(Generic[OutputT]):
     async def is_paused(self) -> bool:
         """Return whether changes are paused."""
         return await self._journal.paused()
+
+    async def check_storage(self) -> None:
+        """Raise `StorageError` unless the journal can be written."""
+        await self._write_check.check()
 
     # Agents, tools and models
 

@@ -1,7 +1,9 @@
 """JSON logs and Prometheus metrics. Neither contains text from users or models."""
 
 import logging
+import math
 import re
+import time
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
@@ -115,6 +117,7 @@ class Metrics:
         self._calls = counter("tool_calls", "Results of tool calls.", "tool", "status")
         self._call_time = seconds("tool", "Duration of tool calls.", "tool")
         self._tokens = counter("tokens", "Tokens used.", "model", "kind")
+        self._cost = counter("cost", "Cost of model calls, in the unit of `price`.", "model")
         self._model_time = seconds("model", "Duration of model calls.", "model")
         self._repairs = counter("repairs", "Repairs made to model replies.", "model", "repair")
         self._votes = counter("votes", "Votes on calls.", "vote")
@@ -124,6 +127,10 @@ class Metrics:
         self.deliveries = counter("webhook_deliveries", "Webhook delivery attempts.", "outcome")
         self._open = gauge("open_runs", "Unfinished runs, by state.", "state")
         self._unknown = gauge("unknown_outcomes", "Changes whose outcome is unknown.")
+        self._oldest = gauge("oldest_approval_age_seconds", "Age of the oldest open request, or 0.")
+        self._seal_age = gauge("last_seal_age_seconds", "Time since the last seal was written.")
+        self._unsealed = gauge("unsealed_runs", "Runs with events that no seal covers yet.")
+        self._version = gauge("config_info", "1 for this process's config version.", "version")
         self._paused = gauge("paused", "1 while changes are paused.")
         self._invalid = gauge("config_invalid", "1 while this process's config file is invalid.")
         self._restart = gauge("config_needs_restart", "1 while an edit waits for a restart.")
@@ -141,6 +148,7 @@ class Metrics:
                 for kind in ("input", "output", "cached"):
                     used = getattr(event.usage, f"{kind}_tokens")
                     self._tokens.labels(event.model, kind).inc(used)
+                self._cost.labels(event.model).inc(event.usage.cost)
                 for repair in event.repairs:
                     self._repairs.labels(event.model, repair).inc()
             case ev.ToolResult():
@@ -150,7 +158,8 @@ class Metrics:
                     self._call_time.labels(tool).observe(event.seconds)
             case ev.Voted() if asked := state.calls[event.call].approval:
                 self._votes.labels("approve" if event.approve else "deny").inc()
-                self._vote_time.labels(asked.tool).observe((event.at - asked.at).total_seconds())
+                waited = (event.at - asked.at).total_seconds()
+                self._vote_time.labels(asked.tool).observe(max(0, waited))
             case ev.Ending() if state.started.conversation != ADMINISTRATION:
                 agent = state.started.agent
                 self._runs.labels(agent, getattr(event, "stop_reason", "answered")).inc()
@@ -170,7 +179,14 @@ class Metrics:
         for state in ("running", "approval", "unknown", "question", "paused", "config"):
             self._open.labels(state).set(counts[state])
         self._unknown.set(await self._runtime.stats.unknown_outcomes())
+        oldest = await self._runtime.stats.oldest_request()
+        self._oldest.set(0 if oldest is None else max(0, time.time() - oldest))
+        seals = await self._runtime.audit.seals()
+        self._seal_age.set(max(0, time.time() - seals.at.timestamp()) if seals.at else math.inf)
+        self._unsealed.set(seals.unsealed)
         self._paused.set(await self._runtime.is_paused())
         self._invalid.set(bool(self._runtime.config_error))
         self._restart.set(bool(self._runtime.needs_restart))
+        self._version.clear()
+        self._version.labels(self._runtime.policy.version).set(1)
         return self._registry

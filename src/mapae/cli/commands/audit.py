@@ -12,6 +12,7 @@ from typer import Argument, Option
 from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
 from mapae.cli.options import Limit, Since, Until, parse_period
 from mapae.errors import UsageError
+from mapae.whole_files import whole_file
 
 if TYPE_CHECKING:
     from mapae.audit import Audit
@@ -144,9 +145,12 @@ async def export(
     format = format or ("csv" if output and output.suffix.lower() == ".csv" else "jsonl")
     if cli.out.as_json and format == "csv" and not output:
         raise UsageError("With --json, CSV needs a file: give --output.")
+    if output and os.path.lexists(output):
+        raise UsageError(f"{output} exists already; name a new file for the export.")
     async with open_audit(cli) as audit:
         try:
-            with output.open("xb") if output else os.fdopen(os.dup(cli.out.fileno()), "wb") as file:
+            opened = whole_file(output) if output else os.fdopen(os.dup(cli.out.fileno()), "wb")
+            with opened as file:
                 runs = await audit.export(file, query, by=administrator(), format=format)
         except BrokenPipeError:
             sys.exit(1)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from mapae.cli.context import Cli
 from mapae.cli.options import UserName
 from mapae.errors import UsageError
+from mapae.whole_files import whole_file
 
 if TYPE_CHECKING:
     from mapae.runtime import Runtime
@@ -48,8 +49,8 @@ async def save_file(
     paths = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
     path = next(path for path in paths if not os.path.lexists(path))
     try:
-        path.touch(0o600, exist_ok=False)
-        path.write_bytes(file.data)
+        with whole_file(path, 0o600) as opened:
+            opened.write(file.data)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.") from error
     cli.out.line(f"Saved {path}")

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from mapae.cli.context import EXIT_FAILED, EXIT_OK, Cli
 from mapae.cli.options import KeyVariable, ModelName, ServerUrl
 from mapae.errors import UsageError
+from mapae.whole_files import whole_file
 
 
 async def init(
@@ -59,9 +60,10 @@ async def init(
             cli.out.record({"text": text})
             cli.out.line(text)
             return
-        file.write_text(f"{models}\n{timezone_line()}\n{text}", encoding="utf-8")
+        with whole_file(file) as opened:
+            opened.write(f"{models}\n{timezone_line()}\n{text}".encode())
     except OSError as error:
-        raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from None
+        raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
     if mcp and (not api_key_env or api_key_env in os.environ):
         async with cli.runtime():  # pins the definitions that are about to be reviewed
             pass

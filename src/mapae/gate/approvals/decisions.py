@@ -171,7 +171,7 @@ async def resolve(decision: Decision, done: bool, reason: str) -> None:
             )
         return events
 
-    await _commit(log, call.id, user, "resolution", make)
+    await _commit(log, call.id, user, "resolution", partial(_dated, decision, make))
 
 
 def resolvers(call: Call) -> ev.Intent | ev.ApprovalNeeded | None:
@@ -249,7 +249,7 @@ async def _decide_on_request(
             )
         return await make(call, asked, expires or asked.expires)
 
-    await _commit(decision.log, call.id, decision.user, kind, checked)
+    await _commit(decision.log, call.id, decision.user, kind, partial(_dated, decision, checked))
 
 
 def _signatures(
@@ -336,6 +336,14 @@ async def _commit(
         notice = ev.Notice(kind=f"{what}_refused", call=call, text=str(refusal), **_actor(user))
         await log.append_if_current(lambda: [notice], as_owner=False)
         raise
+
+
+async def _dated(
+    decision: Decision, make: Callable[[], Awaitable[list[ev.Event]]]
+) -> list[ev.Event]:
+    """Date the person's action after their earlier ones, even if the clock has stepped back."""
+    events, at = await make(), await decision.journal.next_time(decision.user.id)
+    return [e.model_copy(update={"at": at}) if isinstance(e, ev.UserAction) else e for e in events]
 
 
 def _if_at(log: RunLog, seq: int, events: list[ev.Event]) -> list[ev.Event]:

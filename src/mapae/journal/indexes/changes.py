@@ -100,6 +100,12 @@ def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change
     return _changes(connection, is_undecided(connection, tenant))
 
 
+def oldest_pending(connection: sa.Connection) -> float | None:
+    query = sa.select(changes.c.at).where(_pending(connection)).order_by(changes.c.at)
+    at: float | None = connection.scalar(query.limit(1))
+    return at
+
+
 def is_undecided(connection: sa.Connection, tenant: str | None = None) -> sa.ColumnElement[bool]:
     waits = _pending(connection) | (changes.c.status == "unknown")
     return waits if tenant is None else waits & (changes.c.tenant == tenant)

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 
 import sqlalchemy as sa
 
-from mapae.journal.indexes.changes import Change, undecided
+from mapae.journal.indexes.changes import Change, oldest_pending, undecided
 from mapae.journal.journal import ADMINISTRATION, Journal
 from mapae.journal.tables import changes, events, runs
 from mapae.values import JsonObject
@@ -46,6 +46,10 @@ class Stats:
 
     async def unknown_outcomes(self) -> int:
         return await self._read(lambda connection: connection.execute(_UNKNOWN).scalar_one())
+
+    async def oldest_request(self) -> float | None:
+        """Return the timestamp of the oldest request for approval that is still open."""
+        return await self._read(oldest_pending)
 
     async def open_runs(self) -> Counter[str]:
         """Count unfinished runs by their wait reason, or as `running`."""
@@ -98,4 +102,4 @@ def _count(fact: JsonObject, found: Activity, asked: dict[str, datetime]) -> Non
     elif fact["type"] == "approval_needed":
         asked[fact["call"]] = at
     elif fact["type"] == "vote":
-        found.waits.append((at - asked[fact["call"]]).total_seconds())
+        found.waits.append(max(0, (at - asked[fact["call"]]).total_seconds()))

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mapae.errors import StorageError, Tampered
 from mapae.journal.database import execute_raw
 from mapae.journal.security.folders import check_new_key_lasts, keys_folder, make_private
 from mapae.journal.tables import events, has_runs, hidden, keys, records, runs, search_terms
+from mapae.whole_files import whole_file
 
 DIGESTS = "digests"
 """The first key created. Its row also identifies the current master key."""
@@ -154,17 +154,10 @@ def fingerprint(master: bytes) -> str:
     return hashlib.sha256(b"mapae master key" + master).hexdigest()[:16]
 
 
-def write_durably(file: Path, data: bytes, put: Callable[[str, Path], None] = os.replace) -> None:
+def write_durably(file: Path, data: bytes, put: Callable[[Path, Path], None] = os.replace) -> None:
     """Write a file atomically, with mode 0600 and fsync. `put=os.link` never overwrites."""
-    handle, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
-    try:
-        with os.fdopen(handle, "wb") as opened:
-            opened.write(data)
-            opened.flush()
-            os.fsync(handle)
-        put(draft, file)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with whole_file(file, 0o600, put) as opened:
+        opened.write(data)
     sync_folder(file.parent)
 
 

@@ -101,12 +101,12 @@ class Memory:
 
     async def forget(self, user: User, topic: str) -> Entry:
         """Delete an entry, and hide its current and previous values in earlier turns."""
-        removed = []
+        removed, at = [], await self._journal.latest_time()
 
         def remove(memory: UserMemory) -> None:
             slot = memory.slot(topic)
             del memory.slots[match_key(topic)]
-            memory.forgotten += [entry.forgotten() for entry in (*slot.former, slot.entry)]
+            memory.forgotten += [entry.forgotten(at) for entry in (*slot.former, slot.entry)]
             removed.append(slot.entry)
 
         await update_memory(self._journal, user, remove)

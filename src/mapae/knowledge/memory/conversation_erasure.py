@@ -29,10 +29,10 @@ _PURPOSE = b"withdrawn"
 
 async def forget_conversation(journal: Journal, user: User, conversation: str) -> list[str]:
     """Delete what a conversation remembered. Return the other conversations that have copies."""
-    memory = await read_memory(journal, user)
+    memory, at = await read_memory(journal, user), await journal.latest_time()
     entries = [entry for slot in memory.slots.values() for entry in (*slot.former, slot.entry)]
     remembered = {
-        match_key(entry.topic + entry.value): entry.forgotten()
+        match_key(entry.topic + entry.value): entry.forgotten(at)
         for entry in entries
         if entry.conversation == conversation
     }

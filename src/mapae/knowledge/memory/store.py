@@ -41,10 +41,10 @@ class Entry(Frozen):
     at: datetime
     expires: datetime
 
-    def forgotten(self) -> ForgottenValue:
+    def forgotten(self, at: datetime) -> ForgottenValue:
         """Return what to hide once it is forgotten: its value, or its topic for a yes or no."""
         text = self.topic if _YES_OR_NO.fullmatch(match_key(self.value)) else self.value
-        return ForgottenValue(text=text, conversation=self.conversation, at=now())
+        return ForgottenValue(text=text, conversation=self.conversation, at=at)
 
     def line(self, zone: tzinfo | None) -> str:
         """Format the entry for the model."""

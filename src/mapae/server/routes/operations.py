@@ -19,11 +19,12 @@ async def health() -> JsonObject:
 
 @probes.get("/readyz")
 async def readiness(request: Request) -> JsonObject:
-    """Check that the journal responds and the server is not stopping. No authentication."""
+    """Check that the journal can be written and the server is not stopping. No authentication."""
     app_state = get_app_state(request)
     if app_state.closing:
         raise ServiceUnavailable("The server is stopping.")
     await app_state.runtime.is_paused()
+    await app_state.runtime.check_storage()
     # An invalid config still counts as ready: reads work, and otherwise every server that shares
     # the file would leave the load balancer.
     return {"status": "ok"} | ({"config": "invalid"} if app_state.runtime.config_error else {})

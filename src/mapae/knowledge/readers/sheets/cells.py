@@ -123,7 +123,8 @@ def _number(match: re.Match[str], is_negative: bool) -> tuple[Value, str] | None
     digits, unit = match["digits"], match["before"] or match["after"] or ""
     is_bare = digits.isdigit() and not unit
     is_phone = match["sign"] == "+" and len(digits) > 9
-    if len(digits) > 30 or (is_bare and (len(digits) > MAX_DIGITS or is_phone)):
+    would_round = len(digits.replace(",", "")) > 20  # Decimal keeps 28 digits, and 억 adds 8
+    if would_round or (is_bare and (len(digits) > MAX_DIGITS or is_phone)):
         return None
     value = Decimal(digits.replace(",", "")) * _SCALES.get(match["scale"], 1)
     # ▲ marks a loss in accounts and a rise in market reports, so it is not guessed.
