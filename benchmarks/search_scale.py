@@ -75,10 +75,13 @@ async def edit(work: Path) -> dict[str, float]:
     async with Runtime.open(work / "mapae.yaml") as runtime:
         await runtime.knowledge.index(lambda *step: None)
         book = work / "rules/규정 0.md"
-        book.write_text(book.read_text("utf-8") + "\n이 문장을 더한다.", "utf-8")
-        cpu = time.process_time()
-        await runtime.knowledge.index(lambda *step: None)
-        return {"CPU ms": 1000 * (time.process_time() - cpu)}
+        figures = {}
+        for name in ("CPU ms, with loading the detectors", "CPU ms"):
+            book.write_text(book.read_text("utf-8") + "\n이 문장을 더한다.", "utf-8")
+            cpu = time.process_time()
+            await runtime.knowledge.index(lambda *step: None)
+            figures[name] = 1000 * (time.process_time() - cpu)
+        return figures
 
 
 def measured(phase, *arguments) -> dict[str, float]:

@@ -12,7 +12,7 @@ from mapae.audit.backup import restore
 from mapae.errors import NotFound, UsageError
 from mapae.journal.event_values import Note
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
-from mapae.knowledge.memory.store import read_memory
+from mapae.knowledge.memory.store import LARGE_MEMORIES, read_memory
 from mapae.testing import call
 from mapae.users import User
 
@@ -343,3 +343,22 @@ async def test_forgetting_leaves_results_that_only_share_words(open_runtime, req
     await runtime.run("고마워", conversation="c")
     prompt = last_prompt(runtime)
     assert "주문 완료" in prompt and prompt.count("대전") == 1 and "지점" not in prompt
+
+
+async def test_a_large_memory_follows_what_another_process_writes(open_runtime, monkeypatch):
+    runtime = await open_runtime([])
+    for number in range(30):
+        await runtime.memory.remember(KIM, f"note {number}", f"word{'x' * number} " * 40)
+
+    async def recalled(query):
+        return [entry.topic for entry in await runtime.memory.recall(KIM, query)]
+
+    assert await recalled("wordxx") == ["note 2"]
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(LARGE_MEMORIES, "remove", lambda key: None)
+        await runtime.memory.forget(KIM, "note 2")
+        await runtime.memory.remember(KIM, "coffee", "black")
+    assert (await recalled("wordxx"), await recalled("coffee")) == ([], ["coffee"])
+    monkeypatch.setattr(LARGE_MEMORIES, "clear", lambda: None)
+    await runtime.audit.erase_user("kim", by=KIM)
+    assert await recalled("coffee") == []

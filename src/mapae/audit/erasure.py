@@ -18,7 +18,7 @@ from mapae.journal.security.keys import conversation_key, destroy, has_key, reco
 from mapae.journal.tables import changes, conversations, runs
 from mapae.journal.uploads import Uploads
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
-from mapae.knowledge.memory.store import memory_namespace
+from mapae.knowledge.memory.store import LARGE_MEMORIES, memory_namespace
 from mapae.users import User, os_account
 from mapae.values import Frozen, JsonObject
 
@@ -42,6 +42,7 @@ async def erase_user(sealer: Sealer, user: str, by: User) -> ErasureResult:
     erased = await _erase(
         sealer, belongs_to_user, by, "erase", {"user": user}, extra_keys=[records_key(space)]
     )
+    LARGE_MEMORIES.clear()
     await Uploads(journal).clear(user)
     for record_kind in SIGN_IN_RECORDS:
         await EncryptedKV(journal, record_kind).put({user: None})

@@ -47,6 +47,10 @@ class EncryptedKV:
 
         return await self._journal.database.write(swap, serial=True)
 
+    def read(self, connection: sa.Connection, name: str) -> Json:
+        """Like `get`, inside a transaction."""
+        return self._read(connection, [name]).get(name)
+
     def destroy(self, connection: sa.Connection) -> None:
         """Delete every record and the namespace's key, inside a transaction."""
         destroy(connection, [self._key_name])

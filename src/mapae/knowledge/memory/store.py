@@ -1,10 +1,12 @@
 """Stores a user's memory for one tenant as a single record, so that every update is atomic."""
 
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from datetime import datetime, tzinfo
 from typing import Literal
 
+import sqlalchemy as sa
 from pydantic import BaseModel
 
 from mapae.errors import NotFound, did_you_mean
@@ -12,8 +14,10 @@ from mapae.journal.events import now
 from mapae.journal.journal import Journal
 from mapae.journal.kv_store import EncryptedKV
 from mapae.knowledge.law_articles import match_key
+from mapae.knowledge.memory.cache import MemoryCache
+from mapae.threads import is_large
 from mapae.users import User
-from mapae.values import Frozen, Json
+from mapae.values import Frozen
 
 Kind = Literal["preference", "fact", "guess"]
 
@@ -69,6 +73,8 @@ class StoredEntry(BaseModel):
 
 
 class UserMemory(BaseModel):
+    version: str = ""
+    """New after each update. A small record repeats it, against which a cached copy is checked."""
     slots: dict[str, StoredEntry] = {}
     """The entries, by the `match_key` of their topics."""
     forgotten: list[ForgottenValue] = []
@@ -80,7 +86,8 @@ class UserMemory(BaseModel):
 
     def current(self) -> dict[str, StoredEntry]:
         """Return the entries that have not expired."""
-        return {key: slot for key, slot in self.slots.items() if slot.entry.expires > now()}
+        moment = now()
+        return {key: slot for key, slot in self.slots.items() if slot.entry.expires > moment}
 
     def newest_first(self) -> list[StoredEntry]:
         return list(reversed(self.current().values()))
@@ -92,18 +99,41 @@ class UserMemory(BaseModel):
         raise NotFound(f"Nothing is remembered under {topic!r}.{did_you_mean(topic, topics, 3)}")
 
 
+LARGE_MEMORIES = MemoryCache[UserMemory]()
+
+
 async def read_memory(journal: Journal, user: User) -> UserMemory:
-    stored = await EncryptedKV(journal, memory_namespace(journal, user.id)).get(user.tenant)
-    return UserMemory.model_validate(stored or {})
+    """Return the user's memory as it is stored now. Change it only through `update_memory`."""
+    space = memory_namespace(journal, user.id)
+    records, key = EncryptedKV(journal, space), (space, user.tenant)
+    memory = LARGE_MEMORIES.get(key)
+    if not memory or memory.version != await records.get(_version_name(user)):
+        LARGE_MEMORIES.remove(key)
+        stored = await records.get(user.tenant)
+        memory = UserMemory.model_validate(stored or {})
+        if not (memory.version and is_large(stored)):
+            return memory
+    LARGE_MEMORIES.put(key, memory, len(memory.slots))
+    return memory
 
 
 async def update_memory(journal: Journal, user: User, change: Callable[[UserMemory], None]) -> None:
-    def changed(stored: Json) -> Json:
-        memory = UserMemory.model_validate(stored or {})
-        change(memory)
-        return memory.model_dump(mode="json")
+    space = memory_namespace(journal, user.id)
+    records = EncryptedKV(journal, space)
 
-    await EncryptedKV(journal, memory_namespace(journal, user.id)).update(user.tenant, changed)
+    def update(connection: sa.Connection) -> None:
+        memory = UserMemory.model_validate(records.read(connection, user.tenant) or {})
+        change(memory)
+        memory.version = secrets.token_hex(16)
+        stored = {user.tenant: memory.model_dump(mode="json"), _version_name(user): memory.version}
+        records.write(connection, stored)
+
+    await journal.database.write(update, serial=True)
+    LARGE_MEMORIES.remove((space, user.tenant))
+
+
+def _version_name(user: User) -> str:
+    return f"\0version {user.tenant}"
 
 
 def memory_namespace(journal: Journal, user: str) -> str:
