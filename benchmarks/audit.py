@@ -41,7 +41,7 @@ async def write_runs(config, runs):
         kim = await runtime.users.get("kim")
 
         async def copy():
-            log, _ = await runtime._journal.new_run(kim, None)
+            log = await runtime._journal.new_run(kim, None)
             new = {"conversation": log.conversation, "call": f"{log.id}-1"}
             copies = [
                 e.model_copy(update={k: new[k] for k in new if hasattr(e, k)}) for e in events

@@ -81,7 +81,7 @@ async def record(folder, calls):
 
 
 async def copy_run(journal, original):
-    log, _ = await journal.new_run(User(id=original.state.started.user), None)
+    log = await journal.new_run(User(id=original.state.started.user), None)
     log.pii_values.update(original.pii_values)
     texts = [event.model_dump_json() for event in original.state.events]
     events = [

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from decimal import Decimal
+from itertools import islice
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -167,6 +168,22 @@ def escape_invisible(text: str) -> str:
         else char
         for char in text
     )
+
+
+class Placeholders(dict[str, str]):
+    """A conversation's real values by placeholder. It only grows, and any thread may add to it."""
+
+    indexes: Any = None
+    """The lookups that a `Vault` has built over it, which later vaults reuse."""
+
+    def after(self, count: int) -> list[str]:
+        """Return the placeholders after the first `count`, in the order they were added."""
+        while True:
+            size = len(self)
+            with suppress(RuntimeError):  # another thread added one
+                latest = list(islice(reversed(self), size - count))
+                if len(self) == size:
+                    return latest[::-1]
 
 
 class Frozen(BaseModel):

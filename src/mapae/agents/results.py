@@ -172,7 +172,7 @@ async def follow(services: Services, run: str, after: int) -> AsyncIterator[ev.E
                     yield ev.Delta(run=run, text="", withdrawn=True)
                 yield notification
             # Read only up to this commit, so that queued text is yielded before the answer.
-            await log.refresh(notification.seq if notification else None)
+            await (log.catch_up(notification) if notification else log.refresh())
 
 
 async def wait_for_result(services: Services, run: str, *, wake: bool) -> Outcome:
@@ -181,7 +181,7 @@ async def wait_for_result(services: Services, run: str, *, wake: bool) -> Outcom
     with journal.pubsub.listen(run, every_step=False) as queue:
         notification: Committed | ev.Delta | None = None
         while True:
-            idle = notification.idle_log if isinstance(notification, Committed) else None
+            idle = notification.log if isinstance(notification, Committed) else None
             log = idle if isinstance(idle, RunLog) else None
             if log is None and not await journal.due(run):
                 log = await journal.load(run)

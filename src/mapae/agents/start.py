@@ -68,10 +68,14 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     limit = request.max_concurrent_runs
     guard = partial(_check_concurrent_runs, user, limit) if limit else None
     if guard:
-        await journal.database.read(partial(guard, joining=1))  # refuse before anything is written
+        await journal.database.lookup(
+            partial(guard, joining=1)
+        )  # refuse before anything is written
     check_pictures(services.config, agent, [file for file, _ in files])
     contents = await read_files(services.policy, [file for file, _ in files]) if files else []
-    log, history = await journal.new_run(user, request.conversation, request.key)
+    log = await journal.new_run(user, request.conversation, request.key)
+    has_history = request.conversation and not _is_plain_read(services, request.only_call)
+    history = await journal.latest_runs(log.conversation) if has_history else []
     earlier = await journal.states(log.conversation, history)
     vault = Vault(services.policy, log.pii_values)
     attached = AttachmentWriter(TableStore(journal, log, services.policy), vault)
@@ -122,6 +126,12 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     # A concurrent request with the same idempotency key may have created the run.
     await log.append_if_current(lambda: [] if log.seq else events, as_owner=False, guard=guard)
     return _existing_run_id(log, digest)
+
+
+def _is_plain_read(services: Services, call: ToolCall | None) -> bool:
+    """Such a call needs no history: no model reads it, and no card traces values to it."""
+    tool = services.catalog.tools.get(call.name) if call else None
+    return bool(tool and not (tool.changes or tool.assess or tool.contract.approval))
 
 
 async def _notes_with_memories(

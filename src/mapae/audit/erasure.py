@@ -116,6 +116,7 @@ async def _erase(
         await cancel_run(journal, run, by)
     await sealer.key()
     await journal.administer(by, kind, details, destroy_keys)
+    journal.cache.clear()
     return ErasureResult(conversations=len(names), cancelled=len(cancelled))
 
 

@@ -56,6 +56,7 @@ class RetentionJob:
             await self._sealer.key()
         await database.write(lambda c: self._remove(c, now, *found), serial=True)
         if any(found):
+            self._sealer.journal.cache.clear()
             await truncate_wal(database, 0)
         return any(found)
 

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from mapae.config import Config
-from mapae.errors import StorageError
+from mapae.errors import NotFound, StorageError
 from mapae.journal.security.folders import default_key_file, make_private
 from mapae.journal.tables import REVISION
 from mapae.values import JsonObject
@@ -28,6 +28,8 @@ CACHE_KB = 512
 """Per SQLite connection. It can be small, since the OS caches the same pages."""
 ROOM_BYTES = 256 * 1024
 """A disk with less free space counts as full."""
+LOOKUP_SECONDS = 0.001
+LOOKUP_ROW_BYTES = 50_000
 SERIAL_LOCK = 0x6D61706165
 
 _CANNOT_GROW = {f"SQLITE_IOERR_{name}" for name in ("WRITE", "FSYNC", "SHMOPEN", "SHMSIZE")}
@@ -55,14 +57,45 @@ class Database:
         self._sqlite_folder = usual if self.is_sqlite else None
         self.has_failed_write = False
         """Whether a write has failed since the readiness probe last succeeded."""
+        self._looking: sa.Connection | None = None
+        self._lookup_deadline = 0.0
+        self._is_closed = False
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         return await self._in_thread(self._readers, self._read, work)
 
-    async def write(self, work: Callable[[sa.Connection], T], *, serial: bool = False) -> T:
-        """Run one transaction. `serial` transactions never overlap, even across machines."""
+    async def lookup(self, work: Callable[[sa.Connection], T]) -> T:
+        """Like `read`, for work that is usually small. It must be safe to repeat.
+
+        A thread hop costs several times as much as a small SQLite query. So the work is tried on
+        the event loop, and moves to a thread if it is slow, meets a lock or reads a large row.
+        """
+        await asyncio.sleep(0)
+        if self.is_sqlite and not self._is_closed:
+            with suppress(sqlite3.Error, SQLAlchemyError):
+                return self._look_up(work)
+        return await self.read(work)
+
+    async def write(
+        self,
+        work: Callable[[sa.Connection], T],
+        *,
+        serial: bool = False,
+        committed: Callable[[], None] | None = None,
+    ) -> T:
+        """Run one transaction. `serial` transactions never overlap, even across machines.
+
+        `committed` is called in the transaction's thread, even if the caller has been cancelled.
+        """
+
+        def transact() -> T:
+            result = self._write(work, serial)
+            if committed:
+                committed()
+            return result
+
         try:
-            return await self._in_thread(self._writers, self._write, work, serial)
+            return await self._in_thread(self._writers, transact)
         except StorageError:
             self.has_failed_write = True
             raise
@@ -81,8 +114,9 @@ class Database:
     async def aclose(self) -> None:
         for threads in (self._readers, self._writers):
             await asyncio.to_thread(threads.shutdown)
-        if self._writing:
-            self._writing.close()
+        self._is_closed = True
+        for connection in filter(None, (self._writing, self._looking)):
+            connection.close()
         self.engine.dispose()
 
     async def _in_thread(
@@ -106,6 +140,25 @@ class Database:
     def _read(self, work: Callable[[sa.Connection], T]) -> T:
         with self.engine.connect() as connection:
             return work(connection)
+
+    def _look_up(self, work: Callable[[sa.Connection], T]) -> T:
+        if (connection := self._looking) is None:
+            connection = self._looking = self.engine.connect()
+            sqlite: Any = connection.connection.driver_connection
+            connection.detach()  # the pool must not lend a connection that has these limits
+            sqlite.execute("PRAGMA busy_timeout=0")
+            sqlite.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, LOOKUP_ROW_BYTES)
+            sqlite.set_progress_handler(lambda: time.monotonic() > self._lookup_deadline, 500)
+        self._lookup_deadline = time.monotonic() + LOOKUP_SECONDS
+        try:
+            return work(connection)
+        except (sqlite3.Error, SQLAlchemyError, NotFound):
+            raise
+        except BaseException:
+            # A cursor that was left open would keep later lookups on an old snapshot.
+            self._looking = None
+            connection.close()
+            raise
 
     def _write(self, work: Callable[[sa.Connection], T], serial: bool) -> T:
         if self.is_sqlite:

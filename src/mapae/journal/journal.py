@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from itertools import zip_longest
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from mapae.config import Config
 from mapae.errors import Cause, NotFound, Refused, UsageError
 from mapae.journal import clock, pauses
 from mapae.journal import events as ev
+from mapae.journal.cache import CachedRun, Conversation, ConversationCache
 from mapae.journal.database import Database, execute_raw
 from mapae.journal.indexes.search import matching
 from mapae.journal.pubsub import PubSub
@@ -26,7 +28,7 @@ from mapae.journal.security.keys import DIGESTS, Keys, conversation_key
 from mapae.journal.security.rollback import RollbackGuard
 from mapae.journal.state import RunState
 from mapae.journal.tables import ADMINISTRATION as ADMINISTRATION
-from mapae.journal.tables import conversations, hidden, runs
+from mapae.journal.tables import conversations, runs
 from mapae.users import User, os_account
 from mapae.values import Json, JsonObject
 
@@ -39,11 +41,15 @@ _ID = sa.bindparam("this", type_=sa.Text)
 _CONVERSATION_OF = sa.select(runs.c.conversation).where(runs.c.id == _ID)
 _OWNER = sa.select(conversations.c.user, conversations.c.tenant).where(conversations.c.id == _ID)
 _ADD_CONVERSATION = conversations.insert()
-_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(hidden.c.conversation == _ID)
+_RUN_IDS = [f"run{number}" for number in range(MAX_HISTORY_RUNS)]
+_HASHES = sa.select(runs.c.id, runs.c.hash).where(
+    runs.c.id.in_([sa.bindparam(name, type_=sa.Text) for name in _RUN_IDS])
+)
 _LATEST = (
     sa.select(runs.c.id).where(runs.c.conversation == _ID).order_by(runs.c.started.desc())
 ).limit(MAX_HISTORY_RUNS)
 _CLAIM = runs.update().where(runs.c.id == _ID).values(epoch=runs.c.epoch + 1)
+_EPOCH = sa.select(runs.c.epoch).where(runs.c.id == _ID)
 _DUE = sa.select(runs.c.id).where(
     (runs.c.wake_at <= sa.bindparam("now"))
     | (runs.c.status == "running")  # its wake time is ahead if the clock has stepped back
@@ -81,6 +87,7 @@ class Journal:
 
             self.pubsub = PostgresPubSub(database, keys)
         self._digest_key = digest_key
+        self.cache = ConversationCache()
         self.rollback_guard = RollbackGuard(database, self.digest)
 
     @classmethod
@@ -99,6 +106,7 @@ class Journal:
         return cls(database, keys, digest_key)
 
     async def aclose(self) -> None:
+        self.cache.close()
         await self.pubsub.aclose()
         await self.database.aclose()
 
@@ -106,10 +114,8 @@ class Journal:
         """Return an HMAC, so that short values cannot be recovered by brute force."""
         return keyed_digest(self._digest_key, *parts)
 
-    async def new_run(
-        self, user: User, conversation: str | None, key: str = ""
-    ) -> tuple[RunLog, list[str]]:
-        """Return an empty log in one of the user's conversations, and the ids of its earlier runs.
+    async def new_run(self, user: User, conversation: str | None, key: str = "") -> RunLog:
+        """Return an empty log in one of the user's conversations.
 
         The same `key` gives the same run id.
         """
@@ -118,23 +124,42 @@ class Journal:
         if not re.fullmatch(r"[\w.:-]{1,128}", name) or name == ADMINISTRATION:
             raise UsageError("A conversation id is up to 128 letters, digits or any of _ . : -")
 
-        def join(connection: sa.Connection) -> tuple[RunLog, list[str]]:
+        def join(connection: sa.Connection) -> RunLog | None:
             if not (owners := execute_raw(connection, _OWNER, {"this": name}).fetchall()):
-                row = {"id": name, "user": user.id, "tenant": user.tenant}
-                execute_raw(connection, _ADD_CONVERSATION, row)
-                key = self.keys.get_or_make(connection, conversation_key(name))
-                return self._log(new_id("r", seed), name, key), []
+                return None
             if owners != [(user.id, user.tenant)]:
                 raise NotFound(f"{user.id} has no conversation {name}.")
-            log = self._open_log(connection, new_id("r", seed), name)
-            if log.erased:
-                raise Refused(
-                    f"Conversation {name} was erased; start a new one.",
-                    cause=Cause.of("conversation_erased"),
-                )
-            return log, list(connection.scalars(_LATEST, {"this": name}))[::-1]
+            return self._open_log(connection, new_id("r", seed), name)
 
-        return await self.database.write(join, serial=True)
+        def create(connection: sa.Connection) -> RunLog:
+            if log := join(connection):
+                return log
+            row = {"id": name, "user": user.id, "tenant": user.tenant}
+            execute_raw(connection, _ADD_CONVERSATION, row)
+            self.keys.get_or_make(connection, conversation_key(name))
+            return self._open_log(connection, new_id("r", seed), name)
+
+        log = await self.database.lookup(join) if conversation else None
+        log = log or await self.database.write(create, serial=True)
+        if log.erased:
+            raise Refused(
+                f"Conversation {name} was erased; start a new one.",
+                cause=Cause.of("conversation_erased"),
+            )
+        return log
+
+    async def latest_runs(self, conversation: str) -> list[str]:
+        """Return the ids of the runs that a new run is shown, oldest first."""
+        names = {"this": conversation}
+        rows = await self.database.lookup(lambda c: execute_raw(c, _LATEST, names).fetchall())
+        return [id for (id,) in reversed(rows)]
+
+    async def is_erased(self, conversation: str) -> bool:
+        def check(connection: sa.Connection) -> bool:
+            exists = execute_raw(connection, _OWNER, {"this": conversation}).fetchall()
+            return bool(exists) and not self.keys.get(connection, conversation_key(conversation))
+
+        return await self.database.lookup(check)
 
     async def keyed_run(self, user: User, key: str) -> RunLog | None:
         try:
@@ -143,39 +168,54 @@ class Journal:
             return None
 
     async def load(self, run: str) -> RunLog:
-        return await self.database.read(lambda connection: self.read_run(connection, run))
+        log, stored = await self.database.lookup(partial(self._fetch_run, run=run))
+        await log.apply_async(stored)
+        return log
 
     async def claim(self, run: str) -> RunLog:
         """Become the run's owner. The previous owner can then record no further steps."""
 
-        def raise_epoch(connection: sa.Connection) -> tuple[RunLog, EventBatch]:
+        def raise_epoch(connection: sa.Connection) -> int:
             execute_raw(connection, _CLAIM, {"this": run})
-            log = self._open_log(connection, run)
-            return log, log.fetch_new(connection)
+            found = execute_raw(connection, _EPOCH, {"this": run}).fetchall()
+            return int(found[0][0]) if found else 0
 
-        log, news = await self.database.write(raise_epoch)
-        log.apply(news)
-        log.epoch = news.epoch
+        epoch = await self.database.write(raise_epoch)
+        log = await self.load(run)  # after the transaction, so that it holds up no other writer
+        log.epoch = epoch
         return log
 
     def read_run(self, connection: sa.Connection, run: str) -> RunLog:
-        log = self._open_log(connection, run)
-        log.apply(log.fetch_new(connection))
+        log, stored = self._fetch_run(connection, run)
+        log.apply(stored)
         return log
 
     async def states(self, conversation: str, wanted: Sequence[str]) -> list[RunState]:
-        """Load several runs of one conversation, skipping any that retention has removed."""
+        """Return up to `MAX_HISTORY_RUNS` runs, skipping any that retention has removed.
 
-        def read(connection: sa.Connection) -> list[RunState]:
+        The states are shared with other readers, and must not be changed.
+        """
+        if not wanted:
+            return []
+
+        def look_up(connection: sa.Connection) -> tuple[Conversation, dict[str, bytes]]:
             key = self.keys.get(connection, conversation_key(conversation))
-            kept = set(connection.scalars(sa.select(runs.c.id).where(runs.c.id.in_(wanted))))
-            ids = [run for run in wanted if run in kept]
-            logs = [self._log(run, conversation, key) for run in ids]
-            for log in logs:
-                log.apply(log.fetch_new(connection))
-            return [log.state for log in logs]
+            ids = dict(zip_longest(_RUN_IDS, wanted, fillvalue=""))
+            hashes = dict(execute_raw(connection, _HASHES, ids).fetchall())
+            return self.cache.get(conversation, key), hashes
 
-        return await self.database.read(read) if wanted else []
+        shared, hashes = await self.database.lookup(look_up)
+        states = []
+        for id in filter(hashes.__contains__, wanted):
+            if not (cached := shared.runs.get(id)) or cached.hash != hashes[id]:
+                log = self._log(id, shared)
+                try:
+                    await log.apply_async(stored := await self.database.lookup(log.fetch_new))
+                except NotFound:
+                    continue
+                shared.add_run(id, cached := CachedRun(log.hash, log.state, stored.stored_bytes))
+            states.append(cached.state)
+        return states
 
     async def runs(
         self,
@@ -210,24 +250,24 @@ class Journal:
     async def due(self, run: str | None = None) -> list[str]:
         """Return the runs that are running, have lost their owner, or are past their wake time."""
         query, values = _IS_DUE if run else _DUE, {"now": time.time(), "this": run}
-        return await self.database.read(lambda c: [id for (id,) in execute_raw(c, query, values)])
+        return await self.database.lookup(lambda c: [id for (id,) in execute_raw(c, query, values)])
 
     async def latest_time(self, user: str = "") -> datetime:
         """Return a time that covers every run so far, and every decision of the user."""
-        return await self.database.read(partial(clock.latest_time, user=user))
+        return await self.database.lookup(partial(clock.latest_time, user=user))
 
     async def next_time(self, user: str = "") -> datetime:
         """Return a time that is after every run so far, and after every decision of the user."""
-        return await self.database.read(partial(clock.next_time, user=user))
+        return await self.database.lookup(partial(clock.next_time, user=user))
 
     async def paused(self) -> bool:
-        return await self.database.read(pauses.is_paused)
+        return await self.database.lookup(pauses.is_paused)
 
     async def expiry(self, asked: ev.ApprovalNeeded, *, exact: bool = False) -> datetime:
         """Return when a request expires. Unless `exact`, pauses are added only once it is due."""
         if asked.expires > ev.now() and not exact:
             return asked.expires
-        return pauses.extended(asked.expires, asked.at, await self.database.read(pauses.spans))
+        return pauses.extended(asked.expires, asked.at, await self.database.lookup(pauses.spans))
 
     async def set_paused(self, paused: bool, user: User) -> None:
         switch = partial(pauses.set_paused, by=user.id if paused else None)
@@ -246,7 +286,7 @@ class Journal:
         """Record an administrator's action as its own run, in one transaction with `work`."""
         name = conversation_key(ADMINISTRATION)
         key = await self.database.write(lambda c: self.keys.get_or_make(c, name), serial=True)
-        log = self._log(new_id("r"), ADMINISTRATION, key)
+        log = self._log(new_id("r"), Conversation(ADMINISTRATION, key))
         who: JsonObject = {"user": user.id, "account": os_account()}
         place = who | {"at": await self.next_time(user.id), "tenant": user.tenant}
         record = [
@@ -259,29 +299,30 @@ class Journal:
     def pii_values(
         self, connection: sa.Connection, conversation: str, key: bytes
     ) -> dict[str, str]:
-        """Return a conversation's real values by placeholder."""
-        log = self._log("", conversation, key)
-        log.load_pii_values(execute_raw(connection, _HIDDEN, {"this": conversation}).fetchall())
-        return log.pii_values
+        """Return a copy of a conversation's real values by placeholder."""
+        (values := Conversation(conversation, key).pii_values).sync(connection)
+        return values
 
     def _seed(self, user: User, key: str) -> bytes:
         return bytes.fromhex(self.digest("run", user.id, user.tenant, key))
 
-    def _log(self, run: str, conversation: str, key: bytes | None) -> RunLog:
-        return RunLog(self.database, self.pubsub, run, conversation, key, self.digest)
+    def _log(self, run: str, conversation: Conversation) -> RunLog:
+        return RunLog(self.database, self.pubsub, run, conversation, self.digest)
+
+    def _fetch_run(self, connection: sa.Connection, run: str) -> tuple[RunLog, EventBatch]:
+        log = self._open_log(connection, run)
+        return log, log.fetch_new(connection)
 
     def _open_log(
         self, connection: sa.Connection, run: str, conversation: str | None = None
     ) -> RunLog:
         if conversation is None and re.fullmatch(r"\w{1,64}", run):
-            found = execute_raw(connection, _CONVERSATION_OF, {"this": run}).fetchone()
-            conversation = found[0] if found else None
+            found = execute_raw(connection, _CONVERSATION_OF, {"this": run}).fetchall()
+            conversation = found[0][0] if found else None
         if conversation is None:
             raise NotFound(f"There is no run {run}.")
         key = self.keys.get(connection, conversation_key(conversation))
-        log = self._log(run, conversation, key)
-        log.load_pii_values(execute_raw(connection, _HIDDEN, {"this": conversation}).fetchall())
-        return log
+        return self._log(run, self.cache.with_values(connection, conversation, key))
 
 
 def keyed_digest(key: bytes, *parts: Json) -> str:
@@ -290,7 +331,8 @@ def keyed_digest(key: bytes, *parts: Json) -> str:
 
 
 def count_running(connection: sa.Connection, user: str) -> int:
-    return int(connection.scalar(_RUNNING, {"this": user}) or 0)
+    [(count,)] = execute_raw(connection, _RUNNING, {"this": user}).fetchall()
+    return int(count)
 
 
 def _time(seconds: float) -> datetime:

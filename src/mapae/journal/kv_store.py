@@ -1,16 +1,20 @@
 """An encrypted key-value store for data that belongs to no run: tokens, memories and chunks."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import sqlalchemy as sa
 
+from mapae.journal.database import execute_raw
 from mapae.journal.journal import Journal
 from mapae.journal.security.keys import Cipher, destroy, records_key
 from mapae.journal.tables import records
 from mapae.values import Json
 
 BATCH = 500
+
+_ALL = sa.select(records.c.id, records.c.value).where(records.c.space == sa.bindparam("space"))
+_ONE = _ALL.where(records.c.id == sa.bindparam("id"))
 
 
 class EncryptedKV:
@@ -27,7 +31,10 @@ class EncryptedKV:
 
     async def items(self, names: Iterable[str] | None = None) -> dict[str, Json]:
         """Return the named records, or all of them."""
-        return await self._journal.database.read(lambda connection: self._read(connection, names))
+        wanted = None if names is None else list(names)
+        database = self._journal.database
+        read = database.read if wanted and len(wanted) > 1 else database.lookup
+        return await read(lambda connection: self._read(connection, wanted))
 
     async def put(self, values: Mapping[str, Json]) -> None:
         """Store these in one transaction. `None` deletes."""
@@ -55,16 +62,28 @@ class EncryptedKV:
         """Delete every record and the namespace's key, inside a transaction."""
         destroy(connection, [self._key_name])
 
-    def _read(self, connection: sa.Connection, names: Iterable[str] | None) -> dict[str, Json]:
+    def _read(self, connection: sa.Connection, names: list[str] | None) -> dict[str, Json]:
         key = self._journal.keys.get(connection, self._key_name)
         if key is None:
             return {}
         cipher, what = Cipher(key), f"A record of {self._space}"
         return dict(
-            json.loads(cipher.decrypt(row.value, row.id.encode(), what))
-            for chosen in ([self._mine] if names is None else self._batches(names))
-            for row in connection.execute(sa.select(records).where(chosen))
+            json.loads(cipher.decrypt(value, id.encode(), what))
+            for id, value in self._rows(connection, names)
         )
+
+    def _rows(
+        self, connection: sa.Connection, names: list[str] | None
+    ) -> Iterator[tuple[str, bytes]]:
+        if names is None:
+            yield from execute_raw(connection, _ALL, {"space": self._space})
+        elif len(names) == 1:  # every request reads its token this way
+            row = {"space": self._space, "id": self._id(names[0])}
+            yield from execute_raw(connection, _ONE, row).fetchall()
+        else:
+            for chosen in self._batches(names):
+                query = sa.select(records.c.id, records.c.value).where(chosen)
+                yield from connection.execute(query).tuples()
 
     def write(self, connection: sa.Connection, values: Mapping[str, Json]) -> None:
         """Like `put`, inside a serial transaction."""

@@ -3,21 +3,28 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import sqlalchemy as sa
 
 from mapae.errors import MapaeError, NotFound, Tampered
 from mapae.journal import events as ev
+from mapae.journal.cache import Conversation
 from mapae.journal.database import Database, execute_raw
 from mapae.journal.indexes import decisions, projections, search
-from mapae.journal.pubsub import PubSub
+from mapae.journal.pubsub import Committed, PubSub
 from mapae.journal.security import hash_chain
-from mapae.journal.security.keys import Cipher
+from mapae.journal.security.keys import has_key
 from mapae.journal.state import RunState
-from mapae.journal.tables import cap_usage, changes, events, hidden, runs
+from mapae.journal.tables import cap_usage, changes, events, runs
 from mapae.values import JsonObject
 
 TransactionCheck = Callable[[sa.Connection], None]
+
+PII_BATCH = 2000
+"""More new masked values than this are stored ahead of their event, so others can write too."""
+SMALL_EVENTS, SMALL_BYTES = 50, 100_000
+"""Up to this much is decrypted on the event loop, and more in a thread."""
 
 _RUN = sa.bindparam("this", type_=sa.Text)
 _AFTER, _UNTIL = sa.bindparam("after", type_=sa.Integer), sa.bindparam("until", type_=sa.Integer)
@@ -27,15 +34,13 @@ _EVENTS = (
     .where(events.c.run == _RUN, events.c.seq > _AFTER, events.c.seq <= _UNTIL)
     .order_by(events.c.seq)
 )
-_HIDDEN = sa.select(hidden.c.placeholder, hidden.c.value).where(
-    hidden.c.run == _RUN, hidden.c.seq > _AFTER
-)
+_HAS_KEY = sa.select(has_key(_RUN))
 _ADVANCE = runs.update().where(runs.c.id == _RUN, runs.c.seq == _AFTER)
 _ADVANCE_AS_OWNER = _ADVANCE.where(runs.c.epoch == sa.bindparam("owner"))
 _SET_CHANGE = changes.update().where(changes.c.call == _RUN)
 _CLEAR_CAPS, _ADD_CAPS = cap_usage.delete().where(cap_usage.c.call == _RUN), cap_usage.insert()
 _ADD_RUN, _ADD_EVENT = runs.insert(), events.insert()
-_ADD_HIDDEN, _ADD_CHANGE = hidden.insert(), changes.insert()
+_ADD_CHANGE = changes.insert()
 
 
 class Superseded(MapaeError):
@@ -46,7 +51,10 @@ class Superseded(MapaeError):
 class EventBatch:
     epoch: int
     events: list[hash_chain.StoredEvent]
-    hidden: Sequence[tuple[str, bytes]]
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(len(row.facts) + len(row.content or b"") for row in self.events)
 
 
 class RunLog:
@@ -55,21 +63,19 @@ class RunLog:
         database: Database,
         pubsub: PubSub,
         id: str,
-        conversation: str,
-        key: bytes | None,
+        conversation: Conversation,
         digest: search.Digest,
     ) -> None:
         self.id = id
-        self.conversation = conversation
+        self.conversation = conversation.id
         self.state = RunState()
         self.hash = hash_chain.START
         self.epoch: int | None = None
         """Set while this process owns the run."""
-        self.pii_values: dict[str, str] = {}
+        self.pii_values = conversation.pii_values
         """The conversation's real values by placeholder. New ones are stored with the next event.
         """
-        self._stored_pii: set[str] = set()
-        self._cipher = Cipher(key) if key else None
+        self._shared, self._cipher = conversation, conversation.cipher
         self._digest = digest
         self._database = database
         self._pubsub = pubsub
@@ -109,13 +115,23 @@ class RunLog:
                 ]
                 if not numbered or await self._commit(numbered, as_owner, guard):
                     return numbered
-                self.apply(await self._database.read(self.fetch_new))
+                await self.apply_async(await self._database.lookup(self.fetch_new))
 
     async def refresh(self, until: int | None = None) -> None:
         async with self._lock:
-            self.apply(
-                await self._database.read(lambda connection: self.fetch_new(connection, until))
+            await self.apply_async(
+                await self._database.lookup(partial(self.fetch_new, until=until))
             )
+
+    async def catch_up(self, commit: Committed) -> None:
+        """Read up to a commit. One that this process made need not be read back."""
+        writer = commit.log
+        if not (isinstance(writer, RunLog) and writer._shared is self._shared):
+            await self.refresh(commit.seq)
+        elif new := writer.state.events[self.seq : commit.seq]:
+            for event in new:
+                self.state.apply(event)
+            self.hash = commit.hash
 
     def fetch_new(self, connection: sa.Connection, until: int | None = None) -> EventBatch:
         """Read the events that this log has not seen, inside a transaction."""
@@ -124,36 +140,44 @@ class RunLog:
         [(head, epoch)] = found
         until = min(until or head, head)
         if until <= self.seq <= head:
-            return EventBatch(epoch, [], [])
+            return EventBatch(epoch, [])
         span = {"this": self.id, "after": self.seq, "until": until}
         rows = [hash_chain.StoredEvent(*row) for row in execute_raw(connection, _EVENTS, span)]
         if self.seq + len(rows) != until:
             raise Tampered(f"Events of run {self.id} were removed.")
-        return EventBatch(epoch, rows, execute_raw(connection, _HIDDEN, span).fetchall())
+        self.pii_values.sync(connection)  # after the events, so that it has all that they use
+        return EventBatch(epoch, rows)
 
     def apply(self, batch: EventBatch) -> None:
         """Verify and decrypt fetched events, and apply them to the state."""
-        if batch.epoch != self.epoch:
-            self.epoch = None
+        self._add(batch, self._decode(batch))
+
+    async def apply_async(self, batch: EventBatch) -> None:
+        """Like `apply`, for the event loop."""
+        is_small = len(batch.events) <= SMALL_EVENTS and batch.stored_bytes <= SMALL_BYTES
+        new = self._decode(batch) if is_small else await asyncio.to_thread(self._decode, batch)
+        self._add(batch, new)
+
+    def _decode(self, batch: EventBatch) -> list[ev.Event]:
+        decoded, previous = [], self.hash
         for row in batch.events:
-            if hash_chain.link(self.hash, row.facts, row.content_hash) != row.hash:
+            if hash_chain.link(previous, row.facts, row.content_hash) != row.hash:
                 raise Tampered(
                     f"Event {row.seq} of run {self.id} was changed after it was written."
                 )
-            event = hash_chain.restore(row, self.hash, self._cipher)
+            known = self._shared.large_results.get(row.hash)
+            decoded.append(event := known or hash_chain.restore(row, previous, self._cipher))
             if event.run != self.id:
                 raise Tampered(f"Run {self.id} holds an event of another run.")
+            previous = row.hash
+        return decoded
+
+    def _add(self, batch: EventBatch, decoded: list[ev.Event]) -> None:
+        if batch.epoch != self.epoch:
+            self.epoch = None
+        for row, event in zip(batch.events, decoded, strict=True):
             self.state.apply(event)
             self.hash = row.hash
-        self.load_pii_values(batch.hidden)
-
-    def load_pii_values(self, rows: Sequence[tuple[str, bytes]]) -> None:
-        if self._cipher is None:
-            return
-        for placeholder, stored in rows:
-            value = self._cipher.decrypt(stored, placeholder.encode(), "A masked value")
-            self.pii_values[placeholder] = value.decode()
-            self._stored_pii.add(placeholder)
 
     async def _commit(
         self, new: list[ev.Event], as_owner: bool, guard: TransactionCheck | None
@@ -175,7 +199,9 @@ class RunLog:
         new_changes = [event for event in new if self._is_indexed(event)]
         new_decisions = [e for e in new if isinstance(e, ev.UserAction) or self._is_asked_about(e)]
         terms = [row for event in new for row in self._search_rows(event)]
-        new_pii = self._new_pii_rows(new[0].seq)
+        while self.pii_values.unsaved_count > PII_BATCH and await self._store_pii_batch(new[0].seq):
+            pass
+        new_pii: list[str] = []
         expected = {"this": self.id, "after": self.seq} | (
             {"owner": self.epoch} if as_owner else {}
         )
@@ -192,8 +218,7 @@ class RunLog:
             if guard:
                 guard(connection)
             execute_raw(connection, _ADD_EVENT, *rows)
-            if new_pii:
-                execute_raw(connection, _ADD_HIDDEN, *new_pii)
+            new_pii.extend(self.pii_values.write(connection, self.id, new[0].seq))
             for event in new_changes:
                 _index_change(connection, event, self.state.started)
             for event in new_decisions:
@@ -202,14 +227,29 @@ class RunLog:
             return True
 
         # Two processes may start one run at once, under the same key.
-        if not await self._database.write(write, serial=guard is not None or new[0].seq == 1):
+        serial = guard is not None or new[0].seq == 1
+        mark_stored = partial(self.pii_values.mark_stored, new_pii)
+        if not await self._database.write(write, serial=serial, committed=mark_stored):
             return False
-        self._stored_pii.update(row["placeholder"] for row in new_pii)
         self.hash = columns["hash"]
-        for event in new:
+        for event, row in zip(new, rows, strict=True):
             self.state.apply(event)
+            if isinstance(event, ev.ToolResult) and row["content"]:
+                self._shared.add_result(row["hash"], event, len(row["content"]))
         self._pubsub.committed(self, new)
         return True
+
+    async def _store_pii_batch(self, seq: int) -> bool:
+        """Store some of the new masked values, unless the conversation has been erased."""
+        stored: list[str] = []
+
+        def write(connection: sa.Connection) -> None:
+            if connection.scalar(_HAS_KEY, {"this": self.conversation}):
+                stored.extend(self.pii_values.write(connection, self.id, seq, PII_BATCH))
+
+        mark_stored = partial(self.pii_values.mark_stored, stored)
+        await self._database.write(write, serial=True, committed=mark_stored)
+        return bool(stored)
 
     def _is_indexed(self, event: ev.Event) -> bool:
         if isinstance(event, ev.ToolResult) and (call := self.state.calls.get(event.call)):
@@ -223,27 +263,16 @@ class RunLog:
     def _search_rows(self, event: ev.Event) -> list[JsonObject]:
         return [] if self.erased else search.rows_for(self._digest, event, self.pii_values)
 
-    def _new_pii_rows(self, seq: int) -> list[JsonObject]:
-        if self._cipher is None or len(self.pii_values) == len(self._stored_pii):
-            return []
-        place = {"conversation": self.conversation, "run": self.id, "seq": seq}
-        return [
-            place
-            | {"placeholder": name, "value": self._cipher.encrypt(value.encode(), name.encode())}
-            for name, value in self.pii_values.copy().items()  # a thread may be adding to it
-            if name not in self._stored_pii
-        ]
-
 
 def _index_change(connection: sa.Connection, event: ev.Event, started: ev.RunStarted) -> None:
     assert isinstance(event, ev.CallEvent)
     columns = projections.change_columns(event)
-    updated = connection.execute(_SET_CHANGE, columns | {"this": event.call}).rowcount
+    updated = execute_raw(connection, _SET_CHANGE, columns | {"this": event.call}).rowcount
     if not updated and isinstance(event, ev.ChangeEvent):
         place = {"call": event.call, "started": started.at.timestamp()}
-        connection.execute(_ADD_CHANGE, columns | place)
+        execute_raw(connection, _ADD_CHANGE, columns | place)
     if isinstance(event, ev.Intent):
         if updated:
-            connection.execute(_CLEAR_CAPS, {"this": event.call})
+            execute_raw(connection, _CLEAR_CAPS, {"this": event.call})
         if rows := projections.cap_rows(event):
-            connection.execute(_ADD_CAPS, rows)
+            execute_raw(connection, _ADD_CAPS, *rows)

@@ -48,6 +48,10 @@ class Store:
         first = {"account": account, "thread": thread, "schedule": schedule, "due": {}}
         await self.subscriptions(channel).update(run, lambda stored: stored or first)
 
+    async def is_erased(self, conversation: str) -> bool:
+        """Return whether the conversation exists and its content has been erased."""
+        return await self._journal.is_erased(conversation)
+
     def digest(self, *parts: Json) -> str:
         """Return a hash of the parts, keyed with this installation's secret."""
         return self._journal.digest(*parts)

@@ -177,8 +177,7 @@ class UserService:
         digest = self._runtime.store.digest
         for number in count():
             name = f"{kind}-{digest(self.user.id, self.user.tenant, thread, number)[:20]}"
-            latest = await self.runs(conversation=name, limit=1)
-            if not latest or not (await self.open(latest[0].id))[1].erased:
+            if not await self._runtime.store.is_erased(name):
                 break
         return name
 

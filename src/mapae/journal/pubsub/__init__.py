@@ -15,14 +15,18 @@ class Log(Protocol):
     """The part of a `RunLog` that is needed here."""
 
     id: str
+    hash: bytes
     state: RunState
 
 
 @dataclass(frozen=True)
 class Committed:
     seq: int
-    idle_log: Log | None = None
-    """The log, if the run has just ended or suspended. This saves loading it again."""
+    is_idle: bool = False
+    """Whether the run has just ended or suspended."""
+    log: Log | None = None
+    """The log that made the commit, if it is in this process. This saves loading it again."""
+    hash: bytes = b""
 
 
 Notification = Committed | Delta | Exception
@@ -41,7 +45,7 @@ class PubSub:
         """The in-process version has nothing to close."""
 
     def committed(self, log: Log, new: Sequence[Event]) -> None:
-        self.send(log.id, Committed(new[-1].seq, log if log.state.is_idle else None))
+        self.send(log.id, Committed(new[-1].seq, log.state.is_idle, log, log.hash))
         for observer in self.observers:
             try:
                 for event in new:
@@ -57,7 +61,7 @@ class PubSub:
 
     def send(self, run: str, notification: Notification) -> None:
         is_step = isinstance(notification, Delta) or (
-            isinstance(notification, Committed) and not notification.idle_log
+            isinstance(notification, Committed) and not notification.is_idle
         )
         for queue, every_step in self._queues.get(run, {}).items():
             if every_step or not is_step:

@@ -90,7 +90,7 @@ class PostgresPubSub(PubSub):
         payloads: list[dict[str, Any]] = []
         if isinstance(item, Committed):
             self._sent.pop(run, None)
-            payloads = [{"seq": item.seq, "resting": item.idle_log is not None}]
+            payloads = [{"seq": item.seq, "resting": item.is_idle}]
         elif isinstance(item, Tampered):
             payloads = [{"fault": str(item)}]
         elif cipher := await self._cipher(run):

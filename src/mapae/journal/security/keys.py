@@ -14,7 +14,16 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from mapae.errors import StorageError, Tampered
 from mapae.journal.database import execute_raw
 from mapae.journal.security.folders import check_new_key_lasts, keys_folder, make_private
-from mapae.journal.tables import events, has_runs, hidden, keys, records, runs, search_terms
+from mapae.journal.tables import (
+    events,
+    has_runs,
+    hidden,
+    keys,
+    records,
+    runs,
+    search_terms,
+    settings,
+)
 from mapae.whole_files import whole_file
 
 DIGESTS = "digests"
@@ -130,6 +139,11 @@ def has_key(conversation: sa.ColumnElement[str]) -> sa.Exists:
     return sa.exists().where(keys.c.name == conversation_key("") + conversation)
 
 
+def pii_count_name(conversation: str) -> str:
+    """Return the name of the setting that counts a conversation's masked values."""
+    return f"masked values:{conversation}"
+
+
 def records_key(space: str) -> str:
     return f"records:{space}"
 
@@ -147,6 +161,7 @@ def destroy(connection: sa.Connection, key_names: Iterable[str]) -> None:
             words = search_terms.c.run.in_(its) & ~search_terms.c.is_value
             connection.execute(search_terms.delete().where(words))
             connection.execute(hidden.delete().where(hidden.c.conversation == of))
+            connection.execute(settings.delete().where(settings.c.name == pii_count_name(of)))
             connection.execute(records.delete().where(records.c.space == name))  # tables and files
 
 
