@@ -16,6 +16,7 @@ from pathlib import Path
 
 from mapae import Config
 from mapae.privacy.vault import Policy, Vault
+from mapae.values import Placeholders
 
 KINDS = {
     "RRN": "RRN",
@@ -169,7 +170,7 @@ def main():
         figures["false masks, orders as text"] = false_masks(find, as_text, given.errors)
         for figure, value in figures.items():
             print(f"  {figure:30}{value}")
-    table = {}
+    table = Placeholders()
     Vault(POLICY, table).mask(business)
     print(f"Mapae's false masks on the orders as JSON: {len(table)}")
     return None

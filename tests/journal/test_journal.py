@@ -3,6 +3,7 @@ import gc
 import sqlite3
 import stat
 import weakref
+from threading import get_ident
 
 import pytest
 import sqlalchemy as sa
@@ -13,13 +14,14 @@ from support.databases import on_sqlite
 
 from mapae import Runtime
 from mapae.errors import StorageError, Tampered
-from mapae.journal import migrations, tables
+from mapae.journal import migrations, run_log, tables
 from mapae.journal.database import Database
 from mapae.journal.events import Recorded, Voted
 from mapae.journal.kv_store import EncryptedKV
 from mapae.journal.run_log import Superseded
 from mapae.journal.security import hash_chain
 from mapae.testing import ScriptedServer, call
+from mapae.users import User
 
 REFUND = in_turn(call("refund", order_id="O-17", amount=39000), "비밀스러운 답변")
 
@@ -139,3 +141,40 @@ async def test_storage_is_linear_in_steps(open_runtime, tmp_path):
             query = "SELECT sum(length(facts) + length(content)) FROM events WHERE run = ?"
             sizes += database.execute(query, [run]).fetchone()
     assert sizes[1] < 4.1 * sizes[0]
+
+
+async def test_a_conversation_in_memory_sees_what_another_process_added(open_runtime):
+    here, there = [await open_runtime(lambda request: "OK.") for _ in range(2)]
+    for number, runtime in enumerate((here, there, here, there)):
+        last = await runtime.run(f"Call 010-1234-000{number} or 010-1234-0000", conversation="c")
+    seen = [
+        m.content for m in (await there.model_view(last.run))[0].messages if "Call" in m.content
+    ]
+    first = {text.split()[-1] for text in seen}
+    assert len(seen) == 4
+    assert len(first) == 1  # one placeholder for one value
+    assert "010-****-0003" in (await here.outcome(last.run)).events[0].message
+
+    await there.audit.delete_conversation("c", by=User(id="kim"))
+    assert (await here.outcome(last.run)).events[0].message == ""
+    assert await here.model_view(last.run) == []
+    assert not here._journal.cache._entries
+
+
+async def test_concurrent_runs_store_each_masked_value_once(open_runtime, monkeypatch):
+    monkeypatch.setattr(run_log, "PII_BATCH", 2)
+    here, there = [await open_runtime(lambda request: "OK.") for _ in range(2)]
+    await here.run("Hello", conversation="c")
+    texts = [" ".join(f"u{n + k}@example.com" for k in range(5)) for n in range(4)]
+    outcomes = await asyncio.gather(*(here.run(text, conversation="c") for text in texts))
+    log = await there._journal.load(outcomes[0].run)
+    assert sorted(log.pii_values.values()) == [f"u{n}@example.com" for n in range(8)]
+
+
+@on_sqlite
+async def test_a_large_or_slow_lookup_leaves_the_event_loop(open_runtime):
+    database = (await open_runtime([]))._journal.database
+    slow = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 300000) SELECT max(i) FROM n"
+    for query in (slow, "SELECT randomblob(100000)"):
+        thread = await database.lookup(lambda c, q=query: c.scalar(sa.text(q)) and get_ident())
+        assert thread != get_ident()

@@ -15,6 +15,7 @@ from mapae.privacy.vault import (
     Vault,
     admit_placeholders,
 )
+from mapae.values import Placeholders
 
 POLICY = Policy()
 PIECES = [
@@ -45,7 +46,7 @@ def vault():
 
 @given(sentences | jumbles)
 def test_masking_again_changes_nothing_and_restoring_undoes_it(text):
-    table = {}
+    table = Placeholders()
     masked = Vault(POLICY, table).mask({"text": text})
     assert Vault(POLICY, table).mask(masked) == masked
     assert Vault(POLICY, table).restore(masked, {}) == {"text": text}
@@ -61,7 +62,7 @@ def test_one_short_placeholder_for_each_value(vault):
 
 
 def test_a_value_is_known_again_without_context_also_to_other_vaults():
-    table = {}
+    table = Placeholders()
     early = Vault(POLICY, table)
     assert early.mask("이수는 140123456789") == "이수는 140123456789"
     masked = Vault(POLICY, table).mask({"성명": "이수", "to": "140-123-456789"})
@@ -162,7 +163,7 @@ def test_values_that_look_alike_can_be_told_apart(vault):
 
 @given(sentences, st.integers(1, 9))
 def test_a_stream_adds_up_to_the_whole_however_it_is_cut(text, size):
-    table = {}
+    table = Placeholders()
     vault = Vault(POLICY, table)
     text = f"{vault.mask('박영희 010-1234-5678 010 9999 5678')}로. {text}"
     before, stream = dict(table), vault.stream()

@@ -14,6 +14,7 @@ from mapae.gate.execution.truncation import pointer
 from mapae.journal.events import ModelReplied, ToolResult
 from mapae.messages import Message, user
 from mapae.models.base import ContextOverflow
+from mapae.models.prompting import cache_by_identity
 from mapae.values import leaves, to_text
 
 COMPACT_AT, COMPACT_TO = 0.8, 0.45
@@ -122,6 +123,7 @@ _SHORTENED = "… [Shortened for room."
 _DROPPED = "[Earlier turns were dropped for room. This is no proof of any change. They mentioned: "
 
 
+@cache_by_identity
 def message_bytes(message: Message) -> int:
     """Measure in bytes, which track tokens better than characters do."""
     calls = "".join(call.name + to_text(call.arguments) for call in message.calls)

@@ -11,6 +11,7 @@ from mapae.journal.state import Call, RunState
 from mapae.knowledge.memory import forgetting
 from mapae.messages import Message, ToolSpec, assistant, system, user
 from mapae.models.base import Request
+from mapae.models.prompting import cache_by_identity
 from mapae.values import map_text, to_text
 
 
@@ -34,13 +35,17 @@ def result_message(call: Call, result: ev.ToolResult) -> Message:
 
 def opening_messages(started: ev.RunStarted, earlier: Sequence[RunState]) -> list[Message]:
     """Return the earlier turns, this run's notes and its request. It is deterministic."""
-    turns = [
-        _without_forgotten(message, forgotten)
-        for state in earlier
-        for forgotten in [forgetting.values_since(started, state.started)]
-        for message in _turn_messages(state, started)
-    ]
-    return [*turns, *_request_messages(started)]
+    messages = []
+    for state in earlier:
+        if line := started.earlier[state.started.run]:
+            turn = [*_request_messages(state.started), assistant(line)]
+        else:
+            turn = _finished_turn(state)
+        if started.forgotten:
+            forgotten = forgetting.values_since(started, state.started)
+            turn = [_without_forgotten(message, forgotten) for message in turn]
+        messages += turn
+    return [*messages, *_request_messages(started)]
 
 
 async def status_line(journal: Journal, state: RunState) -> str:
@@ -52,6 +57,7 @@ async def status_line(journal: Journal, state: RunState) -> str:
     )
 
 
+@cache_by_identity
 def settled_since(state: RunState) -> list[str]:
     """Describe the changes whose outcome became known after their run had ended."""
     before = state.ending.receipts if state.ending else state.receipts
@@ -66,11 +72,10 @@ async def _describe_wait(journal: Journal, state: RunState, wait: ev.Waiting) ->
     return wait.text
 
 
-def _turn_messages(state: RunState, started: ev.RunStarted) -> list[Message]:
-    messages = _request_messages(state.started)
-    if line := started.earlier[state.started.run]:
-        return [*messages, assistant(line)]
-    ending = state.ending
+@cache_by_identity
+def _finished_turn(state: RunState) -> list[Message]:
+    """Later runs get the same objects, so each message is also rendered only once."""
+    messages, ending = _request_messages(state.started), state.ending
     assert ending
     work = _tool_messages(state, ending.seq)
     if isinstance(ending, ev.Error):

@@ -152,7 +152,7 @@ class LoopDetector:
             if self._is_watched(call) and result.status != "invalid":
                 self._call_counts[_identity(call)] += 1
                 if result.status == "ok" and result.stage == "read":
-                    self._note_search(call, result.value)
+                    self._note_search(call, result.recorded)
 
     def _is_watched(self, call: ToolCall) -> bool:
         tool = self._tools.get(call.name)
@@ -170,9 +170,9 @@ class LoopDetector:
         return [other for other in self._searches.get(call.name, ()) if search.rewords(other)]
 
     def _note_search(self, call: ToolCall, result: Json) -> None:
-        search, similar = _search(call), self._similar_searches(call)
-        if not search.words:
+        if not (search := _search(call)).words:
             return
+        similar = self._similar_searches(call)
         echoes = [value for _, value in leaves(call.arguments) if isinstance(value, str) and value]
         results = {str(value) for _, value in leaves(result) if not isinstance(value, float)}
         for echo in echoes:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from mapae.agents.history import Transcript
@@ -32,7 +32,7 @@ from mapae.run_context import RunContext
 from mapae.threads import offload
 from mapae.tools import Tool
 from mapae.users import User
-from mapae.values import Json, JsonObject, replace_surrogates, to_text
+from mapae.values import Json, JsonObject, map_text, replace_surrogates, to_text
 
 T = TypeVar("T")
 E = TypeVar("E", bound=ev.Event)
@@ -48,10 +48,16 @@ class Result:
     tool: str
     status: Status
     stage: Stage
-    value: Json
+    recorded: Json
+    """The result as the journal holds it. It must not be edited."""
     message: Message
     """The result as a message for the model."""
     is_cut: bool
+
+    @cached_property
+    def value(self) -> Json:
+        """The result as JSON. It is a copy, so editing it leaves the record as it is."""
+        return map_text(self.recorded, str)
 
 
 class StepTracker:

@@ -78,6 +78,7 @@ async def _run_pattern_once(services: Services, log: RunLog) -> bool:
     transcript = await read_transcript(services, log)
     user = await services.people.get(log.state.started.user)
     context, steps = RunContext(services, log, user, transcript.earlier), StepTracker(log.state)
+    await context.vault.index()
     seen = log.state.external_events
     result = await _supervise(context, _run_pattern(context, transcript, steps))
     if isinstance(result, RunSuspended):

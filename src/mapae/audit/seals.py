@@ -264,7 +264,8 @@ class SealChecker:
     async def check(self, log: RunLog) -> None:
         if not log.seq:
             raise Tampered(f"The events of run {log.id} were removed.")
-        heads = await asyncio.to_thread(self._sealed_heads, log.id, log.state.started.at)
+        if (heads := self._heads_if_read(log.id, log.state.started.at)) is None:
+            heads = await asyncio.to_thread(self._sealed_heads, log.id, log.state.started.at)
         if not heads:
             return
         if any(seq > log.seq for _, seq, _ in heads):
@@ -272,7 +273,7 @@ class SealChecker:
         query = sa.select(events.c.seq, events.c.hash).where(
             events.c.run == log.id, events.c.seq.in_([seq for _, seq, _ in heads])
         )
-        rows = await self._journal.database.read(lambda c: c.execute(query).all())
+        rows = await self._journal.database.lookup(lambda c: c.execute(query).all())
         stored = {row.seq: row.hash.hex() for row in rows if row.seq <= log.seq}
         for number, seq, hash in heads:
             if stored.get(seq) != hash:
@@ -280,6 +281,20 @@ class SealChecker:
                     f"Run {log.id} is behind seal {number}, so it is not advanced. "
                     "See `mapae audit verify`."
                 )
+
+    def _heads_if_read(self, run: str, started: datetime) -> list[SealedHead] | None:
+        """Return None if a seal must be read first, which is work for a thread."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            next_seal = self._folder.file(self._newest + 1) if self._newest else self._folder.path
+            is_behind = next_seal.exists()
+            return None if is_behind or self._needs_older(started) else [*self._heads.get(run, ())]
+        finally:
+            self._lock.release()
+
+    def _needs_older(self, started: datetime) -> bool:
+        return bool(self._unread) and (self._since is None or self._since >= started - CLOCK_SKEW)
 
     def _sealed_heads(self, run: str, started: datetime) -> list[SealedHead]:
         with self._lock:
@@ -289,7 +304,7 @@ class SealChecker:
             while self._folder.file(self._newest + 1).exists():
                 self._newest += 1
                 self._read(self._newest, is_new=True)
-            while self._unread and (self._since is None or self._since >= started - CLOCK_SKEW):
+            while self._needs_older(started):
                 self._unread -= 1
                 self._read(self._unread + 1, is_new=False)
             return list(self._heads.get(run, ()))

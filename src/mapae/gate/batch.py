@@ -84,7 +84,7 @@ async def _has_new_parts(context: RunContext, review: Call, tool: Tool) -> bool:
         return False
     own = (call.id for call in context.state.calls.values() if call.proposed.batch == review.id)
     known = {*batch.parts, *own}
-    found = await context.journal.database.read(
+    found = await context.journal.database.lookup(
         lambda c: changes.in_conversation(c, context.log.conversation, tool.name)
     )
     return any(change.call not in known for change in found)
@@ -169,7 +169,7 @@ async def _check_cap_totals(context: RunContext, checked: Sequence[_CheckedRow])
             continue
         (proposal, usage), amount = members[0], sum((u.amount for _, u in members), Decimal(0))
         try:
-            await context.journal.database.read(
+            await context.journal.database.lookup(
                 partial(check_room, proposal, [replace(usage, amount=amount)])
             )
         except CallRejected as rejection:

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from mapae.gate.states import call_state, denial_of, result_state
 from mapae.journal.event_values import CallState, Card, EarlierChange, Receipt, Status
-from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice, ToolResult
+from mapae.journal.events import ApprovalNeeded, Ending, Event, Notice, ToolCalled, ToolResult
 from mapae.journal.state import Call, RunState
 from mapae.privacy.vault import Vault
 from mapae.values import Frozen, Json, JsonObject, escape_invisible, map_text
@@ -33,7 +33,10 @@ def present(vault: Vault, state: RunState, event: E) -> E:
         cause = _cause(vault, call, result_state(call, event), event.status)
         # The result is plain JSON already, and may be too large to pass through Pydantic at once.
         rest = _displayed(vault, event.model_copy(update={"result": None}))
-        return rest.model_copy(update={"result": vault.display(event.result), **cause})
+        return rest.model_copy(update={"result": _displayed_copy(vault, event.result), **cause})
+    if isinstance(event, ToolCalled):
+        rest = _displayed(vault, event.model_copy(update={"arguments": {}}))
+        return rest.model_copy(update={"arguments": _displayed_copy(vault, event.arguments)})
     return _displayed(vault, event)
 
 
@@ -79,6 +82,12 @@ def _displayed(vault: Vault, event: E) -> E:
     )
     shown = {name: vault.display(value) for name, value in content.items()}
     return event if shown == content else event.model_validate(vars(event) | shown)
+
+
+def _displayed_copy(vault: Vault, value: Json) -> Json:
+    """Always copy, since the run still uses the original and the reader might edit it."""
+    shown = vault.display(value)
+    return map_text(value, str) if shown is value else shown
 
 
 def present_card(vault: Vault, card: Card, *, to_requester: bool) -> Card:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts, has_count
@@ -169,6 +170,11 @@ class ValueSource:
         )
 
 
+_EARLIER_SOURCES: WeakKeyDictionary[RunState, tuple[Mapping[str, Tool], list[ValueSource]]] = (
+    WeakKeyDictionary()
+)
+
+
 class KnownValues:
     """Follows the run's journal incrementally, reading each event once."""
 
@@ -183,8 +189,7 @@ class KnownValues:
         """Every source, oldest first."""
         if not self._events_read:
             for state in self.earlier:
-                for event in state.events:
-                    self._add(state, event, 0)
+                self._add_earlier(state)
         for event in self.state.events[self._events_read :]:
             self._add(self.state, event, event.seq)
         self._events_read = len(self.state.events)
@@ -222,6 +227,17 @@ class KnownValues:
             if n not in CONSTANTS and not any(given):
                 return False
         return True
+
+    def _add_earlier(self, state: RunState) -> None:
+        """Reuse an earlier run's sources, with all that they have indexed."""
+        tools, sources = _EARLIER_SOURCES.get(state, (None, []))
+        if tools is self.tools:
+            self._sources += sources
+            return
+        first = len(self._sources)
+        for event in state.events:
+            self._add(state, event, 0)
+        _EARLIER_SOURCES[state] = self.tools, self._sources[first:]
 
     def _add(self, state: RunState, event: ev.Event, seq: int) -> None:
         match event:

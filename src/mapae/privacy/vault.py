@@ -11,7 +11,7 @@ import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from itertools import filterfalse, islice
+from itertools import filterfalse
 from typing import TypeVar
 
 from mapae.config.contract import FieldRule
@@ -24,8 +24,8 @@ from mapae.privacy.placeholder_schemas import admit_placeholders, format_for_sch
 from mapae.privacy.policy import Policy
 from mapae.privacy.stream_masking import StreamMasker
 from mapae.schemas import branches, child_branches
-from mapae.threads import is_large
-from mapae.values import Json, JsonObject, map_text, replace_surrogates
+from mapae.threads import BATCH_ITEMS, is_large
+from mapae.values import Json, JsonObject, Placeholders, map_text, replace_surrogates
 
 __all__ = ["BadPlaceholder", "PersonalDataWithheld", "Policy", "Vault", "admit_placeholders"]
 
@@ -54,23 +54,30 @@ class PersonalDataWithheld(Exception):
     """A tool may not receive this kind of personal data. The model reads the message."""
 
 
+class _Indexes:
+    """Reverse indexes of a table. It only grows, so each entry is indexed once, on demand."""
+
+    def __init__(self) -> None:
+        self.known = KnownValueIndex()
+        self.placeholders: dict[str, str] = {}
+        self.secrets: dict[str, str] = {}
+        """Secrets are indexed separately, so a PIN equal to another value is never displayed."""
+        self.suffixes: dict[str, str] = {}
+        self.values_by_display: dict[str, str | None] = {}
+        """The value that is displayed as each text, or None if several are."""
+        self.count = self.display_count = 0
+        self.lock = threading.RLock()
+
+
 class Vault:
     """One thread may mask a large value while others use the same vault."""
 
-    def __init__(self, policy: Policy, table: dict[str, str]) -> None:
-        """`table` maps placeholders to real values. The journal stores it and may add to it."""
+    def __init__(self, policy: Policy, table: Mapping[str, str]) -> None:
+        """`table` maps placeholders to real values. Unless it is `Placeholders`, it is copied."""
         self.policy = policy
-        self._table = table
-        # Reverse indexes. The table only grows, so each entry is indexed once, on demand.
-        self._known = KnownValueIndex()
-        self._placeholders: dict[str, str] = {}
-        self._secrets: dict[str, str] = {}
-        """Secrets are indexed separately, so a PIN equal to another value is never displayed."""
-        self._suffixes: dict[str, str] = {}
-        self._values_by_display: dict[str, str | None] = {}
-        """The value that is displayed as each text, or None if several are."""
-        self._indexed = self._display_indexed = 0
-        self._lock = threading.RLock()
+        self._table = table if isinstance(table, Placeholders) else Placeholders(table)
+        self._table.indexes = self._table.indexes or _Indexes()
+        self._indexes: _Indexes = self._table.indexes
 
     def mask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
         """Return the value with placeholders, ready for the model and for storage.
@@ -86,7 +93,7 @@ class Vault:
 
         The thread also indexes the new values, which would otherwise be left to the event loop.
         """
-        if not is_large(subject):
+        if not is_large(subject) and len(self._table) - self._indexes.count < BATCH_ITEMS:
             return work()
 
         def work_and_index() -> T:
@@ -96,6 +103,10 @@ class Vault:
             return result
 
         return await asyncio.to_thread(work_and_index)
+
+    async def index(self) -> None:
+        """Index a large table that was just loaded, so that no later call holds up the loop."""
+        await self.run(None, lambda: None)
 
     async def amask(self, value: Json, fields: Mapping[str, FieldRule] | None = None) -> Json:
         """Like `mask`, for a value that may be large."""
@@ -267,25 +278,21 @@ class Vault:
 
     def _update_indexes(self) -> KnownValueIndex:
         """Index the table entries added since the last call, and return the known values."""
-        if self._indexed < len(self._table):
-            with self._lock:
-                new, by_kind = self._placeholders_after(self._indexed), defaultdict(list)
+        if self._indexes.count < len(self._table):
+            with self._indexes.lock:
+                new, by_kind = self._table.after(self._indexes.count), defaultdict(list)
                 for placeholder in new:
                     kind, suffix = _split_placeholder(placeholder)
                     by_kind[kind].append(value := self._table[placeholder])
                     self._index_for(kind).setdefault(value, placeholder)
-                    self._suffixes[suffix] = placeholder
+                    self._indexes.suffixes[suffix] = placeholder
                 for kind, values in by_kind.items():
-                    self._known.add(values, kind)
-                self._indexed += len(new)
-        return self._known
+                    self._indexes.known.add(values, kind)
+                self._indexes.count += len(new)
+        return self._indexes.known
 
     def _index_for(self, kind: str) -> dict[str, str]:
-        return self._secrets if kind == "SECRET" else self._placeholders
-
-    def _placeholders_after(self, count: int) -> list[str]:
-        """This is one call into C, during which no other thread can add to the table."""
-        return list(islice(self._table, count, None)) if count < len(self._table) else []
+        return self._indexes.secrets if kind == "SECRET" else self._indexes.placeholders
 
     def _hide(self, values: list[str], kind: str, is_text: bool) -> list[str]:
         """Return a placeholder for each value, creating the missing ones.
@@ -293,14 +300,14 @@ class Vault:
         The values must be distinct.
         """
         placeholders = self._index_for(kind)
-        with self._lock:
+        with self._indexes.lock:
             self._update_indexes()
             if new := [value for value in values if value not in placeholders]:
                 self._add(new, kind, is_text)
         return [placeholders[value] for value in values]
 
     def _add(self, new: list[str], kind: str, is_text: bool) -> None:
-        table, suffixes, placeholders = self._table, self._suffixes, self._index_for(kind)
+        table, suffixes, placeholders = self._table, self._indexes.suffixes, self._index_for(kind)
         # Keep suffixes sparse, so that a wrong one is unlikely to match another value.
         length = 3 + bisect_left((20, 600, 20_000, 600_000), len(table) + len(new))
         for value in new:
@@ -308,16 +315,16 @@ class Vault:
                 pass
             placeholders[value] = suffixes[suffix] = placeholder = f"[{kind}_{suffix}]"
             table[placeholder] = value
-        self._known.add(new, kind)
-        if len(table) == self._indexed + len(new):  # unless the journal has added some too
-            self._indexed += len(new)
+        self._indexes.known.add(new, kind)
+        if len(table) == self._indexes.count + len(new):  # unless the journal has added some too
+            self._indexes.count += len(new)
 
     def _repair_argument(self, text: str) -> str:
         """Also repair a bare suffix. Small models write `f49` or `[f49]` for `[PHONE_f49]`."""
         # Older conversations have suffixes such as `usd` and `250`, which may be meant as they are.
         if (alone := _SUFFIX_ALONE.fullmatch(text)) and not (text.isalpha() or text.isdigit()):
             self._update_indexes()
-            return self._suffixes.get(alone[1].lower(), text)
+            return self._indexes.suffixes.get(alone[1].lower(), text)
         return self._repair_text(text)
 
     def _repair_text(self, text: str) -> str:
@@ -343,19 +350,19 @@ class Vault:
     def _is_ambiguous(self, displayed: str, canonical: str) -> bool:
         """Return whether another value in the table is displayed in the same way."""
         self._update_display_index()
-        return self._values_by_display.get(displayed, canonical) != canonical
+        return self._indexes.values_by_display.get(displayed, canonical) != canonical
 
     def _update_display_index(self) -> None:
-        if self._display_indexed < len(self._table):
-            with self._lock:
-                by_display = self._values_by_display
-                for placeholder in self._placeholders_after(self._display_indexed):
+        if self._indexes.display_count < len(self._table):
+            with self._indexes.lock:
+                by_display = self._indexes.values_by_display
+                for placeholder in self._table.after(self._indexes.display_count):
                     value = self._table[placeholder]
                     displayed = hide_partly(_split_placeholder(placeholder)[0], value)
                     canonical = canonical_value(value)
                     if by_display.setdefault(displayed, canonical) != canonical:
                         by_display[displayed] = None
-                    self._display_indexed += 1
+                    self._indexes.display_count += 1
 
 
 def _suffix(length: int, is_text: bool) -> str:

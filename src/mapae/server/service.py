@@ -1,8 +1,9 @@
 """The runtime's operations with permission checks, on behalf of one authenticated caller."""
 
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 from typing import Any, Unpack
@@ -45,6 +46,8 @@ class UserService:
 
     app_state: AppState
     caller: Caller
+    _started: deque[str] = field(default_factory=lambda: deque(maxlen=1), compare=False)
+    """The run that the caller has just started. It need not be loaded to know whose it is."""
 
     @property
     def user(self) -> User:
@@ -82,7 +85,9 @@ class UserService:
 
     async def start(self, message: str, **options: Any) -> Cursor:
         """Start a run as the caller. The options are those of `Runtime.start`."""
-        return await self._runtime.start(message, **self._caller_options(), **options)
+        cursor = await self._runtime.start(message, **self._caller_options(), **options)
+        self._started.append(cursor.run)
+        return cursor
 
     async def ask(self, message: str, **options: Any) -> AsyncIterator[ev.Event | ev.Delta]:
         """Start a run and stream its events, subscribing early enough to miss no text delta."""
@@ -98,7 +103,9 @@ class UserService:
         return Attachment(*await self._runtime.store.uploads.load(self.user, id))
 
     async def call(self, tool: str, arguments: JsonObject, **options: Any) -> Cursor:
-        return await self._runtime.call(tool, arguments, **self._caller_options(), **options)
+        cursor = await self._runtime.call(tool, arguments, **self._caller_options(), **options)
+        self._started.append(cursor.run)
+        return cursor
 
     # Reading runs
 
@@ -112,7 +119,7 @@ class UserService:
         return viewer_role, snapshot
 
     async def viewer_role(self, run: str) -> ViewerRole:
-        return (await self.open(run))[0]
+        return "owner" if run in self._started else (await self.open(run))[0]
 
     async def own_state(self, run: str) -> RunState:
         """Return the stored state of the caller's own run, with personal data as placeholders."""

@@ -26,9 +26,10 @@ def mask(
     """Print a text as the model would see it. A config is used if there is one."""
     from mapae.config.loader import load
     from mapae.privacy.vault import Policy, Vault
+    from mapae.values import Placeholders
 
     has_config = cli.config.exists() or cli.config != Path("mapae.yaml")
-    table: dict[str, str] = {}
+    table = Placeholders()
     vault = Vault(Policy(load(cli.config) if has_config else None), table)
     masked = vault.mask(_read_text(file, encoding))
     cli.out.record({"text": masked, "placeholders": list(table)})

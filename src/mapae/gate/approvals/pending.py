@@ -85,7 +85,7 @@ class CardReader:
         cls, journal: Journal, users: UserDirectory, policy: Policy, user: User | None
     ) -> Self:
         signer = await users.signer(user) if user else None
-        spans = await journal.database.read(pauses.spans)
+        spans = await journal.database.lookup(pauses.spans)
         return cls(users, policy, signer, spans, await users.revocations())
 
     async def describe(self, log: RunLog, call: Call) -> Pending:

@@ -222,7 +222,7 @@ async def load_parts(
     context = proposal.context
     if proposal.risk == "read" or not any([approval.when, *(step.when for step in approval.line)]):
         return None, []
-    earlier = await context.journal.database.read(partial(earlier_parts, proposal))
+    earlier = await context.journal.database.lookup(partial(earlier_parts, proposal))
     calls = await earlier_calls(context, proposal.tool, earlier)
     return earlier, [EarlierPart(arguments, _signed_steps(call)) for call, arguments in calls]
 

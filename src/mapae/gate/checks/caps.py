@@ -60,7 +60,7 @@ async def check_caps(proposal: Proposal, found: Json) -> list[CapUsage]:
         for member, cap in sharing(context.tools.values(), tool, usage.cap):
             await _recount(context, member, cap, max_age=1 if is_row else -math.inf)
     if not is_row:
-        await context.journal.database.read(lambda c: check_room(proposal, usages, c))
+        await context.journal.database.lookup(lambda c: check_room(proposal, usages, c))
     return usages
 
 
@@ -153,7 +153,7 @@ async def _recount(context: RunContext, tool: Tool, cap: Cap, max_age: float) ->
         return
     since = period_start(cap.within, now().astimezone(context.config.zone))
     since = max(since, recount.searched_until - _OVERLAP_SECONDS)
-    found = await context.journal.database.read(
+    found = await context.journal.database.lookup(
         lambda c: changes.counted_otherwise(c, tool.name, _definition(context, cap), since)
     )
     new = [change for change in found if change.call not in recount.by_call]

@@ -127,7 +127,7 @@ async def check_duplicates(proposal: Proposal) -> Duplicates:
     if not (key := dedup_key(proposal)):
         return Duplicates()
     keys = await _index_keys(proposal, key)
-    similar = await proposal.context.journal.database.read(
+    similar = await proposal.context.journal.database.lookup(
         lambda c: _similar_changes(proposal, keys, c)
     )
     last = _last_change(proposal)
@@ -160,7 +160,7 @@ def check_no_new_duplicate(proposal: Proposal, seen: Duplicates, connection: Con
 async def _index_keys(proposal: Proposal, key: str) -> frozenset[str]:
     """Also find unknown changes that were indexed by an older `same_if` or release."""
     context, tool = proposal.context, proposal.tool
-    unknown = await context.journal.database.read(
+    unknown = await context.journal.database.lookup(
         lambda c: changes.unknown(c, context.user.tenant, tool.name)
     )
     current = _CURRENT_KEYS.setdefault(tool, {})
@@ -194,7 +194,7 @@ async def _may_be_undone(proposal: Proposal, last: Call) -> bool:
     """Return whether another run has since made a change that may touch the same record."""
     assert last.intent
     context, since = proposal.context, last.intent.at.timestamp()
-    later = await context.journal.database.read(
+    later = await context.journal.database.lookup(
         lambda c: changes.by_other_runs(c, context.user.tenant, context.log.id, since)
     )
     if len(later) > _MAX_COMPARED:

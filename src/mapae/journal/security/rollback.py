@@ -49,7 +49,7 @@ class RollbackGuard:
 
     async def save(self) -> None:
         """Write the mark. Call this after a counted transaction, and before its change is sent."""
-        count = await self._database.read(_count)
+        count = await self._database.lookup(_count)
         try:
             await asyncio.to_thread(self._write, count)
         except OSError as error:
