@@ -1,5 +1,6 @@
 import html
 import re
+import sys
 import unicodedata
 
 import pytest
@@ -12,6 +13,7 @@ from mapae.knowledge import readers
 from mapae.knowledge.indexing.chunking import MAX_CHARACTERS, split
 from mapae.knowledge.readers import base
 from mapae.knowledge.readers.base import DocumentText, Line, UnreadableFile
+from mapae.knowledge.readers.process import ReaderProcess
 
 LINES = [line for line in RULES.splitlines() if line]
 
@@ -248,3 +250,16 @@ def test_a_heading_without_text_is_kept_unless_it_is_in_the_contents(pieces):
         "접수는 9시부터",
         "없다.",
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's memory.")
+def test_a_small_file_gets_little_memory():
+    table = "x" * 2000
+    for _ in range(3):  # each level repeats the one inside it 100 times
+        rows = "<tr><td>b</td><td>c</td></tr>" * 99
+        table = f"<table><tr><td rowspan=100>{table}</td><td>b</td></tr>{rows}</table>"
+    with ReaderProcess() as process:
+        with pytest.raises(UnreadableFile, match="more than 401 MB of memory"):
+            process.read(readers.read_text, "a.html", table.encode())
+        with pytest.raises(UnreadableFile, match="nested too deep"):
+            process.read(readers.read_text, "a.html", b"<table><tr><td>a" * 2000)

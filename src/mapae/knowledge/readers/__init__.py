@@ -31,6 +31,7 @@ READERS = {
 MAX_CHARACTERS = 20_000_000
 """The most text that a file may expand to, if that is more than the file's own size."""
 
+_LIBXML_NO_MEMORY = 2
 _INVISIBLE = re.compile(
     r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\xad\u200b\u2060\ufeff\ufffe\ud800-\udfff]"
 )
@@ -92,7 +93,11 @@ def _refusing_damage(name: str, data: bytes) -> Iterator[None]:
         yield
     except (UnreadableFile, MemoryError):
         raise
+    except RecursionError:
+        raise UnreadableFile("it is nested too deep") from None
     except Exception as error:  # each library raises its own errors for a damaged file
+        if isinstance(error, SyntaxError) and getattr(error, "code", 0) == _LIBXML_NO_MEMORY:
+            raise MemoryError from None
         cause = " ".join(str(error).split())[:120].rstrip(".") or type(error).__name__
         raise UnreadableFile(f"it is broken, or locked by DRM ({cause})") from None
 

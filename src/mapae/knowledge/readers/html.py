@@ -63,16 +63,23 @@ def _walk(tag: Tag) -> Iterator[str | Line]:
 
 
 def _table(tag: Tag) -> Iterator[Line]:
-    yield from _lines(tag.caption) if tag.caption else [_BREAK]
-    rows = [row for row in tag.find_all("tr") if row.find_parent("table") is tag]
+    yield from _lines(caption) if (caption := tag.find("caption", recursive=False)) else [_BREAK]
     yield from render_table(
         [
             Cell(_lines(cell), _int_attribute(cell, "rowspan"), _int_attribute(cell, "colspan"))
             for cell in row.find_all(["td", "th"], recursive=False)
         ]
-        for row in rows
+        for row in _own_rows(tag)
         if not _is_hidden(row)
     )
+
+
+def _own_rows(tag: Tag) -> Iterator[Tag]:
+    """Yield a table's rows, without those of the tables inside it."""
+    for child in tag.children:
+        if isinstance(child, Tag) and child.name != "table":
+            yield from [child] if child.name == "tr" else []
+            yield from _own_rows(child)
 
 
 def _is_hidden(tag: Tag) -> bool:

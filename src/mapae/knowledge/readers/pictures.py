@@ -17,7 +17,9 @@ def read(data: bytes) -> str:
     with Image.open(BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP", "BMP"]) as opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise UnreadableFile(f"it has more than {MAX_PIXELS:,} pixels")
-        picture = ImageOps.exif_transpose(opened).convert("RGBA")
+        opened.draft(None, (MAX_SIDE, MAX_SIDE))  # a JPEG is then decoded at a smaller scale
+        ImageOps.exif_transpose(opened, in_place=True)
+        picture = opened.convert("RGBA")
     picture.thumbnail((MAX_SIDE, MAX_SIDE))
     page, saved = Image.new("RGB", picture.size, "white"), BytesIO()
     page.paste(picture, mask=picture)

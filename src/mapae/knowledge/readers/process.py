@@ -4,19 +4,23 @@ A small file can make a parser allocate gigabytes, crash in native code, or hold
 process, that costs one refused file and stalls nobody.
 """
 
+import gc
 import os
 import pickle
+import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Self, TypeVar, cast
 
 from mapae.knowledge.readers.base import UnreadableFile
 
-MAX_MEMORY_BYTES = 2_000_000_000
-MAX_CPU_SECONDS = 120
+MAX_MEGABYTES, MIN_MEGABYTES, MEGABYTES_PER_MB = 2000, 400, 100
+MAX_SECONDS, MIN_SECONDS, SECONDS_PER_MB = 120, 8, 20
+"""A file's allowance of memory and CPU time grows with its size, so a small one costs little."""
 SMALL_TEXT_BYTES = 100_000
 """Plain text up to this size cannot cost much, so it is read without starting a process."""
 
@@ -24,9 +28,6 @@ T = TypeVar("T")
 
 _READY = b"ready"
 _PLAIN_TEXT = (".txt", ".md", ".markdown")
-_OUT_OF_MEMORY = (
-    f"it is broken, or needs more than {MAX_MEMORY_BYTES // 10**9} GB of memory to read"
-)
 
 
 class ReaderProcess:
@@ -45,15 +46,19 @@ class ReaderProcess:
         """Return `reader(name, data)`, or raise `UnreadableFile`."""
         if len(data) <= SMALL_TEXT_BYTES and name.lower().endswith(_PLAIN_TEXT):
             return reader(name, data)
+        size = len(data) / 1e6
+        megabytes = min(MIN_MEGABYTES + round(size * MEGABYTES_PER_MB), MAX_MEGABYTES)
+        seconds = min(MIN_SECONDS + round(size * SECONDS_PER_MB), MAX_SECONDS)
         child = self._child = self._child or _start()
         assert child.stdin and child.stdout
         try:
-            _send(child.stdin, (reader, name, data))
+            _send(child.stdin, (reader, name, data, megabytes, seconds))
             result = pickle.load(child.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             if self._stop() == -signal.SIGPROF:
-                raise UnreadableFile(f"it takes over {MAX_CPU_SECONDS} seconds to read") from None
-            raise UnreadableFile(_OUT_OF_MEMORY) from None
+                raise UnreadableFile(f"it takes over {seconds} seconds to read") from None
+            problem = f"it is broken, or needs more than {megabytes:,} MB of memory to read"
+            raise UnreadableFile(problem) from None
         if isinstance(result, UnreadableFile):
             raise result
         return cast(T, result)
@@ -91,20 +96,29 @@ def _send(pipe: IO[bytes], value: object) -> None:
 
 def serve() -> None:
     """Answer the parent's requests until it closes the pipe."""
-    import gc
-    import resource
-
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # macOS does not support it, and a lower limit may be in force
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     gc.set_threshold(100_000)  # readers make many objects and little garbage
     replies.write(_READY)
     replies.flush()
     while True:
-        reader, name, data = pickle.load(sys.stdin.buffer)
-        signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
+        reader, name, data, megabytes, seconds = pickle.load(sys.stdin.buffer)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
-            _send(replies, reader(name, data))
+            with _more_memory(megabytes):
+                _send(replies, reader(name, data))
         except UnreadableFile as error:
             _send(replies, error)
+
+
+@contextmanager
+def _more_memory(megabytes: int) -> Iterator[None]:
+    """Allow this much beyond what the process has, since earlier files leave some behind."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    with suppress(OSError, ValueError):  # only Linux has it, and a lower limit may be in force
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (used + megabytes * 10**6, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

@@ -25,10 +25,12 @@ def read(data: bytes) -> DocumentText:
         raise UnreadableFile("it is encrypted, or an old .ppt file under a new name")
     archive = open_document(data)
     parts, reader, lines = related_parts(archive, _PRESENTATION), SlideReader(), []
+    seen: set[str] = set()
     for page, entry in enumerate(parse_part(archive, _PRESENTATION).iter("{*}sldId"), 1):
         links = [str(value) for name, value in entry.items() if str(name).endswith("}id")]
-        if not links:
-            continue  # a section's list of slides
+        if not links or parts[links[0]] in seen:
+            continue  # a section's list of slides, or a slide that is listed twice
+        seen.add(parts[links[0]])
         slide = parse_part(archive, parts[links[0]])
         if slide.get("show") in ("0", "false"):
             continue
