@@ -8,6 +8,7 @@ and the time for which another thread keeps the interpreter's lock.
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import random
@@ -195,6 +196,13 @@ async def serve(config: Path, where: bool) -> None:
                     if (place := _place(frame)) and "selectors" not in frame.f_code.co_filename:
                         print(f"    {late * 1000:.0f} ms: {place}", file=sys.stderr)
 
+    def show_collection(phase: str, _: dict, began: list[float] = []) -> None:  # noqa: B006
+        if phase == "start":
+            began[:] = [time.thread_time()]
+        elif (took := time.thread_time() - began[0]) > 0.02:
+            print(f"    {took * 1000:.0f} ms: the garbage collector", file=sys.stderr)
+
+    gc.callbacks.extend([show_collection] * where)
     asyncio.get_running_loop().set_default_executor(DefaultExecutor())
     async with server_process(config, "127.0.0.1", 0, log=config.with_name("log")) as server:
         print(server.address, flush=True)

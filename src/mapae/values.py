@@ -26,6 +26,11 @@ def to_text(value: Json) -> str:
     return value if isinstance(value, str) else _ENCODER.encode(value)
 
 
+def large_to_text(value: Json) -> str:
+    """Like `to_text`, but other threads can run meanwhile."""
+    return value if isinstance(value, str) else "".join(json_parts(value))
+
+
 def literal(value: Json) -> str:
     """Return one line of JSON, so that the string "100" differs from the number 100."""
     return _ENCODER.encode(value)
@@ -98,14 +103,18 @@ def unescape_json(text: str) -> str:
     """If a string holds JSON, write its `\\u` escapes as letters, for the model and for masking."""
     if "\\u" in text and text.lstrip().startswith(("{", "[", '"')):
         with suppress(ValueError, RecursionError):
-            json.loads(text)
+            load_json(text)
             return _JSON_STRING.sub(lambda m: literal(unescape_json(json.loads(m[0]))), text)
     return text
 
 
 def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON and command lines allow but UTF-8 cannot encode."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    if text.isascii():
+        return text
+    if len(text) <= PART_CHARACTERS:
+        return text.encode(errors="replace").decode()
+    return "".join(replace_surrogates(part) for part in split_text(text, PART_CHARACTERS, ()))
 
 
 def local_time(moment: datetime, zone: tzinfo | None = None) -> str:

@@ -1,3 +1,5 @@
+from mapae import tool
+from mapae.testing import call
 import asyncio
 import json
 
@@ -50,3 +52,17 @@ def test_a_long_list_gives_few_schema_errors():
         assert len(error.context) == 6
     unique, rows = validator({"uniqueItems": True}), [{"n": n} for n in range(20_000)]
     assert unique.is_valid([*rows, {"n": True}]) and not unique.is_valid([*rows, {"n": 1.0}])
+
+
+async def test_a_large_result_is_stored_masked_and_read_back_whole(open_runtime):
+    value = {f"k{n}": {"text": "on time " * 200, "n": n / 4} for n in range(200)}
+
+    @tool(risk="read")
+    async def fetch() -> dict:
+        return value | {"phone": "010-2345-6789"}
+
+    runtime = await open_runtime([call("fetch"), "Done."], fetch)
+    outcome = await runtime.run("Fetch it.")
+    for reader in (runtime, await open_runtime([])):
+        [result] = [e for e in await reader.events(outcome.run) if e.type == "tool_result"]
+        assert result.to_json()["result"] == value | {"phone": "010-****-6789"}

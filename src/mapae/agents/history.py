@@ -12,11 +12,11 @@ from mapae.knowledge.memory import forgetting
 from mapae.messages import Message, ToolSpec, assistant, system, user
 from mapae.models.base import Request
 from mapae.models.prompting import cache_by_identity
-from mapae.values import map_text, to_text
+from mapae.values import large_to_text, map_text
 
 
 def result_message(call: Call, result: ev.ToolResult) -> Message:
-    text = result.shown or to_text(result.result)
+    text = result.shown or large_to_text(result.result)
     if result.status != "ok":
         text = f"{result.status}: {text}"
     elif result.repeat_of:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 from mapae.agents.context_window import ContextWindow
 from mapae.agents.internal_tools import handoff_answer, handoff_rejections
@@ -93,6 +93,7 @@ class RetryTracker:
 
 MAX_IDENTICAL_CALLS = 2
 MAX_FRUITLESS_SEARCHES = 2
+MAX_COMPARED_VALUES = 2000
 LONG_RESULT = 100
 """Two searches may share a short result, such as a stock of 0, without being the same."""
 
@@ -174,7 +175,8 @@ class LoopDetector:
             return
         similar = self._similar_searches(call)
         echoes = [value for _, value in leaves(call.arguments) if isinstance(value, str) and value]
-        results = {str(value) for _, value in leaves(result) if not isinstance(value, float)}
+        values = islice(leaves(result), MAX_COMPARED_VALUES)
+        results = {str(value) for _, value in values if not isinstance(value, float)}
         for echo in echoes:
             results = {
                 result_text.replace(echo, "") if len(result_text) < LONG_RESULT else result_text

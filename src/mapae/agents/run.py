@@ -185,7 +185,9 @@ class Run:
             ]
             await reject_calls(context, recorded_calls, refuse or {})
             await execute_calls(context, recorded_calls, self.tools)
-        return [self._result(call.result) for call in recorded_calls if call.result]
+        results = [call.result for call in recorded_calls if call.result]
+        whole = [result.result for result in results if not result.shown]
+        return await offload(whole, lambda: [self._result(result) for result in results])
 
     async def agent(
         self,

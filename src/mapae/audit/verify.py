@@ -329,5 +329,5 @@ def _check_content(
         if b'"stored"' in plain and (stored := from_json(plain).get("stored")):
             ConversationItems(connection, keys, run.conversation).verify(stored)
         previous = row.hash
-    for masked in connection.execute(_HIDDEN, {"this": run.id}).all() if run.has_hidden else ():
+    for masked in connection.execute(_HIDDEN, {"this": run.id}) if run.has_hidden else ():
         cipher.decrypt(masked.value, masked.placeholder.encode(), f"A masked value of run {run.id}")

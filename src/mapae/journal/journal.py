@@ -327,7 +327,8 @@ class Journal:
 
 def keyed_digest(key: bytes, *parts: Json) -> str:
     canonical = json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()
-    return hmac.digest(key, canonical, "sha256")[:16].hex()
+    # `hmac.digest` lets go of the interpreter's lock so briefly that no waiting thread gets it.
+    return hmac.new(key, canonical, "sha256").hexdigest()[:32]
 
 
 def count_running(connection: sa.Connection, user: str) -> int:

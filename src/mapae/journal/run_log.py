@@ -17,6 +17,7 @@ from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import has_key
 from mapae.journal.state import RunState
 from mapae.journal.tables import cap_usage, changes, events, runs
+from mapae.threads import offload
 from mapae.values import JsonObject
 
 TransactionCheck = Callable[[sa.Connection], None]
@@ -185,8 +186,8 @@ class RunLog:
         rows: list[JsonObject] = []
         columns: JsonObject = {"seq": new[-1].seq, "hash": self.hash, "unsealed": True}
         ended, usage = self.state.ending is not None, self.state.model_usage
-        for event in new:
-            stored = hash_chain.store(event, columns["hash"], self._cipher)
+        encoded, terms = await offload(new, self._encode, new)
+        for event, stored in zip(new, encoded, strict=True):
             rows.append(stored._asdict())
             columns |= projections.run_columns(event, ended) | {"hash": stored.hash}
             ended |= isinstance(event, ev.Ending)
@@ -198,7 +199,6 @@ class RunLog:
             del columns["status"], columns["reason"]  # unchanged; skip the index updates
         new_changes = [event for event in new if self._is_indexed(event)]
         new_decisions = [e for e in new if isinstance(e, ev.UserAction) or self._is_asked_about(e)]
-        terms = [row for event in new for row in self._search_rows(event)]
         while self.pii_values.unsaved_count > PII_BATCH and await self._store_pii_batch(new[0].seq):
             pass
         new_pii: list[str] = []
@@ -238,6 +238,14 @@ class RunLog:
                 self._shared.add_result(row["hash"], event, len(row["content"]))
         self._pubsub.committed(self, new)
         return True
+
+    def _encode(self, new: list[ev.Event]) -> tuple[list[hash_chain.StoredEvent], list[JsonObject]]:
+        """Return the events as they are stored, and their rows in the search index."""
+        encoded, previous = [], self.hash
+        for event in new:
+            encoded.append(stored := hash_chain.store(event, previous, self._cipher))
+            previous = stored.hash
+        return encoded, [row for event in new for row in self._search_rows(event)]
 
     async def _store_pii_batch(self, seq: int) -> bool:
         """Store some of the new masked values, unless the conversation has been erased."""

@@ -86,12 +86,13 @@ def rewrite_json_text(text: str, parsed: Json, masked: Json) -> str:
 
     Raises ValueError if a key appears twice, because `parsed` then lacks one of the values.
     """
-    parts = _JSON_TOKEN.split(text)
-    parts[1::2] = [
-        token if new is old or new == old else _to_token(new, isinstance(old, str))
-        for token, old, new in zip(parts[1::2], _flatten(parsed), _flatten(masked), strict=True)
-    ]
-    return "".join(parts)
+    parts, done = [], 0
+    tokens = _JSON_TOKEN.finditer(text)
+    for token, old, new in zip(tokens, _flatten(parsed), _flatten(masked), strict=True):
+        if not (new is old or new == old):
+            parts += [text[done : token.start()], _to_token(new, isinstance(old, str))]
+            done = token.end()
+    return "".join(parts) + text[done:]
 
 
 def _flatten(value: Json) -> list[Json]:

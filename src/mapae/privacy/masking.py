@@ -27,7 +27,7 @@ from mapae.privacy.known_values import KnownValueIndex
 from mapae.privacy.policy import Policy
 from mapae.privacy.spans import KINDS, Span, lazy_regex, replace_spans
 from mapae.privacy.text_tables import TextTable, find_tables
-from mapae.values import Json, JsonObject, replace_surrogates, to_text
+from mapae.values import Json, JsonObject, large_to_text, load_json, replace_surrogates, to_text
 
 MAX_PASSES = 5
 MIN_COLUMN_ITEMS = 3
@@ -276,10 +276,10 @@ class Masker:
     def _mask_json_text(self, text: str, path: FieldPath) -> str:
         """Mask a string that contains JSON, using its field names and the field rules."""
         try:
-            parsed = json.loads(text)
+            parsed = load_json(text)
             masked_value = self._walk(parsed, path, "", None)
             if self._rules:
-                return to_text(masked_value)
+                return large_to_text(masked_value)
             return rewrite_json_text(text, parsed, masked_value)
         except (ValueError, RecursionError):
             return self._mask_text_with_objects(text, path, "")

@@ -25,7 +25,15 @@ from mapae.privacy.policy import Policy
 from mapae.privacy.stream_masking import StreamMasker
 from mapae.schemas import branches, child_branches
 from mapae.threads import BATCH_ITEMS, is_large
-from mapae.values import Json, JsonObject, Placeholders, map_text, replace_surrogates
+from mapae.values import (
+    PART_CHARACTERS,
+    Json,
+    JsonObject,
+    Placeholders,
+    map_text,
+    replace_surrogates,
+    split_text,
+)
 
 __all__ = ["BadPlaceholder", "PersonalDataWithheld", "Policy", "Vault", "admit_placeholders"]
 
@@ -205,6 +213,8 @@ class Vault:
             return shown.get(name, name)
 
         def display_text(text: str) -> str:
+            if len(text) > PART_CHARACTERS:  # no other thread runs during a regular expression
+                return "".join(map(display_text, split_text(text, PART_CHARACTERS, "\n ,]")))
             return (
                 self.policy.placeholder.sub(show, self._repair_text(text)) if "_" in text else text
             )

@@ -79,7 +79,7 @@ async def call_once(proposal: Proposal) -> Output:
 async def as_result(proposal: Proposal, output: Output) -> Output:
     """Prepare a tool's output to be recorded: check it, and store its tables."""
     keeps = keeps_tables(proposal)
-    if not any(find_rows(output.value, lists=keeps)):
+    if not await offload(output.value, any, find_rows(output.value, lists=keeps)):
         return await as_json(proposal, output)
     try:
         if keeps:  # the limit on a result's size does not apply to its stored rows

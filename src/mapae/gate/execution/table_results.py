@@ -22,7 +22,7 @@ async def store_tables(proposal: Proposal, output: Output) -> Output:
     """Replace the result's rows with `Output.summaries`. Raises `TableError` past the limits."""
     context, tool, keeps = proposal.context, proposal.tool, keeps_tables(proposal)
     has_lists = keeps and not tool.internal
-    if not any(find_rows(output.value, lists=has_lists)):
+    if not await offload(output.value, any, find_rows(output.value, lists=has_lists)):
         return output
     value = output.value
     if tool.remote:

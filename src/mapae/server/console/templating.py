@@ -30,12 +30,16 @@ from mapae.server.rendering.i18n import ENGLISH, Translations, pick_language
 from mapae.server.rendering.safe_markdown import sanitize_markdown
 from mapae.server.responses import ApiError
 from mapae.server.service import UserService
-from mapae.values import Json, escape_invisible
+from mapae.threads import is_large
+from mapae.values import Json, escape_invisible, large_to_text
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+MAX_SHOWN_CHARACTERS = 1_000_000
+
+_INDENTED = json.JSONEncoder(ensure_ascii=False, indent=2)
 
 
 async def page(request: Request, service: UserService, template: str, **values: Any) -> Response:
@@ -110,6 +114,7 @@ def _templates(language: str, zone: tzinfo | None) -> Environment:
     environment.filters |= {"noted_first": noted_first, "argument_names": argument_names}
     for function in (
         markdown,
+        pretty,
         origin_note,
         batch_row_note,
         approval_line.comment_line,
@@ -147,8 +152,14 @@ def argument_names(rows: Iterable[BatchRow | RowState]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.arguments))
 
 
-def pretty(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+def pretty(value: Json, i18n: Translations = ENGLISH) -> str:
+    """Indent a value. A browser could not show all of a very long one."""
+    text = ""
+    for part in [value] if isinstance(value, str) else _INDENTED.iterencode(value):
+        text += part
+        if len(text) > MAX_SHOWN_CHARACTERS:
+            return f"{text[:MAX_SHOWN_CHARACTERS]}…\n\n{i18n.text('runs.cut')}"
+    return text
 
 
 def literal(value: Json) -> str:
@@ -159,6 +170,13 @@ def literal(value: Json) -> str:
     return escape_invisible(value if is_plain else json.dumps(value, ensure_ascii=False))
 
 
+def brief(value: Json) -> str:
+    """Return the start of `literal`."""
+    if is_large(value):
+        value = (value if isinstance(value, str) else large_to_text(value))[:200].strip()
+    return literal(value)[:200]
+
+
 def data_url(image: Image) -> str:
     is_picture = image.media_type in PICTURE_TYPES
     return f"data:{image.media_type};base64,{image.data}" if is_picture else ""
@@ -167,7 +185,7 @@ def data_url(image: Image) -> str:
 FILTERS: dict[str, Callable[[Any], Any]] = {
     "line_progress": approval_line.line_progress,
     "format_values": run_summary.format_values,
-    "pretty": pretty,
+    "brief": brief,
     "literal": literal,
     "data_url": data_url,
     "number": "{:,}".format,

@@ -13,12 +13,15 @@ from mapae.journal.state import RunState
 from mapae.privacy.vault import admit_placeholders
 from mapae.server.responses import ServiceUnavailable
 from mapae.server.service import UserService
+from mapae.threads import is_large, offload
 from mapae.tools import Tool
 from mapae.values import JsonObject
 
 CHECK_CALL = "mapae_check_call"
 WAIT_SECONDS = 25
 """Shorter than common client timeouts, so that the client always learns the call's id."""
+MAX_STRUCTURED_CHARACTERS = 200_000
+"""A larger object is sent only as text. The SDK would copy it several times on the event loop."""
 
 _CHECK_TOOL = types.Tool(
     name=CHECK_CALL,
@@ -56,7 +59,8 @@ async def call_tool(
     with suppress(TimeoutError, ServiceUnavailable):
         async with asyncio.timeout(WAIT_SECONDS):
             await service.wait(run)
-    return _result(service, await service.own_state(run))
+    state = await service.own_state(run)
+    return await offload(state.ending, _result, service, state)
 
 
 def _to_mcp_tool(tool: Tool) -> types.Tool:
@@ -98,6 +102,7 @@ def _result(service: UserService, state: RunState) -> types.CallToolResult:
         *(types.ImageContent(data=i.data, mime_type=i.media_type) for i in result.images),
     ]
     is_object = result.status == "ok" and isinstance(result.result, dict)
+    is_object = is_object and not is_large(result.result, MAX_STRUCTURED_CHARACTERS)
     meta: JsonObject = {"mapae/call": id, "mapae/status": result.status}
     for receipt in full_receipts(state):
         meta["mapae/receipt"] = receipt.to_json()

@@ -459,6 +459,7 @@ runs:
   cancel: [Cancel run, 실행 중지]
   arguments: [Arguments, 입력값]
   result: [Result, 결과]
+  cut: ["The rest is too long to show here. The API gives all of it.", "나머지는 너무 길어 표시하지 않습니다. 전체 내용은 API로 조회할 수 있습니다."]
   picture: [The picture of this step, 이 단계의 화면]
   reveal: [Show personal data, 개인정보 원문 보기]
   reveal_only: ["The value, just as it is shown", "열람할 값 (화면에 표시된 그대로)"]

@@ -7,7 +7,7 @@ import mcp_types as types
 
 from mapae.messages import PICTURE_TYPES, Image
 from mapae.tools import Output, RemoteError
-from mapae.values import Json, map_text, parse_json, to_text, unescape_json
+from mapae.values import Json, load_json, map_text, parse_json, to_text, unescape_json
 
 _TEXT_WITHHELD = "[The server's text is not shown, because it may hold restricted fields.]"
 
@@ -44,7 +44,7 @@ def _with_text(structured: Json, texts: list[str], hide_text: bool) -> Json:
     for text in texts:
         forms = {_canonical(text)}
         with suppress(ValueError, RecursionError):
-            forms.add(parsed := _canonical(json.loads(text)))
+            forms.add(parsed := _canonical(load_json(text)))
             if parsed == whole:
                 structured = parse_json(text)  # the SDK has rounded long decimals in its copy
         if text.strip() and not forms & copies:
