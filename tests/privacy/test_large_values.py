@@ -1,13 +1,13 @@
-from mapae import tool
-from mapae.testing import call
 import asyncio
 import json
 
 import pytest
 
+from mapae import tool
 from mapae.privacy.policy import WINDOW
 from mapae.privacy.vault import Policy, Vault
 from mapae.schemas import validator
+from mapae.testing import call
 from mapae.values import json_parts
 
 FILLER = "the parcel was delivered on time. " * 1000

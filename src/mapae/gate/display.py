@@ -35,8 +35,8 @@ def present(vault: Vault, state: RunState, event: E) -> E:
         rest = _displayed(vault, event.model_copy(update={"result": None}))
         return rest.model_copy(update={"result": _displayed_copy(vault, event.result), **cause})
     if isinstance(event, ToolCalled):
-        rest = _displayed(vault, event.model_copy(update={"arguments": {}}))
-        return rest.model_copy(update={"arguments": _displayed_copy(vault, event.arguments)})
+        called = _displayed(vault, event.model_copy(update={"arguments": {}}))
+        return called.model_copy(update={"arguments": _displayed_copy(vault, event.arguments)})
     return _displayed(vault, event)
 
 

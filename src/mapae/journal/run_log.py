@@ -17,7 +17,7 @@ from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import has_key
 from mapae.journal.state import RunState
 from mapae.journal.tables import cap_usage, changes, events, runs
-from mapae.threads import offload
+from mapae.threads import is_large
 from mapae.values import JsonObject
 
 TransactionCheck = Callable[[sa.Connection], None]
@@ -186,7 +186,8 @@ class RunLog:
         rows: list[JsonObject] = []
         columns: JsonObject = {"seq": new[-1].seq, "hash": self.hash, "unsealed": True}
         ended, usage = self.state.ending is not None, self.state.model_usage
-        encoded, terms = await offload(new, self._encode, new)
+        encode = partial(self._encode, new)
+        encoded, terms = await asyncio.to_thread(encode) if is_large(new, SMALL_BYTES) else encode()
         for event, stored in zip(new, encoded, strict=True):
             rows.append(stored._asdict())
             columns |= projections.run_columns(event, ended) | {"hash": stored.hash}

@@ -212,12 +212,13 @@ class Vault:
                 shown[name] = self.display_value(match[1], self._table[name])
             return shown.get(name, name)
 
+        def display_part(text: str) -> str:
+            return self.policy.placeholder.sub(show, self._repair_text(text))
+
         def display_text(text: str) -> str:
-            if len(text) > PART_CHARACTERS:  # no other thread runs during a regular expression
-                return "".join(map(display_text, split_text(text, PART_CHARACTERS, "\n ,]")))
-            return (
-                self.policy.placeholder.sub(show, self._repair_text(text)) if "_" in text else text
-            )
+            if "_" not in text:
+                return text
+            return "".join(map(display_part, split_text(text, PART_CHARACTERS, "\n ,]")))
 
         return map_text(value, display_text)
 

@@ -99,13 +99,15 @@ def _holds_numbers(column: Column, cells: Sequence[Cell]) -> bool:
 
 def _names_in_other_cells(table: Table) -> dict[str, list[Span]]:
     """Find the table's own names in its free text, since a query may select that text alone."""
-    names, texts = KnownValueIndex(), set[str]()
+    names, initials, texts = KnownValueIndex(), set[str](), set[str]()
     for column, cells in zip(table.columns, table.cells, strict=True):
         if column.personal == "NAME":
-            names.add([str(cell) for cell in set(cells) if cell], "NAME")
+            names.add(distinct := [str(cell) for cell in set(cells) if cell], "NAME")
+            initials.update(name[0] for name in distinct)
         elif column.type == "text" and not (column.personal or column.rule):
-            texts.update(map(str, filter(None, cells)))
-    found = ((text, list(names.find(text))) for text in (texts if names else ()))
+            texts.update(str(cell) for cell in cells if cell)
+    candidates = (text for text in (texts if names else ()) if not initials.isdisjoint(text))
+    found = ((text, list(names.find(text))) for text in candidates)
     return {text: merge_overlapping(spans) for text, spans in found if spans}
 
 

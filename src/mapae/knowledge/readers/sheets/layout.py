@@ -18,7 +18,7 @@ _TOTAL = re.compile(
     r"|(?:.{1,30} )?계|총\s*[합액]|합|평\s*균|sum|average)\s*[\])>:]?(?:\s*\(.{0,20}\))?",
     re.IGNORECASE,
 )
-_TOTAL_WORD = re.compile(r"[계합총균a-zA-Z]")
+_TOTAL_WORD = re.compile(r"[계합총균]|total|sum|average", re.IGNORECASE)
 """A quick test that most cells fail."""
 _UNIT = re.compile(r"-|[(\[].{1,12}[)\]]|[천만]?원|백만원|%|건|KRW|USD")
 _FOOTNOTE = re.compile(r"[※*#]|```|주\s?\d?\)|[^:]{1,20}:\s|.*이하\s*여백|-?\s*끝\s*[-.]?$")
