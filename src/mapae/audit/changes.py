@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from mapae.audit.damage import DamageCheck
-from mapae.audit.query import Query, runs_with_events
-from mapae.errors import NotFound, Tampered, UsageError
+from mapae.audit.query import Query
+from mapae.errors import UsageError
 from mapae.gate.display import display_value
 from mapae.gate.states import call_state, change_calls
 from mapae.journal import pauses
@@ -56,7 +56,9 @@ class ChangeReader:
         self._zone = zone
         self._pauses = pauses.spans(connection)
 
-    def find(self, query: Query, after: str) -> Generator[tuple[ChangeRecord, RunLog | None]]:
+    def find(
+        self, query: Query, after: str, batch_size: int
+    ) -> Generator[tuple[ChangeRecord, RunLog | None]]:
         """Yield the matching changes that come after that call, newest run first.
 
         Each comes with its run, unless that is damaged. `with_arguments` completes it.
@@ -78,11 +80,9 @@ class ChangeReader:
             )
             with_value = sa.select(terms.c.call).where(terms.c.run == sa.bindparam("this"), has)
 
-        check = DamageCheck(connection, self._journal.keys)
         selection = selection.order_by(runs.c.started.desc(), runs.c.id.desc())
-        with closing(runs_with_events(connection, selection)) as found:
-            for run, rows in found:
-                log = None if check.is_damaged(run, rows) else self._read(run.id)
+        with closing(self._read(selection, batch_size)) as found:
+            for run, log in found:
                 if not log:
                     yield from [] if run.id == last_run else [(self._damaged(run), None)]
                     continue
@@ -97,11 +97,17 @@ class ChangeReader:
                     if _matches(query, run.user, call):
                         yield self._describe(log, call), log
 
-    def _read(self, run: str) -> RunLog | None:
-        try:
-            return self._journal.read_run(self._connection, run)
-        except (NotFound, Tampered):
-            return None
+    def _read(
+        self, selection: sa.Select[Any], batch_size: int
+    ) -> Generator[tuple[Any, RunLog | None]]:
+        """Yield each selected run's row, with its log unless it is damaged."""
+        check = DamageCheck(self._connection, self._journal.keys)
+        with self._connection.execute(selection.execution_options(yield_per=batch_size)) as found:
+            for batch in found.partitions():
+                logs = self._journal.read_runs(self._connection, [run.id for run in batch])
+                for run in batch:
+                    log = logs.get(run.id)
+                    yield run, None if log and check.differs(run, vars(log.state.started)) else log
 
     def _damaged(self, run: Any) -> ChangeRecord:
         return ChangeRecord(

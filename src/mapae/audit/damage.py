@@ -15,7 +15,7 @@ from mapae.journal.journal import RUN_ID
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import Cipher, Keys, conversation_key
 from mapae.journal.tables import settings
-from mapae.values import Frozen
+from mapae.values import Frozen, JsonObject
 
 _SETTING = "failed_verification"
 
@@ -55,8 +55,6 @@ class DamageCheck:
 
     def is_damaged(self, run: Any, rows: Sequence[hash_chain.StoredEvent]) -> bool:
         """`rows` may go beyond `run.seq`, if events were added between the two reads."""
-        if self._failed and self._failed.run == run.id:
-            return True
         if not 0 < run.seq <= len(rows) or rows[run.seq - 1].hash != run.hash:
             return True
         try:
@@ -70,6 +68,12 @@ class DamageCheck:
                 previous = row.hash
             started, *_ = (json.loads(row.facts) for row in rows)
         except (Tampered, ValueError):
+            return True
+        return self.differs(run, started)
+
+    def differs(self, run: Any, started: JsonObject) -> bool:
+        """Check a run whose chain is sound against its index row and the last verification."""
+        if self._failed and self._failed.run == run.id:
             return True
         indexed = {"run": run.id, "user": run.user, "tenant": run.tenant, "agent": run.agent}
         return any(started.get(name) != value for name, value in indexed.items())

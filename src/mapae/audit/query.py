@@ -7,7 +7,6 @@ import json
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +15,7 @@ from mapae.gate.states import call_state, change_calls
 from mapae.journal.indexes import search
 from mapae.journal.security.hash_chain import StoredEvent, restore
 from mapae.journal.state import RunState
+from mapae.journal.stored_runs import events_of
 from mapae.journal.tables import events, runs
 from mapae.values import Frozen, JsonObject
 
@@ -106,11 +106,9 @@ def runs_with_events(
     """Yield each selected run with its events, loading a bounded batch at a time."""
     with connection.execute(selection.execution_options(yield_per=RUN_BATCH_SIZE)) as found:
         for batch in _batches(found):
-            query = sa.select(events).where(events.c.run.in_([run.id for run in batch]))
-            rows = map(StoredEvent._make, connection.execute(query.order_by("run", "seq")).all())
-            by_run = {run: list(run_rows) for run, run_rows in groupby(rows, lambda row: row.run)}
+            by_run = events_of(connection, [run.id for run in batch])
             for run in batch:
-                yield run, by_run.get(run.id, [])
+                yield run, by_run[run.id]
 
 
 def _batches(found: sa.Result[Any]) -> Iterator[list[Any]]:

@@ -31,6 +31,7 @@ from mapae.journal.indexes.backfill import backfill
 from mapae.journal.journal import Journal
 from mapae.journal.run_log import RunLog
 from mapae.journal.security.rollback import BEHIND
+from mapae.journal.stored_runs import BATCH_SIZE
 from mapae.journal.tables import runs
 from mapae.privacy.vault import Policy
 from mapae.tools import Tool
@@ -137,7 +138,7 @@ class Audit:
 
         def read(connection: sa.Connection) -> list[tuple[ChangeRecord, RunLog | None]]:
             reader = ChangeReader(connection, self.journal, self.config.zone)
-            with closing(reader.find(query, after)) as found:
+            with closing(reader.find(query, after, min(limit, BATCH_SIZE))) as found:
                 return list(islice(found, limit))
 
         await backfill(self.journal)

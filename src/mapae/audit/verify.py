@@ -5,7 +5,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -20,6 +20,7 @@ from mapae.audit.seals import SIGNING_KEY, Seal, SealFolder, last_seal, line_has
 from mapae.errors import Tampered
 from mapae.journal import events as ev
 from mapae.journal.conversation_items import ConversationItems
+from mapae.journal.database import execute_raw
 from mapae.journal.indexes import backfill, projections, search
 from mapae.journal.indexes.decisions import expected_rows
 from mapae.journal.journal import ADMINISTRATION, keyed_digest
@@ -37,7 +38,7 @@ from mapae.journal.tables import (
     search_terms,
 )
 from mapae.messages import Usage
-from mapae.values import JsonObject
+from mapae.values import Json, JsonObject
 
 
 @dataclass
@@ -169,10 +170,12 @@ _RUNS = (
     .outerjoin(conversations, conversations.c.id == runs.c.conversation)
     .order_by(runs.c.started)
 )
-_CHANGES = sa.select(changes).where(changes.c.run == sa.bindparam("this"))
-_CAP_USAGE = sa.select(cap_usage).where(cap_usage.c.run == sa.bindparam("this"))
+_THIS = sa.bindparam("this", type_=sa.Text)
+_OF_RUN = {table: sa.select(table).where(table.c.run == _THIS) for table in (*RUN_INDEXES, hidden)}
+_MASKED = sa.select(hidden.c.value).where(
+    hidden.c.conversation == _THIS, hidden.c.placeholder == sa.bindparam("placeholder")
+)
 _HAS_CHANGES = sa.exists().where(changes.c.run == runs.c.id).label("has_changes")
-_HIDDEN = sa.select(hidden).where(hidden.c.run == sa.bindparam("this"))
 _HAS_HIDDEN = sa.exists().where(hidden.c.run == runs.c.id).label("has_hidden")
 
 
@@ -197,13 +200,14 @@ def verify(
             if (line := folder.line(number)) is None:
                 raise Tampered(f"Seal {number} is missing: there is no {folder.file(number)}.")
             verifier.add_seal(line, key, f"Seal {number}")
-        is_indexed = not backfill.is_due(connection)
+        is_indexed, digest = not backfill.is_due(connection), partial(keyed_digest, digest_key)
         for run, rows in runs_with_events(connection, _RUNS.add_columns(_HAS_CHANGES, _HAS_HIDDEN)):
             sealed = verifier.check_run(run.id, rows)
-            _check_indexes(connection, run, rows)
-            _check_content(connection, keys, verifier, run, rows)
+            facts = _check_indexes(connection, run, rows)
+            cipher = _check_content(connection, keys, verifier, run, rows)
             if is_indexed and run.has_changes:
-                _check_findable(connection, keys, partial(keyed_digest, digest_key), run, rows)
+                _check_decisions(connection, run, facts)
+                _check_findable(connection, cipher, digest, run, rows, facts)
             if not run.unsealed and sealed < len(rows):
                 raise Tampered(f"Run {run.id} is marked as sealed, but no seal has its end.")
         verifier.check_no_run_missing()
@@ -221,20 +225,29 @@ def _stored_public_key(connection: sa.Connection, keys: Keys, seals: int) -> Ed2
     return Ed25519PrivateKey.from_private_bytes(secret or bytes(32)).public_key()
 
 
+def _rows_of(connection: sa.Connection, table: sa.Table, run: Any) -> Iterator[JsonObject]:
+    found, names = execute_raw(connection, _OF_RUN[table], {"this": run.id}), table.c.keys()
+    return (dict(zip(names, row, strict=True)) for row in found)
+
+
+def _as_set(rows: Iterable[JsonObject]) -> set[frozenset[tuple[str, Json]]]:
+    return {frozenset(row.items()) for row in rows}
+
+
 def _check_indexes(
     connection: sa.Connection, run: Any, rows: Sequence[hash_chain.StoredEvent]
-) -> None:
-    """Rebuild the run's index rows from its events, and compare them with the stored rows."""
+) -> list[ev.Event]:
+    """Rebuild the run's index rows from its facts, and compare them. Return the facts as events."""
     if len(rows) < run.seq or not rows:
         raise Tampered(f"The tail of run {run.id} was cut: it has {len(rows)} events of {run.seq}.")
     columns: JsonObject = {"seq": len(rows), "hash": rows[-1].hash, "usage_hour": None}
     columns |= dict.fromkeys(projections.USAGE_COLUMNS, 0)
     calls: dict[str, JsonObject] = {}
     caps: dict[str, list[JsonObject]] = {}
-    ended, usage = False, Usage()
+    facts, ended, usage = [], False, Usage()
     for row in rows:
         try:
-            event = hash_chain.restore(row, b"", None)
+            facts.append(event := hash_chain.restore(row, b"", None))
         except (ValueError, KeyError, TypeError):
             raise Tampered(f"Event {row.seq} of run {run.id} was edited.") from None
         if (event.run, event.seq) != (run.id, row.seq):
@@ -261,48 +274,48 @@ def _check_indexes(
         run.tenant,
     ):
         raise Tampered(f"The owner of conversation {run.conversation} was edited.")
-    found = connection.execute(_CHANGES, {"this": run.id}).all() if run.has_changes else []
-    indexed = {change.call: change._asdict() for change in found}
+    found = _rows_of(connection, changes, run) if run.has_changes else []
+    indexed = {change["call"]: change for change in found}
     for call in sorted(calls.keys() | indexed.keys()):
         if calls.get(call) != indexed.get(call):
             raise Tampered(
                 f"The index of changes was edited: call {call} is not as its events say."
             )
-    used = connection.execute(_CAP_USAGE, {"this": run.id}).all() if run.has_changes else []
-    expected = {frozenset(row.items()) for rows in caps.values() for row in rows}
-    if {frozenset(row._asdict().items()) for row in used} != expected:
+    used = _rows_of(connection, cap_usage, run) if run.has_changes else []
+    if _as_set(used) != _as_set(row for rows in caps.values() for row in rows):
         raise Tampered(f"The index of caps was edited: run {run.id} is not as its events say.")
+    return facts
+
+
+def _check_decisions(connection: sa.Connection, run: Any, facts: list[ev.Event]) -> None:
+    if _as_set(_rows_of(connection, decisions, run)) != _as_set(expected_rows(facts)):
+        raise Tampered(f"The index of decisions was edited: run {run.id} is not as its events say.")
 
 
 def _check_findable(
     connection: sa.Connection,
-    keys: Keys,
+    cipher: Cipher | None,
     digest: search.Digest,
     run: Any,
     rows: Sequence[hash_chain.StoredEvent],
+    facts: list[ev.Event],
 ) -> None:
-    """Check that nobody has hidden a change from search, or edited the index of decisions."""
-    key = keys.get(connection, conversation_key(run.conversation))
-    cipher = Cipher(key) if key else None
-    hashes = [hash_chain.START, *(row.hash for row in rows)]
-    found = [hash_chain.restore(row, hashes[at], cipher) for at, row in enumerate(rows)]
-    stored = connection.execute(sa.select(decisions).filter_by(run=run.id))
-    expected = {frozenset(row.items()) for row in expected_rows(found)}
-    if {frozenset(row._asdict().items()) for row in stored} != expected:
-        raise Tampered(f"The index of decisions was edited: run {run.id} is not as its events say.")
-    if not cipher:
+    """Check that nobody has hidden a change from search."""
+    intents = [event.seq - 1 for event in facts if isinstance(event, ev.Intent)]
+    if not (cipher and intents):
         return
-    masked = connection.execute(sa.select(hidden).filter_by(conversation=run.conversation))
-    real = {
-        row.placeholder: cipher.decrypt(
-            row.value, row.placeholder.encode(), "A masked value"
-        ).decode()
-        for row in masked
-    }
-    terms = sa.select(search_terms.c.call, search_terms.c.term).filter_by(run=run.id)
-    indexed = set(map(tuple, connection.execute(terms)))
-    for event in found:
-        for row in search.rows_for(digest, event, real) if isinstance(event, ev.Intent) else ():
+    indexed = {(row["call"], row["term"]) for row in _rows_of(connection, search_terms, run)}
+    for at in intents:
+        intent = hash_chain.restore(rows[at], rows[at - 1].hash, cipher)
+        assert isinstance(intent, ev.Intent)
+        real = {
+            name: cipher.decrypt(value, name.encode(), "A masked value").decode()
+            for name in search.placeholders_in(intent.arguments)
+            for (value,) in execute_raw(
+                connection, _MASKED, {"this": run.conversation, "placeholder": name}
+            ).fetchall()
+        }
+        for row in search.rows_for(digest, intent, real):
             if row["is_value"] and (row["call"], row["term"]) not in indexed:
                 raise Tampered(f"The search index was edited: it hides call {row['call']}.")
 
@@ -313,13 +326,16 @@ def _check_content(
     verifier: ChainVerifier,
     run: Any,
     rows: Sequence[hash_chain.StoredEvent],
-) -> None:
-    """Decrypt the run's content, which also detects an event forged since the last seal."""
+) -> Cipher | None:
+    """Decrypt the run's content, which also detects an event forged since the last seal.
+
+    Return its cipher, unless it was erased.
+    """
     name = conversation_key(run.conversation)
     if (key := keys.get(connection, name)) is None:
         if not verifier.was_erased(name):
             raise Tampered(f"The key of run {run.id} was removed, and no seal records an erasure.")
-        return
+        return None
     cipher, previous = Cipher(key), hash_chain.START
     for row in rows:
         description, content = f"Event {row.seq} of run {run.id}", row.content or b""
@@ -329,5 +345,7 @@ def _check_content(
         if b'"stored"' in plain and (stored := from_json(plain).get("stored")):
             ConversationItems(connection, keys, run.conversation).verify(stored)
         previous = row.hash
-    for masked in connection.execute(_HIDDEN, {"this": run.id}) if run.has_hidden else ():
-        cipher.decrypt(masked.value, masked.placeholder.encode(), f"A masked value of run {run.id}")
+    for masked in _rows_of(connection, hidden, run) if run.has_hidden else ():
+        name = masked["placeholder"]
+        cipher.decrypt(masked["value"], name.encode(), f"A masked value of run {run.id}")
+    return cipher

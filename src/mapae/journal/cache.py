@@ -100,9 +100,11 @@ class ConversationCache:
                 del self._entries[next(iter(self._entries))]
             return entry
 
-    def with_values(self, connection: sa.Connection, id: str, key: bytes | None) -> Conversation:
+    def with_values(
+        self, connection: sa.Connection, id: str, key: bytes | None, count: int | None = None
+    ) -> Conversation:
         """Like `get`, and bring its masked values up to date."""
-        if not (entry := self.get(id, key)).pii_values.sync(connection):
+        if not (entry := self.get(id, key)).pii_values.sync(connection, count):
             with self._lock:
                 self._entries.pop(id, None)
             (entry := self.get(id, key)).pii_values.sync(connection)

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -16,7 +16,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from mapae.config import Config
-from mapae.errors import Cause, NotFound, Refused, UsageError
+from mapae.errors import Cause, NotFound, Refused, Tampered, UsageError
 from mapae.journal import clock, pauses
 from mapae.journal import events as ev
 from mapae.journal.cache import CachedRun, Conversation, ConversationCache
@@ -27,6 +27,7 @@ from mapae.journal.run_log import EventBatch, RunLog, TransactionCheck
 from mapae.journal.security.keys import DIGESTS, Keys, conversation_key
 from mapae.journal.security.rollback import RollbackGuard
 from mapae.journal.state import RunState
+from mapae.journal.stored_runs import stored_runs
 from mapae.journal.tables import ADMINISTRATION as ADMINISTRATION
 from mapae.journal.tables import conversations, runs
 from mapae.users import User, os_account
@@ -189,6 +190,21 @@ class Journal:
         log, stored = self._fetch_run(connection, run)
         log.apply(stored)
         return log
+
+    def read_runs(self, connection: sa.Connection, ids: Iterable[str]) -> dict[str, RunLog]:
+        """Load a list's runs in a few queries. A run that is gone or damaged is left out."""
+        logs = {}
+        for run, rows in stored_runs(connection, ids):
+            try:
+                name = conversation_key(run.conversation)
+                key = self.keys.unwrap(name, run.master, run.wrapped) if run.master else None
+                shared = self.cache.with_values(connection, run.conversation, key, run.pii_count)
+                (log := self._log(run.id, shared)).apply(EventBatch(run.epoch, rows))
+            except (Tampered, ValueError):
+                continue
+            if 0 < log.seq == run.seq and log.hash == run.hash:
+                logs[run.id] = log
+        return logs
 
     async def states(self, conversation: str, wanted: Sequence[str]) -> list[RunState]:
         """Return up to `MAX_HISTORY_RUNS` runs, skipping any that retention has removed.

@@ -14,15 +14,19 @@ from mapae.values import Placeholders
 _COUNTER = sa.bindparam("counter", type_=sa.Text)
 _ITS_ROWS = hidden.c.conversation == sa.bindparam("this", type_=sa.Text)
 _ROWS = sa.select(hidden.c.placeholder, hidden.c.value).where(_ITS_ROWS)
-_COUNT = sa.select(
-    sa.func.coalesce(
-        sa.select(sa.cast(settings.c.value, sa.Integer))
-        .where(settings.c.name == _COUNTER)
-        .scalar_subquery(),
-        # The count is stored with the first new value. Conversations from 0.1.0 have none.
-        sa.select(sa.func.count()).where(_ITS_ROWS).scalar_subquery(),
+
+
+def count_of(conversation: sa.ColumnElement[str]) -> sa.ColumnElement[int]:
+    """Return an expression for the number of a conversation's stored values."""
+    stored = sa.select(sa.cast(settings.c.value, sa.Integer)).where(
+        settings.c.name == sa.literal(pii_count_name("")).concat(conversation)
     )
-)
+    # The count is stored with the first new value. Conversations from 0.1.0 have none.
+    counted = sa.select(sa.func.count()).where(hidden.c.conversation == conversation)
+    return sa.func.coalesce(stored.scalar_subquery(), counted.scalar_subquery())
+
+
+_COUNT = sa.select(count_of(sa.bindparam("this", type_=sa.Text)))
 _LOCK_COUNT = sa.text(
     "INSERT INTO settings (name, value) VALUES (:counter, '')"
     " ON CONFLICT (name) DO UPDATE SET value = settings.value"
@@ -46,14 +50,15 @@ class PiiValues(Placeholders):
     def unsaved_count(self) -> int:
         return len(self) - len(self._stored) if self._cipher else 0
 
-    def sync(self, connection: sa.Connection) -> bool:
+    def sync(self, connection: sa.Connection, expected: int | None = None) -> bool:
         """Add the values that others have stored. Return False if the database disagrees.
 
         That happens after a restore, or if two processes chose one placeholder for two values.
+        `expected` is the count, if the caller has just read it.
         """
-        if self._cipher is None:
+        known, names = len(self._stored), {"this": self._conversation}
+        if self._cipher is None or expected == known:
             return True
-        known, names = len(self._stored), self._counter | {"this": self._conversation}
         [(count,)] = execute_raw(connection, _COUNT, names).fetchall()
         if count > known:
             return self._load(connection) <= len(self._stored)

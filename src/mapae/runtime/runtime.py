@@ -281,6 +281,11 @@ class Runtime(Generic[OutputT]):
         """Load the run's state, events and cards as of one moment."""
         return RunSnapshot(self._services, await self._journal.load(run))
 
+    async def snapshots(self, runs: Sequence[str]) -> dict[str, RunSnapshot]:
+        """Like `snapshot`, for a list of runs. Those that are gone or damaged are left out."""
+        logs = await self._journal.database.read(lambda c: self._journal.read_runs(c, runs))
+        return {run: RunSnapshot(self._services, log) for run, log in logs.items()}
+
     async def model_view(self, run: str) -> list[Exchange]:
         """Return exactly what the model was sent at each step, and what it replied."""
         return await results.exchanges(self._services, await self._journal.load(run))

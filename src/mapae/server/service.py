@@ -118,6 +118,15 @@ class UserService:
             raise NotFound(f"There is no run {run}.")
         return viewer_role, snapshot
 
+    async def open_all(self, rows: Sequence[RunRow]) -> dict[str, RunSnapshot]:
+        """Load listed runs by id, except those that are damaged or that the caller may not see."""
+        found = await self._runtime.snapshots([row.id for row in rows])
+        return {
+            run: snapshot
+            for run, snapshot in found.items()
+            if await permissions.viewer_role(self._runtime, self.user, snapshot.state)
+        }
+
     async def viewer_role(self, run: str) -> ViewerRole:
         return "owner" if run in self._started else (await self.open(run))[0]
 

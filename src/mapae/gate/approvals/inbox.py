@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack, get_args
 
 from sqlalchemy import Connection
 
-from mapae.errors import NotFound, Tampered, UsageError, did_you_mean
+from mapae.errors import UsageError, did_you_mean
 from mapae.gate.approvals.line import is_approver_of
 from mapae.gate.approvals.pending import CardReader, Pending, is_waiting
 from mapae.journal.indexes import inbox as index
@@ -54,14 +54,16 @@ async def inbox(
 
     def read(connection: Connection) -> list[tuple[str, RunLog | None]]:
         rows = index.page(connection, journal.digest, signer, query)
-        logs = {run: _try_read(journal, connection, run) for run in {row.run for row in rows}}
-        return [(row.call, logs[row.run]) for row in rows]
+        logs = journal.read_runs(connection, {row.run for row in rows})
+        return [(row.call, logs.get(row.run)) for row in rows]
 
     while query.limit > 0:
         rows = await journal.database.read(read)
-        for call, log in rows:
-            if on_damaged and not log:
-                on_damaged(run_of(call))
+        # A damaged run is skipped, so that the others can still be decided.
+        for run in {run_of(call) for call, log in rows if not log}:
+            logging.getLogger("mapae").error("The inbox leaves out run %s, which is damaged.", run)
+            if on_damaged:
+                on_damaged(run)
         kept = [
             await reader.describe(log, log.state.calls[call])
             for call, log in rows
@@ -95,15 +97,6 @@ def _query(signer: Signer | None, options: InboxOptions) -> InboxQuery:
         raise UsageError(f"The view `{view}` needs a user.")
     fields: JsonObject = {**options}
     return InboxQuery(**fields)
-
-
-def _try_read(journal: Journal, connection: Connection, run: str) -> RunLog | None:
-    """Skip a damaged run, so that the others can still be decided."""
-    try:
-        return journal.read_run(connection, run)
-    except (NotFound, Tampered) as error:
-        logging.getLogger("mapae").error("The inbox leaves out run %s: %s", run, error)
-        return None
 
 
 def _is_listed(signer: Signer | None, view: View, log: RunLog, id: str) -> bool:

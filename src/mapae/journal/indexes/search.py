@@ -161,6 +161,11 @@ def _value_rows(digest: Digest, event: ev.Event, real: Mapping[str, str]) -> lis
     return _rows(event, terms + [(digest("word", one), False) for one in loose if one])
 
 
+def placeholders_in(value: Json) -> set[str]:
+    """Return the placeholders whose real values the index rows of this value depend on."""
+    return {found[0] for text in _texts(value) for found in _PLACEHOLDER.finditer(text)}
+
+
 def rows_for_erased(digest: Digest, event: ev.Event) -> list[JsonObject]:
     """Return the rows of a change that was erased before it was indexed, from its facts."""
     is_change = isinstance(event, ev.Intent) or getattr(event, "risk", "") not in ("", "read")

@@ -74,8 +74,12 @@ class Keys:
 
     def get(self, connection: sa.Connection, name: str) -> bytes | None:
         for master, wrapped in execute_raw(connection, _BY_NAME, {"name": name}).fetchall():
-            return self._master(master).decrypt(wrapped, name.encode(), f"The key {name}")
+            return self.unwrap(name, master, wrapped)
         return None
+
+    def unwrap(self, name: str, master: str, wrapped: bytes) -> bytes:
+        """Decrypt a row of the `keys` table."""
+        return self._master(master).decrypt(wrapped, name.encode(), f"The key {name}")
 
     def get_or_make(self, connection: sa.Connection, name: str) -> bytes:
         if (existing := self.get(connection, name)) is not None:

@@ -7,14 +7,13 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import NamedTuple, Self, TypeVar
 
-from mapae.errors import Tampered
 from mapae.gate.approvals.pending import is_waiting
 from mapae.gate.states import CLEARED, call_state, change_calls
 from mapae.journal import events as ev
 from mapae.journal.event_values import CallState
 from mapae.journal.events import Event, Recorded
 from mapae.messages import Usage
-from mapae.runtime import Pending, RunRow
+from mapae.runtime import Pending, RunRow, RunSnapshot
 from mapae.server.auth import permissions
 from mapae.server.rendering.plans import step_verdict
 from mapae.server.service import UserService
@@ -166,10 +165,13 @@ class RunBrief(NamedTuple):
     is_damaged: bool = False
 
 
-async def run_brief(service: UserService, row: RunRow) -> RunBrief:
-    try:
-        _, snapshot = await service.open(row.id)
-    except Tampered:
+async def run_briefs(service: UserService, rows: Sequence[RunRow]) -> list[RunBrief]:
+    snapshots = await service.open_all(rows)
+    return [await _brief(snapshots.get(row.id)) for row in rows]
+
+
+async def _brief(snapshot: RunSnapshot | None) -> RunBrief:
+    if not snapshot:
         return RunBrief(is_damaged=True)
     changes = [call_state(snapshot.state, call) for call in change_calls(snapshot.state)]
     return RunBrief(await snapshot.request(), changes)

@@ -9,7 +9,7 @@ from mapae.errors import NotFound, Tampered
 from mapae.runtime import RunRow
 from mapae.server.auth import permissions
 from mapae.server.auth.dependencies import CurrentService
-from mapae.server.console.run_view import RunBrief, RunView, run_brief
+from mapae.server.console.run_view import RunBrief, RunView, run_briefs
 from mapae.server.console.templating import page, render
 from mapae.server.service import UserService
 
@@ -57,7 +57,7 @@ async def runs(
     rows = await service.runs(
         limit=PAGE_SIZE + 1, before=before, status=status or None, search=search
     )
-    listed = [(row, await run_brief(service, row)) for row in rows[:PAGE_SIZE]]
+    listed = list(zip(rows, await run_briefs(service, rows[:PAGE_SIZE]), strict=False))
     older = rows[PAGE_SIZE - 1].started if len(rows) > PAGE_SIZE else None
     failed = await service.app_state.runtime.audit.failed_verification()
     return await page(
@@ -177,10 +177,9 @@ async def _history(service: UserService) -> list[tuple[RunRow, bool, RunBrief]]:
     firsts = {row.conversation: row for row in rows}
     lasts = {row.conversation: row for row in reversed(rows)}
     waiting = {row.conversation for row in rows if row.status == "waiting"}
-    titled = [
-        (lasts[id], id in waiting, await run_brief(service, firsts[id]))
-        for id in list(firsts)[:PAGE_SIZE]
-    ]
+    briefs = await run_briefs(service, list(firsts.values())[:PAGE_SIZE])
     return [
-        (row, waits, first) for row, waits, first in titled if first.message or first.is_damaged
+        (lasts[id], id in waiting, first)
+        for id, first in zip(firsts, briefs, strict=False)
+        if first.message or first.is_damaged
     ]
