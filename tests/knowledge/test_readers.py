@@ -263,3 +263,8 @@ def test_a_small_file_gets_little_memory():
             process.read(readers.read_text, "a.html", table.encode())
         with pytest.raises(UnreadableFile, match="nested too deep"):
             process.read(readers.read_text, "a.html", b"<table><tr><td>a" * 2000)
+
+
+def test_a_long_row_fits_in_a_chunk_with_its_header(pieces):
+    texts = [piece.text for piece in pieces("a.md", f"| 구분 | 내용 |\n| 가 | {'1' * 3000} |")]
+    assert max(map(len, texts)) <= MAX_CHARACTERS and "".join(texts).count("1") == 3000

@@ -99,7 +99,9 @@ def _with_text(sections: list[_Section]) -> list[_Section]:
     filled = [section for section in sections if section.lines]
     shown = {name for section in filled for name in (section.article, *section.path)}
     for section in reversed(sections):
-        if section.path and shown.isdisjoint((section.path[-1], section.article or None)):
+        if section.lines or not section.path or section.path[-1] in shown:
+            continue
+        if not (section.article in shown and law_articles.parse_article(section.path[-1])):
             section.lines = [Line(section.path[-1], page=section.page)]
             shown.update(section.path)
     return [section for section in sections if section.lines]
@@ -217,15 +219,15 @@ def _split_by_size(lines: list[Line]) -> Iterator[Line]:
     size, page, header = 0, None, ""
     for line in lines:
         is_row = line.text.startswith("|")
-        *cut, last = split_text(line.text, MAX_CHARACTERS, _BREAKS)
+        repeated = [header] if is_row and 0 < len(header) <= MAX_CHARACTERS // 4 else []
+        header_size = sum(len(row) + 1 for row in repeated)
+        *cut, last = split_text(line.text, MAX_CHARACTERS - header_size, _BREAKS)
         for text in (*map(str.rstrip, cut), last):
             if part and (size >= target or size + len(text) > MAX_CHARACTERS):
                 yield Line("\n".join(part), page=page)
                 part, size = [], 0
             if not part:
-                page = line.page
-                part = [header] if is_row and 0 < len(header) <= MAX_CHARACTERS // 4 else []
-                size = sum(map(len, part))
+                page, part, size = line.page, [*repeated], header_size
             part.append(text)
             size += len(text) + 1
         header = header or line.text if is_row else ""
