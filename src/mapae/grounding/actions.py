@@ -124,6 +124,10 @@ def _korean(words: _Words, tense: int) -> list[str]:
     return [verb.split("/")[tense] for verb in words.native.split()]
 
 
+def sentences(text: str) -> list[str]:
+    return _SENTENCE.findall(text)
+
+
 @cache
 def _pattern(use: str) -> re.Pattern[str]:
     """Build a regular expression with one named group per action."""

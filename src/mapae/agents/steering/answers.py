@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 from mapae.agents.steering import calculation
 from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correction, SteeringState
@@ -43,10 +44,12 @@ class AnswerSteering:
     def suspicion(self) -> Callable[[str], bool]:
         """Return a function that says whether streamed text should be withheld for now."""
         check = AnswerCheck(self._state.known, self._state.tools)
+        # Each word is checked with the sentences before it, which have been checked already.
+        claims = cache(check.claims)
         return lambda text: bool(
             self._is_in_wrong_language(text)
             or (self._may_redo_figures and check.figures(text))
-            or (self._may_dispute and check.claims(text))
+            or (self._may_dispute and any(map(claims, actions.sentences(text))))
         )
 
     def correction(self, answer: str) -> Correction | None:
