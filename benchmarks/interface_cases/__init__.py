@@ -1,0 +1,1 @@
+"""The project, the scripted model, the clients and the features that `interfaces.py` times."""
