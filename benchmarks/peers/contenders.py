@@ -7,10 +7,15 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import mapae_process
+
 HERE = Path(__file__).resolve().parent
 CONTENDERS = {
     "floor": ("Floor", "with_nothing", ""),
     "mapae": ("Mapae", "with_mapae", ""),
+    "mapae-cli": ("Mapae, `mapae run --json`", "mapae_process", "cli"),
+    "mapae-http": ("Mapae, over HTTP", "mapae_process", "http"),
+    "mapae-openai": ("Mapae, the OpenAI route", "mapae_process", "openai"),
     "agno": ("Agno", "with_agno", ""),
     "agno-steps": ("Agno, saving each step", "with_agno", "tool-batch"),
     "openai": ("OpenAI Agents SDK", "with_openai_agents", ""),
@@ -39,6 +44,10 @@ def interpreter(script):
 def started(name, url, folder, mode):
     """Yields a function that sends the contender's process a command and returns its answer."""
     _, script, option = CONTENDERS[name]
+    if script == "mapae_process":
+        with mapae_process.started(option, url, folder) as ask:
+            yield ask
+        return
     folder.mkdir()
     command = [interpreter(script), HERE / "worker.py", script, option, url, folder, mode]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

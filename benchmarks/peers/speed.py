@@ -17,7 +17,8 @@ import model
 import task
 from contenders import CONTENDERS, print_table, started, title
 
-NAMES = ("floor", "mapae", "agno", "agno-steps", "openai", "langgraph", "pydantic")
+OURS = ("mapae", "mapae-cli", "mapae-http", "mapae-openai")
+NAMES = ("floor", *OURS, "agno", "agno-steps", "openai", "langgraph", "pydantic")
 SHORT_RUNS_PER_ROUND = 3
 
 
@@ -79,11 +80,12 @@ def report(steps, figures):
         for name, each in figures.items()
     ]
     print_table(head, rows)
-    peers = {name: each["cpu"] for name, each in figures.items() if name not in ("floor", "mapae")}
-    if peers and "mapae" in figures:
+    peers = {name: each["cpu"] for name, each in figures.items() if name not in ("floor", *OURS)}
+    for name in filter(figures.__contains__, OURS if peers else ()):
         fastest = min(peers, key=peers.get)
-        ratio = figures["mapae"]["cpu"] / peers[fastest]
-        print(f"Mapae takes {ratio:.2f} of the CPU of the fastest peer, {title(fastest)}.\n")
+        ratio = figures[name]["cpu"] / peers[fastest]
+        print(f"{title(name)}: {ratio:.2f} of the CPU of the fastest peer, {title(fastest)}.")
+    print()
 
 
 def main():
@@ -94,7 +96,8 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary, model.running() as url:
         root = Path(temporary)
-        for name in options.only:  # compiling a first import would raise the peak memory
+        # Compiling a first import would raise the peak memory.
+        for name in (name for name in options.only if name not in OURS[1:]):
             with started(name, url, root / f"{name}-first", "speed") as ask:
                 run(name, ask, 1, first=0)
         with ExitStack() as stack:
@@ -104,7 +107,9 @@ def main():
             }
             for name, ask in workers.items():
                 run(name, ask, 10, first=0)  # the warm-up
-            report(10, measure(workers, root, 10, options.rounds * SHORT_RUNS_PER_ROUND))
+            # The command's start-up would be most of a short run.
+            short = {name: ask for name, ask in workers.items() if name != "mapae-cli"}
+            report(10, measure(short, root, 10, options.rounds * SHORT_RUNS_PER_ROUND))
             report(100, measure(workers, root, 100, options.rounds))
             if options.no_scale:
                 return

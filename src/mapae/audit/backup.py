@@ -12,7 +12,6 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
-from filelock import AsyncFileLock
 
 from mapae.audit.database import copy_tables, open_database, purge_wal, with_storage
 from mapae.audit.erasure import UNFINISHED, end_as_cancelled, owner_of
@@ -140,6 +139,8 @@ async def restore_if_behind(sealer: Sealer) -> None:
     database, mark = journal.database, journal.rollback_guard
     if not await database.read(mark.is_ahead):
         return
+    from filelock import AsyncFileLock  # slow to import, and rarely needed
+
     async with AsyncFileLock(database.folder / "restore.lock"):
         if not await database.read(mark.is_ahead):
             return

@@ -1,5 +1,7 @@
 """The `mapae` command: the table of commands, and the options that they all take."""
 
+import atexit
+import gc
 import inspect
 import sys
 from collections.abc import Callable
@@ -95,6 +97,8 @@ ConfigOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
 
+NEW_OBJECTS_PER_COLLECTION = 500_000
+
 EXIT_STATUSES = (
     "Exit status: 0 success, 1 the run stopped or a check failed, 2 wrong usage or config, "
     "3 waiting for a person."
@@ -102,6 +106,10 @@ EXIT_STATUSES = (
 
 
 def main() -> None:
+    # Imports make many objects and little garbage. At the default of 700, and in the last
+    # collection at exit, the collector would take a quarter of a short command's time.
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     build_app()(prog_name="mapae")
 
 

@@ -1,12 +1,13 @@
 """The single-machine engine: one asyncio task and one OS file lock per run."""
 
 import asyncio
+import fcntl
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-
-from filelock import FileLock, Timeout
+from pathlib import Path
 
 from mapae.errors import StorageError
 from mapae.journal.journal import Journal
@@ -83,17 +84,33 @@ class LocalEngine:
     async def _advance_if_free(self, run: str) -> bool:
         """Advance the run unless another process holds its lock. Returns whether it has ended."""
         file = self._locks / run
-        lock = FileLock(file, thread_local=False)
         try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            await asyncio.sleep(LOCK_POLL_SECONDS)
-            return False
+            descriptor = _lock(file)
         except OSError as error:
             raise StorageError(f"The run cannot be locked: {error}.") from error
+        if descriptor is None:
+            await asyncio.sleep(LOCK_POLL_SECONDS)
+            return False
         try:
             return await self._advance(run)
         finally:
             with suppress(OSError):
                 file.unlink()
-            lock.release()
+            os.close(descriptor)
+
+
+def _lock(file: Path) -> int | None:
+    """Return a descriptor that holds the file's lock, or None if another process has it."""
+    if not file.parent.exists():
+        file.parent.mkdir(exist_ok=True)
+    descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(descriptor).st_nlink:  # or its last owner has just deleted it
+                return descriptor
+    except OSError:
+        os.close(descriptor)
+        raise
+    os.close(descriptor)
+    return None

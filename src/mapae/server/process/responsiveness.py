@@ -8,6 +8,8 @@ from importlib import import_module
 from mapae.privacy.policy import Policy
 
 SWITCH_SECONDS = 0.0002
+YOUNG_THRESHOLDS = 700, 10
+"""Python's defaults, which give short pauses. The command raises them for its start-up."""
 COLLECTION_SECONDS = 60
 FEWEST_YOUNG_COLLECTIONS, MOST_YOUNG_COLLECTIONS = 10, 500
 """Between two full collections. The most bounds the garbage that can pile up in that time."""
@@ -24,7 +26,7 @@ def keep_responsive() -> None:
     # Otherwise each full collection scans every loaded module.
     gc.freeze()
     # Building one large value would start many full collections, and each scans all of it.
-    gc.set_threshold(*gc.get_threshold()[:2], MOST_YOUNG_COLLECTIONS)
+    gc.set_threshold(*YOUNG_THRESHOLDS, MOST_YOUNG_COLLECTIONS)
     asyncio.get_running_loop().call_later(COLLECTION_SECONDS, _collect_periodically)
 
 
