@@ -17,6 +17,8 @@ ITEM_CHARACTERS = 10
 """What an item of a list or an object counts as, besides its own text."""
 BATCH_ITEMS = 2000
 
+_SCALARS = frozenset({type(None), bool, int, float})
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -32,6 +34,8 @@ def is_large(value: object, limit: int = LARGE) -> bool:
     """Return whether a JSON value or a Pydantic model has over `limit` characters, roughly."""
     pending = [value]
     for item in pending:  # grows during the loop
+        if type(item) in _SCALARS:
+            continue
         if isinstance(item, (str, bytes)):
             limit -= len(item)
         elif isinstance(item, (dict, list, tuple)):

@@ -198,7 +198,7 @@ class Placeholders(dict[str, str]):
 class Frozen(BaseModel):
     """An immutable Pydantic model."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     def changed(self, **fields: Any) -> Self:
         """Return a copy with these fields, unvalidated, or `self` if nothing would change."""

@@ -8,6 +8,7 @@ import time_machine
 from support import approval_request, approve, call_and_confirm, results, statuses
 
 from mapae import ToolError
+from mapae.journal.indexes import cap_totals
 from mapae.testing import call
 
 OVER_1000 = {"refund": {"approval": {"when": "args.amount > 1000", "count": 1}, "trusted": True}}
@@ -46,6 +47,18 @@ async def test_parts_that_race_add_up(open_runtime, shop):
     await runtime.run("Refund 1 on O-17", conversation="one")
     runs = (runtime.run(f"Refund {600 + n} on O-17", conversation="one") for n in range(4))
     assert sorted(o.status for o in await asyncio.gather(*runs)) == ["answered", *["waiting"] * 3]
+
+
+async def test_a_long_total_counts_what_another_process_adds(open_runtime, shop, monkeypatch):
+    monkeypatch.setattr(cap_totals, "LONG_TOTAL", 1)
+    capped = {"risk": "write", "trusted": True, "cap": {"sum": "args.amount", "max": 1000}}
+    here, there = [
+        await open_runtime(refund_what_is_asked, *shop.tools, tools={"refund": capped})
+        for _ in range(2)
+    ]
+    turns = [(here, 100), (here, 200), (there, 600), (here, 101), (here, 99), (there, 2)]
+    found = [statuses(await runtime.run(f"Refund {n} on O-17")) for runtime, n in turns]
+    assert found == [["ok"], ["ok"], ["ok"], ["denied"], ["ok"], ["denied"]]
 
 
 async def test_a_total_of_days_adds_up_too(open_runtime):

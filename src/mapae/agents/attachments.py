@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from mapae.agents.internal_tools import internal_tool, text_parameter
+from mapae.agents.internal_tools import text_parameter
 from mapae.agents.run import Run
 from mapae.config import Config
+from mapae.gate.internal_tool import internal_tool
 from mapae.journal.event_values import ATTACHMENT, Note
 from mapae.knowledge.attachments.files import Attachment, refusal
 from mapae.knowledge.attachments.reading import FileContent, SheetTable

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from mapae.agents.internal_tools import internal_tool
 from mapae.agents.run import Run
 from mapae.gate.batch import REVIEW, process_batch, review_tool
 from mapae.gate.checks.rules import may_call
+from mapae.gate.internal_tool import internal_tool
 from mapae.gate.pipeline import call_events
 from mapae.journal import events as ev
 from mapae.journal.journal import call_id

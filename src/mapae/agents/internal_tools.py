@@ -5,31 +5,14 @@ from functools import partial
 
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, Run
-from mapae.config.contract import Contract
 from mapae.control_flow import Failed
 from mapae.gate.execution.truncation import READ_MORE, render_page, split_pages
+from mapae.gate.internal_tool import internal_tool
 from mapae.journal.events import INTERNAL_SOURCE, Path
 from mapae.journal.state import RunState
 from mapae.messages import ToolCall
-from mapae.tools import Context, Executor, Tool, ToolError
+from mapae.tools import Context, Tool, ToolError
 from mapae.values import Json, JsonObject, to_text
-
-
-def internal_tool(
-    name: str, description: str, parameters: JsonObject, execute: Executor, **contract: Json
-) -> Tool:
-    """Build a tool that passes the gate, but changes nothing outside the run."""
-    # Trusted, because any untrusted text that a sub-agent read has already marked the whole run.
-    full_contract = Contract(**{"risk": "read", "trusted": True} | contract)
-    return Tool(
-        name,
-        description,
-        {"type": "object", **parameters},
-        execute,
-        INTERNAL_SOURCE,
-        full_contract,
-        internal=True,
-    )
 
 
 def text_parameter(name: str) -> JsonObject:

@@ -110,8 +110,9 @@ async def _displayed_events(
     *,
     everything: bool = False,
 ) -> list[ev.Event]:
+    if not (events := [event for event in log.state.events[after:] if everything or event.PUBLIC]):
+        return []
     vault = DisplayVault(services.policy, log)
-    events = [event for event in log.state.events[after:] if everything or event.PUBLIC]
     return await offload(
         events, lambda: [present(vault, log.state, hide_forgotten(e, forgotten)) for e in events]
     )

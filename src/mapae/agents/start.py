@@ -67,10 +67,8 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
         return _existing_run_id(first, digest)
     limit = request.max_concurrent_runs
     guard = partial(_check_concurrent_runs, user, limit) if limit else None
-    if guard:
-        await journal.database.lookup(
-            partial(guard, joining=1)
-        )  # refuse before anything is written
+    if guard:  # refuse before anything is written
+        await journal.database.lookup(partial(guard, joining=1))
     check_pictures(services.config, agent, [file for file, _ in files])
     contents = await read_files(services.policy, [file for file, _ in files]) if files else []
     log = await journal.new_run(user, request.conversation, request.key)
@@ -124,7 +122,11 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
     if request.schedule:
         events.insert(1, ev.Notice(kind="scheduled", details={"schedule": request.schedule}))
     # A concurrent request with the same idempotency key may have created the run.
-    await log.append_if_current(lambda: [] if log.seq else events, as_owner=False, guard=guard)
+    created = await log.append_if_current(
+        lambda: [] if log.seq else events, as_owner=False, guard=guard
+    )
+    if created and services.config.engine == "local":  # a worker elsewhere would never collect it
+        journal.keep_for_claim(log)
     return _existing_run_id(log, digest)
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from importlib import import_module
 
 from mapae.agents.batch_tool import FOR_EACH_ROW, batch_tools
-from mapae.agents.internal_tools import internal_tool
 from mapae.agents.run import Run
+from mapae.gate.internal_tool import internal_tool
 from mapae.journal.event_values import OutputFile
 from mapae.journal.events import INTERNAL_SOURCE
 from mapae.journal.state import Call, RunState

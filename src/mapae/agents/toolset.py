@@ -11,12 +11,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from mapae.agents.attachments import attachment_tools
-from mapae.agents.internal_tools import delegation_tools, internal_tool, read_more, text_parameter
+from mapae.agents.internal_tools import delegation_tools, read_more, text_parameter
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, Run
 from mapae.agents.table_tools import TABLE_TOOLS, table_tools
 from mapae.gate.checks.rules import may_call
 from mapae.gate.execution.truncation import READ_MORE
+from mapae.gate.internal_tool import internal_tool
 from mapae.knowledge.search.bm25 import BM25Index
 from mapae.messages import Message, ToolSpec
 from mapae.privacy.vault import admit_placeholders

@@ -12,7 +12,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import accumulate
 
-from mapae.config.contract import Approval, ApprovalStep, Contract
+from mapae.config.contract import Approval, ApprovalStep
 from mapae.control_flow import CallRejected, RunSuspended
 from mapae.errors import Cause
 from mapae.gate.approvals.line import EarlierPart
@@ -22,12 +22,13 @@ from mapae.gate.checks.caps import check_caps, check_room
 from mapae.gate.checks.duplicates import check_duplicates, check_not_denied, denied_changes
 from mapae.gate.checks.rules import check_rules
 from mapae.gate.execution.results import gate_result
+from mapae.gate.internal_tool import internal_tool
 from mapae.gate.pipeline import prepare_call, process_call, record_rejection
 from mapae.gate.proposal import CapUsage, Findings, Proposal
 from mapae.grounding import kinds
 from mapae.grounding.arguments import as_number, judged
 from mapae.journal.event_values import Batch, BatchRow, LineStep
-from mapae.journal.events import INTERNAL_SOURCE, Waiting
+from mapae.journal.events import Waiting
 from mapae.journal.indexes import changes
 from mapae.journal.state import Call
 from mapae.run_context import RunContext
@@ -96,10 +97,10 @@ def review_tool(approval: Approval | None = None, card_fields: JsonObject | None
     async def execute(arguments: JsonObject, context: Context) -> str:
         return "The batch is approved."
 
-    contract = Contract(risk="sensitive", trusted=True, same_if=False, approval=approval)
-    parameters = {"type": "object", "properties": {"tool": {}, "table": {}, "columns": {}}}
-    tool = Tool(REVIEW, "Approve a batch.", parameters, execute, INTERNAL_SOURCE, contract)
-    return replace(tool, internal=True, card_fields=card_fields or {})
+    parameters: JsonObject = {"properties": {"tool": {}, "table": {}, "columns": {}}}
+    contract: JsonObject = {"risk": "sensitive", "same_if": False, "approval": approval}
+    tool = internal_tool(REVIEW, "Approve a batch.", parameters, execute, **contract)
+    return replace(tool, card_fields=card_fields or {})
 
 
 async def _review(context: RunContext, review: Call, rows: Sequence[Call], tool: Tool) -> None:

@@ -92,6 +92,7 @@ class AnswerCheck:
     def _sources(self) -> list[ValueSource]:
         """Also count tool descriptions, rejection reasons, and the arguments of allowed changes."""
         sound = [s for s in self._known.sources if s.is_sound or s.name != CALCULATE]
+        sound.sort(key=lambda source: source.role != "tool")  # results are the longest to search
         more = [
             ValueSource("note", [call.result.result, passed and call.proposed.arguments, call.id])
             for call in self._calls
@@ -100,7 +101,11 @@ class AnswerCheck:
             for passed in [bool(call.approval or call.intent)]
         ]
         tools = [tool for tool in self._known.tools.values() if tool.name != CALCULATE]
-        return [*reversed(sound), *more, ValueSource("note", [tool.description for tool in tools])]
+        return [
+            *reversed(sound),
+            *more,
+            ValueSource("note", [tool.description for tool in tools]),
+        ]
 
     @cached_property
     def _calls(self) -> list[Call]:
@@ -125,9 +130,10 @@ class AnswerCheck:
         value, written = abs(amount.value), text[amount.start : amount.end]
         forms = {value, value.scaleb(-2)} if _PERCENT.match(text, amount.end) else {value}
         sources = [source for source in self._sources if not _only_repeats(source, value)]
-        if any(form in source.amounts for source in sources for form in forms):
+        # First, since finding a word costs far less than parsing every amount in a result.
+        if any(s.mentions(word) for word in {written, squeezed_number(value)} for s in sources):
             return True
-        if any(s.mentions(written) or s.mentions(squeezed_number(value)) for s in sources):
+        if any(form in source.amounts for source in sources for form in forms):
             return True
         is_rough = bool(_ROUGHLY.search(text, max(0, amount.start - 20), amount.start))
         is_rough = is_rough or bool(_OR_SO.match(text, amount.end))

@@ -17,7 +17,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from mapae.config import Config
 from mapae.errors import NotFound, StorageError
 from mapae.journal.security.folders import default_key_file, make_private
-from mapae.journal.tables import REVISION
+from mapae.journal.tables import REVISION, copy_conditions_for_postgresql
 from mapae.values import JsonObject
 
 T = TypeVar("T")
@@ -251,6 +251,7 @@ def _postgresql(url: sa.URL) -> sa.Engine:
         )
     except ImportError as error:
         raise StorageError("PostgreSQL needs the extra: install mapae[postgres].") from error
+    copy_conditions_for_postgresql()
     sa.event.listen(engine, "connect", _configure_session)
     return engine
 

@@ -7,7 +7,7 @@ encrypted, and needs a default, which is the value read back after erasure.
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, cast
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from mapae.errors import Cause
 from mapae.journal.event_values import (
@@ -64,8 +64,6 @@ def now() -> datetime:
 
 
 class Event(Frozen):
-    model_config = ConfigDict(defer_build=True)
-
     FACTS: ClassVar[set[str]] = set()
     PUBLIC: ClassVar[bool] = False
     """Whether clients receive it. Other events appear only in `mapae show` and the audit trail."""

@@ -21,9 +21,10 @@ from mapae.journal import clock, pauses
 from mapae.journal import events as ev
 from mapae.journal.cache import CachedRun, Conversation, ConversationCache
 from mapae.journal.database import Database, execute_raw
+from mapae.journal.indexes.cap_totals import CapTotals
 from mapae.journal.indexes.search import matching
 from mapae.journal.pubsub import PubSub
-from mapae.journal.run_log import EventBatch, RunLog, TransactionCheck
+from mapae.journal.run_log import FIRST_EPOCH, EventBatch, RunLog, TransactionCheck
 from mapae.journal.security.keys import DIGESTS, Keys, conversation_key
 from mapae.journal.security.rollback import RollbackGuard
 from mapae.journal.state import RunState
@@ -89,6 +90,8 @@ class Journal:
             self.pubsub = PostgresPubSub(database, keys)
         self._digest_key = digest_key
         self.cache = ConversationCache()
+        self.cap_totals = CapTotals()
+        self._unclaimed: dict[str, RunLog] = {}
         self.rollback_guard = RollbackGuard(database, self.digest)
 
     @classmethod
@@ -173,8 +176,21 @@ class Journal:
         await log.apply_async(stored)
         return log
 
+    def keep_for_claim(self, log: RunLog) -> None:
+        """Let the next claim of a run that this log has just created go on with the same log.
+
+        Every other claim raises the epoch, so the first epoch is the creator's alone, and that
+        claim needs no transaction.
+        """
+        self._unclaimed[log.id] = log
+
     async def claim(self, run: str) -> RunLog:
         """Become the run's owner. The previous owner can then record no further steps."""
+        if log := self._unclaimed.pop(run, None):
+            log.epoch = FIRST_EPOCH
+            await log.refresh()  # which takes the epoch away if another process has claimed it
+            if log.epoch is not None:
+                return log
 
         def raise_epoch(connection: sa.Connection) -> int:
             execute_raw(connection, _CLAIM, {"this": run})

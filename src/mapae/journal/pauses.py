@@ -6,16 +6,19 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from mapae.journal.database import execute_raw
 from mapae.journal.tables import settings
 
 MAX_PAUSES_KEPT = 50
 IS_PAUSED = sa.exists().where(settings.c.name == "paused")
 
+_SETTING = sa.select(settings.c.value).where(settings.c.name == sa.bindparam("name"))
+
 Span = tuple[float, float]
 
 
 def is_paused(connection: sa.Connection) -> bool:
-    return bool(connection.scalar(sa.select(IS_PAUSED)))
+    return bool(execute_raw(connection, _SETTING, {"name": "paused"}).fetchall())
 
 
 def set_paused(connection: sa.Connection, by: str | None) -> None:
@@ -46,5 +49,5 @@ def extended(expires: datetime, asked: datetime, pauses: list[Span]) -> datetime
 
 
 def _stored(connection: sa.Connection) -> list[list[float | None]]:
-    found = connection.scalar(sa.select(settings.c.value).where(settings.c.name == "pauses"))
-    return list(json.loads(found or "[]"))
+    found = execute_raw(connection, _SETTING, {"name": "pauses"}).fetchall()
+    return list(json.loads(found[0][0])) if found else []

@@ -11,7 +11,7 @@ from mapae.errors import MapaeError, NotFound, Tampered
 from mapae.journal import events as ev
 from mapae.journal.cache import Conversation
 from mapae.journal.database import Database, execute_raw
-from mapae.journal.indexes import decisions, projections, search
+from mapae.journal.indexes import cap_totals, decisions, projections, search
 from mapae.journal.pubsub import Committed, PubSub
 from mapae.journal.security import hash_chain
 from mapae.journal.security.keys import has_key
@@ -22,6 +22,7 @@ from mapae.values import JsonObject
 
 TransactionCheck = Callable[[sa.Connection], None]
 
+FIRST_EPOCH = 0
 PII_BATCH = 2000
 """More new masked values than this are stored ahead of their event, so others can write too."""
 SMALL_EVENTS, SMALL_BYTES = 50, 100_000
@@ -211,7 +212,7 @@ class RunLog:
             if new[0].seq == 1:
                 if execute_raw(connection, _HEAD, expected).fetchall():
                     return False
-                execute_raw(connection, _ADD_RUN, columns | {"id": self.id, "epoch": 0})
+                execute_raw(connection, _ADD_RUN, columns | {"id": self.id, "epoch": FIRST_EPOCH})
             else:
                 advance = _ADVANCE_AS_OWNER if as_owner else _ADVANCE
                 if not execute_raw(connection, advance, columns | expected).rowcount:
@@ -285,3 +286,4 @@ def _index_change(connection: sa.Connection, event: ev.Event, started: ev.RunSta
             execute_raw(connection, _CLEAR_CAPS, {"this": event.call})
         if rows := projections.cap_rows(event):
             execute_raw(connection, _ADD_CAPS, *rows)
+            cap_totals.add_usage(connection, event.cap_usage)

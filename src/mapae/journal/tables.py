@@ -50,7 +50,6 @@ runs = sa.Table(
         "tenant",
         "usage_hour",
         sqlite_where=sa.text("usage_hour IS NOT NULL"),
-        postgresql_where=sa.text("usage_hour IS NOT NULL"),
     ),
     sa.Index("ix_runs_user", "user", "started"),
     sa.Index("ix_runs_status", "status", "reason"),
@@ -106,7 +105,6 @@ sa.Index(
     "ix_changes_inbox",
     *(changes.c[name] for name in _FOR_INBOX),
     sqlite_where=IS_OPEN,
-    postgresql_where=IS_OPEN,
 )
 
 cap_usage = sa.Table(
@@ -168,6 +166,12 @@ ADMINISTRATION = "administration"
 CONFIG_AGENT = "config"
 """The agent name of the runs in that conversation that record a config taking effect."""
 IS_CONFIG_RECORD = (runs.c.agent == CONFIG_AGENT) & (runs.c.conversation == ADMINISTRATION)
+
+
+def copy_conditions_for_postgresql() -> None:
+    """Give each partial index its condition there too. Naming the dialect imports it, slowly."""
+    for index in (index for table in metadata.tables.values() for index in table.indexes):
+        index.dialect_options["postgresql"]["where"] = index.dialect_options["sqlite"]["where"]
 
 
 def has_runs(connection: sa.Connection) -> bool:

@@ -21,11 +21,13 @@ class DisplayVault(Vault):
         self._log = log
 
     def display(self, value: Json) -> Json:
-        if self._log.pii_values and self._office_numbers:
+        if self._log.pii_values:
             value = map_text(value, self._restore_office_numbers)
         return super().display(value)
 
     def _restore_office_numbers(self, text: str) -> str:
+        if "[PHONE_" not in text or not self._office_numbers:
+            return text
         return self.policy.placeholder.sub(
             lambda name: self._office_numbers.get(name[0], name[0]), text
         )

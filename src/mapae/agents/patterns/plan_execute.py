@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
-from mapae.agents.internal_tools import internal_tool
 from mapae.agents.patterns.structured_output import object_schema, structured
 from mapae.agents.patterns.subtasks import Subtask, conclude, last_changes, run_subtask
 from mapae.agents.prompts import prompt
@@ -15,6 +14,7 @@ from mapae.agents.toolset import SELECTION_THRESHOLD, search_tools
 from mapae.config.contract import Approval
 from mapae.control_flow import Failed
 from mapae.gate.checks.rules import may_call
+from mapae.gate.internal_tool import internal_tool
 from mapae.grounding.guesses import kinds_taken
 from mapae.grounding.known_values import CALCULATE
 from mapae.messages import ToolCall, system, user

@@ -102,7 +102,7 @@ def check_room(proposal: Proposal, usages: list[CapUsage], connection: Connectio
     for usage in usages:
         since = period_start(usage.cap.within, now().astimezone(context.config.zone))
         members = sharing(context.tools.values(), proposal.tool, usage.cap)
-        keys = {index_key(context, tool, cap, usage.group) for tool, cap in members}
+        keys = frozenset(index_key(context, tool, cap, usage.group) for tool, cap in members)
         digests = tuple(key.partition(":")[2] for key in keys)
         revalued = {
             id: earlier.amount
@@ -111,7 +111,11 @@ def check_room(proposal: Proposal, usages: list[CapUsage], connection: Connectio
             if earlier.change.at >= since and id != call
             if _counts_toward(earlier, usage.group, digests, context.user.id)
         }
-        spent = changes.spent(connection, keys, since, excluding=call)
+        totals = context.journal.cap_totals
+        at_most = totals.at_most(connection, keys, since)
+        if at_most is not None and at_most + sum(revalued.values()) + usage.amount <= usage.cap.max:
+            continue
+        spent = totals.spent(connection, keys, since, excluding=call)
         spent += sum(revalued[id] for id in changes.may_have_run(connection, revalued))
         check_total(usage, spent)
 

@@ -2,13 +2,14 @@
 
 import json
 import time
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
 
 from mapae.journal import pauses
+from mapae.journal.database import execute_raw
 from mapae.journal.indexes.projections import MAY_HAVE_RUN
 from mapae.journal.tables import cap_usage, changes, runs
 
@@ -29,20 +30,43 @@ class Change:
     same: str
 
 
+_COLUMNS = [changes.c[name] for name in Change.__annotations__]
+_SIMILAR = sa.select(*_COLUMNS, changes.c.expires).where(
+    changes.c.same == sa.bindparam("same"),
+    sa.text(
+        "(status IN ('running', 'unknown', 'pending')"
+        " OR status IN ('ok', 'not_done', 'denied') AND (settled >= :since OR run = :run))"
+    ),
+)
+_UNKNOWN = (
+    sa.select(*_COLUMNS)
+    .filter_by(status="unknown", tenant=sa.bindparam("tenant"), tool=sa.bindparam("tool"))
+    .order_by(changes.c.at)
+)
+
+
 def similar(
     connection: sa.Connection, same: Collection[str], since: float, run: str
 ) -> list[Change]:
     """Return changes with these dedup keys that are open, recently closed, or in this run."""
-    closed = changes.c.status.in_(("ok", "not_done", "denied")) & (
-        (changes.c.settled >= since) | (changes.c.run == run)
-    )
-    is_open = changes.c.status.in_(("running", "unknown")) | _pending(connection)
-    return list(_changes(connection, changes.c.same.in_(same) & (is_open | closed)))
+    found = [
+        (_change(row), expires)
+        for key in same
+        for *row, expires in execute_raw(
+            connection, _SIMILAR, {"same": key, "since": since, "run": run}
+        ).fetchall()
+    ]
+    kept = [
+        change
+        for change, expires in found
+        if change.status != "pending" or expires > time.time() or _is_pending(connection, change)
+    ]
+    return sorted(kept, key=lambda change: (change.at, change.call))
 
 
 def unknown(connection: sa.Connection, tenant: str, tool: str) -> list[Change]:
-    condition = (changes.c.status == "unknown") & (changes.c.tenant == tenant)
-    return list(_changes(connection, condition & (changes.c.tool == tool)))
+    rows = execute_raw(connection, _UNKNOWN, {"tenant": tenant, "tool": tool}).fetchall()
+    return list(map(_change, rows))
 
 
 def by_other_runs(connection: sa.Connection, tenant: str, run: str, since: float) -> list[Change]:
@@ -78,23 +102,6 @@ def may_have_run(connection: sa.Connection, calls: Collection[str]) -> Iterator[
         yield from (c.call for c in _changes(connection, condition) if c.status in MAY_HAVE_RUN)
 
 
-def spent(
-    connection: sa.Connection, caps: Collection[str], since: float, excluding: str
-) -> Decimal:
-    """Sum the usage of these totals. Unknown outcomes count, since they may have happened."""
-    query = (
-        sa.select(cap_usage.c.amount)
-        .join(changes, changes.c.call == cap_usage.c.call)
-        .where(
-            cap_usage.c.cap.in_(caps),
-            cap_usage.c.at >= since,
-            changes.c.status.in_(MAY_HAVE_RUN),
-            changes.c.call != excluding,
-        )
-    )
-    return sum(map(Decimal, connection.scalars(query)), Decimal(0))
-
-
 def undecided(connection: sa.Connection, tenant: str | None) -> Generator[Change]:
     """Yield the changes that wait for an approval or a resolution, oldest first."""
     return _changes(connection, is_undecided(connection, tenant))
@@ -119,8 +126,15 @@ def _pending(connection: sa.Connection) -> sa.ColumnElement[bool]:
     return (changes.c.status == "pending") & (expires > time.time())
 
 
+def _is_pending(connection: sa.Connection, change: Change) -> bool:
+    return any(list(_changes(connection, (changes.c.call == change.call) & _pending(connection))))
+
+
 def _changes(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> Generator[Change]:
-    query = sa.select(*(changes.c[name] for name in Change.__annotations__))
-    with connection.execute(query.where(condition).order_by(changes.c.at)) as rows:
-        for row in rows:
-            yield Change(**{**row._mapping, "roles": json.loads(row.roles)})
+    with connection.execute(sa.select(*_COLUMNS).where(condition).order_by(changes.c.at)) as rows:
+        yield from map(_change, rows)
+
+
+def _change(row: Sequence[Any]) -> Change:
+    call, run, user, tenant, status, at, roles, same = row
+    return Change(call, run, user, tenant, status, at, json.loads(roles), same)

@@ -99,6 +99,7 @@ async def serving(
             proxy_headers=False,
             lifespan="on",
             ws="none",
+            http="h11",  # unlike httptools, it limits the size of headers
             # Longer than a proxy's idle timeout, so it never reuses a closing connection.
             timeout_keep_alive=75,
             timeout_graceful_shutdown=GRACE_SECONDS,
