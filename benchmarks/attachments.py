@@ -18,6 +18,7 @@ from pathlib import Path
 import xlsxwriter
 
 from mapae import Runtime
+from mapae.server.process.responsiveness import keep_responsive
 from mapae.testing import ScriptedModel
 
 
@@ -46,6 +47,7 @@ async def measure(file: Path) -> None:
     model, storage = ScriptedModel(["Hello.", "Read."]), f"sqlite:///{file.parent}/data/mapae.db"
     async with Runtime.open({"storage": {"url": storage}}, models={"default": model}) as runtime:
         await runtime.run("Hello.")
+        keep_responsive()  # as a server does
         before, stall = sum(os.times()[:4]), 0.0
         run = asyncio.create_task(runtime.run("What is in this file?", files=[file]))
         while not run.done():

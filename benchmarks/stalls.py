@@ -8,6 +8,7 @@ and the time for which another thread keeps the interpreter's lock.
 
 import argparse
 import asyncio
+import base64
 import gc
 import json
 import os
@@ -98,6 +99,7 @@ SHAPES = {
     ),
     "rows": lambda size: people(size, lambda person: person | {"note": "paid by card"}),
     "nested": nested,
+    "line": lambda size: "the parcel_id was delivered, on time. " * (size // 38) + "010-2345-6789",
 }
 
 
@@ -105,7 +107,9 @@ def reply(request):
     last = request.messages[-1]
     if last.role == "user" and (asked := re.search(r"Call (\w+) on (\S+)$", last.content[-99:])):
         return call(asked[1], file=asked[2])
-    return prose(300_000) if last.content.endswith("Write a lot.") else "Done."
+    if last.role == "user" and last.content.endswith("Export it."):
+        return call("export_table", table="t1", format="csv")
+    return prose(100_000) if last.content.endswith("Write a lot.") else "Done."
 
 
 def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str, Callable]]:
@@ -144,9 +148,15 @@ def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str,
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         post("/mcp", body, headers=headers)
 
-    def attach() -> None:
-        sheet = {"file": ("people.csv", SHAPES["csv"](size * 4).encode())}
-        chat("Read it.", files=[client.post("/v1/files", files=sheet).json()["id"]])
+    def attach(name: str, shape: str, message: str) -> None:
+        file = {"file": (name, SHAPES[shape](size).encode())}
+        chat(message, files=[client.post("/v1/files", files=file).json()["id"]])
+
+    def inline_file() -> None:
+        data = base64.b64encode(b"%PDF" + bytes(49_000_000)).decode()
+        part = {"type": "file", "file": {"filename": "깨진.pdf", "file_data": data}}
+        messages = [{"role": "user", "content": [part]}]
+        post("/v1/chat/completions", {"model": "default", "messages": messages}, 400)
 
     def history(turns: list[str]) -> None:
         messages = [{"role": "user", "content": text} for text in turns]
@@ -171,7 +181,10 @@ def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str,
     wrong = {"message": "Hello.", "tools": [1] * 500_000}
     yield "body, wrong types", partial(post, "/v1/agent/chat", wrong, 422)
     yield "reply", partial(chat, "Write a lot.")
-    yield "attachment", attach
+    yield "attached document", partial(attach, "notes.txt", "prose", "Read it.")
+    yield "attached inline, 49 MB", inline_file
+    yield "attached sheet", partial(attach, "people.csv", "csv", "Export it.")
+    yield "attached sheet, exported", partial(get, "/v1/files/{run}-1")
     yield "audit, verify", lambda: client.post("/audit/verify")
     yield "audit, export", lambda: client.post("/audit/export")
     yield "audit, list", partial(get, "/v1/audit")
@@ -193,7 +206,7 @@ async def serve(config: Path, where: bool) -> None:
             if (late := (now := time.process_time()) - max(turned, shown)) > 0.03:
                 shown = now
                 for frame in sys._current_frames().values():
-                    if (place := _place(frame)) and "selectors" not in frame.f_code.co_filename:
+                    if place := _place(frame):
                         print(f"    {late * 1000:.0f} ms: {place}", file=sys.stderr)
 
     def show_collection(phase: str, _: dict, began: list[float] = []) -> None:  # noqa: B006
@@ -229,7 +242,8 @@ def _place(frame) -> str:
     while frame and len(places) < 7:
         file = Path(frame.f_code.co_filename)
         place = f"{file.parent.name}/{file.stem}:{frame.f_lineno}"
-        if ("mapae" in file.parts or not places) and place not in places:
+        is_ours = "mapae" in file.parts and "privacy" not in file.parts
+        if (is_ours or not places) and place not in places:
             places.append(place)
         frame = frame.f_back
     return " < ".join(places)

@@ -20,7 +20,7 @@ async def test_an_upload_is_only_its_owners_and_does_not_last(serve, monkeypatch
     kim, lee = await served.client("kim"), await served.client("lee")
 
     async def upload(client=kim, name="메모.txt"):
-        return await client.post("/v1/files", files={"file": (name, TEXT + b"\n" * 2000)})
+        return await client.post("/v1/files", files={"file": (name, TEXT + b" " * 800_000)})
 
     async def ask(client, id):
         body = {"message": "언제까지?", "files": [id], "stream": False, "conversation": None}

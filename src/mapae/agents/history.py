@@ -1,6 +1,6 @@
 """Turns the journal into model messages, and records which messages each model call was sent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -159,8 +159,8 @@ class Transcript:
             self._references[id(message)] = seq
         return self._messages[seq]
 
-    def prompt(
-        self, path: ev.Path, request: Request, mask: Callable[[str], str]
+    async def prompt(
+        self, path: ev.Path, request: Request, mask: Callable[[str], Awaitable[str]]
     ) -> tuple[Prompt, list[Message]]:
         """Return a request's stored form and its messages, masking any that a pattern wrote."""
         base, before = self._last.get(path) or self._last_recorded(path)
@@ -169,7 +169,7 @@ class Transcript:
         if given[:keep] != before[:keep]:
             keep = next(n for n in range(keep) if given[n] != before[n])
         added = [
-            self._references.get(id(m)) or m.model_copy(update={"content": mask(m.content)})
+            self._references.get(id(m)) or m.model_copy(update={"content": await mask(m.content)})
             for m in given[keep:]
         ]
         messages = before[:keep] + self._resolve(added)

@@ -342,7 +342,7 @@ async def _call_model(
     context.raise_if_cancelled()
     await context.check_budgets()
     info = await prepare_model(context, model)
-    prompt, messages = run.transcript.prompt(path, request, context.vault.mask)
+    prompt, messages = await run.transcript.prompt(path, request, context.vault.amask)
     with budget.step():
         left = budget.tokens_left(context.config.models[model].price)
         began = time.monotonic()

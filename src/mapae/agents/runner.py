@@ -29,6 +29,7 @@ from mapae.knowledge.citations import citations
 from mapae.messages import ToolCall
 from mapae.models.base import ModelError
 from mapae.run_context import RunContext, Services
+from mapae.threads import offload
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, to_text, truncate
 
@@ -124,7 +125,8 @@ async def _end(context: RunContext, result: str | RunAborted) -> None:
         )
     else:
         has_documents = bool(context.config.knowledge) and not log.state.started.only_call
-        unsupported = _unsupported_claims(log.state, AnswerCheck(context.known, changes), text)
+        check = AnswerCheck(context.known, changes)
+        unsupported = await offload(text, _unsupported_claims, log.state, check, text)
         end = partial(_answer_event, log.state, text, could_change, has_documents, unsupported)
     await end_guarded(services.guardrails, context.vault, log, end)
 

@@ -1,6 +1,7 @@
 """Limits the size of request bodies: `server.body_bytes`, and more where a body carries files."""
 
 import re
+import secrets
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -13,6 +14,7 @@ FILE_PATHS = ("/v1/files", "/v1/chat/completions")
 
 _INLINE_FILE = re.compile(rb'"(?:file_data|url|image_url)"\s{0,9}:\s{0,9}"')
 _MAX_INLINE_FILES = 1000
+_LONG_FILE_BYTES = 1_000_000
 
 
 async def limit_body(request: Request, limit: int) -> Receive:
@@ -55,6 +57,22 @@ def check_size_without_files(body: bytes, limit: int) -> None:
         left -= found.end() - position
         position = max(body.find(b'"', found.end()), found.end())
     raise _too_large(limit)
+
+
+def split_off_files(body: bytes) -> tuple[bytes, dict[str, str]]:
+    """Return a JSON body with a random name in place of each long inline file, and the files.
+
+    No other thread would run while the JSON parser read them.
+    """
+    parts, files, done, position = [], {}, 0, 0
+    while found := _INLINE_FILE.search(body, position):
+        start = found.end()
+        position = end = max(body.find(b'"', start), start)
+        if end - start > _LONG_FILE_BYTES and body.find(b"\\", start, end) < 0:
+            files[name := secrets.token_hex(16)] = str(memoryview(body)[start:end], "latin-1")
+            parts += [body[done:start], name.encode()]
+            done = end
+    return b"".join([*parts, body[done:]]), files
 
 
 def _too_large(limit: int) -> HTTPException:

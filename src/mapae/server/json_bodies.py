@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from mapae.schemas import MAX_ERRORS
+from mapae.server.body_limits import split_off_files
 from mapae.threads import offload
-from mapae.values import Json, load_json
+from mapae.values import Json, load_json, map_text
 
 MAX_VALUES = 50_000
 MAX_PROTOCOL_VALUES = 2000
@@ -57,8 +58,9 @@ def _check_protocol(body: bytes) -> None:
 
 
 def _parse(body: bytes) -> Json:
-    _check_shape(value := _load(body), MAX_VALUES)
-    return value
+    rest, files = split_off_files(body)
+    _check_shape(value := _load(rest), MAX_VALUES)
+    return map_text(value, lambda text: files.get(text, text)) if files else value
 
 
 def _load(body: bytes) -> Json:

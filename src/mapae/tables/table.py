@@ -159,10 +159,10 @@ def _unique_names(names: Iterable[str]) -> list[str]:
 
 def _with_type(values: Sequence[Any]) -> tuple[ColumnType, Sequence[Cell]]:
     """Convert a column's values to cells of one type. A column of mixed types becomes text."""
-    types = set(map(type, values)) - {type(None)}
+    types = {type(value) for value in values} - {type(None)}
     if not types <= {str, int, bool}:
         values = list(map(_to_cell, values))
-        types = set(map(type, values)) - {type(None)}
+        types = {type(value) for value in values} - {type(None)}
     if types == {bool}:
         return "boolean", values
     if types == {int}:

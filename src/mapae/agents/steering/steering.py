@@ -16,6 +16,7 @@ from mapae.control_flow import CallRejected
 from mapae.journal.events import ToolCalled
 from mapae.journal.state import Call
 from mapae.messages import Message, ToolSpec, assistant, system, user
+from mapae.threads import offload
 from mapae.values import JsonObject
 
 
@@ -72,19 +73,24 @@ class Steering:
 
     async def after_answer(self, turn: int, reply: Message) -> list[Message] | None:
         """Return None to accept the answer, or the messages to add before a retry."""
-        correction = await self._correct(turn, partial(self._answers.correction, reply.content))
+        correction = await self._correct(
+            turn, partial(self._answers.correction, reply.content), reply.content
+        )
         if not correction:
             return None
         if not correction.feedback:
             return []
         return [*([] if correction.left_out else [reply]), user(correction.feedback)]
 
-    async def _correct(self, turn: int, find: Callable[[], Correction | None]) -> Correction | None:
+    async def _correct(
+        self, turn: int, find: Callable[[], Correction | None], answer: str = ""
+    ) -> Correction | None:
         state, name, found = self._state, f"steering {turn}", None
         if not self._is_recorded(name):
             if not self._is_recorded(f"ask {turn + 1}"):
                 await self._ask_server()
-                found = find()
+                # Sub-agents may run at once and share the known values, so they stay on the loop.
+                found = find() if self._run.path else await offload(answer, find)
             if not found:
                 state.last = None
                 return None

@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 from mapae.privacy.policy import Policy
+from mapae.server.rendering.i18n import ENGLISH
 
 SWITCH_SECONDS = 0.0002
 YOUNG_THRESHOLDS = 700, 10
@@ -22,6 +23,7 @@ def keep_responsive() -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
     # Otherwise the first run would do this while other requests wait.
     import_module("mapae.models.client")
+    ENGLISH.has("")
     Policy().redact("김민수 고객님, 010-2345-6789, kim@example.com")
     # Otherwise each full collection scans every loaded module.
     gc.freeze()
