@@ -44,6 +44,11 @@ def python(file: str) -> object:
 def count(text: str = "", numbers: list[int] = [], rows: list[dict[str, str]] = []) -> int:
     """Count things."""
     return len(text) + len(numbers) + len(rows)
+
+@tool(risk="critical")
+def save(text: str = "", rows: list[dict[str, str]] = []) -> str:
+    """Save things."""
+    return "Saved."
 '''
 MCP_SERVER = """
 import json, sys
@@ -178,6 +183,10 @@ def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str,
     yield "arguments, rows", partial(mcp, "count", rows=people(950_000, dict))
     yield "arguments, numbers", partial(mcp, "count", numbers=[1] * 300_000)
     yield "arguments, wrong types", partial(mcp, "count", numbers=["a"] * 190_000)
+    yield "arguments of a change, text", partial(mcp, "save", text=prose(900_000))
+    yield "arguments of a change, rows", partial(mcp, "save", rows=people(800_000, dict))
+    yield "arguments of a change, in the inbox", partial(get, "/inbox")
+    yield "arguments of a change, listed", partial(get, "/v1/approvals")
     wrong = {"message": "Hello.", "tools": [1] * 500_000}
     yield "body, wrong types", partial(post, "/v1/agent/chat", wrong, 422)
     yield "reply", partial(chat, "Write a lot.")
@@ -259,7 +268,7 @@ def measure(folder: Path, model: ScriptedServer, options: argparse.Namespace) ->
     threading.Thread(target=files.serve_forever, daemon=True).start()
     config = {
         "models": {"default": {"url": model.url, "name": "scripted"}},
-        "users": {"kim": {"roles": ["auditor"]}},
+        "users": {"kim": {"roles": ["auditor"]}, "lee": {"roles": ["approver"]}},
         "sources": {
             "own": {"python": "tools.py"},
             "api": {"openapi": "api.json", "url": f"http://127.0.0.1:{files.server_port}"},

@@ -86,7 +86,7 @@ class AttachmentWriter:
                 f"{name} {sheet.problems[name]}" for name in plain if name in sheet.problems
             ],
         }
-        return to_text(about | self.vault.mask({key: v for key, v in more.items() if v}))
+        return to_text(about | await self.vault.amask({key: v for key, v in more.items() if v}))
 
     async def _add_document(self, file: FileContent) -> str:
         from mapae.knowledge.attachments.documents import store_document

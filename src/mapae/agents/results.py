@@ -113,9 +113,15 @@ async def _displayed_events(
     if not (events := [event for event in log.state.events[after:] if everything or event.PUBLIC]):
         return []
     vault = DisplayVault(services.policy, log)
+    changes = _changes(log) if any(isinstance(event, ev.Ending) for event in events) else []
     return await offload(
-        events, lambda: [present(vault, log.state, hide_forgotten(e, forgotten)) for e in events]
+        events + changes,  # an ending shows the receipts
+        lambda: [present(vault, log.state, hide_forgotten(e, forgotten)) for e in events],
     )
+
+
+def _changes(log: RunLog) -> list[ev.Event]:
+    return [call.proposed for call in log.state.calls.values() if call.is_change]
 
 
 async def build_outcome(services: Services, log: RunLog) -> Outcome:
@@ -125,7 +131,8 @@ async def build_outcome(services: Services, log: RunLog) -> Outcome:
     waits = {wait.seq for wait in state.waiting}
     waiting = [event for event in events if isinstance(event, ev.Waiting) and event.seq in waits]
     content = ending.content if ending else ""
-    receipts = present_receipts(Vault(services.policy, log.pii_values), state)
+    vault = Vault(services.policy, log.pii_values)
+    receipts = await offload(_changes(log), present_receipts, vault, state)
     pattern, parse = services.patterns.get(state.started.agent), None
     uses_own_pattern = not (state.started.pattern or state.started.only_call)
     if isinstance(pattern, OutputPattern) and uses_own_pattern:

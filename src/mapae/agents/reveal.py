@@ -6,6 +6,7 @@ from mapae.journal.run_log import RunLog
 from mapae.knowledge.memory.forgotten_display import forgotten_words_for, hide_forgotten
 from mapae.privacy.vault import Vault
 from mapae.run_context import Services
+from mapae.threads import offload
 from mapae.users import User, os_account
 from mapae.values import Frozen
 
@@ -47,12 +48,8 @@ async def reveal(
             cause=Cause.of("may_not_reveal", roles=roles),
         )
     forgotten = await forgotten_words_for(services.journal, services.policy, log)
-    events = [hide_forgotten(event, forgotten) for event in log.state.events]
-    # The details of an earlier reveal name placeholders too.
-    values = vault.placeholders_in(
-        "\n".join(e.model_dump_json(exclude={"details"}) for e in events)
-    )
-    found = [Revealed(placeholder=n, shown=vault.display(n), value=v) for n, v in values.items()]
+    events = list(log.state.events)
+    found = await offload(events, _values_in, vault, events, forgotten)
     if only := only.strip():
         found = [one for one in found if only in _names(one)]
         if not found:
@@ -66,10 +63,17 @@ async def reveal(
         raise Refused(
             "That is a password, a code or a key. Nobody is shown one.", cause=Cause.of("secret")
         )
-    found = [one for one in found if one not in secrets]
+    found = [one for one in found if not one.placeholder.startswith("[SECRET_")]
     if found:
         await record("revealed", [one.placeholder for one in found])
     return found
+
+
+def _values_in(vault: Vault, events: list[ev.Event], forgotten: list[list[str]]) -> list[Revealed]:
+    shown = (hide_forgotten(event, forgotten) for event in events)
+    # The details of an earlier reveal name placeholders too.
+    values = vault.placeholders_in("\n".join(e.model_dump_json(exclude={"details"}) for e in shown))
+    return [Revealed(placeholder=n, shown=vault.display(n), value=v) for n, v in values.items()]
 
 
 def _names(one: Revealed) -> tuple[str, ...]:

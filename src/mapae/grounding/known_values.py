@@ -1,6 +1,7 @@
 """Indexes the values that the user, tools, notes and instructions have given in a conversation."""
 
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -183,16 +184,18 @@ class KnownValues:
         self._hidden = log.pii_values
         self._sources: list[ValueSource] = []
         self._events_read = 0
+        self._lock = threading.RLock()
 
     @property
     def sources(self) -> list[ValueSource]:
         """Every source, oldest first."""
-        if not self._events_read:
-            for state in self.earlier:
-                self._add_earlier(state)
-        for event in self.state.events[self._events_read :]:
-            self._add(self.state, event, event.seq)
-        self._events_read = len(self.state.events)
+        with self._lock:  # large values are traced in a thread
+            if not self._events_read:
+                for state in self.earlier:
+                    self._add_earlier(state)
+            for event in self.state.events[self._events_read :]:
+                self._add(self.state, event, event.seq)
+                self._events_read += 1
         return self._sources
 
     @property

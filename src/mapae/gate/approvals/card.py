@@ -18,6 +18,7 @@ from mapae.journal.indexes.changes import Change
 from mapae.json_paths import select_fields
 from mapae.knowledge.memory import forgetting
 from mapae.privacy.vault import Vault
+from mapae.threads import offload
 from mapae.values import Json, JsonObject, leaves, to_text, truncate
 
 EARLIER_IN_FULL = 3
@@ -32,13 +33,10 @@ async def build_card(
     current = assessment.state if assessment and findings.found is None else findings.found
     current = await context.vault.amask(current, lookup.fields)
     current = select_fields(current, lookup.result) if lookup.result else current
-    shown = context.vault.with_amounts(proposal.shown)
+    shown = await offload(proposal.shown, context.vault.with_amounts, proposal.shown)
     sent = proposal.sent(shown)
     replies = [Origin(field=asked, value=text, source="user") for asked, text in proposal.replies]
-    values = [
-        one.model_copy(update={"value": context.vault.with_amounts(one.value, one.field)})
-        for one in origins(proposal)
-    ]
+    values = await offload(shown, _shown_origins, proposal)
     return Card.model_validate(
         {
             "requester": context.user.id,
@@ -59,6 +57,14 @@ async def build_card(
             **proposal.tool.card_fields,
         }
     )
+
+
+def _shown_origins(proposal: Proposal) -> list[Origin]:
+    with_amounts = proposal.context.vault.with_amounts
+    return [
+        one.model_copy(update={"value": with_amounts(one.value, one.field)})
+        for one in origins(proposal)
+    ]
 
 
 def _earlier_messages(proposal: Proposal) -> list[str]:

@@ -21,6 +21,7 @@ from mapae.journal.run_log import RunLog
 from mapae.journal.state import Call, RunState
 from mapae.journal.user_directory import Revocations, Signer, UserDirectory
 from mapae.privacy.vault import Policy, Vault
+from mapae.threads import offload
 from mapae.users import User
 from mapae.values import Frozen, Json, JsonObject
 
@@ -124,6 +125,9 @@ class CardReader:
             card = card.changed(batch=card.batch.counted(call.struck_rows))
         vault, denial = Vault(self.policy, log.pii_values), denial_of(call)
         is_requester = self.signer is not None and self.signer.user.id == started.user
+        arguments = (asked or call.proposed).arguments
+        arguments = await offload(arguments, display_value, vault, arguments)
+        card = await offload(card, present_card, vault, card, to_requester=is_requester)
         return Pending(
             call=call.id,
             run=log.id,
@@ -131,7 +135,7 @@ class CardReader:
             reason="unknown" if is_outcome else "approval",
             state=state,
             at=terms.at,
-            arguments=display_value(vault, (asked or call.proposed).arguments),
+            arguments=arguments,
             digest=terms.digest,
             needs=terms.needs,
             roles=terms.roles,
@@ -146,7 +150,7 @@ class CardReader:
             my_turn=bool(unused) and state in (*AWAITS_VOTE, *AWAITS_VERDICT),
             on_behalf_of=unused[0].on_behalf_of if unused else "",
             erased=log.erased,
-            card=present_card(vault, card, to_requester=is_requester),
+            card=card,
         )
 
 

@@ -30,6 +30,7 @@ from mapae.journal.indexes import changes
 from mapae.journal.indexes.changes import Change
 from mapae.journal.state import Call
 from mapae.run_context import RunContext
+from mapae.threads import offload
 from mapae.values import Json
 
 _MIN_RECHECK = timedelta(minutes=10)
@@ -88,7 +89,11 @@ async def check_approved(proposal: Proposal, findings: Findings) -> Clearance:
     if asked and asked.digest == proposal.digest and _request_is_current(asked, line, findings):
         signed = await _require_signatures(proposal, findings.expires)
         return _cleared_by(signed, parts)
-    why = "risk" if line else _reason_to_confirm(proposal, findings, untrusted)
+    why = (
+        "risk"
+        if line
+        else await offload(proposal.real, _reason_to_confirm, proposal, findings, untrusted)
+    )
     if not why:
         return Clearance([], None, parts)
     approval = proposal.tool.contract.approval or Approval()

@@ -21,6 +21,7 @@ from mapae.grounding.arguments import judged, without_free_text
 from mapae.journal.indexes import changes
 from mapae.journal.state import Call, RunState
 from mapae.json_paths import value_at
+from mapae.threads import offload
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, map_text, to_text
 
@@ -40,9 +41,13 @@ _OPEN = {
 
 def dedup_key(proposal: Proposal) -> str:
     """Return a key that is equal for similar changes by any user of the tenant, or "" if exempt."""
-    if proposal.tool.contract.same_if is False or proposal.risk == "read":
+    if _is_exempt(proposal):
         return ""
     return _digest(proposal, _identifying_arguments(proposal, proposal.real))
+
+
+def _is_exempt(proposal: Proposal) -> bool:
+    return proposal.tool.contract.same_if is False or proposal.risk == "read"
 
 
 def normalize(value: Json, *, keep_case: bool = False) -> Json:
@@ -61,7 +66,7 @@ def normalize(value: Json, *, keep_case: bool = False) -> Json:
 
 async def replay_if_done(proposal: Proposal) -> bool:
     """Reuse the result if this run just made this exact change and nothing has changed since."""
-    if not dedup_key(proposal) or not (last := _last_change(proposal)):
+    if _is_exempt(proposal) or not (last := _last_change(proposal)):
         return False
     first, is_same = last.result, last.intent and last.intent.digest == proposal.digest
     if not (is_same and first and first.status == "ok") or await _may_be_undone(proposal, last):
@@ -119,13 +124,14 @@ def settled_as_not_done(proposal: Proposal) -> list[Call]:
         if other.intent and other.intent.digest == proposal.digest
         if other.result and (other.result.status, other.result.stage) == ("failed", "person")
     ]
-    return attempts if attempts and not dedup_key(proposal) else []
+    return attempts if _is_exempt(proposal) else []
 
 
 async def check_duplicates(proposal: Proposal) -> Duplicates:
     """Reject an identical change, and return the similar ones."""
-    if not (key := dedup_key(proposal)):
+    if _is_exempt(proposal):
         return Duplicates()
+    key = await offload(proposal.real, dedup_key, proposal)
     keys = await _index_keys(proposal, key)
     similar = await proposal.context.journal.database.lookup(
         lambda c: _similar_changes(proposal, keys, c)
@@ -133,7 +139,9 @@ async def check_duplicates(proposal: Proposal) -> Duplicates:
     last = _last_change(proposal)
     blocking = [c for c in similar if c.status in _OPEN or (last and c.call == last.id)]
     for other, arguments in zip(blocking, await earlier_arguments(proposal, blocking), strict=True):
-        if arguments is not None and not _is_identical(proposal, arguments):
+        if arguments is not None and not await offload(
+            proposal.real, _is_identical, proposal, arguments
+        ):
             continue
         if other.status in _OPEN:
             reason = f"The same change {_OPEN[other.status]} as call {other.call}."
@@ -169,11 +177,11 @@ async def _index_keys(proposal: Proposal, key: str) -> frozenset[str]:
         current[change.call] = (
             change.same if arguments is None else _key_without_dates(proposal, arguments)
         )
-    mine = _key_without_dates(proposal, proposal.real) if unknown else ""
+    real = proposal.real
+    mine = await offload(real, _key_without_dates, proposal, real) if unknown else ""
     stored = {change.same for change in unknown if change.same and current[change.call] == mine}
-    return frozenset(
-        {key, _digest(proposal, _compared_arguments(proposal, proposal.real)), *stored}
-    )
+    whole = await offload(real, _digest, proposal, _compared_arguments(proposal, real))
+    return frozenset({key, whole, *stored})
 
 
 def _similar_changes(
