@@ -144,7 +144,10 @@ async def print_plans(job):
 
 
 async def compare(url, root, events=1_000_000):
-    small, large = (task.Job(url, root / name, needs_approval=True) for name in ("small", "large"))
+    small, large = (
+        task.Job(url, root / name, needs_approval=True, bank_seconds=0)
+        for name in ("small", "large")
+    )
     run = await seed(small)
     shutil.copytree(small.folder, large.folder)
     events, runs = multiply(large.folder / "data/mapae.db", run, events)

@@ -91,9 +91,11 @@ class Client:
 
     def post(self, path, body, headers=None):
         """Returns the response's text. A body that is not text yet is sent as JSON."""
+        return self.request("POST", path, body if type(body) is str else json.dumps(body), headers)
+
+    def request(self, method, path, text=None, headers=None):
         usual = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        text = body if isinstance(body, str) else json.dumps(body)
-        self._connection.request("POST", path, text, usual | (headers or {}))
+        self._connection.request(method, path, text, usual | (headers or {}))
         return self._connection.getresponse().read().decode()
 
     def close(self):

@@ -26,8 +26,10 @@ def running():
 
 def reply(messages):
     asked = next(m for m in messages if m["role"] == "user" and "records," in str(m["content"]))
-    order = re.search(r"Read (\d+) records, from number (\d+)(, then)?", str(asked["content"]))
-    steps, first, pays = int(order[1]), int(order[2]), bool(order[3])
+    order = re.search(
+        r"Read (\d+) records, from number (\d+)(?:, then transfer (\d+))?", str(asked["content"])
+    )
+    steps, first, pays = int(order[1]), int(order[2]), int(order[3] or 0)
     results = [str(m["content"]) for m in messages if m["role"] == "tool"]
     if len(results) < steps:
         return call("read_record", number=first + len(results))
@@ -36,7 +38,7 @@ def reply(messages):
     if not pays:
         return {"content": task.answer(len(results))}
     if len(results) == steps:
-        return call("transfer", amount=5)
+        return call("transfer", amount=pays)
     return {"content": task.PAID if "sent" in results[-1] else f"The tool said: {results[-1]}"}
 
 

@@ -68,6 +68,14 @@ def mcp_call(client):
     expect(task.last_words(number), client.post("/mcp", body, MCP_HEADERS))
 
 
+def mapae_change(approver, client):
+    """A model proposes a transfer, and another person approves it. Then it is made and reported."""
+    *_, waiting = chat(client, task.PAY_ONLY.format(amount=next(numbers) + 1), stream=False)
+    approver.post(f"/v1/calls/{waiting['call']}/approve", {})
+    path = f"/v1/runs/{waiting['run']}/events?stream=false&after={waiting['seq']}"
+    expect(task.PAID, client.request("GET", path))
+
+
 def measure(cases, rounds):
     """Runs the cases in turns, and prints each one's median round."""
     figures = defaultdict(list)
@@ -102,6 +110,8 @@ def main():
             for name, run, client in (("Mapae", mapae_run, mapae), ("Agno", agno_run, agno))
         }
         measure(runs, options.rounds)
+        with closing(Client(mapae.pid, mapae.port, project.token("lee", "--can-decide"))) as lee:
+            measure({"An approved change": (partial(mapae_change, lee), mapae)}, options.rounds)
         for _ in range(options.calls):
             mcp_call(mapae)
         with closing(Client(mapae.pid, mapae.port, project.token("kim"))) as fresh:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 INSTRUCTIONS = "You work at a wholesaler's order desk. Use the tools."
 PAY = "Read 2 records, from number 0, then transfer 5."
+PAY_ONLY = "Read 0 records, from number 0, then transfer {amount}."
 PAID = "Sent."
 RESULT_BYTES = 1000
-BANK_SECONDS = 0.2
 
 GOODS = ("copy paper", "toner", "desk lamp", "cable tray", "monitor arm", "label printer")
 SENTENCES = (
@@ -34,6 +34,8 @@ class Job:
     option: str = ""
     needs_approval: bool = False
     dies: bool = False
+    bank_seconds: float = 0.2
+    """How long a transfer takes, so that two approvals at once overlap."""
 
     @property
     def ledger(self):
@@ -45,7 +47,7 @@ class Job:
             ledger.write(f"{amount}\n")
         if self.dies:
             os.kill(os.getpid(), signal.SIGKILL)
-        time.sleep(BANK_SECONDS)
+        time.sleep(self.bank_seconds)
         return "sent"
 
 

@@ -7,12 +7,14 @@ masked values and its runs' last hashes from the database.
 import asyncio
 import threading
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from mapae.journal.events import ToolResult
 from mapae.journal.pii_values import PiiValues
+from mapae.journal.security.hash_chain import StoredEvent
 from mapae.journal.security.keys import Cipher
 from mapae.journal.state import RunState
 
@@ -22,7 +24,7 @@ MAX_RUNS = 120
 """For each conversation. It must be more than a run's history."""
 IDLE_SECONDS = 600
 TRIM_SECONDS = 30
-LARGE_RESULT_BYTES = 100_000
+LARGE_BYTES = 100_000
 
 # Estimates of the memory used, indexes included.
 _BYTES_PER_STORED_BYTE = 8
@@ -40,8 +42,9 @@ class CachedRun:
 class Conversation:
     """What the runs of one conversation share in this process."""
 
-    def __init__(self, id: str, key: bytes | None) -> None:
-        self.id, self.key = id, key
+    def __init__(self, id: str, key: bytes | None, trim: Callable[[], None] = lambda: None) -> None:
+        """`trim` is called when something large is added."""
+        self.id, self.key, self._trim = id, key, trim
         self.cipher = Cipher(key) if key else None
         self.pii_values = PiiValues(id, self.cipher)
         self.runs: dict[str, CachedRun] = {}
@@ -55,17 +58,24 @@ class Conversation:
         values = len(self.pii_values) * _BYTES_PER_PII_VALUE
         return self.stored_bytes * _BYTES_PER_STORED_BYTE + values
 
-    def add_run(self, id: str, run: CachedRun) -> None:
+    def add_run(self, id: str, state: RunState, rows: Sequence[StoredEvent]) -> CachedRun:
+        size = sum(row.size for row in rows if row.hash not in self.large_results)
         self._remove_run(id)
-        self.runs[id] = run
-        self.stored_bytes += run.stored_bytes
+        self.runs[id] = run = CachedRun(rows[-1].hash, state, size)
         if len(self.runs) > MAX_RUNS:
             self._remove_run(next(iter(self.runs)))
+        self._grow(size)
+        return run
 
-    def add_result(self, hash: bytes, result: ToolResult, stored_bytes: int) -> None:
-        if stored_bytes > LARGE_RESULT_BYTES:
-            self.large_results[hash] = result
-            self.stored_bytes += stored_bytes
+    def add_result(self, result: ToolResult, row: StoredEvent) -> None:
+        if row.size > LARGE_BYTES:
+            self.large_results[row.hash] = result
+            self._grow(row.size)
+
+    def _grow(self, stored_bytes: int) -> None:
+        self.stored_bytes += stored_bytes
+        if stored_bytes > LARGE_BYTES:
+            self._trim()
 
     def _remove_run(self, id: str) -> None:
         if run := self.runs.pop(id, None):
@@ -93,7 +103,7 @@ class ConversationCache:
         with self._lock:
             entry = self._entries.pop(id, None)
             if entry is None or entry.key != key:
-                entry = Conversation(id, key)
+                entry = Conversation(id, key, self.trim)
             if key:
                 entry.used_at, self._entries[id] = time.monotonic(), entry
             if len(self._entries) > MAX_CONVERSATIONS:

@@ -1,5 +1,6 @@
 """The journal: creates, loads and claims runs, and finds those that are due."""
 
+import asyncio
 import base64
 import hmac
 import json
@@ -19,7 +20,7 @@ from mapae.config import Config
 from mapae.errors import Cause, NotFound, Refused, Tampered, UsageError
 from mapae.journal import clock, pauses
 from mapae.journal import events as ev
-from mapae.journal.cache import CachedRun, Conversation, ConversationCache
+from mapae.journal.cache import Conversation, ConversationCache
 from mapae.journal.database import Database, execute_raw
 from mapae.journal.indexes.cap_totals import CapTotals
 from mapae.journal.indexes.search import matching
@@ -36,6 +37,8 @@ from mapae.values import Json, JsonObject
 
 MAX_HISTORY_RUNS = 100
 """How many earlier runs of a conversation a new run is shown."""
+
+UNCLAIMED_SECONDS = 5
 
 RUN_ID = "r[a-z2-7]{13}"
 
@@ -183,13 +186,15 @@ class Journal:
         claim needs no transaction.
         """
         self._unclaimed[log.id] = log
+        asyncio.get_running_loop().call_later(UNCLAIMED_SECONDS, self._unclaimed.pop, log.id, None)
 
     async def claim(self, run: str) -> RunLog:
         """Become the run's owner. The previous owner can then record no further steps."""
         if log := self._unclaimed.pop(run, None):
-            log.epoch = FIRST_EPOCH
-            await log.refresh()  # which takes the epoch away if another process has claimed it
-            if log.epoch is not None:
+            news = await self.database.lookup(log.fetch_new)
+            if news.epoch == FIRST_EPOCH:
+                await log.apply_async(news)
+                log.epoch = FIRST_EPOCH
                 return log
 
         def raise_epoch(connection: sa.Connection) -> int:
@@ -245,7 +250,7 @@ class Journal:
                     await log.apply_async(stored := await self.database.lookup(log.fetch_new))
                 except NotFound:
                     continue
-                shared.add_run(id, cached := CachedRun(log.hash, log.state, stored.stored_bytes))
+                cached = shared.add_run(id, log.state, stored.events)
             states.append(cached.state)
         return states
 

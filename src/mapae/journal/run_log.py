@@ -56,7 +56,7 @@ class EventBatch:
 
     @property
     def stored_bytes(self) -> int:
-        return sum(len(row.facts) + len(row.content or b"") for row in self.events)
+        return sum(row.size for row in self.events)
 
 
 class RunLog:
@@ -234,10 +234,10 @@ class RunLog:
         if not await self._database.write(write, serial=serial, committed=mark_stored):
             return False
         self.hash = columns["hash"]
-        for event, row in zip(new, rows, strict=True):
+        for event, stored in zip(new, encoded, strict=True):
             self.state.apply(event)
-            if isinstance(event, ev.ToolResult) and row["content"]:
-                self._shared.add_result(row["hash"], event, len(row["content"]))
+            if isinstance(event, ev.ToolResult) and not self.erased:
+                self._shared.add_result(event, stored)
         self._pubsub.committed(self, new)
         return True
 

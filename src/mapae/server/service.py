@@ -351,19 +351,23 @@ class UserService:
 
     async def _authorize_decision(self, call: str) -> str:
         """Check that the caller may see the call and may make decisions. Return their id."""
+        await self._open_for_decision(call)
+        return self.user.id
+
+    async def _open_for_decision(self, call: str) -> RunSnapshot:
         try:
-            await self.viewer_role(run_of(call))
+            _, snapshot = await self.open(run_of(call))
         except NotFound:
             raise NotFound(f"There is no call {call}.") from None
         self.require_person()
-        return self.user.id
+        return snapshot
 
     async def _authorize_vote(self, call: str) -> str:
         """Like `_authorize_decision`, and check that the caller is a different person.
 
         They must differ from the requester and from everyone who has already voted.
         """
-        user, (_, snapshot) = await self._authorize_decision(call), await self.open(run_of(call))
+        user, snapshot = self.user.id, await self._open_for_decision(call)
         found = snapshot.state.calls.get(call)
         signed = [act.user for act in (*found.votes, *found.resolutions)] if found else []
         await self.app_state.authenticator.subjects.check_distinct(

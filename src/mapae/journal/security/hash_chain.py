@@ -26,6 +26,10 @@ class StoredEvent(NamedTuple):
     hash: bytes
     content: bytes | None
 
+    @property
+    def size(self) -> int:
+        return len(self.facts) + len(self.content or b"")
+
 
 def link(previous: bytes, facts: str, content_hash: bytes) -> bytes:
     """Hash an event. Only the content's hash is included, so the chain survives erasure."""
