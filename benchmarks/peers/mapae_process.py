@@ -25,7 +25,7 @@ for number in range(1000):
 @tool(risk="read")
 async def read_record(number: int) -> str:
     """Read one record."""
-    return task.record(number)
+    return task.record(number) if number < 100_000 else task.customers(size=number)
 
 
 @tool(risk="sensitive", approval={"roles": ["approver"]})
@@ -45,10 +45,10 @@ def peak_bytes(pid):
 
 
 class Project:
-    def __init__(self, url, folder):
+    def __init__(self, url, folder, **model):
         folder.mkdir()
         config = {
-            "models": {"default": {"url": url, "name": "instant"}},
+            "models": {"default": {"url": url, "name": "instant", **model}},
             "sources": {"desk": {"python": "tools.py"}},
             "agents": {
                 "default": {"instructions": task.INSTRUCTIONS, "tools": ["read_record", "transfer"]}

@@ -25,7 +25,8 @@ def running():
 
 
 def reply(messages):
-    asked = next(m for m in messages if m["role"] == "user" and "records," in str(m["content"]))
+    texts = [str(m["content"]) if m["role"] == "user" else "" for m in messages]
+    asked, *messages = messages[max(n for n, text in enumerate(texts) if "records," in text) :]
     order = re.search(
         r"Read (\d+) records, from number (\d+)(?:, then transfer (\d+))?", str(asked["content"])
     )

@@ -104,3 +104,13 @@ def record(number):
         "note": "",
     }
     return json.dumps(order | {"note": prose(RESULT_BYTES - len(json.dumps(order)))})
+
+
+def customers(size):
+    """Returns prose of about `size` bytes, with a new phone number and address in each line."""
+    lines = (
+        f"Customer {n} asked us to call 010-{2000 + n // 10_000}-{n % 10_000:04}, or to write to "
+        f"buyer{n:06}@example.com, before the next delivery goes out.\n"
+        for n in range(size // 122)
+    )
+    return f"{last_words(size)}\n{''.join(lines)}"
