@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from mapae.agents.client_history import PROMPT_PREAMBLE, TURNS_PREAMBLE
@@ -72,6 +73,10 @@ class ContextWindow:
         smaller = compact(self._messages, self._run.messages[-1], target, self._read_more_hint)
         if sum(map(message_bytes, smaller)) < 0.95 * before:
             self._toolset.extend([], is_cut=any(message.role == "tool" for message in smaller))
+            # The rest of what is shortened, this loop's own replies and results, is always masked.
+            old = set(map(id, self._messages))
+            new = (message for message in smaller if id(message) not in old)
+            self._run.transcript.note_shortened(self._run.messages, new)
             self._rewrite(smaller)
         return self._bytes < before
 
@@ -157,7 +162,7 @@ def _compaction_levels(
     older, newest = work[: len(work) - latest], work[len(work) - latest :]
 
     def shortened(part: list[Message], limit: int | None = None) -> list[Message]:
-        return [_shorten(message, read_more_hint(message), limit) for message in part]
+        return [_shortened(m, read_more_hint(m), limit) or m for m in part]
 
     yield system + shortened(history) + work
     yield system + shortened(history) + shortened(older) + newest
@@ -200,13 +205,15 @@ def _fewer_client_turns(note: Message) -> Iterator[Message]:
         yield user(TURNS_PREAMBLE + "\n".join([summary.content, *lines[cut:]]))
 
 
-def _shorten(message: Message, read_more_hint: str, limit: int | None) -> Message:
+@cache_by_identity
+def _shortened(message: Message, read_more_hint: str, limit: int | None) -> Message | None:
+    """Return None if it stays as it is. Every turn of a long conversation asks for the same."""
     if message.role == "assistant" and message.reasoning:
         return message.model_copy(update={"reasoning": ""})
     if message.role != "tool" or (
         len(message.content) <= 2 * HEAD_CHARACTERS and not message.images
     ):
-        return message
+        return None
     head, _, facts = message.content.partition(_SHORTENED)
     facts = (
         facts.removesuffix("]") or f"{read_more_hint} Its ids and amounts: {_ids_and_amounts(head)}"
@@ -217,9 +224,13 @@ def _shorten(message: Message, read_more_hint: str, limit: int | None) -> Messag
 
 
 def _summary_of_dropped(dropped: list[Message], limit: int | None = None) -> list[Message]:
-    texts = [m.content + " ".join(to_text(call.arguments) for call in m.calls) for m in dropped]
-    facts = " ".join(dict.fromkeys(fact for text in texts for fact in _FACT.findall(text)))
+    facts = " ".join(dict.fromkeys(chain.from_iterable(map(_facts_in, dropped))))
     return [user(f"{_DROPPED}{facts[-limit:] if limit else facts}]")] if dropped else []
+
+
+@cache_by_identity
+def _facts_in(message: Message) -> list[str]:
+    return _FACT.findall(message.content + " ".join(to_text(c.arguments) for c in message.calls))
 
 
 def _ids_and_amounts(text: str) -> str:

@@ -1,6 +1,6 @@
 """Turns the journal into model messages, and records which messages each model call was sent."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -142,6 +142,7 @@ class Transcript:
         self._state = state
         self._messages = {-position: message for position, message in enumerate(self.opening, 1)}
         self._references = {id(message): seq for seq, message in self._messages.items()}
+        self._shortened: dict[int, Message] = {}
         self._last: dict[ev.Path, tuple[int, list[Message]]] = {}
 
     def message(self, seq: int) -> Message:
@@ -169,7 +170,9 @@ class Transcript:
         if given[:keep] != before[:keep]:
             keep = next(n for n in range(keep) if given[n] != before[n])
         added = [
-            self._references.get(id(m)) or m.model_copy(update={"content": await mask(m.content)})
+            self._references.get(id(m))
+            or self._shortened.get(id(m))
+            or m.model_copy(update={"content": await mask(m.content)})
             for m in given[keep:]
         ]
         messages = before[:keep] + self._resolve(added)
@@ -185,6 +188,11 @@ class Transcript:
                 break
         options = {"tools": offered, "force": request.force, "answer_schema": request.schema}
         return Prompt(base=base, keep=keep, added=added, **options), messages
+
+    def note_shortened(self, sources: Sequence[Message], new: Iterable[Message]) -> None:
+        """Note messages cut from `sources`. If those are masked, these need no masking either."""
+        if all(id(message) in self._references for message in sources):
+            self._shortened.update((id(message), message) for message in new)
 
     def event_of(self, message: Message) -> ev.Event | None:
         seq = self._references.get(id(message), 0)
