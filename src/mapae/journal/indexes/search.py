@@ -88,11 +88,13 @@ def has_name(
     An empty tool name matches any change.
     """
     found = sa.select(search_terms.c.run).where(search_terms.c.term == _term(digest(kind, name)))
-    condition: sa.ColumnElement[bool] = found.where(search_terms.c.run == runs.c.id).exists()
+    own = found.where(search_terms.c.run == runs.c.id)
+    condition: sa.ColumnElement[bool] = own.exists()
     candidates = [found]
     if kind == "person":
         is_requester = runs.c.user == replace_surrogates(name).replace("\0", "?")
-        condition |= is_requester
+        # With EXISTS after OR, PostgreSQL would first read every run that has the name.
+        condition = is_requester | own.limit(1).scalar_subquery().is_not(None)
         candidates.append(sa.select(runs.c.id).where(is_requester))
     rare = [run for ids in candidates for run in connection.scalars(ids.limit(RARE))]
     return runs.c.id.in_(set(rare)) if len(rare) < RARE else condition
