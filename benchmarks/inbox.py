@@ -41,6 +41,7 @@ PAGES = [
     ("seo", "/v1/audit/changes"),
     ("seo", "/runs"),
     ("seo", "/runs?search=o-1007"),
+    ("seo", "/metrics"),
 ]
 
 
