@@ -98,6 +98,7 @@ def _with_text(sections: list[_Section]) -> list[_Section]:
     """
     filled = [section for section in sections if section.lines]
     shown = {name for section in filled for name in (section.article, *section.path)}
+    shown.add("부칙")  # an act's file often ends with this heading and nothing under it
     for section in reversed(sections):
         if section.lines or not section.path or section.path[-1] in shown:
             continue
