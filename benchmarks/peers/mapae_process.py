@@ -18,7 +18,7 @@ TOOLS = '''
 import task
 from mapae import tool
 
-for number in range(1000):
+for number in range({records}):
     task.record(number)  # made before the clock starts
 
 
@@ -28,7 +28,7 @@ async def read_record(number: int) -> str:
     return task.record(number) if number < 100_000 else task.customers(size=number)
 
 
-@tool(risk="sensitive", approval={"roles": ["approver"]})
+@tool(risk="sensitive", approval=dict(roles=["approver"]))
 async def transfer(amount: int) -> str:
     """Send money."""
     return "sent"
@@ -45,7 +45,7 @@ def peak_bytes(pid):
 
 
 class Project:
-    def __init__(self, url, folder, **model):
+    def __init__(self, url, folder, records=1000, **model):
         folder.mkdir()
         config = {
             "models": {"default": {"url": url, "name": "instant", **model}},
@@ -59,7 +59,7 @@ class Project:
             "storage": {"url": "sqlite:///data/mapae.db"},
         }
         (folder / "mapae.yaml").write_text(json.dumps(config))
-        (folder / "tools.py").write_text(TOOLS)
+        (folder / "tools.py").write_text(TOOLS.format(records=records))
         self.folder = folder
 
     def command(self, *words):
