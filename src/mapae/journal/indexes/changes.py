@@ -43,6 +43,18 @@ _UNKNOWN = (
     .filter_by(status="unknown", tenant=sa.bindparam("tenant"), tool=sa.bindparam("tool"))
     .order_by(changes.c.at)
 )
+_COUNTED_OTHERWISE = (
+    sa.select(*_COLUMNS)
+    .where(
+        changes.c.status.in_([sa.literal(status) for status in (*MAY_HAVE_RUN, "not_done")]),
+        changes.c.at >= sa.bindparam("since"),
+        changes.c.tool == sa.bindparam("tool"),
+        ~sa.exists().where(
+            cap_usage.c.call == changes.c.call, cap_usage.c.cap.like(sa.bindparam("prefix"))
+        ),
+    )
+    .order_by(changes.c.at)
+)
 
 
 def similar(
@@ -88,11 +100,8 @@ def counted_otherwise(
     connection: sa.Connection, tool: str, definition: str, since: float
 ) -> list[Change]:
     """Return a tool's recent changes that were sent under no cap or a different one."""
-    sent = changes.c.status.in_((*MAY_HAVE_RUN, "not_done")) & (changes.c.at >= since)
-    is_counted = sa.exists().where(
-        cap_usage.c.call == changes.c.call, cap_usage.c.cap.startswith(f"{definition}:")
-    )
-    return list(_changes(connection, sent & (changes.c.tool == tool) & ~is_counted))
+    names = {"tool": tool, "since": since, "prefix": f"{definition}:%"}
+    return list(map(_change, execute_raw(connection, _COUNTED_OTHERWISE, names).fetchall()))
 
 
 def may_have_run(connection: sa.Connection, calls: Collection[str]) -> Iterator[str]:
