@@ -117,6 +117,11 @@ def reply(request):
     return prose(100_000) if last.content.endswith("Write a lot.") else "Done."
 
 
+def headers_of(user: str) -> dict[str, str]:
+    token = subprocess.check_output([sys.executable, "-m", "mapae", "token", user], text=True)
+    return {"authorization": f"Bearer {token.strip()}"}
+
+
 def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str, Callable]]:
     """Yield each case's name and request. A case may read the run that the one before it made."""
     run = ""
@@ -185,8 +190,6 @@ def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str,
     yield "arguments, wrong types", partial(mcp, "count", numbers=["a"] * 190_000)
     yield "arguments of a change, text", partial(mcp, "save", text=prose(900_000))
     yield "arguments of a change, rows", partial(mcp, "save", rows=people(800_000, dict))
-    yield "arguments of a change, in the inbox", partial(get, "/inbox")
-    yield "arguments of a change, listed", partial(get, "/v1/approvals")
     wrong = {"message": "Hello.", "tools": [1] * 500_000}
     yield "body, wrong types", partial(post, "/v1/agent/chat", wrong, 422)
     yield "reply", partial(chat, "Write a lot.")
@@ -194,8 +197,8 @@ def cases(client: httpx2.Client, folder: Path, size: int) -> Iterator[tuple[str,
     yield "attached inline, 49 MB", inline_file
     yield "attached sheet", partial(attach, "people.csv", "csv", "Export it.")
     yield "attached sheet, exported", partial(get, "/v1/files/{run}-1")
-    yield "audit, verify", lambda: client.post("/audit/verify")
-    yield "audit, export", lambda: client.post("/audit/export")
+    yield "audit, verify", lambda: client.post("/audit/verify").raise_for_status()
+    yield "audit, export", lambda: client.post("/audit/export").raise_for_status()
     yield "audit, list", partial(get, "/v1/audit")
 
 
@@ -268,7 +271,7 @@ def measure(folder: Path, model: ScriptedServer, options: argparse.Namespace) ->
     threading.Thread(target=files.serve_forever, daemon=True).start()
     config = {
         "models": {"default": {"url": model.url, "name": "scripted"}},
-        "users": {"kim": {"roles": ["auditor"]}, "lee": {"roles": ["approver"]}},
+        "users": {"kim": {"roles": ["auditor"]}},
         "sources": {
             "own": {"python": "tools.py"},
             "api": {"openapi": "api.json", "url": f"http://127.0.0.1:{files.server_port}"},
@@ -281,7 +284,7 @@ def measure(folder: Path, model: ScriptedServer, options: argparse.Namespace) ->
     for name, text in (written | {"tools.py": TOOLS, "files.py": MCP_SERVER}).items():
         (folder / name).write_text(text)
     os.chdir(folder)
-    token = subprocess.check_output([sys.executable, "-m", "mapae", "token", "kim"], text=True)
+    headers = headers_of("kim")
     command = [sys.executable, __file__, "--serve", *["--where"] * options.where]
     with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as server:
 
@@ -291,7 +294,6 @@ def measure(folder: Path, model: ScriptedServer, options: argparse.Namespace) ->
             return map(float, server.stdout.readline().split())
 
         try:
-            headers = {"authorization": f"Bearer {token.strip()}"}
             address = server.stdout.readline().strip()
             client = httpx2.Client(base_url=address, headers=headers, timeout=600)
             for name, request in cases(client, folder, int(options.megabytes * 1e6)):

@@ -203,7 +203,8 @@ def test_the_tutorial_line_by_line(tmp_path):
 
 def test_the_gates_stages_are_documented_in_their_order():
     listed = re.findall(r"^\| `(\w+)` \|", section("contracts.md", "The stages"), re.M)
-    called = re.findall(r"\b(\w+)\((?:context|proposal)", inspect.getsource(pipeline._run_stages))
+    source = inspect.getsource(pipeline._run_stages)
+    called = re.findall(r"\b(\w+)(?:\(|, )(?:context|proposal)", source)
     assert listed == called
 
 

@@ -150,7 +150,7 @@ async def test_bad_input_gets_its_cause(serve):
         (b'{"message": "x", "agent": "\\ud800"}', 400, "no agent"),
         (b'{"message": "x", "agent_type": "magic"}', 422, "plan_execute"),
         (b'{"message": "x", "conversation": "a/b"}', 400, "conversation id"),
-        (b"[" * 200_000, 400, "body"),
+        (b"[" * 200_000, 422, "100 levels"),
         ('{"message": "안녕"}'.encode("cp949"), 400, "body"),
     ]:
         response = await kim.post("/v1/agent/chat", content=body)

@@ -4,6 +4,8 @@ All runs of a conversation in one process share one table. The database keeps a 
 so one lookup shows whether another process has added any.
 """
 
+from itertools import islice
+
 import sqlalchemy as sa
 
 from mapae.journal.database import execute_raw
@@ -74,7 +76,7 @@ class PiiValues(Placeholders):
         [(stored_count,)] = execute_raw(connection, _GET_COUNT, self._counter).fetchall()
         if stored_count != str(count := len(self._stored)):
             count = self._load(connection)
-        new, encrypt = self._unsaved()[:limit], self._cipher.encrypt
+        new, encrypt = self._unsaved(limit), self._cipher.encrypt
         place = {"conversation": self._conversation, "run": run, "seq": seq}
         rows = [
             place | {"placeholder": name, "value": encrypt(self[name].encode(), name.encode())}
@@ -88,10 +90,10 @@ class PiiValues(Placeholders):
     def mark_stored(self, placeholders: list[str]) -> None:
         self._stored.update(placeholders)
 
-    def _unsaved(self) -> list[str]:
+    def _unsaved(self, limit: int | None = None) -> list[str]:
         start = self._stored_until
         latest = self.after(start)
-        unsaved = [name for name in latest if name not in self._stored]
+        unsaved = list(islice((name for name in latest if name not in self._stored), limit))
         self._stored_until = start + (latest.index(unsaved[0]) if unsaved else len(latest))
         return unsaved
 

@@ -23,7 +23,7 @@ from mapae.values import JsonObject
 TransactionCheck = Callable[[sa.Connection], None]
 
 FIRST_EPOCH = 0
-PII_BATCH = 2000
+PII_BATCH = 250
 """More new masked values than this are stored ahead of their event, so others can write too."""
 SMALL_EVENTS, SMALL_BYTES = 50, 100_000
 """Up to this much is decrypted on the event loop, and more in a thread."""

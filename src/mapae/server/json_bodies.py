@@ -16,7 +16,9 @@ from mapae.values import Json, load_json, map_text
 
 MAX_VALUES = 50_000
 MAX_PROTOCOL_VALUES = 2000
-"""For MCP and A2A, whose libraries list every error. A tool's arguments do not count."""
+"""For MCP and A2A, whose libraries list every error. Arguments and data parts do not count."""
+MAX_DATA_VALUES = 10_000
+"""In the data parts of an A2A message, which its library converts on the event loop."""
 MAX_DEPTH = 100
 
 
@@ -54,6 +56,9 @@ def _check_protocol(body: bytes) -> None:
     match request:
         case {"method": "tools/call", "params": {"arguments": dict()} as params}:
             _check_shape(params.pop("arguments"), len(body))
+        case {"params": {"message": {"parts": list() as parts}}}:
+            data = [part.pop("data", None) for part in parts if isinstance(part, dict)]
+            _check_shape({"data": data}, MAX_DATA_VALUES)
     _check_shape(request, MAX_PROTOCOL_VALUES)
 
 

@@ -18,8 +18,8 @@ _TOTAL = re.compile(
     r"|(?:.{1,30} )?계|총\s*[합액]|합|평\s*균|sum|average)\s*[\])>:]?(?:\s*\(.{0,20}\))?",
     re.IGNORECASE,
 )
-_TOTAL_WORD = re.compile(r"[계합총균]|total|sum|average", re.IGNORECASE)
-"""A quick test that most cells fail."""
+_TOTAL_WORDS = ("계", "합", "총", "균", "total", "sum", "average")
+"""A quick test that most columns fail."""
 _UNIT = re.compile(r"-|[(\[].{1,12}[)\]]|[천만]?원|백만원|%|건|KRW|USD")
 _FOOTNOTE = re.compile(r"[※*#]|```|주\s?\d?\)|[^:]{1,20}:\s|.*이하\s*여백|-?\s*끝\s*[-.]?$")
 
@@ -99,12 +99,7 @@ def _footnotes(grid: Grid, body: list[int]) -> set[int]:
 def _totals(grid: Grid, body: list[int]) -> set[int]:
     """Return the total rows. A label is not enough, since a customer may be called Total."""
     rows = [grid.rows[n] for n in body]
-    labels = {
-        cell
-        for column in zip(*rows, strict=True)
-        for cell in set(column)
-        if isinstance(cell, str) and _TOTAL_WORD.search(cell) and _TOTAL.fullmatch(cell.strip())
-    }
+    labels = {label for column in zip(*rows, strict=True) for label in _total_labels(column)}
     totals: set[int] = set()
     group: list[list[Any]] = []
     data: list[list[Any]] = []
@@ -126,6 +121,14 @@ def _totals(grid: Grid, body: list[int]) -> set[int]:
             group.append(row)
             data.append(row)
     return totals
+
+
+def _total_labels(column: Sequence[Any]) -> list[str]:
+    texts = [cell for cell in column if isinstance(cell, str)]
+    joined = "\n".join(texts).lower()
+    if not any(word in joined for word in _TOTAL_WORDS):
+        return []
+    return [text for text in set(texts) if _TOTAL.fullmatch(text.strip())]
 
 
 def _lacks_text(row: list[Any], first: list[Any]) -> bool:
