@@ -20,6 +20,8 @@ from mapae.tools import Tool
 from mapae.values import Json, leaves
 
 CUT_OFF = "\n\n[Incomplete: the reply reached the model's length limit.]"
+MAX_STEERED_RETRIES = 5
+"""After this many corrected turns in a row without a result, they count as ordinary failures."""
 
 
 async def react(run: Run) -> str:
@@ -60,6 +62,7 @@ class RetryTracker:
         self._toolset = toolset
         self._repairs = 0
         self._errors = 0
+        self._steered = 0
 
     def after_blank(self) -> Message:
         self._count_repair("It gave neither a call nor an answer.")
@@ -67,8 +70,10 @@ class RetryTracker:
 
     def after_calls(self, results: Sequence[Result], is_steered: bool) -> None:
         self.force = ""
-        if is_steered and not any(result.status == "ok" for result in results):
-            return  # steering has limits of its own
+        is_fruitless = not any(result.status == "ok" for result in results)
+        self._steered = self._steered + 1 if is_steered and is_fruitless else 0
+        if 0 < self._steered <= MAX_STEERED_RETRIES:
+            return
         if all(result.status == "invalid" for result in results):
             results = sorted(results, key=lambda result: result.stage == "batch")
             self._count_repair(f"Last, {results[0].tool}: {results[0].value}")

@@ -45,7 +45,10 @@ _ACTIONS = {
     "cancel": _Words("cancel void revoke terminate", "취소 철회 해지"),
     "transfer": _Words("transfer send wire remit", "이체 송금 발송 전송", "보내/보냈", "sent"),
     "pay": _Words(
-        "pay settle disburse approve accept", "지급 납부 승인", past="paid", phrases=r"\bpay-?out\b"
+        "pay repay settle disburse approve accept",
+        "지급 납부 상환 승인",
+        past="paid repaid",
+        phrases=r"\bpay-?out\b",
     ),
     "reject": _Words(
         "reject decline deny refuse",
@@ -61,9 +64,18 @@ _ACTIONS = {
     ),
     "create": _Words(
         "create add register issue reissue book schedule submit file grant award",
-        "등록 생성 발급 접수 신청 개설 추가 적립",
+        "등록 생성 발급 접수 신청 개설 추가 적립 가입",
         "넣어/넣었",
     ),
+    "waive": _Words(
+        "waive exempt deduct",
+        "면제 감면 차감",
+        "깎아/깎았",
+        phrases=r"\b(?:take|knock|write)(?: \S+){0,4} off\b|빼 ?[주줘드]",
+    ),
+    "extend": _Words("extend renew postpone defer", "연장 갱신 연기 유예", "미뤄/미뤘", "deferred"),
+    "trade": _Words("buy sell purchase", "매수 매도 구매 매입 환매", "팔아/팔았", "bought sold"),
+    "reset": _Words("reset restore", "초기화 재설정 복구", past="reset"),
     "delete": _Words("delete remove close", "삭제 제거 폐기 종결", "지워/지웠"),
 }
 _OPPOSITES = (("block", "unblock"), ("pay", "reject"), ("create", "delete"), ("create", "cancel"))
@@ -78,6 +90,8 @@ _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니
 _AND = re.compile(r"\b(?:and|then)\b|(?<=고),? ", re.IGNORECASE)
 _EITHER = re.compile(r"\b(?:if|unless|or|otherwise)\b|면[ ,]|거나|경우", re.IGNORECASE)
 _ANY = "any"
+OTHER = "other"
+"""The action of a verb that is known only from a tool's name."""
 _WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
 
 _AFTER_NOUN = r"[을를이가]? ?(?:성공적으로 |정상적으로 )?(?:처리|완료|진행)?[을를가]? ?"
@@ -130,9 +144,18 @@ def sentences(text: str) -> list[str]:
 
 @cache
 def _pattern(use: str) -> re.Pattern[str]:
+    return _compile(use, _WITH_ANY)
+
+
+@lru_cache(maxsize=1024)
+def _own_pattern(use: str, verbs: frozenset[str]) -> re.Pattern[str]:
+    return _compile(use, {OTHER: _Words(" ".join(sorted(verbs)), "(?!)")})
+
+
+def _compile(use: str, vocabulary: dict[str, _Words]) -> re.Pattern[str]:
     """Build a regular expression with one named group per action."""
     groups = []
-    for action, words in _WITH_ANY.items():
+    for action, words in vocabulary.items():
         bases, pasts, nouns = _bases(words), _pasts(words), "|".join(words.nouns.split())
         noun, adverb = rf"(?:{nouns}){_AFTER_NOUN}", _ADVERBS
         forms = {
@@ -164,6 +187,7 @@ def _pattern(use: str) -> re.Pattern[str]:
                 rf"(?:{bases})(?:ing)?\b",
                 rf"\bwill {adverb}be (?:{pasts})\b",
                 rf"{noun}(?:하|해 ?드리|하도록 하|도와 ?드리)겠|{noun}(?:할|해 ?드릴)게",
+                rf"{noun}(?:됩니다|될 (?:예정|것))|{noun}해 ?주겠",
                 *(rf"{verb} ?드리겠" for verb in _korean(words, 0)),
             ],
             "offers": [
@@ -190,6 +214,19 @@ def asked_for(request: str) -> set[str]:
 @lru_cache(maxsize=16)
 def _asked_for(request: str) -> set[str]:
     return _found("asked", _QUESTION.sub("", _USERS_OWN.sub("", _RULED_OUT.sub("", request))))
+
+
+def names(request: str, tool: Tool) -> bool:
+    """Return whether the request uses the tool's own verb, where that is not a known action."""
+    verb = own_verb(tool)
+    text = _QUESTION.sub("", _RULED_OUT.sub("", request[:20_000])) if verb else ""
+    return bool(text and re.search(rf"(?<!the )(?<!a )\b{verb}\b", text, re.IGNORECASE))
+
+
+def own_verb(tool: Tool) -> str:
+    """Return the first word of a name such as `guarantee_booking`, unless it is a known action."""
+    verb = re.match(r"[a-z]{3,}(?=[_A-Z-])", tool.name)
+    return verb[0] if verb and not named_in(verb[0]) else ""
 
 
 def only_asks(request: str) -> bool:
@@ -246,10 +283,11 @@ class Statement:
     """The part of the sentence that has the verb."""
 
 
-def statements(answer: str) -> Iterator[Statement]:
+def statements(answer: str, own_verbs: frozenset[str] = frozenset()) -> Iterator[Statement]:
     for sentence in _SENTENCE.findall(answer):
         for use in ("did", "was_done", "will", "offers"):
-            for match in _pattern(use).finditer(sentence):
+            patterns = [_pattern(use), *([_own_pattern(use, own_verbs)] if own_verbs else [])]
+            for match in (match for pattern in patterns for match in pattern.finditer(sentence)):
                 before = sentence[max(0, match.start() - 500) : match.start()]
                 after = sentence[match.end() : match.end() + 200]
                 clause = _CLAUSE_BREAK.split(before)[-1]

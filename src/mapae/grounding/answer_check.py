@@ -74,7 +74,7 @@ class AnswerCheck:
         """Return the sentences that report or announce a change that did not run."""
         return [
             statement
-            for statement in actions.statements(answer)
+            for statement in actions.statements(answer, self._own_verbs)
             if statement.use != "offers" and self._is_about_a_change(statement)
             if not self._is_backed(statement)
         ]
@@ -83,7 +83,7 @@ class AnswerCheck:
         """Return the sentences that ask permission for what the user has just requested."""
         return [
             statement
-            for statement in actions.statements(answer)
+            for statement in actions.statements(answer, self._own_verbs)
             if statement.use == "offers" and not self._proposed
             if self._requested & self._possible & ({statement.action} - {""} or self._possible)
         ]
@@ -120,11 +120,18 @@ class AnswerCheck:
 
     @cached_property
     def _requested(self) -> set[str]:
-        return actions.asked_for(self._known.state.started.message)
+        request = self._known.state.started.message
+        is_other = any(actions.names(request, tool) for tool in self._changes)
+        return actions.asked_for(request) | ({actions.OTHER} if is_other else set())
+
+    @cached_property
+    def _own_verbs(self) -> frozenset[str]:
+        return frozenset(filter(None, map(actions.own_verb, self._changes)))
 
     @cached_property
     def _possible(self) -> set[str]:
-        return {action for tool in self._changes for action in actions.actions_of(tool)}
+        known = {action for tool in self._changes for action in actions.actions_of(tool)}
+        return known | ({actions.OTHER} if self._own_verbs else set())
 
     def _holds(self, text: str, amount: Amount) -> bool:
         value, written = abs(amount.value), text[amount.start : amount.end]
@@ -215,6 +222,8 @@ class AnswerCheck:
     @cached_property
     def _seen(self) -> set[str]:
         seen = set[str]().union(*(actions.named_in(source.text) for source in self._read))
+        if any(verb in source.lowered for verb in self._own_verbs for source in self._read):
+            seen.add(actions.OTHER)
         if not self._requested and any(_SHIPPED.search(source.lowered) for source in self._read):
             seen |= {"create", "transfer"}  # a parcel on its way was ordered and sent
         return seen
@@ -228,7 +237,13 @@ class AnswerCheck:
         said = to_text([call.proposed.arguments, call.result and call.result.result])
         own = actions.actions_of(tool) if tool else set()
         # A tool with no word of its own, such as `CBS0200U`, may be any action.
-        return {*own, *actions.named_in(said)} if own else self._possible
+        if not own:
+            return self._possible
+        return {
+            *own,
+            *actions.named_in(said),
+            *([actions.OTHER] if tool and actions.own_verb(tool) else []),
+        }
 
 
 def squeezed_number(value: Decimal) -> str:

@@ -59,7 +59,7 @@ def judged(tool: Tool, arguments: JsonObject) -> list[Argument]:
             value == "" and field in root.get("required", ()) and kinds.is_private_identifier(name)
         ):
             yield Argument(field, value, kinds.kind_of(name))
-        elif not _is_chosen(value, parts):
+        elif not is_chosen(value, parts):
             return
         elif argument := _classify(tool, field, name, value):
             yield argument
@@ -110,7 +110,7 @@ def _join(field: str, step: str | int) -> str:
     return f"{field}.{step}" if field else str(step)
 
 
-def _is_chosen(value: Json, parts: list[JsonObject]) -> bool:
+def is_chosen(value: Json, parts: list[JsonObject]) -> bool:
     """Return whether the model chose the value freely, not from an enum or a default."""
     if value is None or value == "" or isinstance(value, bool):
         return False

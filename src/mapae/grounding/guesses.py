@@ -1,29 +1,22 @@
 """Traces a call's identifiers and amounts to their sources. A value with no source is a guess."""
 
 import re
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
 from mapae.grounding import kinds
-from mapae.grounding.arguments import PLACEHOLDER, Argument, judged
+from mapae.grounding.arguments import PLACEHOLDER, Argument
 from mapae.grounding.known_values import (
-    CALCULATE,
     Field,
     KnownValues,
     ValueSource,
     found_nothing,
     squeezed,
 )
+from mapae.grounding.text_values import identifiers_in, is_labelled, is_last_digits
+from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
 from mapae.journal.state import Call
-from mapae.schemas import branches
 from mapae.tools import Tool
 from mapae.values import to_text
-
-_LAST_DIGITS = re.compile(
-    r"(?:end(?:ing|s)(?: in| with)?|last (?:4|four)(?: digits)?(?: are| is)?"
-    r"|[끝뒷뒤] ?\d?(?:자리|번호)\w?)[ :*]*(\d+)|(?<!\d)(\d+) ?[으]?로 끝",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -35,56 +28,35 @@ class Trace:
     """The result field that holds this identifier, even if the user gave it first."""
     given_as: str = ""
     """For a guess that appears in the conversation as another kind of value: that kind."""
+    is_weak: bool = False
+    """The user wrote the value, but not as this kind of identifier. A lookup should come first."""
 
 
 def trace(known: KnownValues, tool: Tool, call: Call) -> list[Trace]:
     """Trace the values that a model wrote, against what it could have read at that point."""
     if not call.by_model:
         return []
-    arguments = judged(tool, call.proposed.arguments)
+    arguments = _kinds(known).arguments(tool, call.proposed.arguments)
     return [_trace(known, tool, argument, call.proposed.seq) for argument in arguments]
 
 
-@lru_cache(maxsize=4096)
-def kinds_taken(tool: Tool) -> frozenset[str]:
-    """Return the kinds of the tool's identifier and name parameters."""
-    fields = tool.spec.parameters["properties"]
-    return frozenset(filter(None, (parameter_kind(tool, name) for name in fields)))
+def _kinds(known: KnownValues) -> ToolKinds:
+    return tool_kinds(known.tools.values())
 
 
-def can_look_up(tool: Tool) -> bool:
-    return not (tool.changes or tool.internal or tool.assess or tool.name == CALCULATE)
+def _accepts(known: KnownValues, tool: Tool, argument: Argument) -> set[str]:
+    parameter = _kinds(known).parameters(tool).get(argument.field)
+    return {argument.kind, *(parameter.accepts if parameter else kinds.words(argument.field))}
 
 
-def description_of(tool: Tool, parameter: str) -> str:
-    parts = branches(tool.spec.parameters["properties"].get(parameter), tool.parameters)
-    return to_text(parts[0].get("description", "")) if parts else ""
+def _names_an_identifier(known: KnownValues, tool: Tool, argument: Argument) -> bool:
+    parameter = _kinds(known).parameters(tool).get(argument.field)
+    is_named = kinds.is_private_identifier(argument.field.rpartition(".")[2])
+    return is_named or bool(parameter and parameter.is_needed)
 
 
-def parameter_kind(tool: Tool, name: str) -> str:
-    kind = kinds.kind_of(name)
-    if kinds.is_identifier(name):
-        return kind or kinds.subject_of(tool.name)
-    return kind if kind == "name" else ""
-
-
-@lru_cache(maxsize=4096)
-def kinds_given(tool: Tool) -> frozenset[str]:
-    """Return the kinds that a read provides, by its result schema or its name and description."""
-    if not can_look_up(tool):
-        return frozenset()
-    subject = kinds.subject_of(tool.name)
-    declared = {
-        kinds.kind_of(path.rpartition(".")[2]) or kinds.kind_of(path) or subject
-        for path in tool.result_fields()
-    }
-    said = declared or {subject, *kinds.words(tool.description)}
-    return frozenset(said - kinds_taken(tool))
-
-
-def is_last_digits(value: str, text: str) -> bool:
-    """Return whether the text gives the value as last digits: "the card ending in 4821"."""
-    return value.isdigit() and any(value in found for found in _LAST_DIGITS.findall(text))
+def _is_taken(known: KnownValues, kind: str) -> bool:
+    return kind in _kinds(known).taken
 
 
 def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trace:
@@ -103,7 +75,34 @@ def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trac
     # The user's 4821 may be a card's last digits, which a result then tells apart from its id.
     if not fitting or (not field and any(others[s] for s in sources if s.role == "tool")):
         return Trace(argument, given_as=next(filter(None, others.values()), ""))
-    return Trace(argument, min(fitting, key=lambda source: source.role != "user"), field)
+    found = Trace(argument, min(fitting, key=lambda source: source.role != "user"), field)
+    if field or not _names_an_identifier(known, tool, argument):
+        return found
+    if any(_gives_as_identifier(known, tool, argument, source) for source in fitting):
+        return found
+    others_read = (f for s in known.before(seq) for f in s.fields if kinds.is_identifier(f.name))
+    if _is_a_word(to_text(argument.value)) and any(f.kind == argument.kind for f in others_read):
+        return Trace(argument, given_as="word")  # the results show what a real one looks like
+    return replace(found, is_weak=True)
+
+
+def _gives_as_identifier(
+    known: KnownValues, tool: Tool, argument: Argument, source: ValueSource
+) -> bool:
+    """Return whether the source gives the value as this kind of identifier, or may do so."""
+    value = to_text(argument.value)
+    if source.role != "user" or not argument.kind:
+        return source.role != "tool" or not _is_a_word(value) or not source.fields
+    if placeholder := PLACEHOLDER.fullmatch(value):
+        return placeholder[1].lower() not in kinds.PERSONAL - _accepts(known, tool, argument)
+    for token, label in identifiers_in(source.text, _kinds(known).taken).items():
+        if squeezed(token) == squeezed(value):
+            return label in ("", argument.kind)
+    return not _is_a_word(value) or is_labelled(value, argument.kind, source.text)
+
+
+def _is_a_word(value: str) -> bool:
+    return not any(map(str.isdigit, value))
 
 
 def _matching(source: ValueSource, argument: Argument) -> list[Field]:
@@ -137,17 +136,17 @@ def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None
 
 def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: ValueSource) -> str:
     """Return the value's kind in the source, if that clearly differs from the parameter's."""
-    name, value = argument.field.rpartition(".")[2], to_text(argument.value)
-    if not kinds.is_private_identifier(name) or not argument.kind:
+    value = to_text(argument.value)
+    if not (argument.kind and _names_an_identifier(known, tool, argument)):
         return ""
     fields = _matching(source, argument)
     if any(field.kind == argument.kind for field in fields):
         return ""
     # Without a lookup for this kind, nothing says what its values look like.
-    has_lookup = any(argument.kind in kinds_given(other) for other in known.tools.values())
+    has_lookup = argument.kind in _kinds(known).given
     if placeholder := PLACEHOLDER.fullmatch(value):
         kind = placeholder[1].lower()
-        fits = kind in (argument.kind, *kinds.words(description_of(tool, name)))
+        fits = kind in _accepts(known, tool, argument)
         return kind if not fits and has_lookup and _is_taken(known, kind) else ""
     if fields:
         wrong = [
@@ -166,17 +165,13 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Valu
         return min(used_as)
     if is_last_digits(value, source.text):
         return "last digits"
-    is_words = not any(map(str.isdigit, value)) and (
+    is_words = _is_a_word(value) and (
         " " in value
         or not value.isascii()
         or value.istitle()
         or kinds.kind_of(value) == argument.kind
     )
     return "name" if is_words else ""
-
-
-def _is_taken(known: KnownValues, kind: str) -> bool:
-    return any(kind in kinds_taken(tool) for tool in known.tools.values())
 
 
 def _has_kind(field: Field, kind: str) -> bool:

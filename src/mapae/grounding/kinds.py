@@ -8,10 +8,22 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_ID_WORDS = frozenset({"id", "no", "num", "nbr", "number", "uuid", "guid", "ref", "reference"})
+_ID_WORDS = _set("id no num nbr number uuid guid uid ref reference serial")
 _CODE_WORDS = frozenset({"code", "cd", "key", "symbol", "ticker", "sku", "isbn"})
 """These also name identifiers, but ones that may be common knowledge."""
-_ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport"})
+_PUBLIC_CODES = _set(
+    "currency country language lang locale region city airport zip postal post area state iso bank "
+    "swift stock ticker symbol isbn sku market exchange reason purpose status type category class "
+    "error color colour tax hs icd diagnosis mcc industry python js javascript sql html script"
+)
+"""Kinds whose codes come from a standard or a fixed list, and do not identify a record."""
+PERSONAL = frozenset({"name", "phone", "email"})
+"""The kinds of value by which a person is searched for."""
+PEOPLE = _set(
+    "customer user member employee guest subscriber patient person people contact borrower holder "
+    "policyholder tenant resident student directory"
+)
+_ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport", "user"})
 _RECIPIENT_WORDS = _set("to recipient payee beneficiary receiver")
 _AMOUNT_WORDS = _set(
     "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
@@ -58,6 +70,11 @@ _SAME = {
     "shipment": "배송",
     "booking": "reservation 예약",
     "ticket": "티켓",
+    "room": "객실",
+    "deposit": "예금",
+    "payment": "납부",
+    "bill": "고지서",
+    "user": "login username handle 사용자",
     "birth": "dob birthday birthdate 생년월일",
     "time": "dtime dtm dttm datetime",
     "limit": "한도",
@@ -75,6 +92,10 @@ _SAME = {
 _USUAL = {other: word for word, others in _SAME.items() for other in others.split()}
 _KOREAN = sorted((w for w in (*_USUAL, *_AMOUNT_WORDS, *_TEXT_WORDS) if not w.isascii()), key=len)
 _WORD = re.compile(rf"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|{'|'.join(reversed(_KOREAN))}")
+_COUNTED = re.compile(
+    r"(?:^|_|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:(?:hour|day|night|week|month|year|seat|unit|mile|install?ment)s|count|[gm]b)$"
+)
 _QUALIFIER = re.compile(r"(?i:[_ -](?:by|for|of|from|with)[_ -])|(?<=[a-z])(?:By|For|Of)(?=[A-Z])")
 
 
@@ -108,11 +129,19 @@ def is_identifier(field: str) -> bool:
 @lru_cache(maxsize=4096)
 def is_private_identifier(field: str) -> bool:
     """Return whether only the user or the company's systems can know the value."""
-    return bool((_ID_WORDS | _ID_KINDS).intersection(words(field)[-1:])) and not is_setting(field)
+    last, kind = words(field)[-1:], kind_of(field)
+    if last in (("code",), ("cd",)):
+        return bool(kind) and kind not in _PUBLIC_CODES and not is_setting(field)
+    return bool((_ID_WORDS | _ID_KINDS).intersection(last)) and not is_setting(field)
 
 
 def is_amount(field: str) -> bool:
     return not _AMOUNT_WORDS.isdisjoint(words(field)) and not is_identifier(field)
+
+
+def is_count(field: str) -> bool:
+    """Return whether the field counts units, as `days` does and `day` does not."""
+    return bool(_COUNTED.search(field))
 
 
 def is_recipient(field: str) -> bool:

@@ -33,8 +33,10 @@ _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _OPERAND = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+")
 _SELECT_LIST = re.compile(r"\bselect\b(.*?)(?:\bfrom\b|$)", re.IGNORECASE | re.DOTALL)
 _SQL_CONSTANT = re.compile(r"'([^']*)'|\b(\d[\d.]*)")
+_LARGER_UNITS = {"day": (r"\bweek|주일|\d ?주", 7), "month": (r"\byear|(?<!\d{4})년", 12)}
 _NOT_FOUND = re.compile(
-    r"not (?:be )?found|no such|^(?:there is )?no \w+|unknown|not exist|없습니다|없음|않는",
+    r"not (?:be )?found|no such|^(?:there is )?no \w+|\bhas no\b|unknown|not exist"
+    r"|없습니다|없음|않는",
     re.IGNORECASE,
 )
 
@@ -149,6 +151,12 @@ class ValueSource:
         forms = {amount}
         if argument.kind == "cent":
             forms.add(amount / 100)
+        elif argument.kind in _LARGER_UNITS:
+            unit, size = _LARGER_UNITS[argument.kind]
+            if said := re.search(unit, self.lowered):
+                forms.add(amount / size)
+                if amount == size or (amount * 2 == size and re.search("half|반 ?년", said.string)):
+                    return self.role == "user"
         elif argument.kind in ("rate", "discount") and 0 < amount < 1 and self._has_percent:
             forms.add(amount * 100)
         if any(form in self.amounts for form in forms):

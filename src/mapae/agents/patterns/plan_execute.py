@@ -15,8 +15,8 @@ from mapae.config.contract import Approval
 from mapae.control_flow import Failed
 from mapae.gate.checks.rules import may_call
 from mapae.gate.internal_tool import internal_tool
-from mapae.grounding.guesses import kinds_taken
 from mapae.grounding.known_values import CALCULATE
+from mapae.grounding.tool_kinds import tool_kinds
 from mapae.messages import ToolCall, system, user
 from mapae.tools import Context
 from mapae.values import Json, JsonObject, truncate
@@ -195,7 +195,7 @@ async def _step(run: Run, name: str, goal: str, step: JsonObject, known: list[Su
 
 def _id_lookups(run: Run, names: list[str]) -> list[str]:
     """Return reads that give the ids these tools need. Weak models omit them from plans."""
-    taken = {kind for name in names if name in run.tools for kind in kinds_taken(run.tools[name])}
+    taken = tool_kinds(run.tools.values()).taken_by(run.tools[n] for n in names if n in run.tools)
     found = Lookups(run.context.known, list(run.tools.values())).giving(taken)
     reads = dict.fromkeys(x.tool.name for x in found if x.is_sure and x.arguments)
     return [name for name in reads if name not in names][:MAX_ID_LOOKUPS]

@@ -9,7 +9,6 @@ from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correctio
 from mapae.grounding import actions
 from mapae.grounding.actions import Statement
 from mapae.grounding.answer_check import AnswerCheck
-from mapae.grounding.guesses import kinds_taken
 from mapae.values import to_text, truncate
 
 MAX_RETRIES = 2
@@ -80,7 +79,7 @@ class AnswerSteering:
         if not (is_suspect or (state.constrains and (changes or not has_read))):
             return None
         lookups = state.lookups()
-        needed = " ".join(kind for tool in changes for kind in kinds_taken(tool))
+        needed = " ".join(state.kinds.taken_by(changes))
         wanted = lookups.missing(f"{state.request} {answer} {needed}")
         found = [lookup for lookup in lookups.giving(wanted) if lookup.is_sure and lookup.arguments]
         if is_suspect and not (found or wanted or has_read):
@@ -91,6 +90,8 @@ class AnswerSteering:
                 if lookup.is_sure
                 or not all(to_text(v).isdigit() for v in lookup.arguments.values())
             ]
+        if is_suspect and not (found or has_read):
+            found = lookups.sure()
         if is_suspect and state.constrains and not found:
             found = state.lookups_still_needed()
         is_repeat = not state.constrains and state.count("stalled")

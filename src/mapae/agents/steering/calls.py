@@ -8,7 +8,7 @@ from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, Steering
 from mapae.control_flow import CallRejected
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
-from mapae.grounding.guesses import Trace, kinds_given, kinds_taken, trace
+from mapae.grounding.guesses import Trace, trace
 from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
@@ -72,13 +72,17 @@ class CallSteering:
             reason, wanted = last.reason, set(last.wanted)
         elif state.constrains and state.has_guessed and not state.has_proposed:
             changes = state.requested_changes()
-            reason, wanted = "stalled", {kind for tool in changes for kind in kinds_taken(tool)}
             if not changes:
                 return None
+            reason, wanted = "stalled", state.kinds.taken_by(changes)
+        elif state.constrains and state.made and all(map(self._brought_nothing_new, calls)):
+            if not (found := state.lookups().sure()) or state.has_proposed:
+                return None
+            return state.to_lookups("stalled", found, set(), left_out=[call.id for call in calls])
         else:
             return None
         lookups = state.lookups()
-        missing = {kind for kind in wanted if not lookups.holds(kind)}
+        missing = {kind for kind in wanted if not lookups.values.holds(kind)}
         if not missing and lookups.giving(named := lookups.missing(state.request)):
             missing = named if any(x.is_sure for x in lookups.giving(named)) else set()
         if missing and (found := lookups.toward(missing)):  # asking now would bring the same guess
@@ -122,7 +126,7 @@ class CallSteering:
         if is_sound and not _WORDS.search(expression):
             # Before any lookup, the request's numbers are its ids and its conditions.
             is_early = state.constrains and not has_read
-            if not (is_early and any(lookup.is_sure for lookup in state.lookups().any())):
+            if not (is_early and state.lookups().sure()):
                 return ""
         if lookups := self._lookups_for_sum(call)[0]:
             return f"Not run: its numbers are made up. {look_up_first(lookups)}"
@@ -147,6 +151,10 @@ class CallSteering:
         told = [warning.about for warning in state.warnings("doubt")]
         if call.doubt not in _DOUBTS or [_written(call)] in told or len(told) >= MAX_WARNINGS:
             return ""
+        if call.doubt == "condition" and not any(s.role == "tool" for s in state.known.sources):
+            return "Not run: look up whether the user's condition is met, or ask them."
+        if check.swaps_sides():
+            return "Not run: the sender and the recipient are swapped."
         return f"Not run: {_DOUBTS[call.doubt]}."
 
     # After it
@@ -161,14 +169,14 @@ class CallSteering:
             return told
         wanted = {guess.argument.kind for guess in guesses if guess.argument.amount is None}
         # The reads beside it may have brought the values.
-        if not is_whole_reply and all(map(state.lookups().holds, wanted)):
+        if not is_whole_reply and all(map(state.lookups().values.holds, wanted)):
             return unseen.changed(feedback=state.reminder())
-        held = state.lookups()
+        held = state.lookups().values
         meant = {
-            g.argument.field: held.miscopied(g.argument.kind, g.argument.value) for g in guesses
+            g.argument.field: held.meant_by(g.argument.kind, g.argument.value) for g in guesses
         }
-        if meant and all(meant.values()) and not state.count("guess"):
-            hint = ", ".join(f"The {field} is {value}." for field, value in meant.items())
+        hint = ", ".join(f"The {field} is {value}." for field, value in meant.items())
+        if meant and all(meant.values()) and not any(hint in c.feedback for c in state.made):
             return unseen.changed(feedback=state.reminder(hint))
         has_seen_digits = in_digits(state.request) == state.request or any(
             c.feedback and not c.is_result for c in state.made
@@ -176,6 +184,9 @@ class CallSteering:
         if guesses and not wanted and not has_seen_digits:  # it has misread 350만
             return unseen.changed(feedback=state.reminder())
         lookups = self._lookups_for(traces)
+        same_read = [x for x in state.lookups().sure() if x.tool.name == calls[0].proposed.tool]
+        if guesses and same_read and all(map(held.is_given, wanted)):
+            lookups = same_read
         if not guesses:
             lookups, wanted = self._lookups_for_sum(calls[0])
         if lookups:
@@ -184,7 +195,7 @@ class CallSteering:
             return unseen.changed(reads=[CALCULATE], choices=[spec])
         if needless := self._past_needless_reads("guess", calls, unseen.about):
             return needless
-        if wanted and not any(map(held.holds, wanted)) and not state.count("guess"):
+        if wanted and not any(map(held.is_given, wanted)) and not state.count("guess"):
             # Left in the history, the made-up id would be quoted to the user and used again.
             names = " and ".join(g.argument.field for g in guesses if g.argument.amount is None)
             return unseen.changed(feedback=f"You do not know the {names}. Ask me.")
@@ -220,7 +231,7 @@ class CallSteering:
         state, about = self._state, [_written(call)]
         is_question = actions.only_asks(state.request)
         if state.constrains and call.doubt == "action" and is_question and not state.count("doubt"):
-            if found := [lookup for lookup in state.lookups().any() if lookup.is_sure]:
+            if found := state.lookups().sure():
                 return state.to_lookups("doubt", found, set(), about, [call.id])
             return Correction(reason="doubt", about=about, feedback=ANSWER_NOW, left_out=[call.id])
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
@@ -236,7 +247,12 @@ class CallSteering:
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
         if state.constrains and call.doubt in ("record", "condition"):
             [(_, tool, traces)] = self._traced([call])
-            named = ChangeCheck(state, call, tool, traces).named_record()
+            check = ChangeCheck(state, call, tool, traces)
+            if check.swaps_sides():
+                return Correction(
+                    reason="doubt", about=about, feedback=_result(call), is_result=True
+                )
+            named = check.named_record()
             if named and not state.count("doubt"):
                 feedback = state.reminder(f"I mean this one: {truncate(to_text(named), 600)}")
                 return Correction(
@@ -254,21 +270,32 @@ class CallSteering:
     def _after_nothing_found(self, calls: list[Call]) -> Correction | None:
         state, lookups = self._state, self._state.lookups()
         wanted, wild = set(state.last.wanted if state.last else ()), []
-        taken = {kind for tool in state.tools for kind in kinds_taken(tool)}
         for call in calls:
             tool = state.run.tools[call.proposed.tool]
-            wanted |= {kinds.subject_of(tool.name)} & kinds_given(tool) & taken
+            wanted |= {kinds.subject_of(tool.name)} & state.kinds.gives(tool) & state.kinds.taken
             if not lookups.is_sure(tool, call.proposed.arguments):
-                wanted |= kinds_taken(tool)
+                wanted |= state.kinds.taken_by([tool])
                 wild += [] if call.is_change else [call]
         about = [call.proposed.tool for call in calls]
-        if found := [lookup for lookup in lookups.giving(wanted) if lookup.arguments]:
+        found = [lookup for lookup in lookups.giving(wanted) if lookup.arguments]
+        has_read = any(s.role == "tool" and not found_nothing(s.value) for s in state.known.sources)
+        if not any(x.is_sure for x in found) and (calls[0].is_change or (wild and not has_read)):
+            found = lookups.sure() or found
+        if found:
             return state.to_lookups("not_found", found, wanted, about, [call.id for call in wild])
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
         if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
             return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
         is_needless = wild == calls or state.due_changes() or all(map(self._narrows, calls))
         return self._past_needless_reads("not_found", calls, about) if is_needless else None
+
+    def _brought_nothing_new(self, call: Call) -> bool:
+        results = [source for source in self._state.known.sources if source.role == "tool"]
+        own = next((source for source in results if source.call == call.id), None)
+        if not own or not 1 < len(own.fields) <= 100:
+            return False
+        others = [source.fields_by_value for source in results if source is not own]
+        return any(own.fields_by_value.keys() <= other.keys() for other in others)
 
     def _narrows(self, call: Call) -> bool:
         """Return whether the call repeats a successful lookup with a filter added."""
@@ -295,7 +322,11 @@ class CallSteering:
         if ids:
             return lookups.giving({argument.kind for argument in ids})
         # The amount may be in a record that has not been read.
-        return lookups.about([t.argument.value for t in traces if t.source and not t.field])
+        given = [t for t in traces if t.source and t.argument.amount is None]
+        unread = [
+            t for t in given if not (t.field and any(map(kinds.is_amount, t.field.record or ())))
+        ]
+        return lookups.about([t.argument.value for t in unread])
 
     def _lookups_for_sum(self, call: Call) -> tuple[list[Lookup], set[str]]:
         """Return reads for the kinds of record in the request, or any if nothing was read."""
@@ -310,11 +341,19 @@ class CallSteering:
         """Trace only the calls that could run. The gate reports what is wrong with the others."""
         offered = {tool.name: tool for tool in self._state.tools}
         return [
-            (call, tool, trace(self._state.known, tool, call))
+            (call, tool, list(map(self._firm, trace(self._state.known, tool, call))))
             for call in calls
             if (tool := offered.get(call.proposed.tool)) and not call.proposed.problem
             if call.proposed.arguments.keys() <= tool.spec.parameters["properties"].keys()
         ]
+
+    def _firm(self, found: Trace) -> Trace:
+        """Count a weakly held identifier as a guess, while a lookup could give the real one."""
+        if found.is_weak and any(
+            x.is_sure for x in self._state.lookups().toward({found.argument.kind})
+        ):
+            return Trace(found.argument)
+        return found
 
 
 def _found_nothing(call: Call) -> bool:

@@ -10,11 +10,12 @@ from collections.abc import Collection, Sequence
 
 from mapae.agents.prompts import prompt
 from mapae.agents.steering.state import SteeringState
-from mapae.grounding import actions, kinds
+from mapae.grounding import actions, kinds, sides
 from mapae.grounding.amounts import Amount, amounts, in_digits
 from mapae.grounding.conditions import is_conditional, is_met, is_only_a_threshold
-from mapae.grounding.guesses import Trace, can_look_up
+from mapae.grounding.guesses import Trace
 from mapae.grounding.known_values import CALCULATE, Field, ValueSource, mentioned
+from mapae.grounding.tool_kinds import can_look_up
 from mapae.journal.event_values import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
@@ -130,6 +131,23 @@ class ChangeCheck:
             if (amount := trace.argument.amount) is not None
         )
 
+    def swaps_sides(self) -> bool:
+        """Detect a transfer whose sender is the request's recipient, or the other way round."""
+        ids = [trace for trace in self._traces if trace.argument.amount is None]
+        return len(ids) > 1 and any(
+            sides.is_contradicted(trace.argument.field, self._words_for(trace), self._latest)
+            for trace in ids
+        )
+
+    def _words_for(self, trace: Trace) -> set[str]:
+        """Return the identifier, and the words by which the request names only its record."""
+        request = ValueSource("user", self._latest)
+        mine, *others = (
+            mentioned(t.field.record, request, t.field.kind) if t.field else set()
+            for t in (trace, *(other for other in self._traces if other is not trace))
+        )
+        return {to_text(trace.argument.value), *mine.difference(*others)}
+
     def _plain_doubt(self) -> Doubt | None:
         asked = actions.asked_for(self._latest)
         mine = self._does | actions.named_in(to_text(self._call.proposed.arguments))
@@ -141,7 +159,7 @@ class ChangeCheck:
             return "action"
         if self._is_met() is False:
             return "condition"
-        if False in self._namings:
+        if False in self._namings or self.swaps_sides():
             return "record"
         return "amount" if self._ignores_the_amount() else None
 

@@ -12,6 +12,7 @@ from mapae.grounding import actions
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.conditions import is_conditional, is_met
 from mapae.grounding.known_values import CALCULATE, ValueSource
+from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
 from mapae.journal.state import Call, RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
@@ -62,6 +63,10 @@ class SteeringState:
     def tools(self) -> list[Tool]:
         return [self.run.tools[name] for name in self._toolset.names if name in self.run.tools]
 
+    @property
+    def kinds(self) -> ToolKinds:
+        return tool_kinds(self.tools)
+
     @cached_property
     def request(self) -> str:
         """The request, after the previous one if it only supplies what that one lacked."""
@@ -96,19 +101,22 @@ class SteeringState:
         return [call for state in (*before, self.known.state) for call in state.calls.values()]
 
     def requested_changes(self) -> list[Tool]:
-        """Return the write tools that the request names, or else the model's first choice."""
+        """Return the write tools that the request names, and the model's first choice."""
         asked, changes = actions.asked_for(self.request), [t for t in self.tools if t.changes]
-        if named := [tool for tool in changes if asked & actions.actions_of(tool)]:
-            return named
-        first = next((call for call in self._calls if call.is_change), None)
-        if not (first and first.result and first.result.stage == "guess"):
-            return []
-        return [
-            tool
-            for tool in changes
-            if tool.name == first.proposed.tool and not actions.only_asks(self.request)
-            if not actions.forbids(self.request, actions.actions_of(tool))
+        named = [
+            t for t in changes if asked & actions.actions_of(t) or actions.names(self.request, t)
         ]
+        first = next((call for call in self._calls if call.is_change), None)
+        chosen = next((t for t in changes if first and t.name == first.proposed.tool), None)
+        if not (chosen and first and first.result and first.result.status in ("invalid", "failed")):
+            return named
+        does = actions.actions_of(chosen)
+        if chosen in named:  # it has told apart the tools that share a verb
+            return [t for t in named if t is chosen or not does & actions.actions_of(t)]
+        is_ruled_out = actions.only_asks(self.request) or actions.forbids(self.request, does)
+        if is_ruled_out or first.doubt == "action" or (named and does):
+            return named
+        return [chosen, *named] if is_conditional(self.request) else [chosen]
 
     def conditions_met(self) -> list[bool | None]:
         """For each requested change, whether its condition is met, or None if unclear."""
@@ -158,11 +166,11 @@ class SteeringState:
 
     def lookups(self) -> Lookups:
         has_room = sum(bool(correction.reads) for correction in self.made) < MAX_LOOKUPS
-        return Lookups(self.known, self.tools, offer=has_room)
+        return Lookups(self.known, self.tools, self.requested_changes(), offer=has_room)
 
     def lookups_still_needed(self) -> list[Lookup]:
         """Return reads for the records in a condition, or for a question not yet answered."""
-        sure = [lookup for lookup in self.lookups().any() if lookup.is_sure]
+        sure = self.lookups().sure()
         request = ValueSource("user", self.request)
         if is_conditional(self.request):  # the condition may be about a record that it names
             given = [x for x in sure if all(map(request.mentions, x.arguments.values()))]

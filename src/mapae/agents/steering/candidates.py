@@ -1,0 +1,186 @@
+"""Collects the conversation's identifiers and names, and matches them to tools' parameters."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from itertools import islice
+
+from mapae.grounding import kinds
+from mapae.grounding.arguments import PLACEHOLDER, looks_like_code
+from mapae.grounding.known_values import Field, KnownValues, ValueSource, squeezed
+from mapae.grounding.text_values import (
+    MAX_TEXT_CHARS,
+    full_names_in,
+    identifiers_in,
+    possible_names_in,
+)
+from mapae.grounding.tool_kinds import Parameter, ToolKinds
+from mapae.schemas import declared_types
+from mapae.values import Json, JsonObject, to_text
+
+MAX_VALUES = 8
+"""Per parameter. With more candidates, the model must pick one itself."""
+
+
+class Candidates:
+    def __init__(self, known: KnownValues, tools: ToolKinds) -> None:
+        self._known, self._tools = known, tools
+        self._typed: dict[str, dict[Json, None]] = defaultdict(dict)
+        self._in_text: dict[str, str] = {}
+        """Identifiers in text, each with the kind that the words beside it suggest."""
+        self._unclaimed: dict[Json, None] = {}
+        """Identifiers in results, of no kind that a tool takes by that name."""
+        self._possible_names: dict[str, None] = {}
+        self.gave: dict[str, set[str]] = defaultdict(set)
+        """The kinds that each read has given so far."""
+        for source in reversed(known.sources):
+            if source.is_sound and source.name != "instructions":
+                self._collect(source)
+        self._all_typed = {squeezed(value) for values in self._typed.values() for value in values}
+
+    def holds(self, kind: str) -> bool:
+        """Return whether a result, or masking, has given a value of this kind."""
+        return bool(self._of_kind(kind))
+
+    def is_given(self, kind: str) -> bool:
+        """Like `holds`, but also count what a message calls this kind."""
+        return self.holds(kind) or kind in self._in_text.values()
+
+    def meant_by(self, kind: str, value: Json) -> str:
+        """Return the one identifier that the value is a part of, or whose record has the value."""
+        labelled = [token for token, label in self._in_text.items() if label == kind]
+        held = set(map(to_text, [*self._of_kind(kind), *labelled]))
+        wanted = squeezed(value)
+        found = {one for one in held if len(wanted) > 2 and wanted in squeezed(one)} or {
+            to_text(other)
+            for source in self._known.sources
+            for field in source.fields_by_value.get(wanted, ())
+            if not kinds.is_identifier(field.name) and isinstance(field.value, str)
+            for other in (field.record or {}).values()
+            if to_text(other) in held
+        }
+        return found.pop() if len(found) == 1 and to_text(value) not in found else ""
+
+    def for_parameter(self, parameter: Parameter) -> dict[Json, bool]:
+        """Return the values that the parameter could take, and whether each surely fits."""
+        if any("enum" in part for part in parameter.parts):
+            return {}
+        sure = self._by_kind(parameter)
+        found = dict.fromkeys(sure if len(sure) <= MAX_VALUES else (), True)
+        found |= self._from_text(parameter, sure)
+        if not any(found.values()):
+            found |= self._by_elimination(parameter)
+        fitting = {_in_form(value, parameter.parts): is_sure for value, is_sure in found.items()}
+        fitting.pop(None, None)
+        return fitting
+
+    def _of_kind(self, kind: str) -> list[Json]:
+        # One tool's `login` is another's `employee`.
+        alike = sorted(kinds.PEOPLE) if kind in kinds.PEOPLE - self._tools.given else []
+        return next((list(self._typed[one]) for one in (kind, *alike) if self._typed.get(one)), [])
+
+    def _by_kind(self, parameter: Parameter) -> list[Json]:
+        found = self._of_kind(parameter.kind)
+        for kind in sorted(parameter.accepts.intersection(self._typed) - {parameter.kind}):
+            takes_words = kind == "name" and _takes_names(parameter)
+            found += [value for value in self._typed[kind] if takes_words or _is_masked(value)]
+        return found
+
+    def _from_text(self, parameter: Parameter, sure: list[Json]) -> dict[Json, bool]:
+        own = {parameter.kind} - kinds.PERSONAL - {""}
+        wanted = parameter.accepts & self._tools.taken if parameter.is_search else own
+        if not wanted:
+            return {}
+        about = to_text(parameter.parts[0].get("description", "")) if parameter.parts else ""
+        examples = set(map(_shape, [*sure[:100], *filter(looks_like_code, about.split())]))
+        found: dict[Json, bool] = {}
+        for token, label in islice(self._in_text.items(), MAX_VALUES):
+            is_sure = label in wanted or (_shape(token) in examples and not token.isdigit())
+            could_fit = is_sure or not (label or examples)
+            if could_fit and squeezed(token) not in self._all_typed:
+                found[token] = is_sure
+        return found
+
+    def _by_elimination(self, parameter: Parameter) -> dict[Json, bool]:
+        """Offer the values that no other parameter takes, since tools name one thing two ways."""
+        if _takes_names(parameter):
+            is_all_there_is = not (self._in_text or self._all_typed)
+            return dict.fromkeys(islice(self._possible_names, MAX_VALUES * is_all_there_is), False)
+        if not parameter.kind or parameter.kind in kinds.PERSONAL:
+            return {}
+        if self._unclaimed:
+            is_only_one = len(self._unclaimed) == 1 and parameter.kind not in self._tools.given
+            return dict.fromkeys(islice(self._unclaimed, MAX_VALUES), is_only_one)
+        # A phone number may be what this system calls a `line_no`, and a name its `employee`.
+        spare = kinds.PERSONAL - self._tools.taken
+        spare -= set() if parameter.kind in kinds.PEOPLE else {"name"}
+        return {value: False for kind in sorted(spare) for value in self._typed.get(kind, ())}
+
+    def _collect(self, source: ValueSource) -> None:
+        fresh = [field for field in source.fields if squeezed(field.value) not in source.echoes]
+        named = {field.kind for field in fresh}
+        for field in fresh:
+            for kind in self._kinds_of(field, source, named):
+                self._typed[kind][field.value] = None
+                self.gave[source.name].add(kind)
+        if source.role == "tool" and not isinstance(source.value, str):
+            return
+        for match in PLACEHOLDER.finditer(source.text[:MAX_TEXT_CHARS]):
+            self._typed[match[1].lower()][match[0]] = None
+        if source.role == "user":
+            self._typed["name"] |= dict.fromkeys(full_names_in(source.text))
+            self._possible_names |= dict.fromkeys(possible_names_in(source.text))
+        for token, label in identifiers_in(source.text, self._tools.taken).items():
+            self._in_text.setdefault(token, label)
+
+    def _kinds_of(self, field: Field, source: ValueSource, named: set[str]) -> set[str]:
+        """Return the kinds of parameter that a result's value is for."""
+        if field.kind == "name" or kinds.is_amount(field.name):
+            return set()  # a record's `name` is a person's only where masking says so
+        if field.kind in self._tools.taken:
+            return {field.kind}
+        if not (kinds.is_identifier(field.name) or _is_key(field)) or _is_masked(field.value):
+            return set()
+        tool = self._known.tools.get(source.name)
+        described = self._tools.gives(tool) & self._tools.taken if tool else set()
+        if found := described - named - kinds.PERSONAL:
+            return found
+        self._unclaimed[field.value] = None
+        return set()
+
+
+def _is_key(field: Field) -> bool:
+    """Return whether the field leads its record, and looks like an identifier."""
+    is_first = next(iter(field.record or ()), None) == field.name and not kinds.is_setting(
+        field.name
+    )
+    is_number = type(field.value) is int and field.value > 999
+    return is_first and (is_number or looks_like_code(field.value))
+
+
+def _takes_names(parameter: Parameter) -> bool:
+    is_open = parameter.is_search or parameter.kind in kinds.PEOPLE | kinds.PERSONAL
+    return is_open and "name" in parameter.accepts
+
+
+def _is_masked(value: Json) -> bool:
+    return isinstance(value, str) and bool(PLACEHOLDER.fullmatch(value))
+
+
+def _shape(value: Json) -> str:
+    return re.sub(r"\d+", "9", to_text(value).upper())
+
+
+def _in_form(value: Json, parts: list[JsonObject]) -> Json:
+    """Convert the value to the parameter's type, or return None."""
+    text, allowed = to_text(value), set(declared_types(parts))
+    if PLACEHOLDER.fullmatch(text):
+        return text
+    if allowed & {"integer", "number"} and text.isdecimal() and len(text) < 30:
+        return int(text)
+    if allowed and "string" not in allowed:
+        return None
+    with suppress(re.error):
+        if not all(re.search(part["pattern"], text) for part in parts if "pattern" in part):
+            return None
+    return text
