@@ -34,7 +34,7 @@ _ACTIONS = {
         "정지 차단 동결 잠금",
         "막아/막았",
         "frozen",
-        r"\b(?:turn|switch)(?: \w+){0,3} off\b",
+        r"\b(?:turn|switch|shut|cut)(?: \w+){0,3} off\b",
     ),
     "refund": _Words(
         "refund reimburse",

@@ -66,7 +66,8 @@ class AnswerCheck:
             match[0]
             for match in _IDENTIFIER.finditer(text)
             if not _EXAMPLE.search(text, max(0, match.start() - 20), match.start())
-            if not any(source.mentions(match[0]) for source in self._sources)
+            for forms in [(match[0], self._known.real(match[0]))]
+            if not any(source.mentions(form) for form in forms for source in self._sources)
         ]
         return list(dict.fromkeys(numbers + ids))
 

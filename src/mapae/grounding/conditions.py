@@ -58,6 +58,18 @@ def is_conditional(request: str) -> bool:
     return bool(_ANY_CONDITION.search(request[:4000]))
 
 
+def condition_clause(request: str) -> str:
+    """Return the words after an English "if" or "unless", or ""."""
+    found = re.search(r"\b(?:if|unless) [^,.;]*", request[:4000], re.IGNORECASE)
+    return found[0] if found else ""
+
+
+def is_asked_either_way(does: frozenset[str], request: str) -> bool:
+    """Return whether both branches of the request's condition ask for this action."""
+    branches = _OTHERWISE.split(request[:4000])
+    return len(branches) == 2 and all(does & actions.asked_for(branch) for branch in branches)
+
+
 def is_only_a_threshold(value: Decimal, request: str) -> bool:
     """Return whether the value is only compared with, as in "if it is under 100, refund it"."""
     text = request[:4000]

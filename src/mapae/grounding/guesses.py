@@ -105,8 +105,11 @@ def _is_a_word(value: str) -> bool:
     return not any(map(str.isdigit, value))
 
 
-def _matching(source: ValueSource, argument: Argument) -> list[Field]:
-    return source.fields_by_value.get(squeezed(argument.value), [])
+def _matching(known: KnownValues, source: ValueSource, argument: Argument) -> list[Field]:
+    found = source.fields_by_value
+    return found.get(squeezed(argument.value)) or found.get(
+        squeezed(known.real(argument.value)), []
+    )
 
 
 def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None:
@@ -114,8 +117,9 @@ def _own_field(known: KnownValues, argument: Argument, seq: int) -> Field | None
     found = [
         field
         for source in known.before(seq)
-        if source.role == "tool" and source.mentions(argument.value)
-        for field in _matching(source, argument)
+        if source.role == "tool"
+        if source.mentions(argument.value) or source.mentions(known.real(argument.value))
+        for field in _matching(known, source, argument)
         if field.record and (field.kind == argument.kind or not _is_taken(known, field.kind))
         if field.kind == argument.kind or not _has_kind(field, argument.kind)
     ]
@@ -139,7 +143,7 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Valu
     value = to_text(argument.value)
     if not (argument.kind and _names_an_identifier(known, tool, argument)):
         return ""
-    fields = _matching(source, argument)
+    fields = _matching(known, source, argument)
     if any(field.kind == argument.kind for field in fields):
         return ""
     # Without a lookup for this kind, nothing says what its values look like.

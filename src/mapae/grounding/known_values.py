@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal
@@ -15,10 +15,12 @@ from mapae.grounding.arguments import Argument, as_number, judged
 from mapae.journal import events as ev
 from mapae.journal.run_log import RunLog
 from mapae.journal.state import RunState
+from mapae.threads import is_large
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, leaves, to_text
 
 CALCULATE = "calculate"
+MAX_INDEXED_CHARS = 100_000
 CONSTANTS = frozenset(map(Decimal, [*range(13), 24, 30, 52, 60, 100, 360, 365, "0.5", "0.25"]))
 """Numbers that a calculation may use without a source: counts, percent and calendar units."""
 
@@ -134,11 +136,14 @@ class ValueSource:
             found = pattern.search(text, found.start() + 1)
         return found is not None
 
-    def is_named_by(self, request: "ValueSource") -> bool:
+    def is_named_by(self, request: "ValueSource", by_identifier: bool = True) -> bool:
         """Return whether the request names a field of this result, or a row of a list in it."""
         said = set(kinds.words(request.text))
         return any(
-            (field.kind in said and bool(field.rows or not kinds.is_identifier(field.name)))
+            (
+                field.kind in said
+                and bool((by_identifier and field.rows) or not kinds.is_identifier(field.name))
+            )
             or bool(field.rows and mentioned(field.value, request, field.kind))
             for field in self.fields[:1000]
         )
@@ -224,8 +229,11 @@ class KnownValues:
         """Return whether the source has the argument's value, whether masked or not."""
         if source.gives(argument):
             return True
+        # A value that arrived in the clear is masked once a call passes it as, say, an account.
         real = self.real(argument.value)
-        return real != argument.value and source.role != "tool" and source.mentions(real)
+        if real == argument.value or argument.amount is not None:
+            return real != argument.value and source.role != "tool" and source.mentions(real)
+        return source.gives(replace(argument, value=real))
 
     def holds_operands(self, expression: str, sources: Sequence[ValueSource]) -> bool:
         """Return whether every number in the expression has a source. 15% also gives 0.15, 1.15 and
@@ -265,10 +273,15 @@ class KnownValues:
             # What a sub-agent says is a model's writing too.
             case ev.ToolResult(status="ok") if event.stage != "internal" or event.stored:
                 self._sources.append(self._result(state, event, seq))
+            case ev.ToolResult(status="ok", tool="read_more"):
+                self._sources.append(ValueSource("tool", event.result, seq, event.tool, event.call))
 
     def _result(self, state: RunState, result: ev.ToolResult, seq: int) -> ValueSource:
         name, arguments = result.tool, state.calls[result.call].proposed.arguments
-        source = ValueSource("tool", result.result, seq, result.answered_by or name, result.call)
+        # Of a huge result, the model has seen one page. The others count once it reads them.
+        is_huge = result.shown and is_large(result.result, MAX_INDEXED_CHARS)
+        value = result.shown if is_huge else result.result
+        source = ValueSource("tool", value, seq, result.answered_by or name, result.call)
         tool = self.tools.get(name)
         if name == CALCULATE:
             source.is_sound = self.holds_operands(to_text(arguments), self._sources)
@@ -284,7 +297,9 @@ class KnownValues:
             source.echoes = {squeezed(value): "" for value in constants if len(value) > 2}
         elif tool and result.stage == "read":
             source.echoes = {
-                squeezed(value): kinds.kind_of(path) for path, value in leaves(arguments)
+                squeezed(form): kinds.kind_of(path)
+                for path, value in leaves(arguments)
+                for form in (value, self.real(value))
             }
             source.is_sound = not state.calls[result.call].by_model or all(
                 any(self.gives(other, argument) for other in reversed(self._sources))

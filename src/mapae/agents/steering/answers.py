@@ -6,14 +6,18 @@ from functools import cache
 
 from mapae.agents.steering import calculation
 from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correction, SteeringState
-from mapae.grounding import actions
+from mapae.grounding import actions, kinds
 from mapae.grounding.actions import Statement
+from mapae.grounding.amounts import amounts
 from mapae.grounding.answer_check import AnswerCheck
 from mapae.values import to_text, truncate
 
 MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
 
+CALL_ALONE = "That call did not run. Write it again, with nothing after it."
+
+_STARTS_WITH_A_CALL = re.compile(r'\{"name": ?"([\w.-]+)", ?"arguments"')
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
     r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
@@ -60,11 +64,21 @@ class AnswerSteering:
         if not (self._state.warnings("guess") or self._state.warnings("doubt")):  # told to ask
             claims += check.needless_questions(answer)
         return (
-            self._for_stall(answer, is_unsupported=bool(claims or figures))
+            self._for_call_as_text(answer)
+            or self._for_stall(answer, is_unsupported=bool(claims or figures))
             or self._for_figures(figures, answer)
             or self._for_missing_change(claims, answer)
             or self._for_language(answer)
         )
+
+    def _for_call_as_text(self, answer: str) -> Correction | None:
+        """Correct a call that text follows, which the parser does not take for a call."""
+        state, call = self._state, _STARTS_WITH_A_CALL.match(answer)
+        if not call or call[1] not in {tool.name for tool in state.tools}:
+            return None
+        if any(correction.feedback == CALL_ALONE for correction in state.made):
+            return None
+        return Correction(reason="stalled", feedback=CALL_ALONE)
 
     def _for_stall(self, answer: str, is_unsupported: bool) -> Correction | None:
         """Correct an answer that gives up while a lookup could find the record it names."""
@@ -77,7 +91,7 @@ class AnswerSteering:
             is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)
         )
         if not (is_suspect or (state.constrains and (changes or not has_read))):
-            return None
+            return self._for_unread_subject(answer)
         lookups = state.lookups()
         needed = " ".join(state.kinds.taken_by(changes))
         wanted = lookups.missing(f"{state.request} {answer} {needed}")
@@ -96,6 +110,16 @@ class AnswerSteering:
             found = state.lookups_still_needed()
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
+
+    def _for_unread_subject(self, answer: str) -> Correction | None:
+        """Correct an answer that omits what was asked about, when a read describes just that."""
+        state = self._state
+        if not state.constrains or not state.request.rstrip().endswith("?") or any(amounts(answer)):
+            return None
+        omitted = set(kinds.words(state.request)) - state.words_read() - set(kinds.words(answer))
+        lookups = state.lookups()
+        found = lookups.closest(lookups.sure(), omitted)
+        return state.to_lookups("stalled", found, set()) if found else None
 
     def _for_figures(self, figures: list[str], answer: str) -> Correction | None:
         state = self._state
@@ -141,6 +165,8 @@ class AnswerSteering:
         )
         if due:
             feedback = state.nudge(due)
+            if state.made and not (state.last and state.repeated in state.last.feedback):
+                feedback = f"{state.repeated}\n\n{feedback}"
             return Correction(reason="claim", about=about, feedback=feedback, left_out=[ANSWER])
         is_false = any(claim.use in ("did", "was_done") for claim in claims)
         if not (claims and self._may_dispute and (state.tools or is_false)):

@@ -57,6 +57,10 @@ class CallSteering:
             return self._after_guess(sent_back, is_whole_reply=len(sent_back) == len(calls))
         if state.constrains and any(_SUM_AS_A_VALUE.search(c.proposed.problem) for c in calls):
             return self._after_sum_as_a_value(calls)
+        if all(map(_is_failed_sum, calls)) and state.constrains and not state.made:
+            lookups, wanted = self._lookups_for_sum(calls[0])
+            if lookups:
+                return state.to_lookups("guess", lookups, wanted, left_out=[c.id for c in calls])
         if all(map(_found_nothing, calls)):
             return self._after_nothing_found(calls)
         if not any(call.is_change for call in calls):
@@ -76,16 +80,15 @@ class CallSteering:
                 return None
             reason, wanted = "stalled", state.kinds.taken_by(changes)
         elif state.constrains and state.made and all(map(self._brought_nothing_new, calls)):
-            if not (found := state.lookups().sure()) or state.has_proposed:
-                return None
-            return state.to_lookups("stalled", found, set(), left_out=[call.id for call in calls])
+            return self._after_redundant_reads(calls)
         else:
             return None
         lookups = state.lookups()
         missing = {kind for kind in wanted if not lookups.values.holds(kind)}
         if not missing and lookups.giving(named := lookups.missing(state.request)):
             missing = named if any(x.is_sure for x in lookups.giving(named)) else set()
-        if missing and (found := lookups.toward(missing)):  # asking now would bring the same guess
+        # Asking for the change now would bring the same guess.
+        if missing and (found := lookups.toward(missing, at_any_cost=False)):
             return state.to_lookups(reason, found, missing)
         if calls[0].proposed.tool == CALCULATE:
             if reason == "figure":
@@ -93,6 +96,20 @@ class CallSteering:
         elif found := state.lookups_still_needed():
             return state.to_lookups(reason, found, set())
         return Correction(reason="reminder", feedback=state.reminder())
+
+    def _after_redundant_reads(self, calls: list[Call]) -> Correction | None:
+        """Drop the reads. An exact repeat means that the model has its answer."""
+        state, ids = self._state, [call.id for call in calls]
+        if state.has_proposed:
+            return None
+        written = [_written(call) for call in state.known.state.calls.values()]
+        if written.count(_written(calls[0])) == 1 and (found := state.lookups().sure()):
+            return state.to_lookups("stalled", found, set(), left_out=ids)
+        if state.count("stalled") or not actions.only_asks(state.request):
+            return None
+        return Correction(
+            reason="stalled", feedback=f"{state.repeated}\n\n{ANSWER_NOW}", left_out=ids
+        )
 
     # Before the gate. An empty text lets the call go on.
 
@@ -172,11 +189,13 @@ class CallSteering:
         if not is_whole_reply and all(map(state.lookups().values.holds, wanted)):
             return unseen.changed(feedback=state.reminder())
         held = state.lookups().values
+        same_read = [x for x in state.lookups().sure() if x.tool.name == calls[0].proposed.tool]
         meant = {
             g.argument.field: held.meant_by(g.argument.kind, g.argument.value) for g in guesses
         }
         hint = ", ".join(f"The {field} is {value}." for field, value in meant.items())
-        if meant and all(meant.values()) and not any(hint in c.feedback for c in state.made):
+        is_new = not any(hint in correction.feedback for correction in state.made)
+        if meant and all(meant.values()) and is_new and not same_read:
             return unseen.changed(feedback=state.reminder(hint))
         has_seen_digits = in_digits(state.request) == state.request or any(
             c.feedback and not c.is_result for c in state.made
@@ -184,7 +203,6 @@ class CallSteering:
         if guesses and not wanted and not has_seen_digits:  # it has misread 350만
             return unseen.changed(feedback=state.reminder())
         lookups = self._lookups_for(traces)
-        same_read = [x for x in state.lookups().sure() if x.tool.name == calls[0].proposed.tool]
         if guesses and same_read and all(map(held.is_given, wanted)):
             lookups = same_read
         if not guesses:
@@ -253,8 +271,9 @@ class CallSteering:
                     reason="doubt", about=about, feedback=_result(call), is_result=True
                 )
             named = check.named_record()
-            if named and not state.count("doubt"):
-                feedback = state.reminder(f"I mean this one: {truncate(to_text(named), 600)}")
+            hint = f"I mean this one: {truncate(to_text(named), 600)}"
+            if named and not any(hint in correction.feedback for correction in state.made):
+                feedback = state.reminder(hint)
                 return Correction(
                     reason="doubt", about=about, feedback=feedback, left_out=[call.id]
                 )
@@ -286,6 +305,10 @@ class CallSteering:
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
         if state.last and state.last.choices and not any(map(self._has_given_values, calls)):
             return Correction(reason="not_found", about=about, left_out=[c.id for c in calls])
+        if state.last and state.last.choices and has_read:  # it would only report this result
+            is_beside_the_point = not set(state.last.wanted) & state.kinds.gives(tool)
+            left_out = [call.id for call in calls if is_beside_the_point and state.last.wanted]
+            return Correction(reason="reminder", feedback=state.reminder(), left_out=left_out)
         is_needless = wild == calls or state.due_changes() or all(map(self._narrows, calls))
         return self._past_needless_reads("not_found", calls, about) if is_needless else None
 
@@ -363,6 +386,10 @@ def _found_nothing(call: Call) -> bool:
     if call.is_change:
         return result.status == "failed" and found_nothing({"error": result.result}, strict=True)
     return result.status == "failed" or found_nothing(result.result)
+
+
+def _is_failed_sum(call: Call) -> bool:
+    return call.proposed.tool == CALCULATE and bool(call.result and call.result.status == "failed")
 
 
 def _result(call: Call) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -47,19 +48,23 @@ class Candidates:
         return self.holds(kind) or kind in self._in_text.values()
 
     def meant_by(self, kind: str, value: Json) -> str:
-        """Return the one identifier that the value is a part of, or whose record has the value."""
+        """Return the one identifier of this kind that a wrong value points to, or ""."""
         labelled = [token for token, label in self._in_text.items() if label == kind]
         held = set(map(to_text, [*self._of_kind(kind), *labelled]))
         wanted = squeezed(value)
-        found = {one for one in held if len(wanted) > 2 and wanted in squeezed(one)} or {
-            to_text(other)
-            for source in self._known.sources
-            for field in source.fields_by_value.get(wanted, ())
-            if not kinds.is_identifier(field.name) and isinstance(field.value, str)
-            for other in (field.record or {}).values()
-            if to_text(other) in held
-        }
+        found = {one for one in held if len(wanted) > 2 and wanted in squeezed(one)}
+        found = found or held.intersection(map(to_text, self._beside(wanted)))
+        found = found or set(labelled)
         return found.pop() if len(found) == 1 and to_text(value) not in found else ""
+
+    def _beside(self, wanted: str) -> Iterator[Json]:
+        """Yield the values of the records that have this name, or that were looked up by it."""
+        for source in self._known.sources:
+            for field in source.fields_by_value.get(wanted, ()):
+                if isinstance(field.value, str) and not kinds.is_identifier(field.name):
+                    yield from (field.record or {}).values()
+            if source.echoes.get(wanted):
+                yield from (field.value for field in source.fields)
 
     def for_parameter(self, parameter: Parameter) -> dict[Json, bool]:
         """Return the values that the parameter could take, and whether each surely fits."""
@@ -108,8 +113,9 @@ class Candidates:
             return dict.fromkeys(islice(self._possible_names, MAX_VALUES * is_all_there_is), False)
         if not parameter.kind or parameter.kind in kinds.PERSONAL:
             return {}
-        if self._unclaimed:
-            is_only_one = len(self._unclaimed) == 1 and parameter.kind not in self._tools.given
+        if self._unclaimed and parameter.kind not in self._tools.given:
+            is_only_one = len(self._unclaimed) == 1
+            is_only_one = is_only_one and self._all_typed.isdisjoint(map(squeezed, self._unclaimed))
             return dict.fromkeys(islice(self._unclaimed, MAX_VALUES), is_only_one)
         # A phone number may be what this system calls a `line_no`, and a name its `employee`.
         spare = kinds.PERSONAL - self._tools.taken
@@ -143,10 +149,8 @@ class Candidates:
             return set()
         tool = self._known.tools.get(source.name)
         described = self._tools.gives(tool) & self._tools.taken if tool else set()
-        if found := described - named - kinds.PERSONAL:
-            return found
         self._unclaimed[field.value] = None
-        return set()
+        return described - named - kinds.PERSONAL
 
 
 def _is_key(field: Field) -> bool:

@@ -12,7 +12,12 @@ from mapae.agents.prompts import prompt
 from mapae.agents.steering.state import SteeringState
 from mapae.grounding import actions, kinds, sides
 from mapae.grounding.amounts import Amount, amounts, in_digits
-from mapae.grounding.conditions import is_conditional, is_met, is_only_a_threshold
+from mapae.grounding.conditions import (
+    is_asked_either_way,
+    is_conditional,
+    is_met,
+    is_only_a_threshold,
+)
 from mapae.grounding.guesses import Trace
 from mapae.grounding.known_values import CALCULATE, Field, ValueSource, mentioned
 from mapae.grounding.tool_kinds import can_look_up
@@ -57,6 +62,12 @@ _A_PART = re.compile(
     re.IGNORECASE,
 )
 _THE_WHOLE = re.compile(r"\b(?:in full|it all|everything|100 ?%)|전액|전부", re.IGNORECASE)
+_THE_REST = re.compile(
+    r"\b(?:the (?:rest|remainder)|minus|excluding|deductible)\b"
+    r"|원(?:[은을만]| )*(?:빼고|제외|공제)|나머지",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(r", | and | minus | excluding |(?<=[빼하]고) |(?<=제외한) |(?<=뺀) ")
 _A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
     r"\b(?:all|entire|full|whole|same|balance|remaining|rest|max(?:imum)?|total|due|that|match)\b"
@@ -101,6 +112,7 @@ class ChangeCheck:
         if self._borrows_an_amount():
             return "amount"
         is_plain = self._is_met() or not _HEDGES.search(self._latest)
+        is_plain = is_plain or is_asked_either_way(self._does, self._latest)
         if is_plain and all(self._namings) and self._does & actions.asked_for(self._latest):
             return None
         reply = await self._run.ask(f"check {self._call.id}, question", self._question())
@@ -175,7 +187,7 @@ class ChangeCheck:
             stated = any(a.value not in held and _is_sum_of_money(text, a) for a in amounts(text))
             is_other = _A_PART.search(text) or (stated and not is_conditional(text))
             return bool(is_other) and not _THE_WHOLE.search(text)
-        if self.takes_the_threshold():
+        if self.takes_the_threshold() or self._takes_what_is_excluded(taken[0], text):
             return True
         argument = taken[0].argument
         if argument.kind not in ("limit", "price") or not re.match(
@@ -186,6 +198,14 @@ class ChangeCheck:
             text.endswith(("by ", "by $", "by ₩"), 0, a.start) or _A_STEP.match(text, a.end)
             for a in amounts(text)
             if a.value == argument.amount
+        )
+
+    def _takes_what_is_excluded(self, taken: Trace, text: str) -> bool:
+        """Detect the 46,000 of "less 46,000 for wine, pay the rest", which is not for that verb."""
+        return bool(_THE_REST.search(text)) and not any(
+            amount.value == taken.argument.amount and self._does & actions.named_in(clause)
+            for clause in _CLAUSE_END.split(text)
+            for amount in amounts(clause)
         )
 
     def _is_met(self) -> bool | None:
@@ -241,7 +261,9 @@ class ChangeCheck:
             trace.source
             for trace in self._traces
             if trace.argument.amount is not None
-            if is_own_figure or trace.argument.kind in ("point", "balance", "limit")
+            if is_own_figure
+            or trace.argument.kind in ("point", "balance", "limit")
+            or not kinds.is_amount(trace.argument.field)
         ]
         is_borrowed = any(s and s.role == "tool" and s.name != CALCULATE for s in sources)
         return is_borrowed and not _REFERS_TO_AN_AMOUNT.search(self._latest)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from mapae.grounding.amounts import amounts
 from mapae.grounding.arguments import PLACEHOLDER
 
 
@@ -28,6 +29,17 @@ _NAMES_A_LANGUAGE = re.compile(
     r"|(?:영어|영문|일본어|일어|중국어|불어|독일어|스페인어|베트남어)으?로|번역|영작|英語|翻訳",
     re.IGNORECASE,
 )
+
+
+def with_figures_of(original: str, translation: str) -> str:
+    """Put back the figures that a translation altered, as in 86,830만 for 86,830,000."""
+    before, after = list(amounts(original)), list(amounts(translation))
+    lost = [a for a in before if a.value > 20 and a.value not in {b.value for b in after}]
+    new = [b for b in after if b.value > 20 and b.value not in {a.value for a in before}]
+    if len(lost) != 1 or len(new) != 1:  # with more, nothing says which is which
+        return translation
+    figure = original[lost[0].start : lost[0].end]
+    return translation[: new[0].start] + figure + translation[new[0].end :]
 
 
 def language_to_use(request: str, instructions: str) -> Language | None:

@@ -26,7 +26,7 @@ _A_DATE = re.compile(
 class Lookup:
     tool: Tool
     arguments: JsonObject
-    """The identifier arguments. The model writes any others."""
+    """The arguments that are settled. The model writes any others."""
     is_sure: bool
     """True if each value is known to be of the kind that its parameter takes."""
     filters: tuple[str, ...] = ()
@@ -42,6 +42,11 @@ class Lookup:
         shown = fields | optional if fields else schema["properties"]
         narrowed = schema | {"properties": shown, "required": list(fields)}
         return ToolSpec(name=self.tool.name, description="", parameters=narrowed)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the model must write some of the arguments."""
+        return set(self.spec.parameters["properties"]) != set(self.arguments)
 
     def __str__(self) -> str:
         given = ", ".join(f"{name}={literal(value)}" for name, value in self.arguments.items())
@@ -60,10 +65,10 @@ class Lookups:
     ) -> None:
         """`goals` are the changes to prepare for. With `offer` false, it proposes no reads."""
         self._known, self._kinds = known, tool_kinds(tools)
-        self._goal_words = {word for tool in goals for word in topic_of(tool)}
+        self._goals = goals
         self._reads = self._kinds.reads if offer else []
         self.values = Candidates(known, self._kinds)
-        self.untried = [lookup for tool in self._reads for lookup in self._lookups(tool)]
+        self.untried = [lookup for tool in self._reads for lookup in self._lookups(tool, {})]
 
     def can_fill(self, tool: Tool) -> bool:
         """Return whether the conversation has a value for each identifier that the tool needs."""
@@ -95,13 +100,42 @@ class Lookups:
             wanted = self._kinds.taken_by(givers) - seen
         return unsure[:MAX_CHOICES]
 
-    def toward(self, wanted: set[str]) -> list[Lookup]:
-        """Like `giving`, but fall back to any read, since an untyped tool may return anything."""
+    def toward(self, wanted: set[str], at_any_cost: bool = True) -> list[Lookup]:
+        """Like `giving`, but fall back to other reads, since an untyped tool may return anything.
+
+        Without `at_any_cost`, it tries no unrelated read once the goals have possible values.
+        """
         found = self.giving(wanted)
         if all(map(self.values.is_given, wanted)):
             return [lookup for lookup in found if lookup.arguments]
-        sure = [lookup for lookup in found if lookup.is_sure]
-        return sure or self._closest(self.sure()) or found or self._closest(self.any())
+        words = {word for tool in self._goals for word in topic_of(tool)}
+        likely = (
+            [lookup for lookup in found if lookup.is_sure]
+            or self.closest(self.sure(), words)
+            or self.closest(self._open_searches(), words)
+        )
+        may_stop = not at_any_cost and self._goals and all(map(self.can_fill, self._goals))
+        if likely or may_stop:
+            return likely
+        return self.sure() or found or self.any()
+
+    def again(self, tool: Tool, arguments: JsonObject) -> list[Lookup]:
+        """Return a read that was called with a guess, with real identifiers in its place."""
+        if tool not in self._reads:
+            return []
+        parameters = self._kinds.parameters(tool)
+        kept = {
+            n: v for n, v in arguments.items() if n in parameters and not parameters[n].is_needed
+        }
+        is_done = any(
+            call.proposed.tool == tool.name and call.result and call.result.status == "ok"
+            for call in self._known.state.calls.values()
+            if kept.items() <= call.proposed.arguments.items()
+        )
+        if is_done or any(p.kind or p.is_search for n, p in parameters.items() if n in kept):
+            return []
+        found = self._lookups(tool, kept)
+        return [x for x in found if x.is_sure and x.arguments.keys() - kept.keys()][:MAX_CHOICES]
 
     def any(self) -> list[Lookup]:
         return self.sure() or [lookup for lookup in self.untried if lookup.arguments][:MAX_CHOICES]
@@ -135,37 +169,44 @@ class Lookups:
             for held, is_sure in self.values.for_parameter(parameters[name]).items()
         )
 
-    def _closest(self, lookups: list[Lookup]) -> list[Lookup]:
-        """Keep the reads whose descriptions have most in common with those of the goals."""
-        scores = [
-            len(topic_of(x.tool) & self._goal_words - self._kinds.taken_by([x.tool]))
-            for x in lookups
-        ]
-        return [x for x, score in zip(lookups, scores, strict=True) if score == max(scores)]
+    def closest(self, lookups: list[Lookup], words: set[str]) -> list[Lookup]:
+        """Return the reads whose descriptions have the most of these words, if any has one."""
+        scores = [len(topic_of(x.tool) & words - self._kinds.taken_by([x.tool])) for x in lookups]
+        return [x for x, score in zip(lookups, scores, strict=True) if 0 < score == max(scores)]
 
-    def _lookups(self, tool: Tool) -> Iterator[Lookup]:
-        parameters, real = self._kinds.parameters(tool), self._known.real
-        options = {name: self.values.for_parameter(one) for name, one in parameters.items()}
-        required = tool.spec.parameters["required"]
-        needed = [n for n in required if n in options and (options[n] or parameters[n].is_needed)]
-        optional = [[name] for name in options if options[name] and not needed]
-        tried = [
-            {name: squeezed(real(value)) for name, value in call.proposed.arguments.items()}
+    def _open_searches(self) -> list[Lookup]:
+        """Return the searches that gave identifiers, to try once more in the model's own words."""
+        return [
+            Lookup(tool, {}, is_sure=False)
+            for tool in self._reads
+            if self.values.gave[tool.name] and len(self._tried(tool)) == 1
+            if any(parameter.is_search for parameter in self._kinds.parameters(tool).values())
+        ]
+
+    def _tried(self, tool: Tool) -> list[dict[str, str]]:
+        return [
+            self._compared(call.proposed.arguments)
             for state in (*self._known.earlier, self._known.state)
             for call in state.calls.values()
             if call.proposed.tool == tool.name and call.result and call.result.stage != "guess"
         ]
+
+    def _compared(self, arguments: JsonObject) -> dict[str, str]:
+        return {name: squeezed(self._known.real(value)) for name, value in arguments.items()}
+
+    def _lookups(self, tool: Tool, kept: JsonObject) -> Iterator[Lookup]:
+        parameters, tried = self._kinds.parameters(tool), self._tried(tool)
+        options = {name: self.values.for_parameter(one) for name, one in parameters.items()}
+        required = tool.spec.parameters["required"]
+        needed = [n for n in required if n in options and (options[n] or parameters[n].is_needed)]
+        optional = [[name] for name in options if options[name] and not needed]
         names_a_date = _A_DATE.search(self._known.state.started.message[:MAX_TEXT_CHARS])
         dates = tuple(n for n in options if names_a_date and kinds.kind_of(n) in ("month", "date"))
         for names in optional or [needed]:
             for values in islice(product(*(options[name] for name in names)), MAX_CHOICES):
                 arguments = dict(zip(names, values, strict=True))
-                same = {name: squeezed(real(value)) for name, value in arguments.items()}
+                same = self._compared(kept | arguments)
                 is_tried = any(same.items() <= earlier.items() for earlier in tried)
                 if not is_tried and len(set(same.values())) == len(same):
                     fits = all(options[name][value] for name, value in arguments.items())
-                    yield Lookup(tool, arguments, fits and bool(names or not options), dates)
-        # A search that has given identifiers may find another record, in the model's own words.
-        is_search = any(parameters[name].is_search for name in needed)
-        if is_search and len(tried) == 1 and self.values.gave[tool.name]:
-            yield Lookup(tool, {}, is_sure=False)
+                    yield Lookup(tool, kept | arguments, fits and bool(names or not options), dates)

@@ -8,9 +8,9 @@ from mapae.agents.steering import calculation
 from mapae.agents.steering.language import language_to_use
 from mapae.agents.steering.lookups import Lookup, Lookups
 from mapae.agents.toolset import Toolset
-from mapae.grounding import actions
+from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
-from mapae.grounding.conditions import is_conditional, is_met
+from mapae.grounding.conditions import condition_clause, is_conditional, is_met
 from mapae.grounding.known_values import CALCULATE, ValueSource
 from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
 from mapae.journal.state import Call, RunState
@@ -147,13 +147,16 @@ class SteeringState:
 
     def reminder(self, hint: str = "") -> str:
         """Repeat the request, since after a result a small model only describes that result."""
-        request = in_digits(truncate(self.request, MAX_REMINDER_CHARS))
         ending = ""
         if due := self.due_changes():
             ending = self.nudge(due)
         elif not hint and self._is_question and not any(x.is_sure for x in self.lookups().untried):
             ending = ANSWER_NOW
-        return "\n\n".join(filter(None, [hint, request, ending]))
+        return "\n\n".join(filter(None, [hint, self.repeated, ending]))
+
+    @property
+    def repeated(self) -> str:
+        return in_digits(truncate(self.request, MAX_REMINDER_CHARS))
 
     @property
     def _is_question(self) -> bool:
@@ -169,16 +172,38 @@ class SteeringState:
         return Lookups(self.known, self.tools, self.requested_changes(), offer=has_room)
 
     def lookups_still_needed(self) -> list[Lookup]:
-        """Return reads for the records in a condition, or for a question not yet answered."""
-        sure = self.lookups().sure()
-        request = ValueSource("user", self.request)
+        """Return reads for an earlier guess, a condition's records, or an unanswered question."""
+        lookups, request = self.lookups(), ValueSource("user", self.request)
+        again = {
+            str(lookup): lookup
+            for call in self._calls
+            if call.result and call.result.status != "ok" and call.proposed.tool in self.run.tools
+            for lookup in lookups.again(self.run.tools[call.proposed.tool], call.proposed.arguments)
+        }
+        results = [source for source in self.known.sources if source.role == "tool"]
+        if again and not any(r.is_named_by(request, by_identifier=False) for r in results):
+            return list(again.values())
+        sure, said = lookups.sure(), set(kinds.words(self.request))
         if is_conditional(self.request):  # the condition may be about a record that it names
             given = [x for x in sure if all(map(request.mentions, x.arguments.values()))]
-            if given or self.requested_changes():
+            met = self.conditions_met()
+            if given or (met and None not in met):
                 return given
-        results = [source for source in self.known.sources if source.role == "tool"]
-        is_answered = any(result.is_named_by(request) for result in results)
-        return sure if self._is_question and results and not is_answered else []
+            if met:
+                unread = set(kinds.words(condition_clause(self.request))) - self.words_read()
+                return lookups.closest(sure, unread)
+        if not (self._is_question and results) or any(r.is_named_by(request) for r in results):
+            return []
+        # A read that the model has just passed over is not pressed on it.
+        offered = self.last.reads if self.last else ()
+        sure = [x for x in sure if len(offered) < 2 or x.tool.name not in offered]
+        return lookups.closest(sure, said) or sure
+
+    def words_read(self) -> set[str]:
+        """Return the words in the field names and tool names of the latest results."""
+        results = [source for source in self.known.sources if source.role == "tool"][-5:]
+        names = (name for r in results for name in (r.name, *(f.name for f in r.fields[:200])))
+        return {word for name in names for word in kinds.words(name)}
 
     def calculation(self, also: str = "") -> ToolSpec | None:
         """Return a constrained `calculate` spec. `also` may say what to calculate."""
@@ -198,7 +223,11 @@ class SteeringState:
         correction = Correction(reason=reason, about=[*about], reads=reads, wanted=sorted(wanted))
         if not self.constrains:
             return correction.changed(feedback=look_up_first(lookups))
-        return correction.changed(choices=[x.spec for x in lookups], left_out=list(left_out))
+        # After a result, the model needs the request again to fill in a month or a search term.
+        has_read = any(source.role == "tool" and source.seq for source in self.known.sources)
+        feedback = self.repeated if has_read and any(x.is_open for x in lookups) else ""
+        choices = [lookup.spec for lookup in lookups]
+        return correction.changed(choices=choices, feedback=feedback, left_out=list(left_out))
 
 
 def look_up_first(lookups: list[Lookup]) -> str:

@@ -10,6 +10,7 @@ from mapae.agents.prompts import prompt
 from mapae.agents.run import Result, prepare_model
 from mapae.agents.steering.answers import AnswerSteering
 from mapae.agents.steering.calls import CallSteering
+from mapae.agents.steering.language import with_figures_of
 from mapae.agents.steering.state import Correction, SteeringState
 from mapae.agents.toolset import Toolset
 from mapae.control_flow import CallRejected
@@ -39,7 +40,9 @@ class Steering:
         withhold = self._answers.suspicion()
         reply = await self._run.ask(f"ask {turn}", messages, stream=True, withhold=withhold)
         # No tool was offered. If the model calls one anyway, the translation has failed.
-        return assistant(last.translate) if reply.calls else reply
+        if reply.calls:
+            return assistant(last.translate)
+        return reply.changed(content=with_figures_of(last.translate, reply.content))
 
     def options(self) -> JsonObject:
         """Return the options for `Run.ask`: the reply's constraint, and which text to withhold."""

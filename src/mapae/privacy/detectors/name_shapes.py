@@ -147,8 +147,8 @@ def is_name_shaped(name: str) -> bool:
 
 
 def is_inflected_word(name: str) -> bool:
-    """Return whether this is a noun plus 은, such as 변경은. As a name it needs strong context."""
-    return name[2:] == "은" and name[:2] in words.NOT_NAMES
+    """Return whether the word is like 변경은 or 올바른지. As a name it needs strong context."""
+    return (name[2:] == "은" and name[:2] in words.NOT_NAMES) or name.endswith(("른지", "는지"))
 
 
 def is_short_name(name: str) -> bool:
