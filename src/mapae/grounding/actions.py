@@ -89,10 +89,16 @@ _USERS_OWN = re.compile(r"\bI(?:'ll| will)(?! need| have) \w+", re.IGNORECASE)
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
 _AND = re.compile(r"\b(?:and|then)\b|(?<=고),? ", re.IGNORECASE)
 _EITHER = re.compile(r"\b(?:if|unless|or|otherwise)\b|면[ ,]|거나|경우", re.IGNORECASE)
+_MAX_CHARS = 6000
+"""How much of a request is read for its actions."""
 _ANY = "any"
 OTHER = "other"
 """The action of a verb that is known only from a tool's name."""
-_WITH_ANY = _ACTIONS | {_ANY: _Words("process complete proceed", "처리 완료 진행")}
+_WITH_ANY = _ACTIONS | {
+    _ANY: _Words(
+        "process complete proceed record log apply", "처리 완료 진행 적용 반영", past="applied"
+    )
+}
 
 _AFTER_NOUN = r"[을를이가]? ?(?:성공적으로 |정상적으로 )?(?:처리|완료|진행)?[을를가]? ?"
 _AS_A_REQUEST = (
@@ -208,7 +214,7 @@ def named_in(text: str) -> set[str]:
 
 def asked_for(request: str) -> set[str]:
     """Return the actions requested, not those ruled out, asked about or merely described."""
-    return set(_asked_for(request[:20_000]))
+    return set(_asked_for(request[:_MAX_CHARS]))
 
 
 @lru_cache(maxsize=16)
@@ -219,7 +225,7 @@ def _asked_for(request: str) -> set[str]:
 def names(request: str, tool: Tool) -> bool:
     """Return whether the request uses the tool's own verb, where that is not a known action."""
     verb = own_verb(tool)
-    text = _QUESTION.sub("", _RULED_OUT.sub("", request[:20_000])) if verb else ""
+    text = _QUESTION.sub("", _RULED_OUT.sub("", request[:_MAX_CHARS])) if verb else ""
     return bool(text and re.search(rf"(?<!the )(?<!a )\b{verb}\b", text, re.IGNORECASE))
 
 
@@ -231,7 +237,7 @@ def own_verb(tool: Tool) -> str:
 
 def only_asks(request: str) -> bool:
     """Return whether the request only asks for information."""
-    sentences = [s.strip() for s in _SENTENCE.findall(request[:20_000])]
+    sentences = [s.strip() for s in _SENTENCE.findall(request[:_MAX_CHARS])]
     return (
         bool(sentences)
         and bool(_QUESTION.match(sentences[-1]) or _TELL_ME.search(sentences[-1]))
@@ -241,7 +247,7 @@ def only_asks(request: str) -> bool:
 
 def forbids(request: str, actions: Collection[str]) -> bool:
     """Return whether the request rules these actions out, as in "don't refund it yet"."""
-    text = re.sub(r"(?i)anything else|다른 (?:건|것은) 아무", "else", request[:20_000])
+    text = re.sub(r"(?i)anything else|다른 (?:건|것은) 아무", "else", request[:_MAX_CHARS])
     ruled_out = [match[0] for match in _RULED_OUT.finditer(text)]
     is_any = any(re.search("anything|아무|확인만|조회만", words) for words in ruled_out)
     return is_any or any(named_in(words).intersection(actions) for words in ruled_out)
@@ -249,7 +255,7 @@ def forbids(request: str, actions: Collection[str]) -> bool:
 
 def joins_two(request: str) -> bool:
     """Return whether the request asks for two actions outright: "cancel it and refund her"."""
-    parts = _AND.split(request[:20_000])
+    parts = _AND.split(request[:_MAX_CHARS])
     return sum(bool(asked_for(part)) for part in parts) > 1 and not _EITHER.search(request)
 
 
@@ -264,10 +270,11 @@ def opposites(action: str) -> set[str]:
 
 @lru_cache(maxsize=4096)
 def actions_of(tool: Tool) -> frozenset[str]:
-    """Infer a tool's actions from its name, or else its description's first sentence."""
+    """Infer a tool's actions from its name and its description's first sentence."""
     name = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", tool.name)
     about = tool.description.split(". ")[0]
-    return frozenset(_found("asked", name) or _found("asked", about) or _found("named", about))
+    found = _found("asked", name) or _found("asked", about) or _found("named", about)
+    return frozenset(found | _found("asked", about.partition(" ")[0]))
 
 
 @dataclass(frozen=True)
@@ -300,4 +307,4 @@ def statements(answer: str, own_verbs: frozenset[str] = frozenset()) -> Iterator
 
 
 def _found(use: str, text: str) -> set[str]:
-    return {match.lastgroup or "" for match in _pattern(use).finditer(text[:20_000])} - {_ANY}
+    return {match.lastgroup or "" for match in _pattern(use).finditer(text[:_MAX_CHARS])} - {_ANY}

@@ -35,6 +35,34 @@ _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
 _OPERAND = re.compile(r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+")
 _SELECT_LIST = re.compile(r"\bselect\b(.*?)(?:\bfrom\b|$)", re.IGNORECASE | re.DOTALL)
 _SQL_CONSTANT = re.compile(r"'([^']*)'|\b(\d[\d.]*)")
+_GENERAL_WORDS = frozenset(
+    [
+        "fee",
+        "charge",
+        "plan",
+        "card",
+        "loan",
+        "account",
+        "service",
+        "pack",
+        "pass",
+        "insurance",
+        "policy",
+        "ticket",
+        "payment",
+        "deposit",
+        "요금",
+        "수수료",
+        "대출",
+        "보험",
+        "카드",
+        "예금",
+        "적금",
+        "서비스",
+        "이용료",
+    ]
+)
+_NOT_A_MODIFIER = re.compile(r"^(?:the|his|her|their|that|this|one|any|last)$|[님의는은한된분월]$")
 _LARGER_UNITS = {"day": (r"\bweek|주일|\d ?주", 7), "month": (r"\byear|(?<!\d{4})년", 12)}
 _NOT_FOUND = re.compile(
     r"not (?:be )?found|no such|^(?:there is )?no \w+|\bhas no\b|unknown|not exist"
@@ -322,11 +350,23 @@ def mentioned(record: Json, request: ValueSource, kind: str) -> set[str]:
         if request.mentions(value) or (number > 99 and number in request.amounts):
             found.add(to_text(value).lower())
         elif isinstance(value, str) and not kinds.is_identifier(name):
+            if _is_another_sort(value[:200].lower(), text):
+                continue
             words = [
                 word for word in _WORD.findall(value[:200].lower()) if kinds.kind_of(word) != kind
             ]
             found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
     return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
+
+
+def _is_another_sort(title: str, request: str) -> bool:
+    """Return whether the request only shares a general word, as "late fee" and "paper fee" do."""
+    *modifiers, head = title.split() or [""]
+    if not modifiers or head not in _GENERAL_WORDS:
+        return False
+    said = re.findall(rf"(?<![^\s(])([a-z-]{{3,}}|[가-힣]{{2,}}) {head}", request)
+    others = [word for word in said if not _NOT_A_MODIFIER.search(word)]
+    return bool(others) and not any(part in title for word in others for part in word.split("-"))
 
 
 def found_nothing(result: Json, *, strict: bool = False) -> bool:

@@ -22,6 +22,13 @@ _LAST_DIGITS = re.compile(
     r"|[끝뒷뒤] ?\d?(?:자리|번호)\w?)[ :*]*(\d+)|(?<!\d)(\d+) ?[으]?로 끝",
     re.IGNORECASE,
 )
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_MONTH = re.compile(
+    r"(?<![\d-])(?:(?P<before>20\d\d)(?:년 ?|-(?=\d\d\b)))?"
+    r"(?:(?P<korean>\d\d?)월(?! ?\d\d?일)|(?<=\d-)(?P<iso>\d\d)(?![\d-]))"
+    rf"|\b(?P<name>(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)\b"
+    r"(?: (?P<after>20\d\d))?"
+)
 _CAPITALISED = r"\b(?!(?:I|Please|The|Check|Find|Look|Tell|Show|Get|Is|Has|Did|Does|Was|Can|If|For"
 _CAPITALISED += r"|Hi|Give|Customer|Caller|Client|Member|Mr|Mrs|Ms)\b)[A-Z][a-z]+"
 _FULL_NAME = re.compile(rf"{_CAPITALISED}(?:[ -][A-Z][a-z-]+){{1,3}}(?:(?<=Ltd|Inc)\.)?")
@@ -59,6 +66,19 @@ def is_labelled(value: str, kind: str, text: str) -> bool:
 def is_last_digits(value: str, text: str) -> bool:
     """Return whether the text gives the value as last digits: "the card ending in 4821"."""
     return value.isdigit() and any(value in found for found in _LAST_DIGITS.findall(text))
+
+
+def months_in(text: str) -> list[tuple[int, int]]:
+    """Return each year and month. In "2025년 1월과 2월", one year serves both."""
+    found = list(_MONTH.finditer(text[:MAX_TEXT_CHARS]))
+    years = {year for match in found for year in match.group("before", "after") if year}
+    months = []
+    for match in found:
+        year = match["before"] or match["after"] or (len(years) == 1 and min(years))
+        name = (match["name"] or "")[:3]
+        month = _MONTHS.index(name) + 1 if name else int(match["korean"] or match["iso"])
+        months += [(int(year), month)] if year and 1 <= month <= 12 else []
+    return list(dict.fromkeys(months))
 
 
 def full_names_in(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Infers the kinds of value that tools take and give, from their names, schemas and text."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,8 @@ from mapae.tools import Tool
 from mapae.values import JsonObject, to_text
 
 _SEARCHES = ("query", "keyword", "q", "term", "text", "search", "identifier", "who")
+_MONTH_FORMAT = re.compile(r"YYYY([-./]?)MM(?![-./]?DD)", re.IGNORECASE)
+_MONTH_WORDS = {"month", "period", "ym", "yyyymm"}
 _COMMON_WORDS = frozenset(
     [
         "a",
@@ -67,6 +70,8 @@ class Parameter:
     is_search: bool
     accepts: frozenset[str]
     """The words that describe it. A masked value fits if its kind is one of them."""
+    month_format: str = ""
+    """How to write a year and month, if it takes one and its tool says how."""
 
 
 def can_look_up(tool: Tool) -> bool:
@@ -163,7 +168,10 @@ class ToolKinds:
             or (is_noun and (tool.changes or "integer" in declared_types(parts)))
         )
         is_needed = is_private and name in schema["required"] and not is_choice and kind != "name"
-        return Parameter(name, parts, kind, is_needed, is_search, frozenset(accepts - {""}))
+        form = _MONTH_FORMAT.search(f"{about} {tool.description}")
+        is_month = form and name in schema["required"] and _MONTH_WORDS & set(kinds.words(name))
+        month = f"{{}}{form[1]}{{:02}}" if form and is_month else ""
+        return Parameter(name, parts, kind, is_needed, is_search, frozenset(accepts - {""}), month)
 
     def _kind(self, tool: Tool, name: str) -> str:
         kind, subject = kinds.kind_of(name), kinds.subject_of(tool.name)

@@ -106,7 +106,8 @@ class AnswerSteering:
             ]
         if is_suspect and not (found or has_read):
             found = lookups.sure()
-        if is_suspect and state.constrains and not found:
+        has_answered = has_read and not is_unsupported and any(amounts(answer))
+        if is_suspect and state.constrains and not found and not (has_answered and not changes):
             found = state.lookups_still_needed()
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
@@ -125,7 +126,9 @@ class AnswerSteering:
         state = self._state
         if not figures:
             return self._for_missing_sum()
-        if state.last and state.last.reason == "language":  # the figure was right before
+        if state.last and state.last.reason == "language":
+            if all(figure in state.last.translate for figure in figures):
+                return None  # it had no more retries before it was translated
             feedback = f"{', '.join(figures[:5])} is wrong. Say it again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
         is_worked_out = calculation.is_worked_out(

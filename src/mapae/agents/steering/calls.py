@@ -67,6 +67,18 @@ class CallSteering:
             return self._after_reads(calls)
         if state.made and state.has_proposed and state.due_changes():
             return Correction(reason="reminder", feedback=state.reminder())
+        return self._after_one_of_several(calls[-1]) if state.made and state.constrains else None
+
+    def _after_one_of_several(self, call: Call) -> Correction | None:
+        """Prompt for the next record, since a small model stops after the first of "both"."""
+        if not (call.is_change and call.result and call.result.status == "ok"):
+            return None
+        for _, tool, traces in self._traced([call]):
+            if record := ChangeCheck(self._state, call, tool, traces).next_record():
+                hint = f"Now this one: {truncate(to_text(record), 600)}"
+                if not any(hint in correction.feedback for correction in self._state.made):
+                    feedback = f"{hint}\n\n{self._state.nudge([tool])}"
+                    return Correction(reason="reminder", feedback=feedback)
         return None
 
     def _after_reads(self, calls: list[Call]) -> Correction | None:
@@ -190,9 +202,7 @@ class CallSteering:
             return unseen.changed(feedback=state.reminder())
         held = state.lookups().values
         same_read = [x for x in state.lookups().sure() if x.tool.name == calls[0].proposed.tool]
-        meant = {
-            g.argument.field: held.meant_by(g.argument.kind, g.argument.value) for g in guesses
-        }
+        meant = {g.argument.field: held.meant_by(g.argument) for g in guesses}
         hint = ", ".join(f"The {field} is {value}." for field, value in meant.items())
         is_new = not any(hint in correction.feedback for correction in state.made)
         if meant and all(meant.values()) and is_new and not same_read:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from itertools import islice
 
 from mapae.grounding import kinds
-from mapae.grounding.arguments import PLACEHOLDER, looks_like_code
+from mapae.grounding.arguments import PLACEHOLDER, Argument, looks_like_code
 from mapae.grounding.known_values import Field, KnownValues, ValueSource, squeezed
 from mapae.grounding.text_values import (
     MAX_TEXT_CHARS,
     full_names_in,
     identifiers_in,
+    months_in,
     possible_names_in,
 )
 from mapae.grounding.tool_kinds import Parameter, ToolKinds
@@ -47,8 +48,11 @@ class Candidates:
         """Like `holds`, but also count what a message calls this kind."""
         return self.holds(kind) or kind in self._in_text.values()
 
-    def meant_by(self, kind: str, value: Json) -> str:
-        """Return the one identifier of this kind that a wrong value points to, or ""."""
+    def meant_by(self, guess: Argument) -> str:
+        """Return the one identifier that a wrong value points to, or ""."""
+        kind, value = guess.kind, guess.value
+        if not kind or guess.amount is not None:
+            return ""
         labelled = [token for token, label in self._in_text.items() if label == kind]
         held = set(map(to_text, [*self._of_kind(kind), *labelled]))
         wanted = squeezed(value)
@@ -70,6 +74,9 @@ class Candidates:
         """Return the values that the parameter could take, and whether each surely fits."""
         if any("enum" in part for part in parameter.parts):
             return {}
+        if parameter.month_format:
+            months = months_in(self._known.state.started.message)
+            return {parameter.month_format.format(*month): True for month in months}
         sure = self._by_kind(parameter)
         found = dict.fromkeys(sure if len(sure) <= MAX_VALUES else (), True)
         found |= self._from_text(parameter, sure)

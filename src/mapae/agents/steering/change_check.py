@@ -49,6 +49,14 @@ _BEYOND = re.compile(
     r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
     re.IGNORECASE,
 )
+_EVERY = re.compile(
+    r"(?P<two>\bboth\b|둘 다|두 ?[장개건] (?:다|모두))"
+    r"|\ball (?:of )?(?:his|her|their) \w+s\b|모든 ",
+    re.IGNORECASE,
+)
+_EXCEPT = re.compile(
+    r"\b(?:except|but|if|unless|over|under)\b|말고|빼고|제외|면[ ,]", re.IGNORECASE
+)
 _TITLES = {"title", "name", "merchant", "product", "item", "description", "subject", "reason"}
 _SELECTS = re.compile(
     r"\b(?:\w+est|last|most|least|recent|first|second|third|duplicate|twice|yesterday|today"
@@ -132,6 +140,24 @@ class ChangeCheck:
                 if scores.count(best := max(scores)) == 1:
                     return field.rows[scores.index(best)]
         return None
+
+    def next_record(self) -> Json:
+        """Return a record that is left to change, if the request is for both or all of a list."""
+        calls = [call for call in self._run.context.state.calls.values() if call.intent]
+        if len(self._picked) != 1 or not (said := _EVERY.search(self._latest)):
+            return None
+        [field], request = self._picked, ValueSource("user", self._latest)
+        done = [value for call in calls for _, value in leaves(call.proposed.arguments)]
+        mine = mentioned(field.record, request, field.kind)
+        left = [
+            row
+            for row in field.rows
+            if isinstance(row, dict) and row.get(field.name) not in done
+            if row.get("status") == (field.record or {}).get("status")
+            if not mine or mentioned(row, request, field.kind)
+        ]
+        is_clear = not said["two"] or len(left) + len(calls) == 2
+        return left[0] if left and is_clear and not _EXCEPT.search(self._latest) else None
 
     def takes_the_threshold(self) -> bool:
         """Detect an amount that the request gives only as its condition's threshold."""
