@@ -15,9 +15,9 @@ from mapae.values import to_text, truncate
 MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
 
-CALL_ALONE = "That call did not run. Write it again, with nothing after it."
+CALL_ALONE = "That call did not run. Write it again, with no other text."
 
-_STARTS_WITH_A_CALL = re.compile(r'\{"name": ?"([\w.-]+)", ?"arguments"')
+_A_CALL = re.compile(r'\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"arguments"')
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
     r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
@@ -72,8 +72,9 @@ class AnswerSteering:
         )
 
     def _for_call_as_text(self, answer: str) -> Correction | None:
-        """Correct a call that text follows, which the parser does not take for a call."""
-        state, call = self._state, _STARTS_WITH_A_CALL.match(answer)
+        """Correct a call amid text. In a run with no corrections, it may be a quotation."""
+        state = self._state
+        call = (_A_CALL.search if state.made else _A_CALL.match)(answer)
         if not call or call[1] not in {tool.name for tool in state.tools}:
             return None
         if any(correction.feedback == CALL_ALONE for correction in state.made):

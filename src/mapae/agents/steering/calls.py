@@ -40,7 +40,7 @@ class CallSteering:
             if tool.name == CALCULATE:
                 text = self._for_made_up_numbers(call)
             else:
-                text = self._for_guesses(tool, traces)
+                text = self._for_guesses(call, tool, traces)
             if text:
                 refused[call.proposed.model_id] = CallRejected("invalid", "guess", text)
         for call, tool, traces in () if refused else traced:
@@ -125,7 +125,7 @@ class CallSteering:
 
     # Before the gate. An empty text lets the call go on.
 
-    def _for_guesses(self, tool: Tool, traces: list[Trace]) -> str:
+    def _for_guesses(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
         guesses, last = [t for t in traces if not t.source], self._state.last
         if not guesses or (not tool.changes and last and last.choices):
             return ""
@@ -142,6 +142,9 @@ class CallSteering:
         )
         if lookups:
             return f"Not run: {faults}. {look_up_first(lookups)}"
+        is_only_amounts = all(guess.argument.amount is not None for guess in guesses)
+        if is_only_amounts and ChangeCheck(self._state, call, tool, traces).picks_another():
+            return f"Not run: {_DOUBTS['record']}."
         names = " and ".join(guess.argument.field for guess in guesses)
         return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
 

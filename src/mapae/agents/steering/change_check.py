@@ -115,7 +115,7 @@ class ChangeCheck:
     async def doubt(self) -> Doubt | None:
         if doubt := self._plain_doubt():
             return doubt
-        if any(map(self._is_arbitrary, self._picked, self._namings)):
+        if self.picks_another():
             return "record"
         if self._borrows_an_amount():
             return "amount"
@@ -130,6 +130,10 @@ class ChangeCheck:
         if verdict[1].lower() == "yes":
             return None
         return "action" if all(self._namings) else "record"
+
+    def picks_another(self) -> bool:
+        """Return whether the request names another record of the list, or none of like ones."""
+        return False in self._namings or any(map(self._is_arbitrary, self._picked, self._namings))
 
     def named_record(self) -> Json:
         """Return the record that the request names, if the model picked another from its list."""

@@ -5,6 +5,7 @@ import gc
 import sys
 from importlib import import_module
 
+from mapae.grounding import actions
 from mapae.privacy.policy import Policy
 from mapae.server.rendering.i18n import ENGLISH
 
@@ -24,6 +25,7 @@ def keep_responsive() -> None:
     # Otherwise the first run would do this while other requests wait.
     import_module("mapae.models.client")
     ENGLISH.has("")
+    _ = actions.named_in("a"), actions.asked_for("a"), list(actions.statements("a"))
     Policy().redact("김민수 고객님, 010-2345-6789, kim@example.com")
     # Otherwise each full collection scans every loaded module.
     gc.freeze()
