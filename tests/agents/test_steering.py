@@ -564,3 +564,147 @@ async def test_an_identifier_needs_no_digits(open_runtime, said, fields, is_gues
     runtime = await open_runtime([call("create_ticket", fields=fields), "완료"], *SHOP)
     outcome = await runtime.run(f"Create a ticket for this: {said}")
     assert results(outcome)[-1].stage == ("guess" if is_guess else "execute")
+
+
+class Hotel:
+    """Letter-only codes, results without types, and no verb that a word list would have."""
+
+    def __init__(self):
+        self.ledger = []
+        self.tools = self.find_guest, self.look_up_room, self.get_bill, self.comp_line
+
+    @tool(risk="read", trusted=True)
+    def find_guest(self, name_or_phone: str) -> dict:
+        """Find a guest and their bookings."""
+        return {"guest_ref": "g_7c1e", "bookings": [{"booking_code": "KQZMPW"}]}
+
+    @tool(risk="read", trusted=True)
+    def look_up_room(self, room: int) -> dict:
+        """Get the booking for a room."""
+        return {"booking_code": "KQZMPW", "room": room}
+
+    @tool(risk="read", trusted=True)
+    def get_bill(self, booking_code: str) -> list:
+        """Get the extras that were charged to a booking."""
+        return [
+            {"line_no": "27/4816", "item": "Minibar", "amount": 43500},
+            {"line_no": "27/4852", "item": "Parking fee", "amount": 28000},
+        ]
+
+    @tool(risk="write")
+    def comp_line(self, line_no: str) -> str:
+        """Make one line of a bill free."""
+        self.ledger.append(line_no)
+        return "done"
+
+
+@pytest.mark.parametrize(
+    ("message", "guess", "reads"),
+    [
+        ("Comp the minibar on booking KQZMPW.", "minibar", ["get_bill"]),
+        ("Comp the minibar on booking KQZMPW.", "KQZMPW", ["get_bill"]),
+        ("Comp the minibar for Laura Finch.", "Laura Finch", ["find_guest", "get_bill"]),
+        ("907호 Minibar 빼 주세요.", "907", ["look_up_room", "get_bill"]),
+    ],
+)
+async def test_a_word_of_the_request_is_not_an_id(open_runtime, message, guess, reads):
+    hotel = Hotel()
+    model = obedient(
+        call("comp_line", line_no=guess), call("comp_line", line_no="27/4816"), "yes", "네.", "네."
+    )
+    outcome = await (await open_runtime(model, *hotel.tools)).run(message)
+    assert [tool for tool, _ in stages(outcome)] == ["comp_line", *reads, "comp_line"]
+    assert hotel.ledger == ["27/4816"]
+
+
+async def test_a_general_word_does_not_name_a_record(open_runtime):
+    hotel = Hotel()
+    model = obedient(
+        call("get_bill", booking_code="KQZMPW"), call("comp_line", line_no="27/4852"), "None."
+    )
+    outcome = await (await open_runtime(model, *hotel.tools)).run("Comp the late fee on KQZMPW.")
+    assert (stages(outcome)[-1], hotel.ledger) == (("comp_line", "check"), [])
+
+
+async def test_a_claim_in_a_tools_own_verb_is_unsupported(open_runtime):
+    claim = "I have comped the minibar."
+    runtime = await open_runtime(ScriptedModel(lambda _: claim), Hotel().comp_line)
+    assert (await runtime.run("Comp the minibar.")).ending.unsupported == [claim]
+
+
+async def test_tools_are_linked_where_their_names_for_an_id_differ(open_runtime):
+    ledger = []
+
+    @tool(risk="read", trusted=True)
+    def identify_caller(name: str) -> dict:
+        """Match an account holder."""
+        return {"id": 4081527}
+
+    @tool(risk="read", trusted=True)
+    def supply_points(acctNo: int, month: str) -> list:
+        """Meters on an account in a month (YYYY-MM)."""
+        ledger.append((acctNo, month))
+        return [{"serial": "G.17.4402", "fuel": "gas"}, {"serial": "E.09.7718", "fuel": "power"}]
+
+    @tool(risk="write")
+    def isolate(meter: str) -> str:
+        """Shut off supply at a meter."""
+        ledger.append(meter)
+        return "done"
+
+    meters = ["G.17.4402", "E.09.7718"]
+    first, second = (call("isolate", meter=meter) for meter in meters)
+    model = obedient(call("isolate", meter="gas"), first, second, "Done.")
+    runtime = await open_runtime(model, identify_caller, supply_points, isolate)
+    await runtime.run("Helen Brandt left in March 2025. Shut off both meters.")
+    assert ledger == [(4081527, "2025-03"), *meters]
+    assert any("Now this one" in request.messages[-1].content for request in model.requests)
+
+
+@tool(risk="write")
+def transfer(from_account: str, to_account: str, amount: int) -> str:
+    """Transfer money."""
+    return "done"
+
+
+@tool(risk="write")
+def extend_loan(loan_id: str, months: int) -> str:
+    """Extend a loan."""
+    return "done"
+
+
+@pytest.mark.parametrize(
+    ("message", "reply", "stage"),
+    [
+        ("Send 5,000 from A-1 to B-2.", ("A-1", "B-2", 5000), "execute"),
+        ("Send 5,000 from A-1 to B-2.", ("B-2", "A-1", 5000), "check"),
+        ("B-2 계좌로 A-1에서 5천원 보내 주세요.", ("A-1", "B-2", 5000), "execute"),
+        ("B-2 계좌로 A-1에서 5천원 보내 주세요.", ("B-2", "A-1", 5000), "check"),
+        ("Extend loan L-7 by 6 months.", ("L-7", 6), "execute"),
+        ("Extend loan L-7 by two years.", ("L-7", 24), "execute"),
+        ("대출 L-7 만기 1년 연장해 주세요.", ("L-7", 12), "execute"),
+        ("Extend loan L-7.", ("L-7", 12), "guess"),
+    ],
+)
+async def test_the_parties_and_counts_of_a_change_come_from_the_request(
+    open_runtime, message, reply, stage
+):
+    names = ("from_account", "to_account", "amount") if len(reply) == 3 else ("loan_id", "months")
+    proposed = call(
+        "transfer" if len(reply) == 3 else "extend_loan", **dict(zip(names, reply, strict=True))
+    )
+    runtime = await open_runtime(ScriptedModel([proposed, "네.", "네."]), transfer, extend_loan)
+    assert stages(await runtime.run(message))[0][1] == stage
+
+
+async def test_a_translation_keeps_the_figure(open_runtime):
+    model = ScriptedModel(["The balance is 86,830,000 won.", "잔액은 86,830만 원입니다."])
+    outcome = await (await open_runtime(model)).run("잔액이 86,830,000원이면 얼마라고 답하나요?")
+    assert outcome.content == "잔액은 86,830,000 원입니다."
+
+
+async def test_a_call_followed_by_text_goes_back(open_runtime, desk):
+    written = '{"name": "list_cards", "arguments": {"customer_id": "C-7"}}\nCards of C-7'
+    model = ScriptedModel([written, call("list_cards", customer_id="C-7"), "K-940."])
+    outcome = await (await open_runtime(model, *desk.tools)).run("Which cards has C-7?")
+    assert outcome.content == "K-940."

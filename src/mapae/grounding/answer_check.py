@@ -10,7 +10,8 @@ from mapae.grounding import actions
 from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import Amount, amounts
 from mapae.grounding.arguments import as_number
-from mapae.grounding.known_values import CALCULATE, KnownValues, ValueSource
+from mapae.grounding.known_values import CALCULATE, KnownValues
+from mapae.grounding.value_source import ValueSource
 from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text

@@ -8,7 +8,8 @@ from decimal import Decimal
 
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
-from mapae.grounding.known_values import CALCULATE, ValueSource, mentioned
+from mapae.grounding.known_values import CALCULATE
+from mapae.grounding.value_source import ValueSource, mentioned
 from mapae.values import Json
 
 _Compare = Callable[[Decimal, Decimal], bool]

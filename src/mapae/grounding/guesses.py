@@ -5,15 +5,10 @@ from dataclasses import dataclass, replace
 
 from mapae.grounding import kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument
-from mapae.grounding.known_values import (
-    Field,
-    KnownValues,
-    ValueSource,
-    found_nothing,
-    squeezed,
-)
+from mapae.grounding.known_values import KnownValues, found_nothing
 from mapae.grounding.text_values import identifiers_in, is_labelled, is_last_digits
 from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
+from mapae.grounding.value_source import Field, ValueSource, squeezed
 from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text

@@ -1,52 +1,23 @@
-"""Decides which calls go back to the model, and what its next reply is constrained to."""
+"""Chooses what follows a reply's calls: a lookup, a hint or a reminder of the request."""
 
 import re
 
 from mapae.agents.steering.change_check import ChangeCheck
-from mapae.agents.steering.lookups import Lookup
-from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState, look_up_first
-from mapae.control_flow import CallRejected
+from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState
+from mapae.agents.steering.tracer import Tracer, named_guesses, written_call
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
-from mapae.grounding.guesses import Trace, trace
 from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
-from mapae.tools import Tool
-from mapae.values import literal, to_text, truncate
+from mapae.values import to_text, truncate
 
-MAX_WARNINGS = 2
-"""How often a model is warned of guesses or doubts before a person sees them."""
-
-_DOUBTS = {
-    "action": "the user did not ask for this action",
-    "record": "the user described another record. If no result has it, tell them there is none",
-    "condition": "the user's condition is not met. Answer the user with what you found",
-    "amount": "this is not the amount that the user asked for. If none was given, ask the user",
-}
 _SUM_AS_A_VALUE = re.compile(r" at '[-+*/] ?\d")
-_WORDS = re.compile(r"(?!round|sqrt)\b[^\W\d]{4}|[가-힣]")
 
 
 class CallSteering:
     def __init__(self, state: SteeringState) -> None:
-        self._state = state
-
-    async def refusals(self, calls: list[Call]) -> dict[str, CallRejected]:
-        """Return, by the model's call id, the calls to send back instead of to the gate."""
-        refused: dict[str, CallRejected] = {}
-        traced = self._traced(calls)
-        for call, tool, traces in traced:
-            if tool.name == CALCULATE:
-                text = self._for_made_up_numbers(call)
-            else:
-                text = self._for_guesses(call, tool, traces)
-            if text:
-                refused[call.proposed.model_id] = CallRejected("invalid", "guess", text)
-        for call, tool, traces in () if refused else traced:
-            if tool.changes and (text := await self._check(call, tool, traces)):
-                refused[call.proposed.model_id] = CallRejected("invalid", "check", text)
-        return refused
+        self._state, self._tracer = state, Tracer(state)
 
     def correction(self, calls: list[Call]) -> Correction | None:
         """Choose a correction, if any, once the calls have their results."""
@@ -58,7 +29,7 @@ class CallSteering:
         if state.constrains and any(_SUM_AS_A_VALUE.search(c.proposed.problem) for c in calls):
             return self._after_sum_as_a_value(calls)
         if all(map(_is_failed_sum, calls)) and state.constrains and not state.made:
-            lookups, wanted = self._lookups_for_sum(calls[0])
+            lookups, wanted = self._tracer.lookups_for_sum(calls[0])
             if lookups:
                 return state.to_lookups("guess", lookups, wanted, left_out=[c.id for c in calls])
         if all(map(_found_nothing, calls)):
@@ -73,7 +44,7 @@ class CallSteering:
         """Prompt for the next record, since a small model stops after the first of "both"."""
         if not (call.is_change and call.result and call.result.status == "ok"):
             return None
-        for _, tool, traces in self._traced([call]):
+        for _, tool, traces in self._tracer.traced([call]):
             if record := ChangeCheck(self._state, call, tool, traces).next_record():
                 hint = f"Now this one: {truncate(to_text(record), 600)}"
                 if not any(hint in correction.feedback for correction in self._state.made):
@@ -114,8 +85,8 @@ class CallSteering:
         state, ids = self._state, [call.id for call in calls]
         if state.has_proposed:
             return None
-        written = [_written(call) for call in state.known.state.calls.values()]
-        if written.count(_written(calls[0])) == 1 and (found := state.lookups().sure()):
+        written = [written_call(call) for call in state.known.state.calls.values()]
+        if written.count(written_call(calls[0])) == 1 and (found := state.lookups().sure()):
             return state.to_lookups("stalled", found, set(), left_out=ids)
         if state.count("stalled") or not actions.only_asks(state.request):
             return None
@@ -123,79 +94,13 @@ class CallSteering:
             reason="stalled", feedback=f"{state.repeated}\n\n{ANSWER_NOW}", left_out=ids
         )
 
-    # Before the gate. An empty text lets the call go on.
-
-    def _for_guesses(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
-        guesses, last = [t for t in traces if not t.source], self._state.last
-        if not guesses or (not tool.changes and last and last.choices):
-            return ""
-        lookups = self._lookups_for(traces)
-        if not (lookups or tool.changes or any(g.argument.is_private for g in guesses)):
-            return ""  # it may be common knowledge
-        warnings = self._state.warnings("guess")
-        insists = any(set(_named(guesses)) <= set(warning.about) for warning in warnings)
-        if (insists and not lookups) or len(warnings) >= MAX_WARNINGS:
-            return ""
-        faults = ", ".join(
-            f"{named} is a {guess.given_as}" if guess.given_as else f"{named} is made up"
-            for guess, named in zip(guesses, _named(guesses), strict=True)
-        )
-        if lookups:
-            return f"Not run: {faults}. {look_up_first(lookups)}"
-        is_only_amounts = all(guess.argument.amount is not None for guess in guesses)
-        if is_only_amounts and ChangeCheck(self._state, call, tool, traces).picks_another():
-            return f"Not run: {_DOUBTS['record']}."
-        names = " and ".join(guess.argument.field for guess in guesses)
-        return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
-
-    def _for_made_up_numbers(self, call: Call) -> str:
-        """Reject a calculation over made-up numbers, if real ones can be looked up."""
-        state, expression = self._state, to_text(call.proposed.arguments.get("expression", ""))
-        if (state.last and state.last.choices) or len(state.warnings("guess")) >= MAX_WARNINGS:
-            return ""
-        has_read = any(s.role == "tool" and s.name != CALCULATE for s in state.known.sources)
-        is_sound = state.known.holds_operands(expression, state.known.sources)
-        if is_sound and not _WORDS.search(expression):
-            # Before any lookup, the request's numbers are its ids and its conditions.
-            is_early = state.constrains and not has_read
-            if not (is_early and state.lookups().sure()):
-                return ""
-        if lookups := self._lookups_for_sum(call)[0]:
-            return f"Not run: its numbers are made up. {look_up_first(lookups)}"
-        may_redo = state.constrains and has_read and state.calculation()
-        return "Not run: its numbers are made up." if may_redo else ""
-
-    async def _check(self, call: Call, tool: Tool, traces: list[Trace]) -> str:
-        """Check a change against the request. A doubt is sent back once, then shown on the card."""
-        state, is_whole = self._state, set(tool.spec.parameters["required"]).issubset
-        if tool.internal or tool.assess or not is_whole(call.proposed.arguments):
-            return ""
-        if not all(t.source for t in traces):  # a person sees it anyway
-            return ""
-        check = ChangeCheck(state, call, tool, traces)
-        if not (any(c.reason != "language" for c in state.made) or check.is_due):
-            return ""
-
-        async def verdict() -> dict[str, str | None]:
-            return {"call": call.id, "doubt": await check.doubt()}
-
-        await state.run.step(f"check {call.id}", verdict, kind="check")
-        told = [warning.about for warning in state.warnings("doubt")]
-        if call.doubt not in _DOUBTS or [_written(call)] in told or len(told) >= MAX_WARNINGS:
-            return ""
-        if call.doubt == "condition" and not any(s.role == "tool" for s in state.known.sources):
-            return "Not run: look up whether the user's condition is met, or ask them."
-        if check.swaps_sides():
-            return "Not run: the sender and the recipient are swapped."
-        return f"Not run: {_DOUBTS[call.doubt]}."
-
-    # After it
-
     def _after_guess(self, calls: list[Call], is_whole_reply: bool) -> Correction:
         state = self._state
-        traces = [t for _, _, traces in self._traced(calls) for t in traces]
+        traces = [t for _, _, traces in self._tracer.traced(calls) for t in traces]
         guesses = [t for t in traces if not t.source]
-        unseen = Correction(reason="guess", about=_named(guesses), left_out=[c.id for c in calls])
+        unseen = Correction(
+            reason="guess", about=named_guesses(guesses), left_out=[c.id for c in calls]
+        )
         told = unseen.changed(left_out=[], feedback=_result(calls[0]), is_result=True)
         if not state.constrains:
             return told
@@ -215,11 +120,11 @@ class CallSteering:
         )
         if guesses and not wanted and not has_seen_digits:  # it has misread 350만
             return unseen.changed(feedback=state.reminder())
-        lookups = self._lookups_for(traces)
+        lookups = self._tracer.lookups_for(traces)
         if guesses and same_read and all(map(held.is_given, wanted)):
             lookups = same_read
         if not guesses:
-            lookups, wanted = self._lookups_for_sum(calls[0])
+            lookups, wanted = self._tracer.lookups_for_sum(calls[0])
         if lookups:
             return state.to_lookups("guess", lookups, wanted, unseen.about, unseen.left_out)
         if not wanted and (spec := state.calculation()):
@@ -251,7 +156,7 @@ class CallSteering:
         if not all(call.proposed.problem for call in calls):
             return None
         state, ids = self._state, [call.id for call in calls]
-        lookups, wanted = self._lookups_for_sum(calls[0])
+        lookups, wanted = self._tracer.lookups_for_sum(calls[0])
         if lookups:
             return state.to_lookups("guess", lookups, wanted, left_out=ids)
         if spec := state.calculation("the sum"):
@@ -259,16 +164,16 @@ class CallSteering:
         return None
 
     def _after_doubt(self, call: Call) -> Correction:
-        state, about = self._state, [_written(call)]
+        state, about = self._state, [written_call(call)]
         is_question = actions.only_asks(state.request)
         if state.constrains and call.doubt == "action" and is_question and not state.count("doubt"):
             if found := state.lookups().sure():
                 return state.to_lookups("doubt", found, set(), about, [call.id])
             return Correction(reason="doubt", about=about, feedback=ANSWER_NOW, left_out=[call.id])
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
-            [(_, tool, traces)] = self._traced([call])
+            [(_, tool, traces)] = self._tracer.traced([call])
             unseen = Correction(reason="doubt", about=about, left_out=[call.id])
-            if found := self._lookups_for(traces):
+            if found := self._tracer.lookups_for(traces):
                 return state.to_lookups("guess", found, set(), about, [call.id])
             records = [t.field.record for t in traces if t.field]
             if records and ChangeCheck(state, call, tool, traces).takes_the_threshold():
@@ -277,7 +182,7 @@ class CallSteering:
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
         if state.constrains and call.doubt in ("record", "condition"):
-            [(_, tool, traces)] = self._traced([call])
+            [(_, tool, traces)] = self._tracer.traced([call])
             check = ChangeCheck(state, call, tool, traces)
             if check.swaps_sides():
                 return Correction(
@@ -350,47 +255,6 @@ class CallSteering:
         values = [*given, *map(self._state.known.real, given)]
         return any(source.mentions(value) for value in values for source in sources)
 
-    def _lookups_for(self, traces: list[Trace]) -> list[Lookup]:
-        lookups = self._state.lookups()
-        ids = [t.argument for t in traces if not t.source and t.argument.amount is None]
-        if any(argument.is_private for argument in ids):
-            return lookups.toward({argument.kind for argument in ids})
-        if ids:
-            return lookups.giving({argument.kind for argument in ids})
-        # The amount may be in a record that has not been read.
-        given = [t for t in traces if t.source and t.argument.amount is None]
-        unread = [
-            t for t in given if not (t.field and any(map(kinds.is_amount, t.field.record or ())))
-        ]
-        return lookups.about([t.argument.value for t in unread])
-
-    def _lookups_for_sum(self, call: Call) -> tuple[list[Lookup], set[str]]:
-        """Return reads for the kinds of record in the request, or any if nothing was read."""
-        state, lookups = self._state, self._state.lookups()
-        wanted = lookups.missing(f"{state.request} {to_text(call.proposed.arguments)}")
-        if found := lookups.giving(wanted):
-            return found, wanted
-        has_figures = any(s.role == "tool" and len(s.amounts) > 1 for s in state.known.sources)
-        return [] if has_figures else lookups.any(), set()
-
-    def _traced(self, calls: list[Call]) -> list[tuple[Call, Tool, list[Trace]]]:
-        """Trace only the calls that could run. The gate reports what is wrong with the others."""
-        offered = {tool.name: tool for tool in self._state.tools}
-        return [
-            (call, tool, list(map(self._firm, trace(self._state.known, tool, call))))
-            for call in calls
-            if (tool := offered.get(call.proposed.tool)) and not call.proposed.problem
-            if call.proposed.arguments.keys() <= tool.spec.parameters["properties"].keys()
-        ]
-
-    def _firm(self, found: Trace) -> Trace:
-        """Count a weakly held identifier as a guess, while a lookup could give the real one."""
-        if found.is_weak and any(
-            x.is_sure for x in self._state.lookups().toward({found.argument.kind})
-        ):
-            return Trace(found.argument)
-        return found
-
 
 def _found_nothing(call: Call) -> bool:
     result = call.result
@@ -407,11 +271,3 @@ def _is_failed_sum(call: Call) -> bool:
 
 def _result(call: Call) -> str:
     return str(call.result and call.result.result)
-
-
-def _written(call: Call) -> str:
-    return f"{call.proposed.tool}({truncate(literal(call.proposed.arguments), 200)})"
-
-
-def _named(guesses: list[Trace]) -> list[str]:
-    return [f"{g.argument.field} {truncate(literal(g.argument.value), 80)}" for g in guesses]

@@ -8,7 +8,7 @@ from itertools import islice
 
 from mapae.grounding import kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument, looks_like_code
-from mapae.grounding.known_values import Field, KnownValues, ValueSource, squeezed
+from mapae.grounding.known_values import KnownValues
 from mapae.grounding.text_values import (
     MAX_TEXT_CHARS,
     full_names_in,
@@ -17,6 +17,7 @@ from mapae.grounding.text_values import (
     possible_names_in,
 )
 from mapae.grounding.tool_kinds import Parameter, ToolKinds
+from mapae.grounding.value_source import Field, ValueSource, squeezed
 from mapae.schemas import declared_types
 from mapae.values import Json, JsonObject, to_text
 

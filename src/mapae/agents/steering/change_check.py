@@ -19,8 +19,9 @@ from mapae.grounding.conditions import (
     is_only_a_threshold,
 )
 from mapae.grounding.guesses import Trace
-from mapae.grounding.known_values import CALCULATE, Field, ValueSource, mentioned
+from mapae.grounding.known_values import CALCULATE
 from mapae.grounding.tool_kinds import can_look_up
+from mapae.grounding.value_source import Field, ValueSource, mentioned
 from mapae.journal.event_values import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user

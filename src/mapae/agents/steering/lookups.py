@@ -7,9 +7,10 @@ from itertools import islice, product
 
 from mapae.agents.steering.candidates import Candidates
 from mapae.grounding import kinds
-from mapae.grounding.known_values import KnownValues, squeezed
+from mapae.grounding.known_values import KnownValues
 from mapae.grounding.text_values import MAX_TEXT_CHARS
 from mapae.grounding.tool_kinds import tool_kinds, topic_of
+from mapae.grounding.value_source import squeezed
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, literal

@@ -11,8 +11,9 @@ from mapae.agents.toolset import Toolset
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.conditions import condition_clause, is_conditional, is_met
-from mapae.grounding.known_values import CALCULATE, ValueSource
+from mapae.grounding.known_values import CALCULATE
 from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
+from mapae.grounding.value_source import ValueSource
 from mapae.journal.state import Call, RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool

@@ -11,6 +11,7 @@ from mapae.agents.run import Result, prepare_model
 from mapae.agents.steering.answers import AnswerSteering
 from mapae.agents.steering.calls import CallSteering
 from mapae.agents.steering.language import with_figures_of
+from mapae.agents.steering.refusals import CallRefusals
 from mapae.agents.steering.state import Correction, SteeringState
 from mapae.agents.toolset import Toolset
 from mapae.control_flow import CallRejected
@@ -55,7 +56,7 @@ class Steering:
         if any(call.result or call.approval or call.intent for call in calls):
             return {}  # this was decided before the run resumed
         await self._ask_server()
-        return await self._calls.refusals(calls)
+        return await CallRefusals(self._state).refusals(calls)
 
     async def after_calls(
         self, turn: int, reply: Message, results: Sequence[Result]

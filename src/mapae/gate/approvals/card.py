@@ -11,7 +11,7 @@ from mapae.gate.checks.duplicates import settled_as_not_done
 from mapae.gate.proposal import Findings, Proposal, argument_at
 from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.guesses import Trace, trace
-from mapae.grounding.known_values import Field, ValueSource
+from mapae.grounding.value_source import Field, ValueSource
 from mapae.journal.event_values import Card, EarlierChange, Origin, SentCall
 from mapae.journal.events import Answer, ToolCalled, now
 from mapae.journal.indexes.changes import Change
