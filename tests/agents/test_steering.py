@@ -646,7 +646,7 @@ async def test_tools_are_linked_where_their_names_for_an_id_differ(open_runtime)
         ledger.append((acctNo, month))
         return [{"serial": "G.17.4402", "fuel": "gas"}, {"serial": "E.09.7718", "fuel": "power"}]
 
-    @tool(risk="write")
+    @tool(risk="write", trusted=True)
     def isolate(meter: str) -> str:
         """Shut off supply at a meter."""
         ledger.append(meter)
