@@ -29,6 +29,25 @@ def test_a_value_on_the_edge_of_a_window_is_found_whole(shift, before, value, af
     assert [found for _, found in Policy().values(text)] == [value]
 
 
+ACCOUNTS = [str(731_482_950_617 + 7919 * n) for n in range(700)]
+NAMES = [f"Zo{a}u{b}i Ve{b}o{a}a" for a in "bdfgklmnprstvz" for b in "bdfgklmnprstvz"]
+
+
+@pytest.mark.parametrize(
+    ("label", "values", "gap"),
+    [
+        ("계좌번호: ", ACCOUNTS, ", "),
+        ("계좌번호: ", ACCOUNTS[:200], ", 48213957, "),
+        ("Customer name: ", NAMES, ", "),
+        ("Customer name: ", NAMES, " (010-2345-6789), "),
+    ],
+    ids=["numbers", "with invalid items", "names", "with notes"],
+)
+def test_a_label_covers_a_list_that_runs_past_a_window(label, values, gap):
+    text = f"{FILLER[: WINDOW - 1500]} {label}{gap.join(values)}. {FILLER}"
+    assert set(values) <= {found for _, found in Policy().values(text)}
+
+
 async def test_threads_that_share_a_vault_give_a_value_one_placeholder():
     vault = Vault(Policy(), {})
     rows = [{"email": f"user{n}@example.com"} for n in range(3000)]

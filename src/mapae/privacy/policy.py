@@ -20,8 +20,8 @@ from mapae.privacy.detectors.field_values import (
 )
 from mapae.privacy.detectors.key_value_pairs import find_fixed_width_records, find_pairs
 from mapae.privacy.detectors.name_shapes import is_name_in_any_field
-from mapae.privacy.detectors.names import find_names
-from mapae.privacy.detectors.numeric_ids import find_numbers, find_spoken_numbers
+from mapae.privacy.detectors.names import find_names, separates_names
+from mapae.privacy.detectors.numeric_ids import find_numbers, find_spoken_numbers, separates_numbers
 from mapae.privacy.glossary import (
     AMOUNT,
     GLOSSARY,
@@ -169,9 +169,10 @@ class Policy:
         if len(text) <= WINDOW:
             return self._find_at_once(text, field, known)
         spans: list[Span] = []
-        for start in range(0, len(text), WINDOW):
-            if not spans or spans[-1].end < start + WINDOW:
-                spans += self._find_in_window(text, start, field, known)
+        start = 0
+        while start < len(text):
+            found, start = self._find_in_window(text, start, field, known)
+            spans += found
         return [
             (span, NormalizedText(text[span.start : span.end]).text)
             for span in merge_overlapping(spans)
@@ -179,15 +180,15 @@ class Policy:
 
     def _find_in_window(
         self, text: str, start: int, field: str, known: KnownValueIndex | None
-    ) -> list[Span]:
-        """Return the spans that touch the window, which is scanned with the text around it."""
-        first, end, after = max(0, start - CONTEXT_BEFORE), start + WINDOW, CONTEXT_AFTER
+    ) -> tuple[list[Span], int]:
+        """Scan a window with the text around it. Return the spans that touch it, and its end."""
+        first, edge, after = max(0, start - CONTEXT_BEFORE), start + WINDOW, CONTEXT_AFTER
         while True:
-            found = _shift(self._find_at_once(text[first : end + after], field, known), first)
-            spans = [span for span, _ in found if span.end > start and span.start < end]
-            if end + after >= len(text) or not spans or spans[-1].end < end + after // 2:
-                return spans
-            after *= 4  # a long value, such as a private key, may go on
+            found = _shift(self._find_at_once(text[first : edge + after], field, known), first)
+            end = _window_end(text, [span for span, _ in found], edge)
+            if edge + after >= len(text) or end < edge + after // 2:
+                return [span for span, _ in found if span.end > start and span.start < end], end
+            after *= 4  # a list or a long value, such as a private key, may go on
 
     def _find_at_once(
         self, text: str, field: str, known: KnownValueIndex | None
@@ -287,6 +288,21 @@ class Policy:
                 if kind.lower() not in kinds:
                     problem = f"{kind!r} is not a kind of personal data; use {', '.join(kinds)}."
                     raise config.error(("tools", tool, "external"), problem)
+
+
+def _window_end(text: str, spans: list[Span], end: int) -> int:
+    """Move the end past any value or list that it would cut. A list's label covers every item."""
+    last: dict[bool, Span] = {}
+    for span in spans:
+        is_name = span.kind == "NAME"
+        separates = separates_names if is_name else separates_numbers
+        previous = last.get(is_name)
+        if span.start < end or (
+            previous and previous.start < end and separates(text[previous.end : span.start])
+        ):
+            end = max(end, span.end)
+        last[is_name] = span
+    return end
 
 
 def _can_skip(text: str, field: str, known: KnownValueIndex | None) -> bool:

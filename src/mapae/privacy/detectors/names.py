@@ -138,6 +138,11 @@ def find_names(
             yield Span(*other.span(1), "NAME")
 
 
+def separates_names(gap: str) -> bool:
+    """Return whether the names on both sides of this text are in one list."""
+    return bool(_LIST_SEPARATOR.fullmatch(gap))
+
+
 def _find_labelled_names(text: str, field: str, glossary: Glossary) -> Iterator[Span]:
     """Find names after a label such as `고객명: ` or 수취인, or at the start of a name field."""
     candidates = [(0, ROLE, True)] if field in ("NAME", ROLE) else []

@@ -26,6 +26,7 @@ SPOKEN_DIGITS = str.maketrans("공영일이삼사오육륙칠팔구", "001234566
 
 _SIX_DIGITS = lazy_regex(r"[0-9](?<![0-9].)(?<![0-9][-.,].)[0-9]{5}(?![0-9]{2})")
 _DIGIT_RUN = lazy_regex(r"[0-9](?:[-. ()/_~·]{0,3}[0-9]){7,}+")
+_LONG_DIGITS = lazy_regex(r"[0-9]{8,}+")
 _GAP = r"(?: ?[-./_·~]-? ?| {1,2})?"
 _AREA = r"(?:1[016-9]|2|3[1-3]|4[1-4]|5[1-5]|6[1-4]|[78]0|50[2-8]?)"
 _PHONE = (
@@ -169,6 +170,11 @@ def find_numbers(
                     taken.update(range(start, end))
                     region = kind == "LICENSE" and _REGION_BEFORE.search(text_before(text, start))
                     yield Span(start - len(region[0]) if region else start, end, kind)
+
+
+def separates_numbers(gap: str) -> bool:
+    """Return whether the numbers on both sides are in one list, which may have invalid items."""
+    return bool(_LIST_SEPARATOR.fullmatch(_LONG_DIGITS.sub(" ", gap)))
 
 
 def find_spoken_numbers(text: str, glossary: Glossary) -> Iterator[Span]:
