@@ -1,4 +1,6 @@
+import base64
 import html
+import io
 import re
 import sys
 import unicodedata
@@ -7,6 +9,7 @@ import pytest
 from hwpx import HwpxDocument
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support.documents import RULES, SECTIONS, docx, paragraph, pdf, stream, zipped
 
 from mapae.knowledge import readers
@@ -268,3 +271,15 @@ def test_a_small_file_gets_little_memory():
 def test_a_long_row_fits_in_a_chunk_with_its_header(pieces):
     texts = [piece.text for piece in pieces("a.md", f"| 구분 | 내용 |\n| 가 | {'1' * 3000} |")]
     assert max(map(len, texts)) <= MAX_CHARACTERS and "".join(texts).count("1") == 3000
+
+
+def test_a_scan_that_compresses_well_is_read_upright():
+    scan, exif = Image.new("RGB", (4960, 7016), "white"), Image.Exif()  # A4 at 600 dpi
+    scan.paste("black", (0, 0, 1000, 1000))
+    exif[0x0112] = 6  # turned a quarter
+    scan.save(data := io.BytesIO(), "PNG", exif=exif)
+    with ReaderProcess() as process:
+        read = process.read(readers.read_picture, "scan.png", data.getvalue())
+    picture = Image.open(io.BytesIO(base64.b64decode(read))).convert("L")
+    assert picture.size == (1568, 1109) and not picture.getexif()
+    assert [picture.getpixel((x, 50)) for x in (50, 1500)] == [255, 0]
