@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import weakref
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,9 +13,12 @@ from mapae.audit.backup import restore
 from mapae.errors import NotFound, UsageError
 from mapae.journal.event_values import Note
 from mapae.knowledge.memory.conversation_erasure import forget_conversation
-from mapae.knowledge.memory.store import LARGE_MEMORIES, read_memory
+from mapae.knowledge.memory.forgetting import forgotten_words
+from mapae.knowledge.memory.store import LARGE_MEMORIES, ForgottenValue, read_memory
+from mapae.privacy.vault import Policy, Vault
 from mapae.testing import call
 from mapae.users import User
+from mapae.values import Placeholders
 
 KIM = User(id="kim", tenant="seoul")
 AGENTS = {"default": {"tools": ["remember", "recall", "forget"]}, "plain": {}}
@@ -362,3 +366,25 @@ async def test_a_large_memory_follows_what_another_process_writes(open_runtime, 
     monkeypatch.setattr(LARGE_MEMORIES, "clear", lambda: None)
     await runtime.audit.erase_user("kim", by=KIM)
     assert await recalled("coffee") == []
+
+
+async def test_an_idle_process_drops_its_copy_of_a_large_memory(open_runtime, monkeypatch):
+    monkeypatch.setattr("mapae.knowledge.memory.cache.IDLE_SECONDS", 0.01)
+    runtime = await open_runtime([])
+    for number in range(30):
+        await runtime.memory.remember(KIM, f"note {number}", "word " * 40)
+    copy = weakref.ref(await read_memory(runtime.audit.journal, KIM))
+    assert copy()
+    await asyncio.sleep(0.05)
+    assert not copy()
+
+
+async def test_forgotten_values_are_found_while_a_large_result_is_masked():
+    policy, table = Policy(), Placeholders()
+    vault = Vault(policy, table)
+    phone = vault.mask("010-2345-6789")
+    forgotten = [ForgottenValue(text="010-2345-6789", conversation="c", at=datetime.now(UTC))]
+    masking = asyncio.create_task(vault.amask([f"user{n}@example.com" for n in range(6000)]))
+    while not masking.done():
+        assert phone in forgotten_words(forgotten, policy, table)
+        await asyncio.sleep(0)

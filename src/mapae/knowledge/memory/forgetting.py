@@ -39,6 +39,7 @@ def forgotten_words(
     Earlier turns contain personal data only as placeholders, so no real value is returned.
     """
     found: dict[str, datetime] = {}
+    hidden = dict(hidden)  # a thread that masks a large value may be adding to it
     for each in forgotten:
         key, redacted = match_key(each.text), re.sub(r"\[[A-Z_]+\]", " ", policy.redact(each.text))
         parts = [word for word in stems(redacted) if len(word) > 1]
