@@ -26,7 +26,9 @@ def test_a_run_becomes_a_case_and_eval_gates_on_it(mapae, shop):
     [answer] = mapae("run", "What did O-1001 cost?", "--json").of("answer")
     (mapae.folder / "mine.yaml").write_text(mapae("show", answer["run"], "--as-case").out, "utf-8")
 
+    (private := mapae.folder / "r.html").touch(0o600)
     done = mapae("eval", "mine.yaml", "--repeat", "2", "--html", "r.html", "--junit", "r.xml")
+    assert private.stat().st_mode & 0o777 == 0o600
     assert done.status == 1
     assert "The answer lacks the number 58,000." in done.out and "pass^2 0%" in done.out
     assert all("85,000" in (mapae.folder / name).read_text("utf-8") for name in ("r.html", "r.xml"))

@@ -55,13 +55,16 @@ def check_report_paths(files: Sequence[Path]) -> None:
     for file in files:
         if file.suffix.lower() not in (".html", ".htm", ".xml"):
             raise UsageError(f"A report is an .html or .xml file, and {file} is neither.")
-        if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+        # The report is drafted in its folder, even if the file exists.
+        needed = [file.resolve().parent, *([file] if file.exists() else [])]
+        if file.is_dir() or not all(os.access(path, os.W_OK) for path in needed):
             raise UsageError(f"Cannot write {file}: name a file in a folder that you may write to.")
 
 
 def write_report(out: Printer, file: Path, text: str) -> None:
     try:
-        with whole_file(file.resolve(), put=os.replace) as opened:
+        mode = file.stat().st_mode & 0o777 if file.exists() else 0o666
+        with whole_file(file.resolve(), mode, os.replace) as opened:
             opened.write(text.encode())
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
