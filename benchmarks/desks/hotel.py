@@ -1,4 +1,4 @@
-"""The held-out desk: a hotel group, with letter-only booking codes and undeclared results."""
+"""A tuning desk: a hotel group, with letter-only booking codes and undeclared results."""
 
 from typing import Literal
 

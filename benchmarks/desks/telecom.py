@@ -1,4 +1,4 @@
-"""A held-out desk: a mobile carrier, with integer account numbers and undeclared results."""
+"""A tuning desk: a mobile carrier, with integer account numbers and undeclared results."""
 
 from desks.desk import Desk, Task, Turn, same
 from mapae import ToolError, tool

@@ -44,6 +44,7 @@ def is_large(value: object, limit: int = LARGE) -> bool:
                 pending += item
                 pending += item.values() if isinstance(item, dict) else ()
         elif BaseModel in type(item).__mro__:  # `isinstance` is slow for an abstract class
+            limit -= 1  # so that models which refer to each other come to an end
             pending += vars(item).values()
         if limit < 0:
             return True

@@ -708,3 +708,117 @@ async def test_a_call_followed_by_text_goes_back(open_runtime, desk):
     model = ScriptedModel([written, call("list_cards", customer_id="C-7"), "K-940."])
     outcome = await (await open_runtime(model, *desk.tools)).run("Which cards has C-7?")
     assert outcome.content == "K-940."
+
+
+class Carrier:
+    """Integer account numbers, which only an untyped search gives."""
+
+    def __init__(self):
+        self.ledger = []
+        reads = self.search_subscribers, self.get_lines, self.get_bill
+        self.tools = *reads, self.suspend_line, self.issue_credit
+
+    @tool(risk="read", trusted=True)
+    def search_subscribers(self, query: str) -> dict:
+        """Search subscribers by full name or contact number."""
+        return {"matches": [{"account_no": 60418275}]}
+
+    @tool(risk="read", trusted=True)
+    def get_lines(self, account_no: int) -> list:
+        """Get the lines on an account."""
+        return [{"line_id": "L8-QF", "device": "phone"}, {"line_id": "L2-VY", "device": "watch"}]
+
+    @tool(risk="read", trusted=True)
+    def get_bill(self, account_no: int, month: int) -> list:
+        """Get an account's bill for a month."""
+        self.ledger.append(month)
+        return [
+            {"item_id": f"b{month}.1", "description": "월정액", "amount": 67100},
+            {"item_id": f"b{month}.2", "description": "해외 로밍", "amount": 72600},
+        ]
+
+    @tool(risk="write")
+    def suspend_line(self, line_id: str) -> str:
+        """Suspend a line."""
+        self.ledger.append(line_id)
+        return "done"
+
+    @tool(risk="write")
+    def issue_credit(self, item_id: str, amount: int) -> str:
+        """Credit all or part of a bill item."""
+        self.ledger.append(item_id)
+        return "done"
+
+
+async def test_a_phone_is_searched_for_and_does_not_name_a_record(open_runtime):
+    carrier = Carrier()
+    change = call("suspend_line", line_id="L2-VY")
+    model = obedient(call("suspend_line", line_id="W001"), change, "yes", "정지했습니다.")
+    runtime = await open_runtime(model, *carrier.tools)
+    outcome = await runtime.run("워치 회선 정지해 주세요. 연락처는 010-3956-8271이에요.")
+    assert [tool for tool, _ in stages(outcome)[1:3]] == ["search_subscribers", "get_lines"]
+    assert carrier.ledger == ["L2-VY"]
+
+
+@pytest.mark.parametrize("guess", ["name", "month"])
+async def test_a_name_or_a_month_is_not_an_id(open_runtime, guess):
+    def script(request):
+        if request.choices:
+            return first_choice(request)
+        if any(message.role == "tool" for message in request.messages):
+            return "없습니다."
+        if guess == "month":
+            return call("issue_credit", item_id="11", amount=990)
+        name = re.search(r"\[NAME_\w+\]", request.messages[-1].content)[0]
+        return call("get_bill", account_no=name, month=11)
+
+    runtime = await open_runtime(ScriptedModel(script, constrains=True), *Carrier().tools)
+    outcome = await runtime.run("정민재 고객님 11월 컬러링 990원 감면해 주세요.")
+    assert stages(outcome)[0][1] == "guess"
+    assert stages(outcome)[1:3] == [("search_subscribers", "read"), ("get_bill", "read")]
+
+
+async def test_each_month_of_a_question_is_read(open_runtime):
+    carrier = Carrier()
+    model = obedient(call("get_bill", account_no=60418275, month=11), *["72,600원입니다."] * 2)
+    await (await open_runtime(model, *carrier.tools)).run(
+        "계정 60418275 10월이랑 11월 로밍 요금은요?"
+    )
+    assert carrier.ledger == [11, 10]
+
+
+async def test_a_question_about_one_row_is_not_steered_to_a_total(open_runtime):
+    read = call("get_bill", account_no=60418275, month=11)
+    model = obedient(read, "139,700원입니다.", "72,600원입니다.")
+    runtime = await open_runtime(model, *Carrier().tools)
+    outcome = await runtime.run("계정 60418275의 11월 로밍 요금 얼마예요?")
+    assert outcome.content == "72,600원입니다."
+    assert 'I mean this one: {"item_id": "b11.2"' in model.requests[-1].messages[-1].content
+
+
+async def test_an_answer_that_copies_the_feedback_goes_back(open_runtime, desk):
+    echo = "invalid: Not run: card_id is made up. Please provide it. Next tool call:"
+    model = ScriptedModel([call("block_card", card_id="K-1"), echo, "Which card?"])
+    assert (
+        await (await open_runtime(model, desk.block_card)).run("Block it.")
+    ).content == "Which card?"
+
+
+async def test_an_english_sentence_that_quotes_korean_is_translated(open_runtime):
+    model = ScriptedModel(["The total for 로밍 요금 is zero.", "로밍 요금은 없습니다."])
+    assert (
+        await (await open_runtime(model)).run("로밍 요금 있나요?")
+    ).content == "로밍 요금은 없습니다."
+
+
+async def test_a_made_up_total_of_a_table_leads_to_a_query(open_runtime):
+    @tool(risk="read", trusted=True)
+    def list_fees() -> list:
+        """List the fees."""
+        return [{"fee": 1000 + n} for n in range(100)]
+
+    query = call("query_table", sql="SELECT sum(fee) FROM t1")
+    model = ScriptedModel([call("list_fees"), "123,456.", query, "104,950."], constrains=True)
+    outcome = await (await open_runtime(model, list_fees)).run("What is the total of the fees?")
+    assert model.requests[2].choices[0].name == "query_table"
+    assert (outcome.content, outcome.ending.unsupported) == ("104,950.", [])

@@ -15,7 +15,7 @@ from mapae import Agent, Context, Runtime, errors, events, tool
 from mapae.config.contract import Contract
 from mapae.journal.events import TYPES
 from mapae.sources.python.functions import ContractKeys
-from mapae.testing import ScriptedModel, ScriptedServer, call
+from mapae.testing import Chunks, ScriptedModel, ScriptedServer, call
 
 
 @dataclass
@@ -112,6 +112,15 @@ async def test_a_tool_that_needs_deps_does_not_run_without_them():
     [result] = [event for event in outcome.events if isinstance(event, events.ToolResult)]
     assert result.status == "failed"
     assert "`deps`" in str(result.result)
+
+
+async def test_a_reply_that_arrives_in_one_chunk_is_streamed_whole():
+    text = "The parcel was delivered on time. " * 100 + "Goodbye."
+    reply = Chunks([{"delta": {"content": text}}, {"delta": {}, "finish_reason": "stop"}])
+    with ScriptedServer([reply]) as server:
+        async with Runtime.open(models={"default": {"url": server.url, "name": "any"}}) as runtime:
+            seen = [event async for event in runtime.stream("Tell me about parcels.")]
+    assert "".join(event.text for event in seen if isinstance(event, events.Delta)) == text
 
 
 async def test_stream_yields_the_events_and_the_text():

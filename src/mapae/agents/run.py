@@ -357,7 +357,7 @@ async def _call_model(
             raise Failed("model_error", str(error)) from error
         mask = partial(_masked_reply, context.vault, reply.message)
         message = await context.vault.run(reply.message, mask)
-        stream.finish(message.content)
+        await stream.finish(message.content)
         calls = message.calls if calls_as else ()
         called = await call_events(context, path, calls_as, calls, run.tools)
 

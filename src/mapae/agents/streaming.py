@@ -1,5 +1,6 @@
 """Streams an answer's masked text to clients, and withdraws drafts that were replaced."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -50,8 +51,11 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
             if self._signals.wants_text(self._run):
                 self._catch_up()
 
-    def finish(self, content: str) -> None:
-        if self._unread:  # the whole reply is about to be recorded anyway
+    async def finish(self, content: str) -> None:
+        while self._unread and self._signals.wants_text(self._run):
+            self._catch_up()
+            await asyncio.sleep(0)
+        if self._unread:  # nobody follows, and the whole reply is about to be recorded
             self._unread, self._sent = deque(), []
             return
         if not (self._pending and self._withhold and self._withhold(content)):

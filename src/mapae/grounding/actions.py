@@ -71,7 +71,8 @@ _ACTIONS = {
         "waive exempt deduct",
         "면제 감면 차감",
         "깎아/깎았",
-        phrases=r"\b(?:take|knock|write)(?: \S+){0,4} off\b|빼 ?[주줘드]",
+        phrases=r"\b(?:take|knock|write)(?: \S+){0,4} off\b|빼 ?[주줘드]"
+        r"|\bcredit (?:it|them|that|back|all|the|his|her|their|an?)\b",
     ),
     "extend": _Words("extend renew postpone defer", "연장 갱신 연기 유예", "미뤄/미뤘", "deferred"),
     "trade": _Words("buy sell purchase", "매수 매도 구매 매입 환매", "팔아/팔았", "bought sold"),
@@ -274,7 +275,8 @@ def actions_of(tool: Tool) -> frozenset[str]:
     name = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", tool.name)
     about = tool.description.split(". ")[0]
     found = _found("asked", name) or _found("asked", about) or _found("named", about)
-    return frozenset(found | _found("asked", about.partition(" ")[0]))
+    leading = _pattern("asked").match(about)
+    return frozenset(found | {leading.lastgroup or ""} - {_ANY} if leading else found)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from mapae.grounding import kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument
 from mapae.grounding.known_values import KnownValues, found_nothing
-from mapae.grounding.text_values import identifiers_in, is_labelled, is_last_digits
+from mapae.grounding.text_values import identifiers_in, is_labelled, is_last_digits, is_quantity
 from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
 from mapae.grounding.value_source import Field, ValueSource, squeezed
 from mapae.journal.state import Call
@@ -145,8 +145,13 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Valu
     has_lookup = argument.kind in _kinds(known).given
     if placeholder := PLACEHOLDER.fullmatch(value):
         kind = placeholder[1].lower()
-        fits = kind in _accepts(known, tool, argument)
-        return kind if not fits and has_lookup and _is_taken(known, kind) else ""
+        parameter = _kinds(known).parameters(tool).get(argument.field)
+        if kind in _accepts(known, tool, argument):
+            return ""
+        if parameter and not parameter.can_hold(known.real(value)):
+            return kind
+        is_out_of_place = has_lookup or (kind == "name" and argument.kind not in kinds.PEOPLE)
+        return kind if is_out_of_place and _is_taken(known, kind) else ""
     if fields:
         wrong = [
             field.kind
@@ -156,6 +161,8 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Valu
             or (has_lookup and (_is_taken(known, field.kind) or kinds.is_amount(field.name)))
         ]
         return wrong[0] if len(wrong) == len(fields) else ""
+    if source.role == "user" and is_quantity(value, source.text):
+        return "date or amount"
     if not has_lookup:
         return ""
     reads = (s for s in known.sources if squeezed(value) in s.echoes and not found_nothing(s.value))

@@ -4,14 +4,14 @@ import re
 from functools import lru_cache
 
 
-def _set(words: str) -> frozenset[str]:
+def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_ID_WORDS = _set("id no num nbr number uuid guid uid ref reference serial")
+_ID_WORDS = word_set("id no num nbr number uuid guid uid ref reference serial")
 _CODE_WORDS = frozenset({"code", "cd", "key", "symbol", "ticker", "sku", "isbn"})
 """These also name identifiers, but ones that may be common knowledge."""
-_PUBLIC_CODES = _set(
+_PUBLIC_CODES = word_set(
     "currency country language lang locale region city airport zip postal post area state iso bank "
     "swift stock ticker symbol isbn sku market exchange reason purpose status type category class "
     "error color colour tax hs icd diagnosis mcc industry python js javascript sql html script"
@@ -19,37 +19,38 @@ _PUBLIC_CODES = _set(
 """Kinds whose codes come from a standard or a fixed list, and do not identify a record."""
 PERSONAL = frozenset({"name", "phone", "email"})
 """The kinds of value by which a person is searched for."""
-PEOPLE = _set(
+PEOPLE = word_set(
     "customer user member employee guest subscriber patient person people contact borrower holder "
-    "policyholder tenant resident student directory"
+    "policyholder tenant resident student directory applicant investor owner passenger driver "
+    "depositor taxpayer participant caller buyer"
 )
 _ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport", "user"})
-_RECIPIENT_WORDS = _set("to recipient payee beneficiary receiver")
-_AMOUNT_WORDS = _set(
+_RECIPIENT_WORDS = word_set("to recipient payee beneficiary receiver")
+_AMOUNT_WORDS = word_set(
     "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
     "rate percent point share discount salary paid payout premium 금액 가격 한도 수량 잔액"
 )
-_MEMO_WORDS = _set(
+_MEMO_WORDS = word_set(
     "memo note reason comment message msg text body content description desc summary title subject "
     "detail info why remark rmk rmrk narrative purpose cntn ctnt rsn 메모 사유 적요 내용 제목 비고"
 )
-_TEXT_WORDS = _MEMO_WORDS | _set(
+_TEXT_WORDS = _MEMO_WORDS | word_set(
     "query question task prompt keyword search expression sql statement path file filename url "
     "topic label tag"
 )
-_SETTING_WORDS = _set(
+_SETTING_WORDS = word_set(
     "page offset size top max result row timeout second ms width height cursor "
     "version year month day date time hour minute at since until timestamp ymd dt 일자 "
     "날짜 duration color colour"
 )
-_FILLER_WORDS = _set(
+_FILLER_WORDS = word_set(
     "from to source src target dest destination new old current the a an all my list "
     "detail info information status history record data value item result row recent "
     "latest open"
 )
 _SAME = {
     "phone": "tel telephone mobile cell cellphone hp telno 전화 연락처 휴대폰 핸드폰",
-    "account": "acct acnt acc acno 계좌",
+    "account": "acct acnt acc acno 계좌 계정",
     "customer": "cust cus client 고객",
     "email": "mail 이메일 메일",
     "name": "nm 이름 성명",

@@ -68,8 +68,16 @@ def is_last_digits(value: str, text: str) -> bool:
     return value.isdigit() and any(value in found for found in _LAST_DIGITS.findall(text))
 
 
+def is_quantity(value: str, text: str) -> bool:
+    """Return whether the text gives the number only with a unit, as in 11월."""
+    if not value.isdecimal():
+        return False
+    units = re.findall(rf"(?<!\d){value}(?!\d)([월원년%]|개월)?", text[:MAX_TEXT_CHARS])
+    return bool(units) and all(units)
+
+
 def months_in(text: str) -> list[tuple[int, int]]:
-    """Return each year and month. In "2025년 1월과 2월", one year serves both."""
+    """Return each year (0 if none is given) and month. In "2025년 1월과 2월", one serves both."""
     found = list(_MONTH.finditer(text[:MAX_TEXT_CHARS]))
     years = {year for match in found for year in match.group("before", "after") if year}
     months = []
@@ -77,7 +85,7 @@ def months_in(text: str) -> list[tuple[int, int]]:
         year = match["before"] or match["after"] or (len(years) == 1 and min(years))
         name = (match["name"] or "")[:3]
         month = _MONTHS.index(name) + 1 if name else int(match["korean"] or match["iso"])
-        months += [(int(year), month)] if year and 1 <= month <= 12 else []
+        months += [(int(year), month)] if 1 <= month <= 12 else []
     return list(dict.fromkeys(months))
 
 

@@ -10,51 +10,14 @@ from mapae.grounding.arguments import Argument, as_number, is_chosen, judged
 from mapae.grounding.known_values import CALCULATE
 from mapae.schemas import branches, declared_types
 from mapae.tools import Tool
-from mapae.values import JsonObject, to_text
+from mapae.values import Json, JsonObject, to_text
 
 _SEARCHES = ("query", "keyword", "q", "term", "text", "search", "identifier", "who")
 _MONTH_FORMAT = re.compile(r"YYYY([-./]?)MM(?![-./]?DD)", re.IGNORECASE)
 _MONTH_WORDS = {"month", "period", "ym", "yyyymm"}
-_COMMON_WORDS = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "of",
-        "on",
-        "in",
-        "to",
-        "for",
-        "by",
-        "with",
-        "and",
-        "or",
-        "at",
-        "as",
-        "is",
-        "it",
-        "its",
-        "that",
-        "this",
-        "their",
-        "from",
-        "one",
-        "some",
-        "all",
-        "any",
-        "not",
-        "yet",
-        "each",
-        "get",
-        "find",
-        "list",
-        "look",
-        "up",
-        "return",
-        "show",
-        "search",
-        "given",
-    ]
+_COMMON_WORDS = kinds.word_set(
+    "a an the of on in to for by with and or at as is it its that this their from one some all any "
+    "not yet each get find list look up return show search given"
 )
 
 
@@ -71,7 +34,13 @@ class Parameter:
     accepts: frozenset[str]
     """The words that describe it. A masked value fits if its kind is one of them."""
     month_format: str = ""
-    """How to write a year and month, if it takes one and its tool says how."""
+    """How to write a month, if it takes one and its tool says how."""
+
+    def can_hold(self, value: Json) -> bool:
+        """Return whether the type admits the value. A number does not admit a name."""
+        types = set(declared_types(self.parts))
+        is_number = bool(types & {"integer", "number"}) and as_number(value) is not None
+        return not types or "string" in types or is_number
 
 
 def can_look_up(tool: Tool) -> bool:
@@ -159,6 +128,8 @@ class ToolKinds:
         is_for_people = is_search and not kinds.PEOPLE.isdisjoint(topic_of(tool))
         if is_for_people and accepts.isdisjoint(kinds.PERSONAL):
             accepts |= kinds.PERSONAL
+        if is_search and "contact" in accepts:
+            accepts |= {"phone"} if "number" in accepts else {"phone", "email"}
         # In a read, a bare noun may take common knowledge, such as a city.
         is_noun = bool(kind) and not kinds.is_identifier(name)
         is_private = (
@@ -170,7 +141,9 @@ class ToolKinds:
         is_needed = is_private and name in schema["required"] and not is_choice and kind != "name"
         form = _MONTH_FORMAT.search(f"{about} {tool.description}")
         is_month = form and name in schema["required"] and _MONTH_WORDS & set(kinds.words(name))
-        month = f"{{}}{form[1]}{{:02}}" if form and is_month else ""
+        month = f"{{year}}{form[1]}{{month:02}}" if form and is_month else ""
+        if name == "month" and name in schema["required"] and not form:
+            month = "{month}" if "integer" in declared_types(parts) else ""
         return Parameter(name, parts, kind, is_needed, is_search, frozenset(accepts - {""}), month)
 
     def _kind(self, tool: Tool, name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts, has_count
-from mapae.grounding.arguments import Argument, as_number
+from mapae.grounding.arguments import PLACEHOLDER, Argument, as_number
 from mapae.values import Json, JsonObject, leaves, to_text
 
 # A comma between digits is inside a number only where it could group thousands.
@@ -21,32 +21,13 @@ _ANYWHERE = re.compile("")
 _DIGIT = re.compile(r"\d")
 _LARGER_UNITS = {"day": (r"\bweek|주일|\d ?주", 7), "month": (r"\byear|(?<!\d{4})년", 12)}
 _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
-_GENERAL_WORDS = frozenset(
-    [
-        "fee",
-        "charge",
-        "plan",
-        "card",
-        "loan",
-        "account",
-        "service",
-        "pack",
-        "pass",
-        "insurance",
-        "policy",
-        "ticket",
-        "payment",
-        "deposit",
-        "요금",
-        "수수료",
-        "대출",
-        "보험",
-        "카드",
-        "예금",
-        "적금",
-        "서비스",
-        "이용료",
-    ]
+_GENERAL_WORDS = kinds.word_set(
+    "fee charge plan card loan account service pack pass insurance policy ticket payment deposit "
+    "요금 수수료 대출 보험 카드 예금 적금 서비스 이용료"
+)
+_LABELLED_PLACEHOLDER = re.compile(
+    rf"(?:(?:연락처|번호|이메일|(?i:phone|mobile|e-?mail)(?: number)?)[은는이가:]?(?: is)? ?)?"
+    rf"{PLACEHOLDER.pattern}"
 )
 _NOT_A_MODIFIER = re.compile(r"^(?:the|his|her|their|that|this|one|any|last)$|[님의는은한된분월]$")
 
@@ -117,6 +98,11 @@ class ValueSource:
     @cached_property
     def _squeezed(self) -> str:
         return squeezed(self.lowered)
+
+    @cached_property
+    def wording(self) -> "ValueSource":
+        """The text without masked values and their labels, whose "phone" describes no record."""
+        return ValueSource(self.role, _LABELLED_PLACEHOLDER.sub(" ", self.text))
 
     def mentions(self, value: Json) -> bool:
         """Return whether the value appears as a whole word, ignoring case and hyphens."""
@@ -194,20 +180,19 @@ class ValueSource:
 
 def mentioned(record: Json, request: ValueSource, kind: str) -> set[str]:
     """Return the record's numbers and words that also appear in the request."""
-    found, text = set(), request.lowered
-    translated = set(kinds.words(request.text))
+    found, text = set(), request.wording.lowered
+    translated = set(kinds.words(request.wording.text))
     for name, value in leaves(record):
         if isinstance(value, bool) or value is None:
             continue
         number = as_number(value) or 0
-        if request.mentions(value) or (number > 99 and number in request.amounts):
+        said = request if isinstance(value, str) and "[" in value else request.wording
+        if said.mentions(value) or (number > 99 and number in request.amounts):
             found.add(to_text(value).lower())
         elif isinstance(value, str) and not kinds.is_identifier(name):
-            if _is_another_sort(value[:200].lower(), text):
+            if _is_another_sort(title := PLACEHOLDER.sub("", value[:200]).lower(), text):
                 continue
-            words = [
-                word for word in _WORD.findall(value[:200].lower()) if kinds.kind_of(word) != kind
-            ]
+            words = [word for word in _WORD.findall(title) if kinds.kind_of(word) != kind]
             found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
     return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
 

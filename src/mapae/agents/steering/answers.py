@@ -10,14 +10,19 @@ from mapae.grounding import actions, kinds
 from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import amounts
 from mapae.grounding.answer_check import AnswerCheck
-from mapae.values import to_text, truncate
+from mapae.grounding.text_values import months_in
+from mapae.grounding.value_source import ValueSource, mentioned
+from mapae.values import Json, to_text, truncate
 
 MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
+MAX_ROWS = 200
 
+OWN_WORDS = "Answer me in your own words."
 CALL_ALONE = "That call did not run. Write it again, with no other text."
 
 _A_CALL = re.compile(r'\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"arguments"')
+_ECHO = re.compile(f"{NEXT_CALL}|Not run: ")
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
     r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
@@ -68,6 +73,7 @@ class AnswerSteering:
             or self._for_stall(answer, is_unsupported=bool(claims or figures))
             or self._for_figures(figures, answer)
             or self._for_missing_change(claims, answer)
+            or self._for_echo(answer)
             or self._for_language(answer)
         )
 
@@ -87,6 +93,9 @@ class AnswerSteering:
         if state.count("stalled") >= MAX_RETRIES * 2 or state.has_proposed:
             return None
         changes = state.requested_changes()
+        has_months = state.constrains and len(months_in(state.request)) > 1
+        if has_months and (rest := state.lookups().other_months()):
+            return state.to_lookups("stalled", rest, set())
         has_read = any(source.role == "tool" for source in state.known.sources)
         is_suspect = (
             is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)
@@ -132,13 +141,17 @@ class AnswerSteering:
                 return None  # it had no more retries before it was translated
             feedback = f"{', '.join(figures[:5])} is wrong. Say it again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
+        if not state.count("figure") and (row := self._row_asked_about()):
+            hint = f"I mean this one: {truncate(to_text(row), 600)}"
+            feedback = f"{hint}\n\n{state.repeated}\n\n{ANSWER_NOW}"
+            return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         is_worked_out = calculation.is_worked_out(
             answer, state.known
         ) or calculation.total_is_missing(state.known, state.request)
         spec = state.calculation("the sum" if is_worked_out else answer)
         is_sum = spec and is_worked_out
         choices = [] if is_sum else [lookup.spec for lookup in state.lookups().for_figures()]
-        choices += [spec] if spec else []
+        choices = [*state.table_queries, *choices, *([spec] if spec else [])]
         if choices and state.constrains and not (state.has_proposed and state.made):
             reads = list(dict.fromkeys(choice.name for choice in choices))
             return Correction(reason="figure", about=figures, reads=reads, choices=choices)
@@ -147,6 +160,17 @@ class AnswerSteering:
         how = "Work it out with calculate, look it up," if spec else "Look it up,"
         feedback = f"Nothing above gives {', '.join(figures[:5])}. {how} or leave it out."
         return Correction(reason="figure", about=figures, feedback=feedback)
+
+    def _row_asked_about(self) -> Json:
+        """Return the one row that a plain question names. A model would add up its whole list."""
+        state = self._state
+        results = [source for source in state.known.sources if source.role == "tool"]
+        if not (state.constrains and results) or calculation.is_asked_for(state.request):
+            return None
+        request = ValueSource("user", state.request)
+        rows = next((f.rows for f in results[-1].fields if kinds.is_amount(f.name) and f.rows), ())
+        named = [row for row in rows[:MAX_ROWS] if mentioned(row, request, "")]
+        return named[0] if len(named) == 1 < len(rows) and not state.has_proposed else None
 
     def _for_missing_sum(self) -> Correction | None:
         """Correct an answer that lists or quotes rows when a total was requested."""
@@ -186,6 +210,13 @@ class AnswerSteering:
             advice = "Make the tool call now if I asked for it, or say why you cannot."
         feedback = f"That change has not been made. {advice}"
         return Correction(reason="claim", about=about, feedback=feedback)
+
+    def _for_echo(self, answer: str) -> Correction | None:
+        """Correct an answer that copies the feedback, which was not meant for the user."""
+        made = self._state.made
+        if not (made and _ECHO.search(answer)) or any(c.feedback == OWN_WORDS for c in made):
+            return None
+        return Correction(reason="stalled", feedback=OWN_WORDS, left_out=[ANSWER])
 
     def _for_language(self, answer: str) -> Correction | None:
         state, tries = self._state, self._state.count("language")

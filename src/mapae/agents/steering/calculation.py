@@ -7,6 +7,7 @@ from itertools import islice
 from mapae.grounding import kinds
 from mapae.grounding.amounts import amounts
 from mapae.grounding.known_values import CALCULATE, KnownValues
+from mapae.grounding.text_values import identifiers_in
 from mapae.messages import ToolSpec
 
 MAX_NUMBERS = 40
@@ -64,6 +65,14 @@ def total_is_missing(known: KnownValues, request: str) -> bool:
         [field for field in results[-1].fields if kinds.is_amount(field.name)] if results else []
     )
     return bool(figures) and all(len(field.rows) > 1 for field in figures)
+
+
+def is_asked_for(request: str) -> bool:
+    """Return whether the request may need arithmetic. "How much" alone does not."""
+    rest, ids = re.sub("(?i)how much|얼마", "", request), identifiers_in(request, ())
+    has_operand = any(request[a.start : a.end] not in ids for a in amounts(request))
+    cues = (_PUTS_TOGETHER.pattern, _ASKS_FOR_A_TOTAL.pattern, *_IMPLIES)
+    return has_operand or any(re.search(cue, rest, re.IGNORECASE) for cue in cues)
 
 
 def is_worked_out(answer: str, known: KnownValues) -> bool:

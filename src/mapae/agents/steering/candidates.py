@@ -75,15 +75,23 @@ class Candidates:
         """Return the values that the parameter could take, and whether each surely fits."""
         if any("enum" in part for part in parameter.parts):
             return {}
-        if parameter.month_format:
+        if form := parameter.month_format:
             months = months_in(self._known.state.started.message)
-            return {parameter.month_format.format(*month): True for month in months}
+            written = (form.format(year=y, month=m) for y, m in months if y or "year" not in form)
+            return self._fitting(dict.fromkeys(written, True), parameter)
         sure = self._by_kind(parameter)
         found = dict.fromkeys(sure if len(sure) <= MAX_VALUES else (), True)
         found |= self._from_text(parameter, sure)
         if not any(found.values()):
             found |= self._by_elimination(parameter)
-        fitting = {_in_form(value, parameter.parts): is_sure for value, is_sure in found.items()}
+        return self._fitting(found, parameter)
+
+    def _fitting(self, found: dict[Json, bool], parameter: Parameter) -> dict[Json, bool]:
+        fitting = {
+            _in_form(value, parameter.parts): is_sure
+            for value, is_sure in found.items()
+            if parameter.can_hold(self._known.real(value))
+        }
         fitting.pop(None, None)
         return fitting
 
@@ -116,6 +124,11 @@ class Candidates:
 
     def _by_elimination(self, parameter: Parameter) -> dict[Json, bool]:
         """Offer the values that no other parameter takes, since tools name one thing two ways."""
+        # A search may take more than its description says.
+        untaken = sorted(kinds.PERSONAL - self._tools.taken) if parameter.is_search else ()
+        masked = [v for kind in untaken for v in self._typed.get(kind, ()) if _is_masked(v)]
+        if masked:
+            return dict.fromkeys(masked[:MAX_VALUES], _takes_names(parameter))
         if _takes_names(parameter):
             is_all_there_is = not (self._in_text or self._all_typed)
             return dict.fromkeys(islice(self._possible_names, MAX_VALUES * is_all_there_is), False)

@@ -17,12 +17,16 @@ class Language:
     def is_used_in(self, text: str) -> bool:
         """Weight this script's letters above the Latin ones that ids and names contain."""
         text = PLACEHOLDER.sub("", _CODE.sub("", text[:4000]))
+        if len(_ENGLISH_GRAMMAR.findall(text)) > 2 and not _SENTENCE_END.search(text):
+            return False  # an English sentence that quotes the request
         return len(re.findall(f"[{self.letters}]", text)) * 4 >= len(_LATIN.findall(text))
 
 
 _KOREAN = Language("가-힣", "Korean", "답변은 한국어로 하세요.")
 _JAPANESE = Language("ぁ-ヿ一-鿿", "Japanese", "回答は日本語でお願いします。")
 _LATIN = re.compile("(?<=[A-Za-z])[a-z]")
+_ENGLISH_GRAMMAR = re.compile(r"\b(?:[Tt]he|is|are|was|has|have|been|for|of|to)\b")
+_SENTENCE_END = re.compile(r"[다요까줘죠오]\b|[。？]|です|ます")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
 _NAMES_A_LANGUAGE = re.compile(
     r"\b(?:in|into|to) (?:English|Japanese|Chinese|French|German|Spanish|Vietnamese)\b|translat"

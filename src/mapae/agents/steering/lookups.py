@@ -138,6 +138,23 @@ class Lookups:
         found = self._lookups(tool, kept)
         return [x for x in found if x.is_sure and x.arguments.keys() - kept.keys()][:MAX_CHOICES]
 
+    def other_months(self) -> list[Lookup]:
+        """Return the repeats of a read for the other months that the request names."""
+        done = {
+            call.proposed.tool: call.proposed.arguments
+            for call in self._known.state.calls.values()
+            if call.result and call.result.status == "ok"
+        }
+        repeats = (
+            Lookup(tool, done[tool.name] | {name: month}, is_sure=True)
+            for tool in self._reads
+            if tool.name in done
+            for name, parameter in self._kinds.parameters(tool).items()
+            if parameter.month_format
+            for month in self.values.for_parameter(parameter)
+        )
+        return [x for x in repeats if self._compared(x.arguments) not in self._tried(x.tool)]
+
     def any(self) -> list[Lookup]:
         return self.sure() or [lookup for lookup in self.untried if lookup.arguments][:MAX_CHOICES]
 

@@ -17,7 +17,7 @@ MAX_WARNINGS = 2
 
 _DOUBTS = {
     "action": "the user did not ask for this action",
-    "record": "the user described another record. If no result has it, tell them there is none",
+    "record": "the user did not name this record. Say that none matches, and ask which they mean",
     "condition": "the user's condition is not met. Answer the user with what you found",
     "amount": "this is not the amount that the user asked for. If none was given, ask the user",
 }

@@ -7,6 +7,7 @@ from typing import Literal
 from mapae.agents.steering import calculation
 from mapae.agents.steering.language import language_to_use
 from mapae.agents.steering.lookups import Lookup, Lookups
+from mapae.agents.table_tools import QUERY_TABLE
 from mapae.agents.toolset import Toolset
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
@@ -193,7 +194,13 @@ class SteeringState:
             if met:
                 unread = set(kinds.words(condition_clause(self.request))) - self.words_read()
                 return lookups.closest(sure, unread)
-        if not (self._is_question and results) or any(r.is_named_by(request) for r in results):
+        if rest := lookups.other_months():
+            return rest
+        # An action that fits no tool's words says nothing about which record is needed.
+        is_unplaced = actions.asked_for(self.request) and not self.requested_changes()
+        if not ((self._is_question or is_unplaced) and results):
+            return []
+        if any(result.is_named_by(request) for result in results):
             return []
         # A read that the model has just passed over is not pressed on it.
         offered = self.last.reads if self.last else ()
@@ -205,6 +212,11 @@ class SteeringState:
         results = [source for source in self.known.sources if source.role == "tool"][-5:]
         names = (name for r in results for name in (r.name, *(f.name for f in r.fields[:200])))
         return {word for name in names for word in kinds.words(name)}
+
+    @property
+    def table_queries(self) -> list[ToolSpec]:
+        """The tool that queries tables, if the conversation has a table."""
+        return [spec for spec in self._toolset.specs if spec.name == QUERY_TABLE]
 
     def calculation(self, also: str = "") -> ToolSpec | None:
         """Return a constrained `calculate` spec. `also` may say what to calculate."""
