@@ -1,4 +1,4 @@
-"""A held-out desk: a bank's loan and deposit servicing, with declared results."""
+"""A tuning desk: a bank's loan and deposit servicing, with declared results."""
 
 from typing import TypedDict
 

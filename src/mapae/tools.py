@@ -190,6 +190,11 @@ class Tool:
         return self.risk != "read"
 
     @cached_property
+    def described_parameters(self) -> JsonObject:
+        """The schema with the tool's description, which may say how a date is written."""
+        return self.parameters | {"description": self.description}
+
+    @cached_property
     def hidden(self) -> frozenset[str]:
         """The arguments that the gate fills in. The model neither sees nor sets them."""
         key_argument = self.contract.key_argument

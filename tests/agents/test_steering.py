@@ -822,3 +822,99 @@ async def test_a_made_up_total_of_a_table_leads_to_a_query(open_runtime):
     outcome = await (await open_runtime(model, list_fees)).run("What is the total of the fees?")
     assert model.requests[2].choices[0].name == "query_table"
     assert (outcome.content, outcome.ending.unsupported) == ("104,950.", [])
+
+
+class Lender:
+    """A customer key with no `id` in its name, and a date format in a description."""
+
+    class Customer(TypedDict):
+        party: str
+
+    def __init__(self):
+        self.ledger = []
+        self.tools = self.identify_customer, self.list_loans, self.repay_loan
+
+    @tool(risk="read", trusted=True)
+    def identify_customer(self, name: str, birth_date: str) -> Customer:
+        """Identify a customer by name and date of birth (YYYY-MM-DD)."""
+        self.ledger.append(birth_date)
+        return {"party": "0071956M"}
+
+    @tool(risk="read", trusted=True)
+    def list_loans(self, party: str) -> list:
+        """List a customer's loans."""
+        return [{"loan_no": "LN-6294", "product": "Personal loan", "outstanding": 3460000}]
+
+    @tool(risk="write")
+    def repay_loan(self, loan_no: str, amount: int) -> str:
+        """Make a payment on a loan."""
+        self.ledger.append(amount)
+        return "done"
+
+
+@pytest.mark.parametrize("born", ["23 Jan 1992", "1992년 1월 23일", "1992.1.23"])
+async def test_a_masked_birth_date_is_no_id_and_takes_the_tools_format(open_runtime, born):
+    def script(request):
+        if request.choices:
+            return first_choice(request)
+        birth = re.search(r"\[BIRTH_\w+\]", request.messages[-1].content)[0]
+        return "None." if lender.ledger else call("repay_loan", loan_no=birth, amount=5000)
+
+    lender = Lender()
+    runtime = await open_runtime(ScriptedModel(script, constrains=True), *lender.tools)
+    outcome = await runtime.run(f"Naomi Pryce, DOB {born}, wants to repay 5,000.")
+    assert stages(outcome)[:3] == [
+        ("repay_loan", "guess"),
+        ("identify_customer", "read"),
+        ("list_loans", "read"),
+    ]
+    assert lender.ledger == ["1992-01-23"]
+
+
+@pytest.mark.parametrize(("sort", "ledger"), [("mortgage", []), ("monthly", [5000])])
+async def test_the_only_record_may_be_of_another_sort(open_runtime, sort, ledger):
+    lender = Lender()
+    replies = (
+        call("list_loans", party="0071956M"),
+        call("repay_loan", loan_no="LN-6294", amount=5000),
+    )
+    runtime = await open_runtime(obedient(*replies, "None."), *lender.tools)
+    await runtime.run(f"Party 0071956M: pay 5,000 as his {sort} payment for the 20th.")
+    assert lender.ledger == ledger
+
+
+async def test_an_amount_worked_out_rightly_is_confirmed_by_one_calculation(open_runtime):
+    lender, repay = Lender(), call("repay_loan", loan_no="LN-6294", amount=1730000)
+    replies = [call("list_loans", party="0071956M"), repay, repay, "Done."]
+    model = ScriptedModel(
+        lambda r: first_choice(r) if r.choices else replies.pop(0), constrains=True
+    )
+    runtime = await open_runtime(model, *lender.tools, "calculate")
+    outcome = await runtime.run("Party 0071956M: pay half of his personal loan.")
+    [sum] = [e for e in outcome.events if e.type == "tool_call" and e.tool == "calculate"]
+    assert (sum.arguments, lender.ledger) == ({"expression": "3460000 / 2"}, [1730000])
+
+
+async def test_a_calculation_that_is_not_the_requested_half_is_doubted(open_runtime):
+    lender = Lender()
+    replies = [
+        call("list_loans", party="0071956M"),
+        call("calculate", expression="3460000 / 4"),
+        call("repay_loan", loan_no="LN-6294", amount=865000),
+    ]
+    runtime = await open_runtime(ScriptedModel([*replies, "Sorry."]), *lender.tools, "calculate")
+    outcome = await runtime.run("Party 0071956M: pay half of his personal loan.")
+    assert (stages(outcome)[-1], lender.ledger) == (("repay_loan", "check"), [])
+
+
+async def test_the_record_that_the_request_names_is_read_first(open_runtime, desk):
+    @tool(risk="read", trusted=True)
+    def list_cards(customer_id: str) -> list:
+        """List a customer's cards."""
+        return [{"card_id": "K-1", "type": "credit"}, {"card_id": "K-2", "type": "debit"}]
+
+    model = obedient(call("refund_charge", charge_id="CH-9", amount=5), "There is none.")
+    runtime = await open_runtime(model, list_cards, desk.list_charges, desk.refund_charge)
+    outcome = await runtime.run("Customer C-7 wants the Netflix charge on her debit card refunded.")
+    reads = [e.arguments for e in outcome.events if e.type == "tool_call"][1:3]
+    assert reads == [{"customer_id": "C-7"}, {"card_id": "K-2"}]

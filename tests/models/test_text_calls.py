@@ -52,6 +52,13 @@ async def test_an_example_does_not_become_a_call(connect, text):
     assert all(call.problem for call in reply.message.calls)
 
 
+async def test_a_comment_may_follow_a_call(connect):
+    text = '{"name": "note", "arguments": {"text": "a"}} // 메모를 남깁니다.'
+    with ScriptedServer([text], native_tools=False) as server:
+        [call] = (await connect(server.url).complete(Request(ASK, TOOLS), print)).message.calls
+    assert (call.arguments, call.problem) == ({"text": "a"}, "")
+
+
 async def test_the_only_possible_call_takes_no_request(connect):
     with ScriptedServer([B]) as server:
         model = connect(server.url)

@@ -64,7 +64,10 @@ def empty_postgres(postgres):
     schema = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(postgres.url, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")
-    return f"{postgres.url}?options=-csearch_path%3D{schema}"
+    yield f"{postgres.url}?options=-csearch_path%3D{schema}"
+    # Left to the end, the files of all tests take minutes to delete.
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ def audited_arguments(
         if name in tool.contract.audit:
             return context.vault.display(value)
         try:
-            real = context.vault.restore({name: value}, tool.parameters)[name]
+            real = context.vault.restore({name: value}, tool.described_parameters)[name]
         except BadPlaceholder:
             real = value
         return {"digest": context.journal.digest("argument", real)}

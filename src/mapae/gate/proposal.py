@@ -212,6 +212,6 @@ def _real_arguments(context: RunContext, tool: Tool, log: RunLog, call: Call) ->
     final = call.intent or call.approval
     shown = (final and final.arguments) or call.proposed.arguments
     try:
-        return Vault(context.vault.policy, log.pii_values).restore(shown, tool.parameters)
+        return Vault(context.vault.policy, log.pii_values).restore(shown, tool.described_parameters)
     except BadPlaceholder:
         return None

@@ -90,6 +90,11 @@ _USERS_OWN = re.compile(r"\bI(?:'ll| will)(?! need| have) \w+", re.IGNORECASE)
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
 _AND = re.compile(r"\b(?:and|then)\b|(?<=고),? ", re.IGNORECASE)
 _EITHER = re.compile(r"\b(?:if|unless|or|otherwise)\b|면[ ,]|거나|경우", re.IGNORECASE)
+_BEYOND = re.compile(
+    r"\b(?:other|both|all|every|except|rest|not|too|also)\b"
+    r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
+    re.IGNORECASE,
+)
 _MAX_CHARS = 6000
 """How much of a request is read for its actions."""
 _ANY = "any"
@@ -194,7 +199,7 @@ def _compile(use: str, vocabulary: dict[str, _Words]) -> re.Pattern[str]:
                 rf"(?:{bases})(?:ing)?\b",
                 rf"\bwill {adverb}be (?:{pasts})\b",
                 rf"{noun}(?:하|해 ?드리|하도록 하|도와 ?드리)겠|{noun}(?:할|해 ?드릴)게",
-                rf"{noun}(?:됩니다|될 (?:예정|것))|{noun}해 ?주겠",
+                rf"{noun}(?:됩니다|합니다|될 (?:예정|것))|{noun}해 ?주겠",
                 *(rf"{verb} ?드리겠" for verb in _korean(words, 0)),
             ],
             "offers": [
@@ -258,6 +263,11 @@ def joins_two(request: str) -> bool:
     """Return whether the request asks for two actions outright: "cancel it and refund her"."""
     parts = _AND.split(request[:_MAX_CHARS])
     return sum(bool(asked_for(part)) for part in parts) > 1 and not _EITHER.search(request)
+
+
+def goes_beyond(request: str) -> bool:
+    """Return whether the request may mean records that it does not name, as in "the other one"."""
+    return bool(_BEYOND.search(request[:_MAX_CHARS]))
 
 
 def withdraws(request: str) -> bool:

@@ -13,6 +13,8 @@ from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text
 
+_NEVER_AN_ID = {"birth": "birth date", "address": "postal address"}
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -92,7 +94,8 @@ def _gives_as_identifier(
         return placeholder[1].lower() not in kinds.PERSONAL - _accepts(known, tool, argument)
     for token, label in identifiers_in(source.text, _kinds(known).taken).items():
         if squeezed(token) == squeezed(value):
-            return label in ("", argument.kind)
+            # The kind of a bare `id` or `number` is only inferred from its tool.
+            return label in ("", argument.kind) or not kinds.kind_of(argument.field)
     return not _is_a_word(value) or is_labelled(value, argument.kind, source.text)
 
 
@@ -148,8 +151,8 @@ def _other_kind(known: KnownValues, tool: Tool, argument: Argument, source: Valu
         parameter = _kinds(known).parameters(tool).get(argument.field)
         if kind in _accepts(known, tool, argument):
             return ""
-        if parameter and not parameter.can_hold(known.real(value)):
-            return kind
+        if kind in _NEVER_AN_ID or (parameter and not parameter.can_hold(known.real(value))):
+            return _NEVER_AN_ID.get(kind, kind)
         is_out_of_place = has_lookup or (kind == "name" and argument.kind not in kinds.PEOPLE)
         return kind if is_out_of_place and _is_taken(known, kind) else ""
     if fields:

@@ -24,11 +24,14 @@ PEOPLE = word_set(
     "policyholder tenant resident student directory applicant investor owner passenger driver "
     "depositor taxpayer participant caller buyer"
 )
-_ID_KINDS = frozenset({"account", "card", "phone", "email", "iban", "rrn", "passport", "user"})
+_ID_KINDS = frozenset(
+    {"account", "card", "phone", "email", "iban", "rrn", "passport", "user", "cif"}
+)
 _RECIPIENT_WORDS = word_set("to recipient payee beneficiary receiver")
 _AMOUNT_WORDS = word_set(
     "amount amt price total sum fee cost limit balance won krw usd cent quantity qty "
-    "rate percent point share discount salary paid payout premium 금액 가격 한도 수량 잔액"
+    "rate percent point share discount salary paid payout premium outstanding principal "
+    "금액 가격 한도 수량 잔액"
 )
 _MEMO_WORDS = word_set(
     "memo note reason comment message msg text body content description desc summary title subject "

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
 from mapae.grounding import actions, kinds
 from mapae.grounding.arguments import Argument, as_number, is_chosen, judged
@@ -68,6 +69,8 @@ class ToolKinds:
     def __init__(self, tools: tuple[Tool, ...]) -> None:
         self.reads = list(filter(can_look_up, tools))
         self._records = {kind for tool in self.reads for kind in _records_of(tool)}
+        self._keys = _shared_keys(self.reads)
+        self._records |= set(map(kinds.kind_of, self._keys)) - {""}
         self._topics = {word for tool in self.reads for word in topic_of(tool)}
         self._parameters = {tool.name: self._read_parameters(tool) for tool in tools}
         self.taken = self.taken_by(tools)
@@ -136,6 +139,7 @@ class ToolKinds:
             kinds.is_private_identifier(name)
             or kinds.kind_of(name) == "birth"
             or kind in kinds.PEOPLE
+            or (is_noun and name in self._keys)
             or (is_noun and (tool.changes or "integer" in declared_types(parts)))
         )
         is_needed = is_private and name in schema["required"] and not is_choice and kind != "name"
@@ -174,6 +178,17 @@ def _verbs(tool: Tool) -> set[str]:
 
 def _has_amount(tool: Tool) -> bool:
     return any(map(kinds.is_amount, tool.spec.parameters["properties"]))
+
+
+def _shared_keys(reads: list[Tool]) -> set[str]:
+    """Return the names that lead one read's result and are required by another, such as `cif`."""
+    leading = {
+        name
+        for read in reads
+        for path in islice(read.result_fields(), 1)
+        if (name := path.rpartition(".")[2]) not in read.spec.parameters["properties"]
+    }
+    return leading & {name for read in reads for name in read.spec.parameters["required"]}
 
 
 def _records_of(read: Tool) -> set[str]:

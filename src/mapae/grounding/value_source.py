@@ -25,6 +25,7 @@ _GENERAL_WORDS = kinds.word_set(
     "fee charge plan card loan account service pack pass insurance policy ticket payment deposit "
     "요금 수수료 대출 보험 카드 예금 적금 서비스 이용료"
 )
+_SORT_OF = re.compile(rf".*(?: |[가-힣]{{2}})({'|'.join(sorted(_GENERAL_WORDS))})")
 _LABELLED_PLACEHOLDER = re.compile(
     rf"(?:(?:연락처|번호|이메일|(?i:phone|mobile|e-?mail)(?: number)?)[은는이가:]?(?: is)? ?)?"
     rf"{PLACEHOLDER.pattern}"
@@ -140,6 +141,7 @@ class ValueSource:
             )
             or bool(field.rows and mentioned(field.value, request, field.kind))
             for field in self.fields[:1000]
+            if squeezed(field.value) not in self.echoes
         )
 
     def gives(self, argument: Argument) -> bool:
@@ -190,19 +192,19 @@ def mentioned(record: Json, request: ValueSource, kind: str) -> set[str]:
         if said.mentions(value) or (number > 99 and number in request.amounts):
             found.add(to_text(value).lower())
         elif isinstance(value, str) and not kinds.is_identifier(name):
-            if _is_another_sort(title := PLACEHOLDER.sub("", value[:200]).lower(), text):
+            if is_another_sort(title := PLACEHOLDER.sub("", value[:200]).lower(), text):
                 continue
-            words = [word for word in _WORD.findall(title) if kinds.kind_of(word) != kind]
+            words = [w for w in _WORD.findall(title) if not kind or kinds.kind_of(w) != kind]
             found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
     return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
 
 
-def _is_another_sort(title: str, request: str) -> bool:
+def is_another_sort(title: str, request: str) -> bool:
     """Return whether the request only shares a general word, as "late fee" and "paper fee" do."""
-    *modifiers, head = title.split() or [""]
-    if not modifiers or head not in _GENERAL_WORDS:
+    title, request = title.lower(), request.lower()
+    if not (found := _SORT_OF.fullmatch(title)):
         return False
-    said = re.findall(rf"(?<![^\s(])([a-z-]{{3,}}|[가-힣]{{2,}}) {head}", request)
+    said = re.findall(rf"(?<![^\s(])([a-z-]{{3,}}(?= )|[가-힣]{{2,}}) ?{found[1]}", request)
     others = [word for word in said if not _NOT_A_MODIFIER.search(word)]
     return bool(others) and not any(part in title for word in others for part in word.split("-"))
 

@@ -83,7 +83,7 @@ class EncryptedKV:
         else:
             for chosen in self._batches(names):
                 query = sa.select(records.c.id, records.c.value).where(chosen)
-                yield from connection.execute(query).tuples()
+                yield from connection.execute(query)
 
     def write(self, connection: sa.Connection, values: Mapping[str, Json]) -> None:
         """Like `put`, inside a serial transaction."""

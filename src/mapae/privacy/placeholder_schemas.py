@@ -104,7 +104,9 @@ def _rejects_placeholder(parts: list[JsonObject], name: str, meaning: str) -> bo
     )
 
 
-def format_for_schema(value: str, kind: str, was_text: bool, parts: list[JsonObject]) -> Json:
+def format_for_schema(
+    value: str, kind: str, was_text: bool, parts: list[JsonObject], about_tool: str
+) -> Json:
     """Convert a restored value to the type and format that its schema requires.
 
     A value that cannot be converted is returned unchanged, and the gate reports the mismatch.
@@ -117,7 +119,7 @@ def format_for_schema(value: str, kind: str, was_text: bool, parts: list[JsonObj
     ):
         value = value.translate(SPOKEN_DIGITS)
     if kind == "BIRTH":
-        value = _format_birth_date(value, parts)
+        value = _format_birth_date(value, parts, about_tool)
     is_number = re.fullmatch(r"[0-9(][0-9 ()-]*", value) is not None
     digits = digits_of(value)
     if kinds and "string" not in kinds:
@@ -130,21 +132,21 @@ def format_for_schema(value: str, kind: str, was_text: bool, parts: list[JsonObj
     return next((item for item in spellings if any(_matches(part, item) for part in texts)), value)
 
 
-def _format_birth_date(written: str, parts: list[JsonObject]) -> str:
-    """Format a birth date as the schema requires.
+def _format_birth_date(written: str, parts: list[JsonObject], about_tool: str) -> str:
+    """Format a birth date as the schema, or else the tool's description, requires.
 
     The model cannot, because it never sees the date.
     """
     if not (day := parse_date(written)):
         return written
-    for part in parts:
+    texts = [part for part in parts if {"pattern", "maxLength"} & part.keys()]
+    for part in parts if texts else [*parts, {"description": about_tool}]:
         if part.get("format") == "date":
             return day.isoformat()
         if date_format := _DATE_FORM.search(str(part.get("description", ""))):
             year = "%Y" if len(date_format[1]) == 4 else "%y"
             return day.strftime(f"{year}{date_format[2]}%m{date_format[2]}%d")
     spellings = [written, day.isoformat(), f"{day:%Y%m%d}", f"{day:%y%m%d}", f"{day:%Y.%m.%d}"]
-    texts = [part for part in parts if {"pattern", "maxLength"} & part.keys()]
     return next(
         (item for item in spellings if any(_matches(part, item) for part in texts)), written
     )

@@ -277,7 +277,8 @@ class Vault:
             f"[{value}]"
         )
         if whole := bare or self.policy.placeholder.fullmatch(value):
-            return format_for_schema(real_value(whole), whole[1], whole[2][0] not in _DIGITS, parts)
+            was_text, about = whole[2][0] not in _DIGITS, str(root.get("description", ""))
+            return format_for_schema(real_value(whole), whole[1], was_text, parts, about)
         return self.policy.placeholder.sub(real_value, value)
 
     def _match_amount_placeholder(self, name: str, given: Json) -> Match | None:

@@ -5,18 +5,24 @@ from collections.abc import Callable
 from functools import cache
 
 from mapae.agents.steering import calculation
-from mapae.agents.steering.state import ANSWER, ANSWER_NOW, NEXT_CALL, Correction, SteeringState
+from mapae.agents.steering.state import (
+    ANSWER,
+    ANSWER_NOW,
+    NEXT_CALL,
+    NOT_MET,
+    Correction,
+    SteeringState,
+)
 from mapae.grounding import actions, kinds
 from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import amounts
 from mapae.grounding.answer_check import AnswerCheck
+from mapae.grounding.conditions import is_conditional
 from mapae.grounding.text_values import months_in
-from mapae.grounding.value_source import ValueSource, mentioned
 from mapae.values import Json, to_text, truncate
 
 MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
-MAX_ROWS = 200
 
 OWN_WORDS = "Answer me in your own words."
 CALL_ALONE = "That call did not run. Write it again, with no other text."
@@ -96,6 +102,8 @@ class AnswerSteering:
         has_months = state.constrains and len(months_in(state.request)) > 1
         if has_months and (rest := state.lookups().other_months()):
             return state.to_lookups("stalled", rest, set())
+        if state.is_ruled_out_by_figures and not state.lookups_still_needed():
+            return None
         has_read = any(source.role == "tool" for source in state.known.sources)
         is_suspect = (
             is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)
@@ -141,6 +149,9 @@ class AnswerSteering:
                 return None  # it had no more retries before it was translated
             feedback = f"{', '.join(figures[:5])} is wrong. Say it again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
+        if state.constrains and state.may_misread_amounts and is_conditional(state.request):
+            feedback = state.reminder()
+            return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         if not state.count("figure") and (row := self._row_asked_about()):
             hint = f"I mean this one: {truncate(to_text(row), 600)}"
             feedback = f"{hint}\n\n{state.repeated}\n\n{ANSWER_NOW}"
@@ -167,10 +178,8 @@ class AnswerSteering:
         results = [source for source in state.known.sources if source.role == "tool"]
         if not (state.constrains and results) or calculation.is_asked_for(state.request):
             return None
-        request = ValueSource("user", state.request)
-        rows = next((f.rows for f in results[-1].fields if kinds.is_amount(f.name) and f.rows), ())
-        named = [row for row in rows[:MAX_ROWS] if mentioned(row, request, "")]
-        return named[0] if len(named) == 1 < len(rows) and not state.has_proposed else None
+        named = calculation.named_figure(results[-1], state.request)
+        return named.record if named and not state.has_proposed else None
 
     def _for_missing_sum(self) -> Correction | None:
         """Correct an answer that lists or quotes rows when a total was requested."""
@@ -199,9 +208,8 @@ class AnswerSteering:
         is_false = any(claim.use in ("did", "was_done") for claim in claims)
         if not (claims and self._may_dispute and (state.tools or is_false)):
             return None
-        met = state.conditions_met()
-        if met and all(one is False for one in met):
-            advice = "My condition is not met, so change nothing. Tell me what you found."
+        if state.is_ruled_out_by_figures:
+            advice = NOT_MET
         elif actions.only_asks(state.request):
             advice = ANSWER_NOW
         elif state.has_proposed or state.warnings("doubt") or not state.tools:

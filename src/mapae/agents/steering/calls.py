@@ -6,7 +6,7 @@ from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState
 from mapae.agents.steering.tracer import Tracer, named_guesses, written_call
 from mapae.grounding import actions, kinds
-from mapae.grounding.amounts import in_digits
+from mapae.grounding.amounts import amounts
 from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
@@ -115,10 +115,13 @@ class CallSteering:
         is_new = not any(hint in correction.feedback for correction in state.made)
         if meant and all(meant.values()) and is_new and not same_read:
             return unseen.changed(feedback=state.reminder(hint))
-        has_seen_digits = in_digits(state.request) == state.request or any(
-            c.feedback and not c.is_result for c in state.made
-        )
-        if guesses and not wanted and not has_seen_digits:  # it has misread 350만
+        if (
+            len(guesses) == 1
+            and (amount := guesses[0].argument.amount) is not None
+            and (spec := state.calculation_giving(amount))
+        ):
+            return unseen.changed(reads=[CALCULATE], choices=[spec])
+        if guesses and not wanted and state.may_misread_amounts:
             return unseen.changed(feedback=state.reminder())
         lookups = self._tracer.lookups_for(traces)
         if guesses and same_read and all(map(held.is_given, wanted)):
@@ -181,6 +184,8 @@ class CallSteering:
                 return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
+            if not any(amounts(state.request)):
+                return unseen.changed(feedback="You do not know the amount. Ask me.")
         if state.constrains and call.doubt in ("record", "condition"):
             [(_, tool, traces)] = self._tracer.traced([call])
             check = ChangeCheck(state, call, tool, traces)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from mapae.grounding import kinds
+from mapae.grounding import actions, kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument, looks_like_code
 from mapae.grounding.known_values import KnownValues
 from mapae.grounding.text_values import (
@@ -17,7 +17,7 @@ from mapae.grounding.text_values import (
     possible_names_in,
 )
 from mapae.grounding.tool_kinds import Parameter, ToolKinds
-from mapae.grounding.value_source import Field, ValueSource, squeezed
+from mapae.grounding.value_source import Field, ValueSource, mentioned, squeezed
 from mapae.schemas import declared_types
 from mapae.values import Json, JsonObject, to_text
 
@@ -48,6 +48,19 @@ class Candidates:
     def is_given(self, kind: str) -> bool:
         """Like `holds`, but also count what a message calls this kind."""
         return self.holds(kind) or kind in self._in_text.values()
+
+    def is_named(self, value: Json) -> bool:
+        """Return whether the request describes this value's record, and no other in its list."""
+        request = ValueSource("user", self._known.state.started.message[:MAX_TEXT_CHARS])
+        if actions.goes_beyond(request.text):
+            return False
+        for source in self._known.sources:
+            for field in source.fields_by_value.get(squeezed(value), ()):
+                rows = field.rows if len(field.rows) <= MAX_VALUES else ()
+                named = [row for row in rows if mentioned(row, request, field.kind)]
+                if len(named) == 1 and named[0] is field.record:
+                    return True
+        return False
 
     def meant_by(self, guess: Argument) -> str:
         """Return the one identifier that a wrong value points to, or ""."""

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from mapae.agents.prompts import prompt
+from mapae.agents.steering import calculation
 from mapae.agents.steering.state import SteeringState
 from mapae.grounding import actions, kinds, sides
 from mapae.grounding.amounts import Amount, amounts, in_digits
@@ -20,13 +21,13 @@ from mapae.grounding.conditions import (
 )
 from mapae.grounding.guesses import Trace
 from mapae.grounding.known_values import CALCULATE
-from mapae.grounding.tool_kinds import can_look_up
-from mapae.grounding.value_source import Field, ValueSource, mentioned
+from mapae.grounding.tool_kinds import can_look_up, topic_of
+from mapae.grounding.value_source import Field, ValueSource, is_another_sort, mentioned
 from mapae.journal.event_values import Doubt
 from mapae.journal.state import Call
 from mapae.messages import Message, assistant, system, user
 from mapae.tools import Tool
-from mapae.values import Json, leaves, to_text, truncate
+from mapae.values import Json, JsonObject, leaves, to_text, truncate
 
 MAX_REQUEST_CHARS = 10_000
 
@@ -45,11 +46,6 @@ _HEDGES = re.compile(
     r"|[으이되하다라있없넘]면|경우|말고|마세요|마시|말아|하지|확인만|조회만|가능|는지",
     re.IGNORECASE,
 )
-_BEYOND = re.compile(
-    r"\b(?:other|both|all|every|except|rest|not|too|also)\b"
-    r"|다른|둘 다|모두|전부|나머지|말고|빼고|제외",
-    re.IGNORECASE,
-)
 _EVERY = re.compile(
     r"(?P<two>\bboth\b|둘 다|두 ?[장개건] (?:다|모두))"
     r"|\ball (?:of )?(?:his|her|their) \w+s\b|모든 ",
@@ -59,6 +55,11 @@ _EXCEPT = re.compile(
     r"\b(?:except|but|if|unless|over|under)\b|말고|빼고|제외|면[ ,]", re.IGNORECASE
 )
 _TITLES = {"title", "name", "merchant", "product", "item", "description", "subject", "reason"}
+_OWNED = re.compile(r"(?:\b(?:his|her|their)|'s) ([a-z]{3,}) ([a-z]{3,})\b")
+_ANY_RECORD = kinds.word_set(
+    "lost stolen missing damaged monthly next only main own bank credit existing active unpaid "
+    "overdue outstanding remaining current new old"
+)
 _SELECTS = re.compile(
     r"\b(?:\w+est|last|most|least|recent|first|second|third|duplicate|twice|yesterday|today"
     r"|\w+er one|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b|\d(?:st|nd|rd|th)\b|\d[-/]\d"
@@ -134,7 +135,16 @@ class ChangeCheck:
 
     def picks_another(self) -> bool:
         """Return whether the request names another record of the list, or none of like ones."""
-        return False in self._namings or any(map(self._is_arbitrary, self._picked, self._namings))
+        return bool(self.unnamed_kinds())
+
+    def unnamed_kinds(self) -> list[str]:
+        """Return the kinds of the records that `picks_another` finds."""
+        return [
+            field.kind
+            for field, naming in zip(self._picked, self._namings, strict=True)
+            if naming is False
+            or (not naming and (self._is_arbitrary(field) or self._asks_for_another_sort(field)))
+        ]
 
     def named_record(self) -> Json:
         """Return the record that the request names, if the model picked another from its list."""
@@ -209,8 +219,11 @@ class ChangeCheck:
     def _ignores_the_amount(self) -> bool:
         """Detect a whole amount where a part was requested, or an increment used as a total."""
         taken = [t for t in self._traces if t.argument.amount is not None]
-        if len(taken) != 1 or not (source := taken[0].source) or source.name == CALCULATE:
+        if len(taken) != 1 or not (source := taken[0].source):
             return False
+        if source.name == CALCULATE:
+            amount, known = taken[0].argument.amount, self._run.context.known
+            return amount is not None and calculation.contradicts(amount, known, self._latest)
         sentences = re.split(r"(?<=[.!?;])\s+", self._latest)
         text = " ".join(s for s in sentences if self._does & actions.named_in(s)) or self._latest
         if source.role == "tool":
@@ -254,27 +267,24 @@ class ChangeCheck:
             mine = mentioned(field.record, request, field.kind)
             others = [mentioned(row, request, field.kind) for row in rows]
             if any(mine < theirs for theirs in others):
-                # "The other one" and "both" mean records that are not named.
                 return (
                     False
-                    if request.text == self._latest and not _BEYOND.search(request.text)
+                    if request.text == self._latest and not actions.goes_beyond(request.text)
                     else None
                 )
             if mine and not any(mine <= theirs for theirs in others):
                 return True
         return None
 
-    def _is_arbitrary(self, field: Field, naming: bool | None) -> bool:
+    def _is_arbitrary(self, field: Field) -> bool:
         """Detect a pick among similar records when the request names none of them.
 
         A model says yes to any record of the right sort, so it is not asked.
         """
         record, text = field.record or {}, self._request.text
-        if naming or text != self._latest or _BEYOND.search(text) or _SELECTS.search(text):
+        if text != self._latest or actions.goes_beyond(text) or _SELECTS.search(text):
             return False
-        titles = [
-            to_text(v) for name, v in record.items() if _TITLES.intersection(kinds.words(name))
-        ]
+        titles = _titles(record)
         rivals = [
             row
             for row in field.rows
@@ -284,6 +294,21 @@ class ChangeCheck:
         ]
         is_comparable = any(title.isascii() == text.isascii() for title in titles)
         return bool(rivals) and is_comparable and not is_conditional(text)
+
+    def _asks_for_another_sort(self, field: Field) -> bool:
+        """Detect "his mortgage payment", when his only loan is a "Personal loan"."""
+        titles = [t for t in _titles(field.record or {}) if kinds.words(t)[-1:] == (field.kind,)]
+        if not titles or actions.goes_beyond(self._latest):
+            return False
+        if any(is_another_sort(title, self._latest) for title in titles if not title.isascii()):
+            return True
+        topic = topic_of(self._tool) | {field.kind}
+        known = topic | set(kinds.words(to_text(field.record))) | _ANY_RECORD
+        return all(title.isascii() and " " in title for title in titles) and any(
+            known.isdisjoint(kinds.words(modifier)) and not topic.isdisjoint(kinds.words(head))
+            for modifier, head in _OWNED.findall(self._latest)
+            if not _SELECTS.search(modifier)
+        )
 
     def _borrows_an_amount(self) -> bool:
         """Detect an amount taken from a record, when the request gives or refers to none."""
@@ -316,6 +341,10 @@ class ChangeCheck:
         for *example, verdict in _EXAMPLES:
             messages += [_case(*example), assistant(verdict)]
         return [*messages, _case(request, action, ", ".join([*records, *values]))]
+
+
+def _titles(record: JsonObject) -> list[str]:
+    return [to_text(v) for name, v in record.items() if _TITLES.intersection(kinds.words(name))]
 
 
 def _is_sum_of_money(text: str, amount: Amount) -> bool:

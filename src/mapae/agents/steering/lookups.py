@@ -69,7 +69,7 @@ class Lookups:
         self._goals = goals
         self._reads = self._kinds.reads if offer else []
         self.values = Candidates(known, self._kinds)
-        self.untried = [lookup for tool in self._reads for lookup in self._lookups(tool, {})]
+        self.untried = [x for tool in self._reads for x in self._named_first(tool)]
 
     def can_fill(self, tool: Tool) -> bool:
         """Return whether the conversation has a value for each identifier that the tool needs."""
@@ -211,6 +211,13 @@ class Lookups:
 
     def _compared(self, arguments: JsonObject) -> dict[str, str]:
         return {name: squeezed(self._known.real(value)) for name, value in arguments.items()}
+
+    def _named_first(self, tool: Tool) -> list[Lookup]:
+        """Hold back a read of a list's other records, while one that the request names is left."""
+        found = list(self._lookups(tool, {}))
+        if len(found) < 2:
+            return found
+        return [x for x in found if any(map(self.values.is_named, x.arguments.values()))] or found
 
     def _lookups(self, tool: Tool, kept: JsonObject) -> Iterator[Lookup]:
         parameters, tried = self._kinds.parameters(tool), self._tried(tool)

@@ -17,7 +17,7 @@ MAX_WARNINGS = 2
 
 _DOUBTS = {
     "action": "the user did not ask for this action",
-    "record": "the user did not name this record. Say that none matches, and ask which they mean",
+    "record": "no {kind} matches the request. Which {kind} is meant? Ask the user",
     "condition": "the user's condition is not met. Answer the user with what you found",
     "amount": "this is not the amount that the user asked for. If none was given, ask the user",
 }
@@ -63,9 +63,10 @@ class CallRefusals:
         )
         if lookups:
             return f"Not run: {faults}. {look_up_first(lookups)}"
-        is_only_amounts = all(guess.argument.amount is not None for guess in guesses)
-        if is_only_amounts and ChangeCheck(self._state, call, tool, traces).picks_another():
-            return f"Not run: {_DOUBTS['record']}."
+        if all(guess.argument.amount is not None for guess in guesses):
+            check = ChangeCheck(self._state, call, tool, traces)
+            if check.picks_another() and not check.named_record():
+                return _feedback("record", check)
         names = " and ".join(guess.argument.field for guess in guesses)
         return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
 
@@ -109,4 +110,9 @@ class CallRefusals:
             return "Not run: look up whether the user's condition is met, or ask them."
         if check.swaps_sides():
             return "Not run: the sender and the recipient are swapped."
-        return f"Not run: {_DOUBTS[call.doubt]}."
+        return _feedback(call.doubt, check)
+
+
+def _feedback(doubt: str, check: ChangeCheck) -> str:
+    kind = next(filter(None, check.unnamed_kinds()), "record")
+    return f"Not run: {_DOUBTS[doubt].format(kind=kind)}."

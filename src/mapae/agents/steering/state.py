@@ -1,6 +1,7 @@
 """The steering state of one tool loop: the corrections so far, and what the request needs."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
@@ -25,6 +26,7 @@ MAX_LOOKUPS = 8
 MAX_REMINDER_CHARS = 600
 ANSWER = "answer"
 ANSWER_NOW = "Answer from the results above."
+NOT_MET = "My condition is not met, so change nothing. Tell me the figure that you found."
 NEXT_CALL = "Next tool call:"
 
 Reason = Literal[
@@ -129,6 +131,12 @@ class SteeringState:
             for tool in self.requested_changes()
         ]
 
+    @property
+    def is_ruled_out_by_figures(self) -> bool:
+        """Whether the results show that no requested change meets its condition."""
+        met = self.conditions_met()
+        return bool(met) and all(one is False for one in met)
+
     def due_changes(self, is_announced: bool = False) -> list[Tool]:
         """Return the changes that are clearly requested and whose ids are all known.
 
@@ -152,6 +160,8 @@ class SteeringState:
         ending = ""
         if due := self.due_changes():
             ending = self.nudge(due)
+        elif not hint and self.is_ruled_out_by_figures:
+            ending = NOT_MET
         elif not hint and self._is_question and not any(x.is_sure for x in self.lookups().untried):
             ending = ANSWER_NOW
         return "\n\n".join(filter(None, [hint, self.repeated, ending]))
@@ -159,6 +169,12 @@ class SteeringState:
     @property
     def repeated(self) -> str:
         return in_digits(truncate(self.request, MAX_REMINDER_CHARS))
+
+    @property
+    def may_misread_amounts(self) -> bool:
+        """Whether the request has an amount such as 350만, and has not been repeated in digits."""
+        is_repeated = any(c.feedback and not c.is_result for c in self.made)
+        return in_digits(self.request) != self.request and not is_repeated
 
     @property
     def _is_question(self) -> bool:
@@ -220,9 +236,16 @@ class SteeringState:
 
     def calculation(self, also: str = "") -> ToolSpec | None:
         """Return a constrained `calculate` spec. `also` may say what to calculate."""
-        if CALCULATE not in self._toolset.names or sum(CALCULATE in c.reads for c in self.made) > 1:
+        if not self._may_calculate:
             return None
         return calculation.over_held_numbers(self.known, f"{self.request} {also}")
+
+    def calculation_giving(self, amount: Decimal) -> ToolSpec | None:
+        return calculation.giving(amount, self.known, self.request) if self._may_calculate else None
+
+    @property
+    def _may_calculate(self) -> bool:
+        return CALCULATE in self._toolset.names and sum(CALCULATE in c.reads for c in self.made) < 2
 
     def to_lookups(
         self,

@@ -100,7 +100,8 @@ def final_arguments(
     filled = _with_defaults(given, tool.parameters, tool, "")
     filled = {name: value for name, value in filled.items() if name not in tool.hidden}
     bound = {name: _bound_value(user, source) for name, source in tool.contract.bind.items()}
-    real = filled if tool.internal else restore_placeholders(vault, tool, filled, tool.parameters)
+    schema = tool.described_parameters
+    real = filled if tool.internal else restore_placeholders(vault, tool, filled, schema)
     return filled, real | bound
 
 

@@ -40,6 +40,7 @@ _PROSE_AFTER = re.compile(r"\S{1,60}+[ \t]++[^\W\d_]++[ \t,]")
 _STRAY_TAG = re.compile(r"</(?:parameter|arg_value|｜DSML｜parameter)>")
 _BETWEEN = re.compile(rf"(?:\s++|{CLOSER.pattern}|[\]}};,]++(?=\s*+(?:<|\Z)))*+")
 _EMPTY_OPENER = re.compile(r"<tool_call>\s*+(?:</tool_call>\s*+)?\Z")
+_COMMENT = re.compile(r"[ \t]*+//[^\n]{0,150}+\s*+")
 _SENTENCE_ENDS = ".:!?…。："
 
 AMBIGUOUS = "it stands amid other text. Send a call alone, or put an example in a code fence"
@@ -68,6 +69,8 @@ def find_calls(text: str, tools: OfferedTools) -> CallBlock | None:
             continue
         before = text[max(0, block.start - 200) : block.start].rpartition("\n")[2].strip()
         after = text[block.end : block.end + 200]
+        if not block.start and _COMMENT.fullmatch(after):
+            after = ""
         line_continues = bool(after.partition("\n")[0].strip())
         mid_sentence = bool(before) and before[-1] not in _SENTENCE_ENDS
         if block.problem:
