@@ -918,3 +918,10 @@ async def test_the_record_that_the_request_names_is_read_first(open_runtime, des
     outcome = await runtime.run("Customer C-7 wants the Netflix charge on her debit card refunded.")
     reads = [e.arguments for e in outcome.events if e.type == "tool_call"][1:3]
     assert reads == [{"customer_id": "C-7"}, {"card_id": "K-2"}]
+
+
+async def test_a_figure_with_extra_zeros_is_corrected_without_a_calculation(open_runtime, desk):
+    model = obedient(call("list_charges", card_id="K-940"), "64,550,000 won.", "64,550 won.")
+    runtime = await open_runtime(model, *desk.tools, "calculate")
+    assert (await runtime.run("How much was the Shell charge on K-940?")).content == "64,550 won."
+    assert "The figure is 64,550." in model.requests[-1].messages[-1].content

@@ -149,6 +149,9 @@ class AnswerSteering:
                 return None  # it had no more retries before it was translated
             feedback = f"{', '.join(figures[:5])} is wrong. Say it again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
+        if not state.count("figure") and (meant := calculation.miscopied(figures[0], state.known)):
+            feedback = f"{figures[0]} is wrong. The figure is {meant:,}. Say it again."
+            return Correction(reason="figure", about=figures, feedback=feedback)
         if state.constrains and state.may_misread_amounts and is_conditional(state.request):
             feedback = state.reminder()
             return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])

@@ -135,6 +135,14 @@ def total_is_missing(known: KnownValues, request: str) -> bool:
     return bool(figures) and all(len(field.rows) > 1 for field in figures)
 
 
+def miscopied(figure: str, known: KnownValues) -> Decimal | None:
+    """Return the result's figure that has the same digits, but fewer or more zeros."""
+    digits = re.sub(r"\D", "", figure).strip("0")
+    held = (n for source in known.sources if source.role == "tool" for n in source.amounts)
+    same = {n for n in held if n > 0 and f"{n:f}".strip("0") == digits}
+    return same.pop() if len(same) == 1 and len(digits) > 3 else None
+
+
 def is_asked_for(request: str) -> bool:
     """Return whether the request may need arithmetic. "How much" alone does not."""
     rest = re.sub("(?i)how much|얼마", "", request)

@@ -17,7 +17,7 @@ MAX_WARNINGS = 2
 
 _DOUBTS = {
     "action": "the user did not ask for this action",
-    "record": "no {kind} matches the request. Which {kind} is meant? Ask the user",
+    "record": "no {kind} matches the request. Say that none was found, and ask which {kind}",
     "condition": "the user's condition is not met. Answer the user with what you found",
     "amount": "this is not the amount that the user asked for. If none was given, ask the user",
 }
