@@ -925,3 +925,27 @@ async def test_a_figure_with_extra_zeros_is_corrected_without_a_calculation(open
     runtime = await open_runtime(model, *desk.tools, "calculate")
     assert (await runtime.run("How much was the Shell charge on K-940?")).content == "64,550 won."
     assert "The figure is 64,550." in model.requests[-1].messages[-1].content
+
+
+async def test_a_sentence_that_every_description_has_links_no_tools(open_runtime):
+    def described(name, about, *required, risk="read"):
+        async def execute(arguments, context):
+            return {"symbol": "NVDA"}
+
+        fields = {"properties": {field: {"type": "string"} for field in required}}
+        schema = {"type": "object", "required": list(required), **fields}
+        about = f"This tool is part of a system for trading stocks. {about}"
+        return Tool(name, about, schema, execute, contract=Contract(risk=risk))
+
+    tools = [
+        described("get_time", "Get the time."),
+        described("get_status", "Get the login status."),
+        described("get_symbol", "Get a company's symbol.", "name"),
+        described("get_quote", "Get a quote.", "symbol"),
+        described("watch", "Watch a stock.", "stock", risk="write"),
+    ]
+    model = obedient(*[call("get_quote", symbol="NVDA")] * 2, "Here it is.")
+    outcome = await (await open_runtime(model, *tools)).run(
+        "Show me the stock price of Nvidia Corp."
+    )
+    assert {"get_time", "get_status"}.isdisjoint(tool for tool, _ in stages(outcome))

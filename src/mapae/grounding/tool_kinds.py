@@ -1,6 +1,7 @@
 """Infers the kinds of value that tools take and give, from their names, schemas and text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -74,7 +75,8 @@ class ToolKinds:
         self._topics = {word for tool in self.reads for word in topic_of(tool)}
         self._parameters = {tool.name: self._read_parameters(tool) for tool in tools}
         self.taken = self.taken_by(tools)
-        self._gives = {tool.name: _kinds_in_results(tool) for tool in self.reads}
+        preamble = _preamble(tools)
+        self._gives = {tool.name: _kinds_in_results(tool, preamble) for tool in self.reads}
         self.given = {kind for tool in self.reads for kind in self.gives(tool)}
 
     def parameters(self, tool: Tool) -> dict[str, Parameter]:
@@ -200,7 +202,15 @@ def _records_of(read: Tool) -> set[str]:
     return {kinds.subject_of(read.name), *identified, *people} - {""}
 
 
-def _kinds_in_results(read: Tool) -> set[str]:
+def _preamble(tools: tuple[Tool, ...]) -> str:
+    """Return the sentence that starts most descriptions, which says nothing about one tool."""
+    starts = Counter(
+        tool.description.partition(". ")[0] for tool in tools if ". " in tool.description
+    )
+    return next((start for start, count in starts.items() if count > max(2, len(tools) / 2)), "")
+
+
+def _kinds_in_results(read: Tool, preamble: str) -> set[str]:
     """Return the kinds in a read's result schema, or else in its name and description."""
     subject, paths = kinds.subject_of(read.name), list(read.result_fields())
     names = [path.rpartition(".")[2] for path in paths]
@@ -210,4 +220,5 @@ def _kinds_in_results(read: Tool) -> set[str]:
     }
     # A bare `id` does not say what it identifies.
     is_vague = not paths or any(kinds.is_identifier(n) and not kinds.kind_of(n) for n in names)
-    return declared | ({subject, *kinds.words(read.description)} if is_vague else set())
+    about = kinds.words(read.description.removeprefix(preamble))
+    return declared | ({subject, *about} if is_vague else set())

@@ -68,7 +68,9 @@ class CallSteering:
             return None
         lookups = state.lookups()
         missing = {kind for kind in wanted if not lookups.values.holds(kind)}
-        if not missing and lookups.giving(named := lookups.missing(state.request)):
+        if self._completes_a_guessed_read(calls) and not state.requested_changes():
+            missing = set()
+        elif not missing and lookups.giving(named := lookups.missing(state.request)):
             missing = named if any(x.is_sure for x in lookups.giving(named)) else set()
         # Asking for the change now would bring the same guess.
         if missing and (found := lookups.toward(missing, at_any_cost=False)):
@@ -79,6 +81,14 @@ class CallSteering:
         elif found := state.lookups_still_needed():
             return state.to_lookups(reason, found, set())
         return Correction(reason="reminder", feedback=state.reminder())
+
+    def _completes_a_guessed_read(self, calls: list[Call]) -> bool:
+        """Return whether these calls are the read that the model first tried, with real values."""
+        first = next(iter(self._state.known.state.calls.values()))
+        was_guess = first.result and first.result.stage == "guess"
+        return bool(was_guess) and any(
+            call.proposed.tool == first.proposed.tool != CALCULATE for call in calls
+        )
 
     def _after_redundant_reads(self, calls: list[Call]) -> Correction | None:
         """Drop the reads. An exact repeat means that the model has its answer."""
