@@ -47,7 +47,7 @@ def _check_cell(random: Random, number: int) -> None:
     damaged = mutate(random, cell, FRAGMENTS)
     if type(read := parse(damaged)) in (int, Decimal) and damaged.isascii():
         digits = "".join(filter(str.isdigit, damaged)).strip("0")
-        assert f"{abs(Decimal(read)):f}".replace(".", "").strip("0") == digits, damaged
+        assert f"{Decimal(read).copy_abs():f}".replace(".", "").strip("0") == digits, damaged
 
 
 def _check_damaged(text: str) -> None:

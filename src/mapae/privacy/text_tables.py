@@ -98,10 +98,13 @@ def _delimited_layout(delimiter: str) -> TableLayout:
     )
 
 
+def _spaced_cells(cell: re.Pattern[str]) -> Callable[[str], list[str]]:
+    # In a blank line, the search would start again at every space.
+    return lambda line: [] if line.isspace() else cell.findall(line)
+
+
 _DELIMITED = {delimiter: _delimited_layout(delimiter) for delimiter in (*"\t|│┃;^,", " / ")}
-_ALIGNED = TableLayout(
-    "", (lambda line: _WIDE_CELL.findall(line), lambda line: _WORD_CELL.findall(line))
-)
+_ALIGNED = TableLayout("", (_spaced_cells(_WIDE_CELL), _spaced_cells(_WORD_CELL)))
 _SPACED = TableLayout("", _ALIGNED.splits[::-1])
 _HTML = TableLayout("", (lambda line: _HTML_CELL.split(line),))
 
