@@ -949,3 +949,30 @@ async def test_a_sentence_that_every_description_has_links_no_tools(open_runtime
         "Show me the stock price of Nvidia Corp."
     )
     assert {"get_time", "get_status"}.isdisjoint(tool for tool, _ in stages(outcome))
+
+
+@tool(risk="write")
+def update_debit(account_no: str, amount: int) -> str:
+    """Change an account's monthly debit."""
+    return "done"
+
+
+@pytest.mark.parametrize(
+    ("words", "stage"), [("5만 원 줄여", "check"), ("5만 원으로 줄여", "execute")]
+)
+async def test_a_step_is_not_the_new_amount(open_runtime, words, stage):
+    model = ScriptedModel([call("update_debit", account_no="A-7", amount=50000), "네.", "네."])
+    outcome = await (await open_runtime(model, update_debit)).run(f"A-7 자동이체를 {words} 주세요.")
+    assert stages(outcome)[0][1] == stage
+
+
+async def test_a_tool_that_only_shares_the_requests_verb_is_not_pressed(open_runtime, desk):
+    @tool(risk="write")
+    def add_points(customer_id: str, points: int) -> str:
+        """Add points to a customer."""
+
+    model = obedient(call("set_limit", card_id="K-1", limit=5000), *["I cannot."] * 3)
+    runtime = await open_runtime(model, *desk.tools, add_points)
+    await runtime.run("Add 5,000 to the spending room of customer C-7.")
+    feedback = [m.content for r in model.requests for m in r.messages[2:] if m.role == "user"]
+    assert feedback and not any("Add points" in text for text in feedback)

@@ -78,6 +78,7 @@ _THE_REST = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r", | and | minus | excluding |(?<=[빼하]고) |(?<=제외한) |(?<=뺀) ")
+_STEP_NAMES = kinds.word_set("by delta increment increase decrease change difference")
 _A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
     r"\b(?:all|entire|full|whole|same|balance|remaining|rest|max(?:imum)?|total|due|that|match)\b"
@@ -234,9 +235,8 @@ class ChangeCheck:
         if self.takes_the_threshold() or self._takes_what_is_excluded(taken[0], text):
             return True
         argument = taken[0].argument
-        if argument.kind not in ("limit", "price") or not re.match(
-            "set|update|change", self._tool.name
-        ):
+        is_a_step = not _STEP_NAMES.isdisjoint(kinds.words(argument.field))
+        if is_a_step or not re.match("set|update|change", self._tool.name):
             return False
         return any(
             text.endswith(("by ", "by $", "by ₩"), 0, a.start) or _A_STEP.match(text, a.end)

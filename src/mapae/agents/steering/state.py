@@ -118,9 +118,11 @@ class SteeringState:
         if chosen in named:  # it has told apart the tools that share a verb
             return [t for t in named if t is chosen or not does & actions.actions_of(t)]
         is_ruled_out = actions.only_asks(self.request) or actions.forbids(self.request, does)
-        if is_ruled_out or first.doubt == "action" or (named and does):
+        is_opposite = any(asked & actions.opposites(action) for action in does)
+        if is_ruled_out or is_opposite or first.doubt == "action":
             return named
-        return [chosen, *named] if is_conditional(self.request) else [chosen]
+        # A shared verb is weak evidence against the model's choice, so neither is pressed on it.
+        return [chosen, *named] if does or is_conditional(self.request) else [chosen]
 
     def conditions_met(self) -> list[bool | None]:
         """For each requested change, whether its condition is met, or None if unclear."""
