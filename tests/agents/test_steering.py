@@ -976,3 +976,12 @@ async def test_a_tool_that_only_shares_the_requests_verb_is_not_pressed(open_run
     await runtime.run("Add 5,000 to the spending room of customer C-7.")
     feedback = [m.content for r in model.requests for m in r.messages[2:] if m.role == "user"]
     assert feedback and not any("Add points" in text for text in feedback)
+
+
+async def test_it_means_the_record_of_the_previous_request(open_runtime, desk):
+    refund = call("refund_charge", charge_id="CH-1", amount=17000)
+    model = ScriptedModel([call("list_charges", card_id="K-940"), "17,000.", refund, "Sorry."])
+    runtime = await open_runtime(model, *desk.tools)
+    first = await runtime.run("How much was the Shell charge on K-940?")
+    outcome = await runtime.run("Refund it.", conversation=first.conversation)
+    assert (stages(outcome), desk.ledger) == ([("refund_charge", "check")], [])

@@ -66,6 +66,7 @@ _SELECTS = re.compile(
     r"|최근|마지막|첫|가장|제일|중복|두 ?번|어제|오늘|지난|\d ?[월일]",
     re.IGNORECASE,
 )
+_SAME_RECORD = re.compile(r"\b(?:it|that one)\b|그거|그걸|그것", re.IGNORECASE)
 _A_PART = re.compile(
     r"\b(?:half|partial(?:ly)?|part of|in part)\b|\d ?(?:%|percent|퍼센트)"
     r"|절반|반만|반액|일부|부분",
@@ -267,11 +268,8 @@ class ChangeCheck:
             mine = mentioned(field.record, request, field.kind)
             others = [mentioned(row, request, field.kind) for row in rows]
             if any(mine < theirs for theirs in others):
-                return (
-                    False
-                    if request.text == self._latest and not actions.goes_beyond(request.text)
-                    else None
-                )
+                is_current = request.text == self._latest or _SAME_RECORD.search(self._latest)
+                return False if is_current and not actions.goes_beyond(request.text) else None
             if mine and not any(mine <= theirs for theirs in others):
                 return True
         return None
