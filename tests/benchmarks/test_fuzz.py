@@ -15,7 +15,8 @@ def test_a_parser_survives_damaged_input(parser):
         PARSERS[parser](Random(seed))
 
 
-def test_a_long_blank_line_is_read_in_linear_time():
-    """Quadratic time would pass the suite's timeout."""
-    text = f"order  123\n{' ' * 500_000}\norder  456\n"
+@pytest.mark.parametrize("middle", [" " * 500_000, "59,426\n" * 50_000], ids=["spaces", "column"])
+def test_text_that_is_almost_a_table_is_read_in_linear_time(middle):
+    """Quadratic time would exceed the suite's timeout."""
+    text = f"order  123\n{middle}\norder  456\n"
     assert "".join(find_tables(text, GLOSSARY)[0]) == text

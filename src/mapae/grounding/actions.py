@@ -302,7 +302,12 @@ class Statement:
     """The part of the sentence that has the verb."""
 
 
-def statements(answer: str, own_verbs: frozenset[str] = frozenset()) -> Iterator[Statement]:
+@lru_cache(maxsize=8)  # several checks read each answer
+def statements(answer: str, own_verbs: frozenset[str] = frozenset()) -> tuple[Statement, ...]:
+    return tuple(_statements(answer, own_verbs))
+
+
+def _statements(answer: str, own_verbs: frozenset[str]) -> Iterator[Statement]:
     for sentence in _SENTENCE.findall(answer):
         for use in ("did", "was_done", "will", "offers"):
             patterns = [_pattern(use), *([_own_pattern(use, own_verbs)] if own_verbs else [])]

@@ -326,12 +326,14 @@ def _read_headerless(lines: list[str], start: int, tables: list[TextTable]) -> i
     end = start + 1
     for layout in _candidate_layouts(lines[start]) if _HAS_VALUE.search(lines[start]) else ():
         rows = [layout.splits[-1 if layout.delimiter else 0](lines[start])]
+        if len(rows[0]) < 2:
+            continue
         for at in range(start + 1, len(lines)):
             cells = layout.splits[-1 if layout.delimiter else 0](lines[at])
             if len(cells) != len(rows[0]) or not _HAS_VALUE.search(lines[at]):
                 break
             rows.append(cells)
-        if len(rows) > 1 and len(rows[0]) > 1:
+        if len(rows) > 1:
             end = start + len(rows)
             is_bare = not any(":" in cell or "=" in cell for cell in rows[0] if "<" not in cell)
             is_certain = len(rows) >= MIN_HEADERLESS_ROWS and is_bare
