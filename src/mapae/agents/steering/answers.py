@@ -12,6 +12,7 @@ from mapae.agents.steering.state import (
     NOT_MET,
     Correction,
     SteeringState,
+    record_hint,
 )
 from mapae.grounding import actions, kinds
 from mapae.grounding.actions import Statement
@@ -156,7 +157,7 @@ class AnswerSteering:
             feedback = state.reminder()
             return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         if not state.count("figure") and (row := self._row_asked_about()):
-            hint = f"I mean this one: {truncate(to_text(row), 600)}"
+            hint = record_hint("I mean this one", row)
             feedback = f"{hint}\n\n{state.repeated}\n\n{ANSWER_NOW}"
             return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         is_worked_out = calculation.is_worked_out(

@@ -3,14 +3,13 @@
 import re
 
 from mapae.agents.steering.change_check import ChangeCheck
-from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState
+from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState, record_hint
 from mapae.agents.steering.tracer import Tracer, named_guesses, written_call
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import amounts
 from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
-from mapae.values import to_text, truncate
 
 _SUM_AS_A_VALUE = re.compile(r" at '[-+*/] ?\d")
 
@@ -46,7 +45,7 @@ class CallSteering:
             return None
         for _, tool, traces in self._tracer.traced([call]):
             if record := ChangeCheck(self._state, call, tool, traces).next_record():
-                hint = f"Now this one: {truncate(to_text(record), 600)}"
+                hint = record_hint("Now this one", record)
                 if not any(hint in correction.feedback for correction in self._state.made):
                     feedback = f"{hint}\n\n{self._state.nudge([tool])}"
                     return Correction(reason="reminder", feedback=feedback)
@@ -190,7 +189,7 @@ class CallSteering:
                 return state.to_lookups("guess", found, set(), about, [call.id])
             records = [t.field.record for t in traces if t.field]
             if records and ChangeCheck(state, call, tool, traces).takes_the_threshold():
-                hint = f"Take the amount from this one: {truncate(to_text(records[0]), 600)}"
+                hint = record_hint("Take the amount from this one", records[0])
                 return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
@@ -204,7 +203,7 @@ class CallSteering:
                     reason="doubt", about=about, feedback=_result(call), is_result=True
                 )
             named = check.named_record()
-            hint = f"I mean this one: {truncate(to_text(named), 600)}"
+            hint = record_hint("I mean this one", named)
             if named and not any(hint in correction.feedback for correction in state.made):
                 feedback = state.reminder(hint)
                 return Correction(

@@ -19,7 +19,7 @@ from mapae.grounding.value_source import ValueSource
 from mapae.journal.state import Call, RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
-from mapae.values import Frozen, truncate
+from mapae.values import Frozen, Json, to_text, truncate
 
 MAX_LOOKUPS = 8
 """How many replies of one loop may be constrained to a choice of reads."""
@@ -266,6 +266,10 @@ class SteeringState:
         feedback = self.repeated if has_read and any(x.is_open for x in lookups) else ""
         choices = [lookup.spec for lookup in lookups]
         return correction.changed(choices=choices, feedback=feedback, left_out=list(left_out))
+
+
+def record_hint(lead: str, record: Json) -> str:
+    return f"{lead}: {truncate(to_text(record), 600)}"
 
 
 def look_up_first(lookups: list[Lookup]) -> str:
