@@ -142,7 +142,7 @@ async def test_a_person_and_their_deputy_are_one_signature(bank):
 @pytest.mark.parametrize(
     ("users", "requester", "voter"),
     [
-        (away("lee", "choi", TODAY + DAY), "kim", "choi"),
+        (away("lee", "choi", TODAY + 2 * DAY, TODAY + 3 * DAY), "kim", "choi"),
         (away("lee", "choi", until=TODAY - DAY), "kim", "choi"),
         (away("lee", "kim"), "kim", "kim"),
         (away("lee", "choi"), "lee", "choi"),

@@ -1,15 +1,15 @@
 """The machine's clock steps back an hour."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 import time_machine
 from support import approve, in_turn
 
 
-@pytest.fixture
-def step_back():
-    with time_machine.travel(datetime.now(UTC)) as clock:
+@pytest.fixture(params=["12:30", "01:30"])  # the second also steps back over midnight
+def step_back(request):
+    with time_machine.travel(datetime.fromisoformat(f"2027-03-10T{request.param}Z")) as clock:
         yield lambda: clock.shift(timedelta(hours=-1))
 
 
@@ -19,7 +19,8 @@ async def test_turns_and_runs_keep_their_order(open_runtime, step_back):
         runs.append((await runtime.run(word, conversation="c")).run)
         step_back()
     said = [m.content for m in runtime.model.requests[-1].messages if m.role == "user"]
-    assert [text.split()[-1] for text in said][-4:] == ["first", "second", "third", "fourth"]
+    requests = [text for text in said if not text.startswith("Today is")]
+    assert requests == ["first", "second", "third", "fourth"]
     assert [row.id for row in await runtime.runs()] == runs[::-1]
     await runtime.audit.seal()
     assert (await runtime.audit.verify()).ok
