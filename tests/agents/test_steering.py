@@ -6,6 +6,7 @@ from typing import TypedDict
 
 import pytest
 from support import approval_request, approve, results
+from support.steering import first_choice, obedient, stages
 
 from mapae import ToolError, tool
 from mapae.config.contract import Contract
@@ -73,29 +74,6 @@ class Desk:
 @pytest.fixture
 def desk():
     return Desk()
-
-
-def first_choice(request):
-    fields = request.choices[0].parameters["properties"]
-    return call(
-        request.choices[0].name, **{name: field["enum"][0] for name, field in fields.items()}
-    )
-
-
-def obedient(*replies, **options):
-    """It takes the first choice when it is constrained, and otherwise the next of its replies."""
-    left = list(replies)
-
-    def script(request):
-        if request.choices and request.choices[0].name != "calculate":
-            return first_choice(request)
-        return left.pop(0)
-
-    return ScriptedModel(script, constrains=True, **options)
-
-
-def stages(outcome):
-    return [(result.tool, result.stage) for result in results(outcome)]
 
 
 async def test_a_guess_leads_through_the_lookups_and_is_never_seen_again(open_runtime, desk):

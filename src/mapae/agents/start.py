@@ -35,6 +35,10 @@ from mapae.values import JsonObject, replace_surrogates
 MAX_MESSAGE_CHARACTERS = 1_000_000
 OUTSIDE_AGENT = "an outside agent"
 
+_GIVES_THE_DATE = re.compile(
+    r"(?:\btoday(?:'s date)?(?: is|:)|오늘(?: 날짜)?[은는:])[\w ,/]{0,30}\b20\d\d", re.I
+)
+
 
 @dataclass(frozen=True)
 class RunRequest:
@@ -100,7 +104,7 @@ async def start(services: Services, user: User, request: RunRequest) -> str:
         account=os_account(),
         config=services.config_version,
         message=message,
-        notes=[*_runtime_notes(services, earlier), *given],
+        notes=[*_runtime_notes(services, agent, earlier), *given],
         earlier={
             state.started.run: "" if state.ending else await status_line(journal, state)
             for state in earlier
@@ -212,9 +216,11 @@ def _check_request(services: Services, agent: str, request: RunRequest) -> None:
             raise UsageError(f"The agent {agent} has no tool {name!r}.{did_you_mean(name, listed)}")
 
 
-def _runtime_notes(services: Services, earlier: list[RunState]) -> list[Note]:
+def _runtime_notes(services: Services, agent: str, earlier: list[RunState]) -> list[Note]:
     """Report the date and late outcomes as messages, so the system prompt stays cacheable."""
     notes = {f"Today is {datetime.now(services.config.zone):%A, %Y-%m-%d}.": "date"}
+    if _GIVES_THE_DATE.search(services.config.agent_configs()[agent].instructions):
+        notes = {}  # a business date, which a second date would contradict
     notes |= {
         f"[From the record] {line}": "record" for state in earlier for line in settled_since(state)
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from mapae.tools import Tool
+from mapae.values import JsonObject
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,9 @@ _RULED_OUT = re.compile(
 _USERS_OWN = re.compile(r"\bI(?:'ll| will)(?! need| have) \w+", re.IGNORECASE)
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
 _AND = re.compile(r"\b(?:and|then)\b|(?<=고),? ", re.IGNORECASE)
+_THEN_A_VERB = re.compile(
+    r"\b(?:and|then) \w+ (?:it|them|him|her|his|their|the|an?)\b|(?:하|주시)고,? "
+)
 _EITHER = re.compile(r"\b(?:if|unless|or|otherwise)\b|면[ ,]|거나|경우", re.IGNORECASE)
 _BEYOND = re.compile(
     r"\b(?:other|both|all|every|except|rest|not|too|also)\b"
@@ -119,7 +123,7 @@ _QUESTION = re.compile(
 )
 _TELL_ME = re.compile(
     r"^(?:please |just |(?:can|could) you )*(?:tell|show|give) me\b(?!.* and )"
-    r"|(?:알려|확인해|조회해) ?[주줘]\w*\W*$|(?:얼마|언제|몇|뭐|무엇|어디|어떻게).*\?$",
+    r"|(?:알려|확인해|조회해|봐) ?[주줘]\w*\W*$|(?:얼마|언제|몇|뭐|무엇|어디|어떻게).*\?$",
     re.IGNORECASE,
 )
 _POLITE = re.compile(
@@ -181,7 +185,8 @@ def _compile(use: str, vocabulary: dict[str, _Words]) -> re.Pattern[str]:
                 *filter(None, [words.phrases]),
                 rf"(?<!the )(?<!a )\b(?:{bases})\b",
                 rf"(?<!부)(?:{nouns})(?={_AS_A_REQUEST})",
-                *_korean(words, 0),
+                *(rf"{verb}(?! ?[둔뒀놓놨])" for verb in _korean(words, 0)),  # not 막아 둔 것
+                rf"\b(?:need|want)s?(?: (?!to\b)[\w']+){{1,3}} (?:{pasts})(?=[.,!;\n]|$)",
             ],
             "did": [
                 rf"\b(?:I|we)(?:'ve| have)? {adverb}(?:{pasts})\b",
@@ -265,6 +270,14 @@ def joins_two(request: str) -> bool:
     return sum(bool(asked_for(part)) for part in parts) > 1 and not _EITHER.search(request)
 
 
+def has_several_parts(request: str) -> bool:
+    """Return whether the request may ask for more than one action, together or as alternatives."""
+    text = request[:_MAX_CHARS]
+    parts = (part for sentence in sentences(text) for part in _AND.split(sentence))
+    is_joined = sum(bool(asked_for(part)) for part in parts) > 1 or _THEN_A_VERB.search(text)
+    return bool(is_joined) or (bool(_EITHER.search(text)) and len(asked_for(text)) > 1)
+
+
 def goes_beyond(request: str) -> bool:
     """Return whether the request may mean records that it does not name, as in "the other one"."""
     return bool(_BEYOND.search(request[:_MAX_CHARS]))
@@ -284,9 +297,25 @@ def actions_of(tool: Tool) -> frozenset[str]:
     """Infer a tool's actions from its name and its description's first sentence."""
     name = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", tool.name)
     about = tool.description.split(". ")[0]
+    parts = {n: p for n, p in tool.spec.parameters["properties"].items() if isinstance(p, dict)}
+    choices = " ".join(str(choice) for part in parts.values() for choice in part.get("enum", ()))
     found = _found("asked", name) or _found("asked", about) or _found("named", about)
+    found = found or _found("asked", choices)  # as in `place_order(side="buy")`
+    if switched_to({field: True for field, part in parts.items() if part.get("type") == "boolean"}):
+        found |= {"block", "unblock"}
     leading = _pattern("asked").match(about)
     return frozenset(found | {leading.lastgroup or ""} - {_ANY} if leading else found)
+
+
+def switched_to(arguments: JsonObject) -> set[str]:
+    """Return the action that a call's switch stands for: `locked=False` unblocks."""
+    return {
+        action if is_on else other
+        for name, is_on in arguments.items()
+        if isinstance(is_on, bool)
+        for action in named_in(re.sub(r"(?i)active", "activated", name.replace("_", " ")))
+        for other in opposites(action) & {"block", "unblock"}
+    }
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ from typing import NamedTuple
 MAX_VALUE = 10**27
 """Decimal arithmetic would round a larger amount that is written with units."""
 
+PERCENT = re.compile(r" ?(?:%|per ?cent|퍼센트|프로)")
+"""Matches after a number."""
+
 _DIGITS = r"(?>\d{1,3}(?:[,，]\d{3}){1,9}(?!\d)|\d{1,30})(?:\.\d{1,30})?+"
 
 _KOREAN_DIGITS = {word: Decimal(n) for n, word in enumerate("일이삼사오육칠팔구", 1)}

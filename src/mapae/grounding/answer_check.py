@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 
-from mapae.grounding import actions
+from mapae.grounding import actions, kinds
 from mapae.grounding.actions import Statement
-from mapae.grounding.amounts import Amount, amounts
+from mapae.grounding.amounts import PERCENT, Amount, amounts
 from mapae.grounding.arguments import as_number
 from mapae.grounding.known_values import CALCULATE, KnownValues
 from mapae.grounding.value_source import ValueSource
@@ -31,7 +31,6 @@ _IDENTIFIER = re.compile(
     re.ASCII,
 )
 _LIST_NUMBER = re.compile(r"^[ \t]*\d{1,3}[.)](?= \S)", re.MULTILINE)
-_PERCENT = re.compile(r" ?(?:%|per ?cent|퍼센트|프로)")
 _ROUGHLY = re.compile(
     r"(?:\b(?:about|around|roughly|approximately|nearly|almost)|약|대략|~) ?[$₩€]?$", re.IGNORECASE
 )
@@ -137,7 +136,7 @@ class AnswerCheck:
 
     def _holds(self, text: str, amount: Amount) -> bool:
         value, written = abs(amount.value), text[amount.start : amount.end]
-        forms = {value, value.scaleb(-2)} if _PERCENT.match(text, amount.end) else {value}
+        forms = {value, value.scaleb(-2)} if PERCENT.match(text, amount.end) else {value}
         sources = [source for source in self._sources if not _only_repeats(source, value)]
         # First, since finding a word costs far less than parsing every amount in a result.
         if any(s.mentions(word) for word in {written, squeezed_number(value)} for s in sources):
@@ -211,6 +210,7 @@ class AnswerCheck:
         if action not in self._requested and (
             # "I have submitted the refund", and "it has been sent to your card".
             (action in ("create", "update") and ran & actions.named_in(statement.phrase))
+            or (action == "update" and ran and self._quotes_a_result(statement, calls))
             or (action in ("transfer", "pay") and "refund" in ran and statement.use == "was_done")
         ):
             return True
@@ -220,6 +220,18 @@ class AnswerCheck:
             return True
         # A lookup may have shown that it was done before.
         return action in self._seen if action else bool(self._seen & self._requested)
+
+    def _quotes_a_result(self, statement: Statement, changes: list[Call]) -> bool:
+        """Detect "the balance has been updated to 7,750", which reports a change's effect."""
+        ids = {call.id for call in changes}
+        results = [source for source in self._read if source.call in ids]
+        said = {amount.value for amount in amounts(statement.text)}
+        about = set(kinds.words(statement.phrase))
+        return any(
+            field.kind in about and as_number(field.value) in said
+            for source in results
+            for field in source.fields
+        )
 
     @cached_property
     def _seen(self) -> set[str]:

@@ -1,16 +1,18 @@
-"""Evaluates a request's numeric condition, as in "if the limit is under 2,000,000, raise it"."""
+"""Evaluates a request's condition, as in "if the limit is under 2,000,000, raise it"."""
 
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
 from mapae.grounding.known_values import CALCULATE
-from mapae.grounding.value_source import ValueSource, mentioned
+from mapae.grounding.value_source import ValueSource, best_match, mentioned
 from mapae.values import Json
+
+MAX_FIELDS = 300
 
 _Compare = Callable[[Decimal, Decimal], bool]
 
@@ -25,7 +27,18 @@ _COMPARISONS: list[tuple[_Compare, str, str]] = [
     (operator.lt, r"under|below|(?:less|lower|fewer) than", r"미만|안 ?되|보다 ?[적작낮]|아래"),
     (operator.gt, r"over|above|exceeds?|(?:more|higher|greater) than", r"초과|넘|보다 ?[많크높]"),
 ]
-_UNIT = r" ?(?:won|krw|dollars?|points?|원|점|개|건)?[을를이가]? ?"
+_UNITS = {
+    "month": "개월|달|months?",
+    "day": "일|days?",
+    "km": "km|킬로(?:미터)?",
+    "kg": "kg",
+    "mile": "마일|miles?",
+    "share": "주|shares?",
+    "point": "점|포인트|points?",
+}
+"""By the word that a field in this unit has in its name."""
+_UNIT = rf" ?(?:{'|'.join(_UNITS.values())}|won|krw|dollars?|원|개|건|회)?[을를이가]? ?"
+_NEGATION = re.compile(r"n't|\b(?:not|no|unless|un\w+ed)\b|않|안 |없|아니", re.IGNORECASE)
 _OTHERWISE = re.compile(
     r"\botherwise\b|\bif not\b|\belse\b|\bif it(?:'s| is| does)(?: not|n't),"
     r"|(?<=[,고] )(?:안 \S+|\S+지 않으)면|아니면|그렇지 않으면|그 ?외에",
@@ -40,7 +53,7 @@ _ANY_CONDITION = re.compile(
     re.IGNORECASE,
 )
 _IF = re.compile(r"\b(?:if|provided|as long as)\b", re.IGNORECASE)
-_KOREAN_IF = re.compile(r"\S*(?:면|경우|[일을] 때)| (?:\S+ )?\S*(?:면|경우)")
+_KOREAN_IF = re.compile(r"\S*(?:면|경우|[일을] 때)|\S{0,2} (?:\S+ )?\S*(?:면|경우)")
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,7 @@ class Condition:
     limit: Decimal
     subject: str
     """The words before the comparison."""
+    unit: str
     is_negated: bool = False
 
     def holds_for(self, value: Decimal) -> bool:
@@ -92,6 +106,25 @@ def is_met(
     return outcomes.pop() if len(outcomes) == 1 else None
 
 
+def has_status(does: frozenset[str], request: str, sources: Sequence[ValueSource]) -> bool:
+    """Return whether a record has the status in "if it is still open, cancel it"."""
+    then = _OTHERWISE.split(request[:4000])[0]
+    sentences = [one for one in actions.sentences(then) if is_conditional(one)]
+    if len(sentences) != 1 or not does & actions.asked_for(sentences[0]):
+        return False
+    if _NEGATION.search(then) or len(_ANY_CONDITION.findall(then)) > 1 or any(_conditions(then)):
+        return False
+    said = ValueSource("user", then)
+    return any(
+        isinstance(field.value, str)
+        and said.mentions(field.value)
+        and (len(field.rows) < 2 or best_match(field.rows, said, "") is field.record)
+        for source in sources
+        for field in source.fields[:MAX_FIELDS]
+        if kinds.words(field.name)[-1:] in (("status",), ("state",))
+    )
+
+
 def _compared(
     condition: Condition, results: list[ValueSource], records: Sequence[Json]
 ) -> list[Decimal]:
@@ -107,8 +140,13 @@ def _compared(
         for field in source.fields
         if type(field.value) in (int, float) and not kinds.is_identifier(field.name)
     ]
+    in_unit = [field for field in figures if condition.unit in kinds.words(field.name)]
+    figures = in_unit or figures
     by_name = [field for field in figures if field.kind in said - {"amount"}]
     named = [field for field in by_name or figures if mentioned(field.record, subject, "")]
+    # Of a stock's price and its number of shares, only one is near 41,000.
+    near = {f.name for f in named if condition.limit / 100 < abs(f.value) < condition.limit * 100}
+    named = [field for field in named if field.name in near] or named
     # A request may name a record on the way too, such as the policy that a claim is under.
     latest = {field.name for field in named if field.record is named[-1].record}
     named = [field for field in named if field.name in latest]
@@ -129,13 +167,15 @@ def _condition_on(does: frozenset[str], request: str) -> Condition | None:
         return condition
     if does & actions.asked_for(then):
         return None
-    return Condition(condition.compare, condition.limit, condition.subject, is_negated=True)
+    return replace(condition, is_negated=True)
 
 
 def _conditions(text: str) -> Iterator[Condition]:
     for amount in amounts(text):
         if compare := _comparison(text, amount):
-            yield Condition(compare, amount.value, text[: amount.start])
+            after = text[amount.end :].lower()
+            units = (unit for unit, words in _UNITS.items() if re.match(f" ?(?:{words})", after))
+            yield Condition(compare, amount.value, text[: amount.start], next(units, ""))
 
 
 def _comparison(text: str, amount: Amount) -> _Compare | None:

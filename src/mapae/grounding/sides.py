@@ -18,10 +18,14 @@ _AFTER = re.compile(r"(?: ?(?:고객님|님|씨|의|계좌|통장|번))*(?:(에�
 def is_contradicted(field: str, words: Iterable[str], request: str) -> bool:
     """Return whether the request puts these words only on the other side from the field's."""
     side = next((s for s, names in _FIELD_WORDS.items() if names & set(kinds.words(field))), "")
-    said = {
-        _side(request, at) for word in words for at in re.finditer(re.escape(word), request, re.I)
-    }
-    return bool(side and said - {""}) and side not in said
+    said = said_of(words, request)
+    return bool(side and said) and side not in said
+
+
+def said_of(words: Iterable[str], request: str) -> set[str]:
+    """Return the sides, `from` and `to`, on which the request puts these words."""
+    places = (at for word in words for at in re.finditer(re.escape(word), request, re.IGNORECASE))
+    return {_side(request, at) for at in places} - {""}
 
 
 def _side(request: str, word: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     r"(?<![A-Za-z\d_,./#-])#?([A-Za-z\d]+(?:[-_./][A-Za-z\d]+)*+)(?![A-Za-z\d_]|[,:]\d)"
 )
 _NOT_AN_ID = re.compile(
-    r" ?(?:[십백천만억원%년월일개건명시분]|won|krw|dollar|day|month|st\b|th\b)", re.IGNORECASE
+    r" ?(?:[십백천만억원%년월일개건명시분]|won|krw|dollar|day|month|more|st\b|th\b)", re.IGNORECASE
 )
 _NUMBER_OR_DATE = re.compile(r"\d+\.\d+|\d{1,2}/\d{1,2}|\d{4}[./]\d\d?[./]\d\d?|\d+(?:st|nd|rd|th)")
 _LETTER_CODE = re.compile(r"[A-Z]{5,}|[A-Za-z]{2,}(?:[._][A-Za-z]+)+|[A-Z]{2,}(?:-[A-Z]+)+")
@@ -29,6 +29,7 @@ _MONTH = re.compile(
     rf"|\b(?P<name>(?:{'|'.join(_MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)\b"
     r"(?: (?P<after>20\d\d))?"
 )
+_YEAR = re.compile(r"(?<![\w,.#-])(20\d\d)(?:년|\b(?![,.-]\d| ?won))")
 _CAPITALISED = r"\b(?!(?:I|Please|The|Check|Find|Look|Tell|Show|Get|Is|Has|Did|Does|Was|Can|If|For"
 _CAPITALISED += r"|Hi|Give|Customer|Caller|Client|Member|Mr|Mrs|Ms)\b)[A-Z][a-z]+"
 _FULL_NAME = re.compile(rf"{_CAPITALISED}(?:[ -][A-Z][a-z-]+){{1,3}}(?:(?<=Ltd|Inc)\.)?")
@@ -87,6 +88,10 @@ def months_in(text: str) -> list[tuple[int, int]]:
         month = _MONTHS.index(name) + 1 if name else int(match["korean"] or match["iso"])
         months += [(int(year), month)] if 1 <= month <= 12 else []
     return list(dict.fromkeys(months))
+
+
+def years_in(text: str) -> list[int]:
+    return list(dict.fromkeys(map(int, _YEAR.findall(text[:MAX_TEXT_CHARS]))))
 
 
 def full_names_in(text: str) -> list[str]:

@@ -37,6 +37,8 @@ class Parameter:
     """The words that describe it. A masked value fits if its kind is one of them."""
     month_format: str = ""
     """How to write a month, if it takes one and its tool says how."""
+    takes_a_title: bool = False
+    """True for a read's bare noun, such as `stock`, which may be given in the user's words."""
 
     def can_hold(self, value: Json) -> bool:
         """Return whether the type admits the value. A number does not admit a name."""
@@ -71,7 +73,8 @@ class ToolKinds:
         self.reads = list(filter(can_look_up, tools))
         self._records = {kind for tool in self.reads for kind in _records_of(tool)}
         self._keys = _shared_keys(self.reads)
-        self._records |= set(map(kinds.kind_of, self._keys)) - {""}
+        self._codes = {code for tool in self.reads for code in _codes_found_by(tool)}
+        self._records |= set(map(kinds.kind_of, self._keys | self._codes)) - {""}
         self._topics = {word for tool in self.reads for word in topic_of(tool)}
         self._parameters = {tool.name: self._read_parameters(tool) for tool in tools}
         self.taken = self.taken_by(tools)
@@ -93,7 +96,8 @@ class ToolKinds:
 
     def gives(self, tool: Tool) -> set[str]:
         """Return the kinds that a read provides, other than those that it takes."""
-        return self._gives.get(tool.name, set()) - self.taken_by([tool])
+        by_title = {p.kind for p in self.parameters(tool).values() if p.takes_a_title}
+        return self._gives.get(tool.name, set()) - (self.taken_by([tool]) - by_title)
 
     def arguments(self, tool: Tool, values: JsonObject) -> list[Argument]:
         """Return the judged arguments, with those whose names alone do not mark them."""
@@ -143,6 +147,7 @@ class ToolKinds:
             or kind in kinds.PEOPLE
             or (is_noun and name in self._keys)
             or (is_noun and (tool.changes or "integer" in declared_types(parts)))
+            or (tool.changes and name in self._codes)
         )
         is_needed = is_private and name in schema["required"] and not is_choice and kind != "name"
         form = _MONTH_FORMAT.search(f"{about} {tool.description}")
@@ -150,7 +155,9 @@ class ToolKinds:
         month = f"{{year}}{form[1]}{{month:02}}" if form and is_month else ""
         if name == "month" and name in schema["required"] and not form:
             month = "{month}" if "integer" in declared_types(parts) else ""
-        return Parameter(name, parts, kind, is_needed, is_search, frozenset(accepts - {""}), month)
+        takes_a_title = is_noun and not is_private and kind != "name"
+        words = frozenset(accepts - {""})
+        return Parameter(name, parts, kind, is_needed, is_search, words, month, takes_a_title)
 
     def _kind(self, tool: Tool, name: str) -> str:
         kind, subject = kinds.kind_of(name), kinds.subject_of(tool.name)
@@ -191,6 +198,13 @@ def _shared_keys(reads: list[Tool]) -> set[str]:
         if (name := path.rpartition(".")[2]) not in read.spec.parameters["properties"]
     }
     return leading & {name for read in reads for name in read.spec.parameters["required"]}
+
+
+def _codes_found_by(read: Tool) -> set[str]:
+    """Return `stock_code` for a read that takes a `stock`. Such a code need not be remembered."""
+    nouns = {name for name in read.spec.parameters["required"] if not kinds.is_identifier(name)}
+    names = (path.rpartition(".")[2] for path in read.result_fields())
+    return {name for name in names if kinds.is_identifier(name) and kinds.kind_of(name) in nouns}
 
 
 def _records_of(read: Tool) -> set[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from mapae.grounding import kinds
-from mapae.grounding.amounts import amounts, has_count
+from mapae.grounding.amounts import Amount, amounts, has_count
 from mapae.grounding.arguments import PLACEHOLDER, Argument, as_number
 from mapae.values import Json, JsonObject, leaves, to_text
 
@@ -18,6 +18,7 @@ _WORD_START = re.compile(
 )
 _WORD_END = re.compile(r"(?![a-z\d]|-[a-z\d]|[.:/]\d|(?<!\d{4}),\d{3}(?!\d))")
 _ANYWHERE = re.compile("")
+_BEFORE_A_PRONOUN = re.compile(r"\b(?:that|this|which|other|no|the|make|each|last|new|old) $", re.I)
 _DIGIT = re.compile(r"\d")
 _LARGER_UNITS = {"day": (r"\bweek|주일|\d ?주", 7), "month": (r"\byear|(?<!\d{4})년", 12)}
 _WORD = re.compile(r"[A-Za-z]{3,}|[가-힣]{2,}")
@@ -88,7 +89,7 @@ class ValueSource:
             if (number := as_number(value)) is not None:
                 found.append(number)
             elif isinstance(value, str):
-                found += (amount.value for amount in amounts(value))
+                found += (a.value for a in amounts(value) if not self._is_a_pronoun(value, a))
         return dict.fromkeys(number for value in found for number in (value, abs(value)))
 
     @cached_property
@@ -168,6 +169,12 @@ class ValueSource:
     def _has_percent(self) -> bool:
         return any(word in self.lowered for word in ("%", "percent", "퍼센트", "프로"))
 
+    def _is_a_pronoun(self, text: str, amount: Amount) -> bool:
+        """Detect the "one" of "that one", and of the instructions' "never make one up"."""
+        if amount.value != 1 or text[amount.start : amount.end].lower() != "one":
+            return False
+        return bool(_BEFORE_A_PRONOUN.search(text, max(0, amount.start - 8), amount.start))
+
     def _repeats(self, value: Json) -> bool:
         """Return whether the value is, or is part of, an argument of the read itself."""
         wanted = squeezed(value)
@@ -197,6 +204,13 @@ def mentioned(record: Json, request: ValueSource, kind: str) -> set[str]:
             words = [w for w in _WORD.findall(title) if not kind or kinds.kind_of(w) != kind]
             found |= {w for w in words if w in translated or (not w.isascii() and w in text)}
     return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
+
+
+def best_match(rows: Sequence[Json], request: ValueSource, kind: str) -> Json:
+    """Return the row that the request describes better than any other, or None."""
+    scores = [len(mentioned(row, request, kind)) for row in rows]
+    best = max(scores, default=0)
+    return rows[scores.index(best)] if best and scores.count(best) == 1 else None
 
 
 def is_another_sort(title: str, request: str) -> bool:

@@ -250,7 +250,8 @@ async def test_decompose_is_bounded_in_depth_and_width(open_runtime):
     def model(request):
         if not request.schema:
             return "Solved."
-        return json.dumps({"parts": ["a", "b"] if "wrong" in text(request) else ["a", "b", "c"]})
+        parts = [f"{letter}{len(runtime.model.requests)}" for letter in "abc"]
+        return json.dumps({"parts": parts[:2] if "wrong" in text(request) else parts})
 
     agents = {"default": {"pattern": "decompose", "depth": 2, "width": 2}}
     runtime = await open_runtime(model, agents=agents)
@@ -259,6 +260,27 @@ async def test_decompose_is_bounded_in_depth_and_width(open_runtime):
         e.path for e in await runtime.events(run, everything=True) if e.type == "agent_started"
     ]
     assert [len(path) for path in started if path[-1] == "solve"] == [3] * 4
+
+
+@pytest.mark.parametrize(
+    ("task", "parts", "is_split"),
+    [
+        ("Sales in March and April?", ["Sales in March?", "Sales in April?"], True),
+        ("Sales from March to May?", ["Sales in March?", "Sales in April and May?"], True),
+        ("Sales in March?", ["Sales in January?", "Sales in February?"], False),
+        ("Sales in May?", ["Sales in May?", "Stock in May?"], False),
+        ("Cancel O-35 and check P-6.", ["Look at O-35.", "Check P-6."], False),
+    ],
+)
+async def test_decompose_solves_a_task_whole_if_its_parts_stray(
+    open_runtime, task, parts, is_split
+):
+    def model(request):
+        return json.dumps({"parts": parts}) if request.schema else "Solved."
+
+    runtime = await open_runtime(model, agents={"default": {"pattern": "decompose", "depth": 1}})
+    events = await runtime.events((await runtime.run(task)).run, everything=True)
+    assert any(e.type == "agent_started" and e.path == ("part 1",) for e in events) is is_split
 
 
 async def test_a_step_name_used_twice_is_an_error(open_runtime):

@@ -1,5 +1,6 @@
 """The `sequence`, `parallel` and `decompose` patterns."""
 
+import re
 from functools import partial
 
 from mapae.agents.patterns.structured_output import object_schema, structured
@@ -7,7 +8,11 @@ from mapae.agents.patterns.subtasks import Subtask, conclude, run_subtask, with_
 from mapae.agents.prompts import prompt
 from mapae.agents.run import Run
 from mapae.control_flow import Failed
+from mapae.grounding import actions
+from mapae.grounding.text_values import months_in
 from mapae.messages import system
+
+_A_SPAN = re.compile(r"(?i)\b(?:to|through|until|since|between|last|previous)\b|~|까지|부터|지난")
 
 
 async def sequence(run: Run) -> str:
@@ -55,4 +60,14 @@ async def _split(run: Run) -> list[str]:
         split = await structured(run, "split", messages, schema, model=model, show_schema=False)
     except Failed:
         return []  # what cannot be split is solved whole
-    return list(dict.fromkeys(split["parts"]))
+    parts = list(dict.fromkeys(split["parts"]))
+    return parts if _is_faithful(run.request, parts) else []
+
+
+def _is_faithful(task: str, parts: list[str]) -> bool:
+    """A small model splits March's sales into January's and February's, or drops a change."""
+    months = {month for _, month in months_in(task)}
+    others = {month for part in parts for _, month in months_in(part)} - months
+    if task in parts or (months and others and not _A_SPAN.search(task)):
+        return False
+    return actions.asked_for(task) <= set[str]().union(*map(actions.asked_for, parts))

@@ -7,9 +7,9 @@ from functools import cache
 from mapae.agents.steering import calculation
 from mapae.agents.steering.state import (
     ANSWER,
-    ANSWER_NOW,
     NEXT_CALL,
     NOT_MET,
+    NOTHING_FOUND,
     Correction,
     SteeringState,
     record_hint,
@@ -19,7 +19,7 @@ from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import amounts
 from mapae.grounding.answer_check import AnswerCheck
 from mapae.grounding.conditions import is_conditional
-from mapae.grounding.text_values import months_in
+from mapae.grounding.known_values import found_nothing
 from mapae.values import Json, to_text, truncate
 
 MAX_RETRIES = 2
@@ -29,13 +29,15 @@ OWN_WORDS = "Answer me in your own words."
 CALL_ALONE = "That call did not run. Write it again, with no other text."
 
 _A_CALL = re.compile(r'\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"arguments"')
-_ECHO = re.compile(f"{NEXT_CALL}|Not run: ")
+_ECHO = re.compile(f"{NEXT_CALL}|Not run: |Now this one: ")
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
     r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
     r"|없|못|이미|알려 ?주|말씀해|입력해|제공해",
     re.IGNORECASE,
 )
+_DENIES = re.compile(r"n't|\b(?:no|not|none|nothing|zero|0)\b|없|않|못", re.IGNORECASE)
+_SAYS_FOUND = re.compile(r"\b(?:found|has|have|there (?:is|are))\b|있습니다|찾았", re.IGNORECASE)
 _ANNOUNCES = re.compile(r"\b(?:I'll|will|should be|can be) (?!not)|겠습니다", re.IGNORECASE)
 _GIVES_UP = re.compile(
     r"\b(?:not|un) ?(?:available|provided|specified|listed|included)|\bno (?:information|details)"
@@ -73,11 +75,15 @@ class AnswerSteering:
         check = AnswerCheck(self._state.known, self._state.tools)
         figures = check.figures(answer) if self._may_redo_figures else []
         claims = check.claims(answer)
+        is_false_report = any(claim.use in ("did", "was_done") for claim in claims)
         if not (self._state.warnings("guess") or self._state.warnings("doubt")):  # told to ask
             claims += check.needless_questions(answer)
         return (
             self._for_call_as_text(answer)
+            or self._for_miscopied(figures)
             or self._for_stall(answer, is_unsupported=bool(claims or figures))
+            or self._for_invented_record(answer)
+            or (self._for_missing_change(claims, answer) if is_false_report else None)
             or self._for_figures(figures, answer)
             or self._for_missing_change(claims, answer)
             or self._for_echo(answer)
@@ -97,17 +103,17 @@ class AnswerSteering:
     def _for_stall(self, answer: str, is_unsupported: bool) -> Correction | None:
         """Correct an answer that gives up while a lookup could find the record it names."""
         state = self._state
-        if state.count("stalled") >= MAX_RETRIES * 2 or state.has_proposed:
+        if state.count("stalled") >= MAX_RETRIES * 2 or state.has_proposed or state.has_asked:
             return None
         changes = state.requested_changes()
-        has_months = state.constrains and len(months_in(state.request)) > 1
-        if has_months and (rest := state.lookups().other_months()):
+        if state.constrains and (rest := state.repeats_needed()):
             return state.to_lookups("stalled", rest, set())
         if state.is_ruled_out_by_figures and not state.lookups_still_needed():
             return None
         has_read = any(source.role == "tool" for source in state.known.sources)
+        is_corrected = state.made or self._is_in_wrong_language(answer)
         is_suspect = (
-            is_unsupported or state.made or _STALLS.search(answer) or _GIVES_UP.search(answer)
+            is_unsupported or is_corrected or _STALLS.search(answer) or _GIVES_UP.search(answer)
         )
         if not (is_suspect or (state.constrains and (changes or not has_read))):
             return self._for_unread_subject(answer)
@@ -126,6 +132,7 @@ class AnswerSteering:
         if is_suspect and not (found or has_read):
             found = lookups.sure()
         has_answered = has_read and not is_unsupported and any(amounts(answer))
+        has_answered |= has_read and calculation.is_worked_out(answer, state.known)
         if is_suspect and state.constrains and not found and not (has_answered and not changes):
             found = state.lookups_still_needed()
         is_repeat = not state.constrains and state.count("stalled")
@@ -141,6 +148,26 @@ class AnswerSteering:
         found = lookups.closest(lookups.sure(), omitted)
         return state.to_lookups("stalled", found, set()) if found else None
 
+    def _for_miscopied(self, figures: list[str]) -> Correction | None:
+        state = self._state
+        if not figures or state.count("figure") or (state.last and state.last.reason == "language"):
+            return None
+        if not (meant := calculation.miscopied(figures[0], state.known)):
+            return None
+        feedback = f"The figure is {meant:,}.\n\n{state.repeated}\n\n{state.wording.answer}"
+        return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
+
+    def _for_invented_record(self, answer: str) -> Correction | None:
+        """Correct "he has been found", when every lookup came back empty."""
+        state = self._state
+        results = [source for source in state.known.sources if source.role == "tool"]
+        if not (state.constrains and results and all(found_nothing(r.value) for r in results)):
+            return None
+        is_told = any(NOTHING_FOUND in correction.feedback for correction in state.made)
+        if is_told or _DENIES.search(answer) or not _SAYS_FOUND.search(answer):
+            return None
+        return Correction(reason="not_found", feedback=NOTHING_FOUND, left_out=[ANSWER])
+
     def _for_figures(self, figures: list[str], answer: str) -> Correction | None:
         state = self._state
         if not figures:
@@ -150,15 +177,12 @@ class AnswerSteering:
                 return None  # it had no more retries before it was translated
             feedback = f"{', '.join(figures[:5])} is wrong. Say it again, copying the digits."
             return Correction(reason="figure", about=figures, feedback=feedback)
-        if not state.count("figure") and (meant := calculation.miscopied(figures[0], state.known)):
-            feedback = f"{figures[0]} is wrong. The figure is {meant:,}. Say it again."
-            return Correction(reason="figure", about=figures, feedback=feedback)
         if state.constrains and state.may_misread_amounts and is_conditional(state.request):
             feedback = state.reminder()
             return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         if not state.count("figure") and (row := self._row_asked_about()):
             hint = record_hint("I mean this one", row)
-            feedback = f"{hint}\n\n{state.repeated}\n\n{ANSWER_NOW}"
+            feedback = f"{hint}\n\n{state.repeated}\n\n{state.wording.answer}"
             return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         is_worked_out = calculation.is_worked_out(
             answer, state.known
@@ -215,7 +239,7 @@ class AnswerSteering:
         if state.is_ruled_out_by_figures:
             advice = NOT_MET
         elif actions.only_asks(state.request):
-            advice = ANSWER_NOW
+            advice = state.wording.answer
         elif state.has_proposed or state.warnings("doubt") or not state.tools:
             advice = "Tell me what really happened."
         else:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import islice
 
 from mapae.grounding import kinds
-from mapae.grounding.amounts import amounts
+from mapae.grounding.amounts import PERCENT, amounts
 from mapae.grounding.known_values import CALCULATE, KnownValues
 from mapae.grounding.text_values import MAX_TEXT_CHARS, identifiers_in
 from mapae.grounding.value_source import Field, ValueSource, mentioned
@@ -29,7 +29,6 @@ _ASKS_FOR_A_TOTAL = re.compile(
 )
 _EXCLUDES = re.compile(r"\b(?:except|excluding|without|other|apart)\b|빼|제외|말고", re.IGNORECASE)
 _HALF = r"\bhalf\b|절반|반만|반액|반으로"
-_PERCENT = re.compile(" ?(?:%|percent|퍼센트|프로)")
 _IMPLIES = {
     rf"{_HALF}|\b(?:double|twice)\b|두 ?배": ["2"],
     r"\b(?:third|triple)\b|세 ?배": ["3"],
@@ -69,7 +68,7 @@ def _series(known: KnownValues, request: str) -> list[Field]:
     """Return the figures to add for "roaming in May and June together": one from each result."""
     results = [source for source in known.sources if source.role == "tool" and source.seq]
     results = [result for result in results if result.name == results[-1].name]
-    if len(results) < 2 or not _ASKS_FOR_A_TOTAL.search(request) or _EXCLUDES.search(request):
+    if len(results) < 2 or not asks_for_a_total(request) or _EXCLUDES.search(request):
         return []
     found = list(filter(None, (named_figure(result, request) for result in results)))
     return found if len(found) == len(results) else []
@@ -109,7 +108,7 @@ def _operands(request: str) -> list[tuple[Decimal, bool]]:
     """Return the request's numbers that are not identifiers, and whether each is a percentage."""
     ids = identifiers_in(request, ())
     return [
-        (amount.value, bool(_PERCENT.match(request, amount.end)))
+        (amount.value, bool(PERCENT.match(request, amount.end)))
         for amount in amounts(request[:MAX_TEXT_CHARS])
         if request[amount.start : amount.end] not in ids or request.endswith("by ", 0, amount.start)
     ]
@@ -124,9 +123,13 @@ def _spec(expression: JsonObject) -> ToolSpec:
     return ToolSpec(name=CALCULATE, description="", parameters=parameters)
 
 
+def asks_for_a_total(request: str) -> bool:
+    return bool(_ASKS_FOR_A_TOTAL.search(request))
+
+
 def total_is_missing(known: KnownValues, request: str) -> bool:
     """Return whether a requested total of a list has not been calculated yet."""
-    if not _ASKS_FOR_A_TOTAL.search(request):
+    if not asks_for_a_total(request):
         return False
     results = [source for source in known.sources if source.role == "tool"]
     figures = (
@@ -145,9 +148,14 @@ def miscopied(figure: str, known: KnownValues) -> Decimal | None:
 
 def is_asked_for(request: str) -> bool:
     """Return whether the request may need arithmetic. "How much" alone does not."""
+    return bool(_operands(request)) or has_cue(request)
+
+
+def has_cue(request: str) -> bool:
+    """Return whether the request has a word such as "total", "twice" or "percent"."""
     rest = re.sub("(?i)how much|얼마", "", request)
     cues = (_PUTS_TOGETHER.pattern, _ASKS_FOR_A_TOTAL.pattern, *_IMPLIES)
-    return bool(_operands(request)) or any(re.search(cue, rest, re.IGNORECASE) for cue in cues)
+    return any(re.search(cue, rest, re.IGNORECASE) for cue in cues)
 
 
 def is_worked_out(answer: str, known: KnownValues) -> bool:

@@ -3,11 +3,21 @@
 import re
 
 from mapae.agents.steering.change_check import ChangeCheck
-from mapae.agents.steering.state import ANSWER_NOW, Correction, Reason, SteeringState, record_hint
+from mapae.agents.steering.lookups import Lookup
+from mapae.agents.steering.state import (
+    ASK_ME,
+    NEXT_CALL,
+    NOTHING_FOUND,
+    Correction,
+    Reason,
+    SteeringState,
+    record_hint,
+)
 from mapae.agents.steering.tracer import Tracer, named_guesses, written_call
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import amounts
 from mapae.grounding.known_values import CALCULATE, found_nothing
+from mapae.grounding.tool_kinds import can_look_up
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
 
@@ -31,20 +41,34 @@ class CallSteering:
             lookups, wanted = self._tracer.lookups_for_sum(calls[0])
             if lookups:
                 return state.to_lookups("guess", lookups, wanted, left_out=[c.id for c in calls])
+        if retry := next(filter(None, map(self._with_other_arguments, calls)), None):
+            return retry
         if all(map(_found_nothing, calls)):
             return self._after_nothing_found(calls)
         if not any(call.is_change for call in calls):
             return self._after_reads(calls)
         if state.made and state.has_proposed and state.due_changes():
             return Correction(reason="reminder", feedback=state.reminder())
-        return self._after_one_of_several(calls[-1]) if state.made and state.constrains else None
+        if not (state.made and state.constrains):
+            return None
+        return self._after_one_of_several(calls[-1]) or self._after_last_change(calls[-1])
+
+    def _after_last_change(self, call: Call) -> Correction | None:
+        """Ask for the answer, or a small model would copy the prompt for the call."""
+        state = self._state
+        was_prompted = state.last and state.last.feedback.endswith(NEXT_CALL)
+        if not (was_prompted and call.result and call.result.status == "ok"):
+            return None
+        if actions.has_several_parts(state.request):
+            return None
+        return Correction(reason="reminder", feedback=state.wording.report)
 
     def _after_one_of_several(self, call: Call) -> Correction | None:
         """Prompt for the next record, since a small model stops after the first of "both"."""
         if not (call.is_change and call.result and call.result.status == "ok"):
             return None
         for _, tool, traces in self._tracer.traced([call]):
-            if record := ChangeCheck(self._state, call, tool, traces).next_record():
+            if record := ChangeCheck(self._state, call, tool, traces).records.next_record():
                 hint = record_hint("Now this one", record)
                 if not any(hint in correction.feedback for correction in self._state.made):
                     feedback = f"{hint}\n\n{self._state.nudge([tool])}"
@@ -56,6 +80,8 @@ class CallSteering:
         state, last = self._state, self._state.last
         if last and last.choices:
             reason, wanted = last.reason, set(last.wanted)
+        elif state.constrains and state.made and (rest := state.repeats_needed()):
+            return state.to_lookups("stalled", rest, set())
         elif state.constrains and state.has_guessed and not state.has_proposed:
             changes = state.requested_changes()
             if not changes:
@@ -69,7 +95,11 @@ class CallSteering:
         missing = {kind for kind in wanted if not lookups.values.holds(kind)}
         if self._completes_a_guessed_read(calls) and not state.requested_changes():
             missing = set()
-        elif not missing and lookups.giving(named := lookups.missing(state.request)):
+            if self._has_the_record_asked_about(calls[0]):
+                return Correction(reason="reminder", feedback=state.reminder())
+        elif not (missing or state.due_changes()) and lookups.giving(
+            named := lookups.missing(state.request)
+        ):
             missing = named if any(x.is_sure for x in lookups.giving(named)) else set()
         # Asking for the change now would bring the same guess.
         if missing and (found := lookups.toward(missing, at_any_cost=False)):
@@ -89,6 +119,13 @@ class CallSteering:
             call.proposed.tool == first.proposed.tool != CALCULATE for call in calls
         )
 
+    def _has_the_record_asked_about(self, call: Call) -> bool:
+        state = self._state
+        if not (call.result and isinstance(call.result.result, dict)) or state.repeats_needed():
+            return False
+        is_named = kinds.subject_of(call.proposed.tool) in kinds.words(state.request)
+        return is_named and not state.lookups().missing(state.request)
+
     def _after_redundant_reads(self, calls: list[Call]) -> Correction | None:
         """Drop the reads. An exact repeat means that the model has its answer."""
         state, ids = self._state, [call.id for call in calls]
@@ -100,7 +137,7 @@ class CallSteering:
         if state.count("stalled") or not actions.only_asks(state.request):
             return None
         return Correction(
-            reason="stalled", feedback=f"{state.repeated}\n\n{ANSWER_NOW}", left_out=ids
+            reason="stalled", feedback=f"{state.repeated}\n\n{state.wording.answer}", left_out=ids
         )
 
     def _after_guess(self, calls: list[Call], is_whole_reply: bool) -> Correction:
@@ -113,6 +150,8 @@ class CallSteering:
         told = unseen.changed(left_out=[], feedback=_result(calls[0]), is_result=True)
         if not state.constrains:
             return told
+        if not state.has_asked and (fields := self._amounts_not_given(calls[0])):
+            return unseen.changed(feedback=_ask_for(fields))
         wanted = {guess.argument.kind for guess in guesses if guess.argument.amount is None}
         # The reads beside it may have brought the values.
         if not is_whole_reply and all(map(state.lookups().values.holds, wanted)):
@@ -145,9 +184,15 @@ class CallSteering:
             return needless
         if wanted and not any(map(held.is_given, wanted)) and not state.count("guess"):
             # Left in the history, the made-up id would be quoted to the user and used again.
-            names = " and ".join(g.argument.field for g in guesses if g.argument.amount is None)
-            return unseen.changed(feedback=f"You do not know the {names}. Ask me.")
+            names = [guess.argument.field for guess in guesses if guess.argument.amount is None]
+            return unseen.changed(feedback=_ask_for(names))
         return told
+
+    def _amounts_not_given(self, call: Call) -> list[str]:
+        traced = self._tracer.traced([call] if call.is_change else [])
+        return [
+            name for one in traced for name in ChangeCheck(self._state, *one).amounts.not_given()
+        ]
 
     def _past_needless_reads(
         self, reason: Reason, calls: list[Call], about: list[str]
@@ -158,7 +203,7 @@ class CallSteering:
         is_after_reminder = state.last and state.last.reason == "reminder"
         if not (has_read and is_after_reminder) or any(call.is_change for call in calls):
             return None
-        feedback = state.nudge(due) if (due := state.due_changes()) else ANSWER_NOW
+        feedback = state.nudge(due) if (due := state.due_changes()) else state.wording.answer
         return Correction(
             reason=reason, about=about, feedback=feedback, left_out=[c.id for c in calls]
         )
@@ -177,46 +222,47 @@ class CallSteering:
 
     def _after_doubt(self, call: Call) -> Correction:
         state, about = self._state, [written_call(call)]
+        unseen = Correction(reason="doubt", about=about, left_out=[call.id])
+        told = Correction(reason="doubt", about=about, feedback=_result(call), is_result=True)
         is_question = actions.only_asks(state.request)
         if state.constrains and call.doubt == "action" and is_question and not state.count("doubt"):
             if found := state.lookups().sure():
                 return state.to_lookups("doubt", found, set(), about, [call.id])
-            return Correction(reason="doubt", about=about, feedback=ANSWER_NOW, left_out=[call.id])
+            return unseen.changed(feedback=state.wording.answer)
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
             [(_, tool, traces)] = self._tracer.traced([call])
-            unseen = Correction(reason="doubt", about=about, left_out=[call.id])
             if found := self._tracer.lookups_for(traces):
                 return state.to_lookups("guess", found, set(), about, [call.id])
             records = [t.field.record for t in traces if t.field]
-            if records and ChangeCheck(state, call, tool, traces).takes_the_threshold():
+            if records and ChangeCheck(state, call, tool, traces).amounts.takes_the_threshold():
                 hint = record_hint("Take the amount from this one", records[0])
                 return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
             if not any(amounts(state.request)):
-                return unseen.changed(feedback="You do not know the amount. Ask me.")
+                return unseen.changed(feedback=_ask_for(["amount"]))
         if state.constrains and call.doubt in ("record", "condition"):
             [(_, tool, traces)] = self._tracer.traced([call])
             check = ChangeCheck(state, call, tool, traces)
-            if check.swaps_sides():
-                return Correction(
-                    reason="doubt", about=about, feedback=_result(call), is_result=True
-                )
-            named = check.named_record()
+            if check.records.swaps_sides():
+                if state.count("doubt") or not (hint := check.records.sides_hint()):
+                    return told
+                return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
+            named = check.records.named_record()
             hint = record_hint("I mean this one", named)
             if named and not any(hint in correction.feedback for correction in state.made):
-                feedback = state.reminder(hint)
-                return Correction(
-                    reason="doubt", about=about, feedback=feedback, left_out=[call.id]
-                )
+                return unseen.changed(feedback=state.reminder(hint))
             if call.doubt == "record":  # it may be in a list that has not been read
-                found = state.lookups().giving({t.argument.kind for t in traces if t.field})
+                picked = {trace.argument.kind for trace in traces if trace.field}
+                has_looked = any(c.reason == "doubt" and c.reads for c in state.made)
+                wanted = set(check.records.unnamed_kinds()) or picked
+                found = [] if has_looked else state.lookups().giving(wanted)
             else:
                 has_read = any(source.role == "tool" for source in state.known.sources)
                 found = [] if has_read else state.lookups().any()
             if found:
                 return state.to_lookups("doubt", found, set(), about, [call.id])
-        return Correction(reason="doubt", about=about, feedback=_result(call), is_result=True)
+        return told
 
     def _after_nothing_found(self, calls: list[Call]) -> Correction | None:
         state, lookups = self._state, self._state.lookups()
@@ -242,7 +288,29 @@ class CallSteering:
             left_out = [call.id for call in calls if is_beside_the_point and state.last.wanted]
             return Correction(reason="reminder", feedback=state.reminder(), left_out=left_out)
         is_needless = wild == calls or state.due_changes() or all(map(self._narrows, calls))
-        return self._past_needless_reads("not_found", calls, about) if is_needless else None
+        if is_needless and (needless := self._past_needless_reads("not_found", calls, about)):
+            return needless
+        is_empty = calls[0].result and calls[0].result.result in ([], {}, None)
+        is_steered = state.last and state.last.choices and not wild
+        if is_empty and is_steered:  # a small model misreads `[]`
+            return Correction(reason="not_found", about=about, feedback=NOTHING_FOUND)
+        return None
+
+    def _with_other_arguments(self, call: Call) -> Correction | None:
+        """Repeat a read once, if its error is about a date or the like that the model chose."""
+        state, name, error = self._state, call.proposed.tool, _result(call)
+        if not (state.constrains and call.result and call.result.status == "failed"):
+            return None
+        tool = state.run.tools.get(name)
+        if not tool or not can_look_up(tool) or found_nothing(error):
+            return None
+        blamed = set(filter(kinds.is_setting, call.proposed.arguments)) & set(kinds.words(error))
+        if not blamed or any(correction.about == [name] for correction in state.made):
+            return None
+        kept = {field: v for field, v in call.proposed.arguments.items() if field not in blamed}
+        lookup = Lookup(tool, kept, is_sure=False, filters=tuple(blamed))
+        wanted = set(state.last.wanted if state.last else ())
+        return state.to_lookups("not_found", [lookup], wanted, [name])
 
     def _brought_nothing_new(self, call: Call) -> bool:
         results = [source for source in self._state.known.sources if source.role == "tool"]
@@ -277,6 +345,10 @@ def _found_nothing(call: Call) -> bool:
     if call.is_change:
         return result.status == "failed" and found_nothing({"error": result.result}, strict=True)
     return result.status == "failed" or found_nothing(result.result)
+
+
+def _ask_for(fields: list[str]) -> str:
+    return f"You do not know the {' and '.join(fields)}. {ASK_ME}"
 
 
 def _is_failed_sum(call: Call) -> bool:

@@ -15,6 +15,7 @@ from mapae.grounding.text_values import (
     identifiers_in,
     months_in,
     possible_names_in,
+    years_in,
 )
 from mapae.grounding.tool_kinds import Parameter, ToolKinds
 from mapae.grounding.value_source import Field, ValueSource, mentioned, squeezed
@@ -34,6 +35,8 @@ class Candidates:
         self._unclaimed: dict[Json, None] = {}
         """Identifiers in results, of no kind that a tool takes by that name."""
         self._possible_names: dict[str, None] = {}
+        self._by_field: dict[str, dict[Json, None]] = defaultdict(dict)
+        """Codes and masked values in results, for a parameter with their field's name."""
         self.gave: dict[str, set[str]] = defaultdict(set)
         """The kinds that each read has given so far."""
         for source in reversed(known.sources):
@@ -61,6 +64,15 @@ class Candidates:
                 if len(named) == 1 and named[0] is field.record:
                     return True
         return False
+
+    def came_from(self, tool: str, value: Json) -> bool:
+        """Return whether this tool has returned a record that has the value as its own."""
+        return any(
+            field.kind in kinds.PERSONAL or _is_masked(value) or _leads_its_record(field)
+            for source in self._known.sources
+            if source.name == tool and source.role == "tool"
+            for field in source.fields_by_value.get(squeezed(value), ())
+        )
 
     def meant_by(self, guess: Argument) -> str:
         """Return the one identifier that a wrong value points to, or ""."""
@@ -92,7 +104,10 @@ class Candidates:
             months = months_in(self._known.state.started.message)
             written = (form.format(year=y, month=m) for y, m in months if y or "year" not in form)
             return self._fitting(dict.fromkeys(written, True), parameter)
-        sure = self._by_kind(parameter)
+        if parameter.name == "year":
+            years = years_in(self._known.state.started.message)
+            return self._fitting(dict.fromkeys(years, True), parameter)
+        sure = self._by_kind(parameter) or list(self._by_field.get(parameter.name, ()))
         found = dict.fromkeys(sure if len(sure) <= MAX_VALUES else (), True)
         found |= self._from_text(parameter, sure)
         if not any(found.values()):
@@ -160,6 +175,9 @@ class Candidates:
         fresh = [field for field in source.fields if squeezed(field.value) not in source.echoes]
         named = {field.kind for field in fresh}
         for field in fresh:
+            is_code = looks_like_code(field.value) or _is_masked(field.value)
+            if is_code and not (field.kind in self._tools.taken or kinds.is_setting(field.name)):
+                self._by_field[field.name][field.value] = None
             for kind in self._kinds_of(field, source, named):
                 self._typed[kind][field.value] = None
                 self.gave[source.name].add(kind)
@@ -187,11 +205,13 @@ class Candidates:
         return described - named - kinds.PERSONAL
 
 
+def _leads_its_record(field: Field) -> bool:
+    return next(iter(field.record or ()), None) == field.name
+
+
 def _is_key(field: Field) -> bool:
     """Return whether the field leads its record, and looks like an identifier."""
-    is_first = next(iter(field.record or ()), None) == field.name and not kinds.is_setting(
-        field.name
-    )
+    is_first = _leads_its_record(field) and not kinds.is_setting(field.name)
     is_number = type(field.value) is int and field.value > 999
     return is_first and (is_number or looks_like_code(field.value))
 

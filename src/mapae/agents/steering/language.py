@@ -8,11 +8,20 @@ from mapae.grounding.arguments import PLACEHOLDER
 
 
 @dataclass(frozen=True)
+class Wording:
+    """Requests for an answer. A small model answers in the language of the last sentence."""
+
+    answer: str = "Answer from the results above."
+    report: str = "Tell me what was done."
+
+
+@dataclass(frozen=True)
 class Language:
     letters: str
     name: str
     reminder: str
     """Asks for an answer in this language."""
+    wording: Wording
 
     def is_used_in(self, text: str) -> bool:
         """Weight this script's letters above the Latin ones that ids and names contain."""
@@ -22,8 +31,18 @@ class Language:
         return len(re.findall(f"[{self.letters}]", text)) * 4 >= len(_LATIN.findall(text))
 
 
-_KOREAN = Language("가-힣", "Korean", "답변은 한국어로 하세요.")
-_JAPANESE = Language("ぁ-ヿ一-鿿", "Japanese", "回答は日本語でお願いします。")
+_KOREAN = Language(
+    "가-힣",
+    "Korean",
+    "답변은 한국어로 하세요.",
+    Wording("위 결과를 보고 한국어로 답해 주세요.", "처리 결과를 한국어로 알려 주세요."),
+)
+_JAPANESE = Language(
+    "ぁ-ヿ一-鿿",
+    "Japanese",
+    "回答は日本語でお願いします。",
+    Wording("上の結果から答えてください。", "処理の結果を教えてください。"),
+)
 _LATIN = re.compile("(?<=[A-Za-z])[a-z]")
 _ENGLISH_GRAMMAR = re.compile(r"\b(?:[Tt]he|is|are|was|has|have|been|for|of|to)\b")
 _SENTENCE_END = re.compile(r"[다요까줘죠오]\b|[。？]|です|ます")

@@ -1,21 +1,24 @@
 """Finds the untried reads whose arguments can be filled with values from the conversation."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
+from operator import attrgetter
 
 from mapae.agents.steering.candidates import Candidates
 from mapae.grounding import kinds
+from mapae.grounding.arguments import looks_like_code
 from mapae.grounding.known_values import KnownValues
 from mapae.grounding.text_values import MAX_TEXT_CHARS
-from mapae.grounding.tool_kinds import tool_kinds, topic_of
+from mapae.grounding.tool_kinds import Parameter, tool_kinds, topic_of
 from mapae.grounding.value_source import squeezed
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, literal
 
 MAX_CHOICES = 16
+MAX_REPEATS = 3
 
 _A_DATE = re.compile(
     r"\d ?월|(?<![\w-])\d{4}-\d\d|\b(?:January|February|March|April|May|June|July|August"
@@ -32,12 +35,15 @@ class Lookup:
     """True if each value is known to be of the kind that its parameter takes."""
     filters: tuple[str, ...] = ()
     """Optional parameters that the model may fill in."""
+    titles: tuple[str, ...] = ()
+    """Arguments that are only suggestions, since the request may name another thing."""
 
     @property
     def spec(self) -> ToolSpec:
         schema = self.tool.spec.parameters
         fields = {name: schema["properties"][name] for name in schema["required"]}
-        fields |= {name: {"enum": [value]} for name, value in self.arguments.items()}
+        for name, value in self.arguments.items():
+            fields[name] = schema["properties"][name] if name in self.titles else {"enum": [value]}
         # With nothing required and nothing held, the model says what to look for.
         optional = {name: schema["properties"][name] for name in self.filters if name not in fields}
         shown = fields | optional if fields else schema["properties"]
@@ -47,7 +53,7 @@ class Lookup:
     @property
     def is_open(self) -> bool:
         """Whether the model must write some of the arguments."""
-        return set(self.spec.parameters["properties"]) != set(self.arguments)
+        return set(self.spec.parameters["properties"]) != self.arguments.keys() - self.titles
 
     def __str__(self) -> str:
         given = ", ".join(f"{name}={literal(value)}" for name, value in self.arguments.items())
@@ -86,6 +92,10 @@ class Lookups:
 
     def giving(self, wanted: set[str]) -> list[Lookup]:
         """Return the reads that provide a wanted kind, or that lead to such a read."""
+        by_title = [x for x in self._described(wanted) if self._kinds.taken_by([x.tool]) & wanted]
+        if by_title:  # a list of the customer's own records need not have the one that is meant
+            rest = wanted - self._kinds.taken_by(x.tool for x in by_title)
+            return [x for x in self.giving(rest) if x.is_sure] or by_title
         unsure: list[Lookup] = []
         seen: set[str] = set()
         while wanted:
@@ -98,7 +108,8 @@ class Lookups:
             if sure := [lookup for lookup in found if lookup.is_sure]:
                 return sure[:MAX_CHOICES]
             unsure, seen = unsure or found, seen | wanted
-            wanted = self._kinds.taken_by(givers) - seen
+            needed = self._kinds.taken_by(givers) - seen
+            wanted = needed - {kind for kind in needed - kinds.PERSONAL if self.values.holds(kind)}
         return unsure[:MAX_CHOICES]
 
     def toward(self, wanted: set[str], at_any_cost: bool = True) -> list[Lookup]:
@@ -112,6 +123,7 @@ class Lookups:
         words = {word for tool in self._goals for word in topic_of(tool)}
         likely = (
             [lookup for lookup in found if lookup.is_sure]
+            or self._described(wanted)
             or self.closest(self.sure(), words)
             or self.closest(self._open_searches(), words)
         )
@@ -126,7 +138,9 @@ class Lookups:
             return []
         parameters = self._kinds.parameters(tool)
         kept = {
-            n: v for n, v in arguments.items() if n in parameters and not parameters[n].is_needed
+            name: value
+            for name, value in arguments.items()
+            if name in parameters and not (parameters[name].is_needed or kinds.is_identifier(name))
         }
         is_done = any(
             call.proposed.tool == tool.name and call.result and call.result.status == "ok"
@@ -138,22 +152,16 @@ class Lookups:
         found = self._lookups(tool, kept)
         return [x for x in found if x.is_sure and x.arguments.keys() - kept.keys()][:MAX_CHOICES]
 
-    def other_months(self) -> list[Lookup]:
-        """Return the repeats of a read for the other months that the request names."""
-        done = {
-            call.proposed.tool: call.proposed.arguments
-            for call in self._known.state.calls.values()
-            if call.result and call.result.status == "ok"
-        }
-        repeats = (
-            Lookup(tool, done[tool.name] | {name: month}, is_sure=True)
-            for tool in self._reads
-            if tool.name in done
-            for name, parameter in self._kinds.parameters(tool).items()
-            if parameter.month_format
-            for month in self.values.for_parameter(parameter)
-        )
-        return [x for x in repeats if self._compared(x.arguments) not in self._tried(x.tool)]
+    def other_periods(self) -> list[Lookup]:
+        """Return the repeats of a read for the other months or years that the request names."""
+        return self._repeats(lambda parameter: parameter.month_format or parameter.name == "year")
+
+    def other_records(self) -> list[Lookup]:
+        """Return the repeats of the last read for the other records of a short list."""
+        last = [source.name for source in self._known.sources if source.role == "tool"][-1:]
+        found = [x for x in self._repeats(attrgetter("is_needed")) if x.tool.name in last]
+        is_named = any(map(self.values.is_named, self._latest_arguments(last).values()))
+        return [] if is_named or len(found) > MAX_REPEATS else found
 
     def any(self) -> list[Lookup]:
         return self.sure() or [lookup for lookup in self.untried if lookup.arguments][:MAX_CHOICES]
@@ -191,6 +199,35 @@ class Lookups:
         """Return the reads whose descriptions have the most of these words, if any has one."""
         scores = [len(topic_of(x.tool) & words - self._kinds.taken_by([x.tool])) for x in lookups]
         return [x for x, score in zip(lookups, scores, strict=True) if 0 < score == max(scores)]
+
+    def _repeats(self, varies: Callable[[Parameter], object]) -> list[Lookup]:
+        repeats = (
+            Lookup(tool, done | {name: value}, is_sure=True)
+            for tool in self._reads
+            if (done := self._latest_arguments([tool.name]))
+            for name, parameter in self._kinds.parameters(tool).items()
+            if varies(parameter) and name in done
+            for value, is_sure in self.values.for_parameter(parameter).items()
+            if is_sure
+        )
+        return [x for x in repeats if self._compared(x.arguments) not in self._tried(x.tool)]
+
+    def _latest_arguments(self, tools: Sequence[str]) -> JsonObject:
+        calls = reversed(self._known.state.calls.values())
+        done = (call for call in calls if call.result and call.result.status == "ok")
+        return next((c.proposed.arguments for c in done if c.proposed.tool in tools), {})
+
+    def _described(self, wanted: set[str]) -> list[Lookup]:
+        """Return the reads for a wanted kind that take only what a request can describe."""
+        found = []
+        for tool in self._reads:
+            parameters, tried = self._kinds.parameters(tool), self._tried(tool)
+            required = [parameters[name] for name in tool.spec.parameters["required"]]
+            about = {kinds.subject_of(tool.name), *(p.kind for p in required if p.takes_a_title)}
+            is_open = all(p.takes_a_title or not (p.kind or p.is_search) for p in required)
+            if required and is_open and not tried and wanted & about & self._kinds.gives(tool):
+                found.append(Lookup(tool, {}, is_sure=False))
+        return found
 
     def _open_searches(self) -> list[Lookup]:
         """Return the searches that gave identifiers, to try once more in the model's own words."""
@@ -231,7 +268,16 @@ class Lookups:
             for values in islice(product(*(options[name] for name in names)), MAX_CHOICES):
                 arguments = dict(zip(names, values, strict=True))
                 same = self._compared(kept | arguments)
+                titles = tuple(
+                    name
+                    for name in names
+                    if parameters[name].takes_a_title and not self.values.is_named(arguments[name])
+                    if looks_like_code(arguments[name])
+                )
                 is_tried = any(same.items() <= earlier.items() for earlier in tried)
+                is_tried |= bool(titles and tried)
+                is_tried |= len(names) == 1 and self.values.came_from(tool.name, values[0])
                 if not is_tried and len(set(same.values())) == len(same):
                     fits = all(options[name][value] for name, value in arguments.items())
-                    yield Lookup(tool, kept | arguments, fits and bool(names or not options), dates)
+                    is_sure = fits and bool(names or not options)
+                    yield Lookup(tool, kept | arguments, is_sure, dates, titles)

@@ -65,7 +65,7 @@ class CallRefusals:
             return f"Not run: {faults}. {look_up_first(lookups)}"
         if all(guess.argument.amount is not None for guess in guesses):
             check = ChangeCheck(self._state, call, tool, traces)
-            if check.picks_another() and not check.named_record():
+            if check.records.unnamed_kinds() and not check.records.named_record():
                 return _feedback("record", check)
         names = " and ".join(guess.argument.field for guess in guesses)
         return f"Not run: {faults}. Unless a result above has it, ask the user for the {names}."
@@ -108,11 +108,11 @@ class CallRefusals:
             return ""
         if call.doubt == "condition" and not any(s.role == "tool" for s in state.known.sources):
             return "Not run: look up whether the user's condition is met, or ask them."
-        if check.swaps_sides():
+        if check.records.swaps_sides():
             return "Not run: the sender and the recipient are swapped."
         return _feedback(call.doubt, check)
 
 
 def _feedback(doubt: str, check: ChangeCheck) -> str:
-    kind = next(filter(None, check.unnamed_kinds()), "record")
+    kind = next(filter(None, check.records.unnamed_kinds()), "record")
     return f"Not run: {_DOUBTS[doubt].format(kind=kind)}."

@@ -1,21 +1,23 @@
 """The steering state of one tool loop: the corrections so far, and what the request needs."""
 
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
 from mapae.agents.steering import calculation
-from mapae.agents.steering.language import language_to_use
+from mapae.agents.steering.language import Wording, language_to_use
 from mapae.agents.steering.lookups import Lookup, Lookups
 from mapae.agents.table_tools import QUERY_TABLE
 from mapae.agents.toolset import Toolset
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
-from mapae.grounding.conditions import condition_clause, is_conditional, is_met
+from mapae.grounding.conditions import condition_clause, has_status, is_conditional, is_met
 from mapae.grounding.known_values import CALCULATE
+from mapae.grounding.text_values import months_in, years_in
 from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
-from mapae.grounding.value_source import ValueSource
+from mapae.grounding.value_source import ValueSource, squeezed
 from mapae.journal.state import Call, RunState
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
@@ -25,9 +27,12 @@ MAX_LOOKUPS = 8
 """How many replies of one loop may be constrained to a choice of reads."""
 MAX_REMINDER_CHARS = 600
 ANSWER = "answer"
-ANSWER_NOW = "Answer from the results above."
 NOT_MET = "My condition is not met, so change nothing. Tell me the figure that you found."
 NEXT_CALL = "Next tool call:"
+ASK_ME = "Ask me."
+NOTHING_FOUND = "Nothing was found. Tell me that."
+
+_SEVERAL = re.compile(r"(?i)\b(?:both|all|two|three|every|each|[두세])\b|둘|모든|전체")
 
 Reason = Literal[
     "guess", "not_found", "doubt", "reminder", "figure", "claim", "stalled", "language"
@@ -59,6 +64,7 @@ class SteeringState:
         self.run, self.known = toolset.run, toolset.run.context.known
         self.constrains = False
         self.language = language_to_use(self.run.request, self.run.config.instructions)
+        self.wording = self.language.wording if self.language else Wording()
         self.made: list[Correction] = []
         self.last: Correction | None = None
         """The correction of the previous turn."""
@@ -95,6 +101,11 @@ class SteeringState:
         return bool(_proposed(self.known.state))
 
     @property
+    def has_asked(self) -> bool:
+        """Whether the model was told to ask the user for a value."""
+        return any(correction.feedback.endswith(ASK_ME) for correction in self.made)
+
+    @property
     def has_guessed(self) -> bool:
         return any(call.result and call.result.stage == "guess" for call in self._calls)
 
@@ -115,22 +126,26 @@ class SteeringState:
         if not (chosen and first and first.result and first.result.status in ("invalid", "failed")):
             return named
         does = actions.actions_of(chosen)
+        if chosen in named and not actions.has_several_parts(self.request):
+            return [chosen]  # "cancel the buy" has the word of another tool too
         if chosen in named:  # it has told apart the tools that share a verb
             return [t for t in named if t is chosen or not does & actions.actions_of(t)]
         is_ruled_out = actions.only_asks(self.request) or actions.forbids(self.request, does)
         is_opposite = any(asked & actions.opposites(action) for action in does)
-        if is_ruled_out or is_opposite or first.doubt == "action":
+        is_stray = first.doubt == "record" and first is not self._calls[0]
+        if is_ruled_out or is_opposite or is_stray or first.doubt == "action":
             return named
         # A shared verb is weak evidence against the model's choice, so neither is pressed on it.
         return [chosen, *named] if does or is_conditional(self.request) else [chosen]
 
     def conditions_met(self) -> list[bool | None]:
         """For each requested change, whether its condition is met, or None if unclear."""
+        request, sources = self.request, self.known.sources
         return [
-            is_met(actions.actions_of(tool), self.request, self.known.sources)
-            if is_conditional(self.request)
-            else True
-            for tool in self.requested_changes()
+            not is_conditional(request)
+            or has_status(does, request, sources)
+            or is_met(does, request, sources)
+            for does in map(actions.actions_of, self.requested_changes())
         ]
 
     @property
@@ -144,7 +159,12 @@ class SteeringState:
 
         If the model has announced one, that decides a condition that no figure settles.
         """
-        if not self.constrains or self.warnings("guess") or self.warnings("doubt"):
+        if (
+            not self.constrains
+            or self.has_asked
+            or self.warnings("guess")
+            or self.warnings("doubt")
+        ):
             return []
         pairs = zip(self.requested_changes(), self.conditions_met(), strict=True)
         wanted = [tool for tool, met in pairs if met or (met is None and is_announced)]
@@ -165,7 +185,7 @@ class SteeringState:
         elif not hint and self.is_ruled_out_by_figures:
             ending = NOT_MET
         elif not hint and self._is_question and not any(x.is_sure for x in self.lookups().untried):
-            ending = ANSWER_NOW
+            ending = self.wording.answer
         return "\n\n".join(filter(None, [hint, self.repeated, ending]))
 
     @property
@@ -207,12 +227,15 @@ class SteeringState:
         if is_conditional(self.request):  # the condition may be about a record that it names
             given = [x for x in sure if all(map(request.mentions, x.arguments.values()))]
             met = self.conditions_met()
-            if given or (met and None not in met):
+            if met and None not in met:
+                used = {value for result in results for value in result.echoes}
+                return [x for x in given if used.isdisjoint(map(squeezed, x.arguments.values()))]
+            if given:
                 return given
             if met:
                 unread = set(kinds.words(condition_clause(self.request))) - self.words_read()
                 return lookups.closest(sure, unread)
-        if rest := lookups.other_months():
+        if rest := self.repeats_needed():
             return rest
         # An action that fits no tool's words says nothing about which record is needed.
         is_unplaced = actions.asked_for(self.request) and not self.requested_changes()
@@ -224,6 +247,13 @@ class SteeringState:
         offered = self.last.reads if self.last else ()
         sure = [x for x in sure if len(offered) < 2 or x.tool.name not in offered]
         return lookups.closest(sure, said) or sure
+
+    def repeats_needed(self) -> list[Lookup]:
+        """Return the last read for the other periods or records that the request covers."""
+        if len(months_in(self.request)) > 1 or len(years_in(self.request)) > 1:
+            return self.lookups().other_periods()
+        is_total = calculation.asks_for_a_total(self.request) and _SEVERAL.search(self.request)
+        return self.lookups().other_records() if is_total else []
 
     def words_read(self) -> set[str]:
         """Return the words in the field names and tool names of the latest results."""

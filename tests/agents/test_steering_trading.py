@@ -1,0 +1,229 @@
+"""Steering with tools that take names, switches, counts and two accounts."""
+
+from typing import Literal, TypedDict
+
+import pytest
+from support import results
+from support.steering import obedient, stages
+
+from mapae import ToolError, tool
+from mapae.testing import call
+
+CALLER = "010-4821-7730"
+STOCKS = {"Garam Foods": ("G-11", 112500), "Mir Air": ("M-22", 8930)}
+
+
+class Quote(TypedDict):
+    stock_code: str
+    stock_name: str
+    price: int
+
+
+class Broker:
+    def __init__(self):
+        self.ledger = []
+        self.accounts = [{"account_id": "A-1", "type": "trading", "locked": True}]
+        self.tools = [getattr(self, name) for name in vars(Broker) if not name.startswith("_")]
+
+    @tool(risk="read", trusted=True)
+    def find_accounts(self, phone: str) -> list:
+        """Find a caller's accounts."""
+        return self.accounts
+
+    @tool(risk="read", trusted=True)
+    def get_balance(self, account_id: str) -> dict:
+        """Get the cash and the stocks in an account."""
+        held = [{"stock_code": "M-22", "stock_name": "Mir Air", "shares": 84}]
+        return {"cash": {"A-1": 431850, "A-2": 92700}[account_id], "holdings": held}
+
+    @tool(risk="read", trusted=True)
+    def get_quote(self, stock: str) -> Quote:
+        """Get a stock's code and price by its name."""
+        return Quote(stock_code=STOCKS[stock][0], stock_name=stock, price=STOCKS[stock][1])
+
+    @tool(risk="read", trusted=True)
+    def list_orders(self, account_id: str) -> list:
+        """List an account's orders."""
+        return [
+            {"order_id": "O-71", "stock_name": "Mir Air", "status": "open"},
+            {"order_id": "O-72", "stock_name": "Daon Bio", "status": "filled"},
+        ]
+
+    @tool(risk="read", trusted=True)
+    def find_slots(self, branch: str, date: str) -> list:
+        """Find free slots for a visit."""
+        if date < "2031":
+            raise ToolError("The date must be in 2031.")
+        return [{"slot_id": "S-5", "time": "14:00"}]
+
+    @tool(risk="write")
+    def book_visit(self, slot_id: str) -> str:
+        """Book a visit."""
+        return self._book("visit", slot_id)
+
+    @tool(risk="write")
+    def place_order(
+        self, account_id: str, stock_code: str, side: Literal["buy", "sell"], shares: int
+    ) -> str:
+        """Place an order."""
+        return self._book(side, stock_code, shares)
+
+    @tool(risk="write")
+    def cancel_order(self, order_id: str) -> str:
+        """Cancel an open order."""
+        return self._book("cancel", order_id)
+
+    @tool(risk="write")
+    def transfer_cash(self, from_account_id: str, to_account_id: str, amount: int) -> dict:
+        """Move cash between two accounts."""
+        self._book("transfer", from_account_id, to_account_id, amount)
+        return {"balance": 77500}
+
+    @tool(risk="write")
+    def set_withdrawal_lock(self, account_id: str, locked: bool) -> str:
+        """Lock or unlock withdrawals."""
+        return self._book("lock", account_id, locked)
+
+    def _book(self, *entry):
+        self.ledger.append(entry)
+        return "done"
+
+
+@pytest.fixture
+def broker():
+    return Broker()
+
+
+@pytest.fixture
+def run(open_runtime, broker):
+    async def run(request, *replies, verdict="yes", **config):
+        model = obedient(*replies, verdict=verdict)
+        outcome = await (await open_runtime(model, *broker.tools, **config)).run(request)
+        return outcome, model
+
+    return run
+
+
+def order(stock_code, shares, account_id="A-1"):
+    return call(
+        "place_order", account_id=account_id, stock_code=stock_code, side="buy", shares=shares
+    )
+
+
+def last_feedback(model):
+    return model.requests[-1].messages[-1].content
+
+
+async def test_a_code_is_looked_up_by_the_name_in_the_request(run, broker):
+    replies = order("GARA", 6), call("get_quote", stock="Garam Foods"), order("G-11", 6), "Placed."
+    outcome, model = await run("Buy 6 Garam Foods on account A-1.", *replies)
+    assert [name for name, _ in stages(outcome)] == ["place_order", "get_quote", "place_order"]
+    assert broker.ledger == [("buy", "G-11", 6)]
+    assert last_feedback(model) == "Tell me what was done."
+
+
+async def test_an_order_for_a_stock_that_the_request_does_not_name_goes_back(run, broker):
+    look = call("get_balance", account_id="A-1")
+    replies = look, order("M-22", 6), call("get_quote", stock="Garam Foods"), order("G-11", 6)
+    outcome, _ = await run("Buy 6 Garam Foods on account A-1.", *replies, "Placed.")
+    assert stages(outcome)[1] == ("place_order", "check")
+    assert broker.ledger == [("buy", "G-11", 6)]
+
+
+@pytest.mark.parametrize("shares", [1, 30])  # the system prompt has "never make one up"
+async def test_a_count_that_nobody_gave_is_asked_for_without_lookups(run, broker, shares):
+    request = f"The caller on {CALLER} wants to buy Mir Air."
+    outcome, model = await run(request, order("MIR", shares, "X-9"), "How many?")
+    assert (stages(outcome), broker.ledger) == ([("place_order", "guess")], [])
+    assert last_feedback(model).endswith("You do not know the shares. Ask me.")
+
+
+@pytest.mark.parametrize(
+    ("words", "locked", "stage"),
+    [
+        ("출금 막아 둔 거 풀어 주세요.", False, "execute"),
+        ("출금 막아 둔 거 풀어 주세요.", True, "check"),
+        ("needs withdrawals locked.", True, "execute"),
+        ("needs withdrawals locked.", False, "check"),
+    ],
+)
+async def test_a_switch_must_go_the_way_that_was_asked_for(run, words, locked, stage):
+    guess, real = (call("set_withdrawal_lock", account_id=a, locked=locked) for a in ("X-9", "A-1"))
+    # The words settle it, so the model's verdict is not asked for.
+    verdict = "no" if stage == "execute" else "yes"
+    outcome, _ = await run(f"{CALLER} {words}", guess, real, *["네. OK."] * 3, verdict=verdict)
+    assert stages(outcome)[2] == ("set_withdrawal_lock", stage)
+
+
+async def test_swapped_sides_are_put_right(run, broker):
+    broker.accounts.append({"account_id": "A-2", "type": "CMA"})
+    transfers = [
+        call("transfer_cash", from_account_id=source, to_account_id=target, amount=25000)
+        for source, target in [("X-1", "X-2"), ("A-1", "A-2"), ("A-2", "A-1")]
+    ]
+    request = f"{CALLER} 고객님 CMA에서 주식 계좌로 25,000원 이체해 주세요."
+    _, model = await run(request, *transfers, "이체했습니다.")
+    assert "The from_account_id is A-2." in model.requests[-2].messages[-1].content
+    assert broker.ledger == [("transfer", "A-2", "A-1", 25000)]
+
+
+async def test_a_total_of_both_accounts_reads_both(run, broker):
+    broker.accounts.append({"account_id": "A-2", "type": "CMA"})
+    request = f"How much cash does {CALLER} have, both accounts together?"
+    outcome, _ = await run(request, call("get_balance", account_id="X-9"), "431,850 and 92,700.")
+    cash = [r.result["cash"] for r in results(outcome)[1:] if r.tool == "get_balance"]
+    assert cash == [431850, 92700]
+
+
+@pytest.mark.parametrize(("stock", "is_due"), [("Mir Air", True), ("Daon Bio", False)])
+async def test_a_status_settles_a_condition(run, stock, is_due):
+    request = f"If the {stock} order on account A-1 is still open, cancel it."
+    _, model = await run(request, call("cancel_order", order_id="X-9"), *["I cannot."] * 3)
+    prompts = [r.messages[-1].content for r in model.requests]
+    assert any(text.endswith("Next tool call:") for text in prompts) is is_due
+
+
+async def test_a_search_by_description_is_offered_and_repeated_after_a_bad_date(run, broker):
+    searches = [call("find_slots", branch="Ilsan", date=f"{y}-03-20") for y in (2027, 2031)]
+    books = [call("book_visit", slot_id=slot) for slot in ("X-9", "S-5")]
+    replies = books[0], *searches, books[1], "Booked."
+    _, model = await run("Book a visit at Ilsan on March 20 for account A-1.", *replies)
+    offered = [[choice.name for choice in request.choices] for request in model.requests[1:3]]
+    assert (offered, broker.ledger) == ([["find_slots"]] * 2, [("visit", "S-5")])
+
+
+async def test_a_record_of_another_name_goes_back_without_endless_lookups(run, broker):
+    cancel = call("cancel_order", order_id="O-71")
+    request = f"{CALLER} wants his Garam Foods order cancelled."
+    outcome, model = await run(
+        request, call("cancel_order", order_id="X-9"), cancel, *["None."] * 3
+    )
+    assert [name for name, _ in stages(outcome)].count("find_accounts") == 1
+    assert not broker.ledger and len(model.requests) <= 6
+
+
+async def test_an_empty_result_is_not_reported_as_a_find(run, broker):
+    broker.accounts = []
+    replies = call("find_accounts", phone=CALLER), "The account has been found.", "There is none."
+    outcome, _ = await run(f"Does {CALLER} bank with us?", *replies)
+    assert outcome.ending.content == "There is none."
+
+
+async def test_a_balance_that_a_change_returned_may_be_called_updated(run):
+    transfer = call("transfer_cash", from_account_id="A-1", to_account_id="A-2", amount=25000)
+    answer = "The balance has been updated to 77,500."
+    outcome, _ = await run("Transfer 25,000 from A-1 to A-2.", transfer, answer)
+    assert (outcome.ending.content, outcome.ending.unsupported) == (answer, [])
+
+
+@pytest.mark.parametrize(
+    ("instructions", "is_told"),
+    [
+        ("Today is Monday 2026-03-16.", False),
+        ("오늘은 2026년 3월 16일입니다.", False),
+        ("Be kind.", True),
+    ],
+)
+async def test_a_date_in_the_instructions_is_not_contradicted(run, instructions, is_told):
+    _, model = await run("Hello", "Hi.", agents={"default": {"instructions": instructions}})
+    assert any("Today is" in m.content for m in model.requests[0].messages[1:]) is is_told
