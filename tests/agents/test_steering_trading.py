@@ -227,3 +227,11 @@ async def test_a_balance_that_a_change_returned_may_be_called_updated(run):
 async def test_a_date_in_the_instructions_is_not_contradicted(run, instructions, is_told):
     _, model = await run("Hello", "Hi.", agents={"default": {"instructions": instructions}})
     assert any("Today is" in m.content for m in model.requests[0].messages[1:]) is is_told
+
+
+async def test_a_read_of_another_record_is_replaced_by_the_named_one(run, broker):
+    broker.accounts.append({"account_id": "A-2", "type": "CMA"})
+    reads = [call("get_balance", account_id=account) for account in ("CMA", "A-1")]
+    _, model = await run(f"{CALLER} 고객님 CMA에 얼마 있어요?", *reads, "92,700원입니다.")
+    seen = str(model.requests[-1].messages)
+    assert "92700" in seen and "431850" not in seen

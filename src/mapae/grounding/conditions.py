@@ -139,6 +139,7 @@ def _compared(
         for source in results
         for field in source.fields
         if type(field.value) in (int, float) and not kinds.is_identifier(field.name)
+        if field.name != "year"
     ]
     in_unit = [field for field in figures if condition.unit in kinds.words(field.name)]
     figures = in_unit or figures

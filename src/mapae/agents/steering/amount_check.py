@@ -7,10 +7,7 @@ from mapae.agents.steering.change import Change
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
 from mapae.grounding.arguments import as_number
-from mapae.grounding.conditions import (
-    is_conditional,
-    is_only_a_threshold,
-)
+from mapae.grounding.conditions import is_conditional, is_only_a_threshold
 from mapae.grounding.guesses import Trace
 from mapae.grounding.known_values import CALCULATE
 
@@ -40,22 +37,18 @@ _REFERS_TO_AN_AMOUNT = re.compile(
 class AmountCheck:
     def __init__(self, change: Change) -> None:
         self._change = change
+        self._latest, self._does, self._traces = change.latest, change.does, change.traces
 
     def is_ignored(self) -> bool:
         """Detect a whole amount where a part was requested, or an increment used as a total."""
-        taken = [t for t in self._change.traces if t.argument.amount is not None]
+        taken = [t for t in self._traces if t.argument.amount is not None]
         if len(taken) != 1 or not (source := taken[0].source):
             return False
         if source.name == CALCULATE:
             amount, known = taken[0].argument.amount, self._change.run.context.known
-            return amount is not None and calculation.contradicts(
-                amount, known, self._change.latest
-            )
-        sentences = re.split(r"(?<=[.!?;])\s+", self._change.latest)
-        text = (
-            " ".join(s for s in sentences if self._change.does & actions.named_in(s))
-            or self._change.latest
-        )
+            return amount is not None and calculation.contradicts(amount, known, self._latest)
+        sentences = re.split(r"(?<=[.!?;])\s+", self._latest)
+        text = " ".join(s for s in sentences if self._does & actions.named_in(s)) or self._latest
         if source.role == "tool":
             held = {n for s in self._change.sources if s.role == "tool" for n in s.amounts}
             stated = any(a.value not in held and _is_sum_of_money(text, a) for a in amounts(text))
@@ -76,10 +69,10 @@ class AmountCheck:
     def takes_the_threshold(self) -> bool:
         """Detect an amount that the request gives only as its condition's threshold."""
         results = [source for source in self._change.sources if source.role == "tool"]
-        return "update" not in self._change.does and any(
-            is_only_a_threshold(amount, self._change.latest)
+        return "update" not in self._does and any(
+            is_only_a_threshold(amount, self._latest)
             and not any(amount in result.amounts for result in results)
-            for trace in self._change.traces
+            for trace in self._traces
             if (amount := trace.argument.amount) is not None
         )
 
@@ -87,26 +80,27 @@ class AmountCheck:
         """Detect an amount taken from a record, when the request gives or refers to none."""
         return any(
             trace.source.role == "tool" and trace.source.name != CALCULATE
-            for trace in self._change.traces
+            for trace in self._traces
             if trace.source and trace.argument.amount is not None
             if self._is_the_users_to_give(trace)
         )
 
     def not_given(self) -> list[str]:
         """Return the guessed amounts that only the user can give, so that no lookup would help."""
-        used = {as_number(trace.argument.value) for trace in self._change.traces if trace.source}
+        used = {as_number(trace.argument.value) for trace in self._traces if trace.source}
         is_given = not used.issuperset(self._change.request.wording.amounts)
-        if is_given or not self._change.is_asked_for:
+        is_meant = self._does & actions.named_in(self._latest) or self._change.is_asked_for
+        if is_given or not (is_meant or actions.names(self._latest, self._change.tool)):
             return []
-        if _A_PART.search(self._change.latest) or calculation.has_cue(self._change.latest):
+        if _A_PART.search(self._latest) or calculation.has_cue(self._latest):
             return []
-        guessed = (t for t in self._change.traces if t.argument.amount is not None and not t.source)
+        guessed = (t for t in self._traces if t.argument.amount is not None and not t.source)
         return [trace.argument.field for trace in guessed if self._is_the_users_to_give(trace)]
 
     def _takes_what_is_excluded(self, taken: Trace, text: str) -> bool:
         """Detect the 46,000 of "less 46,000 for wine, pay the rest", which is not for that verb."""
         return bool(_THE_REST.search(text)) and not any(
-            amount.value == taken.argument.amount and self._change.does & actions.named_in(clause)
+            amount.value == taken.argument.amount and self._does & actions.named_in(clause)
             for clause in _CLAUSE_END.split(text)
             for amount in amounts(clause)
         )
@@ -114,15 +108,12 @@ class AmountCheck:
     def _is_the_users_to_give(self, amount: Trace) -> bool:
         """A refund's amount is in its charge, but a new limit or a count is in no record."""
         is_own_figure = (
-            self._change.does & {"update", "transfer"}
+            self._does & {"update", "transfer"}
             or amount.argument.kind in ("point", "balance", "limit")
-            or (
-                amount.argument.kind in ("share", "quantity", "qty")
-                and "trade" in self._change.does
-            )
+            or (amount.argument.kind in ("share", "quantity", "qty") and "trade" in self._does)
             or not kinds.is_amount(amount.argument.field)
         )
-        return bool(is_own_figure) and not _REFERS_TO_AN_AMOUNT.search(self._change.latest)
+        return bool(is_own_figure) and not _REFERS_TO_AN_AMOUNT.search(self._latest)
 
 
 def _is_sum_of_money(text: str, amount: Amount) -> bool:

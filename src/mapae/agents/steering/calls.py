@@ -78,6 +78,10 @@ class CallSteering:
     def _after_reads(self, calls: list[Call]) -> Correction | None:
         """Steer to the next lookup, or else repeat the request."""
         state, last = self._state, self._state.last
+        may_mistake = state.constrains and state.made and not state.requested_changes()
+        if may_mistake and len(calls) == 1 and (found := state.lookups().for_the_named_record()):
+            wanted = set(last.wanted if last else ())
+            return state.to_lookups("stalled", found, wanted, left_out=[calls[0].id])
         if last and last.choices:
             reason, wanted = last.reason, set(last.wanted)
         elif state.constrains and state.made and (rest := state.repeats_needed()):

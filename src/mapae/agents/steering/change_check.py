@@ -15,11 +15,7 @@ from mapae.agents.steering.record_check import RecordCheck
 from mapae.agents.steering.state import SteeringState
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
-from mapae.grounding.conditions import (
-    is_asked_either_way,
-    is_conditional,
-    is_met,
-)
+from mapae.grounding.conditions import is_asked_either_way, is_conditional, is_met
 from mapae.grounding.guesses import Trace
 from mapae.grounding.tool_kinds import can_look_up
 from mapae.journal.event_values import Doubt
@@ -50,8 +46,9 @@ class ChangeCheck:
         self, state: SteeringState, call: Call, tool: Tool, traces: Sequence[Trace]
     ) -> None:
         self._is_steerable = state.constrains or bool(state.made)
-        self._change = Change(state, call, tool, traces)
-        self.records, self.amounts = RecordCheck(self._change), AmountCheck(self._change)
+        self._change = change = Change(state, call, tool, traces)
+        self._latest, self._does, self._traces = change.latest, change.does, change.traces
+        self.records, self.amounts = RecordCheck(change), AmountCheck(change)
 
     @property
     def is_due(self) -> bool:
@@ -65,8 +62,8 @@ class ChangeCheck:
             return "record"
         if self.amounts.is_borrowed():
             return "amount"
-        is_plain = self._is_met() or not _HEDGES.search(self._change.latest)
-        is_plain = is_plain or is_asked_either_way(self._change.does, self._change.latest)
+        is_plain = self._is_met() or not _HEDGES.search(self._latest)
+        is_plain = is_plain or is_asked_either_way(self._does, self._latest)
         if is_plain and self.records.are_named and self._change.is_asked_for:
             return None
         reply = await self._change.run.ask(
@@ -80,17 +77,15 @@ class ChangeCheck:
         return "action" if self.records.are_named else "record"
 
     def _plain_doubt(self) -> Doubt | None:
-        asked = actions.asked_for(self._change.latest)
-        mine = self._change.switch or self._change.does | actions.named_in(
+        asked = actions.asked_for(self._latest)
+        mine = self._change.switch or self._does | actions.named_in(
             to_text(self._change.call.proposed.arguments)
         )
-        if self._change.does and not asked & mine:
-            opposite = {
-                other for action in self._change.does for other in actions.opposites(action)
-            }
-            if asked & opposite or actions.forbids(self._change.latest, self._change.does):
+        if self._does and not asked & mine:
+            opposite = {other for action in self._does for other in actions.opposites(action)}
+            if asked & opposite or actions.forbids(self._latest, self._does):
                 return "action"
-        if self._is_steerable and not asked and actions.only_asks(self._change.latest):
+        if self._is_steerable and not asked and actions.only_asks(self._latest):
             return "action"
         if self._is_met() is False:
             return "condition"
@@ -101,17 +96,17 @@ class ChangeCheck:
     def _is_met(self) -> bool | None:
         """Evaluate the request's condition. It is false while nothing has been looked up."""
         has_read = any(source.role == "tool" for source in self._change.sources)
-        if not has_read and is_conditional(self._change.latest):
+        if not has_read and is_conditional(self._latest):
             return False if any(map(can_look_up, self._change.run.tools.values())) else None
-        own = [trace.field.record for trace in self._change.traces if trace.field]
-        return is_met(self._change.does, self._change.latest, self._change.sources, own)
+        own = [trace.field.record for trace in self._traces if trace.field]
+        return is_met(self._does, self._latest, self._change.sources, own)
 
     def _question(self) -> list[Message]:
         # An old limit beside a request for a new one reads like another record.
-        is_new_value = "update" in self._change.does and not is_conditional(self._change.latest)
+        is_new_value = "update" in self._does and not is_conditional(self._latest)
         replaced = list(self._change.call.proposed.arguments) if is_new_value else []
-        named = {trace.argument.field for trace in self._change.traces if trace.field}
-        found = [trace.field.record or {} for trace in self._change.traces if trace.field]
+        named = {trace.argument.field for trace in self._traces if trace.field}
+        found = [trace.field.record or {} for trace in self._traces if trace.field]
         if self._change.switch and self._change.is_asked_for:  # `locked false` reads like a no
             switches = (r.items() for r in (*found, self._change.call.proposed.arguments))
             replaced = [name for items in switches for name, v in items if isinstance(v, bool)]

@@ -12,7 +12,7 @@ from mapae.grounding.arguments import looks_like_code
 from mapae.grounding.known_values import KnownValues
 from mapae.grounding.text_values import MAX_TEXT_CHARS
 from mapae.grounding.tool_kinds import Parameter, tool_kinds, topic_of
-from mapae.grounding.value_source import squeezed
+from mapae.grounding.value_source import ValueSource, squeezed
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
 from mapae.values import Json, JsonObject, literal
@@ -158,10 +158,20 @@ class Lookups:
 
     def other_records(self) -> list[Lookup]:
         """Return the repeats of the last read for the other records of a short list."""
-        last = [source.name for source in self._known.sources if source.role == "tool"][-1:]
+        last = self._last_read()
         found = [x for x in self._repeats(attrgetter("is_needed")) if x.tool.name in last]
         is_named = any(map(self.values.is_named, self._latest_arguments(last).values()))
         return [] if is_named or len(found) > MAX_REPEATS else found
+
+    def for_the_named_record(self) -> list[Lookup]:
+        """Return the last read again, if it was of another record than the request describes."""
+        last = self._last_read()
+        request = ValueSource("user", self._known.state.started.message[:MAX_TEXT_CHARS])
+        used = self._latest_arguments(last).values()
+        if any(request.mentions(value) or self.values.is_named(value) for value in used):
+            return []
+        others = (x for x in self._repeats(attrgetter("is_needed")) if x.tool.name in last)
+        return [x for x in others if any(map(self.values.is_named, x.arguments.values()))]
 
     def any(self) -> list[Lookup]:
         return self.sure() or [lookup for lookup in self.untried if lookup.arguments][:MAX_CHOICES]
@@ -211,6 +221,9 @@ class Lookups:
             if is_sure
         )
         return [x for x in repeats if self._compared(x.arguments) not in self._tried(x.tool)]
+
+    def _last_read(self) -> list[str]:
+        return [source.name for source in self._known.sources if source.role == "tool"][-1:]
 
     def _latest_arguments(self, tools: Sequence[str]) -> JsonObject:
         calls = reversed(self._known.state.calls.values())

@@ -4,9 +4,7 @@ import re
 
 from mapae.agents.steering.change import Change
 from mapae.grounding import actions, kinds, sides
-from mapae.grounding.conditions import (
-    is_conditional,
-)
+from mapae.grounding.conditions import is_conditional
 from mapae.grounding.guesses import Trace
 from mapae.grounding.text_values import months_in
 from mapae.grounding.tool_kinds import topic_of
@@ -48,6 +46,7 @@ _SAME_RECORD = re.compile(r"\b(?:it|that one)\b|그거|그걸|그것", re.IGNORE
 class RecordCheck:
     def __init__(self, change: Change) -> None:
         self._change = change
+        self._latest, self._does, self._traces = change.latest, change.does, change.traces
         self._picked = [
             trace.field
             for trace in change.traces
@@ -80,7 +79,7 @@ class RecordCheck:
 
     def named_record(self) -> Json:
         """Return the record that the request names, if the model picked another from its list."""
-        request = ValueSource("user", self._change.latest)
+        request = ValueSource("user", self._latest)
         for field, naming in zip(self._picked, self._namings, strict=True):
             if naming is False and (row := best_match(field.rows, request, field.kind)):
                 return row
@@ -89,9 +88,9 @@ class RecordCheck:
     def next_record(self) -> Json:
         """Return a record that is left to change, if the request is for both or all of a list."""
         calls = [call for call in self._change.run.context.state.calls.values() if call.intent]
-        if len(self._picked) != 1 or not (said := _EVERY.search(self._change.latest)):
+        if len(self._picked) != 1 or not (said := _EVERY.search(self._latest)):
             return None
-        [field], request = self._picked, ValueSource("user", self._change.latest)
+        [field], request = self._picked, ValueSource("user", self._latest)
         done = [value for call in calls for _, value in leaves(call.proposed.arguments)]
         mine = mentioned(field.record, request, field.kind)
         left = [
@@ -102,28 +101,28 @@ class RecordCheck:
             if not mine or mentioned(row, request, field.kind)
         ]
         is_clear = not said["two"] or len(left) + len(calls) == 2
-        return left[0] if left and is_clear and not _EXCEPT.search(self._change.latest) else None
+        return left[0] if left and is_clear and not _EXCEPT.search(self._latest) else None
 
     def swaps_sides(self) -> bool:
         """Detect a transfer whose sender is the request's recipient, or the other way round."""
-        ids = [trace for trace in self._change.traces if trace.argument.amount is None]
+        ids = [trace for trace in self._traces if trace.argument.amount is None]
         return len(ids) > 1 and any(
-            sides.is_contradicted(trace.argument.field, self._words_for(trace), self._change.latest)
+            sides.is_contradicted(trace.argument.field, self._words_for(trace), self._latest)
             for trace in ids
         )
 
     def sides_hint(self) -> str:
         """Say which identifier goes where, for a call that has its two the wrong way round."""
-        ids = [trace.argument for trace in self._change.traces if trace.argument.amount is None]
+        ids = [trace.argument for trace in self._traces if trace.argument.amount is None]
         pairs = zip(ids, reversed(ids), strict=True) if len(ids) == 2 else ()
         return " ".join(f"The {one.field} is {other.value}." for one, other in pairs)
 
     def _words_for(self, trace: Trace) -> set[str]:
         """Return the identifier, and the words by which the request names only its record."""
-        request = ValueSource("user", self._change.latest)
+        request = ValueSource("user", self._latest)
         mine, *others = (
             mentioned(t.field.record, request, t.field.kind) if t.field else set()
-            for t in (trace, *(other for other in self._change.traces if other is not trace))
+            for t in (trace, *(other for other in self._traces if other is not trace))
         )
         return {to_text(trace.argument.value), *mine.difference(*others)}
 
@@ -131,13 +130,11 @@ class RecordCheck:
         """True if the request names this record, False if it names another of its list."""
         taken = [other.record for other in self._picked]
         rows = [row for row in field.rows if not any(row is record for record in taken)]
-        for request in (ValueSource("user", self._change.latest), self._change.request):
+        for request in (ValueSource("user", self._latest), self._change.request):
             mine = mentioned(field.record, request, field.kind)
             others = [mentioned(row, request, field.kind) for row in rows]
             if any(mine < theirs for theirs in others):
-                is_current = request.text == self._change.latest or _SAME_RECORD.search(
-                    self._change.latest
-                )
+                is_current = request.text == self._latest or _SAME_RECORD.search(self._latest)
                 return False if is_current and not actions.goes_beyond(request.text) else None
             if mine and not any(mine <= theirs for theirs in others):
                 return True
@@ -158,8 +155,8 @@ class RecordCheck:
 
     def _has_sides(self) -> bool:
         """Return whether the request says which way round the call's records go."""
-        ids = [trace for trace in self._change.traces if trace.argument.amount is None]
-        return any(sides.said_of(self._words_for(trace), self._change.latest) for trace in ids)
+        ids = [trace for trace in self._traces if trace.argument.amount is None]
+        return any(sides.said_of(self._words_for(trace), self._latest) for trace in ids)
 
     def _is_arbitrary(self, field: Field) -> bool:
         """Detect a pick among similar records when the request names none of them.
@@ -167,7 +164,7 @@ class RecordCheck:
         A model says yes to any record of the right sort, so it is not asked.
         """
         record, text = field.record or {}, self._change.request.text
-        if text != self._change.latest or actions.goes_beyond(text) or _SELECTS.search(text):
+        if text != self._latest or actions.goes_beyond(text) or _SELECTS.search(text):
             return False
         titles = _titles(record)
         rivals = [
@@ -183,23 +180,21 @@ class RecordCheck:
     def _asks_for_another_sort(self, field: Field) -> bool:
         """Detect "his mortgage payment", when his only loan is a "Personal loan"."""
         titles = [t for t in _titles(field.record or {}) if kinds.words(t)[-1:] == (field.kind,)]
-        if not titles or actions.goes_beyond(self._change.latest):
+        if not titles or actions.goes_beyond(self._latest):
             return False
-        if any(
-            is_another_sort(title, self._change.latest) for title in titles if not title.isascii()
-        ):
+        if any(is_another_sort(title, self._latest) for title in titles if not title.isascii()):
             return True
         topic = topic_of(self._change.tool) | {field.kind}
         known = topic | set(kinds.words(to_text(field.record))) | _ANY_RECORD
         return all(title.isascii() and " " in title for title in titles) and any(
             known.isdisjoint(kinds.words(modifier)) and not topic.isdisjoint(kinds.words(head))
-            for modifier, head in _OWNED.findall(self._change.latest)
+            for modifier, head in _OWNED.findall(self._latest)
             if not _SELECTS.search(modifier)
         )
 
     def _has_another_name(self, field: Field) -> bool:
         """Detect "his Netflix charge", when the record is a charge of Shell."""
-        record, request = field.record or {}, self._change.latest
+        record, request = field.record or {}, self._latest
         if not any(re.search("[A-Za-z]{3}", title) for title in _titles(record)):
             return False
         return not actions.goes_beyond(request) and any(
@@ -210,15 +205,13 @@ class RecordCheck:
 
     def _is_another_item(self, field: Field) -> bool:
         """Detect an order for a thing that the request does not name, as each order must."""
-        if field.kind in kinds.PEOPLE or not self._change.does & {"trade"}:
+        if field.kind in kinds.PEOPLE or not self._does & {"trade"}:
             return False
         titles = _titles(field.record or {})
-        is_comparable = any(title.isascii() == self._change.latest.isascii() for title in titles)
+        is_comparable = any(title.isascii() == self._latest.isascii() for title in titles)
         is_comparable |= any(re.search("[A-Za-z]{3}", title) for title in titles)
         is_item = any(field.kind in kinds.words(name) for name in _title_names(field.record or {}))
-        is_implied = _SAME_RECORD.search(self._change.latest) or actions.goes_beyond(
-            self._change.latest
-        )
+        is_implied = _SAME_RECORD.search(self._latest) or actions.goes_beyond(self._latest)
         return is_item and is_comparable and not is_implied
 
 
