@@ -235,3 +235,14 @@ async def test_a_read_of_another_record_is_replaced_by_the_named_one(run, broker
     _, model = await run(f"{CALLER} 고객님 CMA에 얼마 있어요?", *reads, "92,700원입니다.")
     seen = str(model.requests[-1].messages)
     assert "92700" in seen and "431850" not in seen
+
+
+async def test_a_figure_of_another_row_goes_back_with_the_named_row(run, broker):
+    broker.accounts = [
+        {"account_id": "A-1", "type": "IRP", "debit": 250000},
+        {"account_id": "A-2", "type": "savings", "debit": 340000},
+    ]
+    replies = call("find_accounts", phone="010-0000-0000"), "It is 250,000.", "It is 340,000."
+    outcome, model = await run(f"What is the debit of the savings of {CALLER}?", *replies)
+    assert outcome.ending.content == "It is 340,000."
+    assert 'I mean this one: {"account_id": "A-2"' in last_feedback(model)

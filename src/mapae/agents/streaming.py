@@ -1,7 +1,7 @@
 """Streams an answer's masked text to clients, and withdraws drafts that were replaced."""
 
 import asyncio
-from collections import deque
+import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Self
@@ -11,10 +11,13 @@ from mapae.journal.events import Delta
 from mapae.knowledge.office_phone_display import DisplayVault
 from mapae.run_context import RunContext
 
+_SPACE = re.compile("[ \n]")
 _LOOK_BACK = 200
 _MAX_WITHHELD = 400
-_CHUNK_CHARACTERS, _CHUNKS_AT_ONCE = 40, 50
-"""How much of a backlog is masked in one turn of the event loop."""
+_PIECE_CHARACTERS, _PIECES_AT_ONCE = 100, 10
+"""How much of a backlog is checked together, and how much in one turn of the event loop."""
+_PAUSE_SECONDS = 0.04
+"""Between deltas. A reader cannot tell, and a fast model's tokens share one check and one write."""
 
 
 class AnswerStream(AbstractContextManager["AnswerStream"]):
@@ -28,8 +31,9 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
         self._masking = DisplayVault(context.vault.policy, context.log).stream()
         self._sentence = self._pending = ""
         self._waits_for_end = False
-        self._unread: deque[str] = deque()
-        """Chunks are masked only once someone follows the run."""
+        self._unread = ""
+        """Text is masked only once someone follows the run."""
+        self._pause: asyncio.TimerHandle | None = None
         self._sent: list[str] = []
 
     def __enter__(self) -> Self:
@@ -38,6 +42,8 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self._pause:
+            self._pause.cancel()
         if self._is_shown:
             self._signals.drafts.pop(self._run, None)
             while error and self._unread:
@@ -46,17 +52,16 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
 
     def feed(self, chunk: str) -> None:
         if self._is_shown:
-            starts = range(0, len(chunk), _CHUNK_CHARACTERS)
-            self._unread.extend(chunk[at : at + _CHUNK_CHARACTERS] for at in starts)
-            if self._signals.wants_text(self._run):
-                self._catch_up()
+            self._unread += chunk
+            if not self._pause:
+                self._send_unread()
 
     async def finish(self, content: str) -> None:
         while self._unread and self._signals.wants_text(self._run):
             self._catch_up()
             await asyncio.sleep(0)
         if self._unread:  # nobody follows, and the whole reply is about to be recorded
-            self._unread, self._sent = deque(), []
+            self._unread, self._sent = "", []
             return
         if not (self._pending and self._withhold and self._withhold(content)):
             self._release(len(self._pending))
@@ -66,17 +71,28 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
         self._catch_up()
         return "".join(self._sent)
 
+    def _send_unread(self) -> None:
+        self._pause = None
+        if self._unread and self._signals.wants_text(self._run):
+            sent = len(self._sent)
+            self._catch_up()
+            if self._unread or len(self._sent) > sent:
+                loop = asyncio.get_running_loop()
+                self._pause = loop.call_later(_PAUSE_SECONDS, self._send_unread)
+
     def _catch_up(self) -> None:
-        for _ in range(min(len(self._unread), _CHUNKS_AT_ONCE)):
-            chunk = self._unread.popleft()
-            self._pending += chunk
+        size = _PIECE_CHARACTERS * _PIECES_AT_ONCE
+        text, self._unread = self._unread[:size], self._unread[size:]
+        for at in range(0, len(text), _PIECE_CHARACTERS):
+            start = len(self._pending)
+            self._pending += text[at : at + _PIECE_CHARACTERS]
             if not self._withhold:
                 self._release(len(self._pending))
-            elif not (self._waits_for_end or chunk.isalnum()):
+            elif not self._waits_for_end:
                 # Whole words only, since half a number is another number.
-                end = max(self._pending.rfind(" "), self._pending.rfind("\n"))
-                if end > 0 and not self._withhold(self._sentence + self._pending[:end]):
-                    self._release(end)
+                ends = [space.start() for space in _SPACE.finditer(self._pending, max(start, 1))]
+                texts = ((end, self._sentence + self._pending[:end]) for end in reversed(ends))
+                self._release(next((end for end, text in texts if not self._withhold(text)), 0))
                 self._waits_for_end = len(self._pending) > _MAX_WITHHELD
 
     def _release(self, end: int) -> None:

@@ -62,6 +62,7 @@ _ACTIONS = {
         "변경 수정 상향 하향 설정 조정 증액 감액 배정",
         "바꿔/바꿨 올려/올렸 낮춰/낮췄 내려/내렸 늘려/늘렸 줄여/줄였",
         "set modified",
+        r"(?:바꾸|올리|낮추|내리|늘리|줄이)(?:고 싶|려고|길 )",
     ),
     "create": _Words(
         "create add register issue reissue book schedule submit file grant award",
@@ -108,6 +109,13 @@ _WITH_ANY = _ACTIONS | {
     _ANY: _Words(
         "process complete proceed record log apply", "처리 완료 진행 적용 반영", past="applied"
     )
+}
+
+_STEMS = {
+    word
+    for words in _WITH_ANY.values()
+    for word in re.split("[ /]", f"{words.verbs} {words.past} {words.nouns} {words.native}")
+    if word
 }
 
 _AFTER_NOUN = r"[을를이가]? ?(?:성공적으로 |정상적으로 )?(?:처리|완료|진행)?[을를가]? ?"
@@ -337,7 +345,11 @@ def statements(answer: str, own_verbs: frozenset[str] = frozenset()) -> tuple[St
 
 
 def _statements(answer: str, own_verbs: frozenset[str]) -> Iterator[Statement]:
+    stems = _STEMS | own_verbs
     for sentence in _SENTENCE.findall(answer):
+        # Most sentences have no action word, and this costs a small part of a search.
+        if not any(map(sentence.lower().__contains__, stems)):
+            continue
         for use in ("did", "was_done", "will", "offers"):
             patterns = [_pattern(use), *([_own_pattern(use, own_verbs)] if own_verbs else [])]
             for match in (match for pattern in patterns for match in pattern.finditer(sentence)):

@@ -1,12 +1,13 @@
 """Corrects answers that stop early, lack support or are in the wrong language."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from mapae.agents.steering import calculation
 from mapae.agents.steering.state import (
     ANSWER,
+    ASK_ME,
     NEXT_CALL,
     NOT_MET,
     NOTHING_FOUND,
@@ -20,16 +21,18 @@ from mapae.grounding.amounts import amounts
 from mapae.grounding.answer_check import AnswerCheck
 from mapae.grounding.conditions import is_conditional
 from mapae.grounding.known_values import found_nothing
+from mapae.grounding.value_source import ValueSource, best_match
 from mapae.values import Json, to_text, truncate
 
 MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
+MAX_ROWS = 100
 
 OWN_WORDS = "Answer me in your own words."
 CALL_ALONE = "That call did not run. Write it again, with no other text."
 
 _A_CALL = re.compile(r'\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"arguments"')
-_ECHO = re.compile(f"{NEXT_CALL}|Not run: |Now this one: ")
+_ECHO = re.compile(f"{NEXT_CALL}|Not run: |Now this one: |{ASK_ME}")
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
     r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
@@ -171,7 +174,7 @@ class AnswerSteering:
     def _for_figures(self, figures: list[str], answer: str) -> Correction | None:
         state = self._state
         if not figures:
-            return self._for_missing_sum()
+            return self._for_missing_sum() or self._for_another_row(answer)
         if state.last and state.last.reason == "language":
             if all(figure in state.last.translate for figure in figures):
                 return None  # it had no more retries before it was translated
@@ -181,9 +184,7 @@ class AnswerSteering:
             feedback = state.reminder()
             return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
         if not state.count("figure") and (row := self._row_asked_about()):
-            hint = record_hint("I mean this one", row)
-            feedback = f"{hint}\n\n{state.repeated}\n\n{state.wording.answer}"
-            return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
+            return self._to_row(row, figures)
         is_worked_out = calculation.is_worked_out(
             answer, state.known
         ) or calculation.total_is_missing(state.known, state.request)
@@ -200,14 +201,37 @@ class AnswerSteering:
         feedback = f"Nothing above gives {', '.join(figures[:5])}. {how} or leave it out."
         return Correction(reason="figure", about=figures, feedback=feedback)
 
+    def _for_another_row(self, answer: str) -> Correction | None:
+        """Correct an answer that takes its figures from another row than the one asked about."""
+        state = self._state
+        if not state.made or state.count("figure") or not (row := self._row_asked_about()):
+            return None
+        said = {amount.value for amount in amounts(answer) if amount.value > 99}
+        said -= set(ValueSource("user", state.request).amounts)
+        others = ValueSource("tool", [other for other in self._last_rows() if other is not row])
+        is_wrong = said and said.isdisjoint(ValueSource("tool", row).amounts)
+        return self._to_row(row, []) if is_wrong and said <= others.amounts.keys() else None
+
+    def _to_row(self, row: Json, figures: list[str]) -> Correction:
+        state, hint = self._state, record_hint("I mean this one", row)
+        feedback = f"{hint}\n\n{state.repeated}\n\n{state.wording.answer}"
+        return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
+
     def _row_asked_about(self) -> Json:
         """Return the one row that a plain question names. A model would add up its whole list."""
         state = self._state
-        results = [source for source in state.known.sources if source.role == "tool"]
-        if not (state.constrains and results) or calculation.is_asked_for(state.request):
+        if not state.constrains or state.has_proposed or calculation.is_asked_for(state.request):
             return None
-        named = calculation.named_figure(results[-1], state.request)
-        return named.record if named and not state.has_proposed else None
+        if actions.goes_beyond(state.request):
+            return None
+        return best_match(self._last_rows(), ValueSource("user", state.request), "")
+
+    def _last_rows(self) -> Sequence[Json]:
+        """Return the latest result's list of records with figures, if it is short."""
+        results = [source for source in self._state.known.sources if source.role == "tool"][-1:]
+        fields = (field for result in results for field in result.fields[: calculation.MAX_FIELDS])
+        lists = (field.rows for field in fields if type(field.value) in (int, float))
+        return next((rows for rows in lists if 1 < len(rows) <= MAX_ROWS), ())
 
     def _for_missing_sum(self) -> Correction | None:
         """Correct an answer that lists or quotes rows when a total was requested."""

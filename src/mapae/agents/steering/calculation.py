@@ -56,7 +56,7 @@ def over_held_numbers(known: KnownValues, request: str) -> ToolSpec | None:
     return _spec({"type": "string", "pattern": pattern})
 
 
-def named_figure(result: ValueSource, request: str) -> Field | None:
+def _named_figure(result: ValueSource, request: str) -> Field | None:
     """Return the amount of the one row, among several, that the request names."""
     said, fields = ValueSource("user", request), result.fields[:MAX_FIELDS]
     figures = (field for field in fields if len(field.rows) > 1 and kinds.is_amount(field.name))
@@ -70,7 +70,7 @@ def _series(known: KnownValues, request: str) -> list[Field]:
     results = [result for result in results if result.name == results[-1].name]
     if len(results) < 2 or not asks_for_a_total(request) or _EXCLUDES.search(request):
         return []
-    found = list(filter(None, (named_figure(result, request) for result in results)))
+    found = list(filter(None, (_named_figure(result, request) for result in results)))
     return found if len(found) == len(results) else []
 
 

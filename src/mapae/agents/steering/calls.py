@@ -2,6 +2,7 @@
 
 import re
 
+from mapae.agents.steering.calculation import has_cue
 from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
 from mapae.agents.steering.state import (
@@ -235,15 +236,18 @@ class CallSteering:
             return unseen.changed(feedback=state.wording.answer)
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
             [(_, tool, traces)] = self._tracer.traced([call])
+            check, has_amount = ChangeCheck(state, call, tool, traces), any(amounts(state.request))
+            if not has_amount and not has_cue(state.request) and check.amounts.is_borrowed():
+                return unseen.changed(feedback=_ask_for(["amount"]))
             if found := self._tracer.lookups_for(traces):
                 return state.to_lookups("guess", found, set(), about, [call.id])
             records = [t.field.record for t in traces if t.field]
-            if records and ChangeCheck(state, call, tool, traces).amounts.takes_the_threshold():
+            if records and check.amounts.takes_the_threshold():
                 hint = record_hint("Take the amount from this one", records[0])
                 return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
-            if not any(amounts(state.request)):
+            if not has_amount:
                 return unseen.changed(feedback=_ask_for(["amount"]))
         if state.constrains and call.doubt in ("record", "condition"):
             [(_, tool, traces)] = self._tracer.traced([call])

@@ -79,11 +79,14 @@ class RecordCheck:
 
     def named_record(self) -> Json:
         """Return the record that the request names, if the model picked another from its list."""
-        request = ValueSource("user", self._latest)
-        for field, naming in zip(self._picked, self._namings, strict=True):
-            if naming is False and (row := best_match(field.rows, request, field.kind)):
-                return row
-        return None
+        requests = ValueSource("user", self._latest), self._change.request
+        rows = (
+            best_match(field.rows, request, field.kind)
+            for field, naming in zip(self._picked, self._namings, strict=True)
+            if naming is False
+            for request in requests
+        )
+        return next(filter(None, rows), None)
 
     def next_record(self) -> Json:
         """Return a record that is left to change, if the request is for both or all of a list."""

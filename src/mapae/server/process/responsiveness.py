@@ -25,7 +25,7 @@ def keep_responsive() -> None:
     # Otherwise the first run would do this while other requests wait.
     import_module("mapae.models.client")
     ENGLISH.has("")
-    _ = actions.named_in("a"), actions.asked_for("a"), list(actions.statements("a"))
+    _ = actions.named_in("a"), actions.asked_for("a"), list(actions.statements("refund"))
     Policy().redact("김민수 고객님, 010-2345-6789, kim@example.com")
     # Otherwise each full collection scans every loaded module.
     gc.freeze()
