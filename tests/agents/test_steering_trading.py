@@ -135,7 +135,7 @@ async def test_a_count_that_nobody_gave_is_asked_for_without_lookups(run, broker
     request = f"The caller on {CALLER} wants to buy Mir Air."
     outcome, model = await run(request, order("MIR", shares, "X-9"), "How many?")
     assert (stages(outcome), broker.ledger) == ([("place_order", "guess")], [])
-    assert last_feedback(model).endswith("You do not know the shares. Ask me.")
+    assert last_feedback(model).endswith("Missing: shares") and not model.requests[-1].tools
 
 
 @pytest.mark.parametrize(

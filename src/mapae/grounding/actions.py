@@ -68,6 +68,7 @@ _ACTIONS = {
         "create add register issue reissue book schedule submit file grant award",
         "등록 생성 발급 접수 신청 개설 추가 적립 가입",
         "넣어/넣었",
+        phrases=r"\bgive (?:him|her|them) (?=\d)",
     ),
     "waive": _Words(
         "waive exempt deduct",

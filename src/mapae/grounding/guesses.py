@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from mapae.grounding import kinds
+from mapae.grounding import actions, kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument
 from mapae.grounding.known_values import KnownValues, found_nothing
 from mapae.grounding.text_values import identifiers_in, is_labelled, is_last_digits, is_quantity
@@ -13,6 +13,7 @@ from mapae.journal.state import Call
 from mapae.tools import Tool
 from mapae.values import to_text
 
+_REMOVALS = {"waive", "delete", "reset"}
 _NEVER_AN_ID = {"birth": "birth date", "address": "postal address"}
 
 
@@ -64,6 +65,9 @@ def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trac
                 return Trace(argument, source)
         return Trace(argument, given_as=given_as)
     sources = [source for source in known.before(seq) if known.gives(source, argument)]
+    if argument.amount == 0 and "update" in actions.actions_of(tool):  # "take the bags off"
+        requests = [source for source in known.before(seq) if source.role == "user"][:1]
+        sources += [source for source in requests if actions.asked_for(source.text) & _REMOVALS]
     if argument.amount is not None:
         return Trace(argument, min(sources, key=lambda s: s.role != "user", default=None))
     others = {source: _other_kind(known, tool, argument, source) for source in sources}

@@ -92,6 +92,8 @@ class AmountCheck:
         is_meant = self._does & actions.named_in(self._latest) or self._change.is_asked_for
         if is_given or not (is_meant or actions.names(self._latest, self._change.tool)):
             return []
+        if actions.only_asks(self._latest) or actions.forbids(self._latest, self._does):
+            return []
         if _A_PART.search(self._latest) or calculation.has_cue(self._latest):
             return []
         guessed = (t for t in self._traces if t.argument.amount is not None and not t.source)

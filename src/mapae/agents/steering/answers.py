@@ -7,7 +7,6 @@ from functools import cache
 from mapae.agents.steering import calculation
 from mapae.agents.steering.state import (
     ANSWER,
-    ASK_ME,
     NEXT_CALL,
     NOT_MET,
     NOTHING_FOUND,
@@ -22,7 +21,7 @@ from mapae.grounding.answer_check import AnswerCheck
 from mapae.grounding.conditions import is_conditional
 from mapae.grounding.known_values import found_nothing
 from mapae.grounding.value_source import ValueSource, best_match
-from mapae.values import Json, to_text, truncate
+from mapae.values import Json, truncate
 
 MAX_RETRIES = 2
 """The retries for unsupported figures, and for stopping before a lookup."""
@@ -32,7 +31,7 @@ OWN_WORDS = "Answer me in your own words."
 CALL_ALONE = "That call did not run. Write it again, with no other text."
 
 _A_CALL = re.compile(r'\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"arguments"')
-_ECHO = re.compile(f"{NEXT_CALL}|Not run: |Now this one: |{ASK_ME}")
+_ECHO = re.compile(f"{NEXT_CALL}|Not run: |Now this one: ")
 _GIVES_A_REASON = re.compile(
     r"\?|(?:not|n't)(?: be| been)? (?:found|find|exist|have|see|listed)"
     r"|\b(?:no|none|cannot|unable|already|provide|specify)\b"
@@ -79,7 +78,7 @@ class AnswerSteering:
         figures = check.figures(answer) if self._may_redo_figures else []
         claims = check.claims(answer)
         is_false_report = any(claim.use in ("did", "was_done") for claim in claims)
-        if not (self._state.warnings("guess") or self._state.warnings("doubt")):  # told to ask
+        if not self._state.was_told_to_ask:
             claims += check.needless_questions(answer)
         return (
             self._for_call_as_text(answer)
@@ -114,7 +113,7 @@ class AnswerSteering:
         if state.is_ruled_out_by_figures and not state.lookups_still_needed():
             return None
         has_read = any(source.role == "tool" for source in state.known.sources)
-        is_corrected = state.made or self._is_in_wrong_language(answer)
+        is_corrected = state.made or state.has_guessed or self._is_in_wrong_language(answer)
         is_suspect = (
             is_unsupported or is_corrected or _STALLS.search(answer) or _GIVES_UP.search(answer)
         )
@@ -126,12 +125,7 @@ class AnswerSteering:
         found = [lookup for lookup in lookups.giving(wanted) if lookup.is_sure and lookup.arguments]
         if is_suspect and not (found or wanted or has_read):
             # It has an id, and has not looked it up.
-            found = [
-                lookup
-                for lookup in lookups.any()
-                if lookup.is_sure
-                or not all(to_text(v).isdigit() for v in lookup.arguments.values())
-            ]
+            found = lookups.by_any_code()
         if is_suspect and not (found or has_read):
             found = lookups.sure()
         has_answered = has_read and not is_unsupported and any(amounts(answer))
@@ -280,16 +274,16 @@ class AnswerSteering:
 
     def _for_language(self, answer: str) -> Correction | None:
         state, tries = self._state, self._state.count("language")
-        if self._language and self._is_in_wrong_language(answer):
-            if not tries:
-                return Correction(reason="language", translate=answer)
-            return Correction(reason="language", feedback=self._language.reminder)
         wants_json = "json" in f"{state.request} {state.run.config.instructions}".lower()
         is_raw = answer.startswith(('{"', '[{"')) and not (wants_json or state.run.config.output)
         if is_raw and state.constrains and state.made and tries < MAX_RETRIES:
             ask = self._language.reminder if self._language else ""
             return Correction(reason="language", feedback=f"Say that in a sentence. {ask}".strip())
-        return None
+        if not (self._language and self._is_in_wrong_language(answer)):
+            return None
+        if not any(correction.translate for correction in state.made):
+            return Correction(reason="language", translate=answer)
+        return Correction(reason="language", feedback=self._language.reminder)
 
     def _is_in_wrong_language(self, text: str) -> bool:
         language, tries = self._language, self._state.count("language")

@@ -6,7 +6,6 @@ from mapae.agents.steering.calculation import has_cue
 from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
 from mapae.agents.steering.state import (
-    ASK_ME,
     NEXT_CALL,
     NOTHING_FOUND,
     Correction,
@@ -46,6 +45,8 @@ class CallSteering:
             return retry
         if all(map(_found_nothing, calls)):
             return self._after_nothing_found(calls)
+        if all(call.result and call.result.status == "invalid" for call in calls):
+            return None  # the result says what is wrong, and the loop counts the retries
         if not any(call.is_change for call in calls):
             return self._after_reads(calls)
         if state.made and state.has_proposed and state.due_changes():
@@ -97,7 +98,8 @@ class CallSteering:
         else:
             return None
         lookups = state.lookups()
-        missing = {kind for kind in wanted if not lookups.values.holds(kind)}
+        # A birth date was wanted only to find the customer.
+        missing = {kind for kind in wanted - {"birth"} if not lookups.values.holds(kind)}
         if self._completes_a_guessed_read(calls) and not state.requested_changes():
             missing = set()
             if self._has_the_record_asked_about(calls[0]):
@@ -156,7 +158,7 @@ class CallSteering:
         if not state.constrains:
             return told
         if not state.has_asked and (fields := self._amounts_not_given(calls[0])):
-            return unseen.changed(feedback=_ask_for(fields))
+            return unseen.changed(ask_for=fields)
         wanted = {guess.argument.kind for guess in guesses if guess.argument.amount is None}
         # The reads beside it may have brought the values.
         if not is_whole_reply and all(map(state.lookups().values.holds, wanted)):
@@ -187,10 +189,11 @@ class CallSteering:
             return unseen.changed(reads=[CALCULATE], choices=[spec])
         if needless := self._past_needless_reads("guess", calls, unseen.about):
             return needless
-        if wanted and not any(map(held.is_given, wanted)) and not state.count("guess"):
+        may_ask = not (state.has_asked or (state.count("guess") and state.has_read))
+        if wanted and may_ask and not any(map(held.is_given, wanted)):
             # Left in the history, the made-up id would be quoted to the user and used again.
             names = [guess.argument.field for guess in guesses if guess.argument.amount is None]
-            return unseen.changed(feedback=_ask_for(names))
+            return unseen.changed(ask_for=names)
         return told
 
     def _amounts_not_given(self, call: Call) -> list[str]:
@@ -204,7 +207,7 @@ class CallSteering:
     ) -> Correction | None:
         """Drop a failed read that was not needed, or the model would report only that failure."""
         state = self._state
-        has_read = any(s.role == "tool" and not found_nothing(s.value) for s in state.known.sources)
+        has_read = state.has_read
         is_after_reminder = state.last and state.last.reason == "reminder"
         if not (has_read and is_after_reminder) or any(call.is_change for call in calls):
             return None
@@ -237,8 +240,12 @@ class CallSteering:
         if state.constrains and call.doubt == "amount" and not state.count("doubt"):
             [(_, tool, traces)] = self._tracer.traced([call])
             check, has_amount = ChangeCheck(state, call, tool, traces), any(amounts(state.request))
-            if not has_amount and not has_cue(state.request) and check.amounts.is_borrowed():
-                return unseen.changed(feedback=_ask_for(["amount"]))
+            if (
+                not (has_amount or state.has_asked)
+                and not has_cue(state.request)
+                and check.amounts.is_borrowed()
+            ):
+                return unseen.changed(ask_for=["amount"])
             if found := self._tracer.lookups_for(traces):
                 return state.to_lookups("guess", found, set(), about, [call.id])
             records = [t.field.record for t in traces if t.field]
@@ -247,8 +254,8 @@ class CallSteering:
                 return unseen.changed(feedback=f"{hint}\n\n{state.nudge([tool])}")
             if spec := state.calculation():
                 return unseen.changed(reads=[CALCULATE], choices=[spec])
-            if not has_amount:
-                return unseen.changed(feedback=_ask_for(["amount"]))
+            if not (has_amount or state.has_asked):
+                return unseen.changed(ask_for=["amount"])
         if state.constrains and call.doubt in ("record", "condition"):
             [(_, tool, traces)] = self._tracer.traced([call])
             check = ChangeCheck(state, call, tool, traces)
@@ -283,9 +290,9 @@ class CallSteering:
                 wild += [] if call.is_change else [call]
         about = [call.proposed.tool for call in calls]
         found = [lookup for lookup in lookups.giving(wanted) if lookup.arguments]
-        has_read = any(s.role == "tool" and not found_nothing(s.value) for s in state.known.sources)
+        has_read = state.has_read
         if not any(x.is_sure for x in found) and (calls[0].is_change or (wild and not has_read)):
-            found = lookups.sure() or found
+            found = lookups.sure() or found or lookups.by_any_code()
         if found:
             return state.to_lookups("not_found", found, wanted, about, [call.id for call in wild])
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
@@ -353,10 +360,6 @@ def _found_nothing(call: Call) -> bool:
     if call.is_change:
         return result.status == "failed" and found_nothing({"error": result.result}, strict=True)
     return result.status == "failed" or found_nothing(result.result)
-
-
-def _ask_for(fields: list[str]) -> str:
-    return f"You do not know the {' and '.join(fields)}. {ASK_ME}"
 
 
 def _is_failed_sum(call: Call) -> bool:

@@ -15,7 +15,7 @@ from mapae.grounding.tool_kinds import Parameter, tool_kinds, topic_of
 from mapae.grounding.value_source import ValueSource, squeezed
 from mapae.messages import ToolSpec
 from mapae.tools import Tool
-from mapae.values import Json, JsonObject, literal
+from mapae.values import Json, JsonObject, literal, to_text
 
 MAX_CHOICES = 16
 MAX_REPEATS = 3
@@ -107,7 +107,8 @@ class Lookups:
             found = [lookup for lookup in self.untried if lookup.tool in givers]
             if sure := [lookup for lookup in found if lookup.is_sure]:
                 return sure[:MAX_CHOICES]
-            unsure, seen = unsure or found, seen | wanted
+            unsure = unsure or [x for x in found if not self._needs_a_guess(x)]
+            seen |= wanted
             needed = self._kinds.taken_by(givers) - seen
             wanted = needed - {kind for kind in needed - kinds.PERSONAL if self.values.holds(kind)}
         return unsure[:MAX_CHOICES]
@@ -121,9 +122,14 @@ class Lookups:
         if all(map(self.values.is_given, wanted)):
             return [lookup for lookup in found if lookup.arguments]
         words = {word for tool in self._goals for word in topic_of(tool)}
+        described = self._described(wanted)
+        # The record that the other identifier belongs to may say what to search for.
+        tools = [lookup.tool for lookup in described]
+        others = wanted - self._kinds.taken_by(tools) - {kinds.subject_of(t.name) for t in tools}
+        is_early = others and self.sure()
         likely = (
             [lookup for lookup in found if lookup.is_sure]
-            or self._described(wanted)
+            or ([] if is_early else described)
             or self.closest(self.sure(), words)
             or self.closest(self._open_searches(), words)
         )
@@ -176,6 +182,14 @@ class Lookups:
     def any(self) -> list[Lookup]:
         return self.sure() or [lookup for lookup in self.untried if lookup.arguments][:MAX_CHOICES]
 
+    def by_any_code(self) -> list[Lookup]:
+        """Like `any`, without the reads that would take a mere number for an identifier."""
+        return [
+            lookup
+            for lookup in self.any()
+            if lookup.is_sure or not all(to_text(v).isdigit() for v in lookup.arguments.values())
+        ]
+
     def sure(self) -> list[Lookup]:
         """Return the reads whose arguments are known to be of the right kinds."""
         return [x for x in self.untried if x.arguments and x.is_sure][:MAX_CHOICES]
@@ -222,6 +236,19 @@ class Lookups:
         )
         return [x for x in repeats if self._compared(x.arguments) not in self._tried(x.tool)]
 
+    def _needs_a_guess(self, lookup: Lookup) -> bool:
+        """Detect `get_car(plate)` with no plate held, where the model could only make one up."""
+        required, parameters = (
+            lookup.tool.spec.parameters["required"],
+            self._kinds.parameters(lookup.tool),
+        )
+        if lookup.arguments or len(required) != 1 or kinds.is_setting(required[0]):
+            return False
+        only = parameters[required[0]]
+        is_choice = any("enum" in part for part in only.parts)
+        is_wording = only.is_search or only.takes_a_title or kinds.is_free_text(only.name)
+        return not (is_choice or is_wording or only.kind in kinds.PERSONAL)
+
     def _last_read(self) -> list[str]:
         return [source.name for source in self._known.sources if source.role == "tool"][-1:]
 
@@ -234,7 +261,8 @@ class Lookups:
         """Return the reads for a wanted kind that take only what a request can describe."""
         found = []
         for tool in self._reads:
-            parameters, tried = self._kinds.parameters(tool), self._tried(tool)
+            parameters = self._kinds.parameters(tool)
+            tried = self._latest_arguments([tool.name]) or len(self._tried(tool)) > 2
             required = [parameters[name] for name in tool.spec.parameters["required"]]
             about = {kinds.subject_of(tool.name), *(p.kind for p in required if p.takes_a_title)}
             is_open = all(p.takes_a_title or not (p.kind or p.is_search) for p in required)

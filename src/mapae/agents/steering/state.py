@@ -14,7 +14,7 @@ from mapae.agents.toolset import Toolset
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import in_digits
 from mapae.grounding.conditions import condition_clause, has_status, is_conditional, is_met
-from mapae.grounding.known_values import CALCULATE
+from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.grounding.text_values import months_in, years_in
 from mapae.grounding.tool_kinds import ToolKinds, tool_kinds
 from mapae.grounding.value_source import ValueSource, squeezed
@@ -29,7 +29,6 @@ MAX_REMINDER_CHARS = 600
 ANSWER = "answer"
 NOT_MET = "My condition is not met, so change nothing. Tell me the figure that you found."
 NEXT_CALL = "Next tool call:"
-ASK_ME = "Ask me."
 NOTHING_FOUND = "Nothing was found. Tell me that."
 
 _SEVERAL = re.compile(r"(?i)\b(?:both|all|two|three|every|each|[두세])\b|둘|모든|전체")
@@ -52,6 +51,8 @@ class Correction(Frozen):
     is_result: bool = False
     translate: str = ""
     """An answer in the wrong language. The next reply is its translation."""
+    ask_for: list[str] = []
+    """Arguments that only the user can give. The next reply is a question about them."""
     wanted: list[str] = []
     """The kinds of value that are being looked for."""
     left_out: list[str] = []
@@ -102,8 +103,17 @@ class SteeringState:
 
     @property
     def has_asked(self) -> bool:
-        """Whether the model was told to ask the user for a value."""
-        return any(correction.feedback.endswith(ASK_ME) for correction in self.made)
+        """Whether the user is being asked for a value that nobody gave."""
+        return any(correction.ask_for for correction in self.made)
+
+    @property
+    def was_told_to_ask(self) -> bool:
+        return bool(self.has_asked or self.warnings("guess") or self.warnings("doubt"))
+
+    @property
+    def has_read(self) -> bool:
+        """Whether a lookup has found something."""
+        return any(s.role == "tool" and not found_nothing(s.value) for s in self.known.sources)
 
     @property
     def has_guessed(self) -> bool:
@@ -159,12 +169,7 @@ class SteeringState:
 
         If the model has announced one, that decides a condition that no figure settles.
         """
-        if (
-            not self.constrains
-            or self.has_asked
-            or self.warnings("guess")
-            or self.warnings("doubt")
-        ):
+        if self.was_told_to_ask or not self.constrains:
             return []
         pairs = zip(self.requested_changes(), self.conditions_met(), strict=True)
         wanted = [tool for tool, met in pairs if met or (met is None and is_announced)]

@@ -28,18 +28,23 @@ class Steering:
         self._state = SteeringState(toolset)
         self._calls, self._answers = CallSteering(self._state), AnswerSteering(self._state)
 
-    async def translation(self, turn: int) -> Message | None:
-        """Translate the last answer, if it was in the wrong language.
+    async def reply_without_tools(self, turn: int) -> Message | None:
+        """Translate the last answer, or ask the user for a value, if a correction calls for that.
 
-        The request has no tools or history. With them, a small model repeats its answer or
-        writes JSON.
+        The request has no tools or history. With them, a small model repeats its answer or its
+        call, or writes JSON.
         """
-        last, language = self._state.last, self._state.language
-        if not (last and last.translate and language):
+        state, last = self._state, self._state.last
+        if not (last and (last.translate or last.ask_for)):
             return None
-        messages = [system(prompt("translate", language=language.name)), user(last.translate)]
-        withhold = self._answers.suspicion()
-        reply = await self._run.ask(f"ask {turn}", messages, stream=True, withhold=withhold)
+        language = state.language.name if state.language else ""
+        ask = partial(self._run.ask, f"ask {turn}", stream=True, withhold=self._answers.suspicion())
+        if last.ask_for:
+            case = user(f"Request: {state.repeated}\nMissing: {', '.join(last.ask_for)}")
+            return await ask(
+                [system(prompt("ask", language=language)), case], calls_as=f"calls {turn}"
+            )
+        reply = await ask([system(prompt("translate", language=language)), user(last.translate)])
         # No tool was offered. If the model calls one anyway, the translation has failed.
         if reply.calls:
             return assistant(last.translate)
