@@ -246,3 +246,24 @@ async def test_a_figure_of_another_row_goes_back_with_the_named_row(run, broker)
     outcome, model = await run(f"What is the debit of the savings of {CALLER}?", *replies)
     assert outcome.ending.content == "It is 340,000."
     assert 'I mean this one: {"account_id": "A-2"' in last_feedback(model)
+
+
+async def test_a_new_total_is_not_credited_on_top_of_the_old_one(open_runtime):
+    @tool(risk="read", trusted=True)
+    def get_member(member_id: str) -> dict:
+        return {"miles": 6250}
+
+    @tool(risk="write")
+    def add_miles(member_id: str, miles: int) -> str:
+        return "done"
+
+    model = obedient(
+        call("get_member", member_id="M-9"),
+        call("calculate", expression="6250 + 1500"),
+        *(call("add_miles", member_id="M-9", miles=miles) for miles in (7750, 1500)),
+        "Added.",
+    )
+    agents = {"default": {"tools": ["get_member", "add_miles", "calculate"]}}
+    runtime = await open_runtime(model, get_member, add_miles, agents=agents)
+    outcome = await runtime.run("Add 1,500 miles for member M-9.")
+    assert stages(outcome)[2:] == [("add_miles", "check"), ("add_miles", "execute")]

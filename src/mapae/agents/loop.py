@@ -32,8 +32,8 @@ async def react(run: Run) -> str:
     retries, loops = RetryTracker(run.context.limits, toolset), LoopDetector(run.tools)
     for turn in count(1):
         options = {"calls_as": f"calls {turn}", "force": retries.force, **steering.options()}
-        reply = await steering.reply_without_tools(turn)
-        reply = reply or await window.ask(f"ask {turn}", **options)
+        alone = await steering.reply_without_tools(turn)
+        reply = alone or await window.ask(f"ask {turn}", **options)
         if reply.calls:
             refuse = loops.rejections(reply.calls) | handoff_rejections(run, reply.calls)
             sent_back = await steering.refusals(turn)

@@ -6,7 +6,7 @@ from mapae.agents.steering import calculation
 from mapae.agents.steering.change import Change
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
-from mapae.grounding.arguments import as_number
+from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.conditions import is_conditional, is_only_a_threshold
 from mapae.grounding.guesses import Trace
 from mapae.grounding.known_values import CALCULATE
@@ -23,6 +23,9 @@ _THE_REST = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r", | and | minus | excluding |(?<=[빼하]고) |(?<=제외한) |(?<=뺀) ")
+_PLUS = re.compile(
+    r"\b(?:plus|on top|along with|together)\b|더해|더한|합[쳐친]|포함", re.IGNORECASE
+)
 _STEP_NAMES = kinds.word_set("by delta increment increase decrease change difference")
 _A_STEP = re.compile(r" ?원?(?:만|을|를)? ?(?:더 )?(?:올려|낮춰|늘려|줄여|내려|증액|감액)")
 _REFERS_TO_AN_AMOUNT = re.compile(
@@ -46,7 +49,8 @@ class AmountCheck:
             return False
         if source.name == CALCULATE:
             amount, known = taken[0].argument.amount, self._change.run.context.known
-            return amount is not None and calculation.contradicts(amount, known, self._latest)
+            is_wrong_half = amount and calculation.contradicts(amount, known, self._latest)
+            return bool(is_wrong_half) or self._adds_the_new_total(taken[0].argument)
         sentences = re.split(r"(?<=[.!?;])\s+", self._latest)
         text = " ".join(s for s in sentences if self._does & actions.named_in(s)) or self._latest
         if source.role == "tool":
@@ -98,6 +102,17 @@ class AmountCheck:
             return []
         guessed = (t for t in self._traces if t.argument.amount is not None and not t.source)
         return [trace.argument.field for trace in guessed if self._is_the_users_to_give(trace)]
+
+    def _adds_the_new_total(self, argument: Argument) -> bool:
+        """Detect crediting 7,750 miles to a balance of 6,250, when 1,500 were to be added."""
+        if "update" in self._does or argument.amount is None or _PLUS.search(self._latest):
+            return False
+        totals = {argument.amount - amount.value for amount in amounts(self._latest)}
+        return any(
+            field.kind in (argument.kind, "balance") and as_number(field.value) in totals - {0}
+            for source in self._change.sources
+            for field in source.fields[: calculation.MAX_FIELDS]
+        )
 
     def _takes_what_is_excluded(self, taken: Trace, text: str) -> bool:
         """Detect the 46,000 of "less 46,000 for wine, pay the rest", which is not for that verb."""

@@ -16,10 +16,13 @@ from mapae.agents.steering.state import (
 from mapae.agents.steering.tracer import Tracer, named_guesses, written_call
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import amounts
+from mapae.grounding.conditions import is_conditional
 from mapae.grounding.known_values import CALCULATE, found_nothing
 from mapae.grounding.tool_kinds import can_look_up
 from mapae.journal.event_values import SENT_BACK
 from mapae.journal.state import Call
+
+CONDITION_MET = "My condition is met."
 
 _SUM_AS_A_VALUE = re.compile(r" at '[-+*/] ?\d")
 
@@ -98,8 +101,10 @@ class CallSteering:
         else:
             return None
         lookups = state.lookups()
-        # A birth date was wanted only to find the customer.
-        missing = {kind for kind in wanted - {"birth"} if not lookups.values.holds(kind)}
+        if reason == "not_found" and state.has_guessed:
+            wanted |= state.kinds.taken_by(state.requested_changes())
+        wanted -= {"birth", "date"}  # a birth date was wanted only to find the customer
+        missing = {kind for kind in wanted if not lookups.values.holds(kind)}
         if self._completes_a_guessed_read(calls) and not state.requested_changes():
             missing = set()
             if self._has_the_record_asked_about(calls[0]):
@@ -181,6 +186,10 @@ class CallSteering:
         lookups = self._tracer.lookups_for(traces)
         if guesses and same_read and all(map(held.is_given, wanted)):
             lookups = same_read
+        is_settled = not guesses and is_conditional(state.request) and not has_cue(state.request)
+        if is_settled and state.has_read and (due := state.due_changes()):
+            # It tried to work out the request's condition, which the figures have settled.
+            return unseen.changed(feedback=f"{CONDITION_MET}\n\n{state.nudge(due)}")
         if not guesses:
             lookups, wanted = self._tracer.lookups_for_sum(calls[0])
         if lookups:
@@ -323,9 +332,12 @@ class CallSteering:
         if not blamed or any(correction.about == [name] for correction in state.made):
             return None
         kept = {field: v for field, v in call.proposed.arguments.items() if field not in blamed}
-        lookup = Lookup(tool, kept, is_sure=False, filters=tuple(blamed))
+        read = (field for source in state.known.sources[-5:] for field in source.fields[:200])
+        held = dict.fromkeys((field.name, field.value) for field in read if field.name in blamed)
+        options = [kept | {field: value} for field, value in list(held)[:4]] or [kept]
+        found = [Lookup(tool, one, is_sure=False, filters=tuple(blamed)) for one in options]
         wanted = set(state.last.wanted if state.last else ())
-        return state.to_lookups("not_found", [lookup], wanted, [name])
+        return state.to_lookups("not_found", found, wanted, [name])
 
     def _brought_nothing_new(self, call: Call) -> bool:
         results = [source for source in self._state.known.sources if source.role == "tool"]
