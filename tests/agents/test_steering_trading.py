@@ -267,3 +267,21 @@ async def test_a_new_total_is_not_credited_on_top_of_the_old_one(open_runtime):
     runtime = await open_runtime(model, get_member, add_miles, agents=agents)
     outcome = await runtime.run("Add 1,500 miles for member M-9.")
     assert stages(outcome)[2:] == [("add_miles", "check"), ("add_miles", "execute")]
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [("the last slot", "S-3"), ("the cheapest slot", "S-2"), ("제일 빠른 시간", "S-1")],
+)
+async def test_a_superlative_names_one_record(open_runtime, broker, words, meant):
+    @tool(risk="read", trusted=True)
+    def list_slots() -> list:
+        slots = [("S-1", "09:30", 900), ("S-2", "13:00", 700), ("S-3", "17:45", 800)]
+        return [{"slot_id": id, "time": time, "price": price} for id, time, price in slots]
+
+    other = "S-2" if meant == "S-1" else "S-1"
+    books = [call("book_visit", slot_id=slot) for slot in (other, meant)]
+    model = obedient(call("list_slots"), *books, "OK. 네.")
+    await (await open_runtime(model, list_slots, broker.book_visit)).run(f"Book {words}.")
+    assert broker.ledger == [("visit", meant)]
+    assert f'I mean this one: {{"slot_id": "{meant}"' in model.requests[2].messages[-1].content

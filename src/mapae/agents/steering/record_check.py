@@ -6,6 +6,7 @@ from mapae.agents.steering.change import Change
 from mapae.grounding import actions, kinds, sides
 from mapae.grounding.conditions import is_conditional
 from mapae.grounding.guesses import Trace
+from mapae.grounding.superlatives import has_superlative, row_meant
 from mapae.grounding.text_values import months_in
 from mapae.grounding.tool_kinds import topic_of
 from mapae.grounding.value_source import (
@@ -81,7 +82,7 @@ class RecordCheck:
         """Return the record that the request names, if the model picked another from its list."""
         requests = ValueSource("user", self._latest), self._change.request
         rows = (
-            best_match(field.rows, request, field.kind)
+            self._by_superlative(field) or best_match(field.rows, request, field.kind)
             for field, naming in zip(self._picked, self._namings, strict=True)
             if naming is False
             for request in requests
@@ -131,6 +132,8 @@ class RecordCheck:
 
     def _naming(self, field: Field) -> bool | None:
         """True if the request names this record, False if it names another of its list."""
+        if (meant := self._by_superlative(field)) and meant is not field.record:
+            return False
         taken = [other.record for other in self._picked]
         rows = [row for row in field.rows if not any(row is record for record in taken)]
         for request in (ValueSource("user", self._latest), self._change.request):
@@ -143,6 +146,20 @@ class RecordCheck:
                 return True
         is_last_left = len(field.rows) > 1 and not rows and self._has_sides()
         return True if is_last_left or self._is_found_by_the_request(field) else None
+
+    def _by_superlative(self, field: Field) -> Json:
+        """Return "the last" or "the cheapest" of the rows that fit the request's other words."""
+        sources = [t.source.seq for t in self._traces if t.field in self._picked and t.source]
+        own = next(t.source.seq for t in self._traces if t.field is field and t.source)
+        if own < max(sources) or actions.goes_beyond(self._latest):  # the list that was read last
+            return None
+        request, status = ValueSource("user", self._latest), (field.record or {}).get("status")
+        rows = [row for row in field.rows if isinstance(row, dict) and row.get("status") == status]
+        if not has_superlative(self._latest):
+            return None
+        scores = [len(mentioned(row, request, field.kind)) for row in rows]
+        best = max(scores, default=0)
+        return row_meant([r for r, n in zip(rows, scores, strict=True) if n == best], self._latest)
 
     def _is_found_by_the_request(self, field: Field) -> bool:
         """Detect the one record that a search by the request's phone number or name returned."""
