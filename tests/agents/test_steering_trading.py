@@ -285,3 +285,86 @@ async def test_a_superlative_names_one_record(open_runtime, broker, words, meant
     await (await open_runtime(model, list_slots, broker.book_visit)).run(f"Book {words}.")
     assert broker.ledger == [("visit", meant)]
     assert f'I mean this one: {{"slot_id": "{meant}"' in model.requests[2].messages[-1].content
+
+
+@tool(risk="read", trusted=True)
+def list_charges(account_id: str) -> list:
+    """List an account's charges."""
+    charges = [("Netflix", 17000), ("Shell", 52000), ("Costco", 91000)]
+    return [
+        {"charge_id": f"CH-{n}", "merchant": merchant, "amount": amount, "date": f"2027-01-0{n}"}
+        for n, (merchant, amount) in enumerate(charges, 1)
+    ]
+
+
+@tool(risk="write")
+def refund_charge(charge_id: str) -> None:
+    """Refund a charge."""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Refund the second largest charge on account A-1.",
+        "Refund the 52,000 charge on account A-1, by Friday at the latest.",
+        "Refund the Shell charge on account A-1, all the details are in the ticket.",
+        "A-1 계좌 주유소 결제 건 가장 빠른 방법으로 환불해 주세요.",
+        "A-1 계좌 주유소 결제 건 확인 다 했으니 환불해 주세요.",
+    ],
+)
+async def test_words_about_something_else_lead_to_no_other_record(open_runtime, words):
+    refunds = [call("refund_charge", charge_id=charge) for charge in ("X-9", "CH-2")]
+    model = obedient(*refunds, "The charge has been refunded. 환불되었습니다.", "환불되었습니다.")
+    outcome = await (await open_runtime(model, list_charges, refund_charge)).run(words)
+    assert stages(outcome)[2:] == [("refund_charge", "execute")]
+    assert "this one" not in str(model.requests[-1].messages)
+    assert "Nothing was found" not in str(model.requests[-1].messages)
+
+
+@pytest.mark.parametrize(("verb", "stage"), [("Block", "execute"), ("Unblock", "check")])
+async def test_an_option_is_not_a_switch(open_runtime, verb, stage):
+    @tool(risk="write")
+    def block_card(card_id: str, online_only_blocked: bool) -> None: ...
+
+    model = obedient(call("block_card", card_id="K-77", online_only_blocked=False), *["OK."] * 3)
+    outcome = await (await open_runtime(model, block_card)).run(f"{verb} card K-77.")
+    assert stages(outcome)[0] == ("block_card", stage)
+
+
+@pytest.mark.parametrize(
+    ("words", "stage"),
+    [("Take the bags off booking B-77.", "execute"), ("Remove the limit on B-77.", "guess")],
+)
+async def test_zero_is_given_only_for_a_count_that_is_to_go(open_runtime, words, stage):
+    @tool(risk="write")
+    def set_bags(booking_id: str, total: int) -> None: ...
+
+    @tool(risk="write")
+    def set_limit(booking_id: str, total: int) -> None: ...
+
+    name = "set_bags" if "bags" in words else "set_limit"
+    model = obedient(call(name, booking_id="B-77", total=0), *["OK."] * 3)
+    outcome = await (await open_runtime(model, set_bags, set_limit)).run(words)
+    assert stages(outcome)[0] == (name, stage)
+
+
+@pytest.mark.parametrize(
+    ("condition", "record", "is_due"),
+    [
+        ("it has 6 months or less to run", {"rent": 655800, "months_left": 4}, True),
+        ("her balance is over 5,000 points", {"balance": 1200, "lifetime_points": 90000}, False),
+        ("she is less than 30 days late", {"overdue": 45, "grace_days": 5}, False),
+        ("it is still open", {"status": "shipped", "tickets": [{"status": "open"}]}, False),
+        ("the fraud team agrees", {"status": "pending"}, False),
+    ],
+)
+async def test_only_the_right_field_settles_a_condition(open_runtime, condition, record, is_due):
+    @tool(risk="read", trusted=True)
+    def get_charge(charge_id: str) -> dict:
+        return {"charge_id": charge_id, **record}
+
+    model = obedient(call("refund_charge", charge_id="X-9"), *["I cannot."] * 3)
+    runtime = await open_runtime(model, get_charge, refund_charge)
+    await runtime.run(f"If {condition}, refund the pending charge CH-2.")
+    prompts = [request.messages[-1].content for request in model.requests]
+    assert any(text.endswith("Next tool call:") for text in prompts) is is_due

@@ -90,6 +90,9 @@ _RULED_OUT = re.compile(
     re.IGNORECASE,
 )
 _USERS_OWN = re.compile(r"\bI(?:'ll| will)(?! need| have) \w+", re.IGNORECASE)
+_SWITCH = re.compile(
+    r"(?:^|_)(?:(?P<off>locked|blocked|frozen|suspended|disabled)|enabled|active)$", re.IGNORECASE
+)
 _WITHDRAWN = re.compile(r"\?|never ?mind|forget|leave it|\bno\b|thank|됐|아니|그만|고마|감사", re.I)
 _AND = re.compile(r"\b(?:and|then)\b|(?<=고),? ", re.IGNORECASE)
 _THEN_A_VERB = re.compile(
@@ -310,21 +313,18 @@ def actions_of(tool: Tool) -> frozenset[str]:
     choices = " ".join(str(choice) for part in parts.values() for choice in part.get("enum", ()))
     found = _found("asked", name) or _found("asked", about) or _found("named", about)
     found = found or _found("asked", choices)  # as in `place_order(side="buy")`
-    if switched_to({field: True for field, part in parts.items() if part.get("type") == "boolean"}):
+    if switched_to(tool, {n: True for n, part in parts.items() if part.get("type") == "boolean"}):
         found |= {"block", "unblock"}
     leading = _pattern("asked").match(about)
     return frozenset(found | {leading.lastgroup or ""} - {_ANY} if leading else found)
 
 
-def switched_to(arguments: JsonObject) -> set[str]:
-    """Return the action that a call's switch stands for: `locked=False` unblocks."""
-    return {
-        action if is_on else other
-        for name, is_on in arguments.items()
-        if isinstance(is_on, bool)
-        for action in named_in(re.sub(r"(?i)active", "activated", name.replace("_", " ")))
-        for other in opposites(action) & {"block", "unblock"}
-    }
+def switched_to(tool: Tool, arguments: JsonObject) -> set[str]:
+    """Return the action that a setter's switch stands for: `locked=False` unblocks."""
+    if not re.match("set|update|change|toggle", tool.name):
+        return set()
+    switches = [(_SWITCH.search(name), on) for name, on in arguments.items() if type(on) is bool]
+    return {"block" if bool(name["off"]) == on else "unblock" for name, on in switches if name}
 
 
 @dataclass(frozen=True)

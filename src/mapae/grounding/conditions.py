@@ -9,10 +9,10 @@ from decimal import Decimal
 from mapae.grounding import actions, kinds
 from mapae.grounding.amounts import Amount, amounts
 from mapae.grounding.known_values import CALCULATE
-from mapae.grounding.value_source import ValueSource, best_match, mentioned
+from mapae.grounding.value_source import Field, ValueSource, best_match, mentioned
 from mapae.values import Json
 
-MAX_FIELDS = 300
+MAX_FIELDS, MAX_ROWS = 300, 50
 
 _Compare = Callable[[Decimal, Decimal], bool]
 
@@ -114,15 +114,18 @@ def has_status(does: frozenset[str], request: str, sources: Sequence[ValueSource
         return False
     if _NEGATION.search(then) or len(_ANY_CONDITION.findall(then)) > 1 or any(_conditions(then)):
         return False
+    words = condition_clause(then) or _ANY_CONDITION.split(then)[0]  # in Korean, it comes first
     said = ValueSource("user", then)
-    return any(
-        isinstance(field.value, str)
-        and said.mentions(field.value)
-        and (len(field.rows) < 2 or best_match(field.rows, said, "") is field.record)
-        for source in sources
-        for field in source.fields[:MAX_FIELDS]
-        if kinds.words(field.name)[-1:] in (("status",), ("state",))
-    )
+    clause = said if re.match(r"(?i)if so\b", words) else ValueSource("user", words)
+    results = [source for source in sources if source.role == "tool"][-1:]
+    fields = [field for result in results for field in result.fields[:MAX_FIELDS]]
+    statuses = [f for f in fields if kinds.words(f.name)[-1:] in (("status",), ("state",))]
+    # The outermost record is the one that was asked for.
+    own = [f for f in statuses if f.record is results[0].value] or statuses
+    if own and len(rows := own[0].rows) > 1:
+        named = best_match(rows, said, "") if len(rows) <= MAX_ROWS else None
+        own = [field for field in own if field.record is named]
+    return len(own) == 1 and isinstance(own[0].value, str) and clause.mentions(own[0].value)
 
 
 def _compared(
@@ -141,20 +144,29 @@ def _compared(
         if type(field.value) in (int, float) and not kinds.is_identifier(field.name)
         if field.name != "year"
     ]
-    in_unit = [field for field in figures if condition.unit in kinds.words(field.name)]
-    figures = in_unit or figures
     by_name = [field for field in figures if field.kind in said - {"amount"}]
+    # Of a contract's rent and its `months_left`, only one can be "6 months or less".
+    by_name = by_name or _in_unit(condition, figures)
     named = [field for field in by_name or figures if mentioned(field.record, subject, "")]
-    # Of a stock's price and its number of shares, only one is near 41,000.
-    near = {f.name for f in named if condition.limit / 100 < abs(f.value) < condition.limit * 100}
-    named = [field for field in named if field.name in near] or named
     # A request may name a record on the way too, such as the policy that a claim is under.
     latest = {field.name for field in named if field.record is named[-1].record}
+    earlier = [field for field in named if field.name not in latest]
     named = [field for field in named if field.name in latest]
+    # Of a stock's price and its number of shares, the latest need not be the one near 41,000.
+    if earlier and all(abs(field.value) * 100 < float(condition.limit) for field in named):
+        return []
     aimed_at = [field for field in by_name or figures if any(field.record is r for r in records)]
     if not by_name and len({field.name for field in named + aimed_at or figures}) > 1:
         return []
     return [Decimal(str(field.value)) for field in aimed_at or named or by_name or figures]
+
+
+def _in_unit(condition: Condition, figures: list[Field]) -> list[Field]:
+    """Return the figures in the condition's unit, unless another could be a count too."""
+    found = [field for field in figures if condition.unit in kinds.words(field.name)]
+    names, most = {field.name for field in found}, float(condition.limit) * 100
+    has_rival = any(abs(field.value) < most for field in figures if field.name not in names)
+    return [] if has_rival else found
 
 
 def _condition_on(does: frozenset[str], request: str) -> Condition | None:

@@ -65,9 +65,9 @@ def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trac
                 return Trace(argument, source)
         return Trace(argument, given_as=given_as)
     sources = [source for source in known.before(seq) if known.gives(source, argument)]
-    if argument.amount == 0 and "update" in actions.actions_of(tool):  # "take the bags off"
+    if argument.amount == 0:
         requests = [source for source in known.before(seq) if source.role == "user"][:1]
-        sources += [source for source in requests if actions.asked_for(source.text) & _REMOVALS]
+        sources += [source for source in requests if _asks_for_none(tool, argument, source.text)]
     if argument.amount is not None:
         return Trace(argument, min(sources, key=lambda s: s.role != "user", default=None))
     others = {source: _other_kind(known, tool, argument, source) for source in sources}
@@ -85,6 +85,15 @@ def _trace(known: KnownValues, tool: Tool, argument: Argument, seq: int) -> Trac
     if _is_a_word(to_text(argument.value)) and any(f.kind == argument.kind for f in others_read):
         return Trace(argument, given_as="word")  # the results show what a real one looks like
     return replace(found, is_weak=True)
+
+
+def _asks_for_none(tool: Tool, argument: Argument, request: str) -> bool:
+    """Detect "take the bags off" for `set_bags(total=0)`. A removed limit is not a limit of 0."""
+    is_count = kinds.is_count(argument.field) or argument.kind in ("total", "quantity", "qty")
+    subject, asked = kinds.subject_of(tool.name), actions.asked_for(request)
+    if not is_count or kinds.is_amount(subject) or "update" not in actions.actions_of(tool):
+        return False
+    return bool(asked) and asked <= _REMOVALS and subject in kinds.words(request)
 
 
 def _gives_as_identifier(

@@ -8,6 +8,14 @@ from mapae.values import Json, JsonObject
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:]+)?|\d\d:\d\d(?::\d\d)?")
 _NOT_A_RECORD = r"(?! (?:time|month|week|year|night|day|name|four|\d|\w+day\b))"
+_RELATIVE = re.compile(
+    r"\b(?:second|third|next|previous|before|after|than)\b|[두세] ?번째|다음|이전|직전|보다", re.I
+)
+_NOT_OF_A_RECORD = re.compile(
+    r"\bat (?:the|your|\w+'s) (?:latest|earliest)|(?:est|recent) (?:way|method|option|possible)"
+    r"|(?:빠른|싼|저렴한|큰) (?:방법|방식|시일|수단|문제)",
+    re.IGNORECASE,
+)
 _MOST = r"(?:제일|가장) ?"
 
 
@@ -33,8 +41,14 @@ _SUPERLATIVES: list[tuple[str, Callable[[JsonObject], list[Json]], Callable[...,
 ]
 
 
+def is_relative(request: str) -> bool:
+    """Return whether the request places its record by another: "the one after Netflix"."""
+    return bool(_RELATIVE.search(request))
+
+
 def has_superlative(request: str) -> bool:
-    return any(re.search(words, request, re.IGNORECASE) for words, _, _ in _SUPERLATIVES)
+    said = (re.search(words, request, re.IGNORECASE) for words, _, _ in _SUPERLATIVES)
+    return any(said) and not (is_relative(request) or _NOT_OF_A_RECORD.search(request))
 
 
 def row_meant(rows: Sequence[JsonObject], request: str) -> JsonObject | None:

@@ -105,7 +105,7 @@ class AmountCheck:
 
     def _adds_the_new_total(self, argument: Argument) -> bool:
         """Detect crediting 7,750 miles to a balance of 6,250, when 1,500 were to be added."""
-        if "update" in self._does or argument.amount is None or _PLUS.search(self._latest):
+        if self._does != {"create"} or argument.amount is None or _PLUS.search(self._latest):
             return False
         totals = {argument.amount - amount.value for amount in amounts(self._latest)}
         return any(

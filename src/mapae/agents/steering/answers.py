@@ -19,7 +19,7 @@ from mapae.grounding.actions import Statement
 from mapae.grounding.amounts import amounts
 from mapae.grounding.answer_check import AnswerCheck
 from mapae.grounding.conditions import is_conditional
-from mapae.grounding.known_values import found_nothing
+from mapae.grounding.superlatives import is_relative
 from mapae.grounding.value_source import ValueSource, best_match
 from mapae.values import Json, truncate
 
@@ -158,7 +158,8 @@ class AnswerSteering:
         """Correct "he has been found", when every lookup came back empty."""
         state = self._state
         results = [source for source in state.known.sources if source.role == "tool"]
-        if not (state.constrains and results and all(found_nothing(r.value) for r in results)):
+        is_empty = results and all(result.value in ([], {}) for result in results)
+        if not (state.constrains and is_empty) or state.has_proposed:
             return None
         is_told = any(NOTHING_FOUND in correction.feedback for correction in state.made)
         if is_told or _DENIES.search(answer) or not _SAYS_FOUND.search(answer):
@@ -216,7 +217,7 @@ class AnswerSteering:
         state = self._state
         if not state.constrains or state.has_proposed or calculation.is_asked_for(state.request):
             return None
-        if actions.goes_beyond(state.request):
+        if actions.goes_beyond(state.request) or is_relative(state.request):
             return None
         return best_match(self._last_rows(), ValueSource("user", state.request), "")
 

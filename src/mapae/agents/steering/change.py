@@ -25,7 +25,10 @@ class Change:
         """The request, with the user's replies to questions."""
         self.request = ValueSource("user", "\n".join(said[-2 - replies :]))
         """Also the request before it, which a follow-up builds on."""
-        self.switch = actions.switched_to(call.proposed.arguments)
+        self.switch = actions.switched_to(tool, call.proposed.arguments)
+        # Beside a new limit, `active=True` is not the point of the call.
+        if any(trace.argument.amount is not None for trace in traces):
+            self.switch = set()
         self.does = frozenset(self.switch) or actions.actions_of(tool)
 
     @property

@@ -21,7 +21,8 @@ from mapae.values import Json, JsonObject, leaves, to_text
 
 _EVERY = re.compile(
     r"(?P<two>\bboth\b|둘 다|두 ?[장개건] (?:다|모두))"
-    r"|\ball (?:of )?(?:his|her|their|the)(?: \w+){1,3}s\b|모든 |(?<=[가-힣] )(?:전부|모두|다) ",
+    r"|\ball (?:of )?(?:his|her|their|the)(?P<what>(?: \w+){1,3})|모든 "
+    r"|(?<=[가-힣] )(?:전부|모두|다) (?P<verb>\S+)",
     re.IGNORECASE,
 )
 _EXCEPT = re.compile(
@@ -95,6 +96,10 @@ class RecordCheck:
         if len(self._picked) != 1 or not (said := _EVERY.search(self._latest)):
             return None
         [field], request = self._picked, ValueSource("user", self._latest)
+        if said["what"] and field.kind not in kinds.words(said["what"]):
+            return None
+        if said["verb"] and not self._does & actions.named_in(said["verb"]):
+            return None
         done = [value for call in calls for _, value in leaves(call.proposed.arguments)]
         mine = mentioned(field.record, request, field.kind)
         left = [
