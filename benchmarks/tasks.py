@@ -3,7 +3,7 @@
     uv run python benchmarks/tasks.py --url URL --desk cards --way mapae bare --out results.jsonl
     uv run python benchmarks/tasks.py --summary results.jsonl
 
-The tasks are model-written. Report `airline` and `pension`, and tune on the others. Replies are
+The tasks are model-written. Report `savings` and `parcel`, and tune on the others. Replies are
 cached by request with what they cost, so a rerun waits only for what changed. Mapae's requests hold
 the date, so they are sent anew each day. `forge` needs Python 3.12:
 
@@ -30,8 +30,11 @@ from measuring import (
 from model_proxy import Proxy, open_proxy
 from ways import WAYS, Setup
 
-TUNING = ("cards", "claims", "shop", "hotel", "office", "utility", "telecom", "lending")
-HELD_OUT = ("airline", "pension")
+TUNING = (
+    *("cards", "claims", "shop", "hotel", "office", "utility", "telecom", "lending"),
+    *("airline", "pension", "brokerage", "leasing"),
+)
+HELD_OUT = ("savings", "parcel")
 DESKS = TUNING + HELD_OUT
 
 

@@ -1,4 +1,4 @@
-"""A held-out desk: a retirement pension provider's call centre."""
+"""A desk for tuning: a retirement pension provider's call centre."""
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
