@@ -1,4 +1,4 @@
-"""A desk for tuning: a domestic airline's call centre."""
+"""A tuning desk: a domestic airline's call centre."""
 
 from copy import deepcopy
 from typing import TypedDict

@@ -1,4 +1,4 @@
-"""A desk for tuning: a securities firm's support desk.
+"""A tuning desk: a securities firm's support desk.
 
 The tasks are model-written. The clients and the stocks are made up.
 """

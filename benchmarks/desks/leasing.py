@@ -1,4 +1,4 @@
-"""A desk for tuning: a car leasing company's call centre, whose tools return dicts and lists.
+"""A tuning desk: a car leasing company's call centre, whose tools return dicts and lists.
 
 The tasks are model-written. The customers and their cars are made up.
 """

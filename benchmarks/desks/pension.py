@@ -1,4 +1,4 @@
-"""A desk for tuning: a retirement pension provider's call centre."""
+"""A tuning desk: a retirement pension provider's call centre."""
 
 from copy import deepcopy
 from dataclasses import dataclass, replace

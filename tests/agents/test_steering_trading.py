@@ -368,3 +368,38 @@ async def test_only_the_right_field_settles_a_condition(open_runtime, condition,
     await runtime.run(f"If {condition}, refund the pending charge CH-2.")
     prompts = [request.messages[-1].content for request in model.requests]
     assert any(text.endswith("Next tool call:") for text in prompts) is is_due
+
+
+@pytest.mark.parametrize(("payee", "paused"), [("gym", ["SO-2"]), ("dentist", [])])
+async def test_a_masked_payee_is_compared_by_its_real_name(open_runtime, payee, paused):
+    ledger = []
+
+    @tool(risk="read", trusted=True)
+    def list_orders() -> list:
+        names = "Eastside Lettings", "Bluewater Gym"
+        return [{"order_id": f"SO-{n}", "payee": name} for n, name in enumerate(names, 1)]
+
+    @tool(risk="write")
+    def pause_order(order_id: str) -> None:
+        ledger.append(order_id)
+
+    pauses = [call("pause_order", order_id=order) for order in ("SO-1", *paused)]
+    model = obedient(call("list_orders"), *pauses, "That is all.")
+    await (await open_runtime(model, list_orders, pause_order)).run(f"Pause her {payee} order.")
+    assert ledger == paused and "Gym" not in str(model.requests[-1].messages)
+
+
+async def test_a_figure_of_another_name_than_the_requests_goes_back(open_runtime):
+    @tool(risk="read", trusted=True)
+    def list_parcels() -> list:
+        return [{"parcel_id": "P-1", "contents": "Vase", "postage": 8900}]
+
+    @tool(risk="write")
+    def open_claim(parcel_id: str, amount: int) -> None:
+        """Open a claim, up to the parcel's declared value."""
+
+    claim = call("open_claim", parcel_id="P-1", amount=8900)
+    model = obedient(call("list_parcels"), claim, "What was declared?")
+    runtime = await open_runtime(model, list_parcels, open_claim)
+    outcome = await runtime.run("Open a claim for the vase, for its full declared value.")
+    assert stages(outcome)[1:] == [("open_claim", "check")]

@@ -15,7 +15,9 @@ _TOKEN = re.compile(
 _NOT_AN_ID = re.compile(
     r" ?(?:[십백천만억원%년월일개건명시분]|won|krw|dollar|day|month|more|st\b|th\b)", re.IGNORECASE
 )
-_NUMBER_OR_DATE = re.compile(r"\d+\.\d+|\d{1,2}/\d{1,2}|\d{4}[./]\d\d?[./]\d\d?|\d+(?:st|nd|rd|th)")
+_NUMBER_OR_DATE = re.compile(
+    r"[\d.]+(?:k?g|[kcm]m|[GM]B|[ap]m)|\d+\.\d+|\d{1,2}/\d{1,2}|\d{4}[./]\d\d?[./]\d\d?|\d+(?:st|nd|rd|th)"
+)
 _LETTER_CODE = re.compile(r"[A-Z]{5,}|[A-Za-z]{2,}(?:[._][A-Za-z]+)+|[A-Z]{2,}(?:-[A-Z]+)+")
 _LAST_DIGITS = re.compile(
     r"(?:end(?:ing|s)(?: in| with)?|last (?:4|four)(?: digits)?(?: are| is)?"
@@ -31,7 +33,9 @@ _MONTH = re.compile(
 )
 _YEAR = re.compile(r"(?<![\w,.#-])(20\d\d)(?:년|\b(?![,.-]\d| ?won))")
 _CAPITALISED = r"\b(?!(?:I|Please|The|Check|Find|Look|Tell|Show|Get|Is|Has|Did|Does|Was|Can|If|For"
-_CAPITALISED += r"|Hi|Give|Customer|Caller|Client|Member|Mr|Mrs|Ms)\b)[A-Z][a-z]+"
+_CAPITALISED += (
+    r"|Hi|Give|Got|Have|This|Cust|Customer|Caller|Client|Member|Mr|Mrs|Ms)\b)[A-Z][a-z]+"
+)
 _FULL_NAME = re.compile(rf"{_CAPITALISED}(?:[ -][A-Z][a-z-]+){{1,3}}(?:(?<=Ltd|Inc)\.)?")
 _ONE_NAME = re.compile(rf"(?<=[a-z,] ){_CAPITALISED}\b|(?<!\w)['\"“‘]([^'\"”’\n]{{2,60}})['\"”’]")
 

@@ -1,7 +1,7 @@
 """One message or tool result, indexed by the values that it gives."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -206,9 +206,14 @@ def mentioned(record: Json, request: ValueSource, kind: str) -> set[str]:
     return {word for word in found if word not in ("the", "and", "for") and len(word) > 1}
 
 
-def best_match(rows: Sequence[Json], request: ValueSource, kind: str) -> Json:
+def best_match(
+    rows: Sequence[Json],
+    request: ValueSource,
+    kind: str,
+    shared: Callable[[Json, ValueSource, str], set[str]] = mentioned,
+) -> Json:
     """Return the row that the request describes better than any other, or None."""
-    scores = [len(mentioned(row, request, kind)) for row in rows]
+    scores = [len(shared(row, request, kind)) for row in rows]
     best = max(scores, default=0)
     return rows[scores.index(best)] if best and scores.count(best) == 1 else None
 

@@ -1,6 +1,7 @@
 """Checks that a change's amount is the one that the request gives or describes."""
 
 import re
+from itertools import pairwise
 
 from mapae.agents.steering import calculation
 from mapae.agents.steering.change import Change
@@ -10,6 +11,8 @@ from mapae.grounding.arguments import Argument, as_number
 from mapae.grounding.conditions import is_conditional, is_only_a_threshold
 from mapae.grounding.guesses import Trace
 from mapae.grounding.known_values import CALCULATE
+from mapae.grounding.value_source import ValueSource, squeezed
+from mapae.values import to_text
 
 _A_PART = re.compile(
     r"\b(?:half|partial(?:ly)?|part of|in part)\b|\d ?(?:%|percent|퍼센트)"
@@ -54,6 +57,8 @@ class AmountCheck:
         sentences = re.split(r"(?<=[.!?;])\s+", self._latest)
         text = " ".join(s for s in sentences if self._does & actions.named_in(s)) or self._latest
         if source.role == "tool":
+            if self._takes_another_figure(taken[0], source):
+                return True
             held = {n for s in self._change.sources if s.role == "tool" for n in s.amounts}
             stated = any(a.value not in held and _is_sum_of_money(text, a) for a in amounts(text))
             is_other = _A_PART.search(text) or (stated and not is_conditional(text))
@@ -102,6 +107,19 @@ class AmountCheck:
             return []
         guessed = (t for t in self._traces if t.argument.amount is not None and not t.source)
         return [trace.argument.field for trace in guessed if self._is_the_users_to_give(trace)]
+
+    def _takes_another_figure(self, taken: Trace, source: ValueSource) -> bool:
+        """Detect the postage, where the request and the tool both speak of the declared value."""
+        described = set(pairwise(kinds.words(self._change.tool.description)))
+        qualifiers = {
+            word
+            for word, head in described.intersection(pairwise(kinds.words(self._latest)))
+            if (head == "value" or kinds.is_amount(head)) and len(word) > 5
+        }
+        fields = source.fields_by_value.get(squeezed(taken.argument.value), [])[:10]
+        about = {word for f in fields for word in kinds.words(f"{f.name} {to_text(f.record)}")}
+        is_specific = bool(fields) and not any(kinds.is_amount(field.name) for field in fields)
+        return is_specific and bool(qualifiers) and qualifiers.isdisjoint(about)
 
     def _adds_the_new_total(self, argument: Argument) -> bool:
         """Detect crediting 7,750 miles to a balance of 6,250, when 1,500 were to be added."""

@@ -8,7 +8,7 @@ from itertools import islice
 
 from mapae.grounding import actions, kinds
 from mapae.grounding.arguments import PLACEHOLDER, Argument, looks_like_code
-from mapae.grounding.known_values import KnownValues
+from mapae.grounding.known_values import KnownValues, found_nothing
 from mapae.grounding.text_values import (
     MAX_TEXT_CHARS,
     full_names_in,
@@ -34,6 +34,8 @@ class Candidates:
         """Identifiers in text, each with the kind that the words beside it suggest."""
         self._unclaimed: dict[Json, None] = {}
         """Identifiers in results, of no kind that a tool takes by that name."""
+        self._read_as: dict[str, str] = {}
+        """The kind that each value has proved to be, since a read by it found a record."""
         self._possible_names: dict[str, None] = {}
         self._by_field: dict[str, dict[Json, None]] = defaultdict(dict)
         """Codes and masked values in results, for a parameter with their field's name."""
@@ -146,7 +148,8 @@ class Candidates:
         for token, label in islice(self._in_text.items(), MAX_VALUES):
             is_sure = label in wanted or (_shape(token) in examples and not token.isdigit())
             could_fit = is_sure or not (label or examples)
-            if could_fit and squeezed(token) not in self._all_typed:
+            is_another_kind = self._read_as.get(squeezed(token)) not in (None, *wanted)
+            if could_fit and not (squeezed(token) in self._all_typed or is_another_kind):
                 found[token] = is_sure
         return found
 
@@ -174,6 +177,10 @@ class Candidates:
     def _collect(self, source: ValueSource) -> None:
         fresh = [field for field in source.fields if squeezed(field.value) not in source.echoes]
         named = {field.kind for field in fresh}
+        if not found_nothing(source.value):
+            self._read_as |= {
+                v: kind for v, kind in source.echoes.items() if kind in self._tools.taken
+            }
         for field in fresh:
             is_code = looks_like_code(field.value) or _is_masked(field.value)
             if is_code and not (field.kind in self._tools.taken or kinds.is_setting(field.name)):

@@ -28,7 +28,7 @@ _EVERY = re.compile(
 _EXCEPT = re.compile(
     r"\b(?:except|but|if|unless|over|under)\b|말고|빼고|제외|면[ ,]", re.IGNORECASE
 )
-_TITLES = {"title", "name", "merchant", "product", "item", "description", "subject", "reason"}
+_TITLES = kinds.word_set("title name merchant payee product item description subject reason")
 _SEARCH_KINDS = kinds.PERSONAL | {"query", "keyword"}
 _OWNED = re.compile(r"(?:\b(?:his|her|their)|'s) ([a-z]{3,}) ([a-z]{3,})\b")
 _PROPER_NAME = re.compile(r"\b(?:his|her|their|the|an?) ((?:[A-Z][a-z]+ ){1,3})([a-z]+)")
@@ -83,7 +83,8 @@ class RecordCheck:
         """Return the record that the request names, if the model picked another from its list."""
         requests = ValueSource("user", self._latest), self._change.request
         rows = (
-            self._by_superlative(field) or best_match(field.rows, request, field.kind)
+            self._by_superlative(field)
+            or best_match(field.rows, request, field.kind, self._mentioned)
             for field, naming in zip(self._picked, self._namings, strict=True)
             if naming is False
             for request in requests
@@ -101,13 +102,13 @@ class RecordCheck:
         if said["verb"] and not self._does & actions.named_in(said["verb"]):
             return None
         done = [value for call in calls for _, value in leaves(call.proposed.arguments)]
-        mine = mentioned(field.record, request, field.kind)
+        mine = self._mentioned(field.record, request, field.kind)
         left = [
             row
             for row in field.rows
             if isinstance(row, dict) and row.get(field.name) not in done
             if row.get("status") == (field.record or {}).get("status")
-            if not mine or mentioned(row, request, field.kind)
+            if not mine or self._mentioned(row, request, field.kind)
         ]
         is_clear = not said["two"] or len(left) + len(calls) == 2
         return left[0] if left and is_clear and not _EXCEPT.search(self._latest) else None
@@ -126,6 +127,15 @@ class RecordCheck:
         pairs = zip(ids, reversed(ids), strict=True) if len(ids) == 2 else ()
         return " ".join(f"The {one.field} is {other.value}." for one, other in pairs)
 
+    def _mentioned(self, record: Json, request: ValueSource, kind: str) -> set[str]:
+        """Also compare a masked payee's real name, since the model cannot tell which is the gym."""
+        real = self._change.run.context.known.real
+        fields = record.items() if isinstance(record, dict) else ()
+        names = {k: real(v) for k, v in fields if real(v) != v and _TITLES & set(kinds.words(k))}
+        return mentioned(record, request, kind) | (
+            mentioned(names, request, kind) if names else set()
+        )
+
     def _words_for(self, trace: Trace) -> set[str]:
         """Return the identifier, and the words by which the request names only its record."""
         request = ValueSource("user", self._latest)
@@ -142,8 +152,8 @@ class RecordCheck:
         taken = [other.record for other in self._picked]
         rows = [row for row in field.rows if not any(row is record for record in taken)]
         for request in (ValueSource("user", self._latest), self._change.request):
-            mine = mentioned(field.record, request, field.kind)
-            others = [mentioned(row, request, field.kind) for row in rows]
+            mine = self._mentioned(field.record, request, field.kind)
+            others = [self._mentioned(row, request, field.kind) for row in rows]
             if any(mine < theirs for theirs in others):
                 is_current = request.text == self._latest or _SAME_RECORD.search(self._latest)
                 return False if is_current and not actions.goes_beyond(request.text) else None
@@ -162,7 +172,7 @@ class RecordCheck:
         rows = [row for row in field.rows if isinstance(row, dict) and row.get("status") == status]
         if not has_superlative(self._latest):
             return None
-        scores = [len(mentioned(row, request, field.kind)) for row in rows]
+        scores = [len(self._mentioned(row, request, field.kind)) for row in rows]
         best = max(scores, default=0)
         return row_meant([r for r, n in zip(rows, scores, strict=True) if n == best], self._latest)
 
