@@ -963,3 +963,14 @@ async def test_it_means_the_record_of_the_previous_request(open_runtime, desk):
     first = await runtime.run("How much was the Shell charge on K-940?")
     outcome = await runtime.run("Refund it.", conversation=first.conversation)
     assert (stages(outcome), desk.ledger) == ([("refund_charge", "check")], [])
+
+
+@pytest.mark.parametrize(
+    ("words", "goes_on"), [("has lost his wallet.", True), ("called. Who is that?", False)]
+)
+async def test_an_answer_that_only_identifies_the_customer_goes_on(
+    open_runtime, desk, words, goes_on
+):
+    model = obedient(call("find_customer", phone="010-4821-7730"), "That is customer C-7.", "OK.")
+    outcome = await (await open_runtime(model, *desk.tools)).run(f"010-4821-7730 {words}")
+    assert (("list_cards", "read") in stages(outcome)) is goes_on

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from mapae.agents.steering import calculation
+from mapae.agents.steering.lookups import Lookup
 from mapae.agents.steering.state import (
     ANSWER,
     NEXT_CALL,
@@ -40,6 +41,11 @@ _GIVES_A_REASON = re.compile(
 )
 _DENIES = re.compile(r"n't|\b(?:no|not|none|nothing|zero|0)\b|없|않|못", re.IGNORECASE)
 _SAYS_FOUND = re.compile(r"\b(?:found|has|have|there (?:is|are))\b|있습니다|찾았", re.IGNORECASE)
+_ASKS_WHO = re.compile(
+    r"\b(?:who|whose|name|id|find|look up|search|identify|exist|customer number|member number)\b"
+    r"|누구|이름|성함|아이디|찾아|조회|(?:고객|회원) ?번호",
+    re.IGNORECASE,
+)
 _ANNOUNCES = re.compile(r"\b(?:I'll|will|should be|can be) (?!not)|겠습니다", re.IGNORECASE)
 _GIVES_UP = re.compile(
     r"\b(?:not|un) ?(?:available|provided|specified|listed|included)|\bno (?:information|details)"
@@ -112,6 +118,8 @@ class AnswerSteering:
             return state.to_lookups("stalled", rest, set())
         if state.is_ruled_out_by_figures and not state.lookups_still_needed():
             return None
+        if state.constrains and (onward := self._past_the_customer(answer)):
+            return state.to_lookups("stalled", onward, state.kinds.taken_by(changes))
         has_read = any(source.role == "tool" for source in state.known.sources)
         is_corrected = state.made or state.has_guessed or self._is_in_wrong_language(answer)
         is_suspect = (
@@ -134,6 +142,21 @@ class AnswerSteering:
             found = state.lookups_still_needed()
         is_repeat = not state.constrains and state.count("stalled")
         return state.to_lookups("stalled", found, wanted) if found and not is_repeat else None
+
+    def _past_the_customer(self, answer: str) -> list[Lookup]:
+        """Return the next reads, if the answer only says who the customer is, unasked."""
+        state = self._state
+        results = [source for source in state.known.sources if source.role == "tool"]
+        if len(results) != 1 or kinds.subject_of(results[0].name) not in kinds.PEOPLE:
+            return []
+        if _ASKS_WHO.search(state.request) or "?" in answer:
+            return []
+        fields, said = results[0].fields, ValueSource("user", answer)
+        others = [f for f in fields if f.kind not in kinds.PERSONAL | kinds.PEOPLE]
+        is_identified = any(said.mentions(f.value) for f in fields if f.kind in kinds.PEOPLE)
+        if not is_identified or len(fields) > 10 or any(said.mentions(f.value) for f in others):
+            return []
+        return state.lookups().sure()
 
     def _for_unread_subject(self, answer: str) -> Correction | None:
         """Correct an answer that omits what was asked about, when a read describes just that."""
