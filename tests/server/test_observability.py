@@ -99,7 +99,7 @@ async def test_a_run_is_one_trace_although_two_processes_worked_on_it(storage, s
     replies = [call("ask_desk", task=TEXT), call("refund", order_id=TEXT, amount=1), TEXT, TEXT]
     options = {"tools": shop.tools, "models": {"default": ScriptedModel(replies)}}
     async with Runtime.open(config, **options) as runtime:
-        waiting = await runtime.run(TEXT)
+        waiting = await runtime.run(f"{TEXT}, 1 won")
     async with Runtime.open(config, **options) as runtime:
         await approve(runtime, waiting, "lee", "park")
 

@@ -301,7 +301,7 @@ class CallSteering:
         found = [lookup for lookup in lookups.giving(wanted) if lookup.arguments]
         has_read = state.has_read
         if not any(x.is_sure for x in found) and (calls[0].is_change or (wild and not has_read)):
-            found = lookups.sure() or found or lookups.by_any_code()
+            found = lookups.sure() or found
         if found:
             return state.to_lookups("not_found", found, wanted, about, [call.id for call in wild])
         # A lookup that we asked for, with values that nobody gave, says nothing about the request.
