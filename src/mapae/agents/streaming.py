@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Self
@@ -31,7 +32,7 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
         self._masking = DisplayVault(context.vault.policy, context.log).stream()
         self._sentence = self._pending = ""
         self._waits_for_end = False
-        self._unread = ""
+        self._unread: deque[str] = deque()
         """Text is masked only once someone follows the run."""
         self._pause: asyncio.TimerHandle | None = None
         self._sent: list[str] = []
@@ -52,7 +53,8 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
 
     def feed(self, chunk: str) -> None:
         if self._is_shown:
-            self._unread += chunk
+            starts = range(0, len(chunk), _PIECE_CHARACTERS)
+            self._unread.extend(chunk[at : at + _PIECE_CHARACTERS] for at in starts)
             if not self._pause:
                 self._send_unread()
 
@@ -61,7 +63,7 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
             self._catch_up()
             await asyncio.sleep(0)
         if self._unread:  # nobody follows, and the whole reply is about to be recorded
-            self._unread, self._sent = "", []
+            self._unread, self._sent = deque(), []
             return
         if not (self._pending and self._withhold and self._withhold(content)):
             self._release(len(self._pending))
@@ -81,8 +83,9 @@ class AnswerStream(AbstractContextManager["AnswerStream"]):
                 self._pause = loop.call_later(_PAUSE_SECONDS, self._send_unread)
 
     def _catch_up(self) -> None:
-        size = _PIECE_CHARACTERS * _PIECES_AT_ONCE
-        text, self._unread = self._unread[:size], self._unread[size:]
+        text = ""
+        while self._unread and len(text) < _PIECE_CHARACTERS * _PIECES_AT_ONCE:
+            text += self._unread.popleft()
         for at in range(0, len(text), _PIECE_CHARACTERS):
             start = len(self._pending)
             self._pending += text[at : at + _PIECE_CHARACTERS]

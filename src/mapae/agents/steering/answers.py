@@ -174,8 +174,7 @@ class AnswerSteering:
             return None
         if not (meant := calculation.miscopied(figures[0], state.known)):
             return None
-        feedback = f"The figure is {meant:,}.\n\n{state.repeated}\n\n{state.wording.answer}"
-        return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
+        return self._again_with(f"The figure is {meant:,}.", figures)
 
     def _for_invented_record(self, answer: str) -> Correction | None:
         """Correct "he has been found", when every lookup came back empty."""
@@ -231,7 +230,10 @@ class AnswerSteering:
         return self._to_row(row, []) if is_wrong and said <= others.amounts.keys() else None
 
     def _to_row(self, row: Json, figures: list[str]) -> Correction:
-        state, hint = self._state, record_hint("I mean this one", row)
+        return self._again_with(record_hint("I mean this one", row), figures)
+
+    def _again_with(self, hint: str, figures: list[str]) -> Correction:
+        state = self._state
         feedback = f"{hint}\n\n{state.repeated}\n\n{state.wording.answer}"
         return Correction(reason="figure", about=figures, feedback=feedback, left_out=[ANSWER])
 

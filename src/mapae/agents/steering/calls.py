@@ -2,7 +2,9 @@
 
 import re
 
+from mapae.agents.steering.amount_check import AmountCheck
 from mapae.agents.steering.calculation import has_cue
+from mapae.agents.steering.change import Change
 from mapae.agents.steering.change_check import ChangeCheck
 from mapae.agents.steering.lookups import Lookup
 from mapae.agents.steering.state import (
@@ -207,9 +209,8 @@ class CallSteering:
 
     def _amounts_not_given(self, call: Call) -> list[str]:
         traced = self._tracer.traced([call] if call.is_change else [])
-        return [
-            name for one in traced for name in ChangeCheck(self._state, *one).amounts.not_given()
-        ]
+        checks = (AmountCheck(Change(self._state, *one)) for one in traced)
+        return [name for check in checks for name in check.not_given()]
 
     def _past_needless_reads(
         self, reason: Reason, calls: list[Call], about: list[str]

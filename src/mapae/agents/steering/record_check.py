@@ -164,14 +164,14 @@ class RecordCheck:
 
     def _by_superlative(self, field: Field) -> Json:
         """Return "the last" or "the cheapest" of the rows that fit the request's other words."""
+        if not has_superlative(self._latest) or actions.goes_beyond(self._latest):
+            return None
         sources = [t.source.seq for t in self._traces if t.field in self._picked and t.source]
         own = next(t.source.seq for t in self._traces if t.field is field and t.source)
-        if own < max(sources) or actions.goes_beyond(self._latest):  # the list that was read last
+        if own < max(sources):  # it applies to the list that was read last
             return None
         request, status = ValueSource("user", self._latest), (field.record or {}).get("status")
         rows = [row for row in field.rows if isinstance(row, dict) and row.get("status") == status]
-        if not has_superlative(self._latest):
-            return None
         scores = [len(self._mentioned(row, request, field.kind)) for row in rows]
         best = max(scores, default=0)
         return row_meant([r for r, n in zip(rows, scores, strict=True) if n == best], self._latest)
